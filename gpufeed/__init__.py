@@ -1,0 +1,32 @@
+"""GPU-resident data loading for PyTorch, behind a drop-in DataLoader."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gpufeed.errors import ConfigError, DataError, GpufeedError
+
+if TYPE_CHECKING:
+    from gpufeed import sources, transforms
+    from gpufeed.from_yaml import load
+    from gpufeed.loader import DataLoader
+    from gpufeed.pipeline import Pipeline
+
+__all__ = ["ConfigError", "DataError", "DataLoader", "GpufeedError", "Pipeline", "load", "sources", "transforms"]
+
+# Importing torch takes seconds, which `gpufeed --help` should not pay.
+_HOMES = {"DataLoader": "loader", "Pipeline": "pipeline", "load": "from_yaml"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        value = globals()[name] = getattr(importlib.import_module(f"gpufeed.{_HOMES[name]}"), name)
+        return value
+    if name in ("sources", "transforms"):
+        return importlib.import_module(f"gpufeed.{name}")
+    raise AttributeError(f"module 'gpufeed' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Opened data: the columns that sources produce and engines read."""

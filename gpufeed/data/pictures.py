@@ -1,0 +1,194 @@
+"""Read an image file far enough to know its size, and choose its decoder.
+
+Plain JPEGs and PNGs stay encoded for an engine's decoder. Everything else is decoded here by Pillow, so that odd
+files give the same pixels on every engine.
+"""
+
+from __future__ import annotations
+
+import io
+import struct
+import threading
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from gpufeed.errors import DataError
+
+#: Above a 200-megapixel camera's frame.
+MAX_PIXELS = 250_000_000
+
+_ORIENTATION_TAG = 0x0112
+_PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
+_PNG_CHUNKS_FOR_PILLOW = {b"eXIf", b"tRNS", b"acTL", b"iTXt", b"zTXt"}
+_pillow_limit_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How files become pixels."""
+
+    mode: Literal["rgb", "gray"] = "rgb"
+    exif: bool = True
+    max_pixels: int = MAX_PIXELS
+    #: Keep Pillow's own habits, as a swapped dataset must: it clips 16-bit grey, and has a size limit of its own.
+    as_pillow: bool = False
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.mode == "rgb" else 1
+
+
+@dataclass(slots=True)
+class Picture:
+    """One image or mask. Its size is the size as oriented."""
+
+    name: str
+    height: int
+    width: int
+    #: (H, W, C) and already oriented; or None while the picture is still `data` in `format`.
+    pixels: np.ndarray | None = None
+    data: bytearray | None = None
+    format: Literal["jpeg", "png", ""] = ""
+    #: The EXIF orientation that the decoder has to apply.
+    orientation: int = 1
+
+
+def inspect(data: bytearray, name: str, how: Decoding) -> Picture:
+    """The picture in `data`: still encoded if every engine can decode it, and otherwise decoded."""
+    try:
+        picture = _plain_jpeg(data, name, how.exif) or _plain_png(data, name)
+    except (IndexError, struct.error):
+        picture = None
+    if picture is None or not picture.height or not picture.width:
+        pixels = decode_with_pillow(data, name, how)
+        return Picture(name, pixels.shape[0], pixels.shape[1], pixels)
+    _check_size(picture.height, picture.width, name, how.max_pixels)
+    return picture
+
+
+def decode_with_pillow(data: bytearray, name: str, how: Decoding) -> np.ndarray:
+    """Oriented uint8 pixels, (H, W, C)."""
+    image = load_with_pillow(data, name, how)
+    try:
+        if not how.as_pillow and image.mode.startswith(("I", "F")):
+            image = _to_eight_bits(image)
+        if image.mode == "P" and "transparency" in image.info:
+            image = image.convert("RGBA")  # the same colours as the direct route, without its warning
+        mode = "RGB" if how.mode == "rgb" else "L"
+        pixels = np.array(image if image.mode == mode else image.convert(mode))
+    except (ValueError, OSError) as error:
+        raise DataError(f"{name}: cannot convert its {image.mode} pixels ({error}). Save it as RGB.") from None
+    return pixels.reshape(image.height, image.width, how.channels)
+
+
+def load_with_pillow(data: bytearray, name: str, how: Decoding) -> Image.Image:
+    """The first frame, fully read and oriented, in the file's own mode."""
+    if not data:
+        raise DataError(f"{name}: the file is empty. Restore it or delete it.")
+    try:
+        image = _open(data, how)
+        _check_size(image.height, image.width, name, how.max_pixels)
+        image.load()
+        if how.exif and _orientation(image) != 1:
+            ImageOps.exif_transpose(image, in_place=True)
+    except DataError:
+        raise
+    except Image.UnidentifiedImageError:
+        raise DataError(f"{name}: not an image in any format that Pillow reads. Restore it or delete it.") from None
+    except Exception as error:  # Pillow's plugins raise nearly every type on damaged input
+        raise DataError(f"{name}: the image is damaged or cut short ({error}). Restore it or delete it.") from None
+    return image
+
+
+def _open(data: bytearray, how: Decoding) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(data))
+    except Image.DecompressionBombError:
+        if how.as_pillow:
+            raise
+    # Pillow's limit is a global with no override per call. Ours is checked right after the header is read.
+    with _pillow_limit_lock:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return Image.open(io.BytesIO(data))
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _orientation(holder: Image.Image | bytes) -> int:
+    """The orientation in an image, or in an EXIF block. Damaged EXIF counts as none, as it does in viewers."""
+    try:
+        if isinstance(holder, bytes):
+            exif = Image.Exif()
+            exif.load(holder)
+        else:
+            exif = holder.getexif()
+        value = exif.get(_ORIENTATION_TAG, 1)
+        return int(value) if value in range(1, 9) else 1
+    except Exception:
+        return 1
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    values = np.nan_to_num(np.asarray(image, np.float32))
+    if image.mode != "F":
+        values = values / 257
+    elif values.max() <= 1:
+        values = values * 255
+    return Image.fromarray(np.rint(values).clip(0, 255).astype(np.uint8))
+
+
+def _check_size(height: int, width: int, name: str, max_pixels: int) -> None:
+    if height * width > max_pixels:
+        raise DataError(
+            f"{name}: its header declares {width}×{height} pixels, above the limit of {max_pixels:,}. "
+            "If the image is real, raise the source's `max_pixels`."
+        )
+
+
+def _plain_jpeg(data: bytearray, name: str, exif: bool) -> Picture | None:
+    # GPU decoders fill in a truncated file without a word, so a file with no end marker is left to Pillow.
+    if not data.startswith(b"\xff\xd8") or not data.endswith(b"\xff\xd9"):
+        return None
+    at, orientation = 2, 1
+    while data[at] == 0xFF:
+        marker, length = struct.unpack_from(">BH", data, at + 1)
+        if marker in (0xC0, 0xC1, 0xC2):
+            bits, height, width, components = struct.unpack_from(">BHHB", data, at + 4)
+            if bits != 8 or components not in (1, 3):
+                return None
+            if orientation >= 5:
+                height, width = width, height
+            return Picture(name, height, width, data=data, format="jpeg", orientation=orientation)
+        if marker == 0xE1 and exif:
+            if data.startswith(b"Exif\0\0", at + 4):
+                orientation = _orientation(bytes(data[at + 4 : at + 2 + length]))
+            elif orientation == 1 and _xmp_rotates(data[at + 4 : at + 2 + length]):
+                return None
+        elif not (0xE0 <= marker <= 0xEF or marker in (0xC4, 0xDB, 0xDD, 0xFE)):
+            return None
+        at += 2 + length
+    return None
+
+
+def _xmp_rotates(packet: bytearray) -> bool:
+    _, found, rest = packet.partition(b"tiff:Orientation")
+    return bool(found) and not rest.startswith((b'="1"', b">1<"))
+
+
+def _plain_png(data: bytearray, name: str) -> Picture | None:
+    if not data.startswith(_PNG_START) or not data.endswith(_PNG_END):
+        return None
+    width, height, bits, colour, _, _, interlaced = struct.unpack_from(">IIBBBBB", data, 16)
+    if bits != 8 or colour not in (0, 2) or interlaced:
+        return None
+    at = len(_PNG_START)
+    while at < len(data):
+        length, kind = struct.unpack_from(">I4s", data, at)
+        if kind in _PNG_CHUNKS_FOR_PILLOW or data.startswith(b"Raw profile type exif", at + 8):
+            return None
+        at += 12 + length
+    return Picture(name, height, width, data=data, format="png")

@@ -1,0 +1,64 @@
+"""The exceptions that gpufeed raises, and the helpers that word them."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable
+
+Key = tuple[str | int, ...]
+
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class GpufeedError(Exception):
+    """Base of every error that gpufeed raises.
+
+    `key` is the path of the setting at fault, such as `("source", "root")`, from which a pipeline file finds the line.
+    """
+
+    def __init__(self, message: str = "", *, key: str | Key = ()) -> None:
+        super().__init__(plain(message))
+        self.key: Key = (key,) if isinstance(key, str) else key
+
+
+class ConfigError(GpufeedError, ValueError):
+    """A wrong argument, or a wrong pipeline file."""
+
+
+class DataError(GpufeedError):
+    """Data that cannot be read, or that contradicts itself."""
+
+
+class UnreadableSamples(DataError):
+    """Some samples of a batch cannot be used. `reasons` maps each one's place in the batch to its message."""
+
+    def __init__(self, message: str = "", reasons: dict[int, str] | None = None) -> None:
+        self.reasons = reasons or {}
+        super().__init__(message or self.reasons[min(self.reasons)])
+
+
+def plain(text: str) -> str:
+    """Spell out control characters, so that a file or class name cannot drive the terminal."""
+    return _UNPRINTABLE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
+
+
+def suggest(name: object, options: Iterable[object]) -> str:
+    """A sentence that offers the closest of `options`, or lists them when none is close."""
+    names = {str(option).lower(): str(option) for option in options}
+    close = difflib.get_close_matches(str(name).lower(), names, n=1)
+    if close:
+        return f"Did you mean {names[close[0]]!r}?"
+    listed = list(names.values())
+    return f"Choose from: {', '.join(listed[:20])}{', ...' if len(listed) > 20 else ''}." if listed else ""
+
+
+def warn(message: str) -> None:
+    """Warn at the first line outside this package, which is the one that the user can change."""
+    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(f"gpufeed: {plain(message)}", stacklevel=level)

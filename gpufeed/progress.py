@@ -1,0 +1,47 @@
+"""A progress bar that appears only on a terminal, and only once the work has proved slow."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gpufeed.errors import plain
+
+_PATIENCE_S = 2.0
+
+
+@contextlib.contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with each amount of work done."""
+    deadline = time.monotonic() + _PATIENCE_S
+    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    done = 0
+    bar: Any = None
+
+    def advance(amount: int) -> None:
+        nonlocal done, bar
+        done += amount
+        if on_terminal and bar is None and time.monotonic() > deadline:
+            bar = _show(description, total)
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done)
+
+    try:
+        yield advance
+    finally:
+        if bar is not None:
+            bar.stop()
+
+
+def _show(description: str, total: int | None) -> Any:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task(plain(description), total=total)
+    bar.start()
+    return bar

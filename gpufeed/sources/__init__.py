@@ -1,0 +1,5 @@
+"""Where a pipeline's samples come from. docs/pipelines.md describes each."""
+
+from gpufeed.sources.image_folder import ImageFolder
+
+__all__ = ["ImageFolder"]

@@ -1,0 +1,92 @@
+"""What every source is: a frozen description that opens into columns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from gpufeed.data.columns import ImageFiles
+from gpufeed.data.files import Files
+from gpufeed.data.pictures import MAX_PIXELS, Decoding
+from gpufeed.data.samples import Samples
+from gpufeed.errors import ConfigError, DataError, suggest
+from gpufeed.spec import Spec
+
+#: From the number of samples, and each one's class if there are classes, to the sorted rows of the wanted split.
+#: It gives None where the split is the whole source.
+Split = Callable[[int, np.ndarray | None], np.ndarray | None]
+
+
+def whole(length: int, labels: np.ndarray | None) -> None:
+    """The split that keeps every sample."""
+
+
+@dataclass(frozen=True)
+class Source(Spec):
+    """Base of all sources."""
+
+    #: The settings that hold paths, which a pipeline file resolves against its own folder. In a mapping, each
+    #: value is a path, or a mapping with a `path`.
+    path_keys: ClassVar[tuple[str, ...]] = ()
+
+    def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+        """Read the source. Use `fitted` if it is given, and otherwise fit on the rows that `split` selects.
+
+        An error about one of the settings carries its name as `key`.
+        """
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ImageSource(Source):
+    """Base of the sources that read image files."""
+
+    _: KW_ONLY
+    mode: Literal["rgb", "gray"] = "rgb"
+    exif: bool = True
+    max_pixels: Annotated[int, Field(gt=0)] = MAX_PIXELS
+
+    def _images(self, files: Files) -> ImageFiles:
+        return ImageFiles(files, Decoding(self.mode, self.exif, self.max_pixels))
+
+
+def existing(path: str | os.PathLike[str], key: str, kind: Literal["file", "folder", "any"] = "any") -> Path:
+    """`path` made absolute, or a ConfigError that offers the closest name on disk."""
+    path = Path(os.path.abspath(os.path.expanduser(path)))
+    if not os.path.exists(path):
+        missing = path
+        while not os.path.exists(missing.parent) and missing.parent != missing:
+            missing = missing.parent
+        try:
+            hint = suggest(missing.name, os.listdir(missing.parent))
+        except OSError:
+            hint = ""
+        raise ConfigError(f"`{key}`: {path} does not exist. {hint if '?' in hint else 'Check the path.'}", key=key)
+    if kind != "any" and path.is_dir() != (kind == "folder"):
+        raise ConfigError(f"`{key}`: {path} is not a {kind}. Give the path of a {kind}.", key=key)
+    return path
+
+
+def fit_classes(
+    found: Iterable[Any], fitted: Mapping[str, Any] | None, place: Callable[[Any], str]
+) -> tuple[Sequence[Any], dict[Any, int]]:
+    """The class names by label, and the label of each name in `found`.
+
+    The names are `fitted`'s if it has them, and otherwise `found` in sorted order. `place` says where a name occurs.
+    """
+    names = sorted(set(found))
+    classes = names if fitted is None or "classes" not in fitted else fitted["classes"]
+    labels = {name: label for label, name in enumerate(classes)}
+    for name in names:
+        if name not in labels:
+            raise DataError(
+                f"{place(name)}: the class {name!r} does not occur in the training data, so it has no label. "
+                f"Correct it, or add it to the training data. {suggest(name, classes)}"
+            )
+    return classes, labels

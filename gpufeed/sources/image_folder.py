@@ -1,0 +1,103 @@
+"""Images in a folder per class."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic.json_schema import SkipJsonSchema
+
+from gpufeed.data.columns import Array, Column
+from gpufeed.data.files import Paths, Strings
+from gpufeed.data.samples import Samples
+from gpufeed.errors import ConfigError, DataError, warn
+from gpufeed.progress import progress
+from gpufeed.sources.base import ImageSource, Split, existing, fit_classes
+from gpufeed.sources.scan import entries, is_image, walk
+
+
+@dataclass(frozen=True)
+class ImageFolder(ImageSource):
+    """Images under `root`, labelled by their subfolder, with torchvision's classes and order.
+
+    In Python, `root` may be a list of files instead, with their `labels`, or a list of (file, label) pairs.
+    """
+
+    root: Path | SkipJsonSchema[list[Any]]
+    _: KW_ONLY
+    labels: SkipJsonSchema[Any] = None
+    path_keys = ("root",)
+
+    def _check(self) -> None:
+        if self.labels is not None and (isinstance(self.root, Path) or len(self.labels) != len(self.root)):
+            raise ConfigError("`labels` needs a list of files of the same length as `root`.", key="labels")
+
+    def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+        if isinstance(self.root, Path):
+            root = existing(self.root, "root", "folder")
+            files, names, codes, notes = _scan(root)
+        else:
+            root, notes = Path(), ()
+            files, names, codes = _listed(self.root, self.labels)
+        columns: dict[str, Column] = {"image": self._images(files)}
+        if not names:
+            return Samples(columns, ("image",), len(files), split(len(files), None), notes=notes)
+        if fitted is None and all(isinstance(name, int) and name >= 0 for name in names):
+            fitted = {"classes": range(max(names) + 1)}  # whole numbers are labels already
+        classes, label_of = fit_classes(names, fitted, lambda name: str(root / str(name)))
+        labels = np.array([label_of[name] for name in names], np.int64)[codes]
+        columns["label"] = Array(labels, constant=True)
+        rows = split(len(files), labels)
+        fitted = {"classes": list(classes)}
+        return Samples(columns, ("image", "label"), len(files), rows, tuple(classes), "label", fitted, notes)
+
+
+def _scan(root: Path) -> tuple[Paths, list[Any], np.ndarray, tuple[str, ...]]:
+    """The files, the class folders, each file's folder by number, and what was left out."""
+    folders, loose = entries(root)
+    names, counts, others = Strings(), [], 0
+    with progress(f"Scanning {root}") as advance:
+        for folder in folders or [""]:
+            before = len(names)
+            prefix = os.path.join(folder, "")
+            for name in walk(root / folder):
+                if is_image(name):
+                    names.append(prefix + name)
+                else:
+                    others += 1
+                advance(1)
+            counts.append(len(names) - before)
+    stray = [name for name in loose if is_image(name)] if folders else []
+    if not len(names):
+        if stray:
+            return Paths(stray, root), [], np.empty(0), (f"The subfolders of {root} hold no images, so no labels.",)
+        raise DataError(f"{root} holds no images. Put them in it, in a subfolder for each class.", key="root")
+    notes = []
+    if stray:
+        notes.append(f"{len(stray):,} images directly in {root}, such as {stray[0]}, have no class and are left out.")
+    if empty := [folder for folder, count in zip(folders, counts, strict=False) if not count]:
+        notes.append(f"The class folders {empty[:5]} in {root} hold no images, but each takes a label.")
+    for note in notes:
+        warn(note)
+    if others:
+        notes.append(f"{others:,} files without an image's extension are left out.")
+    return Paths(names, root), list(folders), np.repeat(np.arange(len(counts)), counts), tuple(notes)
+
+
+def _listed(files: list[Any], labels: Any) -> tuple[Paths, list[Any], np.ndarray]:
+    if not files:
+        raise DataError("The list of files is empty.", key="root")
+    if labels is None and isinstance(files[0], tuple | list):
+        files, labels = [pair[0] for pair in files], [pair[1] for pair in files]
+    try:
+        paths = Paths((os.fspath(file) for file in files), os.getcwd())
+    except TypeError as error:
+        raise ConfigError(f"`root` must list paths: {error}. For pixels, use sources.Arrays.", key="root") from None
+    if labels is None:
+        return paths, [], np.empty(0)
+    names, codes = np.unique(np.asarray(labels), return_inverse=True)
+    return paths, names.tolist(), codes
