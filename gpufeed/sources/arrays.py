@@ -1,0 +1,237 @@
+"""Arrays whose first axis counts the samples, in files or in memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic_core import core_schema
+from typing_extensions import Required, TypedDict
+
+from gpufeed.data.columns import PIXEL_KINDS, Array
+from gpufeed.data.samples import Samples
+from gpufeed.errors import ConfigError, DataError
+from gpufeed.sources.base import Source, Split, existing
+from gpufeed.sources.layout import Layout, channels_first
+from gpufeed.sources.npy import open_array
+
+_LABEL_NAMES = ("label", "labels", "class", "classes")
+# Whole numbers under these names may as well be counts.
+_TARGET_NAMES = ("target", "targets", "y")
+_MOST_CLASSES = 1_000_000
+
+
+def _path_or_data(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return Path(value)
+    if isinstance(value, list | tuple | range) or hasattr(value, "__array__"):
+        return value
+    raise ValueError("it should be the path of a .npy or .npz file, or in Python an array or a tensor")
+
+
+#: Editors see a path, as a pipeline file can hold nothing else.
+PathOrData = Annotated[
+    Any,
+    GetPydanticSchema(
+        lambda kind, handler: core_schema.no_info_plain_validator_function(_path_or_data),
+        lambda schema, handler: {"type": "string", "format": "path"},
+    ),
+]
+
+
+class ArrayField(TypedDict, total=False):
+    """One array, and how transforms treat it."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid")  # type: ignore[misc]
+
+    path: Required[PathOrData]
+    kind: Literal["value", "image", "map", "mask"]
+    layout: Layout
+    key: str
+    fill: float
+
+
+_FIELD = TypeAdapter(ArrayField)
+
+
+def _settings(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    """A field as a mapping. The union's own `handler` would blame the wrong member."""
+    given = dict(value) if isinstance(value, Mapping) else {"path": value}
+    if "data" in given and "path" not in given:
+        given["path"] = given.pop("data")
+    for name in given:
+        if name not in ArrayField.__annotations__:
+            raise ValueError(f"a field has no setting {name!r}. It takes {', '.join(ArrayField.__annotations__)}")
+    if "path" not in given:
+        raise ValueError("each field needs a `path`")
+    return _FIELD.validate_python(given)
+
+
+@dataclass(frozen=True)
+class Arrays(Source):
+    """Named arrays of equal length, from `.npy` and `.npz` files. In Python they may be arrays or tensors.
+
+    Each field is a path, or a mapping with its `path` and its `kind`.
+    """
+
+    fields: Annotated[dict[str, Annotated[ArrayField | PathOrData, WrapValidator(_settings)]], Field(min_length=1)]
+    path_keys = ("fields",)
+
+    def _check(self) -> None:
+        for name, field in self.fields.items():
+            for setting, applies, wanted in (
+                ("layout", field.get("kind") in PIXEL_KINDS, "whose `kind` is image, map or mask"),
+                ("fill", field.get("kind") in ("map", "mask"), "whose `kind` is map or mask"),
+                ("key", isinstance(field["path"], Path), "in a .npz file"),
+            ):
+                if setting in field and not applies:
+                    raise ConfigError(
+                        f"The field {name!r} has a `{setting}`, which is only for a field {wanted}. "
+                        f"Remove `{setting}`, or correct the field.",
+                        key=("fields", name, setting),
+                    )
+
+    def __str__(self) -> str:
+        def brief(data: Any) -> str:
+            shape = list(data.shape) if hasattr(data, "shape") else None
+            return str(data) if isinstance(data, Path) else f"{type(data).__name__}{shape or [len(data)]}"
+
+        return f"{self.tag}({', '.join(f'{name}=' + brief(field['path']) for name, field in self.fields.items())})"
+
+    def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+        notes: list[str] = []
+        columns = {name: _column(name, field, notes) for name, field in self.fields.items()}
+        length = _common_length(columns)
+        _check_sides(columns)
+        name, labels = _find_labels(columns)
+        if name is None or labels is None:
+            return Samples(columns, tuple(columns), length, split(length, None), notes=tuple(notes))
+        classes = _classes(name, labels, fitted)
+        rows = split(length, labels)
+        return Samples(columns, tuple(columns), length, rows, tuple(classes), name, {"classes": classes}, tuple(notes))
+
+
+def _column(name: str, field: ArrayField, notes: list[str]) -> Array:
+    kind, given, fill = field.get("kind", "value"), field["path"], field.get("fill", 0)
+    data: Any
+    if isinstance(given, Path):
+        try:
+            path = existing(given, name, "file")
+        except ConfigError as error:
+            raise ConfigError(str(error), key=("fields", name)) from None
+        data, place = open_array(path, field.get("key"), name), f"{path}: the field {name!r}"
+        if not isinstance(data, np.memmap):
+            notes.append(
+                f"{path} is compressed, so {name!r} is held in memory. Files of numpy.savez are read in place."
+            )
+    else:
+        place = f"The field {name!r}"
+        data = _in_memory(given, name)
+    if not data.ndim or not len(data):
+        raise DataError(
+            f"{place} has the shape {tuple(data.shape)}, so no samples. Its first axis must count them.",
+            key=("fields", name),
+        )
+    problem = _dtype_problem(data, kind, fill)
+    if problem:
+        raise DataError(f"{place} {problem}", key=("fields", name))
+    if kind != "value":
+        data = channels_first(data, name, kind, field.get("layout"), notes)
+    dtype = torch.int64 if kind == "mask" and _family(data) != "f" else None
+    return Array(data, kind, dtype, constant=isinstance(given, Path), fill=fill)
+
+
+def _in_memory(given: Any, name: str) -> np.ndarray | torch.Tensor:
+    try:
+        if isinstance(given, list | tuple) and given and all(isinstance(item, torch.Tensor) for item in given):
+            given = torch.stack(list(given))
+        if isinstance(given, torch.Tensor):
+            return given.detach().as_subclass(torch.Tensor) if given.layout == torch.strided else given.to_dense()
+        return np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise DataError(
+            f"The field {name!r} is not one array ({error}). Give all its samples the same shape.", key=("fields", name)
+        ) from None
+
+
+def _family(data: np.ndarray | torch.Tensor) -> str:
+    """NumPy's letter for the kind of number."""
+    if isinstance(data, np.ndarray):
+        return data.dtype.kind
+    if data.is_floating_point() or data.is_complex():
+        return "c" if data.is_complex() else "f"
+    return "b" if data.dtype == torch.bool else "i" if data.dtype.is_signed else "u"
+
+
+def _dtype_problem(data: np.ndarray | torch.Tensor, kind: str, fill: float) -> str | None:
+    family, size = _family(data), data.itemsize
+    if family not in "biufc" or size > (16 if family == "c" else 8):
+        return f"holds {data.dtype} values, which no tensor can. Convert them to numbers of at most 64 bits."
+    if kind == "image" and not (family == "f" or (family == "u" and size <= 2)):
+        return (
+            f"holds {data.dtype} values, but an image must be uint8, uint16 or float, so that its range is known. "
+            "Convert it, or make its `kind` map or mask."
+        )
+    if kind != "value" and family == "c":
+        return f"holds {data.dtype} values, which cannot be pixels. Store their two parts as two channels."
+    if kind == "mask" and family != "f" and fill != int(fill):
+        return f"holds whole numbers, so its `fill` cannot be {fill}. Give a whole number."
+    return None
+
+
+def _common_length(columns: Mapping[str, Array]) -> int:
+    (first, column), *others = columns.items()
+    for name, other in others:
+        if len(other) != len(column):
+            raise DataError(
+                f"The field {name!r} has {len(other):,} samples, but {first!r} has {len(column):,}. "
+                "The first axis of every field must count the same samples.",
+                key=("fields", name),
+            )
+    return len(column)
+
+
+def _check_sides(columns: Mapping[str, Array]) -> None:
+    sides = [(name, *column.data.shape[-2:]) for name, column in columns.items() if column.kind in PIXEL_KINDS]
+    for name, height, width in sides[1:]:
+        if (height, width) != sides[0][1:]:
+            raise DataError(
+                f"The field {name!r} has {width}×{height} pixels, but {sides[0][0]!r} has {sides[0][2]}×{sides[0][1]}. "
+                "One draw moves both, so their sizes must be equal. Check each one's `layout`, or resize one.",
+                key=("fields", name),
+            )
+
+
+def _find_labels(columns: Mapping[str, Array]) -> tuple[str | None, np.ndarray | None]:
+    """The field that plainly holds class labels, if there is one, and its values."""
+    named = {name.lower(): name for name in columns}
+    for name in (named[usual] for usual in _LABEL_NAMES + _TARGET_NAMES if usual in named):
+        data = columns[name].data
+        if data.ndim != 1 or _family(data) not in "iu":
+            continue
+        labels = np.asarray(data.cpu() if isinstance(data, torch.Tensor) else data, np.int64)
+        most = _MOST_CLASSES if name.lower() in _LABEL_NAMES else min(len(labels) // 2, _MOST_CLASSES)
+        if labels.min() >= 0 and labels.max() < most:
+            return name, labels
+    return None, None
+
+
+def _classes(name: str, labels: np.ndarray, fitted: Mapping[str, Any] | None) -> list[Any]:
+    highest = int(labels.max())
+    if fitted is None or "classes" not in fitted:
+        return list(range(highest + 1))
+    classes = list(fitted["classes"])
+    if highest >= len(classes) and name.lower() in _LABEL_NAMES:
+        row = int(np.argmax(labels >= len(classes)))
+        raise DataError(
+            f"The field {name!r}, row {row}: the label {labels[row]} does not occur in the training data, whose labels "
+            f"end at {len(classes) - 1}. Correct it, or add its class to the training data.",
+            key=("fields", name),
+        )
+    return classes
