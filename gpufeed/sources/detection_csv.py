@@ -1,0 +1,96 @@
+"""Boxes in a table, one a row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from gpufeed.data.samples import Samples
+from gpufeed.errors import ConfigError
+from gpufeed.sources.base import Split
+from gpufeed.sources.detection import Annotations, detection_samples
+from gpufeed.sources.table_source import ImageTableSource
+from gpufeed.tables.options import Name, several
+from gpufeed.tables.places import PlacesOf
+
+if TYPE_CHECKING:
+    from gpufeed.tables.sheet import Sheet
+
+_USUAL_LABELS = ("class", "class_name", "label", "label_name", "category", "category_name", "class_id", "category_id")
+
+
+@dataclass(frozen=True)
+class DetectionCsv(ImageTableSource):
+    """One box a row: filename, class, xmin, ymin, xmax, ymax. A row without a box is an image without objects."""
+
+    _: KW_ONLY
+    label: Literal[False] | Name | None = None
+    box: Name | tuple[Name, Name, Name, Name] | None = None
+    box_format: Literal["xyxy", "xywh", "cxcywh"] = "xyxy"
+    relative: bool | None = None
+    size: Literal[False] | tuple[Name, Name] | None = None
+    _pads = True
+
+    def _samples(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+        from gpufeed.tables.boxes import box_columns, declared_sizes, read_boxes, size_columns
+        from gpufeed.tables.file_names import file_column, file_names, locate
+
+        root, files = self._root(), file_column(sheet, self.file)
+        names, image = file_names(files)
+        columns = box_columns(sheet, several(self.box), self.box_format)
+        boxes = read_boxes(columns, self.box_format)
+        rows = np.flatnonzero(~np.isnan(boxes[:, 0]))
+        if self.relative is None and len(rows) and np.abs(boxes[rows]).max() < 2 and (boxes[rows] % 1).any():
+            raise ConfigError(
+                f"{sheet.places(rows[0])}: the box {boxes[rows[0]].round(4).tolist()} is tiny in pixels, as are all "
+                "the others. Set `relative` to true if they are shares of the image's sides, and otherwise to false.",
+                key="relative",
+            )
+        classes, codes = self._classes(sheet, rows, fitted)
+        sizes = [] if self.size is False else size_columns(sheet, several(self.size), columns, boxes)
+        declared, size_rows = declared_sizes(sizes, image, len(names)) if sizes else (None, rows)
+        paths = locate(names, root, lambda number: files.place((image == number).argmax()), sheet)
+        if bare := len(names) - np.count_nonzero(np.bincount(image[rows])):
+            sheet.remarks.append(f"Images without objects: {bare:,}.")
+        annotations = Annotations(
+            image=image[rows],
+            boxes=boxes[rows],
+            codes=codes,
+            names=classes,
+            place=PlacesOf(sheet.places, rows),
+            relative=bool(self.relative),
+            declared=declared,
+            declared_place=PlacesOf(sheet.places, size_rows) if sizes else None,
+            swapped_fix=(
+                "Give the left and top edges first. If the last two numbers are its sides, set `box_format` to xywh."
+                if self.box_format == "xyxy"
+                else "Its width and height must be positive."
+            ),
+            empty_fix="Correct it or, for an image without objects, leave the box's cells empty.",
+        )
+        return detection_samples(self._images(paths), annotations, fitted, split, sheet.notes)
+
+    def _classes(
+        self, sheet: Sheet, rows: np.ndarray, fitted: Mapping[str, Any] | None
+    ) -> tuple[list[Any], np.ndarray]:
+        """The class names, and the number among them of the box in each of `rows`."""
+        from gpufeed.tables import missing, vocabulary
+
+        if self.label is False:
+            return ["object"], np.zeros(len(rows), np.int64)
+        column = sheet.usual(self.label, _USUAL_LABELS, "label", "the classes")
+        labels = column.labels()
+        boxed = np.zeros(len(sheet), bool)
+        boxed[rows] = True
+        fix = "A box needs a class. If all are of one class, set `label` to false."
+        missing.refuse(missing.gaps_in([(column, boxed & (labels.codes < 0))]), fix)
+        if len(unboxed := np.flatnonzero(~boxed & (labels.codes >= 0))):
+            sheet.remarks.append(
+                f"{len(unboxed):,} rows have a class, such as {labels.values[labels.codes[unboxed[0]]]!r}, but no "
+                "box, and give no object."
+            )
+        known = fitted["classes"][1:] if fitted and "classes" in fitted else None
+        return vocabulary.class_labels(labels, rows, known, column, sheet)

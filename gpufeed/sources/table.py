@@ -1,0 +1,146 @@
+"""Rows of numbers and categories, with a target."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from gpufeed.data.columns import Array
+from gpufeed.data.samples import Samples
+from gpufeed.errors import ConfigError, DataError, suggest
+from gpufeed.sources.base import Split
+from gpufeed.sources.table_source import FillValue, TableSource, check_target
+from gpufeed.sources.windows import refuse_fraction, unbroken, windowed
+from gpufeed.tables.options import Name, Names, TargetType, several
+
+if TYPE_CHECKING:
+    from gpufeed.tables.column import Column
+    from gpufeed.tables.sheet import Sheet
+
+
+@dataclass(frozen=True)
+class Table(TableSource):
+    """A table's rows as float32 `features`, and its `target` columns as a class or as floats."""
+
+    _: KW_ONLY
+    target: Names | None = None
+    target_type: TargetType | None = None
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    features: Names | None = None
+    drop: Names = ()
+    categorical: Names | dict[Name, Literal["one_hot", "codes"]] = ()
+    unseen: Literal["error", "ignore"] = "error"
+    missing: Literal["error", "drop", "mean", "median", "keep"] | FillValue = "error"
+    window: Annotated[int, Field(gt=0)] | None = None
+    horizon: Annotated[int, Field(ge=0)] = 1
+
+    def _check(self) -> None:
+        check_target(self.target, self.target_type, self.separator)
+        if self.horizon != 1 and not (self.window and several(self.target)):
+            raise ConfigError("`horizon` needs a `window` and a `target`. Set them, or remove it.", key="horizon")
+
+    def _samples(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+        from gpufeed.tables import missing
+        from gpufeed.tables.features import Features
+        from gpufeed.tables.targets import Target
+
+        targets = [sheet.column(name, "target") for name in several(self.target)]
+        trained = fitted if fitted and "features" in fitted else None
+        chosen = self._feature_columns(sheet, targets, trained)
+        encodings = self._encodings(sheet)
+        target = Target(sheet, targets, self.target_type, self.separator, fitted or {}) if targets else None
+        features = Features(sheet, chosen, encodings, self.missing)
+
+        target_gaps = target.gaps if target else []
+        if self.missing == "error":
+            missing.refuse(features.gaps + target_gaps, "Set `missing` to drop, mean, median, keep or a number.")
+        elif self.missing != "drop" and target and (self.missing != "keep" or target.kind == "class"):
+            missing.refuse(target_gaps, "A target is never made up: remove the row, or set `missing` to drop.")
+        rows = missing.complete_rows(sheet, features.gaps + target_gaps if self.missing == "drop" else [])
+
+        if self.window:
+            refuse_fraction(split, len(rows))
+        members = None if self.window else split(len(rows), target.strata(rows) if target else None)
+        rows = rows if members is None else rows[members]
+        matrix = features.encode(rows, trained, self.unseen == "ignore")
+        columns = {
+            "features": Array(
+                matrix.values, "features", constant=True, names=matrix.names, categorical=matrix.categorical
+            )
+        }
+        samples = Samples(columns, ("features",), len(rows), fitted=matrix.fitted)
+        if target:
+            encoded = target.encode(rows)
+            columns["target"] = Array(encoded.values, constant=True)
+            samples = replace(
+                samples,
+                fields=("features", "target"),
+                classes=encoded.classes,
+                label_field="target" if target.kind == "class" else None,
+                fitted=matrix.fitted | encoded.fitted,
+            )
+        if members is not None:
+            columns["index"] = Array(np.asarray(members, np.int64), constant=True)
+        if self.window:
+            samples = self._windows(samples, columns, self.window, rows, sheet)
+        return replace(samples, notes=sheet.notes)
+
+    def _feature_columns(
+        self, sheet: Sheet, targets: list[Column], trained: Mapping[str, Any] | None
+    ) -> dict[str, Column]:
+        """The features in order, by the name that each has in the training data."""
+        dropped = {sheet.column(name, "drop") for name in several(self.drop)}
+        if self.features is None:
+            unwanted = dropped | set(targets)
+            wanted = [column for column in sheet.columns if column not in unwanted and not column.is_index]
+            for column in sheet.columns:
+                if column.is_index and column not in unwanted:
+                    sheet.remarks.append(f"The index column {column.name!r} is not a feature (`features`).")
+        else:
+            wanted = [sheet.column(name, "features") for name in several(self.features)]
+            if len(set(wanted)) < len(wanted):
+                twice = next(column for column in wanted if wanted.count(column) > 1)
+                raise ConfigError(f"`features` lists {twice.name!r} twice. Remove one.", key="features")
+            wanted = [column for column in wanted if column not in dropped]
+        if not wanted:
+            raise ConfigError(f"{sheet.name}: no column is left as a feature. Check `features` and `drop`.")
+        if trained is None:
+            return {column.name: sheet.column(column.name, "features") for column in wanted}
+
+        chosen, allowed = {}, set(wanted)
+        for name in trained["features"]:
+            found = sheet.find(name)
+            if found is None:
+                hint = suggest(name, (column.name for column in wanted))
+                raise DataError(f"{sheet.name}: it lacks {name!r}, a feature of the training data. Add it. {hint}")
+            if found not in allowed:
+                raise ConfigError(
+                    f"{name!r} is a feature of the training data, but not of {sheet.name}. "
+                    "Give both the same `features`, `drop` and `target`."
+                )
+            chosen[name] = found
+        if extra := sorted(column.name for column in allowed - set(chosen.values())):
+            sheet.warn(f"The columns {extra[:5]} are not features of the training data, and are left out.")
+        return chosen
+
+    def _encodings(self, sheet: Sheet) -> dict[Column, str]:
+        given = self.categorical
+        encodings = given if isinstance(given, dict) else dict.fromkeys(several(given), "one_hot")
+        return {sheet.column(name, "categorical"): encoding for name, encoding in encodings.items()}
+
+    def _windows(
+        self, samples: Samples, columns: dict[str, Array], window: int, rows: np.ndarray, sheet: Sheet
+    ) -> Samples:
+        span = window + (self.horizon if "target" in columns else 0)
+        starts = unbroken(rows, span, sheet.name)
+        count = len(rows) - span + 1
+        views = {"features": replace(columns["features"], data=windowed(columns["features"].data, window, count))}
+        if "target" in columns:
+            views["target"] = replace(columns["target"], data=columns["target"].data[span - 1 :])
+        if len(starts) < count:
+            sheet.remarks.append(f"{count - len(starts):,} windows would span a dropped row, and are left out.")
+        return replace(samples, columns=views, length=count, rows=starts if len(starts) < count else None)

@@ -1,0 +1,153 @@
+"""Encode a table's feature columns as one float32 matrix."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpufeed.errors import ConfigError, DataError
+from gpufeed.tables import limits, vocabulary
+from gpufeed.tables.column import Column, Labels
+from gpufeed.tables.missing import gaps_in
+from gpufeed.tables.sheet import Sheet, listing
+
+_IF_TEXT = "Name the column in `categorical` to encode it, or in `drop` to leave it out."
+_BLOCK_ROWS = 4096
+_EXACT_UP_TO = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    values: np.ndarray
+    names: tuple[str, ...]
+    categorical: frozenset[str]
+    fitted: dict[str, Any]
+
+
+class Features:
+    """The feature columns, read but not yet fitted. `columns` maps the name that each was fitted under to it."""
+
+    def __init__(
+        self, sheet: Sheet, columns: dict[str, Column], encodings: Mapping[Column, str], missing: str | float
+    ) -> None:
+        self.sheet, self.columns, self.encodings, self.missing = sheet, columns, encodings, missing
+        self._rounded: set[str] = set()
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            read = list(pool.map(self._read, columns.values()))
+        self._values = {name: values for name, (values, _) in zip(columns, read, strict=True)}
+        masks = zip(columns.values(), read, strict=True)
+        self.gaps = gaps_in((column, mask) for column, (_, mask) in masks if mask is not None)
+        if self._rounded:
+            sheet.remarks.append(f"float32 rounds the large whole numbers in {listing(sorted(self._rounded))}.")
+
+    def _read(self, column: Column) -> tuple[np.ndarray | Labels, np.ndarray | None]:
+        if column in self.encodings:
+            labels = column.labels()
+            return labels, labels.codes < 0
+        exact = column.numbers(_IF_TEXT)
+        values = exact.astype(np.float32)
+        if np.fmax.reduce(values) >= _EXACT_UP_TO and not (exact % 1 > 0).any() and (np.abs(values - exact) > 0).any():
+            self._rounded.add(column.name)
+        mask = np.isnan(values)
+        return exact if self.missing in ("mean", "median") else values, mask if mask.any() else None
+
+    def encode(self, rows: np.ndarray, fitted: Mapping[str, Any] | None, ignore_unseen: bool) -> Matrix:
+        """The features of `rows`, with categories and fill values fitted on them unless `fitted` is given."""
+        taken = slice(None) if len(rows) == len(self.sheet) else rows
+        gappy = {column for column, _ in self.gaps}
+        categories: dict[str, list[Any]] = {}
+        fills: dict[str, float] = {}
+        plain: dict[int, np.ndarray] = {}
+        hot: dict[int, np.ndarray] = {}
+        names: list[str] = []
+        categorical: list[str] = []
+        for name, column in self.columns.items():
+            values = self._values.pop(name)
+            if isinstance(values, Labels):
+                codes = values.codes[taken]
+                known = categories[name] = (
+                    vocabulary.fit(values, codes, column, self.sheet)
+                    if fitted is None
+                    else list(_fitted(fitted, "categories", name, "categorical"))
+                )
+                codes = self._codes(column, values, rows, known, ignore_unseen)
+                if self.encodings[column] == "codes":
+                    plain[len(names)] = np.where(codes < 0, np.nan if self.missing == "keep" else -1, codes)
+                    entries = [name]
+                else:
+                    hot[len(names)] = codes
+                    entries = [f"{name}={value}" for value in known]
+                names += entries
+                categorical += entries
+                continue
+            if fitted is not None and name in fitted.get("categories", ()):
+                raise ConfigError(f"{name!r} was fitted as a category. Name it in `categorical`.", key="categorical")
+            values, fill = values[taken], self.missing
+            if fill in ("mean", "median"):
+                fill = fills[name] = (
+                    self._statistic(column, values) if fitted is None else _fitted(fitted, "fill", name, "missing")
+                )
+            if column in gappy and not isinstance(fill, str):
+                values = np.where(np.isnan(values), fill, values)
+            plain[len(names)] = values
+            names.append(name)
+        if self.gaps and self.missing != "drop":
+            count, where = sum(int(mask[taken].sum()) for _, mask in self.gaps), [c.name for c, _ in self.gaps]
+            self.sheet.remarks.append(f"{count:,} missing values in {listing(where)} follow `missing: {self.missing}`.")
+        limits.check_memory(
+            4 * len(rows) * len(names),
+            f"{self.sheet.name}: {len(rows):,} rows of {len(names):,} features",
+            "Encode columns with many categories as `codes`, or drop them.",
+        )
+        result = {"features": list(self.columns), "categories": categories, "fill": fills}
+        return Matrix(_assemble(len(rows), len(names), plain, hot), tuple(names), frozenset(categorical), result)
+
+    def _codes(self, column: Column, labels: Labels, rows: np.ndarray, known: list[Any], ignore: bool) -> np.ndarray:
+        codes = vocabulary.renumber(labels, labels.codes[rows], known)
+        if len(new := rows[codes == vocabulary.UNSEEN]):
+            value = labels.values[labels.codes[new[0]]]
+            if not ignore:
+                raise vocabulary.unseen("category", value, column.place(new[0]), known, ", or set `unseen` to ignore")
+            self.sheet.remarks.append(
+                f"{len(new):,} values in {column.name!r}, such as {value!r}, are not in the training data, "
+                "and count as no category."
+            )
+        return codes
+
+    def _statistic(self, column: Column, values: np.ndarray) -> float:
+        present = values[~np.isnan(values)]
+        if not len(present):
+            raise DataError(
+                f"{self.sheet.name}, column {column.name!r}: it has no values to take the {self.missing} of. "
+                "Name it in `drop`."
+            )
+        return float(np.mean(present) if self.missing == "mean" else np.median(present))
+
+
+def _fitted(fitted: Mapping[str, Any], part: str, name: str, key: str) -> Any:
+    if name not in fitted.get(part, ()):
+        raise ConfigError(
+            f"`{key}`: the training data has no fitted {part} for {name!r}. Give it the same `{key}`.", key=key
+        )
+    return fitted[part][name]
+
+
+def _assemble(length: int, width: int, plain: dict[int, np.ndarray], hot: dict[int, np.ndarray]) -> np.ndarray:
+    """Columns, and one-hot codes, by their first position in the row."""
+    matrix = np.zeros((length, width), np.float32)
+    # Writing a whole column at a time would miss the cache on every value.
+    for _, run in itertools.groupby(enumerate(plain), key=lambda pair: pair[1] - pair[0]):
+        positions = [position for _, position in run]
+        for start in range(0, length, _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            matrix[block, positions[0] : positions[-1] + 1] = np.array([plain[at][block] for at in positions]).T
+    for position, codes in hot.items():
+        rows = np.flatnonzero(codes >= 0)
+        matrix[rows, position + codes[rows]] = 1
+    return matrix

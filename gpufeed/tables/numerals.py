@@ -1,0 +1,146 @@
+"""Turn a column of text into numbers, and refuse to guess where a value could be read in two ways."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+#: Digits with any marks: whatever somebody may have meant as a number.
+NUMBER_LIKE = r"^[+\-−]?[.,]?[0-9][0-9.,' \x{a0}\x{202f}’]*([eE][+-]?[0-9]+)?$"
+BOOLEANS = {"false": False, "true": True}
+_SPACES = r"' \x{a0}\x{202f}’"
+_OTHER = {".": ",", ",": "."}
+_WORDS = {".": "point", ",": "comma"}
+_SAMPLE = 1000
+
+
+class NotANumber(Exception):
+    """The first cell that cannot be read, and the rest of a sentence that starts with its value."""
+
+    def __init__(self, position: int, problem: str) -> None:
+        self.position, self.problem = position, problem
+
+
+def parse(
+    cells: pa.ChunkedArray,
+    cleaned: Callable[[], pa.ChunkedArray],
+    decimal: str | None,
+    marks_in_table: Callable[[], set[str]],
+) -> tuple[np.ndarray, str]:
+    """float64 with NaN where missing, and the decimal mark that was used. `cleaned` gives the cells trimmed."""
+    values = None if decimal == "," else _cast(cells)
+    if values is None:
+        cells = cleaned()
+        # Python writes None for a missing number. In a column of text it is a word like any other.
+        cells = pc.if_else(pc.equal(cells, "None"), None, pc.replace_substring(cells, "−", "-"))
+        values = None if decimal == "," else _cast(cells)
+    if values is not None:
+        if decimal is None:
+            _refuse_thousands_points(cells, values, marks_in_table)
+        return values, "."
+    if are_booleans(cells):
+        return to_floats(pc.equal(pc.ascii_lower(cells), "true")), "."
+    mark = decimal or _guess_mark(cells, marks_in_table)
+    groups = f"[{_OTHER[mark]}{_SPACES}]"
+    grouped = f"|[1-9][0-9]{{0,2}}({groups}[0-9]{{3}})+" if decimal else ""
+    pattern = f"(?i)^[+-]?((([0-9]+{grouped})([{mark}][0-9]*)?|[{mark}][0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$"
+    wrong = first(pc.invert(pc.match_substring_regex(cells, pattern)))
+    if wrong is not None:
+        raise NotANumber(wrong, _problem(cells[wrong].as_py(), mark, decimal))
+    if decimal:
+        cells = pc.replace_substring_regex(cells, groups, "")
+    return to_floats(pc.utf8_ltrim(pc.replace_substring(cells, ",", "."), "+")), mark
+
+
+def to_floats(cells: pa.ChunkedArray) -> np.ndarray:
+    return pc.cast(cells, pa.float64(), safe=False).to_numpy()
+
+
+def first(mask: pa.ChunkedArray) -> int | None:
+    position = pc.index(mask, True).as_py()
+    return None if position < 0 else position
+
+
+def are_booleans(cells: pa.ChunkedArray) -> bool:
+    present = cells.drop_null()
+    return (
+        len(present) > 0
+        and present[0].as_py().lower() in BOOLEANS
+        and pc.all(pc.is_in(pc.ascii_lower(present), pa.array(list(BOOLEANS)))).as_py()
+    )
+
+
+def decimal_marks(columns: Iterable[pa.ChunkedArray]) -> set[str]:
+    """The marks that the first rows of these columns use in a way that can only be decimal."""
+    marks = set()
+    for column in columns:
+        cells = pc.utf8_trim_whitespace(column[:_SAMPLE])
+        if (pc.mean(pc.match_substring_regex(cells, NUMBER_LIKE)).as_py() or 0) > 0.5:
+            marks |= {mark for mark in _OTHER if _shows_decimal(cells, mark)}
+    return marks
+
+
+def _cast(cells: pa.ChunkedArray) -> np.ndarray | None:
+    with contextlib.suppress(pa.ArrowInvalid):
+        pc.cast(cells[:16], pa.float64())  # Arrow words an error for every bad cell of a chunk, which is slow
+        return to_floats(cells)
+    return None
+
+
+def _may_be_thousands(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(cells, f"^[+-]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$")
+
+
+def _shows_decimal(cells: pa.ChunkedArray, mark: str) -> bool:
+    marked = pc.match_substring_regex(cells, f"^[+-]?[0-9]*[{mark}][0-9]+([eE][+-]?[0-9]+)?$")
+    return bool(pc.any(pc.and_not(marked, _may_be_thousands(cells, mark))).as_py())
+
+
+def _guess_mark(cells: pa.ChunkedArray, marks_in_table: Callable[[], set[str]]) -> str:
+    if _shows_decimal(cells, ","):
+        commas, points = (pc.sum(pc.match_substring(cells, mark)).as_py() for mark in ",.")
+        return "," if commas >= points else "."
+    return "," if first(_may_be_thousands(cells, ",")) is not None and marks_in_table() == {","} else "."
+
+
+def _refuse_thousands_points(cells: pa.ChunkedArray, values: np.ndarray, marks: Callable[[], set[str]]) -> None:
+    """1.234 is a fraction, unless all the column's points could group thousands and something suggests they do."""
+    head = values[:64]
+    if any(re.search(r"\.(?![0-9]{3}$)|^-?0\.", cell or "") for cell in cells[: len(head)].to_pylist()):
+        return
+    if not any(b"." in (chunk.buffers()[2] or pa.py_buffer(b"")).to_pybytes() for chunk in cells.chunks):
+        return
+    pointed = np.asarray(pc.fill_null(_may_be_thousands(cells, "."), False))
+    if not pointed.any() or _shows_decimal(cells, "."):
+        return
+    bare = np.abs(values[~pointed & np.isfinite(values)])
+    out_of_scale = len(bare) and bare.max() < 1000 and np.median(bare) > 10 * np.median(np.abs(values[pointed]))
+    if marks() == {","} or (out_of_scale and "." not in marks()):
+        position = int(pointed.argmax())
+        raise NotANumber(position, _ambiguous(cells[position].as_py(), "."))
+
+
+def _ambiguous(text: str, mark: str) -> str:
+    return (
+        f"is ambiguous: it could be {text.replace(mark, '')} or {text.replace(mark, '.')}. Set `decimal` to "
+        f"{mark!r} if the {_WORDS[mark]} starts a fraction, or to {_OTHER[mark]!r} if it groups thousands."
+    )
+
+
+def _problem(text: str, mark: str, decimal: str | None) -> str:
+    if decimal is None and (found := re.fullmatch(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}", text)):
+        return _ambiguous(text, found.group(1))
+    if re.fullmatch(r"[+-]?[0-9]*[.,][0-9]+", text):
+        return (
+            f"has a decimal {_WORDS[_OTHER[mark]]}, but "
+            f"{f'`decimal` is {mark!r}' if decimal else f'others in the column have a {_WORDS[mark]}'}. "
+            "Write them all in one way."
+        )
+    if decimal is None and re.fullmatch(r"[+-]?[0-9]{1,3}(\W[0-9]{3})+([.,][0-9]+)?", text):
+        return "seems to group its thousands. Set `decimal` to the mark that starts a fraction, '.' or ','."
+    return "is not a number. Correct it or, if it marks a missing value, add it to `na_values`."

@@ -1,0 +1,104 @@
+"""Read a table of any supported kind into a Sheet."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpufeed.errors import DataError
+from gpufeed.tables import limits
+from gpufeed.tables.column import Column, Origin
+from gpufeed.tables.delimited import split_cells
+from gpufeed.tables.layout import find_layout
+from gpufeed.tables.options import Reading, markers
+from gpufeed.tables.places import Places
+from gpufeed.tables.sheet import Sheet
+from gpufeed.tables.text import to_utf8
+from gpufeed.tables.typed import from_memory, from_parquet
+
+_INDEX = re.compile(r"Unnamed: 0(\.[0-9]+)*|__index_level_[0-9]+__")
+
+
+def read_table(source: Path | Any, reading: Reading | None = None, *, pad: bool = False) -> Sheet:
+    """Read a CSV or Parquet file, told apart by content, or a table in memory. `pad` accepts rows that end early.
+
+    Each of the sheet's `columns` has a `name` and a `kind`, and its `notes` say what was guessed.
+    """
+    reading = reading or Reading()
+    notes: list[str] = []
+    data = _text_file(source) if isinstance(source, Path) else None
+    untyped = data is not None
+    if data is None:
+        on_disk = isinstance(source, Path)
+        names, cells, index = from_parquet(source) if on_disk else from_memory(source)
+        places = Places(str(source) if on_disk else f"the {type(source).__name__}")
+    else:
+        data = to_utf8(data, str(source), reading.encoding, notes)
+        layout = find_layout(data, str(source), reading, notes)
+        cells, places = split_cells(data, str(source), layout, markers(reading, True), pad, notes)
+        names, index = layout.names, set()
+    if not cells or not len(cells[0]):
+        raise DataError(f"{places.name}: it has no rows of data. Check that the export finished.")
+
+    origin = Origin(places, reading, untyped, cells)
+    columns = []
+    for number, (name, column) in enumerate(zip(names, cells, strict=True)):
+        if name or column.null_count < len(column):
+            name = name.strip() or f"Unnamed: {number}"
+            columns.append(Column(name, column, origin, is_index=name in index or bool(_INDEX.fullmatch(name))))
+    if not columns:
+        raise DataError(f"{places.name}: it has no column with a name or a value. Check that the export finished.")
+    if untyped:
+        _refuse_repeated_header(columns)
+        _refuse_totals(columns)
+    return Sheet(columns, places, notes)
+
+
+def release_memory() -> None:
+    """Hand back what Arrow's allocator keeps after a sheet has gone."""
+    pa.default_memory_pool().release_unused()
+
+
+def _text_file(path: Path) -> bytes | None:
+    """The file's bytes, or None if it is Parquet."""
+    if not path.is_file():
+        raise DataError(f"{path}: not a regular file. Save the table to a file first.")
+    try:
+        with open(path, "rb", buffering=0) as file:
+            start = file.read(5)
+            if start[:4] == b"PAR1" and not (start[4:].isascii() and start[4:].decode().isprintable()):
+                return None
+            limits.check_memory(2 * path.stat().st_size, f"{path}: reading it", "Use a part of it, or Parquet.")
+            file.seek(0)
+            return file.readall()
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read ({error.strerror}). Check that you may read it.") from None
+
+
+def _refuse_repeated_header(columns: list[Column]) -> None:
+    named = [column for column in columns if not column.is_index and not column.name.isdigit()][:8]
+    at = pc.index(named[-1].cells, named[-1].name).as_py() if len(named) > 1 else -1
+    if at >= 0 and all((column.cells[at].as_py() or "").strip() == column.name for column in named):
+        place = named[0].origin.places(at)
+        raise DataError(f"{place}: the header comes again, as where files were joined. Remove the row.")
+
+
+def _refuse_totals(columns: list[Column]) -> None:
+    last = len(columns[0].cells) - 1
+    words = (str(column.cells[last].as_py()).strip() for column in columns[:3])
+    word = next((word for word in words if re.fullmatch(r"(?i)(grand )?(totals?|sum|summe):?", word)), None)
+    if word is None or last < 2:
+        return
+    for column in columns:
+        if column.kind in ("whole", "fraction"):
+            values = column.numbers()
+            if np.count_nonzero(values) > 2 and np.isclose(np.nansum(values[:-1]), values[-1]):
+                raise DataError(
+                    f"{column.origin.places(last)}: this row, {word!r}, sums the rows above it and is not a sample. "
+                    "Remove it."
+                )
