@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,13 +18,14 @@ from gpufeed.data.columns import PIXEL_KINDS, Array
 from gpufeed.data.samples import Samples
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.sources.base import Source, Split, existing
+from gpufeed.sources.detection import MOST_CLASSES
 from gpufeed.sources.layout import Layout, channels_first
 from gpufeed.sources.npy import open_array
+from gpufeed.sources.windows import refuse_fraction, windowed
 
 _LABEL_NAMES = ("label", "labels", "class", "classes")
 # Whole numbers under these names may as well be counts.
 _TARGET_NAMES = ("target", "targets", "y")
-_MOST_CLASSES = 1_000_000
 
 
 def _path_or_data(value: Any) -> Any:
@@ -55,6 +56,7 @@ class ArrayField(TypedDict, total=False):
     layout: Layout
     key: str
     fill: float
+    take: Literal["window", "after"]
 
 
 _FIELD = TypeAdapter(ArrayField)
@@ -77,18 +79,27 @@ def _settings(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
 class Arrays(Source):
     """Named arrays of equal length, from `.npy` and `.npz` files. In Python they may be arrays or tensors.
 
-    Each field is a path, or a mapping with its `path` and its `kind`.
+    Each field is a path, or a mapping with its `path` and its `kind`. With `window`, a sample is that many
+    consecutive rows, or for a field with `take: after` the one row that comes `horizon` after them.
     """
 
     fields: Annotated[dict[str, Annotated[ArrayField | PathOrData, WrapValidator(_settings)]], Field(min_length=1)]
+    _: KW_ONLY
+    window: Annotated[int, Field(gt=0)] | None = None
+    horizon: Annotated[int, Field(ge=0)] = 1
     path_keys = ("fields",)
 
     def _check(self) -> None:
+        if self.horizon != 1 and not any(field.get("take") == "after" for field in self.fields.values()):
+            raise ConfigError(
+                "`horizon` needs a `window` and a field with `take: after`. Set them, or remove it.", key="horizon"
+            )
         for name, field in self.fields.items():
             for setting, applies, wanted in (
                 ("layout", field.get("kind") in PIXEL_KINDS, "whose `kind` is image, map or mask"),
                 ("fill", field.get("kind") in ("map", "mask"), "whose `kind` is map or mask"),
                 ("key", isinstance(field["path"], Path), "in a .npz file"),
+                ("take", self.window is not None, "of a source that has a `window`"),
             ):
                 if setting in field and not applies:
                     raise ConfigError(
@@ -102,19 +113,61 @@ class Arrays(Source):
             shape = list(data.shape) if hasattr(data, "shape") else None
             return str(data) if isinstance(data, Path) else f"{type(data).__name__}{shape or [len(data)]}"
 
-        return f"{self.tag}({', '.join(f'{name}=' + brief(field['path']) for name, field in self.fields.items())})"
+        given = [f"{name}={brief(field['path'])}" for name, field in self.fields.items()]
+        return f"{self.tag}({', '.join(given)}{f', window={self.window}' if self.window else ''})"
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         notes: list[str] = []
         columns = {name: _column(name, field, notes) for name, field in self.fields.items()}
         length = _common_length(columns)
         _check_sides(columns)
+        if self.window is not None:
+            columns, length = self._windows(columns, length, self.window)
+            refuse_fraction(split, length)
         name, labels = _find_labels(columns)
         if name is None or labels is None:
             return Samples(columns, tuple(columns), length, split(length, None), notes=tuple(notes))
         classes = _classes(name, labels, fitted)
         rows = split(length, labels)
         return Samples(columns, tuple(columns), length, rows, tuple(classes), name, {"classes": classes}, tuple(notes))
+
+    def _windows(self, columns: dict[str, Array], length: int, window: int) -> tuple[dict[str, Array], int]:
+        after = [name for name, field in self.fields.items() if field.get("take") == "after"]
+        span = window + (self.horizon if after else 0)
+        if span > length:
+            raise DataError(
+                f"A sample needs {span:,} consecutive rows, but the fields have {length:,}. Lower `window` or `horizon`.",
+                key="window",
+            )
+        count = length - span + 1
+        views = {
+            name: replace(
+                column, data=column.data[span - 1 :] if name in after else _window(name, column, window, count)
+            )
+            for name, column in columns.items()
+        }
+        return views, count
+
+
+def _window(name: str, column: Array, window: int, count: int) -> np.ndarray | torch.Tensor:
+    data: Any = column.data
+    if column.kind == "value":
+        return windowed(data, window, count)
+    if column.kind == "image":
+        raise ConfigError(
+            f"A window of the field {name!r} is a stack of images, which colour steps cannot take. "
+            "Make its `kind` map, or set `take: after`.",
+            key=("fields", name),
+        )
+    if data.ndim == 4 and data.shape[1] > 1:
+        strides = data.stride() if isinstance(data, torch.Tensor) else data.strides
+        if strides[0] != strides[1] * data.shape[1]:
+            raise DataError(
+                f"The frames in a window of the field {name!r} become its channels, which cannot be read in place "
+                "from this layout. Save the array as NCHW, in C order.",
+                key=("fields", name),
+            )
+    return windowed(data, window, count).reshape(count, -1, *data.shape[-2:])
 
 
 def _column(name: str, field: ArrayField, notes: list[str]) -> Array:
@@ -216,7 +269,7 @@ def _find_labels(columns: Mapping[str, Array]) -> tuple[str | None, np.ndarray |
         if data.ndim != 1 or _family(data) not in "iu":
             continue
         labels = np.asarray(data.cpu() if isinstance(data, torch.Tensor) else data, np.int64)
-        most = _MOST_CLASSES if name.lower() in _LABEL_NAMES else min(len(labels) // 2, _MOST_CLASSES)
+        most = MOST_CLASSES if name.lower() in _LABEL_NAMES else min(len(labels) // 2, MOST_CLASSES)
         if labels.min() >= 0 and labels.max() < most:
             return name, labels
     return None, None

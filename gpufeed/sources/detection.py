@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from gpufeed.data.columns import ImageFiles
+from gpufeed.data.files import Files
 from gpufeed.data.objects import Objects
 from gpufeed.data.samples import Samples
 from gpufeed.errors import DataError
 from gpufeed.sources.base import Split, fit_classes
 
 BACKGROUND = "__background__"
+#: Where numbers in a file are labels, the list of classes is as long as the largest.
+MOST_CLASSES = 1_000_000
 
 # Boxes are delivered as float32.
 _LARGEST = float(np.finfo(np.float32).max)
@@ -49,6 +52,20 @@ class Annotations:
     #: What to tell somebody whose box has swapped corners, and somebody whose box has no area.
     swapped_fix: str = "Give the left and top edges first."
     empty_fix: str = "Correct the box or remove it."
+
+
+@dataclass(frozen=True, eq=False)
+class PlaceInFiles:
+    """The place of a box, in formats that have a file for each image."""
+
+    files: Files
+    #: (M,) each box's file, and its number there, counted in `unit`s.
+    file: np.ndarray
+    unit: str
+    number: np.ndarray
+
+    def __call__(self, box: int) -> str:
+        return f"{self.files.name(int(self.file[box]))}, {self.unit} {self.number[box]}"
 
 
 def detection_samples(

@@ -84,9 +84,7 @@ def _member(path: Path, file: IO[bytes], key: str | None, field: str) -> np.ndar
     with zipfile.ZipFile(file) as archive:
         members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
         if not members:
-            raise DataError(
-                f"{path}: the archive holds no arrays. Write it with numpy.savez. Pickles are never loaded."
-            )
+            raise DataError(f"{path}: the archive holds no arrays. Use numpy.savez. Pickles are never loaded.")
         if key is None:
             key = next(iter(members)) if len(members) == 1 else field
         if key not in members:

@@ -1,0 +1,87 @@
+"""Match images with the files that annotate them."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from gpufeed.errors import ConfigError, DataError, warn
+from gpufeed.progress import progress
+from gpufeed.sources.base import existing
+from gpufeed.sources.scan import walk
+
+
+def stem(name: str) -> str:
+    """A path without its extension."""
+    return os.path.splitext(name)[0]
+
+
+def find_files(
+    given: Path | Sequence[Any], key: str, wanted: Callable[[str], bool], what: str
+) -> tuple[Path, list[str]]:
+    """A folder and the `wanted` files under it, or the working directory and the files of a list. There is one at least."""
+    if not isinstance(given, Path):
+        if not given or not all(isinstance(file, str | os.PathLike) for file in given):
+            raise ConfigError(f"`{key}` must be a folder or a list of {what}. For pixels, use sources.Arrays.", key=key)
+        return Path.cwd(), [os.fspath(file) for file in given]
+    folder = existing(given, key, "folder")
+    names = []
+    with progress(f"Scanning {folder}") as advance:
+        for name in walk(folder):
+            if wanted(name):
+                names.append(name)
+            advance(1)
+    if not names:
+        raise DataError(f"{folder} holds no {what}. Give their folder as `{key}`.", key=key)
+    return folder, names
+
+
+class ByStem:
+    """Files by their path without its extension, or by its last part alone where that is safe."""
+
+    def __init__(self, folder: Path, names: Iterable[str], partners: Iterable[str]) -> None:
+        """`partners` are the stems that will be looked up."""
+        self._folder = folder
+        self._by_path: dict[str, list[str]] = {}
+        self._by_name: dict[str, list[str]] = {}
+        for name in names:
+            self._by_path.setdefault(stem(name), []).append(name)
+            self._by_name.setdefault(os.path.basename(stem(name)), []).append(name)
+        # Videos cut into frames give every folder the same names, and there only the whole path tells them apart.
+        self._partners = Counter(os.path.basename(partner) for partner in set(partners))
+
+    def find(self, wanted: str, partner: str | os.PathLike[str]) -> str | None:
+        """The file with the stem `wanted`, if there is one. It is an error if there are two."""
+        found, last = self._by_path.get(wanted), os.path.basename(wanted)
+        if found is None and self._partners[last] == 1:
+            found = self._by_name.get(last)
+        if found and len(found) > 1:
+            raise DataError(
+                f"{partner}: both {self._folder / found[0]} and {self._folder / found[1]} have its stem, so either "
+                "could belong to it. Remove or rename one."
+            )
+        return found[0] if found else None
+
+
+def note_unused(folder: Path, names: Iterable[str], used: Iterable[str | None], what: str) -> list[str]:
+    """A warning, and a note for the plan, if some of `names` have no image."""
+    unused = sorted(set(names).difference(used))
+    if not unused:
+        return []
+    note = f"{len(unused):,} {what} in {folder}, such as {unused[0]}, have no image and are left out."
+    warn(note)
+    return [note]
+
+
+def portable(name: str) -> str:
+    """A path from an annotation, which may have been written on another system, as this one spells it."""
+    return os.path.normpath(name.strip().replace("\\", "/"))
+
+
+def distinct(names: Sequence[str], ids: Sequence[Any]) -> list[str]:
+    """Class names, with the id added to those that repeat, since classes are told apart by name."""
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} ({number})" for name, number in zip(names, ids, strict=True)]

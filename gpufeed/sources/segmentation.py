@@ -1,0 +1,136 @@
+"""Images with a mask of class indices each."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from PIL import ImageColor
+from pydantic import AfterValidator, Field
+from pydantic.json_schema import SkipJsonSchema
+
+from gpufeed.data.columns import Column, MaskFiles
+from gpufeed.data.files import Paths
+from gpufeed.data.pictures import Decoding
+from gpufeed.data.samples import Samples
+from gpufeed.errors import ConfigError, DataError, warn
+from gpufeed.sources.base import ImageSource, Split
+from gpufeed.sources.mask_decoding import MaskDecoder
+from gpufeed.sources.pairing import ByStem, find_files, note_unused, stem
+from gpufeed.sources.scan import is_image
+
+Level = Annotated[int, Field(ge=0, le=255)]
+
+
+def _as_rgb(color: Any) -> Any:
+    if isinstance(color, str):
+        return ImageColor.getrgb(color)[:3]
+    return (color,) * 3 if isinstance(color, int) else color
+
+
+Color = Annotated[tuple[Level, Level, Level] | Level | str, AfterValidator(_as_rgb)]
+
+
+@dataclass(frozen=True)
+class Segmentation(ImageSource):
+    """The images under `root`, each with the mask under `masks` that has the same stem.
+
+    In Python, both may be lists of files instead, paired by position.
+    """
+
+    root: Path | SkipJsonSchema[list[Any]]
+    masks: Path | SkipJsonSchema[list[Any]]
+    _: KW_ONLY
+    suffix: str = ""
+    classes: tuple[str, ...] = ()
+    colors: tuple[Color, ...] = ()
+    ignore_index: Annotated[int, Field(ge=-(2**15), lt=2**16)] | None = None
+    ignore_colors: tuple[Color, ...] = ()
+    path_keys = ("root", "masks")
+
+    def _check(self) -> None:
+        if isinstance(self.masks, list) and (isinstance(self.root, Path) or len(self.root) != len(self.masks)):
+            raise ConfigError("A list of `masks` needs a list of images of the same length as `root`.", key="masks")
+        if self.classes and self.colors and len(self.classes) != len(self.colors):
+            raise ConfigError(
+                f"There are {len(self.classes)} `classes` but {len(self.colors)} `colors`. Give one colour a class.",
+                key="colors",
+            )
+        if self.ignore_colors and (not self.colors or self.ignore_index is None):
+            raise ConfigError("`ignore_colors` needs `colors` and an `ignore_index`. Add them.", key="ignore_colors")
+        colors = self.colors + self.ignore_colors
+        if len(set(colors)) < len(colors):
+            twice = next(color for color in colors if colors.count(color) > 1)
+            raise ConfigError(f"The colour {twice} is listed twice. Give each class its own.", key="colors")
+
+    def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+        root, images = find_files(self.root, "root", is_image, "images")
+        folder, masks = find_files(self.masks, "masks", is_image, "masks")
+        notes = []
+        if isinstance(self.masks, Path):
+            images, paired = self._pair(root, images, folder, masks)
+            if isinstance(self.root, Path):
+                others = [name for name in masks if stem(name).endswith(self.suffix)]
+                inside = root != folder and root.is_relative_to(folder)
+                others = [name for name in others if not (inside and (folder / name).is_relative_to(root))]
+                notes += note_unused(folder, others, paired, "masks")
+            masks = paired
+        if lossy := [name for name in masks if name.lower().endswith((".jpg", ".jpeg"))]:
+            notes.append(
+                f"{len(lossy):,} masks, such as {folder / lossy[0]}, are JPEGs, whose compression invents values near "
+                "edges. Save masks as PNG."
+            )
+            warn(notes[-1])
+        index_of: dict[Any, int] = {color: index for index, color in enumerate(self.colors)}
+        index_of.update(dict.fromkeys(self.ignore_colors, self.ignore_index or 0))
+        decode = MaskDecoder(
+            Decoding("rgb", self.exif, self.max_pixels), index_of, len(self.classes), self.ignore_index
+        )
+        columns: dict[str, Column] = {
+            "image": self._images(Paths(images, root)),
+            "mask": MaskFiles(Paths(masks, folder), decode, self.ignore_index or 0),
+        }
+        classes = list(self.classes or (fitted or {}).get("classes") or range(len(self.colors)))
+        return Samples(
+            columns,
+            ("image", "mask"),
+            len(images),
+            split(len(images), None),
+            tuple(classes),
+            fitted={"classes": classes} if classes else {},
+            notes=tuple(notes),
+        )
+
+    def _pair(self, root: Path, images: list[str], folder: Path, masks: list[str]) -> tuple[list[str], list[str]]:
+        """The images that are not masks themselves, and each one's mask."""
+        if isinstance(self.root, Path) and root == folder:
+            if not self.suffix:
+                raise ConfigError(
+                    f"Images and masks are both in {root}. Tell them apart with the masks' `suffix`, such as _mask.",
+                    key="masks",
+                )
+            images = [name for name in images if not stem(name).endswith(self.suffix)]
+        elif isinstance(self.root, Path) and folder.is_relative_to(root):
+            images = [name for name in images if not (root / name).is_relative_to(folder)]
+        elif isinstance(self.root, Path) and root.is_relative_to(folder):
+            masks = [name for name in masks if not (folder / name).is_relative_to(root)]
+        if not images:
+            raise DataError(f"{root} holds masks but no images. Give the images' folder as `root`.", key="root")
+        wanted = [stem(name) + self.suffix for name in images]
+        index = ByStem(folder, masks, wanted)
+        paired = [index.find(name, root / image) for name, image in zip(wanted, images, strict=True)]
+        if None in paired:
+            image, missing = images[paired.index(None)], paired.count(None)
+            start = os.path.basename(stem(image))
+            longer = [name for name in (os.path.basename(stem(mask)) for mask in masks) if name.startswith(start)]
+            fix = "Add its mask, or remove the image."
+            if longer and missing == len(images):
+                fix = f"There is one called {longer[0]}: to pair them, set `suffix: {longer[0][len(start) :]!r}`."
+            raise DataError(
+                f"{root / image}: it has no mask, as nothing in {folder} has the stem {start + self.suffix!r}. {fix}"
+                + (f" In all, {missing:,} images have none." if missing > 1 else "")
+            )
+        return images, [mask for mask in paired if mask]

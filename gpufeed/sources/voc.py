@@ -1,0 +1,204 @@
+"""Boxes in Pascal VOC's XML, a file for each image."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, Literal
+from xml.etree.ElementTree import Element, ParseError
+
+import numpy as np
+from defusedxml import DefusedXmlException, ElementTree
+from pydantic.json_schema import SkipJsonSchema
+
+from gpufeed.data.files import Paths
+from gpufeed.data.samples import Samples
+from gpufeed.errors import DataError, warn
+from gpufeed.progress import progress
+from gpufeed.sources.annotation_text import read_text
+from gpufeed.sources.base import ImageSource, Split, existing
+from gpufeed.sources.detection import Annotations, PlaceInFiles, detection_samples
+from gpufeed.sources.pairing import ByStem, find_files, portable, stem
+from gpufeed.sources.scan import is_image
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_MOST_LEVELS = 64
+
+
+@dataclass(frozen=True)
+class Voc(ImageSource):
+    """Pascal VOC annotations in the folder `path`, for the images under `root`.
+
+    `path` may be one file instead, or in Python a list of files.
+    """
+
+    path: Path | SkipJsonSchema[list[Any]]
+    root: Path
+    _: KW_ONLY
+    image_set: Path | None = None
+    difficult: Literal["keep", "crowd", "drop"] = "keep"
+    path_keys = ("path", "root", "image_set")
+
+    def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+        given = self.path
+        if isinstance(given, Path) and (path := existing(given, "path")).is_file():
+            given = [path]
+        folder, names = find_files(given, "path", lambda name: name.lower().endswith(".xml"), "XML files")
+        if self.image_set is not None:
+            names = _in_set(existing(self.image_set, "image_set", "file"), folder, names)
+        root, pictures = find_files(self.root, "root", is_image, "images")
+        files, boxes, written = Paths(names, folder), _Boxes(), []
+        with progress(f"Reading {folder}", len(files)) as advance:
+            for row in range(len(files)):
+                annotation = _parse(files.name(row))
+                boxes.add(annotation, row, files.name(row), self.difficult)
+                written.append(_text(annotation, "filename", files.name(row)))
+                advance(1)
+        images, notes = _find_images(files, names, written, root, pictures)
+        if boxes.dropped:
+            notes.append(f"{boxes.dropped:,} objects that are marked difficult are left out.")
+        image = np.array(boxes.image, np.int64)
+        annotations = Annotations(
+            image=image,
+            boxes=np.array(boxes.corners),
+            codes=np.array(boxes.codes),
+            names=list(boxes.code_of),
+            place=PlaceInFiles(files, image, "object", np.array(boxes.numbers)),
+            iscrowd=np.array(boxes.crowd),
+            declared=np.array(boxes.sizes).reshape(-1, 2),
+            declared_place=files.name,
+        )
+        return detection_samples(self._images(Paths(images, root)), annotations, fitted, split, notes)
+
+
+class _Boxes:
+    """What has been read so far."""
+
+    def __init__(self) -> None:
+        self.image, self.numbers, self.codes, self.crowd, self.sizes = (array("q") for _ in range(5))
+        self.corners = array("d")
+        self.code_of: dict[str, int] = {}
+        self.dropped = 0
+
+    def add(self, annotation: Element, row: int, file: str, difficult: str) -> None:
+        size = _child(annotation, "size", file)
+        for side in ("height", "width"):
+            value = _number(size, side, file) if size is not None and _text(size, side, file) else 0.0
+            if not (0 <= value < 2**31 and value.is_integer()):
+                raise DataError(f"{file}: the image's <{side}> cannot be {value:g}. Give a whole number of pixels.")
+            self.sizes.append(int(value))
+        for number, item in enumerate(annotation.iter("object"), 1):
+            place = f"{file}, object {number}"
+            name, box = _text(item, "name", place), _child(item, "bndbox", place)
+            if not name or box is None:
+                raise DataError(f"{place}: it has no <{'bndbox' if name else 'name'}>. Add one, or remove the object.")
+            hard = difficult != "keep" and _text(item, "difficult", place).lower() in ("1", "1.0", "true", "yes")
+            if hard and difficult == "drop":
+                self.dropped += 1
+                continue
+            self.corners.extend(_number(box, corner, place) for corner in _CORNERS)
+            self.codes.append(self.code_of.setdefault(name, len(self.code_of)))
+            self.image.append(row)
+            self.numbers.append(number)
+            self.crowd.append(hard)
+
+
+def _parse(file: str) -> Element:
+    """The file's <annotation>, with tags in lower case and without namespaces."""
+    text = read_text(file)
+    start = len(text) - len(text.lstrip())
+    try:
+        top = ElementTree.fromstring(text[start:])
+    except DefusedXmlException:
+        raise DataError(f"{file}: it declares XML entities, which are never expanded. Remove its <!DOCTYPE>.") from None
+    except (ParseError, ValueError) as error:
+        line = getattr(error, "position", (1,))[0] + text.count("\n", 0, start)
+        reason = str(error).partition(": line")[0]
+        raise DataError(
+            f"{file}, line {line}: not well-formed XML ({reason}). Correct the file or remove it."
+        ) from None
+    level, depth = [top], 0
+    while level:
+        if (depth := depth + 1) > _MOST_LEVELS:
+            raise DataError(f"{file}: its elements nest deeper than the limit of {_MOST_LEVELS}. Is it a VOC file?")
+        for element in level:
+            element.tag = element.tag.rpartition("}")[2].lower()
+        level = [child for element in level for child in element]
+    if top.tag != "annotation":
+        raise DataError(f"{file}: it starts with <{top.tag}>, but a VOC file starts with <annotation>. Move it away.")
+    return top
+
+
+def _child(parent: Element, tag: str, place: str) -> Element | None:
+    found = parent.findall(tag)
+    if len(found) > 1:
+        raise DataError(f"{place}: <{tag}> is given {len(found)} times. Keep one.")
+    return found[0] if found else None
+
+
+def _text(parent: Element, tag: str, place: str) -> str:
+    child = _child(parent, tag, place)
+    return "" if child is None else "".join(child.itertext()).strip()
+
+
+def _number(parent: Element, tag: str, place: str) -> float:
+    text = _text(parent, tag, place)
+    try:
+        return float(text)
+    except ValueError:
+        problem = f"is {text[:40]!r}, which is not a number" if text else "is missing"
+        raise DataError(f"{place}: <{tag}> {problem}. Give it in pixels, such as 12 or 12.5.") from None
+
+
+def _in_set(listing: Path, folder: Path, names: list[str]) -> list[str]:
+    """The annotation files that a list like ImageSets/Main/train.txt names, in its order."""
+    lines = [(number, portable(line)) for number, line in enumerate(read_text(listing).splitlines(), 1) if line.strip()]
+    if not lines:
+        raise DataError(f"{listing}: the file is empty. List one image's name on each line.", key="image_set")
+    stems = [stem(line) if is_image(line) or line.lower().endswith(".xml") else line for _, line in lines]
+    index, chosen = ByStem(folder, names, stems), []
+    for (number, line), wanted in zip(lines, stems, strict=True):
+        found = index.find(wanted, f"{listing}, line {number}")
+        if found is None:
+            raise DataError(
+                f"{listing}, line {number}: {line!r} has no XML file in {folder}. Correct or remove the line."
+            )
+        chosen.append(found)
+    return chosen
+
+
+def _find_images(
+    files: Paths, names: list[str], written: list[str], root: Path, pictures: list[str]
+) -> tuple[list[str], list[str]]:
+    """Each annotation's image, and notes. The file's own stem counts first, as renaming leaves <filename> stale."""
+    index, present = ByStem(root, pictures, map(stem, names)), set(pictures)
+    images, disputed = [], []
+    for row, (name, filename) in enumerate(zip(names, written, strict=True)):
+        named = portable(filename) if filename else ""
+        if named not in present:
+            named = os.path.basename(named) if os.path.basename(named) in present else named
+        if named in present and stem(named) == stem(name):
+            images.append(named)
+            continue
+        found = index.find(stem(name), files.name(row))
+        if found is not None and named in present and named != found:
+            disputed.append(f"{files.name(row)} names {named} but is paired with {found}")
+        # A missing image is an unreadable sample, which `on_error` decides about.
+        images.append(found or named or stem(name) + ".jpg")
+    used = present.intersection(images)
+    if not used and not os.path.exists(root / images[0]):
+        raise DataError(
+            f"{root} holds none of the annotated images, such as {images[0]} for {files.name(0)}. "
+            "Give their folder as `root`.",
+            key="root",
+        )
+    notes = []
+    if disputed:
+        notes.append(f"{len(disputed):,} annotations name another image than the one with their stem: {disputed[0]}.")
+        warn(notes[0])
+    if len(used) < len(present):
+        notes.append(f"{len(present) - len(used):,} images in {root} have no annotation here and are left out.")
+    return images, notes

@@ -1,0 +1,191 @@
+"""Images and labels in tar shards, read in place."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from array import array
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from pydantic.json_schema import SkipJsonSchema
+
+from gpufeed.data.columns import Array, Column
+from gpufeed.data.samples import Samples
+from gpufeed.errors import ConfigError, DataError
+from gpufeed.progress import progress
+from gpufeed.sources.base import ImageSource, Split, existing, fit_classes
+from gpufeed.sources.detection import MOST_CLASSES
+from gpufeed.sources.scan import entries, is_hidden, is_image
+from gpufeed.sources.tar import Member, TarFiles, members
+
+_BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
+_LONGEST_LABEL = 1024
+_MOST_SHARDS = 1_000_000
+
+
+@dataclass(frozen=True)
+class WebDataset(ImageSource):
+    """Samples in plain tar files. `path` is a file, a folder, a glob or a brace pattern, or in Python a list of them."""
+
+    tag = "webdataset"
+
+    path: Path | SkipJsonSchema[list[Path]]
+    _: KW_ONLY
+    image: str | None = None
+    label: str | None = None
+    path_keys = ("path",)
+
+    def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+        patterns = self.path if isinstance(self.path, list) else [self.path]
+        shards = [shard for pattern in patterns for shard in _shards(pattern)]
+        index = _Index(shards, self.image, self.label)
+        with progress(f"Indexing {len(shards):,} shards", len(shards)) as advance:
+            for number in range(len(shards)):
+                index.add(number)
+                advance(1)
+        files, codes = index.files, np.array(index.codes)
+        if not len(files):
+            raise DataError(f"{self.path} holds no samples. A sample is files like 001.jpg and 001.cls.", key="path")
+        columns: dict[str, Column] = {"image": self._images(files)}
+        if not index.code_of and self.label is None:
+            note = "The shards hold no .cls files, so no labels. If another extension holds them, give it as `label`."
+            return Samples(columns, ("image",), len(files), split(len(files), None), notes=(note,))
+        if codes.min() < 0:
+            raise DataError(
+                f"{files.name(int(codes.argmin()))}: the sample has no .{index.label} file, so no label. "
+                "Add one, or give the labels' extension as `label`."
+            )
+        names: list[Any] = list(index.code_of)
+        text_before = fitted is not None and any(isinstance(name, str) for name in fitted.get("classes", ()))
+        if not text_before and all(re.fullmatch(r"-?\d{1,18}", name) for name in names):
+            names = [int(name) for name in names]
+            if not (fitted and "classes" in fitted) and min(names) >= 0 and max(names) < MOST_CLASSES:
+                fitted = {"classes": range(max(names) + 1)}  # whole numbers are labels already
+        classes, label_of = fit_classes(names, fitted, lambda name: files.name(index.codes.index(names.index(name))))
+        labels = np.array([label_of[name] for name in names], np.int64)[codes]
+        columns["label"] = Array(labels, constant=True)
+        rows = split(len(files), labels)
+        return Samples(
+            columns, ("image", "label"), len(files), rows, tuple(classes), "label", {"classes": list(classes)}
+        )
+
+
+class _Index:
+    """The samples found so far: each one's image, and its label's text by number, or -1."""
+
+    def __init__(self, shards: list[str], image: str | None, label: str | None) -> None:
+        self._shards = shards
+        self._image = image and image.lower().lstrip(".")
+        self.label = (label or "cls").lower().lstrip(".")
+        self.files = TarFiles(shards)
+        self.codes = array("q")
+        self.code_of: dict[str, int] = {}
+
+    def add(self, number: int) -> None:
+        shard = self._shards[number]
+        # By key and not by adjacency, since `tar` writes a folder in any order unless it is told to sort.
+        images: dict[str, Member | None] = {}
+        codes: dict[str, int] = {}
+        try:
+            with open(shard, "rb") as file:
+                for key, extension, member in _parts(file, shard):
+                    image = images.setdefault(key, None)
+                    if extension == self.label:
+                        if key in codes:
+                            raise DataError(f"{shard}: it holds {member.name} twice. Give each sample its own name.")
+                        codes[key] = self.code_of.setdefault(_label(file, member, shard), len(self.code_of))
+                    elif extension == self._image or (not self._image and is_image(member.name)):
+                        if image is not None:
+                            raise DataError(
+                                f"{shard}: the sample {key!r} has two images, {image.name} and {member.name}. A sample's "
+                                "name ends at its first dot: rename one, or choose with `image`, such as `image: jpg`."
+                            )
+                        images[key] = _stored(member, shard)
+        except OSError as error:
+            raise DataError(f"{shard}: cannot be read ({error.strerror}). Check that you may read it.") from None
+        for key, image in images.items():
+            if image is None:
+                wanted = f".{self._image} file" if self._image else "image"
+                raise DataError(f"{shard}: the sample {key!r} has no {wanted}. Add it, or remove the sample's files.")
+            self.files.append(number, image)
+            self.codes.append(codes.get(key, -1))
+
+
+def _parts(file: BinaryIO, shard: str) -> Iterator[tuple[str, str, Member]]:
+    """Each member that belongs to a sample, with the sample's key and what follows it."""
+    for member in members(file, shard):
+        *folders, last = member.name.split("/")
+        folders = [folder for folder in folders if folder not in (".", "..")]
+        start, _, extension = last.partition(".")
+        if extension and not any(map(is_hidden, [*folders, last])):
+            yield "/".join([*folders, start]), extension.lower(), member
+
+
+def _stored(member: Member, shard: str) -> Member:
+    if not member.plain:
+        raise DataError(
+            f"{shard}: {member.name} is a link or a sparse file, so its data cannot be read in place. "
+            "Make the shard with `tar --dereference --hard-dereference`."
+        )
+    return member
+
+
+def _label(file: BinaryIO, member: Member, shard: str) -> str:
+    file.seek(_stored(member, shard).offset)
+    data = file.read(min(member.size, _LONGEST_LABEL + 1))
+    text = data.decode("utf-8-sig", "replace").strip()
+    if not text or len(data) > _LONGEST_LABEL or "\ufffd" in text or not text.isprintable():
+        raise DataError(
+            f"{shard}: {member.name} holds {data[:40]!r}, which is no label. Write one number or name there."
+        )
+    return text
+
+
+def _shards(pattern: Path) -> Iterator[str]:
+    whole = os.path.abspath(os.path.expanduser(pattern))
+    for count, path in enumerate([whole] if os.path.exists(whole) else _expand_braces(whole)):
+        if count == _MOST_SHARDS:
+            raise ConfigError(f"`path`: {whole} names more than {_MOST_SHARDS:,} shards. Check its braces.", key="path")
+        if os.path.isdir(path):
+            found = [
+                os.path.join(path, name) for name in entries(path)[1] if re.search(r"\.(tar(\.\w+)?|tgz)$", name, re.I)
+            ]
+            found = [name for name in found if name.lower().endswith(".tar")] or found
+        elif os.path.exists(path) or not re.search(r"[*?[]", os.path.relpath(path, _existing_part(path))):
+            found = [str(existing(path, "path"))]
+        else:
+            # The folders that exist may have brackets in their names.
+            base = _existing_part(path)
+            matches = glob.glob(os.path.relpath(path, base), root_dir=base, recursive=True)
+            found = sorted(filter(os.path.isfile, (os.path.join(base, match) for match in matches)))
+        if not found:
+            raise ConfigError(f"`path`: {path} gives no tar files. Check the folder and the pattern.", key="path")
+        yield from found
+
+
+def _existing_part(path: str) -> Path:
+    parents = Path(path).parents
+    return next((parent for parent in parents if os.path.isdir(parent)), parents[-1])
+
+
+def _expand_braces(pattern: str) -> Iterator[str]:
+    """`{008..010}` and `{a,b}`, as a shell expands them. It is lazy, so that a mistyped range fails at its first gap."""
+    match = _BRACES.search(pattern)
+    if match is None:
+        yield pattern
+        return
+    first, last, listed = match.groups()
+    if listed is None:
+        step = 1 if int(first) <= int(last) else -1
+        width = max(len(end) if end.startswith("0") and len(end) > 1 else 1 for end in (first, last))
+        choices: Any = (str(number).zfill(width) for number in range(int(first), int(last) + step, step))
+    else:
+        choices = listed.split(",")
+    before, after = pattern[: match.start()], pattern[match.end() :]
+    for choice in choices:
+        yield from _expand_braces(before + choice + after)
