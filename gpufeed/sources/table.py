@@ -43,6 +43,10 @@ class Table(TableSource):
         if self.horizon != 1 and not (self.window and several(self.target)):
             raise ConfigError("`horizon` needs a `window` and a `target`. Set them, or remove it.", key="horizon")
 
+    def _spelled(self) -> tuple[Name, ...]:
+        categorical = self.categorical if isinstance(self.categorical, dict) else several(self.categorical)
+        return (*categorical, *several(self.drop), *(() if self.target_type == "float" else several(self.target)))
+
     def _samples(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         from gpufeed.tables import missing
         from gpufeed.tables.features import Features

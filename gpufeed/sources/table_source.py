@@ -41,9 +41,13 @@ class TableSource(Source, Reading):
 
         source = existing(self.path, "path", "file") if isinstance(self.path, Path) else self.path
         try:
-            return self._samples(read_table(source, self, pad=self._pads), fitted, split)
+            return self._samples(read_table(source, self, pad=self._pads, spelled=self._spelled()), fitted, split)
         finally:
             release_memory()
+
+    def _spelled(self) -> tuple[Name, ...] | None:
+        """The only columns that may be read as something other than numbers, if the settings tell."""
+        return None
 
     def _samples(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         """Make the samples. They must keep no part of the sheet but its places."""

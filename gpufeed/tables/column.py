@@ -7,7 +7,7 @@ import functools
 import math
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +21,7 @@ from gpufeed.tables.places import Places
 
 #: `mixed` is mostly numbers, with cells that cannot be read as such. `other` is dates, lists and the like.
 Kind = Literal["whole", "fraction", "boolean", "text", "mixed", "empty", "other"]
+_SAMPLE = 1000
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -36,7 +37,8 @@ class Origin:
 
     @functools.cached_property
     def decimal_marks(self) -> set[str]:
-        return numerals.decimal_marks(cells for cells in self.cells if is_text(cells.type))
+        parsed = {"."} if self.untyped and any(pa.types.is_floating(cells.type) for cells in self.cells) else set()
+        return parsed | numerals.decimal_marks(cells for cells in self.cells if is_text(cells.type))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +74,8 @@ class Column:
         text = is_text(self.cells.type)
         if not text and not _is_numeric(self.cells.type):
             return "other"
+        if text and len(self.cells) > _SAMPLE and replace(self, cells=self.cells[:_SAMPLE]).kind == "text":
+            return "text"
         if pa.types.is_boolean(self.cells.type) or (text and numerals.are_booleans(self.text())):
             return "boolean"
         try:
@@ -118,9 +122,12 @@ class Column:
 
     def distinct(self) -> tuple[list[str], np.ndarray]:
         """The distinct strings in order of appearance, and each row's number among them, or -1."""
-        cells = self.text()
-        found = pc.unique(cells).drop_null()
-        return found.to_pylist(), pc.fill_null(pc.index_in(cells, found), -1).to_numpy()
+        cells = self.cells if is_text(self.cells.type) else self.text()
+        raw = pc.unique(cells)
+        trimmed = replace(self, cells=pa.chunked_array([raw])).text()
+        found = pc.unique(trimmed).drop_null()
+        numbers = pc.fill_null(pc.index_in(trimmed, found), -1).to_numpy()
+        return found.to_pylist(), numbers[pc.index_in(cells, raw).to_numpy()]
 
     def labels(self) -> Labels:
         """The column as classes or categories. Numbers sort as numbers, and `1` and `1.0` are the same."""

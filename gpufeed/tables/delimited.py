@@ -34,6 +34,51 @@ def split_cells(data: bytes, name: str, layout: Layout, markers: list[str], pad:
     return cells
 
 
+def parse(
+    source: pa.NativeFile,
+    layout: Layout,
+    markers: list[str],
+    types: dict[int, pa.DataType],
+    *,
+    quoted: bool,
+    check_utf8: bool,
+) -> list[pa.ChunkedArray] | None:
+    """Arrow's columns, strings unless `types` says otherwise, or None if the rows do not fit the layout."""
+    keys = [str(number) for number in range(layout.width)]
+    try:
+        columns = pyarrow.csv.read_csv(
+            source,
+            pyarrow.csv.ReadOptions(column_names=keys, block_size=min(max(1 << 20, layout.width << 14), 1 << 26)),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.delimiter,
+                quote_char='"' if quoted else False,
+                newlines_in_values=quoted,
+                ignore_empty_lines=False,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=check_utf8,
+                column_types={key: types.get(number, pa.string()) for number, key in enumerate(keys)},
+                null_values=markers,
+                strings_can_be_null=True,
+            ),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+    count = len(layout.names)
+    return None if any(column.null_count < len(column) for column in columns[count:]) else columns[:count]
+
+
+def empty_rows(columns: list[pa.ChunkedArray]) -> list[int]:
+    """The rows in which every cell is missing, or is spaces."""
+    empty = None
+    for column in columns:
+        here = pc.fill_null(pc.ascii_is_space(column), True) if column.type == pa.string() else column.is_null()
+        empty = here if empty is None else pc.and_(empty, here)
+        if not pc.any(empty).as_py():
+            return []
+    return np.flatnonzero(np.asarray(empty)).tolist()
+
+
 def _regular(data: bytes, name: str, layout: Layout, markers: list[str]) -> Cells | None:
     start, end, count = layout.start, len(data), len(layout.names)
     while end > start and data[end - 1] in b"\r\n":
@@ -41,41 +86,24 @@ def _regular(data: bytes, name: str, layout: Layout, markers: list[str]) -> Cell
     quoted = data.find(b'"', start) >= 0
     if layout.width < count or layout.delimiter == " " or end == start:
         return None
-    if quoted and (data.find(f'{layout.delimiter} "'.encode(), start) >= 0 or _ends_in_quotes(data, start, end)):
+    if quoted and (data.find(f'{layout.delimiter} "'.encode(), start) >= 0 or ends_in_quotes(data, start, end)):
         return None
-    keys = [str(number) for number in range(layout.width)]
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(data)[start:end]),
-            pyarrow.csv.ReadOptions(column_names=keys, block_size=min(max(1 << 22, layout.width << 14), 1 << 28)),
-            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=quoted, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(keys, pa.string()),
-                null_values=markers,
-                strings_can_be_null=True,
-            ),
-        )
-    except pa.ArrowInvalid:
+    source = pa.BufferReader(pa.py_buffer(data)[start:end])
+    columns = parse(source, layout, markers, {}, quoted=quoted, check_utf8=False)
+    if columns is None or (quoted and len(columns[0]) != 1 + _line_breaks(data, start, end)):
         return None
-    columns = table.columns
-    if any(column.null_count < len(column) for column in columns[count:]):
-        return None
-    if quoted and len(table) != 1 + _line_breaks(data, start, end):
-        return None
-    columns = columns[:count]
-    rows = range(layout.rows_above + 1, layout.rows_above + 1 + len(table))
+    rows = range(layout.rows_above + 1, layout.rows_above + 1 + len(columns[0]))
     blank = _blank_rows(data, start, end, columns, layout.delimiter)
     if not blank and layout.lines_above == layout.rows_above:
         return columns, Places(name, rows)
-    keep = np.ones(len(table), bool)
+    keep = np.ones(len(columns[0]), bool)
     keep[blank] = False
     kept = np.flatnonzero(keep) + 1
     places = Places(name, kept + layout.rows_above, kept + layout.lines_above)
     return [column.filter(keep) for column in columns], places
 
 
-def _ends_in_quotes(data: bytes, start: int, end: int) -> bool:
+def ends_in_quotes(data: bytes, start: int, end: int) -> bool:
     """Arrow closes a quote that the end of the file cuts short."""
     return data.count(b'"', max(start, data.rfind(b"\n", start, end)), end) % 2 == 1
 
@@ -89,16 +117,11 @@ def _line_breaks(data: bytes, start: int, end: int) -> int:
 
 def _blank_rows(data: bytes, start: int, end: int, columns: list[pa.ChunkedArray], delimiter: str) -> list[int]:
     """The rows that hold nothing. A row of `NA`s is not one of them, so the lines themselves decide."""
-    empty = None
-    for column in columns:
-        here = pc.fill_null(pc.ascii_is_space(column), True)
-        empty = here if empty is None else pc.and_(empty, here)
-        if not pc.any(empty).as_py():
-            return []
-    lines = data[start:end].splitlines()
+    empty = empty_rows(columns)
+    lines = data[start:end].splitlines() if empty else []
     # In a single column, `""` is how pandas writes a missing value.
     nothing = f" \t{delimiter}".encode() + (b'"' if len(columns) > 1 else b"")
-    return [row for row in np.flatnonzero(np.asarray(empty)).tolist() if not lines[row].strip(nothing)]
+    return [row for row in empty if not lines[row].strip(nothing)]
 
 
 def _irregular(data: bytes, name: str, layout: Layout, markers: list[str], pad: bool, notes: list[str]) -> Cells:

@@ -38,24 +38,25 @@ class Features:
     ) -> None:
         self.sheet, self.columns, self.encodings, self.missing = sheet, columns, encodings, missing
         self._rounded: set[str] = set()
+        # One large allocation goes back to the system when it is freed. The C heap would keep one a column.
+        staging = np.empty((len(columns), len(sheet)), np.float32)
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            read = list(pool.map(self._read, columns.values()))
+            read = list(pool.map(self._read, columns.values(), staging))
         self._values = {name: values for name, (values, _) in zip(columns, read, strict=True)}
         masks = zip(columns.values(), read, strict=True)
         self.gaps = gaps_in((column, mask) for column, (_, mask) in masks if mask is not None)
         if self._rounded:
             sheet.remarks.append(f"float32 rounds the large whole numbers in {listing(sorted(self._rounded))}.")
 
-    def _read(self, column: Column) -> tuple[np.ndarray | Labels, np.ndarray | None]:
+    def _read(self, column: Column, values: np.ndarray) -> tuple[np.ndarray | Labels, np.ndarray | None]:
         if column in self.encodings:
             labels = column.labels()
             return labels, labels.codes < 0
-        exact = column.numbers(_IF_TEXT)
-        values = exact.astype(np.float32)
+        values[:] = exact = column.numbers(_IF_TEXT)
         if np.fmax.reduce(values) >= _EXACT_UP_TO and not (exact % 1 > 0).any() and (np.abs(values - exact) > 0).any():
             self._rounded.add(column.name)
         mask = np.isnan(values)
-        return exact if self.missing in ("mean", "median") else values, mask if mask.any() else None
+        return values, mask if mask.any() else None
 
     def encode(self, rows: np.ndarray, fitted: Mapping[str, Any] | None, ignore_unseen: bool) -> Matrix:
         """The features of `rows`, with categories and fill values fitted on them unless `fitted` is given."""
@@ -88,13 +89,16 @@ class Features:
                 continue
             if fitted is not None and name in fitted.get("categories", ()):
                 raise ConfigError(f"{name!r} was fitted as a category. Name it in `categorical`.", key="categorical")
-            values, fill = values[taken], self.missing
+            fill = self.missing
+            if len(rows) < len(values):
+                values[: len(rows)] = values[rows]
+                values = values[: len(rows)]
             if fill in ("mean", "median"):
                 fill = fills[name] = (
                     self._statistic(column, values) if fitted is None else _fitted(fitted, "fill", name, "missing")
                 )
             if column in gappy and not isinstance(fill, str):
-                values = np.where(np.isnan(values), fill, values)
+                values[np.isnan(values)] = fill
             plain[len(names)] = values
             names.append(name)
         if self.gaps and self.missing != "drop":
@@ -121,7 +125,7 @@ class Features:
         return codes
 
     def _statistic(self, column: Column, values: np.ndarray) -> float:
-        present = values[~np.isnan(values)]
+        present = values[~np.isnan(values)].astype(np.float64)
         if not len(present):
             raise DataError(
                 f"{self.sheet.name}, column {column.name!r}: it has no values to take the {self.missing} of. "
@@ -141,12 +145,17 @@ def _fitted(fitted: Mapping[str, Any], part: str, name: str, key: str) -> Any:
 def _assemble(length: int, width: int, plain: dict[int, np.ndarray], hot: dict[int, np.ndarray]) -> np.ndarray:
     """Columns, and one-hot codes, by their first position in the row."""
     matrix = np.zeros((length, width), np.float32)
-    # Writing a whole column at a time would miss the cache on every value.
-    for _, run in itertools.groupby(enumerate(plain), key=lambda pair: pair[1] - pair[0]):
-        positions = [position for _, position in run]
-        for start in range(0, length, _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
-            matrix[block, positions[0] : positions[-1] + 1] = np.array([plain[at][block] for at in positions]).T
+    groups = itertools.groupby(enumerate(plain), key=lambda pair: pair[1] - pair[0])
+    runs = [[position for _, position in group] for _, group in groups]
+
+    def write(start: int) -> None:
+        # Writing a whole column at a time would miss the cache on every value.
+        block = slice(start, start + _BLOCK_ROWS)
+        for run in runs:
+            matrix[block, run[0] : run[-1] + 1] = np.array([plain[position][block] for position in run]).T
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        list(pool.map(write, range(0, length, _BLOCK_ROWS)))
     for position, codes in hot.items():
         rows = np.flatnonzero(codes >= 0)
         matrix[rows, position + codes[rows]] = 1

@@ -67,7 +67,10 @@ def find_layout(data: bytes, name: str, reading: Reading, notes: list[str]) -> L
         delimiter = delimiter or hint.group(1).decode()
         skipped.append(len(sample.pop(0)))
     text = [line.decode() for line in sample]
-    delimiter = delimiter or max(_DELIMITERS, key=lambda candidate: _fit(_records(text, candidate), candidate))
+    present = [mark for mark in _DELIMITERS if any(mark in line for line in text)]
+    if delimiter is None and present != [","]:
+        delimiter = max(_DELIMITERS, key=lambda candidate: _fit(_records(text, candidate), candidate))
+    delimiter = delimiter or ","
     if reading.delimiter is None:
         notes.append(f"Its cells are separated by {delimiter!r} (`delimiter`).")
     records = _records(text, delimiter)

@@ -81,7 +81,7 @@ def decimal_marks(columns: Iterable[pa.ChunkedArray]) -> set[str]:
     for column in columns:
         cells = pc.utf8_trim_whitespace(column[:_SAMPLE])
         if (pc.mean(pc.match_substring_regex(cells, NUMBER_LIKE)).as_py() or 0) > 0.5:
-            marks |= {mark for mark in _OTHER if _shows_decimal(cells, mark)}
+            marks |= {mark for mark in _OTHER if shows_decimal(cells, mark)}
     return marks
 
 
@@ -96,13 +96,13 @@ def _may_be_thousands(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
     return pc.match_substring_regex(cells, f"^[+-]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$")
 
 
-def _shows_decimal(cells: pa.ChunkedArray, mark: str) -> bool:
+def shows_decimal(cells: pa.ChunkedArray, mark: str) -> bool:
     marked = pc.match_substring_regex(cells, f"^[+-]?[0-9]*[{mark}][0-9]+([eE][+-]?[0-9]+)?$")
     return bool(pc.any(pc.and_not(marked, _may_be_thousands(cells, mark))).as_py())
 
 
 def _guess_mark(cells: pa.ChunkedArray, marks_in_table: Callable[[], set[str]]) -> str:
-    if _shows_decimal(cells, ","):
+    if shows_decimal(cells, ","):
         commas, points = (pc.sum(pc.match_substring(cells, mark)).as_py() for mark in ",.")
         return "," if commas >= points else "."
     return "," if first(_may_be_thousands(cells, ",")) is not None and marks_in_table() == {","} else "."
@@ -116,7 +116,7 @@ def _refuse_thousands_points(cells: pa.ChunkedArray, values: np.ndarray, marks: 
     if not any(b"." in (chunk.buffers()[2] or pa.py_buffer(b"")).to_pybytes() for chunk in cells.chunks):
         return
     pointed = np.asarray(pc.fill_null(_may_be_thousands(cells, "."), False))
-    if not pointed.any() or _shows_decimal(cells, "."):
+    if not pointed.any() or shows_decimal(cells, "."):
         return
     bare = np.abs(values[~pointed & np.isfinite(values)])
     out_of_scale = len(bare) and bare.max() < 1000 and np.median(bare) > 10 * np.median(np.abs(values[pointed]))

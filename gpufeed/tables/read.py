@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ import pyarrow.compute as pc
 
 from gpufeed.errors import DataError
 from gpufeed.tables import limits
-from gpufeed.tables.column import Column, Origin
+from gpufeed.tables.clean import read_clean
+from gpufeed.tables.column import Column, Origin, is_text
 from gpufeed.tables.delimited import split_cells
 from gpufeed.tables.layout import find_layout
-from gpufeed.tables.options import Reading, markers
+from gpufeed.tables.options import Name, Reading, markers
 from gpufeed.tables.places import Places
 from gpufeed.tables.sheet import Sheet
 from gpufeed.tables.text import to_utf8
@@ -24,24 +26,27 @@ from gpufeed.tables.typed import from_memory, from_parquet
 _INDEX = re.compile(r"Unnamed: 0(\.[0-9]+)*|__index_level_[0-9]+__")
 
 
-def read_table(source: Path | Any, reading: Reading | None = None, *, pad: bool = False) -> Sheet:
-    """Read a CSV or Parquet file, told apart by content, or a table in memory. `pad` accepts rows that end early.
+def read_table(
+    source: Path | Any, reading: Reading | None = None, *, pad: bool = False, spelled: Iterable[Name] | None = None
+) -> Sheet:
+    """Read a CSV or Parquet file, told apart by content, or a table in memory.
 
-    Each of the sheet's `columns` has a `name` and a `kind`, and its `notes` say what was guessed.
+    Each of the sheet's `columns` has a `name` and a `kind`, and its `notes` say what was guessed. `pad` accepts rows
+    that end early. `spelled` names the only columns in which 007 must stay apart from 7, which speeds up the others.
     """
     reading = reading or Reading()
     notes: list[str] = []
-    data = _text_file(source) if isinstance(source, Path) else None
-    untyped = data is not None
-    if data is None:
-        on_disk = isinstance(source, Path)
-        names, cells, index = from_parquet(source) if on_disk else from_memory(source)
-        places = Places(str(source) if on_disk else f"the {type(source).__name__}")
+    index: set[str] = set()
+    untyped = False
+    if not isinstance(source, Path):
+        names, cells, index = from_memory(source)
+        places = Places(f"the {type(source).__name__}")
+    elif _is_parquet(source):
+        names, cells, index = from_parquet(source)
+        places = Places(str(source))
     else:
-        data = to_utf8(data, str(source), reading.encoding, notes)
-        layout = find_layout(data, str(source), reading, notes)
-        cells, places = split_cells(data, str(source), layout, markers(reading, True), pad, notes)
-        names, index = layout.names, set()
+        names, cells, places = _from_text(source, reading, pad, spelled, notes)
+        untyped = True
     if not cells or not len(cells[0]):
         raise DataError(f"{places.name}: it has no rows of data. Check that the export finished.")
 
@@ -64,25 +69,37 @@ def release_memory() -> None:
     pa.default_memory_pool().release_unused()
 
 
-def _text_file(path: Path) -> bytes | None:
-    """The file's bytes, or None if it is Parquet."""
+def _is_parquet(path: Path) -> bool:
     if not path.is_file():
         raise DataError(f"{path}: not a regular file. Save the table to a file first.")
+    start = _read(path, 5)
+    return start[:4] == b"PAR1" and not (start[4:].isascii() and start[4:].decode().isprintable())
+
+
+def _from_text(
+    path: Path, reading: Reading, pad: bool, spelled: Iterable[Name] | None, notes: list[str]
+) -> tuple[list[str], list[pa.ChunkedArray], Places]:
+    limits.check_memory(2 * path.stat().st_size, f"{path}: reading it", "Use a part of it, or Parquet.")
+    if spelled is not None and (clean := read_clean(path, reading, spelled, notes)):
+        return clean
+    data = to_utf8(_read(path), str(path), reading.encoding, notes)
+    layout = find_layout(data, str(path), reading, notes)
+    return layout.names, *split_cells(data, str(path), layout, markers(reading, True), pad, notes)
+
+
+def _read(path: Path, size: int = -1) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
-            start = file.read(5)
-            if start[:4] == b"PAR1" and not (start[4:].isascii() and start[4:].decode().isprintable()):
-                return None
-            limits.check_memory(2 * path.stat().st_size, f"{path}: reading it", "Use a part of it, or Parquet.")
-            file.seek(0)
-            return file.readall()
+            return file.read(size)
     except OSError as error:
         raise DataError(f"{path}: cannot be read ({error.strerror}). Check that you may read it.") from None
 
 
 def _refuse_repeated_header(columns: list[Column]) -> None:
     named = [column for column in columns if not column.is_index and not column.name.isdigit()][:8]
-    at = pc.index(named[-1].cells, named[-1].name).as_py() if len(named) > 1 else -1
+    if len(named) < 2 or not all(is_text(column.cells.type) for column in named):
+        return
+    at = pc.index(named[-1].cells, named[-1].name).as_py()
     if at >= 0 and all((column.cells[at].as_py() or "").strip() == column.name for column in named):
         place = named[0].origin.places(at)
         raise DataError(f"{place}: the header comes again, as where files were joined. Remove the row.")
