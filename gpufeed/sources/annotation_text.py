@@ -21,7 +21,7 @@ def read_text(path: str | os.PathLike[str], limit: int | None = SMALL_FILE_BYTES
         raise DataError(f"{path}: it is larger than the limit of {limit:,} bytes for such a file. Is it the right one?")
     data = read_file(os.fspath(path))
     # This tells the Unicode encodings apart, by a byte-order mark or by zero bytes, in any text that starts in ASCII.
-    encodings = [json.detect_encoding(data[:4])]
+    encodings: list[str] = [json.detect_encoding(data[:4])]
     if encodings == ["utf-8"]:
         declared = _XML_ENCODING.match(data)
         named = declared[1].decode() if declared else "utf-8"

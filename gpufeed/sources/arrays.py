@@ -136,7 +136,8 @@ class Arrays(Source):
         span = window + (self.horizon if after else 0)
         if span > length:
             raise DataError(
-                f"A sample needs {span:,} consecutive rows, but the fields have {length:,}. Lower `window` or `horizon`.",
+                f"A sample needs {span:,} consecutive rows, but the fields have {length:,}. "
+                "Lower `window` or `horizon`.",
                 key="window",
             )
         count = length - span + 1

@@ -256,8 +256,8 @@ def _by_original_id(names: dict[Id, str], codes: np.ndarray, place: _Place) -> l
     for code, key in enumerate(names):
         if key not in usable and code in codes:
             raise DataError(
-                f"{place(int(np.argmax(codes == code)))}: the category id {key!r} cannot be a label, as labels are whole "
-                f"numbers from 1 to {MOST_CLASSES - 1:,} and 0 is the background. Set `original_ids: false`."
+                f"{place(int(np.argmax(codes == code)))}: the category id {key!r} cannot be a label, as labels are "
+                f"whole numbers from 1 to {MOST_CLASSES - 1:,} and 0 is the background. Set `original_ids: false`."
             )
     return [BACKGROUND, *(usable.get(key, "N/A") for key in range(1, max(usable, default=0) + 1))]
 

@@ -145,7 +145,7 @@ def _check_inside(annotations: Annotations, boxes: np.ndarray, sizes: np.ndarray
     _refuse(annotations, boxes, outside, complaint)
 
 
-def _refuse(annotations: Annotations, boxes: np.ndarray, wrong: np.ndarray, complaint: Callable[[int], str]) -> None:
+def _refuse(annotations: Annotations, boxes: np.ndarray, wrong: Any, complaint: Callable[[int], str]) -> None:
     if wrong.any():
         box, total = int(wrong.argmax()), int(wrong.sum())
         corners = ", ".join(f"{value:g}" for value in boxes[box])

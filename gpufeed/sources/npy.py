@@ -89,7 +89,7 @@ def _member(path: Path, file: IO[bytes], key: str | None, field: str) -> np.ndar
             key = next(iter(members)) if len(members) == 1 else field
         if key not in members:
             raise ConfigError(
-                f"{path} has no array {key!r}. Name the one for the field {field!r} with `key`. {suggest(key, members)}",
+                f"{path} has no array {key!r}. Give the field {field!r} a `key`. {suggest(key, members)}",
                 key=("fields", field),
             )
         info, name = members[key], f"{path}[{key!r}]"

@@ -22,7 +22,7 @@ def stem(name: str) -> str:
 def find_files(
     given: Path | Sequence[Any], key: str, wanted: Callable[[str], bool], what: str
 ) -> tuple[Path, list[str]]:
-    """A folder and the `wanted` files under it, or the working directory and the files of a list. There is one at least."""
+    """A folder and the `wanted` files under it, or the working directory and the files of a list. Never none."""
     if not isinstance(given, Path):
         if not given or not all(isinstance(file, str | os.PathLike) for file in given):
             raise ConfigError(f"`{key}` must be a folder or a list of {what}. For pixels, use sources.Arrays.", key=key)
@@ -50,14 +50,16 @@ class ByStem:
         for name in names:
             self._by_path.setdefault(stem(name), []).append(name)
             self._by_name.setdefault(os.path.basename(stem(name)), []).append(name)
-        # Videos cut into frames give every folder the same names, and there only the whole path tells them apart.
-        self._partners = Counter(os.path.basename(partner) for partner in set(partners))
+        partners = set(partners)
+        self._partners = Counter(map(os.path.basename, partners))
+        self._mirrored = set(map(os.path.dirname, partners)).intersection(map(os.path.dirname, self._by_path))
 
     def find(self, wanted: str, partner: str | os.PathLike[str]) -> str | None:
         """The file with the stem `wanted`, if there is one. It is an error if there are two."""
         found, last = self._by_path.get(wanted), os.path.basename(wanted)
-        if found is None and self._partners[last] == 1:
-            found = self._by_name.get(last)
+        # Videos cut into frames give every folder the same names, and there only the whole path tells them apart.
+        if found is None and self._partners[last] == 1 and os.path.dirname(wanted) not in self._mirrored:
+            found = [name for name in self._by_name.get(last, ()) if os.path.dirname(name) not in self._mirrored]
         if found and len(found) > 1:
             raise DataError(
                 f"{partner}: both {self._folder / found[0]} and {self._folder / found[1]} have its stem, so either "

@@ -30,7 +30,7 @@ _MOST_SHARDS = 1_000_000
 
 @dataclass(frozen=True)
 class WebDataset(ImageSource):
-    """Samples in plain tar files. `path` is a file, a folder, a glob or a brace pattern, or in Python a list of them."""
+    """Samples in plain tar files. `path` is a file, a folder, a glob or a brace pattern, or in Python a list."""
 
     tag = "webdataset"
 
@@ -102,8 +102,8 @@ class _Index:
                     elif extension == self._image or (not self._image and is_image(member.name)):
                         if image is not None:
                             raise DataError(
-                                f"{shard}: the sample {key!r} has two images, {image.name} and {member.name}. A sample's "
-                                "name ends at its first dot: rename one, or choose with `image`, such as `image: jpg`."
+                                f"{shard}: the sample {key!r} has two images, {image.name} and {member.name}. A "
+                                "sample's name ends at its first dot: rename one, or choose one, as in `image: jpg`."
                             )
                         images[key] = _stored(member, shard)
         except OSError as error:
@@ -174,7 +174,7 @@ def _existing_part(path: str) -> Path:
 
 
 def _expand_braces(pattern: str) -> Iterator[str]:
-    """`{008..010}` and `{a,b}`, as a shell expands them. It is lazy, so that a mistyped range fails at its first gap."""
+    """`{008..010}` and `{a,b}`, as a shell expands them. It is lazy, so a mistyped range fails at its first gap."""
     match = _BRACES.search(pattern)
     if match is None:
         yield pattern

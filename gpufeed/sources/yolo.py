@@ -110,8 +110,8 @@ def _read_labels(files: Paths, rows: list[int], folder: Path) -> tuple[np.ndarra
                     code, x, y, width, height = map(float, words)
                 except ValueError:
                     raise DataError(
-                        f"{files.name(row)}, line {number}: {line.strip()[:80]!r} is not five numbers. Write the class, "
-                        "the centre's x and y, the width and the height, such as `0 0.5 0.5 0.2 0.1`."
+                        f"{files.name(row)}, line {number}: {line.strip()[:80]!r} is not five numbers. Write the "
+                        "class, the centre's x and y, the width and the height, such as `0 0.5 0.5 0.2 0.1`."
                         + (" Polygons, keypoints and scores are not read." if len(words) > 5 else "")
                     ) from None
                 numbers.extend((code, x, y, width, height))
