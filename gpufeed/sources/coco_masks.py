@@ -42,10 +42,10 @@ class InstanceMasks:
                 packed, parts = (counts, []) if isinstance(counts, str) else ("", [counts])
                 valid = height > 0 and width > 0
             else:
-                parts = [segmentation] if isinstance(segmentation[0], int | float) else segmentation
+                parts = [segmentation] if isinstance(segmentation[0], int | float | str) else segmentation
                 valid = not any(len(part) % 2 for part in parts)
             for part in parts:
-                self._numbers.extend(iter(part))
+                self._numbers.extend(map(float, part))
                 self._part_ends.append(len(self._numbers))
             self._sizes.extend(size)
         except (TypeError, ValueError, LookupError, OverflowError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -17,6 +18,11 @@ from gpufeed.sources.scan import walk
 def stem(name: str) -> str:
     """A path without its extension."""
     return os.path.splitext(name)[0]
+
+
+def tidy(name: str) -> str:
+    """A name without spaces at its ends, and with its accents composed, which macOS stores apart."""
+    return unicodedata.normalize("NFC", name.strip())
 
 
 def find_files(
@@ -48,18 +54,19 @@ class ByStem:
         self._by_path: dict[str, list[str]] = {}
         self._by_name: dict[str, list[str]] = {}
         for name in names:
-            self._by_path.setdefault(stem(name), []).append(name)
-            self._by_name.setdefault(os.path.basename(stem(name)), []).append(name)
-        partners = set(partners)
+            self._by_path.setdefault(tidy(stem(name)), []).append(name)
+            self._by_name.setdefault(os.path.basename(tidy(stem(name))), []).append(name)
+        partners = set(map(tidy, partners))
         self._partners = Counter(map(os.path.basename, partners))
         self._mirrored = set(map(os.path.dirname, partners)).intersection(map(os.path.dirname, self._by_path))
 
     def find(self, wanted: str, partner: str | os.PathLike[str]) -> str | None:
         """The file with the stem `wanted`, if there is one. It is an error if there are two."""
+        wanted = tidy(wanted)
         found, last = self._by_path.get(wanted), os.path.basename(wanted)
         # Videos cut into frames give every folder the same names, and there only the whole path tells them apart.
         if found is None and self._partners[last] == 1 and os.path.dirname(wanted) not in self._mirrored:
-            found = [name for name in self._by_name.get(last, ()) if os.path.dirname(name) not in self._mirrored]
+            found = [name for name in self._by_name.get(last, ()) if os.path.dirname(tidy(name)) not in self._mirrored]
         if found and len(found) > 1:
             raise DataError(
                 f"{partner}: both {self._folder / found[0]} and {self._folder / found[1]} have its stem, so either "
@@ -85,5 +92,6 @@ def portable(name: str) -> str:
 
 def distinct(names: Sequence[str], ids: Sequence[Any]) -> list[str]:
     """Class names, with the id added to those that repeat, since classes are told apart by name."""
+    names = [tidy(name) for name in names]
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({number})" for name, number in zip(names, ids, strict=True)]

@@ -21,7 +21,7 @@ from gpufeed.progress import progress
 from gpufeed.sources.annotation_text import read_text
 from gpufeed.sources.base import ImageSource, Split, existing
 from gpufeed.sources.detection import Annotations, PlaceInFiles, detection_samples
-from gpufeed.sources.pairing import ByStem, find_files, portable, stem
+from gpufeed.sources.pairing import ByStem, find_files, portable, stem, tidy
 from gpufeed.sources.scan import is_image
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -100,7 +100,7 @@ class _Boxes:
                 self.dropped += 1
                 continue
             self.corners.extend(_number(box, corner, place) for corner in _CORNERS)
-            self.codes.append(self.code_of.setdefault(name, len(self.code_of)))
+            self.codes.append(self.code_of.setdefault(tidy(name), len(self.code_of)))
             self.image.append(row)
             self.numbers.append(number)
             self.crowd.append(hard)

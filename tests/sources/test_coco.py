@@ -142,10 +142,11 @@ def test_a_dictionary_is_read_like_its_file(coco, tmp_path):
     [
         *(json.dumps(CLEAN, ensure_ascii=False).encode(name) for name in ("utf-8-sig", "utf-16", "cp1252")),
         edited("annotations", 0, image_id="4", category_id=7.0, bbox=["1", "2", "10", "20"], area=None, iscrowd=False),
+        edited("categories", 1, name=" ze\u0300bre "),
         edited("images", 0, file_name="x\\a.png", width="40", height=30.0),
         json.dumps(CLEAN).replace('id": 9', 'id": "first"').encode(),
     ],
-    ids=["bom", "utf-16", "cp1252", "numbers", "backslash", "text id"],
+    ids=["bom", "utf-16", "cp1252", "numbers", "spelling", "backslash", "text id"],
 )
 def test_files_are_read_as_people_save_them(coco, content):
     assert targets(coco(content)) == EXPECTED

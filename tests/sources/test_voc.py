@@ -62,6 +62,7 @@ def test_labels_are_sorted_from_one_and_parts_are_not_objects(voc):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
+        CLEAN.replace("è", "e\u0300"),
         ('<?xml version="1.0" encoding="GBK"?>' + CLEAN).encode("gbk"),
         '\n <?xml version="1.0"?>' + CLEAN.replace("\n", "\r\n"),
         "<!DOCTYPE annotation>" + CLEAN,
