@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
-
 import numpy as np
 import torch
 
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.sources.base import Split
 
-Rows = TypeVar("Rows", np.ndarray, torch.Tensor)
 
-
-def windowed(array: Rows, window: int, count: int) -> Rows:
+def windowed(array: np.ndarray | torch.Tensor, window: int, count: int) -> np.ndarray | torch.Tensor:
     """A view of shape (count, window, ...) whose entry i is `array[i : i + window]`."""
     if count + window - 1 > len(array):
         raise DataError(f"{len(array):,} rows are too few for {count:,} windows of {window:,}.", key="window")

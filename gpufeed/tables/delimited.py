@@ -169,16 +169,16 @@ def _rows(data: bytes, name: str, layout: Layout) -> Iterator[tuple[int, int, li
         for text in io.TextIOWrapper(source, "utf-8", newline=""):
             consumed.append(text)
             yield text
+        consumed.append("")  # so a row that is still open at the end has a second line too
 
-    gap = re.escape(layout.delimiter)
-    cell = rf' *(?! )(?:"[^"]*(?:""[^"]*)*" *|[^" {gap}\r\n][^{gap}\r\n]*)?'
+    gap, padding = re.escape(layout.delimiter), "" if layout.delimiter == " " else " *"
+    cell = rf' *(?! )(?:"[^"]*(?:""[^"]*)*"{padding}|[^" {gap}\r\n][^{gap}\r\n]*)?'
     well_quoted = re.compile(rf"{cell}(?:{gap}{cell})*[\r\n]*")
     row, line = layout.rows_above + 1, layout.lines_above + 1
     try:
         for cells in csv.reader(lines(), delimiter=layout.delimiter, skipinitialspace=True):
             # A quote left open swallows the rows below it, up to the next quote or to the end.
-            suspect = len(consumed) > 1 or (source.tell() == len(data) and consumed[0].count('"') % 2)
-            if suspect and not well_quoted.fullmatch("".join(consumed)):
+            if len(consumed) > 1 and not well_quoted.fullmatch("".join(consumed)):
                 raise csv.Error
             yield row, line, cells
             row, line = row + 1, line + len(consumed)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gpufeed.errors import DataError
 from gpufeed.tables import limits
-from gpufeed.tables.options import Reading
+from gpufeed.tables.options import Reading, markers
 
 # In order of preference: the commas of a file with semicolons are decimal, and pipes often separate tags in a cell.
 _DELIMITERS = "\t;,|"
@@ -82,7 +82,7 @@ def find_layout(data: bytes, name: str, reading: Reading, notes: list[str]) -> L
         header, body = records[at], records[at + 1 :]
         names, row, line = list(header.cells), header.row, header.line
         names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes it
-        if reading.header is None and _is_data(names, body):
+        if reading.header is None and _is_data(names, body, markers(reading, True)):
             raise DataError(
                 f"{name}, row {len(skipped) + row}: {delimiter.join(names)[:60]!r} looks like data, not like column "
                 "names. Set `header` to false, or to a list of names. If these are the names, set it to true."
@@ -148,22 +148,26 @@ def _header_at(records: list[_Record]) -> int:
     """The first record that is not a title, a comment, or a row of group names."""
     lower = records[len(records) // 2 :]
     filled, width = _commonest(len(r.cells) for r in lower), _commonest(r.width for r in lower)
+    if filled == 1 and not records[0].cells[0].startswith("#"):
+        return 0
     for at, record in enumerate(records):
         cells = record.cells
         if filled <= len(cells) <= width and all(cells[1:]) and not re.match("#.|```", cells[0]):
-            if not any(map(_NUMBER.fullmatch, cells)):
-                return at
-            # This may be data already, under a header that is odd in some way.
-            return at - 1 if at and len(records[at - 1].cells) > 1 else at
+            # With numbers in it, this may be data already, under a header that is odd in some way.
+            return next((above for above in range(at, -1, -1) if _may_be_names(records[above].cells)), at)
     return next((at for at, record in enumerate(records) if len(record.cells) > 1), 0)
 
 
-def _is_data(names: list[str], body: list[_Record]) -> bool:
-    """Whether the supposed header has a number wherever the next row has one."""
+def _may_be_names(cells: list[str]) -> bool:
+    return len(cells) > 1 and not any(map(_NUMBER.fullmatch, cells))
+
+
+def _is_data(names: list[str], body: list[_Record], missing: list[str]) -> bool:
+    """Whether the supposed header has a number, or a missing value, wherever the next row has one."""
     numbers = [entry for entry in names if _NUMBER.fullmatch(entry)]
     if not numbers or not body or not names[0]:
         return False
-    below = zip(names, body[0].cells, strict=False)
+    below = ((entry, cell) for entry, cell in zip(names, body[0].cells, strict=False) if entry not in missing)
     if any(_NUMBER.fullmatch(cell) and not _NUMBER.fullmatch(entry) for entry, cell in below):
         return False
     # pandas numbers columns from 0, and wide tables have a column a year.

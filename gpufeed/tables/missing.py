@@ -27,7 +27,9 @@ def refuse(gaps: list[Gap], fix: str) -> None:
     more = f", as are {count - 1:,} more in {listing([column.name for column, _ in gaps])}" if count > 1 else ""
     if column.origin.untyped and column.origin.reading.keep_default_na and column.kind == "text":
         fix += " If NA or null is a real value here, set `keep_default_na` to false."
-    raise DataError(f"{column.place(mask.argmax())}: the value is missing (empty, or a marker such as NA){more}. {fix}")
+    raise DataError(
+        f"{column.place(int(mask.argmax()))}: the value is missing (empty, or a marker such as NA){more}. {fix}"
+    )
 
 
 def complete_rows(sheet: Sheet, gaps: list[Gap]) -> np.ndarray:

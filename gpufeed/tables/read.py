@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -65,8 +67,10 @@ def read_table(
 
 
 def release_memory() -> None:
-    """Hand back what Arrow's allocator keeps after a sheet has gone."""
+    """Hand back what Arrow's allocator and the C heap keep after a sheet has gone."""
     pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):  # glibc alone has it
+        trim(0)
 
 
 def _is_parquet(path: Path) -> bool:
