@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 Key = tuple[str | int, ...]
 
@@ -39,6 +39,10 @@ class UnreadableSamples(DataError):
     def __init__(self, message: str = "", reasons: dict[int, str] | None = None) -> None:
         self.reasons = reasons or {}
         super().__init__(message or self.reasons[min(self.reasons)])
+
+    def among(self, places: Sequence[int]) -> UnreadableSamples:
+        """The same error for a whole batch, where this one is about its samples at `places`."""
+        return UnreadableSamples(reasons={places[place]: reason for place, reason in self.reasons.items()})
 
 
 def plain(text: str) -> str:

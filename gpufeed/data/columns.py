@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -42,6 +45,38 @@ class Array:
     def __len__(self) -> int:
         return len(self.data)
 
+    @functools.cached_property
+    def readable(self) -> np.ndarray | torch.Tensor:
+        """The same memory as a tensor, unless torch cannot express its strides or byte order."""
+        if isinstance(self.data, torch.Tensor):
+            return self.data.detach()
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is only read
+                return torch.from_numpy(self.data)
+        except (TypeError, ValueError):
+            return self.data
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.data.shape[1:]) * self.data.itemsize
+
+    @property
+    def stored_bytes(self) -> int:
+        """The memory that the data needs. Overlapping rows are counted once."""
+        data = self.data
+        strides = data.strides if isinstance(data, np.ndarray) else [step * data.itemsize for step in data.stride()]
+        span = data.itemsize + sum((size - 1) * abs(step) for size, step in zip(data.shape, strides, strict=True))
+        return max(min(span, len(data) * self.row_bytes), 0)
+
+    @property
+    def is_virtual(self) -> bool:
+        """Whether a plain copy would take more memory than the data takes now."""
+        return isinstance(self.data, np.memmap) or self.stored_bytes < len(self) * self.row_bytes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "readable"}
+
 
 @dataclass(frozen=True, eq=False)
 class ImageFiles:
@@ -67,6 +102,7 @@ class MaskFiles:
     decode: Callable[[bytearray, str], np.ndarray]
     fill: int = 0
     kind: ClassVar[Kind] = "mask"
+    decoding: ClassVar[Decoding] = Decoding("gray")
 
     def __len__(self) -> int:
         return len(self.files)
@@ -74,6 +110,8 @@ class MaskFiles:
     def read(self, row: int) -> Picture:
         name = self.files.name(row)
         mask = self.decode(self.files.read(row), name)
+        if not 0 <= self.fill <= 255:
+            mask = mask.astype(np.int32)
         return Picture(name, mask.shape[0], mask.shape[1], mask[:, :, None])
 
 
@@ -83,6 +121,7 @@ class Decoded:
 
     pictures: list[Picture]
     kind: ClassVar[Kind] = "image"
+    decoding: ClassVar[Decoding] = Decoding()
 
     def __len__(self) -> int:
         return len(self.pictures)

@@ -59,7 +59,7 @@ class Picture:
 def inspect(data: bytearray, name: str, how: Decoding) -> Picture:
     """The picture in `data`: still encoded if every engine can decode it, and otherwise decoded."""
     try:
-        picture = _plain_jpeg(data, name, how.exif) or _plain_png(data, name)
+        picture = _plain_jpeg(data, name, how.exif) or _plain_png(data, name, how.mode)
     except (IndexError, struct.error):
         picture = None
     if picture is None or not picture.height or not picture.width:
@@ -179,11 +179,12 @@ def _xmp_rotates(packet: bytearray) -> bool:
     return bool(found) and not rest.startswith((b'="1"', b">1<"))
 
 
-def _plain_png(data: bytearray, name: str) -> Picture | None:
+def _plain_png(data: bytearray, name: str, mode: str) -> Picture | None:
     if not data.startswith(_PNG_START) or not data.endswith(_PNG_END):
         return None
     width, height, bits, colour, _, _, interlaced = struct.unpack_from(">IIBBBBB", data, 16)
-    if bits != 8 or colour not in (0, 2) or interlaced:
+    # libpng has weights of its own for turning colour to grey.
+    if bits != 8 or colour not in ((0, 2) if mode == "rgb" else (0,)) or interlaced:
         return None
     at = len(_PNG_START)
     while at < len(data):

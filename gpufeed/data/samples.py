@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class Samples:
     fitted: dict[str, Any] = field(default_factory=dict)
     #: What the source guessed or left out, a sentence each, for `explain()`.
     notes: tuple[str, ...] = ()
+    #: Whether `columns_for` is slow user code, to be run in torch's worker processes. Its result must then pickle.
+    in_workers: ClassVar[bool] = False
 
     def __len__(self) -> int:
         return self.length if self.rows is None else len(self.rows)

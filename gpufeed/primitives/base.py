@@ -1,0 +1,67 @@
+"""What all primitives share, and the one that applies others to some samples only."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from gpufeed.primitives.geometry import Geometry
+
+P = TypeVar("P", bound="Primitive")
+
+
+@dataclass(frozen=True, eq=False)
+class Primitive:
+    """One operation on a batch. Each NumPy field has a row per sample, and every other field holds for all."""
+
+    def move(self, batch: Geometry) -> Geometry:
+        """The geometry after this step."""
+        return batch
+
+    def on(self, kind: str, fill: float) -> Primitive | None:
+        """This step as it applies to an `image`, a `map` or a `mask` that pads with `fill`, if it applies."""
+        return self if kind == "image" else None
+
+    def keeps_sizes_equal(self, height: int, width: int) -> bool:
+        """Whether samples that all have this size can be processed together, and end up with one size."""
+        return True
+
+    def take(self: P, rows: slice | np.ndarray) -> P:
+        """This step for some of the samples, in their order."""
+        part = object.__new__(type(self))
+        vars(part).update(
+            {key: value[rows] if type(value) is np.ndarray else value for key, value in vars(self).items()}
+        )
+        return part
+
+
+@dataclass(frozen=True, eq=False)
+class Branch(Primitive):
+    """Apply `steps`, whose rows are the chosen samples alone, to those samples."""
+
+    chosen: np.ndarray
+    steps: tuple[Primitive, ...]
+
+    def move(self, batch: Geometry) -> Geometry:
+        before = after = batch.part(self.chosen)
+        for step in self.steps:
+            after = step.move(after)
+        return batch if after is before else batch.merged(self.chosen, after)
+
+    def on(self, kind: str, fill: float) -> Branch | None:
+        steps = tuple(applied for step in self.steps if (applied := step.on(kind, fill)) is not None)
+        return Branch(self.chosen, steps) if steps and self.chosen.any() else None
+
+    def take(self, rows: slice | np.ndarray) -> Branch:
+        chosen = self.chosen[rows]
+        if not chosen.any():
+            return Branch(chosen, ())
+        inner = (np.cumsum(self.chosen) - 1)[rows][chosen]
+        return Branch(chosen, tuple(step.take(inner) for step in self.steps))
+
+
+def all_equal(rows: np.ndarray) -> bool:
+    """Whether every row is the same."""
+    return len(rows) < 2 or bool((rows == rows[0]).all())

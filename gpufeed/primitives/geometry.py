@@ -1,0 +1,83 @@
+"""What the host knows about a batch at one point of a pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+_SMALLEST_SIDE = 1e-3  # any thinner, and float32 corners can coincide, which detectors refuse
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """The boxes of a batch, in order of `number`, which is each one's place before any step dropped some."""
+
+    xyxy: np.ndarray
+    owner: np.ndarray
+    number: np.ndarray
+
+    def keep(self, kept: np.ndarray) -> Boxes:
+        return Boxes(self.xyxy[kept], self.owner[kept], self.number[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """Sizes, channels and boxes. Transforms read it to draw, and primitives move it."""
+
+    #: (N, 2) heights and widths.
+    sizes: np.ndarray
+    channels: int
+    eight_bit: bool
+    boxes: Boxes | None = None
+    classes: int = 0
+    #: Whether torchvision would hold these images in Pillow, whose `nearest` is the tensors' `nearest-exact`.
+    from_files: bool = False
+    #: What a message calls the sample at a place in the batch.
+    name: Callable[[int], str] = "sample {}".format
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def heights(self) -> np.ndarray:
+        return self.sizes[:, 0]
+
+    @property
+    def widths(self) -> np.ndarray:
+        return self.sizes[:, 1]
+
+    def moved(self, sizes: np.ndarray, move: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Geometry:
+        """With new sizes, and the boxes that `move(xyxy, owner)` gives, clipped. Those that vanish are dropped."""
+        if self.boxes is None:
+            return replace(self, sizes=sizes)
+        owner = self.boxes.owner
+        moved = move(self.boxes.xyxy, owner)
+        clipped = moved.clip(0, sizes[owner][:, [1, 0, 1, 0]])
+        before, after = moved[:, 2:] - moved[:, :2], clipped[:, 2:] - clipped[:, :2]
+        # A sliver at the edge has vanished. An object that is merely small has not.
+        kept = ((after >= 1) | ((after > before - 1e-6) & (after > _SMALLEST_SIDE))).all(axis=1)
+        return replace(self, sizes=sizes, boxes=replace(self.boxes, xyxy=clipped).keep(kept))
+
+    def part(self, chosen: np.ndarray) -> Geometry:
+        """The samples for which `chosen` is true."""
+        rows, boxes = np.flatnonzero(chosen), self.boxes
+        if boxes is not None:
+            boxes = boxes.keep(chosen[boxes.owner])
+            boxes = replace(boxes, owner=np.searchsorted(rows, boxes.owner))
+        return replace(self, sizes=self.sizes[rows], boxes=boxes, name=lambda place: self.name(int(rows[place])))
+
+    def merged(self, chosen: np.ndarray, part: Geometry) -> Geometry:
+        """With `part` put back in place of the `chosen` samples."""
+        sizes, boxes = self.sizes.copy(), self.boxes
+        sizes[chosen] = part.sizes
+        if boxes is not None and part.boxes is not None:
+            others = boxes.keep(~chosen[boxes.owner])
+            boxes = Boxes(
+                np.concatenate([others.xyxy, part.boxes.xyxy]),
+                np.concatenate([others.owner, np.flatnonzero(chosen)[part.boxes.owner]]),
+                np.concatenate([others.number, part.boxes.number]),
+            )
+            boxes = boxes.keep(np.argsort(boxes.number))
+        return replace(self, sizes=sizes, boxes=boxes)

@@ -1,0 +1,49 @@
+"""The steps of a pipeline, with torchvision v2's names, arguments and results. docs/transforms.md lists them."""
+
+from gpufeed.transforms.affine import RandomAffine, RandomRotation
+from gpufeed.transforms.auto_augment import RandAugment, TrivialAugmentWide
+from gpufeed.transforms.blur import Blur, GaussianBlur, MotionBlur
+from gpufeed.transforms.choice import RandomApply, RandomChoice
+from gpufeed.transforms.colour import ColorJitter, Grayscale, Normalize, RandomGrayscale
+from gpufeed.transforms.crop import CenterCrop, Pad, RandomCrop, RandomResizedCrop
+from gpufeed.transforms.escapes import Albumentations, OnBatch
+from gpufeed.transforms.flip import RandomHorizontalFlip, RandomRotate90, RandomVerticalFlip
+from gpufeed.transforms.iou_crop import RandomIoUCrop
+from gpufeed.transforms.mix import CutMix, MixUp
+from gpufeed.transforms.noise import GaussianNoise, RandomErasing
+from gpufeed.transforms.resize import Letterbox, Resize, ScaleJitter
+from gpufeed.transforms.standardize import Standardize
+
+__all__ = [
+    "Albumentations",
+    "Blur",
+    "CenterCrop",
+    "ColorJitter",
+    "CutMix",
+    "GaussianBlur",
+    "GaussianNoise",
+    "Grayscale",
+    "Letterbox",
+    "MixUp",
+    "MotionBlur",
+    "Normalize",
+    "OnBatch",
+    "Pad",
+    "RandAugment",
+    "RandomAffine",
+    "RandomApply",
+    "RandomChoice",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
+    "RandomHorizontalFlip",
+    "RandomIoUCrop",
+    "RandomResizedCrop",
+    "RandomRotate90",
+    "RandomRotation",
+    "RandomVerticalFlip",
+    "Resize",
+    "ScaleJitter",
+    "Standardize",
+    "TrivialAugmentWide",
+]

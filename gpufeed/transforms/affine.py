@@ -1,0 +1,86 @@
+"""Rotations and other affine maps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpufeed.primitives import Geometry, Primitive, Warp
+from gpufeed.rng import Draws
+from gpufeed.transforms.arguments import Degrees, Numbers, Point, Range, Shares, Shear, WarpInterpolation
+from gpufeed.transforms.base import Transform
+
+
+def affine(
+    centre: np.ndarray,
+    clockwise: np.ndarray,
+    shift: np.ndarray | float = 0.0,
+    scale: np.ndarray | float = 1.0,
+    shear_x: np.ndarray | float = 0.0,
+    shear_y: np.ndarray | float = 0.0,
+) -> np.ndarray:
+    """(N, 2, 3) matrices that shear, scale and turn about `centre` (x, y), and then shift. Angles are in degrees."""
+    turn, slope_x, slope_y = np.radians(clockwise), np.tan(np.radians(shear_x)), np.tan(np.radians(shear_y))
+    cos, sin = np.cos(turn), np.sin(turn)
+    first = np.stack([cos + sin * slope_y, sin - cos * slope_y], axis=1)
+    second = np.stack([-sin, cos], axis=1) - first * np.reshape(slope_x, (-1, 1))
+    linear = np.stack([first, second], axis=2) * np.reshape(scale, (-1, 1, 1))
+    offset = centre + shift - (linear @ centre[:, :, None])[:, :, 0]
+    return np.concatenate([linear, offset[:, :, None]], axis=2)
+
+
+def centre_of(batch: Geometry, given: tuple[float, ...] | None = None) -> np.ndarray:
+    return batch.sizes[:, ::-1] / 2 if given is None else np.broadcast_to(given, batch.sizes.shape)
+
+
+@dataclass(frozen=True)
+class RandomRotation(Transform):
+    """Turn anticlockwise by a random angle. `expand` enlarges the canvas to hold the result."""
+
+    degrees: Degrees
+    interpolation: WarpInterpolation = "nearest"
+    expand: bool = False
+    center: Point | None = None
+    fill: Numbers = 0
+    needs = "pixels"
+    random = True
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        centre, fill = centre_of(batch, None if self.expand else self.center), self._fill(self.fill, batch)
+        matrix = affine(centre, -draws.uniform(*self.degrees))
+        if not self.expand:
+            return [Warp(matrix, batch.sizes, self.interpolation, fill)]
+        reach = (np.abs(matrix[:, :, :2]) @ centre[:, :, None])[:, :, 0]
+        sides = np.ceil((centre + reach).round(4)) - np.floor((centre - reach).round(4))
+        # torchvision makes exact quarter turns without a canvas, which would be a pixel larger for odd sizes.
+        sides = np.where(np.abs(matrix[:, :1, 0]) < 1e-9, batch.sizes, sides)
+        matrix[:, :, 2] += sides / 2 - centre
+        return [Warp(matrix, sides[:, ::-1].astype(np.int64), self.interpolation, fill, reach - sides / 2)]
+
+
+@dataclass(frozen=True)
+class RandomAffine(Transform):
+    """Turn clockwise, shift, scale and shear at random, on the same canvas."""
+
+    degrees: Degrees
+    translate: Shares | None = None
+    scale: Range | None = None
+    shear: Shear | None = None
+    interpolation: WarpInterpolation = "nearest"
+    fill: Numbers = 0
+    center: Point | None = None
+    needs = "pixels"
+    random = True
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        shear = (*(self.shear or ()), 0, 0, 0, 0)
+        matrix = affine(
+            centre_of(batch, self.center),
+            draws.uniform(*self.degrees),
+            np.rint(draws.uniform(-1, 1, 2) * (self.translate or 0) * batch.sizes[:, ::-1]),
+            draws.uniform(*(self.scale or (1, 1))),
+            draws.uniform(*shear[:2]),
+            draws.uniform(*shear[2:4]),
+        )
+        return [Warp(matrix, batch.sizes, self.interpolation, self._fill(self.fill, batch))]

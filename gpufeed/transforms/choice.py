@@ -1,0 +1,89 @@
+"""Transforms that apply others at random."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import PlainValidator, WithJsonSchema
+
+from gpufeed.errors import ConfigError
+from gpufeed.primitives import Branch, Convert, Geometry, Mix, Primitive
+from gpufeed.rng import Draws
+from gpufeed.transforms.arguments import Probabilities, Probability
+from gpufeed.transforms.base import Transform, flatten, is_per_batch, lower_all
+from gpufeed.transforms.mix import MixUp
+
+
+def _steps(value: Any) -> tuple[Transform, ...]:
+    if not isinstance(value, list | tuple) or not value or not all(isinstance(step, Transform) for step in value):
+        raise ValueError("it should be a list of gpufeed transforms")
+    return tuple(value)
+
+
+Steps = Annotated[Sequence[Transform], PlainValidator(_steps), WithJsonSchema({"$ref": "#/$defs/transforms"})]
+
+
+@dataclass(frozen=True)
+class _Container(Transform):
+    transforms: Steps
+    needs = "nothing"
+    random = True
+
+    def _check(self) -> None:
+        for child in self.transforms:
+            if child.needs in ("features", "nothing") and not child.children():
+                raise ConfigError(f"{self.tag} cannot hold {child.tag}. Move it out.", key="transforms")
+
+    def children(self) -> tuple[Transform, ...]:
+        return tuple(self.transforms)
+
+    def _choose(
+        self, options: Sequence[Sequence[Transform]], choice: np.ndarray, batch: Geometry, draws: Draws
+    ) -> list[Primitive]:
+        """Apply to each sample the option that `choice` numbers, or to all the first sample's if they must agree."""
+        if is_per_batch(self):
+            lowered = [lower_all(option, batch, draws.step(number))[0] for number, option in enumerate(options)]
+            mixing = next(part for part in flatten([self]) if isinstance(part, MixUp))
+            # A batch that is not mixed still needs the float images and soft labels of one that is.
+            return [Convert(), *lowered[choice[0]], Mix(1.0, mixing.num_classes or batch.classes)]
+        branches: list[Primitive] = []
+        for number, option in enumerate(options):
+            chosen = choice == number
+            steps, after = lower_all(option, batch.part(chosen), draws.step(number).take(chosen))
+            if (after.channels, after.eight_bit) != (batch.channels, batch.eight_bit):
+                raise ConfigError(
+                    f"{self.tag}: a step inside it changes the channels or the dtype, which the samples of a batch "
+                    "must share. Move that step out, or put it after `normalize`."
+                )
+            branches.append(Branch(chosen, tuple(steps)))
+        return branches
+
+
+@dataclass(frozen=True)
+class RandomApply(_Container):
+    """With probability `p`, apply all of `transforms`."""
+
+    p: Probability = 0.5
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        return self._choose([(), self.transforms], (draws.uniform() < self.p).astype(np.int64), batch, draws)
+
+
+@dataclass(frozen=True)
+class RandomChoice(_Container):
+    """Apply one of `transforms`, picked with the weights `p`."""
+
+    p: Probabilities | None = None
+
+    def _check(self) -> None:
+        super()._check()
+        if self.p is not None and (len(self.p) != len(self.transforms) or not sum(self.p)):
+            raise ConfigError(f"random_choice: `p` needs {len(self.transforms)} weights, not all zero.", key="p")
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        bounds = np.cumsum(self.p or [1] * len(self.transforms))
+        choice = np.searchsorted(bounds, draws.uniform(0, bounds[-1]), side="right")
+        return self._choose([[child] for child in self.transforms], choice, batch, draws)

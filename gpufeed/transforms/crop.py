@@ -1,0 +1,112 @@
+"""Transforms that crop and pad."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpufeed import primitives
+from gpufeed.errors import DataError
+from gpufeed.primitives import Geometry, Primitive, Window
+from gpufeed.rng import Draws
+from gpufeed.transforms.arguments import AreaRange, Interpolation, Numbers, Padding, PaddingMode, Range, Size
+from gpufeed.transforms.base import Transform
+from gpufeed.transforms.resize import centring
+
+_ATTEMPTS = 10
+
+
+@dataclass(frozen=True)
+class CenterCrop(Transform):
+    """Keep the middle. A smaller image is padded with zeros."""
+
+    size: Size
+    needs = "pixels"
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        size = np.broadcast_to(self.size, batch.sizes.shape)
+        inside = np.minimum(size, batch.sizes)
+        corner = np.rint((batch.sizes - inside) / 2).astype(np.int64)
+        window = Window.cropping(np.concatenate([corner, inside], axis=1))
+        return [window] if (inside == size).all() else [window, centring(inside, size)]
+
+
+@dataclass(frozen=True)
+class Pad(Transform):
+    """Add a margin: one width, (left and right, top and bottom), or (left, top, right, bottom)."""
+
+    padding: Padding
+    fill: Numbers = 0
+    padding_mode: PaddingMode = "constant"
+    needs = "pixels"
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        margins = np.broadcast_to(self.padding, (len(batch), 4))
+        return [primitives.Pad(margins, self._fill(self.fill, batch), self.padding_mode)]
+
+
+@dataclass(frozen=True)
+class RandomCrop(Transform):
+    """Keep a window of `size` at a random place, after padding if asked."""
+
+    size: Size
+    padding: Padding | None = None
+    pad_if_needed: bool = False
+    fill: Numbers = 0
+    padding_mode: PaddingMode = "constant"
+    needs = "pixels"
+    random = True
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        size = np.broadcast_to(self.size, batch.sizes.shape)
+        margins = np.broadcast_to(self.padding or 0, (len(batch), 4))
+        room = batch.sizes + (margins[:, :2] + margins[:, 2:])[:, ::-1] - size
+        if (room < 0).any():
+            if not self.pad_if_needed:
+                place = int((room < 0).any(axis=1).argmax())
+                raise DataError(
+                    f"{batch.name(place)}: it has {batch.widths[place]}×{batch.heights[place]} pixels here, too few for "
+                    f"random_crop's {self.size[1]}×{self.size[0]}. Resize first, or set `pad_if_needed`."
+                )
+            margins, room = margins + np.maximum(-room, 0)[:, [1, 0, 1, 0]], np.abs(room)
+        window = Window.cropping(np.concatenate([draws.integers(room + 1, 2), size], axis=1))
+        pad = primitives.Pad(margins, self._fill(self.fill, batch), self.padding_mode)
+        return [pad, window] if margins.any() else [window]
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(Transform):
+    """Keep a window of random area and aspect ratio, resized to `size`."""
+
+    size: Size
+    scale: AreaRange = (0.08, 1.0)
+    ratio: Range = (3 / 4, 4 / 3)
+    interpolation: Interpolation = "bilinear"
+    antialias: bool | None = True
+    needs = "pixels"
+    random = True
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        tried = random_shapes(batch, draws, self.scale, self.ratio)[:, :, ::-1]
+        shape, found = first_fitting(tried, ((tried > 0) & (tried <= batch.sizes[:, None])).all(axis=2))
+        corner = draws.integers(batch.sizes - shape + 1, 2)
+        if not found.all():
+            widest = np.stack([batch.widths / self.ratio[0], batch.heights * self.ratio[1]], axis=1)
+            central = np.rint(widest).clip(1, batch.sizes).astype(np.int64)
+            shape = np.where(found[:, None], shape, central)
+            corner = np.where(found[:, None], corner, (batch.sizes - central) // 2)
+        window = Window.resizing(batch, self.size, self.interpolation, self.antialias)
+        return [replace(window, source=np.concatenate([corner, shape], axis=1))]
+
+
+def random_shapes(batch: Geometry, draws: Draws, scale: tuple[float, ...], ratio: tuple[float, ...]) -> np.ndarray:
+    """(N, attempts, 2) pairs of sides with a random share of the area. The first over the second is within `ratio`."""
+    area = (batch.heights * batch.widths)[:, None] * draws.uniform(scale[0], scale[1], _ATTEMPTS)
+    aspect = np.exp(draws.uniform(np.log(ratio[0]), np.log(ratio[1]), _ATTEMPTS))
+    return np.rint(np.sqrt(np.stack([area * aspect, area / aspect], axis=2))).astype(np.int64)
+
+
+def first_fitting(tried: np.ndarray, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's first attempt that fits, and whether it has one."""
+    return tried[np.arange(len(tried)), fits.argmax(axis=1)], fits.any(axis=1)

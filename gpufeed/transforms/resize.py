@@ -1,0 +1,83 @@
+"""Transforms that resize whole images."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpufeed.errors import ConfigError
+from gpufeed.primitives import Geometry, Pad, Primitive, Window
+from gpufeed.rng import Draws
+from gpufeed.transforms.arguments import Interpolation, Numbers, Range, ResizeSize, Side, Size
+from gpufeed.transforms.base import Transform
+
+
+@dataclass(frozen=True)
+class Resize(Transform):
+    """Resize to (height, width), or with one number so that the shorter side has that length."""
+
+    size: ResizeSize | None
+    interpolation: Interpolation = "bilinear"
+    max_size: Side | None = None
+    antialias: bool | None = True
+    needs = "pixels"
+
+    def _check(self) -> None:
+        if self.size is None and self.max_size is None:
+            raise ConfigError("resize: give `size`, or `max_size` for the longer side.", key="size")
+        if self.size and self.max_size and (len(self.size) == 2 or self.max_size <= self.size[0]):
+            raise ConfigError("resize: `max_size` needs a `size` that is one smaller number.", key="max_size")
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        return [Window.resizing(batch, self._sizes(batch.sizes), self.interpolation, self.antialias)]
+
+    def _sizes(self, sizes: np.ndarray) -> np.ndarray:
+        if self.size is None:
+            return self.max_size * sizes // sizes.max(axis=1, keepdims=True)  # type: ignore[operator]
+        if len(self.size) == 2:
+            return np.array(self.size)
+        scaled = self.size[0] * sizes // sizes.min(axis=1, keepdims=True)
+        if self.max_size is None:
+            return scaled
+        longer = scaled.max(axis=1, keepdims=True)
+        return np.where(longer > self.max_size, self.max_size * scaled // longer, scaled)
+
+
+@dataclass(frozen=True)
+class ScaleJitter(Transform):
+    """Resize to fit `target_size` (width, height, as in torchvision), times a random factor."""
+
+    target_size: Size
+    scale_range: Range = (0.1, 2.0)
+    interpolation: Interpolation = "bilinear"
+    antialias: bool | None = True
+    needs = "pixels"
+    random = True
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        scale = (np.array(self.target_size[::-1]) / batch.sizes).min(axis=1) * draws.uniform(*self.scale_range)
+        return [Window.resizing(batch, batch.sizes * scale[:, None], self.interpolation, self.antialias)]
+
+
+@dataclass(frozen=True)
+class Letterbox(Transform):
+    """Resize to fit inside `size` with the same aspect ratio, and pad evenly to that size."""
+
+    size: Size
+    fill: Numbers = 114
+    interpolation: Interpolation = "bilinear"
+    antialias: bool | None = True
+    needs = "pixels"
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        size = np.array(self.size)
+        fitted = np.rint(batch.sizes * (size / batch.sizes).min(axis=1, keepdims=True))
+        window = Window.resizing(batch, fitted, self.interpolation, self.antialias)
+        return [window, centring(window.scaled, size, self._fill(self.fill, batch))]
+
+
+def centring(sizes: np.ndarray, least: np.ndarray, fill: tuple[float, ...] = (0,)) -> Pad:
+    """The padding that centres images on a canvas of at least `least` (height, width)."""
+    missing = np.maximum(least - sizes, 0)[:, ::-1]
+    return Pad(np.concatenate([missing // 2, (missing + 1) // 2], axis=1), fill)
