@@ -1,0 +1,1 @@
+"""How indices become batches. Engines add threads, devices and decoders to what is here."""

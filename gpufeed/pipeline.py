@@ -1,0 +1,151 @@
+"""A source with its transforms: the description that the engines run, and a Dataset in its own right."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, default_collate
+
+from gpufeed.compile import compile_recipe
+from gpufeed.data.columns import Array, Column, Host
+from gpufeed.data.samples import Samples
+from gpufeed.device import CPU
+from gpufeed.errors import ConfigError, GpufeedError
+from gpufeed.execution.executor import Executor
+from gpufeed.execution.maker import make_fields, mix_fields, require_equal_sizes
+from gpufeed.execution.recipe import Recipe, Ticket
+from gpufeed.output import Output
+from gpufeed.primitives import Geometry
+from gpufeed.rng import Draws
+from gpufeed.sources.base import Source, Split, whole
+from gpufeed.transforms.base import Transform
+
+
+class Pipeline(Dataset[Any]):
+    """Samples from `source`, taken through `transforms`.
+
+    `output` is a dict with any of `dtype`, `channels_last`, `fields` and `dict`. `fit_on` is the training Pipeline,
+    or its `fitted`, from which this one takes class names, categories, means and fill values.
+    """
+
+    def __init__(
+        self,
+        source: Source | Dataset[Any],
+        transforms: Iterable[Transform] = (),
+        *,
+        output: Mapping[str, Any] | None = None,
+        fit_on: Pipeline | Mapping[str, Any] | None = None,
+    ) -> None:
+        self._set_up(source, transforms, output, fit_on, whole)
+
+    @classmethod
+    def _of_split(
+        cls,
+        source: Source,
+        transforms: Iterable[Transform],
+        output: Output | None,
+        fit_on: Pipeline | None,
+        split: Split,
+    ) -> Pipeline:
+        """Part of a source. An error's `key` starts with "source", "transforms" or "output"."""
+        pipeline = cls.__new__(cls)
+        pipeline._set_up(source, transforms, output, fit_on, split)
+        return pipeline
+
+    def _set_up(self, source: Any, transforms: Any, output: Any, fit_on: Any, split: Split) -> None:
+        if not isinstance(transforms, Iterable):
+            raise ConfigError(f"`transforms` cannot be {transforms!r}. Give a list of steps from gpufeed.transforms.")
+        if not isinstance(fit_on, Pipeline | Mapping | None):
+            raise ConfigError(f"`fit_on` cannot be {type(fit_on).__name__}. Give a Pipeline, or its `fitted`.")
+        self.source, self.transforms, self._output = source, tuple(transforms), Output.of(output)
+        self._fit_on = fit_on.fitted if isinstance(fit_on, Pipeline) else copy.deepcopy(fit_on)
+        self._split = split
+        self._compiled: Recipe | None = self._compile()
+
+    def _compile(self) -> Recipe:
+        try:
+            samples = _open(self.source, self._fit_on, self._split)
+        except GpufeedError as error:
+            error.key = ("source", *error.key)
+            raise
+        recipe = compile_recipe(samples, self.transforms, self._output, self._fit_on)
+        return replace(recipe, owner=recipe.samples)
+
+    @property
+    def _recipe(self) -> Recipe:
+        if self._compiled is None:
+            self._compiled = self._compile()
+        return self._compiled
+
+    @property
+    def classes(self) -> list[Any]:
+        """The class names, by label."""
+        return list(self._recipe.samples.classes)
+
+    @property
+    def fitted(self) -> dict[str, Any]:
+        """What was fitted, as data that JSON can hold."""
+        return copy.deepcopy(self._recipe.samples.fitted)
+
+    def __len__(self) -> int:
+        return len(self._recipe.samples)
+
+    def __getitem__(self, index: int) -> Any:
+        """One sample as CPU tensors, drawn afresh from torch's global generator."""
+        recipe, index = self._recipe, operator.index(index)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"index {index} is out of range for a pipeline of {len(self)} samples")
+        ticket = Ticket(np.array([index % len(self)]), [1], np.zeros(1, np.int64), _fresh_key(recipe.random))
+        values = make_fields(recipe, ticket, Executor())
+        sample = tuple(_only_sample(values[name], recipe.columns[name]) for name in recipe.fields)
+        return dict(zip(recipe.fields, sample, strict=True)) if self._output.dict else sample
+
+    def collate(self, samples: Sequence[Any]) -> Any:
+        """Make a batch of samples from `pipeline[i]`, and apply the steps that need a whole batch."""
+        recipe = self._recipe
+        rows = (sample.values() if self._output.dict else sample for sample in samples)
+        values = {name: self._collate(name, list(parts)) for name, *parts in zip(recipe.fields, *rows, strict=True)}
+        mixes = any(lane.mixes for lane in recipe.lanes)
+        mix_fields(recipe, values, Draws(_fresh_key(mixes), np.arange(len(samples))))
+        return recipe.finished(recipe.pack(tuple(values.values())))
+
+    def _collate(self, name: str, parts: list[Any]) -> Any:
+        lane = next((lane for lane in self._recipe.lanes if name in (*lane.pixels, lane.objects)), None)
+        if lane is None:
+            return default_collate(parts)
+        if lane.objects:
+            return parts
+        require_equal_sizes(Geometry(np.array([part.shape[-2:] for part in parts]), 0, False))
+        batch = default_collate(parts)
+        laid_out = self._output.channels_last and self._recipe.columns[name].kind != "mask" and batch.ndim == 4
+        return batch.contiguous(memory_format=torch.channels_last) if laid_out else batch
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickling would write out a memory-mapped file whole, or every window, so those are opened again."""
+        columns = self._compiled.samples.columns.values() if self._compiled else ()
+        again = any(isinstance(column, Array) and column.constant and column.is_virtual for column in columns)
+        return {**vars(self), "_compiled": None if again else self._compiled}
+
+    def __repr__(self) -> str:
+        source = self.source if isinstance(self.source, Source) else type(self.source).__name__
+        return f"Pipeline({source}, [{', '.join(map(str, self.transforms))}])"
+
+
+def _open(source: Any, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+    if isinstance(source, Source):
+        return source._open(fitted, split)
+    raise ConfigError(f"`source` cannot be {source!r}. Give one of gpufeed.sources, or a map-style Dataset.")
+
+
+def _fresh_key(needed: bool) -> int:
+    return int(torch.empty((), dtype=torch.int64, device=CPU).random_()) if needed else 0
+
+
+def _only_sample(values: Any, column: Column) -> Any:
+    return values[0][0] if isinstance(column, Host) else values[0]
