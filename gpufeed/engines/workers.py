@@ -1,0 +1,240 @@
+"""The `workers` engine: torch's own loader over our order, then copies to the device ahead of the loop."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import data
+
+from gpufeed import device as devices
+from gpufeed.data.samples import Samples
+from gpufeed.engines.feed import Block
+from gpufeed.engines.repair import BadSample, Tolerance, mostly_unreadable, stand_ins
+from gpufeed.errors import UnreadableSamples
+from gpufeed.execution.nested import send_objects, send_tensors, tensors_in
+from gpufeed.execution.recipe import Ticket
+from gpufeed.order.epochs import Start
+from gpufeed.order.orders import Order
+from gpufeed.order.randomness import PrivateRandomness
+
+_PASSED_ON = (
+    *("num_workers", "timeout", "worker_init_fn", "multiprocessing_context"),
+    *("prefetch_factor", "persistent_workers", "in_order"),
+)
+
+
+class _Relay:
+    """The inner loader's sampler. It gives what `request` makes of each ticket of the current pass."""
+
+    def __init__(self, request: Callable[[Ticket], Any]) -> None:
+        self._request = request
+        self.order = Order()
+        self.sent: collections.deque[Ticket] = collections.deque()
+
+    def __iter__(self) -> Iterator[Any]:
+        while ticket := self.order.take(1, force=True):
+            self.sent.append(ticket)
+            yield self._request(ticket)
+
+
+def _indices(ticket: Ticket) -> list[Any]:
+    return ticket.indices.tolist() if isinstance(ticket.indices, np.ndarray) else ticket.indices
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+class Workers:
+    """A stock loader with the user's arguments. With persistent workers it is kept from one pass to the next."""
+
+    def __init__(self, loader: data.DataLoader[Any], pin: bool, policy: str, samples: Samples | None = None) -> None:
+        self.pid, self.guarded = os.getpid(), policy != "raise" and samples is None
+        self.count = loader.num_workers
+        arguments: dict[str, Any] = {name: getattr(loader, name) for name in _PASSED_ON}
+        arguments |= {"dataset": loader.dataset, "collate_fn": loader.collate_fn, "pin_memory": pin}
+        batched = loader.batch_sampler is not None
+        self.relay = _Relay(_indices if batched else lambda ticket: _indices(ticket)[0])
+        if isinstance(loader.dataset, data.IterableDataset):
+            arguments |= {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
+        elif samples is not None:
+            self.relay = _Relay(_indices)
+            arguments |= {"dataset": _Columns(samples), "collate_fn": _same, "in_order": True, "pin_memory": False}
+            arguments |= {"batch_size": None, "sampler": self.relay}
+        elif self.guarded:
+            self.relay = _Relay(_with_stand_ins)
+            arguments |= {"dataset": _Guarded(loader.dataset, loader.collate_fn, policy, batched), "collate_fn": _same}
+            arguments |= {"batch_size": None, "sampler": self.relay}
+        else:
+            arguments |= {"batch_sampler": self.relay} if batched else {"batch_size": None, "sampler": self.relay}
+        self._loader = data.DataLoader(**arguments)
+        self._iterator: Any = None
+        self._randomness: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+
+    def begin(self, start: Start) -> None:
+        self.relay.order, self._loader.generator = start.order, start.generator
+        self.relay.sent.clear()
+        if start.randomness_key is not None and not self.count:
+            self._randomness = PrivateRandomness.seeded(start.randomness_key)
+        with self._randomness:
+            self._iterator = iter(self._loader)
+
+    def fetch(self) -> tuple[Any, Ticket | None]:
+        """The next result and its ticket, or StopIteration."""
+        try:
+            with self._randomness:
+                result = next(self._iterator)
+        finally:
+            ticket = self.relay.sent.popleft() if self.relay.sent else None
+        return result, ticket
+
+    @property
+    def persistent(self) -> bool:
+        return self._loader.persistent_workers
+
+    def close(self) -> None:
+        if self.count and self._iterator is not None and os.getpid() == self.pid:
+            self._iterator._shutdown_workers()  # now, and not whenever a traceback lets go of the iterator
+        self._iterator = self._loader._iterator = None
+
+
+class WorkersFeed:
+    """`device` None leaves batches where the dataset put them."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        start: Start,
+        device: torch.device | None,
+        tolerance: Tolerance,
+        retire: Callable[[Workers], None],
+    ) -> None:
+        self._workers, self._device, self._tolerance, self._retire = workers, device, tolerance, retire
+        self._stream = None if device is None else devices.SideStream(device)
+        # Without workers, reading ahead would run the user's code at another moment than the stock loader does.
+        self._depth = 2 if workers.count and device is not None and device.type == "cuda" else 1
+        self._ready: collections.deque[tuple[Any, int, Any] | Exception] = collections.deque()
+        workers.begin(start)
+        for _ in range(start.order.skipped if type(start.order) is Order else 0):  # an IterableDataset cannot seek
+            with contextlib.suppress(StopIteration):
+                workers.fetch()
+
+    def next(self) -> Block | None:
+        while len(self._ready) < self._depth:
+            try:
+                self._ready.append(self._fetch())
+            except StopIteration:
+                break
+            except Exception as error:
+                if not self._ready:
+                    raise
+                self._ready.append(error)
+        if not self._ready:
+            return None
+        if isinstance(fetched := self._ready.popleft(), Exception):
+            raise fetched
+        batch, size, mark = fetched
+        if self._device is not None:
+            if mark is not None:
+                devices.hand_over(mark, tensors_in(batch), self._device)
+            if self._device != devices.CPU:
+                batch = send_objects(batch, self._device)
+        return [batch], [size]
+
+    def close(self) -> None:
+        self._ready.clear()
+        self._retire(self._workers)
+
+    def _fetch(self) -> tuple[Any, int, Any]:
+        batch, ticket = self._workers.fetch()
+        size = ticket.sizes[0] if ticket else next((len(found) for found in tensors_in(batch) if found.ndim), 1)
+        if self._workers.guarded:
+            batch, size, bad = batch
+            self._tolerance.note([BadSample(*sample) for sample in bad])
+        if self._stream is None or self._device is None:
+            return batch, size, None
+        # A side stream would not wait for the kernels that a dataset has queued for its own GPU tensors.
+        if self._device.type != "cuda" or not all(tensor.is_cpu for tensor in tensors_in(batch)):
+            return send_tensors(batch, self._device), size, None
+        with self._stream.active():
+            return send_tensors(batch, self._device), size, self._stream.mark()
+
+
+class FetchedOrder(Order):
+    """Tickets that carry the columns which workers made for them."""
+
+    def __init__(self, workers: Workers, start: Start) -> None:
+        self._workers = workers
+        workers.begin(start)
+
+    def take(self, count: int, force: bool = False) -> Ticket | None:
+        if self.exhausted:
+            return None
+        try:
+            columns, ticket = self._workers.fetch()
+        except StopIteration:
+            self.exhausted = True
+            return None
+        assert ticket is not None
+        return replace(ticket, columns=columns)
+
+
+@dataclass(frozen=True)
+class _Columns(data.Dataset[Any]):
+    samples: Samples
+
+    def __getitem__(self, indices: list[int]) -> Any:
+        try:
+            return self.samples.columns_for(self.samples.rows_of(np.array(indices)))
+        except UnreadableSamples:
+            return None  # the engine tries again, and applies `on_error`
+
+
+def _with_stand_ins(ticket: Ticket) -> tuple[list[Any], list[Any]]:
+    return _indices(ticket), list(stand_ins(ticket.key, int(ticket.positions[0]), ticket.peers))
+
+
+@dataclass(frozen=True)
+class _Guarded(data.Dataset[Any]):
+    """Makes whole batches, to which any exception in `dataset[i]` is an unreadable sample."""
+
+    dataset: Any
+    collate: Callable[[Any], Any]
+    policy: str
+    batched: bool
+
+    def __getattr__(self, name: str) -> Any:
+        """A `worker_init_fn` looks for the user's attributes on the worker's dataset."""
+        if name.startswith("__") or name == "dataset":
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
+
+    def __getitem__(self, request: tuple[list[Any], list[Any]]) -> tuple[Any, int, list[tuple[Any, str]]]:
+        indices, others = request
+        bad: list[tuple[Any, str]] = []
+
+        def read(candidates: list[Any]) -> Iterator[Any]:
+            for index in candidates:
+                try:
+                    yield self.dataset[index]
+                except Exception as error:
+                    bad.append((index, f"dataset[{index!r}] raised {type(error).__name__}: {error}"))
+
+        found = [list(read([index])) for index in indices]
+        good = [sample for place in found for sample in place]
+        spare = itertools.chain(read(others), itertools.cycle(good))
+        if self.policy == "replace":
+            samples = [sample for place in found for sample in place or itertools.islice(spare, 1)]
+        else:
+            samples = good or list(itertools.islice(spare, 1))
+        if not samples or (self.policy == "replace" and len(samples) < len(indices)):
+            raise mostly_unreadable(bad[0][1])
+        return self.collate(samples if self.batched else samples[0]), len(samples), bad

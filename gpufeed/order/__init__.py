@@ -1,0 +1,1 @@
+"""Which samples come when: epochs, samplers, shards, and the state that resumes them."""

@@ -1,0 +1,222 @@
+"""Number a loader's passes, give each its order and seeds, and remember how far each has come."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from gpufeed.errors import warn
+from gpufeed.order.orders import Order
+from gpufeed.order.randomness import PrivateRandomness
+from gpufeed.order.samplers import EpochWatch
+from gpufeed.order.sampling import Record, Sampling, draw_seed
+from gpufeed.rng import derive
+
+_ORDER, _DRAWS, _WORKERS = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """The loader's arguments as they bear on one pass."""
+
+    #: None for an IterableDataset.
+    sampling: Sampling | None
+    seed: int | None
+    generator: torch.Generator | None
+    persistent: bool
+    rank: int
+
+    @property
+    def length(self) -> int | None:
+        with contextlib.suppress(TypeError, NotImplementedError):
+            return None if self.sampling is None else self.sampling.batch_count()
+        return None
+
+
+@dataclass(eq=False, slots=True)
+class Progress:
+    """One pass, as far as a checkpoint needs it."""
+
+    epoch: int
+    base_seed: int
+    record: Record
+    sampler_epoch: int | None
+    length: int | None
+    delivered: int = 0
+    #: Whether the loop has seen the pass end, and not merely its last batch.
+    ended: bool = False
+    #: The last delivered batch's checksum. It is read from `order` while there is one.
+    checksum: int | None = None
+    order: Order | None = None
+
+    @property
+    def complete(self) -> bool:
+        return self.ended or self.delivered == self.length
+
+
+@dataclass(eq=False)
+class Opening:
+    """What `iter()` draws when the order is the stock loader's."""
+
+    base_seed: int
+    #: A generator that would draw `base_seed` again, for torch's workers.
+    generator: torch.Generator
+    #: A custom sampler's iterator, and the generators' states before it.
+    started: tuple[Iterator[Any], PrivateRandomness] | tuple[None, None]
+    sampler_epoch: int | None
+    drawn: tuple[Order, Record] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """All that an engine needs to begin a pass."""
+
+    order: Order
+    progress: Progress
+    #: From which torch's workers take their seeds.
+    generator: torch.Generator
+    #: With a seed: what a user's code on the loop's own thread draws from.
+    randomness_key: int | None = None
+
+
+@dataclass(eq=False)
+class Epochs:
+    watch: EpochWatch
+    next_epoch: int = 0
+    #: The pass that a checkpoint describes, the passes under way, and the one to take up again.
+    current: Progress | None = None
+    live: list[Progress] = field(default_factory=list)
+    resume: Progress | None = None
+    #: Counts the times that an epoch was named, so that a pass can tell whether one was named under it.
+    namings: int = 0
+    _resume_named: bool = False
+    _persistent_seed: int | None = None
+
+    def name(self, epoch: int) -> None:
+        self.namings += 1
+        self._resume_named = self.resume is not None and self.resume.epoch == epoch and not self.resume.ended
+        if not self._resume_named:
+            self.resume, self.next_epoch = None, epoch
+
+    def restore(self, progress: Progress | None, next_epoch: int) -> None:
+        self.watch.named()
+        if progress is not None and progress.sampler_epoch is not None:
+            self.watch.tell(progress.sampler_epoch)
+        self.current = self.resume = progress
+        self.next_epoch, self.live, self._resume_named = next_epoch, [], False
+        self._persistent_seed = progress and progress.base_seed  # type: ignore[assignment]
+        self.namings += 1
+
+    def notice_naming(self) -> None:
+        if (named := self.watch.named()) is not None:
+            self.name(named)
+
+    def open(self, rules: Rules) -> Opening | None:
+        """Consume generators as the stock loader's `iter()` does. A pass that resumes has consumed them before."""
+        self.notice_naming()
+        return None if rules.seed is not None or self._resumed() else self._open(rules)
+
+    def start(self, rules: Rules, opening: Opening | None) -> Start:
+        """Bind a pass to its epoch, at its first `next()`."""
+        self.notice_naming()
+        resumed, sampling = self._resumed(), rules.sampling
+        epoch = resumed.epoch if resumed else self.next_epoch
+        record: Record = dict
+        if rules.seed is not None:
+            base_seed, order = rules.seed, self.seeded_order(rules, epoch)
+        elif resumed:
+            base_seed, record = resumed.base_seed, resumed.record
+            order = Order() if sampling is None else sampling.replayed(record())
+        else:
+            opening = opening or self._open(rules)
+            if opening.sampler_epoch != self.watch.value and sampling and sampling.kind in ("custom", "distributed"):
+                opening.started, opening.drawn = _started(sampling), None  # the epoch was named after `iter()`
+            base_seed = opening.base_seed
+            order, record = opening.drawn or _draw(sampling, opening)
+        order.key = derive(base_seed, epoch, _DRAWS, rules.rank)
+        progress = Progress(epoch, base_seed, record, self.watch.value, rules.length, order=order)
+        if resumed:
+            _catch_up(progress, order, resumed)
+        key = derive(base_seed, epoch, _WORKERS, rules.rank)
+        generator = opening.generator if opening and not resumed else torch.Generator().manual_seed(key)
+        return Start(order, progress, generator, None if rules.seed is None else key)
+
+    def seeded_order(self, rules: Rules, epoch: int) -> Order:
+        assert rules.seed is not None
+        order = Order() if rules.sampling is None else rules.sampling.seeded(derive(rules.seed, epoch, _ORDER))
+        order.key = derive(rules.seed, epoch, _DRAWS, rules.rank)
+        return order
+
+    def foresee(self, rules: Rules, epoch: int) -> Order | None:
+        """The order of `epoch`, if it can be known without touching anybody's state."""
+        kind = rules.sampling.kind if rules.sampling else "custom"
+        if rules.seed is not None and kind not in ("custom", "distributed"):
+            return self.seeded_order(rules, epoch)
+        return rules.sampling.seeded(0) if rules.sampling and kind in ("sequential", "listed") else None
+
+    def count(self, progress: Progress, namings: int) -> None:
+        """The pass has used up its epoch, unless another was named since it began at `namings`."""
+        if namings == self.namings:
+            self.resume, self._resume_named = None, False
+            self.next_epoch = max(self.next_epoch, progress.epoch + 1)
+
+    def leave(self, progress: Progress) -> None:
+        """A pass is over. If it was nested, checkpoints describe the enclosing pass again."""
+        if progress.order is not None:
+            progress.checksum, progress.order = progress.order.checksum(progress.delivered), None
+        place = self.live.index(progress) if progress in self.live else 0
+        enclosing = [other for other in self.live[:place] if not other.complete]
+        self.live = [other for other in self.live if other is not progress]
+        if self.current is progress and enclosing:
+            self.current = enclosing[-1]
+
+    def _resumed(self) -> Progress | None:
+        """A pass with nothing left is only taken up again if its epoch is asked for by name."""
+        return self.resume if self.resume and (self._resume_named or not self.resume.complete) else None
+
+    def _open(self, rules: Rules) -> Opening:
+        sampling = rules.sampling
+        # The stock loader starts a batch sampler before its base seed, once more with workers, and a sampler after.
+        early = sampling is not None and sampling.size is None
+        started = _started(sampling) if early else (None, None)
+        source = rules.generator or torch.default_generator
+        generator = torch.Generator(source.device).set_state(source.get_state())
+        reused = rules.persistent and self._persistent_seed is not None
+        base_seed = self._persistent_seed if reused else draw_seed(rules.generator)
+        assert base_seed is not None
+        self._persistent_seed = base_seed
+        opening = Opening(base_seed, generator, started, self.watch.value)
+        if sampling is not None and sampling.lookahead:
+            if early and not reused:
+                opening.started = _started(sampling)
+            opening.drawn = _draw(sampling, opening)
+            opening.drawn[0].advance(0)
+        return opening
+
+
+def _started(sampling: Sampling | None) -> tuple[Iterator[Any], PrivateRandomness] | tuple[None, None]:
+    if sampling is None or sampling.kind != "custom":
+        return None, None
+    before = PrivateRandomness()
+    return iter(sampling.sampler), before
+
+
+def _draw(sampling: Sampling | None, opening: Opening) -> tuple[Order, Record]:
+    if sampling is None:
+        return Order(), dict
+    return sampling.as_stock(*(_started(sampling) if opening.started[0] is None else opening.started))
+
+
+def _catch_up(progress: Progress, order: Order, resumed: Progress) -> None:
+    order.skip(resumed.delivered)
+    progress.delivered = resumed.delivered
+    if resumed.checksum is not None and order.checksum(resumed.delivered) != resumed.checksum:
+        warn(
+            "the sampler gave another order than before the checkpoint, so the rest of this epoch may repeat or miss "
+            "samples. Let it draw from the global generators and give the loader a `seed`, or derive its order from "
+            "the number in `set_epoch`."
+        )

@@ -1,0 +1,87 @@
+"""The stored form of a loader's position. Every released version of it must open in every later release."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpufeed.errors import ConfigError
+from gpufeed.order.epochs import Epochs, Progress
+
+VERSION = 1
+
+_WORDS = {
+    "samples": "the number of samples",
+    "batch_size": "`batch_size`",
+    "drop_last": "`drop_last`",
+    "sampler": "the kind of sampler",
+    "seed": "`seed`",
+    "shard": "`shard`",
+    "world_size": "the number of ranks",
+}
+
+
+def dump(epochs: Epochs, identity: dict[str, Any], rank: int) -> dict[str, Any]:
+    """`identity` has the keys of `_WORDS`, and `data`: a few numbers read from the samples, or None."""
+    epochs.notice_naming()
+    progress, described = epochs.current, None
+    if progress is not None:
+        described = {
+            "epoch": progress.epoch,
+            "batches": progress.delivered,
+            "length": progress.length,
+            "ended": progress.ended,
+            "base_seed": progress.base_seed,
+            "sampler_epoch": progress.sampler_epoch,
+            "generators": progress.record(),
+            "rank": rank,
+            "checksum": progress.order.checksum(progress.delivered) if progress.order else progress.checksum,
+        }
+    return {"version": VERSION, "loader": identity, "next_epoch": epochs.next_epoch, "pass": described}
+
+
+def restore(epochs: Epochs, state: Mapping[str, Any], identity: dict[str, Any], rank: int) -> None:
+    version = state.get("version") if isinstance(state, Mapping) else None
+    if version != VERSION:
+        advice = "Upgrade gpufeed." if isinstance(version, int) else "Pass what `loader.state_dict()` returned."
+        raise ConfigError(f"The loader state has version {version!r}, and this release reads {VERSION}. {advice}")
+    try:
+        _check_identity(state["loader"], identity)
+        progress, next_epoch = _progress(state["pass"], rank), int(state["next_epoch"])
+    except ConfigError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise ConfigError(f"The loader state is damaged ({error!r}). Pass what `state_dict()` returned.") from None
+    epochs.restore(progress, next_epoch)
+
+
+def _progress(described: Mapping[str, Any] | None, rank: int) -> Progress | None:
+    if described is None:
+        return None
+    generators = dict(described["generators"])
+    own = described["rank"] == rank
+    return Progress(
+        int(described["epoch"]),
+        int(described["base_seed"]),
+        generators.copy,
+        described["sampler_epoch"],
+        described["length"],
+        int(described["batches"]),
+        bool(described["ended"]),
+        described["checksum"] if own else None,
+    )
+
+
+def _check_identity(saved: Mapping[str, Any], own: dict[str, Any]) -> None:
+    advice = "Build the loader as it was, or start a new epoch with `set_epoch` and no state."
+    for key, words in _WORDS.items():
+        if saved[key] != own[key]:
+            raise ConfigError(
+                f"The state is another loader's: {words} was {saved[key]!r} and is {own[key]!r} here. {advice}"
+            )
+    if saved["data"] is None or own["data"] is None:
+        return
+    if len(saved["data"]) != len(own["data"]) or not np.allclose(saved["data"], own["data"], rtol=1e-5, atol=1e-4):
+        raise ConfigError(f"The state is another dataset's: it had as many samples, but different ones. {advice}")

@@ -1,0 +1,33 @@
+"""The arguments that gpufeed's DataLoader adds to torch's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ByteSize, WithJsonSchema
+
+from gpufeed.spec import Spec
+
+
+def _no_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value.item() if hasattr(value, "item") else value
+
+
+Engine = Literal["auto", "resident", "dali", "torch", "workers"]
+
+
+@dataclass(frozen=True)
+class Settings(Spec):
+    """See docs/loader.md."""
+
+    device: Annotated[Any, WithJsonSchema({"type": ["string", "integer", "null"]})] = None
+    engine: Engine = "auto"
+    seed: Annotated[int, BeforeValidator(_no_flag)] | None = None
+    cache: bool = False
+    memory_budget: Annotated[ByteSize, BeforeValidator(_no_flag)] | None = None
+    on_error: Literal["raise", "skip", "replace"] = "raise"
+    shard: Literal["even", "exact"] | None = None
+    tag = "loader"
