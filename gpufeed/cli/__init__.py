@@ -1,0 +1,36 @@
+"""The command line. Nothing here imports torch before a command runs, so `gpufeed --help` is instant."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from gpufeed.cli.common import guarded
+from gpufeed.cli.explain import explain
+
+app = typer.Typer(
+    help="GPU-resident data loading for PyTorch.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback()
+def _commands() -> None:
+    """GPU-resident data loading for PyTorch."""
+
+
+app.command()(guarded(explain))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, and exit with its status."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["--debug"] and len(words) > 1:  # each command has the option, and it may come before the name
+        words[:2] = words[1], words[0]
+    app(words, prog_name="gpufeed")

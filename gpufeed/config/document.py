@@ -1,0 +1,138 @@
+"""A whole pipeline file, checked, from which splits are opened."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpufeed.config.fraction import HeldOut
+from gpufeed.config.layers import SECTIONS, TRAIN, Layered, layer, overridden
+from gpufeed.config.loader_keys import LoaderKeys
+from gpufeed.config.nodes import Node, Problems
+from gpufeed.config.overrides import read_overrides
+from gpufeed.config.source import build_source, missing_paths
+from gpufeed.config.specs import build
+from gpufeed.config.steps import build_steps
+from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
+from gpufeed.output import Output
+from gpufeed.pipeline import Pipeline
+from gpufeed.sources.base import Source, whole
+from gpufeed.transforms.base import Transform, is_random
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Description:
+    """One split, as the file describes it."""
+
+    source: Source
+    transforms: tuple[Transform, ...]
+    output: Output
+    #: The DataLoader's arguments that the file gives.
+    loader: dict[str, Any]
+    fraction: float | None
+    settings: Node
+
+    @contextlib.contextmanager
+    def locating(self, section: str | None = None, but: Collection[str] = ()) -> Iterator[None]:
+        """Put the file and the line before an error about a setting.
+
+        With a `section`, errors' keys are its settings, and those in `but` did not come from the file.
+        """
+        try:
+            yield
+        except GpufeedError as error:
+            if section:
+                key = (section, *error.key)
+                ours = len(key) > 1 and key[1] not in but and self.settings.find(key[:2]) is not None
+            else:
+                key = error.key
+                ours = len(key) > 1 or isinstance(error, ConfigError)
+            if not ours:
+                raise
+            kind = ConfigError if isinstance(error, ConfigError) else DataError
+            located = kind(f"{self.settings.nearest(key).place}: {error}", key=key)
+            raise located.with_traceback(error.__traceback__) from None
+
+
+class Document:
+    """Checks all of a file, and raises one ConfigError with everything that is wrong.
+
+    `chosen` is the split that was asked for. `splits` has it and `train`, or with `every` all of them.
+    """
+
+    def __init__(
+        self, root: Node, problems: Problems, split: str | None, overrides: Mapping[str, Any] | None, every: bool
+    ) -> None:
+        given = read_overrides(overrides)
+        if not isinstance(root.value, dict):
+            found = "is empty" if root.value is None else "is not a pipeline"
+            problems.add(root.place, f"the file {found}. It needs `version: 1` and a `source`: see `gpufeed init`.")
+            raise problems.error()
+        for override in given:
+            if override.path[0] not in SECTIONS:
+                root = override.apply(root, problems)
+        _check_top(root, problems)
+
+        layers = layer(root, problems)
+        self.chosen = TRAIN if split is None else str(split)
+        if self.chosen not in layers:
+            place = root.nearest(("splits",)).place
+            problems.add(place, f"there is no split {self.chosen!r}. {suggest(self.chosen, layers)}")
+            self.chosen = TRAIN
+        layers = overridden(layers, self.chosen, [one for one in given if one.path[0] in SECTIONS], problems)
+        needed = list(layers) if every else [TRAIN, self.chosen]
+        described = {name: _describe(name, own, problems, name in needed) for name, own in layers.items()}
+        if problems:
+            for name in needed:
+                for node, message in missing_paths(layers[name].settings.entries["source"]):
+                    problems.add(node.place, message)
+            raise problems.error()
+
+        self.splits = {name: found for name, found in described.items() if found and name in needed}
+        self._shares = tuple((name, own.fraction) for name, own in layers.items() if own.fraction)
+        self._opened: dict[str, Pipeline] = {}
+
+    def pipeline(self, name: str) -> Pipeline:
+        """Open a split. Any other than `train` is fitted on `train`."""
+        if name not in self._opened:
+            split = self.splits[name]
+            fit_on = None if name == TRAIN else self.pipeline(TRAIN)
+            rows = HeldOut(self._shares, name) if split.fraction or (self._shares and name == TRAIN) else whole
+            with split.locating():
+                self._opened[name] = Pipeline._of_split(split.source, split.transforms, split.output, fit_on, rows)
+        return self._opened[name]
+
+
+def _check_top(root: Node, problems: Problems) -> None:
+    version = root.entries.get("version")
+    if version is None:
+        problems.add(root.place, f"the file has no `version`. Start it with `version: {VERSION}`.")
+    elif isinstance(version.value, bool) or version.value not in (VERSION, str(VERSION)):
+        newer = isinstance(version.value, int) and version.value > VERSION
+        fix = "Upgrade gpufeed, or correct it." if newer else f"Write `version: {VERSION}`."
+        problems.add(version.place, f"`version` is {version.brief()}, but this gpufeed reads version {VERSION}. {fix}")
+        if newer:  # the rest follows rules that we do not know
+            raise problems.error()
+    problems.known(root, "pipeline", ("version", *SECTIONS, "splits"))
+
+
+def _describe(name: str, split: Layered, problems: Problems, needed: bool) -> Description | None:
+    nodes = split.settings.entries
+    source = build_source(nodes["source"], problems, needed=needed)
+    transforms = build_steps(nodes["transforms"], problems)
+    output = build(Output, nodes["output"], problems)
+    loader = build(LoaderKeys, nodes["loader"], problems)
+    random = next((step for step in transforms or () if is_random(step)), None)
+    if needed and split.inherits_steps and random:
+        problems.add(
+            split.settings.place,
+            f"the split {name!r} would inherit {random.tag}, which is random. Give the split its own `transforms`.",
+        )
+    if source is None or transforms is None or output is None or loader is None:
+        return None
+    arguments = {key: getattr(loader, key) for key in nodes["loader"].entries if hasattr(loader, key)}
+    return Description(source, transforms, output, arguments, split.fraction, split.settings)

@@ -1,0 +1,37 @@
+"""The `loader` mapping of a pipeline file: the DataLoader's arguments that are plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from gpufeed.settings import Settings
+
+
+def _no_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
+_Positive = Annotated[int, Field(gt=0, lt=2**63), BeforeValidator(_no_flag)]
+
+
+@dataclass(frozen=True)
+class LoaderKeys(Settings):
+    """The arguments of gpufeed.DataLoader. `sampler: balanced` draws every class equally often."""
+
+    batch_size: _Positive | None = 1
+    shuffle: bool = False
+    sampler: Literal["balanced"] | None = None
+    drop_last: bool = False
+    num_workers: Annotated[int, Field(ge=0, le=1024), BeforeValidator(_no_flag)] = 0
+    pin_memory: bool = False
+    timeout: Annotated[float, Field(ge=0), BeforeValidator(_no_flag)] = 0
+    multiprocessing_context: Literal["fork", "forkserver", "spawn"] | None = None
+    prefetch_factor: _Positive | None = None
+    persistent_workers: bool = False
+    in_order: bool = True
+    tag = "loader"
