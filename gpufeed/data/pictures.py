@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from gpufeed.errors import DataError
 
@@ -21,6 +21,15 @@ from gpufeed.errors import DataError
 MAX_PIXELS = 250_000_000
 
 _ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 _PNG_CHUNKS_FOR_PILLOW = {b"eXIf", b"tRNS", b"acTL", b"iTXt", b"zTXt"}
 _pillow_limit_lock = threading.Lock()
@@ -77,6 +86,8 @@ def decode_with_pillow(data: bytearray, name: str, how: Decoding) -> np.ndarray:
             image = _to_eight_bits(image)
         if image.mode == "P" and "transparency" in image.info:
             image = image.convert("RGBA")  # the same colours as the direct route, without its warning
+        elif image.mode == "LAB":
+            image = image.convert("RGB")  # Pillow has no direct route to grey
         mode = "RGB" if how.mode == "rgb" else "L"
         pixels = np.array(image if image.mode == mode else image.convert(mode))
     except (ValueError, OSError) as error:
@@ -92,8 +103,10 @@ def load_with_pillow(data: bytearray, name: str, how: Decoding) -> Image.Image:
         image = _open(data, how)
         _check_size(image.height, image.width, name, how.max_pixels)
         image.load()
-        if how.exif and _orientation(image) != 1:
-            ImageOps.exif_transpose(image, in_place=True)
+        if how.exif and (orientation := _orientation(image)) != 1:
+            # ImageOps.exif_transpose also writes the other tags out again, which fails on odd ones.
+            stored, image = image, image.transpose(_TURNS[orientation])
+            image.format = stored.format
     except DataError:
         raise
     except Image.UnidentifiedImageError:
@@ -135,9 +148,9 @@ def _orientation(holder: Image.Image | bytes) -> int:
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     values = np.nan_to_num(np.asarray(image, np.float32))
     if image.mode != "F":
-        values = values / 257
+        values /= 257
     elif values.max() <= 1:
-        values = values * 255
+        values *= 255
     return Image.fromarray(np.rint(values).clip(0, 255).astype(np.uint8))
 
 
@@ -153,34 +166,47 @@ def _plain_jpeg(data: bytearray, name: str, exif: bool) -> Picture | None:
     # GPU decoders fill in a truncated file without a word, so a file with no end marker is left to Pillow.
     if not data.startswith(b"\xff\xd8") or not data.endswith(b"\xff\xd9"):
         return None
-    at, orientation = 2, 1
-    while data[at] == 0xFF:
-        marker, length = struct.unpack_from(">BH", data, at + 1)
-        if marker in (0xC0, 0xC1, 0xC2):
-            bits, height, width, components = struct.unpack_from(">BHHB", data, at + 4)
-            if bits != 8 or components not in (1, 3):
-                return None
-            if orientation >= 5:
-                height, width = width, height
-            return Picture(name, height, width, data=data, format="jpeg", orientation=orientation)
-        if marker == 0xE1 and exif:
-            if data.startswith(b"Exif\0\0", at + 4):
-                orientation = _orientation(bytes(data[at + 4 : at + 2 + length]))
-            elif orientation == 1 and _xmp_rotates(data[at + 4 : at + 2 + length]):
-                return None
+    at, frame, metadata = 2, None, []
+    while data[at] == 0xFF and (marker := data[at + 1]) != 0xDA:
+        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        if marker in (0xC0, 0xC1, 0xC2) and frame is None:
+            frame = struct.unpack_from(">BHHB", data, at + 4)
+        elif marker == 0xE1:
+            metadata.append((at, end))
         elif not (0xE0 <= marker <= 0xEF or marker in (0xC4, 0xDB, 0xDD, 0xFE)):
             return None
-        at += 2 + length
-    return None
+        at = end
+    if data[at] != 0xFF or frame is None:
+        return None
+    (bits, height, width, components), orientation = frame, 1
+    if bits != 8 or components not in (1, 3):
+        return None
+    if exif and metadata:
+        packets = [bytes(data[start + 4 : end]) for start, end in metadata]
+        orientation = _orientation(b"".join(packet[6:] for packet in packets if packet.startswith(b"Exif\0\0")))
+        if orientation == 1 and any(map(_xmp_rotates, packets)):
+            return None
+        data = _with_only(orientation, data, metadata)
+    if orientation >= 5:
+        height, width = width, height
+    return Picture(name, height, width, data=data, format="jpeg", orientation=orientation)
 
 
-def _xmp_rotates(packet: bytearray) -> bool:
+def _with_only(orientation: int, data: bytearray, metadata: list[tuple[int, int]]) -> bytearray:
+    """The JPEG with one plain orientation tag in place of its `metadata`. DALI and Pillow read odd EXIF differently."""
+    edges, view = [0, *(edge for span in metadata for edge in span), len(data)], memoryview(data)
+    head, *rest = (view[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    tag = b"\xff\xe1\0\x22Exif\0\0MM\0*" + struct.pack(">IHHHIHHI", 8, 1, _ORIENTATION_TAG, 3, 1, orientation, 0, 0)
+    return bytearray().join([head, tag if orientation > 1 else b"", *rest])
+
+
+def _xmp_rotates(packet: bytes) -> bool:
     _, found, rest = packet.partition(b"tiff:Orientation")
     return bool(found) and not rest.startswith((b'="1"', b">1<"))
 
 
 def _plain_png(data: bytearray, name: str, mode: str) -> Picture | None:
-    if not data.startswith(_PNG_START) or not data.endswith(_PNG_END):
+    if not data.startswith(_PNG_START + b"\0\0\0\rIHDR") or not data.endswith(_PNG_END):
         return None
     width, height, bits, colour, _, _, interlaced = struct.unpack_from(">IIBBBBB", data, 16)
     # libpng has weights of its own for turning colour to grey.
@@ -189,7 +215,8 @@ def _plain_png(data: bytearray, name: str, mode: str) -> Picture | None:
     at = len(_PNG_START)
     while at < len(data):
         length, kind = struct.unpack_from(">I4s", data, at)
-        if kind in _PNG_CHUNKS_FOR_PILLOW or data.startswith(b"Raw profile type exif", at + 8):
+        again = kind == b"IHDR" and at > len(_PNG_START)
+        if again or kind in _PNG_CHUNKS_FOR_PILLOW or data.startswith(b"Raw profile type exif", at + 8):
             return None
         at += 12 + length
     return Picture(name, height, width, data=data, format="png")

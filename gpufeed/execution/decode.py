@@ -40,6 +40,7 @@ def decode(picture: Picture, how: Decoding) -> torch.Tensor:
 
 
 def encoded(picture: Picture) -> torch.Tensor:
+    assert picture.data is not None
     return torch.frombuffer(picture.data, dtype=torch.uint8)
 
 
