@@ -10,6 +10,10 @@ import torch
 
 from gpufeed.primitives import Convert, Flip, Primitive, Window
 
+# Where a filter overhangs the image, DALI repeats the edge and torchvision drops the taps. In smaller outputs than
+# this, the border is a large enough share to move the mean by a level.
+_SMALLEST_FILTERED = 64
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -21,7 +25,7 @@ class Shape:
     #: The interpolation and whether it antialiases.
     resizes: tuple[str, bool] | None = None
     flips_vertically: bool = False
-    #: With the dtype, mean, std, scale and layout of the fused last step, the graph gives the finished batch.
+    #: With the dtype, mean, std and layout of the fused last step, the graph gives the finished batch.
     finish: tuple[torch.dtype, tuple[float, ...], tuple[float, ...], bool] | None = None
 
 
@@ -56,7 +60,10 @@ def translate(steps: Sequence[Primitive], mode: str, exif: bool, count: int) -> 
 
 def _matches(window: Window) -> bool:
     """DALI breaks ties between nearest pixels in its own way, and lacks the cubic that torch uses unfiltered."""
-    return window.interpolation in (None, "bilinear") or (window.interpolation == "bicubic" and window.antialias)
+    small = window.scaled < _SMALLEST_FILTERED
+    if window.interpolation == "bilinear":
+        return not (window.antialias and (small & (window.scaled < window.source[:, 2:])).any())
+    return window.interpolation is None or (window.interpolation == "bicubic" and window.antialias and not small.any())
 
 
 def _window_inputs(window: Window) -> dict[str, np.ndarray]:
