@@ -175,7 +175,7 @@ class Executor:
             x = load(part)
             if x is None:
                 return []
-            x = kernels.run(steps if len(pieces) == 1 else [step.take(part) for step in steps], x)
+            x = kernels.run(steps if len(pieces) == 1 else [step.take(part) for step in steps], x, self.map)
             if canvas is None or canvas.ragged:
                 return apart(finish(x)) if isinstance(x, torch.Tensor) else [finish(sample) for sample in x]
             x = torch.cat(x) if isinstance(x, list) else x

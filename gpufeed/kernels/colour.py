@@ -63,7 +63,12 @@ def hue(step: Hue, x: torch.Tensor) -> torch.Tensor:
 
 
 def gray(step: Gray, x: torch.Tensor) -> torch.Tensor:
-    return _luma(x, _planes(x)).to(x.dtype).repeat(1, step.channels, 1, 1)
+    if step.as_pillow and x.dtype == torch.uint8 and x.shape[1] == 3:
+        red, green, blue = _planes(x).split(1, dim=1)
+        luma = red.mul(0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114).round_()
+    else:
+        luma = _luma(x, _planes(x))
+    return luma.to(x.dtype).repeat(1, step.channels, 1, 1)
 
 
 def reorder(step: Reorder, x: torch.Tensor) -> torch.Tensor:

@@ -36,9 +36,8 @@ def convert(step: Convert, x: torch.Tensor, out: torch.Tensor | None = None) -> 
         return torch.addcmul(shift, x, factor, out=out)  # one kernel reads, converts and writes
 
     # The passes below run on a piece that fits the core's cache, so they do not go to memory again.
-    values = (out if out.dtype == torch.float32 else torch.empty_like(out, dtype=torch.float32, device=x.device)).copy_(
-        x
-    )
+    values = out if out.dtype == torch.float32 else torch.empty_like(out, dtype=torch.float32, device=x.device)
+    values.copy_(x)
     # Interleaved channels are treated as whole lines, as arithmetic on three values at a time is slow.
     repeats = x.shape[3] if is_interleaved(values) else 0
     lines = values.permute(0, 2, 3, 1).flatten(2) if repeats else values

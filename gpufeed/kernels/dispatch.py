@@ -16,11 +16,8 @@ from gpufeed.kernels.pixels import Pixels, apart, together
 from gpufeed.primitives import Branch, HostCall, Primitive
 
 
-def _host_call(step: HostCall, x: torch.Tensor) -> torch.Tensor:
-    images = x.permute(0, 2, 3, 1).cpu().numpy()
-    results = [step.function(image.copy(), key) for image, key in zip(images, step.keys.tolist(), strict=True)]
-    return send(np.stack(results), x.device).permute(0, 3, 1, 2)
-
+#: Like the built-in `map`, but perhaps on several threads.
+Map = Callable[[Callable[[Any], Any], Any], Iterable[Any]]
 
 _KERNELS: dict[type[Primitive], Callable[[Any, torch.Tensor], torch.Tensor]] = {
     primitives.Average: filters.average,
@@ -30,7 +27,6 @@ _KERNELS: dict[type[Primitive], Callable[[Any, torch.Tensor], torch.Tensor]] = {
     primitives.Erase: overlay.erase,
     primitives.Flip: spatial.flip,
     primitives.Gray: colour.gray,
-    primitives.HostCall: _host_call,
     primitives.Hue: colour.hue,
     primitives.Mix: overlay.mix,
     primitives.Noise: overlay.noise,
@@ -42,10 +38,12 @@ _KERNELS: dict[type[Primitive], Callable[[Any, torch.Tensor], torch.Tensor]] = {
 }
 
 
-def run(steps: Iterable[Primitive], x: Pixels) -> Pixels:
+def run(steps: Iterable[Primitive], x: Pixels, host_map: Map = map) -> Pixels:
     for step in steps:
         if isinstance(step, Branch):
-            x = _branch(step, x)
+            x = _branch(step, x, host_map)
+        elif isinstance(step, HostCall):
+            x = _host_call(step, x, host_map)
         elif isinstance(x, torch.Tensor) and step.keeps_sizes_equal(*x.shape[2:]):
             x = _KERNELS[type(step)](step, x)
         else:
@@ -54,13 +52,22 @@ def run(steps: Iterable[Primitive], x: Pixels) -> Pixels:
     return x
 
 
-def _branch(step: Branch, x: Pixels) -> Pixels:
+def _host_call(step: HostCall, x: Pixels, host_map: Map) -> Pixels:
+    parts = x if isinstance(x, list) else [x]
+    images = [image for part in parts for image in part.permute(0, 2, 3, 1).cpu().numpy()]
+    keys = step.keys.tolist()
+    results = list(host_map(lambda row: step.function(images[row].copy(), keys[row]), range(len(images))))
+    groups = [[result] for result in results] if isinstance(x, list) else [results]
+    return together([send(np.stack(group), parts[0].device).permute(0, 3, 1, 2) for group in groups])
+
+
+def _branch(step: Branch, x: Pixels, host_map: Map) -> Pixels:
     if not step.steps or not step.chosen.any():
         return x
     if step.chosen.all():
-        return run(step.steps, x)
+        return run(step.steps, x, host_map)
     rows = np.flatnonzero(step.chosen)
-    changed = run(step.steps, [x[row] for row in rows] if isinstance(x, list) else gather_pixels(x, rows))
+    changed = run(step.steps, [x[row] for row in rows] if isinstance(x, list) else gather_pixels(x, rows), host_map)
     if isinstance(x, torch.Tensor) and isinstance(changed, torch.Tensor) and changed.shape[1:] == x.shape[1:]:
         if not x.is_cpu:
             return x.index_copy(0, send(rows, x.device), changed)

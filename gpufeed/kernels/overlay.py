@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from gpufeed.device import send
+from gpufeed.errors import DataError
 from gpufeed.kernels.pixels import per_channel, rounded_like, white
 from gpufeed.primitives import Erase, Mix, Noise
 
@@ -57,6 +58,14 @@ def mix(step: Mix, x: torch.Tensor) -> torch.Tensor:
 def mix_labels(step: Mix, labels: torch.Tensor) -> torch.Tensor:
     """Class numbers, or rows of weights, mixed as the images were."""
     if labels.ndim == 1:
-        labels = labels[:, None] == torch.arange(step.classes, device=labels.device)
+        wrong = labels[(labels < 0) | (labels >= step.classes)].tolist() if labels.is_cpu else []
+        if wrong:
+            raise DataError(
+                f"mixup and cutmix need labels from 0 to {step.classes - 1}, but one is {wrong[0]}. "
+                "Correct it, or raise `num_classes`."
+            )
+        # Elsewhere, looking would wait for the device, so the scatter's own check of its indices has to do.
+        rows = torch.zeros(len(labels), step.classes, dtype=torch.float32, device=labels.device)
+        labels = rows.scatter_(1, labels.long()[:, None], 1)
     labels = labels.float()
     return labels.roll(1, 0).lerp_(labels, step.share)

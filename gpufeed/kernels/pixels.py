@@ -36,7 +36,7 @@ def per_sample(values: np.ndarray, x: torch.Tensor, dtype: type = np.float32) ->
 
 def per_channel(values: tuple[float, ...], x: torch.Tensor) -> torch.Tensor:
     """One number for each channel, or one for all, in the dtype of `x` and shaped to broadcast over it."""
-    return send(np.array(values, np.float32).reshape(1, -1, 1, 1), x.device).to(x.dtype)
+    return send(torch.from_numpy(np.array(values, np.float64)).view(1, -1, 1, 1).to(x.dtype), x.device)
 
 
 def white(x: torch.Tensor) -> float:

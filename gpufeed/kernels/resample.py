@@ -22,6 +22,8 @@ _LARGE = 72 * 72
 def window(step: Window, x: torch.Tensor) -> torch.Tensor:
     if step.interpolation is None:
         return _cut(x, step.source[0]) if len(x) == 1 else gather_pixels(x, np.arange(len(x)), step.source)
+    if step.interpolation == "pillow-nearest":
+        return _pick_as_pillow(step, x)
     native = x.dtype in (torch.uint8, torch.float32)
     if native and all(map(all_equal, (step.source, step.scaled, step.crop))):
         return _resize_alike(step, 0, x)
@@ -36,6 +38,18 @@ def window(step: Window, x: torch.Tensor) -> torch.Tensor:
 def _cut(x: torch.Tensor, rectangle: np.ndarray) -> torch.Tensor:
     top, left, height, width = rectangle.tolist()
     return x if x.shape[2:] == (height, width) else x[:, :, top : top + height, left : left + width]
+
+
+def _pick_as_pillow(step: Window, x: torch.Tensor) -> torch.Tensor:
+    """Pillow finds each pixel by adding up steps, so its rounding errors decide the ties, which are common."""
+    for axis in (0, 1):
+        kept = step.crop[:, axis, None] + np.arange(step.crop[0, 2 + axis])
+        strides = (step.source[:, 2 + axis] / step.scaled[:, axis])[:, None].repeat(kept.max() + 1, axis=1)
+        strides[:, 0] /= 2
+        picked = step.source[:, axis, None] + np.take_along_axis(strides.cumsum(axis=1), kept, 1).astype(np.int64)
+        index = send(picked[:, None, None, :] if axis else picked[:, None, :, None], x.device)
+        x = x.gather(2 + axis, index.expand(*x.shape[: 2 + axis], -1, *x.shape[3 + axis :]))
+    return x
 
 
 def _resize_alike(step: Window, row: int, x: torch.Tensor) -> torch.Tensor:

@@ -78,7 +78,7 @@ def _extend(out: torch.Tensor, axis: int, start: int, length: int, mode: str) ->
 
 
 def warp(step: Warp, x: torch.Tensor) -> torch.Tensor:
-    values = x.to(torch.float64 if x.dtype in (torch.int32, torch.int64) else torch.float32)
+    values = x.to(torch.float64 if x.dtype in (torch.int32, torch.int64, torch.float64) else torch.float32)
     grid = _grid(step, x).to(values.dtype)
     if step.fill is None or (step.interpolation == "nearest" and not any(step.fill)):
         warped = functional.grid_sample(values, grid, step.interpolation, align_corners=False)

@@ -32,7 +32,7 @@ class Geometry:
     eight_bit: bool
     boxes: Boxes | None = None
     classes: int = 0
-    #: Whether torchvision would hold these images in Pillow, whose `nearest` is the tensors' `nearest-exact`.
+    #: Whether torchvision would hold these images in Pillow, which has a `nearest` and a grey of its own.
     from_files: bool = False
     #: What a message calls the sample at a place in the batch.
     name: Callable[[int], str] = "sample {}".format

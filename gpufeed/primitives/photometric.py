@@ -12,6 +12,8 @@ import torch
 from gpufeed.primitives.base import Primitive
 from gpufeed.primitives.geometry import Geometry
 
+Dull = Literal["black", "mean", "gray", "smooth"]
+
 
 @dataclass(frozen=True, eq=False)
 class Convert(Primitive):
@@ -35,7 +37,7 @@ class Blend(Primitive):
     """factor * image + (1 - factor) * a dull copy of it: brightness, contrast, saturation and sharpness."""
 
     factor: np.ndarray
-    towards: Literal["black", "mean", "gray", "smooth"]
+    towards: Dull
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,8 @@ class Gray(Primitive):
     """The luma, repeated in `channels` channels."""
 
     channels: int
+    #: Pillow rounds. torchvision's tensors truncate, which darkens even a pixel that was grey already.
+    as_pillow: bool = False
 
     def move(self, batch: Geometry) -> Geometry:
         return batch if self.channels == batch.channels else replace(batch, channels=self.channels)

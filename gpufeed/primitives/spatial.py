@@ -24,7 +24,7 @@ class Window(Primitive):
     source: np.ndarray
     scaled: np.ndarray
     crop: np.ndarray
-    #: None for a plain crop, in which `source` says everything.
+    #: One of torch's modes, or "pillow-nearest". None for a plain crop, in which `source` says everything.
     interpolation: str | None = None
     antialias: bool = True
 
@@ -34,8 +34,8 @@ class Window(Primitive):
 
     @classmethod
     def resizing(cls, batch: Geometry, scaled: np.ndarray, interpolation: str, antialias: bool | None) -> Window:
-        if batch.from_files and interpolation == "nearest":
-            interpolation = "nearest-exact"
+        if batch.from_files and interpolation.startswith("nearest"):
+            interpolation = "pillow-nearest"
         scaled = np.broadcast_to(np.maximum(scaled, 1), batch.sizes.shape).astype(np.int64)
         return cls(whole_of(batch.sizes), scaled, whole_of(scaled), interpolation, bool(antialias))
 

@@ -100,6 +100,7 @@ Shares: Any = _sequence(Probability, (2,))
 Range: Any = _sequence(Positive, (2,), _ordered)
 AreaRange: Any = _sequence(NonNegative, (2,), _ordered)
 Sigma: Any = _sequence(Positive, (1, 2), lambda values: _ordered(_both(values)))
+Direction: Any = _sequence(Annotated[float, Field(ge=-1, le=1), BeforeValidator(_no_flag)], (2,), _ordered)
 #: (lowest, highest), from d for (-d, d).
 Degrees: Any = _sequence(Number, (1, 2), _around_zero)
 Shear: Any = _sequence(Number, (1, 2, 4), _around_zero)

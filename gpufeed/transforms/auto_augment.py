@@ -10,6 +10,7 @@ from pydantic import Field
 
 from gpufeed.errors import ConfigError
 from gpufeed.primitives import Blend, Branch, Geometry, Primitive, Tone, Warp
+from gpufeed.primitives.photometric import Dull
 from gpufeed.rng import Draws
 from gpufeed.transforms.affine import affine, centre_of
 from gpufeed.transforms.arguments import Count, Numbers, WarpInterpolation
@@ -19,7 +20,7 @@ OPERATIONS = (
     *("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "Brightness", "Color", "Contrast"),
     *("Sharpness", "Posterize", "Solarize", "AutoContrast", "Equalize"),
 )
-_BLENDS = {"Brightness": "black", "Color": "gray", "Contrast": "mean", "Sharpness": "smooth"}
+_BLENDS: dict[str, Dull] = {"Brightness": "black", "Color": "gray", "Contrast": "mean", "Sharpness": "smooth"}
 Bins = Annotated[int, Field(ge=2)]
 
 
@@ -56,7 +57,7 @@ def operate(
     )
     warped = sheared.any(axis=1) | shifted.any(axis=1) | picked["Rotate"]
     steps: list[tuple[np.ndarray, Primitive]] = [(warped, Warp(matrix, batch.sizes, interpolation, fill))]
-    steps += [(picked[name], Blend(1 + strength * limits.blend, towards)) for name, towards in _BLENDS.items()]  # type: ignore[arg-type]
+    steps += [(picked[name], Blend(1 + strength * limits.blend, towards)) for name, towards in _BLENDS.items()]
     steps += [
         (picked["Posterize"], Tone("posterize", np.rint(8 - np.abs(strength) * limits.lost_bits))),
         (picked["Solarize"], Tone("solarize", 1 - np.abs(strength))),

@@ -45,7 +45,8 @@ class Transform(Spec):
     def _fill(self, fill: tuple[float, ...], batch: Geometry, key: str = "fill") -> tuple[float, ...]:
         if batch.eight_bit and not all(value == int(value) and 0 <= value <= 255 for value in fill):
             raise ConfigError(
-                f"{self.tag}: `{key}` is {list(fill)}, but the images are 8-bit here. Give whole numbers from 0 to 255.",
+                f"{self.tag}: `{key}` is {list(fill)}, but the images are 8-bit here. "
+                "Give whole numbers from 0 to 255.",
                 key=key,
             )
         return self._per_channel(fill, key, batch)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpufeed.primitives import Average, Branch, Convolve, Geometry, Primitive
 from gpufeed.rng import Draws
-from gpufeed.transforms.arguments import BlurLimit, Degrees, KernelSize, Probability, Sigma
+from gpufeed.transforms.arguments import BlurLimit, Degrees, Direction, KernelSize, Probability, Sigma
 from gpufeed.transforms.base import Transform
 
 
@@ -36,28 +37,47 @@ class Blur(Transform):
     random = True
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        chosen = draws.uniform() < self.p
-        smallest, largest = (size // 2 for size in self.blur_limit)
-        radius = smallest + draws.integers(largest - smallest + 1)
-        return [Branch(chosen, (Average(self._support(radius, largest, draws)[chosen]),))]
+        return _averaging(self.blur_limit, self.p, draws, self._square)
 
-    def _support(self, radius: np.ndarray, largest: int, draws: Draws) -> np.ndarray:
+    def _square(self, radius: np.ndarray, largest: int, draws: Draws) -> np.ndarray:
         near = np.abs(np.arange(-largest, largest + 1)) <= radius[:, None]
         return near[:, :, None] & near[:, None, :]
 
 
 @dataclass(frozen=True)
-class MotionBlur(Blur):
-    """With probability `p`, average along a centred line of random odd length and random angle."""
+class MotionBlur(Transform):
+    """With probability `p`, average along a line of random odd length and random angle, as albumentations does."""
 
+    blur_limit: BlurLimit = (3, 7)
+    allow_shifted: bool = True
     angle_range: Degrees = (0.0, 360.0)
+    direction_range: Direction = (-1.0, 1.0)
+    p: Probability = 0.5
+    random = True
 
-    def _support(self, radius: np.ndarray, largest: int, draws: Draws) -> np.ndarray:
-        angle = np.radians(draws.uniform(*self.angle_range))[:, None]
-        # albumentations' points: twice as many as the line is long, rounded to pixels.
-        last = 4 * radius[:, None] + 1
-        along = radius[:, None] * (2 * np.minimum(np.arange(4 * largest + 2), last) / last - 1)
-        down, across = (largest + np.rint(along * part).astype(np.int64) for part in (np.sin(angle), np.cos(angle)))
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        return _averaging(self.blur_limit, self.p, draws, self._line)
+
+    def _line(self, radius: np.ndarray, largest: int, draws: Draws) -> np.ndarray:
+        radius, angle = radius[:, None], np.radians(draws.uniform(*self.angle_range))[:, None]
+        direction = draws.uniform(*self.direction_range)[:, None]
+        start, end = -radius * (1 - direction.clip(min=0)), radius * (1 + direction.clip(max=0))
+        along = start + (end - start) * np.minimum(np.arange(2 * largest + 1) / np.maximum(2 * radius, 1), 1)
+        shifts = draws.uniform(-0.5, 0.5, 2).T[:, :, None] * radius * self.allow_shifted
+        down, across = (
+            largest - radius + np.rint(radius + along * slope + shift).clip(0, 2 * radius).astype(np.int64)
+            for slope, shift in zip((np.sin(angle), np.cos(angle)), shifts, strict=True)
+        )
         support = np.zeros((len(radius), 2 * largest + 1, 2 * largest + 1), bool)
         support[np.arange(len(radius))[:, None], down, across] = True
         return support
+
+
+def _averaging(
+    sizes: tuple[int, int], p: float, draws: Draws, support: Callable[[np.ndarray, int, Draws], np.ndarray]
+) -> list[Primitive]:
+    """`support` marks the neighbours to average, from each sample's radius and the largest that could be drawn."""
+    chosen = draws.uniform() < p
+    smallest, largest = (size // 2 for size in sizes)
+    radius = smallest + draws.integers(largest - smallest + 1)
+    return [Branch(chosen, (Average(support(radius, largest, draws)[chosen]),))]

@@ -45,21 +45,27 @@ class _Container(Transform):
     ) -> list[Primitive]:
         """Apply to each sample the option that `choice` numbers, or to all the first sample's if they must agree."""
         if is_per_batch(self):
-            lowered = [lower_all(option, batch, draws.step(number))[0] for number, option in enumerate(options)]
-            mixing = next(part for part in flatten([self]) if isinstance(part, MixUp))
             # A batch that is not mixed still needs the float images and soft labels of one that is.
-            return [Convert(), *lowered[choice[0]], Mix(1.0, mixing.num_classes or batch.classes)]
+            batch = Convert().move(batch)
+            lowered = [self._option(option, batch, draws.step(number)) for number, option in enumerate(options)]
+            classes = {part.num_classes or batch.classes for part in flatten([self]) if isinstance(part, MixUp)}
+            if len(classes) > 1:
+                raise ConfigError(f"{self.tag}: its steps have {sorted(classes)} as `num_classes`. Give them one.")
+            return [Convert(), *lowered[choice[0]], Mix(1.0, classes.pop())]
         branches: list[Primitive] = []
         for number, option in enumerate(options):
             chosen = choice == number
-            steps, after = lower_all(option, batch.part(chosen), draws.step(number).take(chosen))
-            if (after.channels, after.eight_bit) != (batch.channels, batch.eight_bit):
-                raise ConfigError(
-                    f"{self.tag}: a step inside it changes the channels or the dtype, which the samples of a batch "
-                    "must share. Move that step out, or put it after `normalize`."
-                )
-            branches.append(Branch(chosen, tuple(steps)))
+            branches.append(Branch(chosen, self._option(option, batch.part(chosen), draws.step(number).take(chosen))))
         return branches
+
+    def _option(self, option: Sequence[Transform], batch: Geometry, draws: Draws) -> tuple[Primitive, ...]:
+        steps, after = lower_all(option, batch, draws)
+        if (after.channels, after.eight_bit) != (batch.channels, batch.eight_bit):
+            raise ConfigError(
+                f"{self.tag}: a step inside it changes the channels or the dtype, which the samples of a batch "
+                "must share. Move that step out, or put it after `normalize`."
+            )
+        return tuple(steps)
 
 
 @dataclass(frozen=True)

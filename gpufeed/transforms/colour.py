@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpufeed.primitives import Blend, Branch, Convert, Geometry, Gray, Hue, Primitive
+from gpufeed.primitives.photometric import Dull
 from gpufeed.rng import Draws
 from gpufeed.transforms.arguments import Deviations, Factor, HueShift, Numbers, Probability
 from gpufeed.transforms.base import Transform
@@ -39,12 +40,12 @@ class ColorJitter(Transform):
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         self._need_colour(batch)
         changes: list[Primitive] = []
-        blends = {"black": self.brightness, "mean": self.contrast, "gray": self.saturation}
+        blends: dict[Dull, Factor] = {"black": self.brightness, "mean": self.contrast, "gray": self.saturation}
         for towards, factors in blends.items():
             if factors not in (None, (1, 1)):
-                changes.append(Blend(draws.uniform(*factors), towards))  # type: ignore[arg-type, misc]
-        if self.hue not in (None, (0, 0)):
-            changes.append(Hue(draws.uniform(*self.hue)))  # type: ignore[misc]
+                changes.append(Blend(draws.uniform(*factors), towards))
+        if self.hue and any(self.hue):
+            changes.append(Hue(draws.uniform(*self.hue)))
         order = draws.uniform(count=len(changes)).argsort(axis=1)
         return [
             Branch(chosen := turn == number, (change.take(chosen),))
@@ -61,7 +62,7 @@ class Grayscale(Transform):
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         self._need_colour(batch)
-        return [Gray(self.num_output_channels)]
+        return [Gray(self.num_output_channels, batch.from_files)]
 
 
 @dataclass(frozen=True)
@@ -73,4 +74,4 @@ class RandomGrayscale(Transform):
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         self._need_colour(batch)
-        return [Branch(draws.uniform() < self.p, (Gray(batch.channels),))]
+        return [Branch(draws.uniform() < self.p, (Gray(batch.channels, batch.from_files),))]

@@ -66,8 +66,8 @@ class RandomCrop(Transform):
             if not self.pad_if_needed:
                 place = int((room < 0).any(axis=1).argmax())
                 raise DataError(
-                    f"{batch.name(place)}: it has {batch.widths[place]}×{batch.heights[place]} pixels here, too few for "
-                    f"random_crop's {self.size[1]}×{self.size[0]}. Resize first, or set `pad_if_needed`."
+                    f"{batch.name(place)}: it has {batch.widths[place]}×{batch.heights[place]} pixels here, too few "
+                    f"for random_crop's {self.size[1]}×{self.size[0]}. Resize first, or set `pad_if_needed`."
                 )
             margins, room = margins + np.maximum(-room, 0)[:, [1, 0, 1, 0]], np.abs(room)
         window = Window.cropping(np.concatenate([draws.integers(room + 1, 2), size], axis=1))
@@ -89,7 +89,7 @@ class RandomResizedCrop(Transform):
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         tried = random_shapes(batch, draws, self.scale, self.ratio)[:, :, ::-1]
-        shape, found = first_fitting(tried, ((tried > 0) & (tried <= batch.sizes[:, None])).all(axis=2))
+        shape, found = first_fitting(tried, (tried > 0) & (tried <= batch.sizes[:, None]))
         corner = draws.integers(batch.sizes - shape + 1, 2)
         if not found.all():
             widest = np.stack([batch.widths / self.ratio[0], batch.heights * self.ratio[1]], axis=1)
@@ -108,5 +108,7 @@ def random_shapes(batch: Geometry, draws: Draws, scale: tuple[float, ...], ratio
 
 
 def first_fitting(tried: np.ndarray, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's first attempt that fits, and whether it has one."""
-    return tried[np.arange(len(tried)), fits.argmax(axis=1)], fits.any(axis=1)
+    """Each sample's first attempt of which both sides fit, and whether it has one."""
+    both, rows = fits[:, :, 0] & fits[:, :, 1], np.arange(len(tried))
+    first = both.argmax(axis=1)
+    return tried[rows, first], both[rows, first]

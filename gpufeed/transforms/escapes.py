@@ -36,6 +36,7 @@ class Albumentations(Transform):
 
     def _check(self) -> None:
         self.build()
+        vars(self)["_tried"] = set()
 
     def build(self) -> Any:
         library = import_albumentations()
@@ -50,7 +51,7 @@ class Albumentations(Transform):
             moves = isinstance(getattr(library, self.name, None), type)
             hint = "It may move pixels, which boxes and masks would not follow." if moves else suggest(self.name, known)
             raise ConfigError(f"albumentations: {self.name!r} is no pixel-level transform. {hint}", key="name")
-        accepted = inspect.signature(known[self.name].__init__).parameters.keys() - {"self"}  # type: ignore[misc]
+        accepted = inspect.signature(known[self.name]).parameters.keys()
         for key in self.args.keys() - accepted:  # albumentations itself would only warn
             raise ConfigError(
                 f"albumentations: {self.name} has no {key!r}. {suggest(key, accepted)}", key=("args", key)
@@ -61,32 +62,52 @@ class Albumentations(Transform):
             raise ConfigError(f"albumentations: {self.name} refuses its `args`: {error}", key="args") from None
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        return [HostCall(_Call(self), draws.bits())]
+        self._try_on(batch.channels, batch.eight_bit)
+        keys = draws.bits()
+        return [HostCall(_Call(self, lambda key: batch.name(keys.tolist().index(key))), keys)]
+
+    def _try_on(self, channels: int, eight_bit: bool) -> None:
+        """The library does not declare which images a transform takes, so it is run once on a made-up one."""
+        tried = vars(self)["_tried"]
+        if (channels, eight_bit) in tried:
+            return
+        pixels = np.random.default_rng(0).integers(0, 256, (256, 256, channels), np.uint8)
+        transform = self.build()
+        transform.p = 1.0
+        try:
+            self._apply(transform, pixels if eight_bit else pixels / np.float32(255), 0)
+        except DataError as error:
+            raise ConfigError(f"{error} Remove the step.") from None
+        tried.add((channels, eight_bit))
+
+    def _apply(self, transform: Any, pixels: np.ndarray, key: int) -> np.ndarray:
+        transform.set_random_seed(key)
+        try:
+            result = transform(image=pixels)["image"]
+        except Exception as error:
+            raise DataError(f"{self} fails on a {pixels.dtype} image of shape {pixels.shape} ({error}).") from error
+        if result.size != pixels.size or result.dtype != pixels.dtype:
+            raise ConfigError(
+                f"{self} turns a {pixels.dtype} image of shape {pixels.shape} into {result.dtype} {result.shape}. "
+                "Only transforms that keep both can be used: see `normalize` and `grayscale`."
+            )
+        return result.reshape(pixels.shape)
 
 
 class _Call(threading.local):
     """An albumentations transform keeps its generator and its last parameters, so each thread builds its own."""
 
-    def __init__(self, spec: Albumentations) -> None:
-        self._spec = spec
+    def __init__(self, spec: Albumentations, name_of_key: Callable[[int], str]) -> None:
+        self._spec, self._name_of_key = spec, name_of_key
         self._transform: Any = None
 
     def __call__(self, pixels: np.ndarray, key: int) -> np.ndarray:
         if self._transform is None:
             self._transform = self._spec.build()
-        self._transform.set_random_seed(key)
         try:
-            result = self._transform(image=pixels)["image"]
-        except Exception as error:
-            raise DataError(
-                f"{self._spec} failed on a {pixels.dtype} image of shape {pixels.shape}: {error}"
-            ) from error
-        if result.size != pixels.size or result.dtype != pixels.dtype:
-            raise ConfigError(
-                f"{self._spec} turned a {pixels.dtype} image of shape {pixels.shape} into {result.dtype} "
-                f"{result.shape}. Only transforms that keep both can be used: see `normalize` and `grayscale`."
-            )
-        return result.reshape(pixels.shape)
+            return self._spec._apply(self._transform, pixels, key)
+        except DataError as error:
+            raise DataError(f"{self._name_of_key(key)}: {error} Resize first, or change its `args`.") from error
 
 
 def import_albumentations() -> Any:

@@ -41,7 +41,7 @@ class RandomErasing(Transform):
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         tried = random_shapes(batch, draws, self.scale, self.ratio)
-        shape, found = first_fitting(tried, (tried < batch.sizes[:, None]).all(axis=2))
+        shape, found = first_fitting(tried, tried < batch.sizes[:, None])
         shape = shape * (found & (draws.uniform() < self.p))[:, None]
         area = np.concatenate([draws.integers(batch.sizes - shape + 1, 2), shape], axis=1)
         if self.value != "random":

@@ -34,7 +34,8 @@ class Resize(Transform):
 
     def _sizes(self, sizes: np.ndarray) -> np.ndarray:
         if self.size is None:
-            return self.max_size * sizes // sizes.max(axis=1, keepdims=True)  # type: ignore[operator]
+            assert self.max_size is not None
+            return self.max_size * sizes // sizes.max(axis=1, keepdims=True)
         if len(self.size) == 2:
             return np.array(self.size)
         scaled = self.size[0] * sizes // sizes.min(axis=1, keepdims=True)
@@ -56,8 +57,11 @@ class ScaleJitter(Transform):
     random = True
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        scale = (np.array(self.target_size[::-1]) / batch.sizes).min(axis=1) * draws.uniform(*self.scale_range)
-        return [Window.resizing(batch, batch.sizes * scale[:, None], self.interpolation, self.antialias)]
+        fit = (np.array(self.target_size[::-1]) / batch.sizes).min(axis=1)
+        # In float32, as torchvision has it, or a side that should come out whole could lose a pixel.
+        scale = fit.astype(np.float32) * draws.uniform(*self.scale_range).astype(np.float32)
+        sizes = (batch.sizes.astype(np.float32) * scale[:, None]).clip(max=2**30)
+        return [Window.resizing(batch, sizes, self.interpolation, self.antialias)]
 
 
 @dataclass(frozen=True)
