@@ -21,6 +21,13 @@ def gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def gpus_in_use() -> tuple[str, ...]:
+    """The UUIDs of the GPUs on which this process has held tensors. It starts no CUDA context."""
+    indices = range(gpu_count()) if torch.cuda.is_initialized() else ()
+    used = (index for index in indices if torch.cuda.max_memory_allocated(index))
+    return tuple(str(torch.cuda.get_device_properties(index).uuid) for index in used)
+
+
 def parse(wanted: DeviceLike) -> torch.device:
     """The device that `wanted` names, perhaps still without an index. It starts no CUDA context."""
     if wanted == "auto":
