@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from gpufeed.cli.common import guarded
+from gpufeed.cli.doctor import doctor
 from gpufeed.cli.explain import explain
 
 app = typer.Typer(
@@ -26,6 +27,7 @@ def _commands() -> None:
 
 
 app.command()(guarded(explain))
+app.command(context_settings={"allow_interspersed_args": False})(guarded(doctor))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

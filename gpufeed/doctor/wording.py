@@ -1,0 +1,36 @@
+"""Places, quantities and paragraphs as the doctor writes them."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+
+from gpufeed.doctor.record import Place
+
+
+def where(place: Place) -> str:
+    """Relative to the working directory, if it lies within it."""
+    return f"{place.file.removeprefix(os.path.join(os.getcwd(), ''))}:{place.line}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{seconds / size:,.{0 if seconds >= 100 * size else 1}f} {unit}"
+    return f"{seconds * 1e3:.{2 if seconds >= 1e-5 else 3}f} ms"
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "es" if noun.endswith(("s", "ch")) else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def wrap(text: str, indent: str = "") -> str:
+    """Lines break between sentences where they can, so that a search for a phrase finds it."""
+    lines: list[str] = []
+    for sentence in text.replace(". ", ".\0").split("\0"):
+        if lines and len(lines[-1]) + len(sentence) < 117:
+            lines[-1] += f" {sentence}"
+        else:
+            lines += textwrap.wrap(sentence, 117, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(indent + line for line in lines)
