@@ -125,7 +125,7 @@ def _run_lane(
 
     fixed, cacheable = lower_all(lane.transforms[: lane.fixed], start, draws)
     rest, end = lower_all(lane.transforms[lane.fixed : lane.per_sample], cacheable, draws, lane.fixed)
-    _require_sane_size(end)
+    require_sane_size(end)
     if objects is None:
         require_equal_sizes(end)
 
@@ -158,7 +158,7 @@ def _require_same_size(image: Geometry, other: Geometry) -> None:
         raise UnreadableSamples(reasons=reasons)
 
 
-def _require_sane_size(batch: Geometry) -> None:
+def require_sane_size(batch: Geometry) -> None:
     reasons = {
         place: f"{batch.name(place)}: the transforms would make it {batch.widths[place]}×{batch.heights[place]} pixels, "
         f"above the limit of {MAX_OUTPUT_PIXELS:,}. Give the resize a `max_size`."
