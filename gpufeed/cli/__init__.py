@@ -7,9 +7,13 @@ from collections.abc import Sequence
 
 import typer
 
+from gpufeed.cli.check import check
 from gpufeed.cli.common import guarded
 from gpufeed.cli.doctor import doctor
 from gpufeed.cli.explain import explain
+from gpufeed.cli.init import init
+from gpufeed.cli.preview import preview
+from gpufeed.cli.schema import schema
 
 app = typer.Typer(
     help="GPU-resident data loading for PyTorch.",
@@ -17,16 +21,15 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
 
-@app.callback()
-def _commands() -> None:
-    """GPU-resident data loading for PyTorch."""
-
-
+app.command()(guarded(init))
+app.command()(guarded(check))
+app.command()(guarded(preview))
 app.command()(guarded(explain))
+app.command()(guarded(schema))
 app.command(context_settings={"allow_interspersed_args": False})(guarded(doctor))
 
 

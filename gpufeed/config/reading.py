@@ -40,7 +40,7 @@ def read_file(path: str | os.PathLike[str], problems: Problems) -> Node:
         raise ConfigError(f"A pipeline is loaded from a file's path, not from a {type(path).__name__}.")
     name = os.fspath(path)
     full = Path(os.path.abspath(os.path.expanduser(name)))
-    return _parse(_decode(_bytes(full, name), name), Place(name, 1, full.parent), problems)
+    return read_text(_decode(_bytes(full, name), name), Place(name, 1, full.parent), problems)
 
 
 def read_value(text: str, place: Place) -> Node:
@@ -48,7 +48,7 @@ def read_value(text: str, place: Place) -> Node:
     if text.startswith(("[", "{", '"', "'")):
         problems = Problems()
         with contextlib.suppress(ConfigError):  # it may be a pattern of files, and is otherwise refused as text
-            node = _parse(text, place, problems)
+            node = read_text(text, place, problems)
             if not problems:
                 return replace(node, text=text) if isinstance(node.value, list | dict) else node
     return _scalar(text, place)
@@ -84,7 +84,8 @@ def _decode(data: bytes, name: str) -> str:
     raise ConfigError(f"{name}: this is not text. Save the pipeline as UTF-8.")
 
 
-def _parse(text: str, start: Place, problems: Problems) -> Node:
+def read_text(text: str, start: Place, problems: Problems) -> Node:
+    """Like `read_file`, for text that stands at `start`."""
     builder = _Builder(start, problems)
     try:
         return builder.document(YAML(typ="safe", pure=True).parse(_prepared(text, builder)))

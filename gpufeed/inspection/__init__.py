@@ -1,0 +1,1 @@
+"""Looking at data before training: the work behind `gpufeed check`, `gpufeed preview` and `gpufeed init`."""

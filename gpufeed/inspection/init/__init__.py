@@ -1,0 +1,1 @@
+"""Recognise a data set, and write a pipeline for it."""
