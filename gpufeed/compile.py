@@ -53,11 +53,11 @@ def compile_recipe(
     columns = {name: _cast_features(column, dtype) for name, column in columns.items()}
 
     steps = tuple(step for step in transforms if not isinstance(step, Standardize | OnBatch))
-    lanes = ()
+    lanes: tuple[Lane, ...] = ()
     if {*pixels, objects} & {*fields}:
         images = [name for name in pixels if columns[name].kind == "image"]
         read = tuple(name for name in pixels if name in fields or name in images[:1])
-        lanes = (Lane(read, steps, Convert(dtype, channels_last=output.channels_last), objects, labels),)  # type: ignore[assignment]
+        lanes = (Lane(read, steps, Convert(dtype, channels_last=output.channels_last), objects, labels),)
     recipe = Recipe(
         replace(samples, columns=columns, fitted=own_fit),
         fields,

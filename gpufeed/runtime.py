@@ -51,7 +51,7 @@ class Runtime:
         if loader.batch_sampler is None:
             return "With batch_size=None the dataset makes the batches. Let the loader make them."
         try:
-            self._recipe = recognise(loader.dataset, loader.collate_fn, self._recipe)
+            self._recipe = recognise(loader.dataset, loader.collate_fn, self._recipe, self.settings.cache)
         except Opaque as reason:
             return str(reason)
         return self._recipe
@@ -118,10 +118,10 @@ class Runtime:
 
     def _take_crew(self, setup: Setup, recipe: Recipe) -> Crew:
         crew, self._crew = self._crew, None
-        if crew is not None and crew.pid == os.getpid() and crew.executor.setup == setup:
-            if crew.recipe is recipe or not crew.ahead:
-                return crew
         if crew is not None:
+            idle_or_useful = crew.recipe is recipe or not crew.ahead
+            if crew.pid == os.getpid() and crew.executor.setup == setup and idle_or_useful:
+                return crew
             crew.close()
         return Crew(_executor(setup, recipe))
 

@@ -55,9 +55,13 @@ class Spec:
         return f"{self.tag}({', '.join(given)})" if given else self.tag
 
 
-@functools.cache
 def adapters(spec: type[Spec]) -> dict[str, TypeAdapter[Any]]:
     """A validator, which also gives the JSON Schema, for each field of `spec`."""
+    return _adapters(typing.cast(Any, spec))
+
+
+@functools.cache
+def _adapters(spec: Any) -> dict[str, TypeAdapter[Any]]:
     hints = typing.get_type_hints(spec, include_extras=True)
     return {field.name: TypeAdapter(hints[field.name], config=_CONFIG) for field in dataclasses.fields(spec)}
 
@@ -85,7 +89,8 @@ def _reason(error: ValidationError) -> str:
             if hint.endswith("?"):
                 return f"{reason}. {hint}"
         reasons.append(reason[:1].lower() + reason[1:])
-    return ", or ".join(dict.fromkeys(reasons)) + "."
+    text = ", or ".join(dict.fromkeys(reasons))
+    return text if text.endswith("?") else f"{text}."
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -41,5 +41,5 @@ class Samples:
         return indices if self.rows is None else self.rows[indices]
 
     def columns_for(self, rows: np.ndarray) -> tuple[Mapping[str, Column], np.ndarray]:
-        """Columns, and rows in them, that hold `rows`. Samples that a user's code makes override it to run that code."""
+        """Columns, and rows in them, that hold `rows`. Where a user's code makes samples, this runs it."""
         return self.columns, rows

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from gpufeed.data.columns import ImageFiles, MaskFiles, PictureColumn
+from gpufeed.device import CPU
 from gpufeed.engines.cache import PictureCache
 from gpufeed.engines.memory import Holdings
 from gpufeed.engines.threads import Threads
@@ -18,7 +19,7 @@ from gpufeed.execution.executor import Canvas, Executor, Input
 from gpufeed.execution.recipe import Recipe
 from gpufeed.kernels import Pixels
 from gpufeed.kernels.pixels import apart, together
-from gpufeed.primitives import Geometry, Primitive
+from gpufeed.primitives import Convert, Geometry, Primitive, Window
 from gpufeed.primitives.fusion import fuse
 
 T = TypeVar("T")
@@ -99,7 +100,7 @@ class EngineExecutor(Executor):
                     made = self.pictures(pictures, column.decoding, fuse(step.take(missing) for step in fixed), None)
                 except UnreadableSamples as error:
                     raise error.among(missing.tolist()) from None
-                cache.store(keys[missing], sizes[missing], apart(made))
+                cache.store(keys[missing], sizes[missing], apart(made), _wants_interleaved(rest, self.device))
                 fresh = dict(zip(missing.tolist(), apart(made), strict=True))
                 volumes[missing] = [image.numel() for image in fresh.values()]
 
@@ -116,3 +117,9 @@ class EngineExecutor(Executor):
             sizes, column.decoding.channels, True, from_files=True, name=lambda at: files.name(rows[at])
         )
         return Input(geometry, render)
+
+
+def _wants_interleaved(steps: list[Primitive], device: torch.device) -> bool:
+    """A CPU resizes interleaved channels three times faster, but turning them into planes costs as much as that."""
+    resizes = device == CPU and any(isinstance(step, Window) and step.interpolates for step in steps)
+    return resizes or (isinstance(steps[-1], Convert) and steps[-1].channels_last)

@@ -20,7 +20,7 @@ _ENTRY = np.dtype(
 
 
 class PictureCache(Holding):
-    """Pictures of any sizes, as (H, W, C), packed into a few large slabs. Nothing is ever evicted.
+    """Pictures of any sizes, packed into a few large slabs. Nothing is ever evicted.
 
     With a true shuffle every sample is equally likely to come next, so evicting one for another would gain nothing.
     """
@@ -32,7 +32,7 @@ class PictureCache(Holding):
         self._expected, self._device, self._budget = expected, device, budget
         self._slabs: list[torch.Tensor] = []
         self._used = 0  # of the last slab
-        self._full = False
+        self._full = self._interleaved = False
         self.count = self.size = 0
 
     def lookup(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,17 +54,16 @@ class PictureCache(Holding):
         dtype, (height, width, channels) = _DTYPES[entries["dtype"][0]], entries["shape"][0].tolist()
         values, size = self._slabs[entries["slab"][0]].view(dtype), height * width * channels
         starts = values.as_strided((len(values) - size + 1, size), (1, 1))
-        return (
-            gather_rows(starts, entries["offset"] // dtype.itemsize)
-            .view(-1, height, width, channels)
-            .permute(0, 3, 1, 2)
-        )
+        batch = gather_rows(starts, entries["offset"] // dtype.itemsize)
+        return batch.as_strided((len(entries), channels, height, width), self._strides(height, width, channels))
 
-    def store(self, keys: np.ndarray, originals: np.ndarray, images: list[torch.Tensor]) -> None:
-        """Keep as many of the (1, C, H, W) `images` as the budget allows."""
+    def store(self, keys: np.ndarray, originals: np.ndarray, images: list[torch.Tensor], interleaved: bool) -> None:
+        """Keep as many of the (1, C, H, W) `images` as the budget allows. The first call decides the layout."""
         sizes = [-(-image.nbytes // 4) * 4 for image in images]
         placed = []
         with lock:
+            if not self._slabs:
+                self._interleaved = interleaved
             for key, size, image, original in zip(keys.tolist(), sizes, images, originals.tolist(), strict=True):
                 if self._entries["slab"][key] == _ABSENT and self._make_room(size, sizes):
                     shape = (*image.shape[2:], image.shape[1])
@@ -82,8 +81,12 @@ class PictureCache(Holding):
 
     def _view(self, slab: int, dtype: torch.dtype, offset: int, height: int, width: int, channels: int) -> torch.Tensor:
         values = self._slabs[slab] if dtype == torch.uint8 else self._slabs[slab].view(dtype)
-        strides = (height * width * channels, 1, width * channels, channels)
+        strides = self._strides(height, width, channels)
         return values.as_strided((1, channels, height, width), strides, offset // dtype.itemsize)
+
+    def _strides(self, height: int, width: int, channels: int) -> tuple[int, ...]:
+        within = (1, width * channels, channels) if self._interleaved else (height * width, width, 1)
+        return height * width * channels, *within
 
     def _make_room(self, size: int, batch: list[int]) -> bool:
         if self._slabs and self._used + size <= len(self._slabs[-1]):

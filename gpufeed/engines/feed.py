@@ -22,7 +22,7 @@ from gpufeed.data.columns import Array, ImageFiles, MaskFiles
 from gpufeed.engines.base import EngineExecutor
 from gpufeed.engines.repair import BadSample, Tolerance, repairing
 from gpufeed.engines.threads import Threads
-from gpufeed.errors import DataError
+from gpufeed.errors import DataError, Declined, UnreadableSamples
 from gpufeed.execution.maker import make_batches
 from gpufeed.execution.nested import send_tensors, tensors_in
 from gpufeed.execution.recipe import Recipe, Ticket
@@ -44,7 +44,7 @@ class Feed(Protocol):
     def close(self) -> None: ...
 
 
-class _NotPlain(Exception):
+class _NotPlain(Declined):
     """A ticket's indices are not all positions in the dataset."""
 
 
@@ -62,6 +62,13 @@ class _Job:
     future: concurrent.futures.Future[_Made] | None = None
     #: For a job that runs ahead of its epoch: what its files were like before it read them.
     stamps: list[Any] = field(default_factory=list)
+
+    def result(self) -> _Made:
+        assert self.future is not None
+        try:
+            return self.future.result()
+        finally:
+            self.future = None  # its exception would otherwise keep the pass alive, through the traceback
 
 
 class Crew:
@@ -131,8 +138,8 @@ class FastFeed:
             self._wait(job)
             self._jobs.popleft()
             try:
-                made = job.future.result() if job.future else self._task(job.ticket)()
-            except (DataError, _NotPlain) as error:
+                made = job.result() if job.future else self._task(job.ticket)()
+            except (DataError, Declined) as error:
                 if len(job.ticket.sizes) > 1:  # the batches before the one at fault must still arrive
                     self._jobs.extendleft(_Job(ticket) for ticket in reversed(job.ticket.batches()))
                     continue
@@ -140,11 +147,12 @@ class FastFeed:
                     isinstance(error, DataError) and self._tolerance.policy != "raise"
                 ):
                     raise IndexError(str(error)) if isinstance(error, _NotPlain) else error from None
+                why = str(error)
             else:
                 return self._hand_over(made)
-            indices = job.ticket.indices
-            batch = self._recipe.fallback(indices.tolist() if isinstance(indices, np.ndarray) else indices)
-            return self._hand_over(_Made([send_tensors(batch, self._setup.device)], job.ticket.sizes, []))
+            policy = self._tolerance.policy
+            batch, ticket, bad = repairing(functools.partial(_fall_back, self._recipe, why, policy), job.ticket, policy)
+            return self._hand_over(_Made([send_tensors(batch, self._setup.device)], ticket.sizes, bad))
         return None
 
     def close(self) -> None:
@@ -221,19 +229,38 @@ class FastFeed:
 
 
 def _make(recipe: Recipe, ticket: Ticket, executor: EngineExecutor, policy: str) -> _Made:
-    ticket = replace(ticket, indices=_positions(ticket.indices, len(recipe.samples)))
+    ticket = replace(ticket, indices=_positions(ticket.indices, len(recipe.samples), recipe.fallback is None))
     batches, ticket, bad = repairing(lambda mended: make_batches(recipe, mended, executor), ticket, policy)
     return _Made(pin_memory(batches) if executor.setup.pin else batches, ticket.sizes, bad)
 
 
-def _positions(indices: Any, length: int) -> np.ndarray:
+def _fall_back(recipe: Recipe, why: str, policy: str, ticket: Ticket) -> Any:
+    """The batch from the dataset's own code, or the samples at which that code fails."""
+    assert recipe.fallback is not None
+    indices = ticket.indices.tolist() if isinstance(ticket.indices, np.ndarray) else ticket.indices
+    try:
+        return recipe.fallback(indices, why)
+    except Exception:
+        reasons = {}
+        for place, index in enumerate(indices if policy != "raise" else ()):
+            try:
+                recipe.fallback([index], None)
+            except Exception as error:
+                reasons[place] = f"dataset[{index!r}] raised {type(error).__name__}: {error}"
+        if not reasons:
+            raise
+    raise UnreadableSamples(reasons=reasons)
+
+
+def _positions(indices: Any, length: int, wraps: bool) -> np.ndarray:
+    """Only a swapped dataset's own code knows what a negative index means to it, so its indices do not wrap."""
     try:
         array = np.asarray(indices)
     except (TypeError, ValueError, RuntimeError):
         array = np.empty(0)
     if array.ndim == 1 and array.dtype.kind in "iu" and len(array):
         lowest, highest = array.min(), array.max()
-        if -length <= lowest and highest < length:
+        if -length * wraps <= lowest and highest < length:
             return (array % length if lowest < 0 else array).astype(np.int64, copy=False)
     raise _NotPlain(f"the sampler gave {list(indices)[:8]}, which are not all indices below {length}")
 

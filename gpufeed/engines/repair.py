@@ -37,7 +37,7 @@ def stand_ins(key: int, position: int, peers: Any) -> Iterator[Any]:
 
 def mostly_unreadable(reason: str) -> DataError:
     return DataError(
-        f"Most samples are unreadable, which `on_error` does not cover. Run `gpufeed check`, or look at this one: {reason}"
+        f"Most samples are unreadable, which `on_error` does not cover. `gpufeed check` lists all. One is: {reason}"
     )
 
 

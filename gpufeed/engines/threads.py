@@ -61,8 +61,12 @@ class Threads:
                     raise Stopped
                 results[number] = function(items[number])
 
-        for future in [self.submit(work) for _ in self._threads[: len(items)]]:
-            future.result()
+        futures = [self.submit(work) for _ in self._threads[: len(items)]]
+        try:
+            while futures:
+                futures.pop().result()
+        finally:
+            futures.clear()  # a failed future that this frame held would be in a cycle with its own traceback
         return results
 
     def stop(self) -> None:
@@ -100,4 +104,5 @@ def _run(item: tuple[Future[Any], Callable[[], Any]] | None) -> bool:
             future.set_result(job())
         except BaseException as error:
             future.set_exception(error)
+            del item, future, job  # the traceback holds this frame
     return True

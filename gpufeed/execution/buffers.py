@@ -30,7 +30,7 @@ class Buffers:
         # torch keeps `lease` alive as long as the storage, which every view of the tensor shares.
         lease = buffer[start : start + size]
         weakref.finalize(lease, _give_back, weakref.ref(self._free), buffer).atexit = False
-        return torch.empty(0, dtype=dtype, device=CPU).set_(torch.from_numpy(lease).untyped_storage(), 0, shape)
+        return torch.empty(0, dtype=dtype, device=CPU).set_(torch.from_numpy(lease).untyped_storage()).resize_(shape)
 
     def _take(self, size: int) -> np.ndarray:
         for _ in range(len(self._free)):

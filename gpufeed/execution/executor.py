@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -101,7 +101,7 @@ class Executor:
             first = steps[0]
             if isinstance(first, Window) and first.interpolation is None and all_equal(first.scaled):
                 steps, windows = steps[1:], first.source
-            steps[-1] = replace(steps[-1], exact=True)  # type: ignore[call-arg]
+            steps[-1] = replace(cast(Convert, steps[-1]), exact=True)
 
             def load(part: slice) -> Pixels:
                 gathered = self._gather(base, rows[part], None if windows is None else windows[part], pixels=True)
@@ -159,8 +159,7 @@ class Executor:
         """
         last, out = None, None
         if canvas is not None:
-            steps, last = steps[:-1], steps[-1]
-            assert isinstance(last, Convert)
+            steps, last = steps[:-1], cast(Convert, steps[-1])
             volumes = np.maximum(volumes, canvas.sizes.prod(axis=1) * canvas.channels)
         pieces = self.pieces(volumes)
         if canvas is not None and last is not None and not canvas.ragged and len(pieces) > 1:

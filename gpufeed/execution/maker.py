@@ -160,7 +160,7 @@ def _require_same_size(image: Geometry, other: Geometry) -> None:
 
 def require_sane_size(batch: Geometry) -> None:
     reasons = {
-        place: f"{batch.name(place)}: the transforms would make it {batch.widths[place]}×{batch.heights[place]} pixels, "
+        place: f"{batch.name(place)}: it would grow to {batch.widths[place]}×{batch.heights[place]} pixels, "
         f"above the limit of {MAX_OUTPUT_PIXELS:,}. Give the resize a `max_size`."
         for place in np.flatnonzero(batch.heights * batch.widths > MAX_OUTPUT_PIXELS).tolist()
     }

@@ -35,10 +35,10 @@ def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any, other: Call
             result[key] = inner(batch[key])
         return result
     if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
-        result = copy.copy(batch)
+        record = copy.copy(batch)
         for field in dataclasses.fields(batch):
-            object.__setattr__(result, field.name, inner(getattr(batch, field.name)))
-        return result
+            object.__setattr__(record, field.name, inner(getattr(batch, field.name)))
+        return record
     if isinstance(batch, Mapping) and not hasattr(batch, "to"):
         return {key: inner(value) for key, value in batch.items()}
     return batch if other is None else other(batch)

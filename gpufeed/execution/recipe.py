@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class Lane:
     pixels: tuple[str, ...]
     transforms: tuple[Transform, ...] = ()
     #: The last step of each image.
-    finish: Convert = Convert()
+    finish: Convert = field(default_factory=Convert)
     objects: str | None = None
     #: The field that MixUp and CutMix mix.
     labels: str | None = None
@@ -59,7 +59,8 @@ class Recipe:
     owner: object = None
     #: Makes a batch on the host from a list of indices, as the stock loader would. It takes over any batch on which
     #: the fast path meets a DataError, so that a swapped dataset gives its own result or its own exception.
-    fallback: Callable[[list[Any]], Any] | None = None
+    #: It is also told the cause.
+    fallback: Callable[[list[Any], str | None], Any] | None = None
     #: False where a user's code makes the columns, so that nothing may be read ahead of its epoch.
     steady: bool = True
 

@@ -65,7 +65,7 @@ class Sampling:
     def kind(self) -> str:
         """Which of torch's samplers it is, by the identity of `__iter__`, or "custom"."""
         if self.size and type(self.sampler) in (range, list, tuple, np.ndarray):
-            return "custom" if _whole_numbers(self.sampler[:1]) is None else "listed"
+            return "custom" if _whole_numbers(self.sampler) is None else "listed"
         kind = _KINDS.get(getattr(type(self.sampler), "__iter__", None), "custom") if self.size else "custom"  # type: ignore[arg-type]
         if kind == "subset" and _whole_numbers(list(itertools.islice(self.sampler.indices, 1))) is None:
             return "custom"
@@ -87,7 +87,7 @@ class Sampling:
         if type(sampler) is RandomSampler:
             sampler = _with_generator(sampler, None)
         with randomness:
-            return LazyOrder(self._batches(sampler), None, randomness)
+            return LazyOrder(self._batches(iter(sampler)), None, randomness)
 
     def as_stock(self, started: Iterator[Any] | None, before: PrivateRandomness | None) -> tuple[Order, Record]:
         """The stock loader's order. A custom sampler has been `started` already, from the states `before`."""
@@ -111,7 +111,7 @@ class Sampling:
             self.sampler.generator.set_state(state)
         randomness = PrivateRandomness.decoded(record)
         with randomness:
-            return LazyOrder(self._batches(self.sampler), self.lookahead, randomness)
+            return LazyOrder(self._batches(iter(self.sampler)), self.lookahead, randomness)
 
     @property
     def _is_permutation(self) -> bool:
@@ -149,8 +149,9 @@ class Sampling:
             sampler = _with_generator(sampler, generator)
         return np.fromiter(sampler, np.int64)
 
-    def _batches(self, sampler: Any) -> Iterator[Any]:
-        items = self.shard.of_stream(sampler)
+    def _batches(self, started: Iterator[Any]) -> Iterator[Any]:
+        # Only `next` may be called on it: Lightning's wrapper is its own iterator, and `iter` would rewind it.
+        items = self.shard.of_stream(map(next, itertools.repeat(started)))
         if self.size is None:
             return items
         batches = iter(lambda: list(itertools.islice(items, self.size)), [])

@@ -61,7 +61,7 @@ def _gist(error: Exception) -> str:
 class DaliExecutor(TorchExecutor):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        #: Each thread that makes batches has graphs of its own, so two batches overlap and one's error spares the other.
+        #: Each thread that makes batches has its own graphs, so two batches overlap and one's error spares the other.
         self._graphs: dict[tuple[int, Shape], Graph] = {}
         self._broken = self._warned = False
 

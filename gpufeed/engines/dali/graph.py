@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import weakref
 from typing import Any
@@ -13,10 +14,17 @@ from gpufeed.engines.dali.program import Shape
 from gpufeed.kernels import Pixels
 
 _pipelines: weakref.WeakSet[Any] = weakref.WeakSet()
-_inherited: list[Any] = []
+
+
+def _disown() -> None:
+    """Ending a pipeline joins threads that do not exist after fork, so a child must neither collect nor stop one."""
+    for pipeline in _pipelines:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline))
+        pipeline._shutdown = lambda: None  # DALI calls this at exit
+
+
 if hasattr(os, "register_at_fork"):
-    # DALI's destructor joins threads that do not exist after fork, so a child must never collect a pipeline.
-    os.register_at_fork(after_in_child=lambda: _inherited.extend(_pipelines))
+    os.register_at_fork(after_in_child=_disown)
 
 
 def build(shape: Shape, on_gpu: bool, device_id: int | None, capacity: int, threads: int) -> Any:
