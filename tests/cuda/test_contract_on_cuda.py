@@ -1,0 +1,5 @@
+from tests.support.contract import Contract
+
+
+class TestOnCuda(Contract):
+    pass
