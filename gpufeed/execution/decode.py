@@ -30,7 +30,8 @@ def decode(picture: Picture, how: Decoding) -> torch.Tensor:
     pixels = picture.pixels
     if pixels is None:
         assert picture.data is not None
-        if decoder := torchvision_decoder(f"decode_{picture.format}"):
+        # torchvision's PNG decoder ends the process on damaged pixel data, so PNGs go to Pillow.
+        if picture.format == "jpeg" and (decoder := torchvision_decoder("decode_jpeg")):
             try:
                 return upright(decoder(encoded(picture), READ_MODES[how.mode], False), picture.orientation)
             except RuntimeError:
