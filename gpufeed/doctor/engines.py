@@ -68,17 +68,17 @@ def _pairs(engine: str, device: torch.device, root: Path) -> Iterator[tuple[Any,
         pixels, labels = zip(*datasets.ImageFolder(root, np.array), strict=True)
         source = sources.Arrays({"image": {"data": np.stack(pixels), "kind": "image"}, "label": np.array(labels)})
     steps = [
-        v2.Resize(48),
-        v2.CenterCrop(40),
+        v2.Resize(112),
+        v2.CenterCrop(96),
         v2.RandomHorizontalFlip(1),
         v2.ToImage(),
         v2.ToDtype(torch.float32, True),
     ]
     reference = datasets.ImageFolder(root, v2.Compose(steps))
-    fixed = Pipeline(source, [T.Resize(48), T.CenterCrop(40), T.RandomHorizontalFlip(1)])
+    fixed = Pipeline(source, [T.Resize(112), T.CenterCrop(96), T.RandomHorizontalFlip(1)])
     yield _batch(fixed, engine, device), torch.utils.data.default_collate(list(reference))
     if engine != "workers":  # it draws from torch's generator
-        drawn = Pipeline(source, [T.RandomResizedCrop(32), T.RandomHorizontalFlip(), T.ColorJitter(brightness=0.3)])
+        drawn = Pipeline(source, [T.RandomResizedCrop(96), T.RandomHorizontalFlip(), T.ColorJitter(brightness=0.3)])
         yield _batch(drawn, engine, device), _batch(drawn, "torch", CPU)
 
 
@@ -96,5 +96,5 @@ def _images() -> Iterator[Path]:
             path = Path(folder, f"class{index % 2}", f"{index}.jpg")
             path.parent.mkdir(exist_ok=True)
             coarse = Image.fromarray(rng.integers(0, 256, (3, 4, 3), np.uint8))
-            coarse.resize((128, 96), Image.Resampling.BICUBIC).save(path, quality=95, subsampling=0)
+            coarse.resize((256, 192), Image.Resampling.BICUBIC).save(path, quality=95, subsampling=0)
         yield Path(folder)

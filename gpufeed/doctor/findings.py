@@ -18,7 +18,7 @@ _CALLS_PER_STEP = 0.5
 # Rules of thumb for where no GPU can be read: the share of a step's work that one sync keeps from overlapping.
 _SYNC_SHARE, _COPY_SHARE, _MOST_SYNC_SHARE, _COPY_ELEMENTS = 0.04, 0.10, 0.30, 1000
 # Launching a step's kernels takes about this long, however little they have to do.
-_SMALL_STEP_SECONDS, _SMALL_GPU_STEP_SECONDS, _SMALL_WORK, _BUSY = 2e-3, 5e-3, 10_000_000, 0.5
+_SMALL_STEP_SECONDS, _OVERHEAD_SECONDS, _SMALL_WORK, _BUSY = 2e-3, 5e-3, 10_000_000, 0.5
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,12 @@ def _data_wait(profile: Profile) -> Iterator[Finding]:
             restarts = min(source.restart_seconds, waits.seconds) if _restarts(source, profile) else 0.0
             seconds = waits.seconds - restarts
             # One hiccup of the machine is no finding.
-            steady = seconds - waits.largest if waits.count > 1 and not restarts else seconds
+            steady = seconds - waits.largest if waits.count > 1 and waits.largest > restarts else seconds
             heavy = not profile.on_gpu and steady / steps.count >= _HEAVY_WAIT_SECONDS
             if profile.share(steady) < (_WORTH_TELLING_ON_CPU if heavy else _WORTH_TELLING):
                 continue
+            if profile.outer(loop) and steady / steps.count < _HEAVY_WAIT_SECONDS:
+                continue  # the fault is that it runs so often
             evidence = (
                 f"The loop waits {duration(waits.seconds / steps.count)} in each step of "
                 f"{duration(steps.seconds / steps.count)} ({waits.seconds / steps.seconds:.0%}) for its loader over "
@@ -119,11 +121,8 @@ def _is_rebuilt(source: Source) -> bool:
 def _restarts(source: Source, profile: Profile) -> bool:
     """Whether its workers, or the loader itself, start again at a cost worth telling."""
     threads = source.ours and (source.swap is None or source.swap.engine != "workers")
-    if not source.workers or threads or source.passes < 2:
-        return False
-    if _is_rebuilt(source):
-        return True
-    return not source.persistent and profile.share(source.restart_seconds) >= _RESTARTS_WORTH_TELLING
+    workers = source.workers > 0 and not (threads or source.persistent) and source.passes > 1
+    return _is_rebuilt(source) or (workers and profile.share(source.restart_seconds) >= _RESTARTS_WORTH_TELLING)
 
 
 def _rebuilt(profile: Profile) -> Iterator[Finding]:
@@ -157,12 +156,12 @@ def _nested(profile: Profile) -> Iterator[Finding]:
 
 
 def _small_work(profile: Profile) -> float | None:
-    """The time of a step's work, if that is too small for a GPU. Noise only adds time, so it is a low quantile."""
+    """The time of a step's work, if that is too small for a GPU."""
     loop = profile.main
-    if loop is None or loop.training is None or not loop.work:
+    if loop is None or loop.training is None:
         return None
-    work = sorted(loop.work)[len(loop.work) // 10]
-    limit = _SMALL_GPU_STEP_SECONDS if profile.on_gpu else _SMALL_STEP_SECONDS
+    work = loop.least_work
+    limit = _OVERHEAD_SECONDS if profile.on_gpu or loop.is_tiny else _SMALL_STEP_SECONDS
     busy = (profile.utilisation(loop) or 0.0) >= _BUSY
     return work if work < limit and loop.training.parameters * loop.batch_size < _SMALL_WORK and not busy else None
 
@@ -178,7 +177,7 @@ def _small_step(profile: Profile) -> Iterator[Finding]:
     cost = profile.share(profile.seconds_of(loop) - loop.later.wait - heavy_waits)
     size = f", {counted(loop.training.parameters, 'parameter')}" if loop.training.parameters else ""
     evidence = (
-        f"A step's work takes {duration(work)} on the {'GPU' if profile.on_gpu else 'CPU'} (batches of "
+        f"A step's work takes as little as {duration(work)} on the {'GPU' if profile.on_gpu else 'CPU'} (batches of "
         f"{loop.batch_size:,}{size}). Launching it on a GPU takes about as long, so the GPU idles whatever the loader."
     )
     yield Finding("small_step", loop.place, cost, False, evidence, fixes.SMALL)

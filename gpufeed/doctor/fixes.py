@@ -37,9 +37,11 @@ def for_wait(source: Source, cores: int, guarded: bool) -> str:
     reasons = " ".join(swap.reasons)
     if swap.engine == "workers":
         opening = "This loader runs" if source.ours else "gpufeed.DataLoader would run"
+        if swap.cacheable and "cache=True" not in reasons:
+            reasons += " If each sample is the same in every epoch, gpufeed's cache=True reads it only once."
         return (
-            f"{opening} this dataset on the workers engine, which is no faster than torch's. {reasons} If each sample "
-            f"is the same in every epoch, cache=True reads it only once. {_workers(source, cores, guarded)}"
+            f"{opening} this dataset on the workers engine, which is no faster than torch's. {reasons} "
+            f"{_workers(source, cores, guarded)}"
         )
     if source.ours:
         more = "" if swap.engine == "resident" else " cache=True keeps decoded images, and smaller files decode faster."

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+
+_TINY_WORK = 1_000_000
 
 
 class Place(NamedTuple):
@@ -23,6 +26,8 @@ class Swap:
     reasons: tuple[str, ...] = ()
     #: Measured with no training beside it. None for the `workers` engine, which is torch's own.
     batch_seconds: float | None = None
+    #: `cache=True` is allowed for it, and not yet given.
+    cacheable: bool = False
 
 
 @dataclass(eq=False)
@@ -102,6 +107,8 @@ class Training:
     place: Place
     device: str
     parameters: int = 0
+    #: It has no convolution, so each parameter is used about once for a sample.
+    dense: bool = False
 
 
 @dataclass(eq=False)
@@ -116,14 +123,20 @@ class Loop:
     #: The first step pays for imports, allocation and the loader's start, so it is kept apart.
     warm_up: Steps = field(default_factory=Steps)
     later: Steps = field(default_factory=Steps)
-    #: The time that early steps took without their waits.
-    work: list[float] = field(default_factory=list)
+    #: The quickest full training step, without its waits. Noise only ever adds time.
+    least_work: float = math.inf
     #: When its passes ran, on the clock that all processes share.
     spans: list[list[float]] = field(default_factory=list)
 
     @property
     def place(self) -> Place:
         return self.stack[0]
+
+    @property
+    def is_tiny(self) -> bool:
+        """Its model's size alone shows that a step is all overhead."""
+        model = self.training
+        return model is not None and model.dense and model.parameters * self.batch_size < _TINY_WORK
 
     @property
     def steps(self) -> Steps:

@@ -207,11 +207,11 @@ def _arguments(loader: Any, ours: bool) -> dict[str, Any]:
 
 
 def _starts_late(loader: Any, source: Source) -> bool:
-    if not source.workers or source.persistent:
-        return False
+    if source.ours or not source.workers:
+        return source.ours
     context = getattr(loader, "multiprocessing_context", None)
     method = context.get_start_method() if context else multiprocessing.get_start_method(allow_none=True)
-    return source.ours or method != "fork"
+    return method != "fork"
 
 
 def _length(sized: Any) -> int | None:

@@ -16,6 +16,7 @@ from typing import Any, Literal
 from gpufeed.doctor.processes import abandoned, end_own_tree, note_descendants
 from gpufeed.doctor.record import Ending, Job
 from gpufeed.doctor.watch.loaders import Loaders
+from gpufeed.doctor.watch.one_thread import OneThread
 from gpufeed.doctor.watch.places import Places, is_importing
 from gpufeed.doctor.watch.swap import try_swap
 from gpufeed.doctor.watch.timeline import Timeline, Visit
@@ -44,7 +45,7 @@ class Session:
         self._deadline = time.monotonic() + job.seconds
         self._thread, self._lock = threading.get_ident(), threading.Lock()
         self._hooked = self._looping = self._stopped = False
-        self._refusals = 0
+        self._refusals, self._one_thread = 0, OneThread()
         #: Set when the recording is final, or is another process's to make.
         self._done = False
 
@@ -90,6 +91,7 @@ class Session:
         self.job.put("recording", recording)
         if threading.get_ident() != self._thread:
             return  # the script is stuck, perhaps in the very dataset
+        self._one_thread.restore()
         least = _SWAP_WORTH * max((loop.steps.seconds for loop in recording.loops if loop.training), default=0)
         for source, arguments in self._loaders.arguments.items():
             if sum(loop.steps.waits[source].seconds for loop in recording.loops if source in loop.steps.waits) > least:
@@ -107,6 +109,7 @@ class Session:
             self._stop(Ending("steps"))
         if time.monotonic() > self._deadline:
             self._stop(Ending("seconds"))
+        self._one_thread.follow(visit)
 
     def _stop(self, ending: Ending) -> None:
         self.finish(ending)

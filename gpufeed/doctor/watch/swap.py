@@ -13,15 +13,18 @@ _TRIAL_SECONDS = 0.5
 
 def try_swap(arguments: dict[str, Any], ours: bool) -> Swap | None:
     """None where the dataset can no longer be read: a script that has ended may have removed its files."""
-    from gpufeed.loader import DataLoader
-
     try:
+        from torch.utils.data import IterableDataset
+
+        from gpufeed.loader import DataLoader
+
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             with DataLoader(**{"device": "auto", **arguments}) as loader:
                 plan = loader.explain()
             if ours or plan.engine == "workers":
-                return Swap(plan.engine, plan.reasons)
+                cacheable = not (loader.cache or isinstance(loader.dataset, IterableDataset))
+                return Swap(plan.engine, plan.reasons, cacheable=cacheable)
             with DataLoader(**arguments, device="auto", shuffle=True, seed=0) as loader:
                 return Swap(plan.engine, plan.reasons, _batch_seconds(loader))
     except Exception:

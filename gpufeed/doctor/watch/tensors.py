@@ -47,7 +47,7 @@ class Tensors:
         self._busy = False
         #: What `.cpu()` has returned. Without a GPU, nothing else tells that `.cpu().numpy()` is one sync.
         self._on_host: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._models: weakref.WeakKeyDictionary[Any, tuple[str, int]] = weakref.WeakKeyDictionary()
+        self._models: weakref.WeakKeyDictionary[Any, tuple[str, int, bool]] = weakref.WeakKeyDictionary()
 
     def install(self) -> None:
         for method in (*_SYNCS, "to", "cuda"):
@@ -109,7 +109,8 @@ class Tensors:
         if optimiser not in self._models:
             weights = [weight for group in optimiser.param_groups for weight in group["params"]]
             device = next((weight.device.type for weight in weights if not weight.is_cpu), "cpu")
-            self._models[optimiser] = device, sum(weight.numel() for weight in weights)
+            dense = all(weight.ndim <= 2 for weight in weights)
+            self._models[optimiser] = device, sum(weight.numel() for weight in weights), dense
         self._timeline.train(Training(self._places.stack(sys._getframe(1))[0], *self._models[optimiser]))
 
 

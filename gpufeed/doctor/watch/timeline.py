@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpufeed.doctor.record import Call, Loop, Place, Recording, Source, Steps, Tally, Training
 
-_MOST_KEPT = 2000
+_MOST_SPANS = 2000
 
 
 @dataclass(eq=False)
@@ -31,7 +31,7 @@ class Visit:
     length: int | None
     #: How long `iter()` took.
     opening: float = 0.0
-    #: The workers only start up during the first request.
+    #: Its workers or its engine only start up during the first request.
     starts_late: bool = False
     #: When the script let go of the iterator. The garbage collector sets it, at any moment and on any thread.
     dropped: float | None = None
@@ -94,7 +94,7 @@ class Timeline:
         if visit.loop.later.count:
             visit.loop.later.seconds += ending
             visit.loop.later.waits.setdefault(visit.source, Tally()).add(0, ending, 0)
-            visit.source.restart_seconds += ending
+            visit.source.restart_seconds += ending if visit.source.workers else 0
         self._latest, visit.length = now, visit.delivered
         if visit in self._stack:
             self._unwind(self._stack.index(visit), now)
@@ -113,11 +113,11 @@ class Timeline:
             step.training = _fuller(step.training, training)
 
     def close(self, now: float) -> None:
-        """A step that was cut short is left out, unless a loop within it is what took the time."""
+        """A step without an end may hold the whole rest of the script, so it counts only if there is no other."""
         while self._stack:
             visit = self._stack[-1]
-            if visit.step.training and (visit.step.nested or not visit.loop.steps.count):
-                self._commit(visit, visit.dropped or now)
+            if visit.step.training and not visit.loop.steps.count:
+                self._commit(visit, now)
                 visit.step = Step()
             self._unwind(len(self._stack) - 1, now)
 
@@ -169,10 +169,10 @@ class Timeline:
         total.absorb(step)
         if total is loop.warm_up:
             return
-        if len(loop.work) < _MOST_KEPT and step.samples == loop.batch_size:
-            loop.work.append(seconds - step.wait)
+        if step.training and step.samples == loop.batch_size:
+            loop.least_work = min(loop.least_work, seconds - step.wait)
         began, ended = step.began + self._to_shared_clock, now + self._to_shared_clock
-        if loop.spans and (visit.run > 1 or len(loop.spans) >= _MOST_KEPT):
+        if loop.spans and (visit.run > 1 or len(loop.spans) >= _MOST_SPANS):
             loop.spans[-1][1] = ended
         else:
             loop.spans.append([began, ended])
@@ -182,4 +182,4 @@ def _fuller(known: Training | None, new: Training) -> Training:
     """The first sign of training gives the line, and the largest optimiser the size of the model and its device."""
     if known is None:
         return new
-    return known if known.parameters >= new.parameters else Training(known.place, new.device, new.parameters)
+    return known if known.parameters >= new.parameters else replace(new, place=known.place)
