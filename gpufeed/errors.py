@@ -45,6 +45,10 @@ class UnreadableSamples(DataError):
         return UnreadableSamples(reasons={places[place]: reason for place, reason in self.reasons.items()})
 
 
+class Declined(Exception):
+    """The fast path cannot make this batch of a swapped dataset, though no sample need be at fault."""
+
+
 def plain(text: str) -> str:
     """Spell out control characters, so that a file or class name cannot drive the terminal."""
     return _UNPRINTABLE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)

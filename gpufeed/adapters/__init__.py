@@ -3,22 +3,103 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import torch
 from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map
 
+from gpufeed.adapters import containers
+from gpufeed.adapters.assemble import assemble
+from gpufeed.adapters.fallback import StockBatch
+from gpufeed.adapters.known import KNOWN
+from gpufeed.adapters.lists import Stacker
+from gpufeed.adapters.memo import memo
+from gpufeed.adapters.opaque import Opaque, attribute, on_class, origin, place_of, require_unpatched
+from gpufeed.adapters.syntax import own_class
+from gpufeed.adapters.values import Listed, Rows
 from gpufeed.execution.recipe import Recipe
 from gpufeed.pipeline import Pipeline
 
+__all__ = ["Opaque", "recognise"]
 
-class Opaque(Exception):
-    """The dataset has to run as it is. The message says what blocks the fast engines, and how to unblock them."""
+_TORCH = "torch.utils.data.dataset."
+_PIPELINE = origin(Pipeline.__getitem__)
 
 
-def recognise(dataset: Any, collate_fn: Callable[..., Any], previous: Recipe | None = None) -> Recipe:
-    """The recipe for `dataset` as it is now, which may be `previous` itself if nothing has changed."""
-    if not isinstance(dataset, Pipeline):
-        raise Opaque(f"{type(dataset).__name__} is not a Pipeline.")
-    if collate_fn not in (default_collate, dataset.collate):
-        raise Opaque("The loader has a `collate_fn` of its own.")
-    return dataset._recipe
+def recognise(
+    dataset: Any, collate_fn: Callable[..., Any], previous: Recipe | None = None, constant: bool = False
+) -> Recipe:
+    """The recipe for `dataset` as it is now, which may be `previous` itself if nothing has changed.
+
+    `constant` says that the user has declared the data constant, so that a copy of it may be used again.
+    """
+    walk = _Walk(constant)
+    pipelines_own = getattr(collate_fn, "__func__", None) is Pipeline.collate
+    if collate_fn is not default_collate and not pipelines_own:
+        raise Opaque(
+            f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. If it only stacks the samples, remove it."
+        )
+    recipe = walk.recipe(dataset)
+    if pipelines_own and not any(collate_fn.__self__ is pipeline for pipeline in walk.pipelines):  # type: ignore[attr-defined]
+        raise Opaque("The loader's `collate_fn` belongs to another Pipeline. Remove it.")
+    if not walk.swapped:
+        return recipe
+    if walk.pipelines:
+        raise Opaque("The ConcatDataset mixes Pipelines with other datasets. Use one kind.")
+    for kind, function in default_collate_fn_map.items():
+        basic = isinstance(kind, tuple) or kind.__module__ in ("builtins", "torch", "numpy")
+        if basic and not origin(function).startswith("torch."):
+            raise Opaque(f"torch's `default_collate_fn_map` has a new entry{place_of(function)}. Remove it.")
+    last = previous and previous.fallback
+    if previous and isinstance(last, StockBatch) and last.recipe is recipe and last.dataset is dataset:
+        return previous
+    return replace(recipe, fallback=StockBatch(dataset, collate_fn, recipe))
+
+
+class _Walk:
+    """One look at a dataset and at those inside it."""
+
+    def __init__(self, constant: bool) -> None:
+        self._constant = constant
+        self._seen: dict[int, Recipe] = {}
+        self.pipelines: list[Pipeline] = []
+        self.swapped = False
+
+    def recipe(self, dataset: Any) -> Recipe:
+        if id(dataset) not in self._seen:
+            self._seen[id(dataset)] = self._describe(dataset)
+        return self._seen[id(dataset)]
+
+    def _describe(self, dataset: Any) -> Recipe:
+        name, method = type(dataset).__name__, on_class(dataset, "__getitem__")
+        source = origin(method)
+        require_unpatched(dataset)
+        batched = getattr(dataset, "__getitems__", None)
+        if batched and origin(getattr(batched, "__func__", None)) != f"{_TORCH}Subset.__getitems__":
+            raise Opaque(f"{name} fetches whole batches with its own `__getitems__`{place_of(batched)}.")
+        if source == _PIPELINE:
+            self.pipelines.append(dataset)
+            return dataset._recipe
+        try:
+            length = len(dataset)
+        except (TypeError, NotImplementedError):
+            raise Opaque(f"{name} has no length. Give it a `__len__`.") from None
+        if source == f"{_TORCH}Subset.__getitem__":
+            return containers.subset(dataset, self.recipe(attribute(dataset, "dataset")), length)
+        if source == f"{_TORCH}ConcatDataset.__getitem__":
+            return containers.concatenation(dataset, list(map(self.recipe, attribute(dataset, "datasets"))), length)
+        self.swapped = True
+        stacker = Stacker(memo(dataset) if self._constant else None)
+        try:
+            if source in KNOWN:
+                return KNOWN[source](dataset, length)
+            if method in (list.__getitem__, tuple.__getitem__):
+                return assemble(Listed(dataset, ("self",)), length, dataset, stacker)
+            if isinstance(dataset, torch.Tensor | np.ndarray):
+                return assemble(Rows.of(dataset), length, dataset)
+            return own_class(dataset, length, stacker)
+        except Opaque as reason:
+            raise Opaque(f"{name} runs as it is. {reason}") from None

@@ -67,13 +67,20 @@ class Picture:
 
 def inspect(data: bytearray, name: str, how: Decoding) -> Picture:
     """The picture in `data`: still encoded if every engine can decode it, and otherwise decoded."""
+    if picture := still_encoded(data, name, how):
+        return picture
+    pixels = decode_with_pillow(data, name, how)
+    return Picture(name, pixels.shape[0], pixels.shape[1], pixels)
+
+
+def still_encoded(data: bytearray, name: str, how: Decoding) -> Picture | None:
+    """The picture in `data` if it is a plain JPEG or PNG."""
     try:
         picture = _plain_jpeg(data, name, how.exif) or _plain_png(data, name, how.mode)
     except (IndexError, struct.error):
         picture = None
     if picture is None or not picture.height or not picture.width:
-        pixels = decode_with_pillow(data, name, how)
-        return Picture(name, pixels.shape[0], pixels.shape[1], pixels)
+        return None
     _check_size(picture.height, picture.width, name, how.max_pixels)
     return picture
 

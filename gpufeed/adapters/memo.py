@@ -1,0 +1,19 @@
+"""What was worked out about a dataset, kept as long as it lives, and never on the object itself."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+_memos: dict[int, dict[Any, Any]] = {}
+
+
+def memo(dataset: Any) -> dict[Any, Any]:
+    """Nothing in it may refer to `dataset`. A plain list cannot be watched, so its memo is always empty."""
+    if id(dataset) not in _memos:
+        try:
+            weakref.finalize(dataset, _memos.pop, id(dataset), None).atexit = False
+        except TypeError:
+            return {}
+        _memos[id(dataset)] = {}
+    return _memos[id(dataset)]

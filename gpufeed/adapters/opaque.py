@@ -1,0 +1,64 @@
+"""The refusal to swap a dataset, and the checks on objects that several recognisers share."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+_MISSING = object()
+
+
+class Opaque(Exception):
+    """The dataset has to run as it is. The message says what blocks the fast engines, and how to unblock them."""
+
+    #: Whether the message names a line of the user's code already.
+    placed = False
+
+
+def origin(function: Any) -> str:
+    """The full name under which a function was defined. A patch or a `functools.wraps` cannot borrow it."""
+    if not isinstance(function, types.FunctionType):
+        return ""
+    return f"{function.__globals__.get('__name__')}.{function.__qualname__}"
+
+
+def place_of(thing: Any) -> str:
+    """ " (file:line)" for a function, or for an object that is called, if it has one."""
+    candidates = thing, *(on_class(thing, name) for name in ("forward", "__call__"))
+    code = next((found.__code__ for found in candidates if hasattr(found, "__code__")), None)
+    return f" ({code.co_filename}:{code.co_firstlineno})" if code else ""
+
+
+def on_class(thing: Any, name: str, default: Any = None) -> Any:
+    """What the object's class holds under `name`, found without running any of its code."""
+    for kind in type(thing).__mro__:
+        if name in kind.__dict__:
+            return kind.__dict__[name]
+    return default
+
+
+def attribute(thing: Any, name: str) -> Any:
+    """`thing.name` where it is plainly stored. Whatever would compute it could give another value for each sample."""
+    what = f"`{type(thing).__name__}.{name}`"
+    if isinstance(on_class(thing, "__getattribute__"), types.FunctionType):
+        raise Opaque(f"{what} goes through `__getattribute__`, which may compute anything.")
+    shared, own = on_class(thing, name, _MISSING), getattr(thing, "__dict__", {})
+    if isinstance(shared, types.MemberDescriptorType) and hasattr(thing, name):
+        return getattr(thing, name)
+    if name in own and on_class(shared, "__set__") is None:
+        return own[name]
+    if isinstance(shared, types.FunctionType | staticmethod | classmethod):
+        return shared.__get__(thing, type(thing))
+    if shared is not _MISSING and on_class(shared, "__get__") is None:
+        return shared
+    if shared is _MISSING and origin(on_class(thing, "__getattr__")) == "torch.nn.modules.module.Module.__getattr__":
+        for store in ("_modules", "_buffers"):
+            if name in own.get(store, ()):
+                return own[store][name]
+    raise Opaque(f"{what} is not a stored value, and may differ from one sample to the next. Store it in `__init__`.")
+
+
+def require_unpatched(thing: Any) -> None:
+    for name, value in getattr(thing, "__dict__", {}).items():
+        if callable(value) and isinstance(on_class(thing, name), types.FunctionType | staticmethod):
+            raise Opaque(f"`{name}` was replaced on this {type(thing).__name__}{place_of(value)}. Remove the patch.")
