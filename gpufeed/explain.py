@@ -126,8 +126,8 @@ def _steps(plan: Plan, recipe: Recipe, outlines: dict[Lane, Outline | None], dat
     for lane, measured in outlines.items():
         in_graph = _in_graph(lane, measured, cached) if plan.engine == "dali" else 0
         if isinstance(recipe.columns[leading_field(lane, recipe.columns)], ImageFiles):
-            decoder = "DALI" if plan.engine == "dali" else "torchvision"
-            rows.append(("decode", f"{decoder} on {plan.device} (Pillow on the host if not plain JPEG or PNG)"))
+            decoder, formats = ("DALI", "JPEG or PNG") if plan.engine == "dali" else ("torchvision", "JPEG")
+            rows.append(("decode", f"{decoder} on {plan.device} (Pillow on the host if not plain {formats})"))
         for number, transform in enumerate(lane.transforms):
             where = f"DALI on {plan.device}" if number < in_graph else kernels
             if any(isinstance(part, Albumentations) for part in flatten([transform])):

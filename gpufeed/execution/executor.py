@@ -225,8 +225,10 @@ def geometry_of(pictures: list[Picture], column: PictureColumn) -> Geometry:
 def _workable(x: torch.Tensor, column: Array) -> torch.Tensor:
     """In a dtype that the kernels take: uint8 or float32, and for a mask any that holds its values and its fill."""
     if column.kind == "mask":
-        narrow = x.dtype in (torch.bool, torch.int8, torch.uint16, torch.uint32, torch.uint64)
-        return x.long() if narrow or (x.dtype == torch.uint8 and not 0 <= column.fill <= 255) else x
+        if x.is_floating_point():
+            return x.float() if x.dtype == torch.bfloat16 else x
+        limits = torch.iinfo(x.dtype) if x.dtype in (torch.uint8, torch.int16, torch.int32) else None
+        return x if limits and limits.min <= column.fill <= limits.max else x.long()
     if column.kind == "image" and x.dtype in (torch.uint8, torch.uint16):
         return x if x.dtype == torch.uint8 else x.float().div_(65535)
     return x.float()

@@ -65,7 +65,7 @@ def mix_fields(recipe: Recipe, values: dict[str, Any], draws: Draws) -> None:
         for name in lane.pixels if lane.mixes else ():
             images = values[name]
             sizes = np.broadcast_to(images.shape[2:], (len(images), 2))
-            batch = Geometry(sizes, images.shape[1], False, classes=len(recipe.samples.classes))
+            batch = Geometry(sizes, images.shape[1], False, classes=recipe.class_count(lane))
             steps, batch = lower_all(lane.transforms[lane.per_sample :], batch, draws.step(number), lane.per_sample)
             require_equal_sizes(batch)
             values[name] = kernels.run(fuse(for_field([*steps, lane.finish], "image")), images)

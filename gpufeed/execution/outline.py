@@ -43,7 +43,7 @@ def outline(recipe: Recipe, lane: Lane, sizes: np.ndarray | None = None) -> Outl
     assert sizes is not None
     none = np.empty(0, np.int64)
     boxes = Boxes(np.empty((0, 4)), none, none) if lane.objects else None
-    classes = len(recipe.samples.classes)
+    classes = recipe.class_count(lane)
     batch = Geometry(sizes, channels, eight_bit, boxes, classes, not isinstance(column, Array), lambda _: f"`{name}`")
     result = Outline([batch], [])
     for number, transform in enumerate(lane.transforms):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.data.columns import Column
+from gpufeed.data.columns import Array, Column
 from gpufeed.data.samples import Samples
 from gpufeed.errors import ConfigError
 from gpufeed.primitives import Convert
@@ -73,6 +73,13 @@ class Recipe:
         """The columns that a batch reads."""
         names = [*self.fields, *(name for lane in self.lanes for name in (*lane.pixels, lane.objects) if name)]
         return {name: self.samples.columns[name] for name in names}
+
+    def class_count(self, lane: Lane) -> int:
+        """The width of the labels that MixUp and CutMix give, or 0 if the data does not tell."""
+        labels = self.samples.columns.get(lane.labels or "")
+        return (
+            labels.data.shape[1] if isinstance(labels, Array) and labels.data.ndim == 2 else len(self.samples.classes)
+        )
 
     def finished(self, batch: Any) -> Any:
         for function in self.after:
