@@ -104,7 +104,7 @@ def main(description: str | None, *cases: Case) -> None:
     by_name = {case.__name__: case for case in cases}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of: {', '.join(by_name)} (default: all)")
-    parser.add_argument("--seconds", type=float, default=3, help="measuring time per contender (default: 3)")
+    parser.add_argument("--seconds", type=float, default=2, help="measuring time per contender (default: 2)")
     parser.add_argument("--device", default="cpu", help="the targets are set for the CPU, which is the default")
     default_folder = Path(tempfile.gettempdir(), f"gpufeed-benchmarks-{getpass.getuser()}")
     parser.add_argument("--data", type=Path, default=default_folder, help="where generated data is kept")

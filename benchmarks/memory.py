@@ -95,8 +95,9 @@ def measure_cache(root: Path, budget: int) -> int:
     with loader_of(pipeline, 8, engine="torch") as warm_up:
         abandon(warm_up, 2)
     before = at_rest()
-    epochs(loader := loader_of(pipeline, 8, engine="torch", cache=True, memory_budget=budget), 2)
-    return at_rest() - before
+    with loader_of(pipeline, 8, engine="torch", cache=True, memory_budget=budget) as loader:
+        epochs(loader, 2)
+        return at_rest() - before
 
 
 def cache(run: Run) -> Iterator[Row]:

@@ -37,7 +37,7 @@ def write_photos(root: Path, count: int) -> list[Path]:
         left, top = rng.integers(_SCENE_SIDE - width), rng.integers(_SCENE_SIDE - height)
         path = root / f"class{number % CLASSES}" / f"{number:06}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        scene.crop((int(left), int(top), int(left + width), int(top + height))).save(path, quality=95)
+        scene.crop((int(left), int(top), int(left + width), int(top + height))).save(path, quality=92)
         paths.append(path)
     return paths
 

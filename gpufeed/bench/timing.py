@@ -14,7 +14,7 @@ So each turn goes like this:
 CPU time is counted from idle to idle, over every batch taken, and includes the workers'. The time to the first batch
 runs from building the loader, with its libraries already imported and the source already opened.
 
-Contenders of one name are variants, such as worker counts. Each gets a trial turn. The fastest goes on, with the
+Contenders of one name are variants, such as worker counts. Each gets a trial. The fastest goes on, with the
 runner-up if that is close, and the better of those is reported.
 """
 
@@ -35,7 +35,7 @@ from gpufeed import device as devices
 from gpufeed.bench.host import settle
 
 Step = Callable[[Any], object]
-#: Called with what is being done, and the share of the race that is over.
+#: Called with what is being done, and the share of the work that is over.
 Report = Callable[[str, float], None]
 
 _TURN_S, _FEWEST_TURNS = 0.7, 3
@@ -143,27 +143,27 @@ class Runner:
                 next(self._pass, None)  # a loop only ends its pass by asking once more
                 self._pass = None
 
+    def trial(self, seconds: float) -> None:
+        """Measure straight after `start`, only to rank variants."""
+        self._batch_s = self._measured(seconds)
+
     def turn(self, seconds: float, idle_cpu_s: float) -> float:
         """Measure once, from an idle machine that has used `idle_cpu_s`. Return that figure when it is idle again."""
-        taken, manner = self._taken, self._manner
-        if self._never_waits:  # one step refills the queue, so full is its steady state
-            self._batch_s = self._timed(1, self._step, seconds)
-        else:
-            self.take(manner.ahead)
-            self.take(manner.burst, self._step)
-            if self._batch_s * self._length < max(seconds, _SHORT_PASS_S):
-                self.take(self._left, self._step)
-                self._batch_s = self._timed(self._length, self._step, seconds)
-            else:
-                self._batch_s = self._timed(manner.burst, self._step, seconds, fewest=2)
-        self._rates.append(self.contender.batch_size / self._batch_s)
+        taken = self._taken
+        if not self._never_waits:  # otherwise one step refills the queue, so full is its steady state
+            self.take(self._manner.ahead)
+            self.take(self._manner.burst, self._step)
+        self._batch_s = self._measured(seconds)
+        self._rates.append(self.rate)
         used = settle(self._device)
         self._cpu_s += used - idle_cpu_s
         self._counted += self._taken - taken
         return used
 
-    def forget_rates(self) -> None:
-        self._rates = []
+    @property
+    def rate(self) -> float:
+        """Samples a second, as last measured."""
+        return self.contender.batch_size / self._batch_s
 
     @property
     def result(self) -> Result:
@@ -175,6 +175,14 @@ class Runner:
         loader, self._loader, self._pass = self._loader, None, None
         if hasattr(loader, "close"):
             loader.close()
+
+    def _measured(self, seconds: float) -> float:
+        if self._never_waits:
+            return self._timed(1, self._step, seconds)
+        if self._batch_s * self._length < max(seconds, _SHORT_PASS_S):
+            self.take(self._left, self._step)
+            return self._timed(self._length, self._step, seconds)
+        return self._timed(self._manner.burst, self._step, seconds, fewest=2)
 
     def _timed(self, unit: int, step: Step | None, seconds: float, fewest: int = 1) -> float:
         """The time that a batch takes, over as many whole units as fill `seconds`."""
@@ -231,20 +239,18 @@ def _finalists(variants: list[Runner], device: torch.device, seconds: float, not
             runner.start()
             if len(variants) == 1:
                 return variants
-            runner.turn(seconds, settle(device))
+            runner.trial(seconds)
         except Exception as error:
             if not runner.contender.baseline:
                 raise
             failures.append(f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[-1][:200]}")
             runner.close()
             continue
-        ranked = sorted([*best, runner], key=lambda one: -one.result.samples_per_s)
-        best = [one for one in ranked[:2] if one.result.samples_per_s >= _CLOSE * ranked[0].result.samples_per_s]
+        ranked = sorted([*best, runner], key=lambda one: -one.rate)
+        best = [one for one in ranked[:2] if one.rate >= _CLOSE * ranked[0].rate]
         for loser in ranked[len(best) :]:
             loser.close()
     if failures:
         extent = f"failed with {len(failures)} of its {len(variants)} settings" if best else "is left out, as it failed"
         notes.append(f"{variants[0].contender.name} {extent} ({failures[0]}).")
-    for runner in best:
-        runner.forget_rates()
     return best

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
+from gpufeed.cli.bench import bench
 from gpufeed.cli.check import check
 from gpufeed.cli.common import guarded
 from gpufeed.cli.doctor import doctor
@@ -29,6 +30,7 @@ app.command()(guarded(init))
 app.command()(guarded(check))
 app.command()(guarded(preview))
 app.command()(guarded(explain))
+app.command()(guarded(bench))
 app.command()(guarded(schema))
 app.command(context_settings={"allow_interspersed_args": False})(guarded(doctor))
 
