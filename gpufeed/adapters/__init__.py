@@ -15,11 +15,11 @@ from gpufeed.adapters import containers
 from gpufeed.adapters.assemble import assemble
 from gpufeed.adapters.fallback import StockBatch
 from gpufeed.adapters.known import KNOWN
-from gpufeed.adapters.lists import Stacker
+from gpufeed.adapters.lists import Stacker, listed
 from gpufeed.adapters.memo import memo
 from gpufeed.adapters.opaque import Opaque, attribute, on_class, origin, place_of, require_unpatched
 from gpufeed.adapters.syntax import own_class
-from gpufeed.adapters.values import Listed, Rows
+from gpufeed.adapters.values import Rows
 from gpufeed.execution.recipe import Recipe
 from gpufeed.pipeline import Pipeline
 
@@ -92,12 +92,12 @@ class _Walk:
         if source == f"{_TORCH}ConcatDataset.__getitem__":
             return containers.concatenation(dataset, list(map(self.recipe, attribute(dataset, "datasets"))), length)
         self.swapped = True
-        stacker = Stacker(memo(dataset) if self._constant else None)
+        stacker = Stacker(memo(dataset) if self._constant and not isinstance(dataset, list) else None)
         try:
             if source in KNOWN:
                 return KNOWN[source](dataset, length)
             if method in (list.__getitem__, tuple.__getitem__):
-                return assemble(Listed(dataset, ("self",)), length, dataset, stacker)
+                return assemble(listed(dataset), length, dataset, stacker)
             if isinstance(dataset, torch.Tensor | np.ndarray):
                 return assemble(Rows.of(dataset), length, dataset)
             return own_class(dataset, length, stacker)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,7 +33,8 @@ _ANY_SIZE = np.array([[8192, 8192]])
 class Collated:
     """Makes a Host column's batches. `default_collate` hands strings back in the `container` that it got."""
 
-    items: Sequence[Any]
+    #: By row.
+    items: Any
     container: type
 
     def __call__(self, rows: np.ndarray) -> Any:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from gpufeed.adapters import openers
 from gpufeed.adapters.assemble import assemble, same_lanes
-from gpufeed.adapters.lists import stack
+from gpufeed.adapters.lists import listed, stack
 from gpufeed.adapters.memo import memo
 from gpufeed.adapters.opaque import Opaque, attribute, place_of
 from gpufeed.adapters.syntax import unwrap
@@ -37,7 +37,7 @@ def _transformed(dataset: Any, image: Pixels) -> Pixels:
 def _labels(stored: Any, whole: bool) -> Rows | Listed:
     """`whole` says that the dataset takes `int()` of each."""
     if type(stored) in (list, tuple) and not whole:
-        return Listed(stored)
+        return listed(stored)
     rows = stack(stored) if type(stored) in (list, tuple) else Rows.of(stored)
     if whole and (rows.ndim or rows.dtype.is_floating_point or rows.dtype.is_complex):
         raise Opaque("Its labels are not whole numbers, and the dataset would truncate them. Store integers.")
@@ -84,12 +84,12 @@ def _folder(dataset: Any, length: int) -> Recipe:
             if set(map(len, samples)) - {2}:
                 raise TypeError
             if paths != kept.get("paths"):
-                kept.update(files=Paths(map(openers.path_text, paths)), paths=paths)
+                kept.update(files=Paths(map(os.fsdecode, paths)), paths=paths)
         except (TypeError, LookupError):
             raise Opaque("Its `samples` are not pairs of a path and a label.") from None
         frozen = type(samples) is list and set(map(type, samples)) == {tuple} and set(map(type, labels)) == {int}
         kept.update(samples=list(samples) if frozen else None, recipe=None)
-        kept["labels"] = Rows(np.array(labels, np.int64), "python", constant=True) if frozen else Listed(labels)
+        kept["labels"] = stack(labels) if frozen else listed(labels)
     files = ImageFiles(kept["files"], openers.pillow_decoding("rgb"))
     image = _transformed(dataset, Pixels(files, "pillow", "HWC", 3))
     recipe, last = assemble((image, kept["labels"]), length, kept["files"]), kept["recipe"]

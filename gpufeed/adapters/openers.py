@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import io
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -35,14 +34,10 @@ def is_rgb_loader(function: Any) -> bool:
     return origin(function) == "torchvision.datasets.folder.pil_loader"
 
 
-def path_text(path: Any) -> str:
-    return os.fsdecode(path)
-
-
 class Named(Files):
-    """The files of one batch: paths, or the bytes of files that the user's code had open."""
+    """The files of one batch, by row: paths, or the bytes of files that the user's code had open."""
 
-    def __init__(self, items: Sequence[str | bytearray] = ()) -> None:
+    def __init__(self, items: Mapping[int, str | bytearray]) -> None:
         self._items = items
 
     def __len__(self) -> int:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from gpufeed.adapters.opaque import Opaque
+from gpufeed.data.columns import Array
 from gpufeed.transforms.base import Transform, is_random
 
 TORCH_DTYPES = {
@@ -22,7 +24,7 @@ TORCH_DTYPES = {
 class Rows:
     """Sample i is `data[i]`, cast to `cast`: as a tensor, as NumPy's array or number, or as Python's number or list."""
 
-    data: Any
+    data: torch.Tensor
     form: Literal["tensor", "array", "python"]
     cast: torch.dtype | None = None
     #: Whether `data` is our own copy.
@@ -31,7 +33,9 @@ class Rows:
     @classmethod
     def of(cls, data: Any) -> Rows:
         if type(data) in (np.ndarray, np.memmap) and data.ndim and data.dtype in TORCH_DTYPES:
-            return cls(data, "array")
+            if isinstance(view := Array(data).readable, np.ndarray):
+                raise Opaque("One of its arrays has strides that a tensor cannot have. Store a `.copy()` of it.")
+            return cls(view, "array")
         if type(data) is not torch.Tensor:
             kind = f"NumPy array of {data.dtype}" if type(data) is np.ndarray else type(data).__name__
             raise Opaque(f"Its data is a {kind}, whose indexing may do anything. Store a plain tensor or array.")
@@ -43,12 +47,8 @@ class Rows:
         return cls(data, "tensor")
 
     @property
-    def stored_dtype(self) -> torch.dtype:
-        return TORCH_DTYPES[self.data.dtype] if isinstance(self.data, np.ndarray) else self.data.dtype
-
-    @property
     def dtype(self) -> torch.dtype:
-        return self.cast or self.stored_dtype
+        return self.cast or self.data.dtype
 
     @property
     def ndim(self) -> int:
@@ -56,18 +56,21 @@ class Rows:
         return self.data.ndim - 1
 
     def permuted(self, order: Sequence[int]) -> Rows:
-        axes = (0, *(axis + 1 for axis in order))
-        data = self.data.transpose(axes) if isinstance(self.data, np.ndarray) else self.data.permute(axes)
-        return replace(self, data=data)
+        return replace(self, data=self.data.permute(0, *(axis + 1 for axis in order)))
 
 
 @dataclass(frozen=True, eq=False)
 class Listed:
-    """Sample i is `items[i]`, a Python object."""
+    """Sample i is `items[i]`, a Python object. The items are only collected if something needs them."""
 
-    items: Sequence[Any]
-    #: Names the list and the way into its items, under which a copy of constant data is remembered.
-    path: tuple[Any, ...] = ()
+    #: The user's list, and the way from it to the items.
+    stored: Sequence[Any]
+    way: tuple[Any, ...]
+    collect: Callable[[], Sequence[Any]]
+
+    @functools.cached_property
+    def items(self) -> Sequence[Any]:
+        return self.collect()
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +102,4 @@ class Pixels:
 
 @dataclass(frozen=True, eq=False)
 class Unknown:
-    """A value that only running the user's code can give. `why` says what keeps it from being gathered."""
-
-    why: str
+    """A value that only running the user's code can give."""

@@ -1,16 +1,82 @@
-"""Read a user's own code."""
+"""Read a user's own `__getitem__`, and prove from its syntax tree what the engines may take over.
+
+The function is followed once for all samples. `arrays`, `images` and `constants` list the patterns that are understood.
+Whatever matches none is left to run as written, which is allowed only where it cannot touch an image.
+"""
 
 from __future__ import annotations
 
+import types
+from collections.abc import Callable
 from typing import Any
 
+from gpufeed.adapters.assemble import assemble, mapped
+from gpufeed.adapters.lists import Stacker, listed
 from gpufeed.adapters.opaque import Opaque, on_class, place_of
-from gpufeed.adapters.translate import untranslated
+from gpufeed.adapters.syntax.arrays import as_rows
+from gpufeed.adapters.syntax.deferred import deferred_recipe, probe
+from gpufeed.adapters.syntax.effects import require_harmless
+from gpufeed.adapters.syntax.frame import Reading
+from gpufeed.adapters.syntax.images import Opening
+from gpufeed.adapters.syntax.residue import Residue
+from gpufeed.adapters.syntax.statements import read_call, unwrap
+from gpufeed.adapters.syntax.symbols import Const, Index, inside
+from gpufeed.adapters.values import Listed, Pixels, Rows
+from gpufeed.execution.recipe import Recipe
+
+__all__ = ["own_class", "unwrap"]
 
 
-def own_class(dataset: Any, length: int, stacker: Any) -> Any:
-    raise Opaque(f"It has a `__getitem__` of its own{place_of(on_class(dataset, '__getitem__'))}.")
+def own_class(dataset: Any, length: int, stacker: Stacker) -> Recipe:
+    function = on_class(dataset, "__getitem__")
+    if not isinstance(function, types.FunctionType):
+        raise Opaque("Its `__getitem__` is not a Python function that can be read.")
+
+    def read(channels: Callable[[int], int]) -> tuple[Any, Residue, Reading]:
+        reading = Reading(length, stacker, channels)
+        sample, residue = read_call(reading, types.MethodType(function, dataset), [Index()], {})
+        return _settled(sample, reading), residue, reading
+
+    try:
+        sample, residue, reading = read(lambda site: 3)
+    except Opaque as reason:
+        try:  # the code may be written for grey files
+            sample, residue, reading = read(lambda site: 1)
+        except Opaque:
+            raise reason from None
+    if not reading.doubts and not reading.openings:
+        return _in_memory(sample, reading, dataset)
+
+    images = [part for part in inside(sample) if isinstance(part, Pixels)]
+    openings = [image.source for image in images if isinstance(image.source, Opening)]
+    if len({opening.site for opening in openings}) < reading.openings:
+        raise Opaque(f"Its `__getitem__`{place_of(function)} opens an image that it does not return. Remove that.")
+    require_harmless(residue)
+    if not images:
+        raise reading.doubts[0]
+    run = residue.compiled()
+    channels = probe(sample, run, length)
+    if any(channels[opening.site] != opening.channels for opening in openings if not opening.converts):
+        sample = read(lambda site: channels.get(site, 3))[0]
+    return deferred_recipe(sample, run, length, dataset)
 
 
-def unwrap(transform: Any, pixels: Any) -> Any:
-    raise untranslated(transform)
+def _settled(value: Any, reading: Reading) -> Any:
+    value = reading.settled(value)
+    if type(value) is dict:
+        return {key: _settled(part, reading) for key, part in value.items()}
+    return tuple(_settled(part, reading) for part in value) if type(value) in (tuple, list) else value
+
+
+def _in_memory(sample: Any, reading: Reading, dataset: Any) -> Recipe:
+    """Everything is understood, so the user's code need not run at all."""
+    place = place_of(on_class(dataset, "__getitem__"))
+
+    def described(leaf: Any) -> Any:
+        if isinstance(leaf, Const) and type(leaf.value) is str:
+            return listed([leaf.value] * reading.length)
+        return leaf if isinstance(leaf, Listed | Pixels) else as_rows(leaf, reading.stacker, reading.length)
+
+    if not any(isinstance(part, Rows | Listed | Pixels) for part in inside(sample)):
+        raise Opaque(f"Its `__getitem__`{place} returns nothing that is stored.")
+    return assemble(mapped(sample, described), reading.length, dataset, reading.stacker)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from gpufeed.adapters.opaque import Opaque, on_class, origin, place_of, require_unpatched
-from gpufeed.adapters.translate import forms, vision
+from gpufeed.adapters.translate import albumentations, forms, vision
 from gpufeed.adapters.values import Pixels
 from gpufeed.errors import ConfigError
 
@@ -57,6 +57,18 @@ def translate(transform: Any, value: Any, unwrap: Unwrap) -> Pixels:
         raise untranslated(transform)
     try:
         return vision.TABLE[name](transform, pixels, again)
+    except (ConfigError, AttributeError, TypeError) as error:
+        raise Opaque(f"The transform {name} has arguments that gpufeed does not translate. {error}") from None
+
+
+def translate_by_keyword(transform: Any, pixels: Pixels, forced: bool = False) -> Pixels:
+    """The image in `transform(image=pixels)`, for albumentations. `forced` applies it whatever its `p`."""
+    name = type(transform).__name__
+    if library_of(transform) != "albumentations" or name not in albumentations.TABLE:
+        raise untranslated(transform)
+    require_as_shipped(transform)
+    try:
+        return albumentations.apply(transform, pixels, translate_by_keyword, forced)
     except (ConfigError, AttributeError, TypeError) as error:
         raise Opaque(f"The transform {name} has arguments that gpufeed does not translate. {error}") from None
 

@@ -22,7 +22,7 @@ def as_pixels(value: Any, axes: str | None = None) -> Pixels:
         raise Opaque("A transform gets something that is not known to be an image.")
     axes = "HW" if value.ndim == 2 else axes or ("CHW" if value.form == "tensor" else "HWC")
     data = value.data[:, None] if axes == "HW" else value.permuted((2, 0, 1)).data if axes == "HWC" else value.data
-    stored = value.stored_dtype
+    stored = value.data.dtype
     if value.dtype not in (torch.uint8, torch.float32) or stored in (torch.uint16, torch.complex64, torch.complex128):
         raise Opaque(f"Its images are {value.dtype}. Store them as uint8 or float32.")
     if value.dtype == torch.uint8 and stored != torch.uint8:
@@ -47,7 +47,7 @@ def to_dtype(pixels: Pixels, dtype: Any, scaling: Literal["divide", "multiply", 
         raise Opaque(f"Its images are converted from {pixels.dtype} to {dtype}, which gpufeed does not translate.")
     if pixels.dtype == torch.uint8:
         return pixels.then(Cast(scaling), dtype=dtype)
-    if pixels.dtype != torch.float32:
+    if pixels.dtype not in (torch.float32, torch.float64):  # no step runs on float64, so it holds float32's values
         raise Opaque(f"Its images pass through {pixels.dtype}. Keep them in float32 until the last step.")
     return replace(pixels, dtype=dtype)
 

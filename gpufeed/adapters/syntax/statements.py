@@ -1,0 +1,179 @@
+"""Read a function from its first statement to its return, along the branches that every sample takes."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import types
+from typing import Any
+
+from gpufeed.adapters.lists import Stacker, unpacked
+from gpufeed.adapters.opaque import Opaque, on_class, origin
+from gpufeed.adapters.syntax import arrays
+from gpufeed.adapters.syntax.expressions import Expressions
+from gpufeed.adapters.syntax.frame import Reading
+from gpufeed.adapters.syntax.residue import Residue
+from gpufeed.adapters.syntax.source import syntax_of
+from gpufeed.adapters.syntax.symbols import Const, NoMatch, holds_pixels, plain
+from gpufeed.adapters.translate import untranslated
+from gpufeed.adapters.values import Listed, Pixels, Rows, Unknown
+
+_DEEPEST = 6
+_GOES_ON = object()
+
+
+def read_call(reading: Reading, function: Any, given: list[Any], named: dict[str, Any]) -> tuple[Any, Residue]:
+    """What the call returns, and what is left of the function without its images."""
+    receiver = (function.__self__,) if isinstance(function, types.MethodType) else ()
+    function = function.__func__ if receiver else function
+    definition, code = syntax_of(function), function.__code__
+    parameters, defaults = code.co_varnames[: code.co_argcount], function.__defaults__ or ()
+    names = dict(zip(parameters[::-1], map(Const, defaults[::-1]), strict=False))
+    given = [*map(Const, receiver), *given]
+    names |= dict(zip(parameters, given, strict=False)) | named
+    loose = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or code.co_kwonlyargcount
+    if loose or names.keys() != set(parameters) or len(given) > len(parameters) or reading.depth >= _DEEPEST:
+        raise Opaque(
+            f"`{function.__name__}` ({code.co_filename}:{code.co_firstlineno}) takes `*` arguments or recurses."
+        )
+    known = {name: value.value for name, value in names.items() if isinstance(value, Const)}
+    reader = Statements(reading, Residue(function, definition, known, receiver=receiver), names)
+    reading.depth += 1
+    try:
+        result = reader.value(definition.body) if isinstance(definition, ast.Lambda) else reader.run(definition.body)
+    finally:
+        reading.depth -= 1
+    return Const(None) if result is _GOES_ON else result, reader.residue
+
+
+def unwrap(transform: Any, pixels: Pixels, depth: int = 0) -> Pixels:
+    """The image after an object of the user's own that only passes it on to a library's transforms."""
+    method = on_class(transform, "__call__")
+    if origin(method).startswith("torch.nn.modules.module."):
+        method = on_class(transform, "forward")
+    if not isinstance(method, types.FunctionType):
+        raise untranslated(transform)
+    reading = Reading(0, Stacker(), depth=depth)
+    result, _ = read_call(reading, types.MethodType(method, transform), [pixels], {})
+    if reading.doubts:
+        raise reading.doubts[0]
+    if not isinstance(result, Pixels) or not reading.translated or reading.openings:
+        raise untranslated(transform)
+    return result
+
+
+class Statements(Expressions):
+    def follow(self, function: Any, given: list[Any], named: dict[str, Any]) -> tuple[Any, Residue]:
+        return read_call(self.reading, function, given, named)
+
+    def unwrap(self, transform: Any, pixels: Pixels) -> Pixels:
+        result = unwrap(transform, pixels, self.reading.depth)
+        self.reading.translated += 1
+        return result
+
+    def run(self, body: list[ast.stmt]) -> Any:
+        """The value that is returned, if these statements return."""
+        for number, node in enumerate(body):
+            if (result := self._statement(node)) is not _GOES_ON:
+                for unreached in body[number + 1 :]:
+                    self.residue.keep_only(unreached, [])
+                return result
+        return _GOES_ON
+
+    def _statement(self, node: ast.stmt) -> Any:
+        if isinstance(node, ast.Return):
+            return self.value(node.value)
+        if isinstance(node, ast.If):
+            return self._branch(node)
+        if isinstance(node, ast.With) and len(node.items) == 1 and self._enter(node.items[0]):
+            return self.run(node.body)
+        if isinstance(node, ast.Raise):
+            raise self.refusal(node, "It is reached for every sample.")
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
+            value = self.value(node.value)
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                self._assign(target, value)
+        elif isinstance(node, ast.Expr):
+            self.value(node.value)
+        elif isinstance(node, ast.Assert) and (self._was_read(node.test) or self.decide(node.test)):
+            self.residue.keep_only(node, [])
+        elif isinstance(node, ast.Try):
+            self._skip_try(node)
+        elif not isinstance(node, ast.Pass):
+            self.skip(node, "gpufeed does not follow this statement.")
+        return _GOES_ON
+
+    def _branch(self, node: ast.If) -> Any:
+        guards = self._was_read(node.test) is False and isinstance(node.body[-1], ast.Raise)
+        truth = False if guards else self._converts_if_needed(node) or self.decide(node.test)
+        if truth is None:
+            self.skip(node, "It depends on the sample.")
+            return _GOES_ON
+        self.residue.keep_only(node, taken := node.body if truth else node.orelse)
+        return self.run(taken)
+
+    def _was_read(self, test: ast.expr) -> bool | None:
+        """True for `image is not None` and False for `image is None`, the usual checks after `cv2.imread`."""
+        match test:
+            case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
+                return isinstance(op, ast.IsNot) if isinstance(self.names.get(name), Pixels) else None
+        return None
+
+    def _converts_if_needed(self, node: ast.If) -> bool:
+        """`if image.mode != "RGB": image = image.convert("RGB")` is the same as always converting."""
+        match node:
+            case ast.If(
+                ast.Compare(ast.Attribute(ast.Name(name), "mode"), [ast.NotEq()], [ast.Constant(mode)]), [only], []
+            ):
+                return ast.unparse(only) == f"{name} = {name}.convert({mode!r})" and isinstance(
+                    self.names.get(name), Pixels
+                )
+        return False
+
+    def _enter(self, item: ast.withitem) -> bool:
+        """Only for a file or an image, which cannot swallow an exception."""
+        context = item.context_expr
+        if not isinstance(context, ast.Call) or ast.unparse(context.func).rpartition(".")[2] != "open":
+            return False
+        value = self.value(context)
+        if item.optional_vars is not None:
+            self._assign(item.optional_vars, value)
+        return True
+
+    def _skip_try(self, node: ast.Try) -> None:
+        reason = "It handles errors itself. For unreadable files, remove the `try` and give the loader `on_error`."
+        calls = (ast.unparse(part.func) for part in ast.walk(node) if isinstance(part, ast.Call))
+        if any(call.endswith(("Image.open", "imread", "_image", "loader")) for call in calls):
+            raise self.refusal(node, reason)
+        self.skip(node, reason)
+
+    def _assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            if target.id in self.captured:
+                self.unknown(target, value, "A lambda or a generator above may read it.")
+            self.names[target.id] = value
+        elif isinstance(target, ast.Tuple | ast.List) and not any(isinstance(one, ast.Starred) for one in target.elts):
+            parts = self.attempt(target, value, lambda: _unpacked(value, len(target.elts)))
+            for number, one in enumerate(target.elts):
+                self._assign(one, parts if isinstance(parts, Unknown) else parts[number])
+        elif isinstance(target, ast.Subscript) and type(owner := self.value(target.value)) is dict:
+            key = self.value(target.slice)
+            self.attempt(target, (owner, key, value), lambda: owner.update({plain(key): value}))
+        else:
+            reason = "It changes something that outlives the sample. Do that in `__init__`."
+            if holds_pixels(value):
+                raise self.refusal(target, reason)
+            self.unknown(target, value, reason)
+            self.skip(target, reason)
+
+
+def _unpacked(value: Any, count: int) -> Any:
+    if isinstance(value, Listed):
+        return unpacked(value, count)
+    if isinstance(value, Rows) and value.ndim and value.data.shape[1] == count:
+        return [arrays.part(value, number) for number in range(count)]
+    if isinstance(value, Const) and type(value.value) in (tuple, list):
+        value = tuple(map(Const, value.value))
+    if type(value) not in (tuple, list) or len(value) != count:
+        raise NoMatch
+    return tuple(value)
