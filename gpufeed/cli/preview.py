@@ -41,13 +41,18 @@ def preview(
     if not dataset._recipe.lanes:
         from gpufeed.inspection.preview.numbers import summarise
 
-        summary = summarise(description, dataset)
-        common.say_json(dataclasses.asdict(summary)) if as_json else common.say("\n".join(summary.lines()))
+        with description.locating("loader"):
+            summary = summarise(description, dataset)
+        if as_json:
+            common.say_json(dataclasses.asdict(summary))
+        else:
+            common.say("\n".join(summary.lines()))
         return
 
     from gpufeed.inspection.preview.pictures import draw_preview
 
-    picture, indices = draw_preview(description, dataset)
+    with description.locating("loader"):
+        picture, indices = draw_preview(description, dataset)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         picture.save(target)

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from gpufeed.config.nodes import Node, Problems
 from gpufeed.config.overrides import Override
-from gpufeed.config.source import merge_source
+from gpufeed.config.source import merge_source, spelt_out
 from gpufeed.config.specs import build
 from gpufeed.spec import Spec
 
@@ -41,6 +41,7 @@ class Layered:
 def layer(root: Node, problems: Problems) -> dict[str, Layered]:
     """Every split by name, `train` first, before any override."""
     base = Node({name: root.entries.get(name, Node(None, root.place)) for name in SECTIONS}, root.place)
+    base = base.updated({"source": spelt_out(base.entries["source"])})
     listed = root.entries.get("splits", Node(None, root.place))
     if not isinstance(listed.value, dict | None):
         problems.add(listed.place, f"`splits` cannot be {listed.brief()}. Give a mapping, such as `{{val: {{...}}}}`.")

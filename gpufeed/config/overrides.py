@@ -85,5 +85,7 @@ def _leaves(path: tuple[str, ...], node: Node) -> Iterator[Override]:
     if node.entries and "transforms" not in path and path[-1] not in ("root", "path"):
         for key, child in node.entries.items():
             yield from _leaves((*path, key), child)
+    elif len(path) == 3 and path[:2] == ("source", "fields"):
+        yield Override((*path, "path"), node)
     else:
         yield Override(path, node)

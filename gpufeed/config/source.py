@@ -27,7 +27,17 @@ def merge_source(base: Node, over: Node) -> Node:
     spec = type_of(over)
     if spec is not None and spec is not type_of(base):
         base = base.without(base.entries.keys() - settings_of(spec).keys())
-    return base.merged(over)
+    return base.merged(spelt_out(over))
+
+
+def spelt_out(source: Node) -> Node:
+    """With each array's bare path as a mapping, so that another file for it keeps the field's `kind`."""
+    fields = source.entries.get("fields")
+    if fields is None or not fields.entries:
+        return source
+    bare = {name: node for name, node in fields.entries.items() if not isinstance(node.value, dict)}
+    mappings = {name: Node({"path": node}, node.place) for name, node in bare.items()}
+    return source.updated({"fields": fields.updated(mappings)})
 
 
 def build_source(node: Node, problems: Problems, *, needed: bool) -> Source | None:
@@ -80,7 +90,7 @@ def _with_paths(node: Node, key: str, needed: bool) -> Node:
     fields = {}
     for name, field in node.entries.items():
         inner = {own: _path(field.entries[own], name, needed) for own in field.entries.keys() & {"path", "data"}}
-        fields[name] = field.updated(inner) if field.entries else _path(field, name, needed)
+        fields[name] = field.updated(inner)
     return node.updated(fields) if fields else node
 
 

@@ -71,7 +71,9 @@ def _value(spec: type[Spec], name: str, node: Node, problems: Problems) -> Any:
         readings.append(_MEANT[node.value.lower()])
     complaints = []
     for reading in readings:
-        wrong = validate(spec, {name: reading})[1]
+        values, wrong = validate(spec, {name: reading})
+        if isinstance(reading, bool) and not wrong and not isinstance(values[name], bool):  # it would count as 0 or 1
+            wrong = {name: f"`{name}` cannot be {node.text or node.value}: it is not a flag. Give it a value."}
         if not wrong:
             return reading
         complaints.append(wrong[name])

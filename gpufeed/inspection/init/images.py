@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,8 +42,8 @@ def webdataset(survey: Survey) -> Iterator[Candidate]:
         path = folder / names[0]
         if len(names) > 1:
             alone = sum(other == folder for _, other in groups) == 1
-            start = os.path.commonprefix(names).rstrip("0123456789")
-            named = split_named(start) == split and split is not None
+            start = re.split("[0-9]", names[0])[0]
+            named = split is not None and split_named(start) == split and all(name.startswith(start) for name in names)
             path = folder if alone else folder / (f"{start}*.tar" if named else f"{{{','.join(names)}}}")
         yield Candidate({"type": "webdataset", "path": path}, split)
 

@@ -56,8 +56,8 @@ def _recognise(survey: Survey) -> list[Candidate]:
         if found := list(recognise(survey)):
             return found
     raise DataError(
-        f"{survey.file or survey.root}: no data was recognised here. Give a folder of images, with their annotations if "
-        "they have any, a CSV or Parquet table, NumPy files, tar shards, or torchvision's download folder."
+        f"{survey.file or survey.root}: no data was recognised here. Give a folder of images, with any "
+        "annotations, a CSV or Parquet table, NumPy files, tar shards, or torchvision's download folder."
     )
 
 

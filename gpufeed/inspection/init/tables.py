@@ -167,9 +167,8 @@ def _feature_settings(columns: list[Column], target: Column | None) -> tuple[dic
     for column in columns:
         numeric = column.kind in ("whole", "fraction", "boolean")
         named_id = re.search(r"(^|[ _-])id$", column.name, re.I) or column.name.endswith(("Id", "ID"))
-        if named_id or not (numeric or (column.kind == "text" and _is_categorical(column))):
-            dropped.append(column.name)
-        elif 2 * _gaps(column) > len(column.cells):
+        usable = numeric or (column.kind == "text" and _is_categorical(column))
+        if named_id or not usable or 2 * _gaps(column) > len(column.cells):
             dropped.append(column.name)
         else:
             kept.append(column)

@@ -14,7 +14,9 @@ from PIL import Image, ImageDraw, ImageFont
 from gpufeed.errors import plain
 
 CELL = 224
-_GAP, _LINE = 6, 18
+_GAP, _LINE, _TAG = 6, 18, 14
+# More names would hide the picture. The boxes' colours still tell the classes apart.
+_MOST_TAGS = 20
 _PAPER, _INK = (244, 244, 244), (20, 20, 20)
 _TINT = 0.45
 # From dark blue to yellow, with brightness rising all the way.
@@ -46,20 +48,25 @@ class Cell:
         resample = Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.BILINEAR
         image = Image.fromarray(pixels).resize(size, resample)
         draw = ImageDraw.Draw(image)
-        for corners, name, tint in self.boxes:
+        for corners, _, tint in self.boxes:
             left, top, right, bottom = (value * scale for value in corners)
             draw.rectangle((left, top, max(right - 1, left), max(bottom - 1, top)), outline=tint, width=2)
+        tags: list[tuple[float, float, float]] = []
+        for corners, name, tint in self.boxes[:_MOST_TAGS]:
             text = _fitting(name, size[0])
             length = _font().getlength(text) + 4
-            left, top = max(min(left, size[0] - length), 0), max(top - 14, 0)
-            draw.rectangle((left, top, left + length, top + 14), fill=tint)
+            left, top = max(min(corners[0] * scale, size[0] - length), 0), max(corners[1] * scale - _TAG, 0)
+            if any(left < end and start < left + length and abs(top - other) < _TAG for start, end, other in tags):
+                top += _TAG
+            tags.append((left, left + length, top))
+            draw.rectangle((left, top, left + length, top + _TAG), fill=tint)
             draw.text((left + 2, top), text, _INK, _font())
         return image
 
 
 def colour(label: int) -> Colour:
     """Steps of the golden angle keep neighbouring labels far apart in hue."""
-    red, green, blue = (round(255 * value) for value in colorsys.hsv_to_rgb((label * 0.618034 + 0.5) % 1, 0.75, 1))
+    red, green, blue = (round(255 * value) for value in colorsys.hsv_to_rgb((label * 0.618034 + 0.5) % 1, 0.65, 1))
     return red, green, blue
 
 

@@ -78,7 +78,7 @@ class _Totals:
 
     def __init__(self, first: np.ndarray) -> None:
         self.first = first.copy()
-        # Sums of squares lose every digit on a column such as a timestamp, unless they are taken about one of its values.
+        # Sums of squares lose every digit on a column of timestamps, unless they are taken about one of its values.
         self._origin = np.where(np.isfinite(first[0]), first[0], 0)
         self._rows, self._sums = 0, np.zeros((3, first.shape[1]))
         self._low, self._high = np.full(first.shape[1], np.nan), np.full(first.shape[1], np.nan)

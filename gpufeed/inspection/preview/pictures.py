@@ -44,7 +44,8 @@ def draw_preview(split: Description, pipeline: Pipeline) -> tuple[Image.Image, l
         for row in painter.rows([original, *delivered[place :: len(indices)]])
     ]
     headings = [f"augmentation {number + 1}" for number in range(versions)] if versions > 1 else ["as delivered"]
-    return grid(["original", *headings], rows, list(painter.legend.items())[:_LEGEND]), indices
+    legend = [entry for _, entry in sorted(painter.legend.items())[:_LEGEND]]
+    return grid(["original", *headings], rows, legend), indices
 
 
 def _originals(recipe: Recipe, count: int, on_error: str | None) -> dict[int, Sample]:
@@ -97,7 +98,7 @@ class _Painter:
         others = [name for name in self._lane.pixels if name not in masks]
         self._overlay = masks[0] if masks and others else None
         self.panels = others + [name for name in masks if name != self._overlay]
-        self.legend: dict[str, Colour] = {}
+        self.legend: dict[int, tuple[str, Colour]] = {}
 
     def rows(self, versions: list[Sample]) -> Iterator[list[Cell]]:
         """`versions` are one sample's, the original first."""
@@ -135,7 +136,7 @@ class _Painter:
         mask, regions = mask.reshape(-1, *mask.shape[-2:])[0].astype(np.int64), []
         for value in (value for value in np.unique(mask)[:256].tolist() if value):
             name, tint = ("ignored", _IGNORED) if value == self._ignored else (self._name(value), colour(value))
-            self.legend[name] = tint
+            self.legend[value] = name, tint
             regions.append((mask == value, tint))
         return regions
 
@@ -151,7 +152,7 @@ class _Painter:
             return self._name(int(value))
         if classes and value.shape == (len(classes),):  # mixed classes, or several labels
             present = [at for at in np.argsort(-value, kind="stable").tolist() if value[at] >= 0.005]
-            return " + ".join(self._name(at) + ("" if value[at] > 0.995 else f" {value[at]:.0%}") for at in present)
+            return " + ".join(self._name(at) + ("" if value[at] > 0.995 else f" ({value[at]:.0%})") for at in present)
         return f"{name}: {' '.join(f'{number:.4g}' for number in value.reshape(-1)[:4].tolist())}"
 
     def _name(self, label: int) -> str:

@@ -1,0 +1,155 @@
+"""The files in pipelines/ run, and models learn from their batches."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torchvision.models.detection import fasterrcnn_mobilenet_v3_large_320_fpn
+
+import gpufeed
+from tests.support import datasets
+from tests.support.commands import run
+from tests.support.torchvision_files import write_cifar
+
+PIPELINES = Path(__file__).parents[1] / "pipelines"
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """These models are so small that threads only wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+def load(name, split=None, overrides=None, **keywords):
+    return gpufeed.load(PIPELINES / f"{name}.yaml", split, overrides, device="cpu", seed=0, **keywords)
+
+
+def shapes(loader):
+    return [list(tensor.shape) for tensor in next(iter(loader))]
+
+
+class UNet(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.down = nn.Sequential(nn.Conv2d(inputs, 4, 3, padding=1), nn.ReLU())
+        self.bottom = nn.Sequential(
+            nn.MaxPool2d(2), nn.Conv2d(4, 8, 3, padding=1), nn.ReLU(), nn.ConvTranspose2d(8, 4, 2, 2)
+        )
+        self.up = nn.Conv2d(8, outputs, 1)
+
+    def forward(self, x):
+        x = self.down(x)
+        return self.up(torch.cat([x, self.bottom(x)], 1))
+
+
+def losses(model, loader, loss_of, epochs):
+    optimizer, found = torch.optim.Adam(model.parameters(), lr=0.03), []
+    for _ in range(epochs):
+        for x, y in loader:
+            optimizer.zero_grad()
+            loss = loss_of(model(x), y)
+            loss.backward()
+            optimizer.step()
+            found.append(loss.item())
+    return found
+
+
+def test_every_example_has_a_test():
+    assert {f"test_{path.stem}" for path in PIPELINES.glob("*.yaml")} <= set(globals())
+
+
+def test_image_classification(tmp_path, monkeypatch):
+    datasets.classes(tmp_path / "photos", 10)
+    monkeypatch.chdir(tmp_path)
+    assert shapes(load("image_classification", None, {"source.root": "photos"})) == [[8, 3, 224, 224], [8]]
+    assert shapes(load("image_classification", "val", {"source.root": "photos"})) == [[2, 3, 224, 224], [2]]
+    assert run("preview", PIPELINES / "image_classification.yaml", "--set", "source.root=photos").status == 0
+
+
+def test_imagenet(tmp_path):
+    datasets.classes(tmp_path / "train", 6)
+    datasets.classes(tmp_path / "val", 2)
+    roots = {"source.root": tmp_path / "train", "splits.val.source.root": tmp_path / "val"}
+    ((images, labels),) = load("imagenet", None, roots)
+    assert (images.shape, images.is_contiguous(memory_format=torch.channels_last)) == ((6, 3, 176, 176), True)
+    torch.testing.assert_close(labels.sum(1), torch.ones(6))
+    result = run(
+        "check", PIPELINES / "imagenet.yaml", "--json", *(f"--set={key}={root}" for key, root in roots.items())
+    )
+    assert (result.status, [split["samples"] for split in result.json["splits"].values()]) == (0, [6, 2])
+
+
+def test_cifar10(tmp_path, monkeypatch):
+    root = {"source.root": write_cifar(tmp_path, monkeypatch)}
+    assert shapes(load("cifar10", None, root)) == [[60, 3, 32, 32], [60]]
+    assert shapes(load("cifar10", "val", root)) == [[20, 3, 32, 32], [20]]
+
+
+def test_table(tmp_path):
+    columns = {"species": ["Adelie", "Gentoo"] * 10, "island": ["Dream"] * 20, "body_mass_g": [np.nan, *range(19)]}
+    pd.DataFrame({**columns, "sex": ["male", "male", "female", None] * 5, "year": 2007}).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    assert shapes(load("table", None, {"source.path": tmp_path / "t.csv"})) == [[16, 4], [16]]
+    assert shapes(load("table", "val", {"source.path": tmp_path / "t.csv"})) == [[4, 4], [4]]
+
+
+def test_a_linear_model_tells_the_real_penguins_apart(real_data):
+    torch.manual_seed(0)
+    path, model = {"source.path": real_data / "penguins/penguins.csv"}, nn.Linear(9, 3)
+    losses(model, load("table", None, path), functional.cross_entropy, 10)
+    ((features, species),) = load("table", "val", path, batch_size=100)
+    assert (model(features).argmax(1) == species).float().mean() > 0.95
+
+
+def test_detection_csv(tmp_path):
+    torch.manual_seed(0)
+    paths = {"source.path": datasets.detection_csv(tmp_path / "boxes.csv", tmp_path, 10), "source.root": tmp_path}
+    loader = load("detection_csv", None, paths)
+    small = {"min_size": 64, "max_size": 64, "rpn_post_nms_top_n_train": 8, "box_batch_size_per_image": 8}
+    model = fasterrcnn_mobilenet_v3_large_320_fpn(
+        weights=None, weights_backbone=None, num_classes=len(loader.dataset.classes), **small
+    )
+    optimizer, before = (
+        torch.optim.SGD(model.parameters(), lr=0.01),
+        model.roi_heads.box_predictor.cls_score.weight.clone(),
+    )
+    for images, targets in loader:
+        for image, target in zip(images, targets, strict=True):
+            left, top, right, bottom = target["boxes"][0].round().long().tolist()
+            assert image[:, top:bottom, left:right].mean() > 0.85
+        optimizer.zero_grad()
+        loss = sum(model(images, targets).values())
+        loss.backward()
+        optimizer.step()
+        assert loss.isfinite()
+    assert not torch.equal(before, model.roi_heads.box_predictor.cls_score.weight)
+    assert len(load("detection_csv", "val", paths).dataset) == 2
+
+
+def test_segmentation(tmp_path):
+    torch.manual_seed(0)
+    datasets.segmentation(tmp_path / "images", tmp_path / "masks", 5)
+    paths = {"source.root": tmp_path / "images", "source.masks": tmp_path / "masks"}
+    assert shapes(load("segmentation", "val", paths)) == [[1, 3, 384, 384], [1, 384, 384]]
+    loader = load("segmentation", None, {**paths, "transforms.0.target_size": 48, "transforms.1.size": 32})
+    found = losses(UNet(3, 2), loader, nn.CrossEntropyLoss(ignore_index=255), 25)
+    assert found[-1] < found[0] / 3
+
+
+def test_paired_arrays(tmp_path):
+    torch.manual_seed(0)
+    forecast = np.random.default_rng(0).normal(size=(5, 3, 70, 80)).astype(np.float32)
+    np.save(tmp_path / "input.npy", forecast)
+    np.save(tmp_path / "target.npy", 2 * forecast[:, :1])
+    paths = {f"source.fields.{name}.path": tmp_path / f"{name}.npy" for name in ("input", "target")}
+    assert shapes(load("paired_arrays", "val", paths)) == [[1, 3, 64, 64], [1, 1, 64, 64]]
+    found = losses(UNet(3, 1), load("paired_arrays", None, paths), functional.mse_loss, 30)
+    assert found[-1] < found[0] / 3
