@@ -67,7 +67,8 @@ def _data_wait(profile: Profile) -> Iterator[Finding]:
 
 def _host_syncs(profile: Profile) -> Iterator[Finding]:
     for loop in profile.judged:
-        steps, lines = loop.later, {}
+        steps = loop.later
+        lines: dict[Place, dict[str, Tally]] = {}
         for call, tally in steps.calls.items():
             if call.kind == "host_sync" and call.on_gpu == profile.on_gpu:
                 lines.setdefault(call.place, {})[call.name] = tally

@@ -46,8 +46,10 @@ def for_wait(source: Source, cores: int, guarded: bool) -> str:
     if source.ours:
         more = "" if swap.engine == "resident" else " cache=True keeps decoded images, and smaller files decode faster."
         return f"It already runs on the {swap.engine} engine. {reasons + ' ' if reasons else ''}See `explain()`.{more}"
-    trial = f", and made a batch in {duration(swap.batch_seconds)} just now, with no training beside it"
-    return f"{call}. It runs this dataset on the {swap.engine} engine{trial if swap.batch_seconds else ''}."
+    text = f"{call}. It runs this dataset on the {swap.engine} engine"
+    if swap.batch_seconds is None:
+        return f"{text}."
+    return f"{text}, and made a batch in {duration(swap.batch_seconds)} just now, with no training beside it."
 
 
 def _workers(source: Source, cores: int, guarded: bool) -> str:

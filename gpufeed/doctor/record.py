@@ -164,6 +164,8 @@ class Ending:
     detail: str = ""
     place: Place | None = None
     hint: str = ""
+    #: How long it had then gone without a batch.
+    stalled: float = 0.0
 
 
 @dataclass(frozen=True)

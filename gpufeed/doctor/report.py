@@ -14,7 +14,7 @@ from gpufeed.doctor.wording import counted, duration, where, wrap
 TASK_MANAGER = (
     "Windows' Task Manager does not show CUDA load by default: switch one of its GPU graphs to Cuda, or use nvidia-smi."
 )
-_FEW_STEPS = 10
+_FEW_STEPS, _STALL_STEPS = 10, 20
 
 
 class Report:
@@ -95,6 +95,12 @@ class Report:
             if self._run.recording.loops:
                 return "No loop got past its first steps, so there is nothing to judge."
             return "The script did not iterate a DataLoader, so there were no steps to time."
+        ending = self._run.ending
+        if ending.place and ending.stalled > max(_STALL_STEPS * self._profile.seconds / main.later.count, 1.0):
+            return (
+                f"No batch was taken in the last {duration(ending.stalled)}, which the figures leave out. "
+                f"See what holds the script at {where(ending.place)}."
+            )
         kinds = {finding.kind for finding in self.findings}
         if "data_wait" in kinds or any(one.kind == "loader_rebuilt" and one.cost > 0.05 for one in self.findings):
             first = self.findings[0].kind

@@ -28,14 +28,16 @@ _GRACE_SECONDS, _FINISHING_SECONDS = 5.0, 60.0
 # Only a script that never lets go of the interpreter gets this far past its limit. Imports may take two minutes of it.
 _START_SLACK_SECONDS, _LOOP_SLACK_SECONDS = 150.0, 30.0
 
+#: When they were read, and each GPU's utilisation.
+Readings = list[tuple[float, dict[str, float]]]
+
 
 @dataclass(frozen=True)
 class Run:
     script: str
     recording: Recording
     ending: Ending
-    #: When it was read, and each GPU's utilisation.
-    readings: list[tuple[float, dict[str, float]]] = field(default_factory=list)
+    readings: Readings = field(default_factory=list)
     #: The GPUs that the driver has, which torch may be unable to use.
     driver_gpus: int = 0
     #: The script has a `__main__` guard.
@@ -45,6 +47,7 @@ class Run:
 def watch(script: str, arguments: list[str], steps: int, seconds: float, *, keep_stdout: bool, debug: bool) -> Run:
     """With `keep_stdout`, whatever the script prints goes to standard error."""
     source = _read(script)
+    readings: Readings = []
     with tempfile.TemporaryDirectory(prefix="gpufeed-doctor-", ignore_cleanup_errors=True) as folder, Nvml() as nvml:
         job = Job(os.path.abspath(script), (script, *arguments), steps, seconds, debug, Path(folder), os.getpid())
         job.put("job", job)
@@ -56,7 +59,7 @@ def watch(script: str, arguments: list[str], steps: int, seconds: float, *, keep
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
-        tree, readings = Tree(process.pid), []
+        tree = Tree(process.pid)
         try:
             _wait(process, job, tree, nvml, readings)
         except KeyboardInterrupt:
@@ -88,9 +91,7 @@ def _read(script: str) -> bytes:
         ) from None
 
 
-def _wait(
-    process: subprocess.Popen[bytes], job: Job, tree: Tree, nvml: Nvml, readings: list[tuple[float, dict[str, float]]]
-) -> None:
+def _wait(process: subprocess.Popen[bytes], job: Job, tree: Tree, nvml: Nvml, readings: Readings) -> None:
     """Until the script ends or is overdue. Each stage that it reaches sets the next deadline."""
     stages = {
         "looping": job.seconds + _LOOP_SLACK_SECONDS,

@@ -162,6 +162,23 @@ def test_the_wait_is_the_one_that_the_script_measures_and_its_workers_end(tmp_pa
     assert len(workers) == 2 and not still_running(workers)
 
 
+def test_a_loader_that_hangs_is_not_called_healthy(tmp_path):
+    script = """
+        import time, torch
+
+        class Stuck(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                yield from range(5)
+                time.sleep(300)  # hangs
+
+        for _ in torch.utils.data.DataLoader(Stuck()):
+            time.sleep(0.005)
+    """
+    report = diagnose("--seconds", 2, path := write(tmp_path, script))
+    assert "waiting for a batch" in report["ending"]["message"]
+    assert report["summary"].endswith(f"train.py:{marked(path, 'hangs')[0]}.")
+
+
 SPAWNS = """
     import os
     from torch.utils.data import DataLoader

@@ -56,7 +56,7 @@ class Loaders:
     def install(self, base: Any) -> None:
         """Wrap torch's DataLoader, and each subclass that iterates in its own way, now or later."""
 
-        def init_subclass(cls: type, **keywords: Any) -> None:
+        def init_subclass(cls: Any, **keywords: Any) -> None:
             super(base, cls).__init_subclass__(**keywords)
             self._wrap_iter(cls)
 

@@ -158,7 +158,8 @@ class Session:
 
     def _break_in(self, how: Literal["interrupted", "seconds"]) -> None:
         place = self.places.stack(sys._current_frames().get(self._thread))[0]
-        self.finish(Ending(how, "waiting for a batch" if self._loaders.inside else "running", place))
+        stalled = time.perf_counter() - self._timeline.latest
+        self.finish(Ending(how, "waiting for a batch" if self._loaders.inside else "running", place, stalled=stalled))
         self._stopped, self._loaders.instead = True, self._stop_again
         if hasattr(signal, "pthread_kill"):
             signal.pthread_kill(self._thread, signal.SIGUSR2)

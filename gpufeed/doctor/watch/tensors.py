@@ -6,6 +6,7 @@ A TorchFunctionMode would see the same calls, but slows every operation and make
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import linecache
 import re
@@ -67,11 +68,12 @@ class Tensors:
     def _wrapped(self, method: str, original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original, assigned=("__name__", "__doc__"))
         def watched(tensor: torch.Tensor, *args: Any, **keywords: Any) -> Any:
-            if torch.compiler.is_compiling() or self._busy or not self._loaders.watching:
+            if torch.compiler.is_compiling() or self._busy or not self._loaders.watching or torch.jit.is_tracing():
                 return original(tensor, *args, **keywords)
             self._busy, call = True, None
             try:
-                call = self._classify(method, tensor, args, keywords, sys._getframe(1))
+                with contextlib.suppress(Exception):  # a subclass may refuse any question, as lazy parameters do
+                    call = self._classify(method, tensor, args, keywords, sys._getframe(1))
                 began = perf_counter()
                 result = original(tensor, *args, **keywords)
                 if call and call.kind == "host_sync" and (storage := _storage(result)) is not None:
@@ -79,7 +81,7 @@ class Tensors:
                 return result
             finally:  # a dropped `.cuda()` is worth reporting even where it fails
                 if call:
-                    self._timeline.call(call, perf_counter() - began, tensor.numel())
+                    self._timeline.call(call, perf_counter() - began, _elements(tensor))
                 self._busy = False
 
         return watched
@@ -110,7 +112,7 @@ class Tensors:
             weights = [weight for group in optimiser.param_groups for weight in group["params"]]
             device = next((weight.device.type for weight in weights if not weight.is_cpu), "cpu")
             dense = all(weight.ndim <= 2 for weight in weights)
-            self._models[optimiser] = device, sum(weight.numel() for weight in weights), dense
+            self._models[optimiser] = device, sum(map(_elements, weights)), dense
         self._timeline.train(Training(self._places.stack(sys._getframe(1))[0], *self._models[optimiser]))
 
 
@@ -131,5 +133,12 @@ def _storage(tensor: Any) -> Any:
     """What a tensor shares with its views and with its `detach()`."""
     try:
         return tensor.untyped_storage() if isinstance(tensor, torch.Tensor) else None
-    except (NotImplementedError, RuntimeError):
-        return None  # sparse
+    except Exception:  # sparse, lazy, or within vmap
+        return None
+
+
+def _elements(tensor: torch.Tensor) -> int:
+    try:
+        return int(tensor.numel())
+    except Exception:
+        return 0

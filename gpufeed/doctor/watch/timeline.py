@@ -55,14 +55,15 @@ class Timeline:
         self.training_steps = 0
         self._loops: dict[tuple[tuple[Place, ...], Source], Loop] = {}
         self._stack: list[Visit] = []
-        self._latest = -math.inf
+        #: When a loader last answered.
+        self.latest = -math.inf
         self._to_shared_clock = time.time() - time.perf_counter()
 
     def ask(self, visit: Visit, stack: tuple[Place, ...], now: float) -> None:
         """The script asks `visit` for a batch, which ends one step and begins the next."""
         self._settle()
         if not visit.delivered:
-            now = max(now - visit.opening, self._latest)
+            now = max(now - visit.opening, self.latest)
         if visit.delivered <= 1:  # a pass's first batch is often fetched ahead, on another line than the loop's
             if (stack, visit.source) not in self._loops:
                 self._loops[stack, visit.source] = Loop(stack, visit.source)
@@ -84,7 +85,7 @@ class Timeline:
             if source.passes:
                 source.restart_seconds += wait if visit.starts_late else min(visit.opening, wait)
             source.passes += 1
-        visit.delivered, visit.run, self._latest = visit.delivered + 1, visit.run + 1, now
+        visit.delivered, visit.run, self.latest = visit.delivered + 1, visit.run + 1, now
         loop.batches, loop.batch_size = loop.batches + 1, max(loop.batch_size, samples)
         step.count, step.samples, step.waits[source] = 1, samples, Tally(1, wait, wait)
 
@@ -95,7 +96,7 @@ class Timeline:
             visit.loop.later.seconds += ending
             visit.loop.later.waits.setdefault(visit.source, Tally()).add(0, ending, 0)
             visit.source.restart_seconds += ending if visit.source.workers else 0
-        self._latest, visit.length = now, visit.delivered
+        self.latest, visit.length = now, visit.delivered
         if visit in self._stack:
             self._unwind(self._stack.index(visit), now)
 

@@ -55,6 +55,8 @@ kept = iter(loader)
 next(kept)
 assert isinstance(kept, torch.utils.data.dataloader._BaseDataLoaderIter) and len(kept) == 5
 assert isinstance(tv_tensors.Image(rows).to(torch.float64), tv_tensors.Image)
+assert "Uninitialized" in repr(torch.nn.LazyLinear(3).weight)
+assert torch.vmap(lambda row: row.cpu() * 2)(rows).sum() == rows.to_sparse().cpu().sum() * 2
 
 for batch in DataLoader(Syncing(), 4):  # calls
     batch.to(device, non_blocking=True)  # dropped
