@@ -25,6 +25,7 @@ from gpufeed.order.randomness import PrivateRandomness
 from gpufeed.pipeline import Pipeline
 from gpufeed.plan import Plan, arrays_of, reads_files
 from gpufeed.primitives.base import all_equal
+from gpufeed.primitives import Branch
 from gpufeed.primitives.fusion import fuse
 from gpufeed.settings import Settings
 from gpufeed.transforms import Albumentations, OnBatch, Standardize
@@ -147,7 +148,10 @@ def _in_graph(lane: Lane, measured: Outline | None, cached: bool) -> int:
     if measured is None:
         return 0
     for count in range(lane.fixed if cached else lane.per_sample, 0, -1):
-        steps = for_field((step for steps in measured.steps[:count] for step in steps), "image")
+        lowered = [step for steps in measured.steps[:count] for step in steps]
+        if any(isinstance(step, Branch) for step in lowered):  # even one that the measured sample did not take
+            continue
+        steps = for_field(lowered, "image")
         finishes = count == len(lane.transforms) and not (cached or lane.objects)
         steps = fuse([*steps, lane.finish] if finishes else steps)
         if graph_takes(steps, finishes) == len(steps):
