@@ -66,7 +66,7 @@ class Picture:
 
 
 def inspect(data: bytearray, name: str, how: Decoding) -> Picture:
-    """The picture in `data`: still encoded if every engine can decode it, and otherwise decoded."""
+    """The picture in `data`: still encoded if any decoder gives Pillow's pixels, and otherwise decoded."""
     if picture := still_encoded(data, name, how):
         return picture
     pixels = decode_with_pillow(data, name, how)

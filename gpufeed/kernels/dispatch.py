@@ -15,7 +15,6 @@ from gpufeed.kernels.gather import gather_pixels
 from gpufeed.kernels.pixels import Pixels, apart, together
 from gpufeed.primitives import Branch, HostCall, Primitive
 
-
 #: Like the built-in `map`, but perhaps on several threads.
 Map = Callable[[Callable[[Any], Any], Any], Iterable[Any]]
 

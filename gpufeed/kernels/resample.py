@@ -24,7 +24,9 @@ def window(step: Window, x: torch.Tensor) -> torch.Tensor:
         return _cut(x, step.source[0]) if len(x) == 1 else gather_pixels(x, np.arange(len(x)), step.source)
     if step.interpolation == "pillow-nearest":
         return _pick_as_pillow(step, x)
-    native = x.dtype in (torch.uint8, torch.float32)
+    # torch's antialiased resize gives wrong values, or fails, where the input or the output is one pixel wide.
+    thin = step.interpolates and 1 in step.source[:, 3].tolist() + step.scaled[:, 1].tolist()
+    native = x.dtype in (torch.uint8, torch.float32) and not thin
     if native and all(map(all_equal, (step.source, step.scaled, step.crop))):
         return _resize_alike(step, 0, x)
     if native and x.is_cpu and max(x.shape[2] * x.shape[3], step.crop[0, 2:].prod()) >= _LARGE:

@@ -54,9 +54,9 @@ def _table_under(data: np.ndarray) -> np.ndarray:
     if data.ndim == 2:
         return data
     rows = (len(data) - 1) * data.strides[0] // max(data.strides[1], 1) + data.shape[1]
-    owner = data
+    owner: Any = data
     while not (isinstance(owner, np.ndarray) and owner.flags.writeable and owner.ndim == 2):
-        owner = owner.base  # type: ignore[assignment]
+        owner = owner.base
     return owner[:rows]
 
 

@@ -1,0 +1,3 @@
+from tests.support.pixels import engine, one_thread
+
+__all__ = ["engine", "one_thread"]

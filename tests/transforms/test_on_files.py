@@ -1,0 +1,108 @@
+"""Pipelines on image files give torchvision's results on Pillow, and the engines agree with each other."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision.transforms import v2
+
+from gpufeed import Pipeline, sources
+from gpufeed import transforms as T
+from tests.support.pixels import assert_alike, on_engines, one_batch, pictures
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+FIXED = {
+    "evaluation": lambda t: [t.Resize(96), t.CenterCrop(80)],
+    "bicubic": lambda t: [t.Resize(100, "bicubic"), t.CenterCrop((64, 99)), t.RandomHorizontalFlip(1)],
+    "nearest": lambda t: [t.RandomHorizontalFlip(1), t.Resize((40, 60), "nearest"), t.CenterCrop(37)],
+    "upscaling": lambda t: [t.CenterCrop((41, 30)), t.Resize((90, 100)), t.RandomVerticalFlip(1)],
+    "bicubic upscaling": lambda t: [t.CenterCrop(33), t.Resize(70, "bicubic")],
+    "thumbnail": lambda t: [t.Resize((8, 8))],
+    "small": lambda t: [t.CenterCrop(70), t.Resize(24)],
+    "twice": lambda t: [t.Resize(90), t.Resize((70, 120))],
+    "padded": lambda t: [t.Resize(40, max_size=50), t.CenterCrop(56), t.Pad((1, 2), (9, 99, 199))],
+    "grey": lambda t: [t.Resize((64, 64)), t.Grayscale(3)],
+}
+RANDOM = {
+    "training": [T.RandomResizedCrop(72), T.RandomHorizontalFlip()],
+    "bicubic": [T.RandomVerticalFlip(), T.RandomResizedCrop(64, interpolation="bicubic"), T.RandomHorizontalFlip()],
+    "unfiltered": [T.RandomResizedCrop((48, 64), antialias=False), T.RandomVerticalFlip()],
+    "unfiltered bicubic": [T.RandomResizedCrop(64, interpolation="bicubic", antialias=False)],
+    "upscaling": [T.RandomCrop(21), T.Resize(64), T.RandomCrop(50)],
+    "crop": [T.RandomHorizontalFlip(), T.RandomCrop((33, 47))],
+    "padded": [T.Resize(64), T.RandomCrop(64, 4), T.RandomRotate90()],
+    "colour": [T.RandomResizedCrop(64), T.ColorJitter(0.3, 0.3, 0.3, 0.1), T.GaussianBlur(3), T.RandomErasing()],
+}
+
+
+@pytest.fixture(scope="module")
+def grainy(tmp_path_factory):
+    """Pure noise, on which a small difference between two filters is largest, and a grey JPEG."""
+    root, rng = tmp_path_factory.mktemp("grainy"), np.random.default_rng(0)
+    for number, size in enumerate([(131, 170), (200, 129), (77, 75), (150, 150)]):
+        Image.fromarray(rng.integers(0, 256, (*size, 3), np.uint8)).save(root / f"{number}.png")
+    for channels in (1, 3):
+        v2.functional.to_pil_image(pictures(1, channels, 140, 187)[0]).save(root / f"{channels}.jpg", quality=90)
+    return sorted(root.iterdir())
+
+
+@pytest.fixture(scope="module")
+def photos(real_data):
+    return sorted((real_data / "photos").glob("*/*.*"))
+
+
+def by_pillow(files, steps, mode="RGB"):
+    return [v2.Compose([*steps, v2.PILToTensor()])(Image.open(file).convert(mode)) for file in files]
+
+
+def images_of(files, steps, engine, mode="rgb", **output):
+    return one_batch(Pipeline(sources.ImageFolder(files, mode=mode), steps, output=output), engine)[0]
+
+
+@on_engines("dali", "torch", "dataset")
+@pytest.mark.parametrize("name", FIXED)
+def test_fixed_steps_on_made_up_files(grainy, name, engine):
+    assert_alike(images_of(grainy, FIXED[name](T), engine, dtype="uint8"), by_pillow(grainy, FIXED[name](v2)))
+
+
+@pytest.mark.parametrize("name", FIXED)
+def test_fixed_steps_on_real_photos(photos, name):
+    pytest.importorskip("nvidia.dali")
+    files = photos if name == "evaluation" else photos[list(FIXED).index(name) :: 10]
+    expected = [image / 255 for image in by_pillow(files, FIXED[name](v2))]
+    for engine in ("dali", "torch"):
+        assert_alike(images_of(files, FIXED[name](T), engine), expected, note=engine)
+
+
+@pytest.mark.parametrize("data", ["grainy", "photos"])
+@pytest.mark.parametrize("name", RANDOM)
+def test_dali_and_torch_agree_on_one_seed(request, data, name):
+    pytest.importorskip("nvidia.dali")
+    files = request.getfixturevalue(data)
+    files = files[list(RANDOM).index(name) :: 10] if data == "photos" else files
+    assert_alike(*(images_of(files, RANDOM[name], engine) for engine in ("dali", "torch")))
+
+
+@on_engines("dali", "torch", "dataset")
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_output_dtype_and_layout(grainy, engine, dtype, channels_last):
+    for mode, pillow_mode, mean, std in [
+        ("rgb", "RGB", MEAN, STD),
+        ("rgb", "RGB", MEAN, STD[:1]),
+        ("gray", "L", [0.5], [0.2]),
+    ]:
+        steps = [*FIXED["upscaling"](T), T.Normalize(mean, std)]
+        images = images_of(grainy, steps, engine, mode, dtype=dtype, channels_last=channels_last)
+        assert images.dtype == getattr(torch, dtype)
+        assert images.is_contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
+        restored = images * torch.tensor(std)[:, None, None] + torch.tensor(mean)[:, None, None]
+        assert_alike(restored, [image / 255 for image in by_pillow(grainy, FIXED["upscaling"](v2), pillow_mode)])
+
+
+@on_engines("dali")
+def test_decoding_whole_images_gives_what_decoding_regions_does(grainy, engine, monkeypatch):
+    expected = {name: images_of(grainy, RANDOM[name], "torch") for name in ("training", "crop")}
+    monkeypatch.setenv("GPUFEED_DALI_ROI_DECODING", "0")
+    for name, images in expected.items():
+        assert_alike(images_of(grainy, RANDOM[name], engine), images, 0.001 if name == "crop" else 1)

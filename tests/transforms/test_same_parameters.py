@@ -1,0 +1,249 @@
+"""Given the same parameters, each transform gives torchvision's or albumentations' result, by every kernel."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+from torchvision.transforms.v2 import functional as F
+
+from gpufeed import transforms as T
+from gpufeed.primitives import Blend
+from gpufeed.transforms import auto_augment
+from tests.support.pixels import ROUTES, assert_alike, executed, geometry, lowered, pictures
+
+DTYPES = [torch.uint8, torch.float32]
+SIZES = [(21, 30), (90, 75), (1, 1), (2, 5)]
+
+GEOMETRIC = [
+    ("Resize", {"size": 17}),
+    ("Resize", {"size": 40, "max_size": 47}),
+    ("Resize", {"size": None, "max_size": 33}),
+    ("Resize", {"size": (100, 13), "antialias": False}),
+    *(("Resize", {"size": (14, 45), "interpolation": name}) for name in ("nearest", "nearest-exact", "bicubic")),
+    ("Resize", {"size": (33, 19), "interpolation": v2.InterpolationMode.BICUBIC, "antialias": False}),
+    ("CenterCrop", {"size": 12}),
+    ("CenterCrop", {"size": (26, 15)}),
+    ("Pad", {"padding": 2}),
+    ("Pad", {"padding": (1, 3), "fill": 1}),
+    ("RandomHorizontalFlip", {"p": 1}),
+    ("RandomVerticalFlip", {"p": 1}),
+    ("RandomVerticalFlip", {"p": 0}),
+    ("ScaleJitter", {"target_size": (49, 57), "scale_range": (1, 1)}),
+    ("ScaleJitter", {"target_size": (64, 31), "scale_range": (0.7, 0.7)}),
+    ("RandomRotation", {"degrees": (25, 25)}),
+    ("RandomRotation", {"degrees": (-70, -70), "interpolation": "bilinear", "fill": 1}),
+    ("RandomRotation", {"degrees": (33, 33), "center": (4, 7), "fill": 1}),
+    *(("RandomRotation", {"degrees": (angle, angle), "expand": True}) for angle in (0, 17, 90, 131, 180, -90)),
+    ("RandomAffine", {"degrees": (12, 12), "scale": (1.3, 1.3), "shear": (9, 9, -14, -14)}),
+    ("RandomAffine", {"degrees": (-40, -40), "shear": (20, 20), "center": (3, 2), "interpolation": "bilinear"}),
+]
+PHOTOMETRIC = [
+    *(("ColorJitter", {name: (by, by)}) for name in ("brightness", "contrast", "saturation") for by in (0, 0.6, 1.7)),
+    *(("ColorJitter", {"hue": (by, by)}) for by in (-0.5, -0.13, 0.02, 0.4)),
+    ("Grayscale", {}),
+    ("Grayscale", {"num_output_channels": 3}),
+    ("RandomGrayscale", {"p": 1}),
+    ("GaussianNoise", {"mean": 0.2, "sigma": 0}),
+]
+# torchvision cannot reflect further than an image is wide, and refuses boxes with these paddings.
+REFLECTING = [
+    ("Pad", {"padding": (1, 2, 3, 0), "padding_mode": "edge"}),
+    ("Pad", {"padding": (4, 1, 0, 6), "padding_mode": "reflect"}),
+    ("Pad", {"padding": (4, 1, 0, 6), "padding_mode": "symmetric"}),
+    ("GaussianBlur", {"kernel_size": 5, "sigma": 1.2}),
+    ("GaussianBlur", {"kernel_size": (9, 1), "sigma": (2, 2)}),
+]
+
+
+def inputs(sizes=SIZES, count=2):
+    for dtype, channels, size in itertools.product(DTYPES, (1, 3), sizes):
+        yield pictures(count, channels, *size, dtype)
+
+
+def check(steps, x, expected, within=1.0):
+    for route in ROUTES:
+        assert_alike(executed(steps, x, route), expected, within, f"{route}, {x.dtype} {list(x.shape)}")
+
+
+@pytest.mark.parametrize(("name", "arguments"), GEOMETRIC + PHOTOMETRIC + REFLECTING, ids=str)
+def test_pixels_are_torchvisions(name, arguments):
+    for x in inputs(SIZES[:2] if (name, arguments) in REFLECTING else SIZES):
+        steps, _ = lowered([getattr(T, name)(**arguments)], x)
+        check(steps, x, getattr(v2, name)(**arguments)(x))
+
+
+def boxes_of(xyxy, size):
+    return tv_tensors.BoundingBoxes(torch.tensor(xyxy), format="XYXY", canvas_size=size)
+
+
+def assert_same_boxes(after, theirs, sample=0):
+    kept = ((theirs[:, 2:] - theirs[:, :2]) > 1e-3).all(dim=1)
+    np.testing.assert_allclose(after.boxes.xyxy[after.boxes.owner == sample], theirs[kept], atol=0.01)
+
+
+@pytest.mark.parametrize(("name", "arguments"), GEOMETRIC, ids=str)
+def test_boxes_and_masks_are_torchvisions(name, arguments):
+    xyxy = [[9.5, 6.25, 20.0, 15.0], [0.0, 0.0, 30.0, 21.0], [12.0, 2.0, 29.0, 12.5]]
+    steps, after = lowered([getattr(T, name)(**arguments)], geometry(2, 21, 30, xyxy))
+    theirs = getattr(v2, name)(**(arguments | {"fill": 0} if "fill" in arguments else arguments))
+    assert_same_boxes(after, theirs(boxes_of(xyxy, (21, 30))), sample=1)
+    masks = torch.randint(9, (2, 2, 21, 30), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    expected = theirs(tv_tensors.Mask(masks))
+    for dtype, route in itertools.product([torch.uint8, torch.int32, torch.int64, torch.float64], ROUTES):
+        ours = torch.stack(executed(steps, masks.to(dtype), route, "mask"))
+        assert ours.dtype == dtype
+        assert (ours != expected).float().mean() < 0.003, (dtype, route)
+
+
+@pytest.mark.parametrize("antialias", [True, False])
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "nearest", "nearest-exact"])
+def test_random_resized_crop_of_the_drawn_window(interpolation, antialias):
+    for x, size in itertools.product(inputs(), [(16, 11), (80, 70)]):
+        steps, _ = lowered([T.RandomResizedCrop(size, interpolation=interpolation, antialias=antialias)], x)
+        mode = v2.InterpolationMode(interpolation)
+        windows = zip(x, steps[0].source.tolist(), strict=True)
+        check(steps, x, [F.resized_crop(image, *window, size, mode, antialias) for image, window in windows])
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric"])
+def test_random_crop_of_the_drawn_window(mode):
+    arguments = {"size": (28, 20), "padding": (2, 1), "pad_if_needed": True, "fill": 1, "padding_mode": mode}
+    for x in inputs(SIZES[:2]):
+        steps, _ = lowered([T.RandomCrop(**arguments)], x)
+        padded = F.pad(x, v2.RandomCrop(**arguments).make_params([x])["padding"], 1, mode)
+        check(steps, x, [F.crop(image, *at) for image, at in zip(padded, steps[1].source.tolist(), strict=True)], 0)
+
+
+def test_random_affine_shifts_by_the_drawn_pixels():
+    xyxy = [[9.5, 6.25, 20.0, 15.0]]
+    for x in inputs(SIZES[:1]):
+        arguments = {"degrees": (20, 20), "scale": (0.8, 0.8), "interpolation": "bilinear"}
+        steps, after = lowered([T.RandomAffine(translate=(0.2, 0.3), **arguments)], geometry(2, 21, 30, xyxy))
+        shifts = (steps[0].matrix @ [15, 10.5, 1] - [15, 10.5]).round().tolist()
+        moves = [functools.partial(F.affine, angle=20, translate=by, scale=0.8, shear=[0, 0]) for by in shifts]
+        check(steps, x, [move(image, interpolation="bilinear", fill=0) for move, image in zip(moves, x, strict=True)])
+        for row, move in enumerate(moves):
+            assert_same_boxes(after, move(boxes_of(xyxy, (21, 30))), row)
+
+
+def test_iou_crop_keeps_the_boxes_whose_centres_are_in_its_window():
+    xyxy = np.array([[5.0, 5, 45, 35], [50, 30, 78, 58], [30, 20, 50, 40]])
+    (_, window), after = lowered([T.RandomIoUCrop()], geometry(40, 60, 80, xyxy))
+    centres = (xyxy[:, :2] + xyxy[:, 2:]) / 2
+    for row, (top, left, height, width) in enumerate(window.source.tolist()):
+        inside = torch.tensor(((centres > [left, top]) & (centres < [left + width, top + height])).all(axis=1))
+        params = {"top": top, "left": left, "height": height, "width": width, "is_within_crop_area": inside}
+        assert_same_boxes(after, v2.RandomIoUCrop().transform(boxes_of(xyxy, (60, 80)), params), row)
+    assert 40 < len(after.boxes.owner) < 120
+
+
+def test_color_jitter_in_the_drawn_order():
+    adjust = {"black": F.adjust_brightness, "mean": F.adjust_contrast, "gray": F.adjust_saturation}
+    for x in inputs(SIZES[:2], count=8):
+        steps, _ = lowered([T.ColorJitter(0.4, 0.4, 0.4, 0.2)], x)
+        expected = list(x)
+        for branch in steps:
+            (step,) = branch.steps
+            change, amounts = (
+                (adjust[step.towards], step.factor) if isinstance(step, Blend) else (F.adjust_hue, step.shift)
+            )
+            for row, amount in zip(np.flatnonzero(branch.chosen), amounts.tolist(), strict=True):
+                expected[row] = change(expected[row], amount)
+        check(steps, x, expected)
+
+
+@pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide"])
+@pytest.mark.parametrize(
+    ("interpolation", "fill"), [("nearest", None), ("bilinear", None), ("nearest", 1), ("bilinear", 1)]
+)
+def test_all_fourteen_operations(name, interpolation, fill, monkeypatch):
+    drawn, operate = [], auto_augment.operate
+    monkeypatch.setattr(auto_augment, "operate", lambda *given: drawn.append(given[1:3]) or operate(*given))
+    theirs, seen = getattr(v2, name)(interpolation=interpolation, fill=fill), set()
+    for seed, x in enumerate(inputs([(21, 30), (1, 1)], count=20)):
+        drawn.clear()
+        steps, _ = lowered([getattr(T, name)(interpolation=interpolation, fill=fill)], x, seed)
+        expected = list(x)
+        for choice, strength in drawn:
+            for row, image in enumerate(expected):
+                operation = auto_augment.OPERATIONS[choice[row]]
+                magnitudes, signed = theirs._AUGMENTATION_SPACE[operation]
+                magnitudes = magnitudes(31, *x.shape[2:])
+                magnitude = 0.0 if magnitudes is None else float(magnitudes[round(abs(strength[row]) * 30)])
+                magnitude *= -1 if signed and strength[row] < 0 else 1
+                expected[row] = theirs._apply_image_or_video_transform(
+                    image, operation, magnitude, interpolation, theirs._fill
+                )
+                seen |= {operation} if image.shape[-1] > 1 else set()
+        check(steps, x, expected)
+    assert seen == set(theirs._AUGMENTATION_SPACE)
+
+
+def test_erasing_paints_the_drawn_rectangle():
+    for x in inputs():
+        value = (1, 0, 1)[: x.shape[1]]
+        steps, _ = lowered([T.RandomErasing(0.8, value=value)], x)
+        paint = torch.tensor(value)[:, None, None]
+        check(steps, x, [F.erase(image, *at, paint) for image, at in zip(x, steps[0].area.tolist(), strict=True)], 0)
+
+
+def test_normalize_scales_eight_bits_first():
+    for x, (mean, std) in itertools.product(inputs(), [((0.4, 0.5, 0.6), (0.2, 0.3, 0.25)), ((0.5,), (0.2, 0.3, 0.4))]):
+        mean, std = mean[: x.shape[1]], std[: x.shape[1]]
+        expected = F.normalize(F.to_dtype(x, torch.float32, scale=True), mean, std)
+        check(lowered([T.Normalize(mean, std)], x)[0], x, expected, 1e-3)
+
+
+def test_letterbox_is_a_resize_and_an_even_pad():
+    for x in inputs([(20, 30)]):
+        steps, after = lowered([T.Letterbox((45, 48), fill=1)], geometry(2, 20, 30, [[5, 5, 10, 15]]))
+        check(steps, x, F.pad(F.resize(x, [32, 48]), [0, 6, 0, 7], 1))
+        np.testing.assert_allclose(after.boxes.xyxy[0], [8, 14, 16, 30])
+
+
+def with_albumentations(transform, x):
+    images = [transform(image=image.permute(1, 2, 0).contiguous().numpy())["image"] for image in x]
+    return [torch.from_numpy(image.copy()).permute(2, 0, 1) for image in images]
+
+
+@pytest.mark.parametrize("size", [3, 7, 13])
+def test_blur_is_albumentations(size):
+    library = pytest.importorskip("albumentations")
+    for x in inputs():
+        check(
+            lowered([T.Blur((size, size), p=1)], x)[0], x, with_albumentations(library.Blur((size, size), p=1), x), 0.1
+        )
+
+
+@pytest.mark.parametrize(
+    ("size", "angle", "direction"), [(3, 0, 0), (5, 50, 0), (7, 160, 0.4), (9, 20, 0), (11, 290, -1)]
+)
+def test_motion_blur_is_albumentations(size, angle, direction):
+    library = pytest.importorskip("albumentations")
+    arguments = (size, size), False, (angle, angle), (direction, direction), 1
+    for x in inputs():
+        check(lowered([T.MotionBlur(*arguments)], x)[0], x, with_albumentations(library.MotionBlur(*arguments), x), 0.2)
+
+
+@pytest.mark.parametrize("transform", [T.Blur((3, 13), p=0.8), T.MotionBlur(9, p=0.8), T.GaussianBlur(5)], ids=str)
+def test_each_sample_gets_its_own_blur(transform):
+    for x in inputs(count=6):
+        steps, _ = lowered([transform], x)
+        check(steps, x, executed(steps, x, "singly"), 0.01)
+
+
+def test_rotate90_is_albumentations():
+    library = pytest.importorskip("albumentations")
+    turn_boxes = library.augmentations.geometric.functional.bboxes_rot90
+    for x in inputs([(6, 6), (5, 8), (1, 1)], count=24):
+        sides = np.array(x.shape[:1:-1] * 2)
+        steps, after = lowered([T.RandomRotate90()], geometry(24, *x.shape[2:], [[0.1, 0.2, 0.5, 0.9] * sides]))
+        turns = 2 * steps[0].horizontal + steps[0].transpose
+        assert set(turns) == {0, 1, 2, 3}
+        check(steps, x, [image.rot90(int(turn), (1, 2)) for image, turn in zip(x, turns, strict=True)], 0)
+        expected = [turn_boxes(np.array([[0.1, 0.2, 0.5, 0.9]]), turn)[0] for turn in turns]
+        np.testing.assert_allclose(after.boxes.xyxy, expected * after.sizes[:, [1, 0, 1, 0]], atol=0.01)
