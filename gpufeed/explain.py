@@ -24,8 +24,8 @@ from gpufeed.order.epochs import Rules
 from gpufeed.order.randomness import PrivateRandomness
 from gpufeed.pipeline import Pipeline
 from gpufeed.plan import Plan, arrays_of, reads_files
-from gpufeed.primitives.base import all_equal
 from gpufeed.primitives import Branch
+from gpufeed.primitives.base import all_equal
 from gpufeed.primitives.fusion import fuse
 from gpufeed.settings import Settings
 from gpufeed.transforms import Albumentations, OnBatch, Standardize
