@@ -67,7 +67,7 @@ def test_resident_batches_mix_no_devices_and_wait_for_nothing(chain, monkeypatch
     assert [field.device for field in batch] == [cuda, cuda]
 
 
-@pytest.mark.parametrize("arguments", [{}, {"cache": True}, {"cache": True, "memory_budget": 50_000}])
+@pytest.mark.parametrize("arguments", [{}, {"cache": True}, {"cache": True, "memory_budget": 150_000}])
 def test_files_stream_and_are_cached_on_a_device_that_is_not_the_host(tmp_path, arguments):
     write_folder(tmp_path)
     loader = loader_for("torch", tmp_path, device="meta", **arguments)

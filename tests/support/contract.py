@@ -124,7 +124,7 @@ class Contract:
     @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "uint8"])
     @pytest.mark.parametrize("channels_last", [False, True])
     def test_output_dtype_and_layout_apply_to_images_alone(self, make, dtype, channels_last):
-        steps = [T.RandomResizedCrop(24), T.RandomHorizontalFlip()]
+        steps = [T.RandomResizedCrop(64), T.RandomHorizontalFlip()]
         expected = next(iter(make(transforms=steps, seed=0)))[0]
         output = {"dtype": dtype, "channels_last": channels_last, "dict": True}
         batch = next(iter(make(transforms=steps, seed=0, output=output)))
@@ -182,7 +182,7 @@ class Contract:
         assert all(torch.equal(model(images).argmax(1), labels) for images, labels, _ in loader)
 
     def test_it_agrees_with_the_torch_engine_on_the_cpu_in_every_epoch(self, make, folder):
-        steps = [T.Resize(40), T.RandomResizedCrop(28), T.RandomHorizontalFlip(), T.ColorJitter(0.2, hue=0.05)]
+        steps = [T.Resize(64), T.RandomResizedCrop(28), T.RandomHorizontalFlip(), T.ColorJitter(0.2, hue=0.05)]
         loader = make(transforms=steps, shuffle=True, seed=2)
         reference = type(loader)(loader.dataset, 4, shuffle=True, seed=2, engine="torch", device="cpu")
         for _ in range(3):

@@ -34,7 +34,7 @@ def write_folder(root, count=COUNT, size=None):
 
 
 def augmentations():
-    return [T.Resize(40), T.RandomCrop(32, padding=2), T.RandomHorizontalFlip(), T.RandomVerticalFlip()]
+    return [T.Resize(64), T.RandomCrop(32, padding=2), T.RandomHorizontalFlip(), T.RandomVerticalFlip()]
 
 
 def array_source(count=COUNT):
@@ -51,7 +51,7 @@ WAYS = {
     "torch": ("files", {"engine": "torch"}),
     "dali-cached": ("files", {"engine": "dali", "cache": True}),
     "torch-cached": ("files", {"engine": "torch", "cache": True}),
-    "partly-cached": ("files", {"engine": "torch", "cache": True, "memory_budget": 50_000}),
+    "partly-cached": ("files", {"engine": "torch", "cache": True, "memory_budget": 150_000}),
 }
 
 
