@@ -11,6 +11,9 @@ So each turn goes like this:
    runs over whole bursts, because workers finish their batches together. Either way it stops in the phase in which it
    started, so the work in flight at both ends cancels. The device is synchronised before both readings.
 
+A training step that is much slower than its loader keeps the queue full, so there nothing is taken off the clock, and
+a turn lasts long enough for the work in flight at its end to matter little.
+
 CPU time is counted from idle to idle, over every batch taken, and includes the workers'. The time to the first batch
 runs from building the loader, with its libraries already imported and the source already opened.
 
@@ -40,6 +43,7 @@ Report = Callable[[str, float], None]
 
 _TURN_S, _FEWEST_TURNS = 0.7, 3
 _SHORT_PASS_S = 0.4
+_BURSTS_A_TURN = 8
 _CLOSE = 0.9
 
 
@@ -106,7 +110,7 @@ class Runner:
         self._loader: Any = None
         self._pass: Iterator[Any] | None = None
         self._manner, self._length, self._left = Manner(), 0, 0
-        self._first_batch_s = self._batch_s = self._cpu_s = 0.0
+        self._first_batch_s = self._batch_s = self._burst_s = self._cpu_s = 0.0
         self._taken = self._counted = 0
         self._never_waits = False
         self._rates: list[float] = []
@@ -125,7 +129,7 @@ class Runner:
         self._batch_s = self._timed(manner.burst, None, 0.01)
         if self._step:
             step_s = self._timed(1, self._step, 0.01)
-            self._never_waits = step_s > 2 * self._batch_s * manner.burst
+            self._never_waits, self._burst_s = step_s > 2 * self._batch_s, self._batch_s * manner.burst
             self._batch_s = max(self._batch_s, step_s)
 
     def take(self, count: int, step: Step | None = None) -> None:
@@ -150,7 +154,7 @@ class Runner:
     def turn(self, seconds: float, idle_cpu_s: float) -> float:
         """Measure once, from an idle machine that has used `idle_cpu_s`. Return that figure when it is idle again."""
         taken = self._taken
-        if not self._never_waits:  # otherwise one step refills the queue, so full is its steady state
+        if not self._never_waits:
             self.take(self._manner.ahead)
             self.take(self._manner.burst, self._step)
         self._batch_s = self._measured(seconds)
@@ -178,7 +182,7 @@ class Runner:
 
     def _measured(self, seconds: float) -> float:
         if self._never_waits:
-            return self._timed(1, self._step, seconds)
+            return self._timed(1, self._step, max(seconds, _BURSTS_A_TURN * self._burst_s))
         if self._batch_s * self._length < max(seconds, _SHORT_PASS_S):
             self.take(self._left, self._step)
             return self._timed(self._length, self._step, seconds)

@@ -100,6 +100,8 @@ def lineup(workload: Workload, device: torch.device) -> Lineup:
             dataset, arguments = stock_arguments(pipeline, indices, library)
         except Inexpressible as reason:
             result.notes.append(f"{name} is left out, as it {reason}.")
+        except (TypeError, ValueError) as error:
+            result.notes.append(f"{name} is left out, as it refuses a step's arguments ({str(error).strip()}).")
         else:
             title = f"DataLoader + {name}" if name else "DataLoader"
             result.contenders += stock(title, dataset, device, size, **order, **arguments)

@@ -114,7 +114,9 @@ STEPS: dict[type[Transform], Callable[[Any, Any, _Context], Any] | None] = {
     T.Grayscale: lambda A, step, at: A.ToGray(step.num_output_channels, p=1),
     T.Letterbox: _letterbox,
     T.MixUp: None,
-    T.MotionBlur: lambda A, step, at: A.MotionBlur(step.blur_limit, False, direction_range=(0, 0), p=step.p),
+    T.MotionBlur: lambda A, step, at: A.MotionBlur(
+        step.blur_limit, step.allow_shifted, direction_range=step.direction_range, p=step.p
+    ),
     T.Normalize: lambda A, step, at: A.Normalize(step.mean, step.std, max_pixel_value=255 if at.eight_bit else 1),
     T.Pad: _pad,
     T.RandAugment: None,

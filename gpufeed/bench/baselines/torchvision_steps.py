@@ -54,7 +54,9 @@ class _Letterbox(v2.Transform):
 
 
 class _Blur(v2.Transform):
-    def __init__(self, blur_limit: Sequence[int], p: float, angle_range: Sequence[float] | None = None) -> None:
+    """A box, or with angles a line. Shifting or weighting the line would cost no more, so that is left out."""
+
+    def __init__(self, blur_limit: list[int], p: float, angle_range: list[float] | None = None, **line: Any) -> None:
         super().__init__()
         self.blur_limit, self.p, self.angle_range = blur_limit, p, angle_range
 
