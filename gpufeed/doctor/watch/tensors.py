@@ -51,8 +51,13 @@ class Tensors:
         self._models: weakref.WeakKeyDictionary[Any, tuple[str, int, bool]] = weakref.WeakKeyDictionary()
 
     def install(self) -> None:
+        # Lazy parameters know the methods that they allow by identity, from a list made while torch was imported.
+        allowed = getattr(torch.nn.parameter.UninitializedParameter, "_allowed_methods", [])
         for method in (*_SYNCS, "to", "cuda"):
-            setattr(torch.Tensor, method, self._wrapped(method, getattr(torch.Tensor, method)))
+            original = getattr(torch.Tensor, method)
+            setattr(torch.Tensor, method, self._wrapped(method, original))
+            if original in allowed:
+                allowed.append(getattr(torch.Tensor, method))
         backward = torch.autograd.backward
 
         @functools.wraps(backward)

@@ -55,7 +55,7 @@ kept = iter(loader)
 next(kept)
 assert isinstance(kept, torch.utils.data.dataloader._BaseDataLoaderIter) and len(kept) == 5
 assert isinstance(tv_tensors.Image(rows).to(torch.float64), tv_tensors.Image)
-assert "Uninitialized" in repr(torch.nn.LazyLinear(3).weight)
+assert "Uninitialized" in repr(torch.nn.LazyLinear(3).to(device).cpu().weight)
 assert torch.vmap(lambda row: row.cpu() * 2)(rows).sum() == rows.to_sparse().cpu().sum() * 2
 
 for batch in DataLoader(Syncing(), 4):  # calls
