@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from gpufeed.settings import Settings
 
-
-def _no_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it should be a number")
-    return value
-
-
-_Positive = Annotated[int, Field(gt=0, lt=2**63), BeforeValidator(_no_flag)]
+_Positive = Annotated[int, Field(gt=0, lt=2**63)]
 
 
 @dataclass(frozen=True)
@@ -27,9 +20,9 @@ class LoaderKeys(Settings):
     shuffle: bool = False
     sampler: Literal["balanced"] | None = None
     drop_last: bool = False
-    num_workers: Annotated[int, Field(ge=0, le=1024), BeforeValidator(_no_flag)] = 0
+    num_workers: Annotated[int, Field(ge=0, le=1024)] = 0
     pin_memory: bool = False
-    timeout: Annotated[float, Field(ge=0), BeforeValidator(_no_flag)] = 0
+    timeout: Annotated[float, Field(ge=0)] = 0
     multiprocessing_context: Literal["fork", "forkserver", "spawn"] | None = None
     prefetch_factor: _Positive | None = None
     persistent_workers: bool = False

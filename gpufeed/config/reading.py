@@ -19,7 +19,7 @@ from gpufeed.errors import ConfigError, suggest
 
 MAX_BYTES = 2**20
 #: With every alias written out. A long text counts as one value for each `_VALUE_CHARACTERS`.
-MAX_VALUES = 100_000
+MAX_VALUES = 25_000
 _VALUE_CHARACTERS = 100
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -28,6 +28,9 @@ _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,29})|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,20
 _REAL = re.compile(r"[-+]?((\.[0-9]+|[0-9]+\.[0-9]*)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")
 _TAGS = {None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufdd0\ufdd1\ufffe\uffff]")
+# The parser looks far ahead at each open bracket, so it would take a second to reach the limit on these.
+_DEEP_BRACKETS = re.compile(rf"(?:[\[{{] ?){{{MAX_DEPTH + 2}}}")
+_TOO_DEEP = f"the nesting here is deeper than the limit of {MAX_DEPTH} levels. Flatten it."
 _QUOTED = re.compile(r'(?<=: )( *)"([^"\n]{3,4096})"(?= *(?:[,}\]#]|$))', re.MULTILINE)
 _MEANT_ESCAPES = re.compile(r"\\(\\|/|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})")
 # The braces of ${NAME} would end a flow mapping, so two non-characters stand in for them while parsing.
@@ -112,6 +115,10 @@ def _prepared(text: str, builder: _Builder) -> str:
             lines[number] = ""
         elif found := _CONTROL.search(line):
             raise builder.stop(number, f"YAML does not allow the character {found.group()!r}. Save the file as UTF-8.")
+        elif content.startswith("```"):
+            faults.append((number, "this line is Markdown's fence round the YAML, not a part of it. Remove it."))
+        elif _DEEP_BRACKETS.search(line):
+            faults.append((number, _TOO_DEEP))
         elif indent.strip(" "):
             kind = "a tab" if "\t" in indent else "a no-break space"
             faults.append((number, f"the line is indented with {kind}, which YAML does not allow. Use plain spaces."))
@@ -119,7 +126,8 @@ def _prepared(text: str, builder: _Builder) -> str:
         builder.problems.add(builder.place(number), message)
     if faults:
         raise builder.problems.error()
-    return _VARIABLE.sub("$\ufdd0\\1\ufdd1", _QUOTED.sub(_keep_backslashes, "\n".join(lines)))
+    text = re.sub("(?<=[-:,])\xa0", " ", "\n".join(lines))  # as pasted from a web page
+    return _VARIABLE.sub("$\ufdd0\\1\ufdd1", _QUOTED.sub(_keep_backslashes, text))
 
 
 def _keep_backslashes(match: re.Match[str]) -> str:
@@ -223,7 +231,7 @@ class _Builder:
     def _count(self, values: int, depth: int) -> None:
         self._values, self._deepest = self._values + values, max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise self.stop(self.line, f"the nesting here is deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+            raise self.stop(self.line, _TOO_DEEP)
         if self._values > MAX_VALUES:
             raise self.stop(
                 self.line,

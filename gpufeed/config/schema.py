@@ -64,7 +64,7 @@ def _step(shared: Schema) -> Schema:
 def _mapping(spec: type[Spec], shared: Schema, **more: Schema) -> Schema:
     properties = dict(more)
     for name, field in settings_of(spec).items():
-        own = {"$ref": "#/$defs/transforms"} if name == "transforms" else adapters(spec)[name].json_schema()
+        own: Schema = {"$ref": "#/$defs/transforms"} if name == "transforms" else adapters(spec)[name].json_schema()
         shared.update(own.pop("$defs", {}))
         if field.default is not dataclasses.MISSING:
             own["default"] = list(field.default) if isinstance(field.default, tuple) else field.default

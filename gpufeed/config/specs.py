@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, TypeVar
 
+from pydantic import TypeAdapter
 from pydantic_core import PydanticOmit
 
 from gpufeed.config.nodes import Node, Problems
@@ -35,11 +36,11 @@ def look_up(name: object, classes: Mapping[str, type[S]]) -> type[S] | None:
     return next((spec for tag, spec in classes.items() if tag.replace("_", "") == wanted), None)
 
 
-@functools.cache
 def settings_of(spec: type[Spec]) -> dict[str, dataclasses.Field[Any]]:
     """The fields that a file can set, those that Python takes by position first."""
     fields = sorted(dataclasses.fields(spec), key=lambda field: bool(field.kw_only))
-    return {field.name: field for field in fields if field.name == "transforms" or _has_schema(spec, field.name)}
+    known = adapters(spec)
+    return {field.name: field for field in fields if field.name == "transforms" or _has_schema(known[field.name])}
 
 
 def is_required(field: dataclasses.Field[Any]) -> bool:
@@ -83,9 +84,10 @@ def _value(spec: type[Spec], name: str, node: Node, problems: Problems) -> Any:
     return WRONG
 
 
-def _has_schema(spec: type[Spec], name: str) -> bool:
+@functools.cache
+def _has_schema(adapter: TypeAdapter[Any]) -> bool:
     try:
-        adapters(spec)[name].json_schema()
+        adapter.json_schema()
     except PydanticOmit:
         return False
     return True

@@ -59,6 +59,7 @@ FORMS = {
     "cr": CLEAN.replace("\n", "\r"),
     "trailing tabs": CLEAN.replace("\n", "\t\n\t\n\t# a comment\n"),
     "document marks": f"%YAML 1.2\n---\n{CLEAN}---\n",
+    "no-break spaces": CLEAN.replace(": ", ":\xa0").replace("- ", "-\xa0"),
     "exponent": CLEAN.replace("0.001", "1e-3"),
     "yes and no": CLEAN.replace("true", "yes").replace("false", "No"),
     "python's words": CLEAN.replace("true", "True").replace("root: photos", "root: photos\n  exif: on"),
@@ -127,7 +128,7 @@ def test_variables_and_home_expand_in_paths(tmp_path, monkeypatch):
         ("image_folder", "images_folder", "p.yaml:3: unknown source type 'images_folder'. Did you mean 'image_folder'"),
         ("loader:", "---\nloader:", "p.yaml:9: a second document"),
         ("loader:", "loaders:", "p.yaml:8: pipeline: unknown key 'loaders'. Did you mean 'loader'?"),
-        ("batch_size: 4", "batch_size: true", "p.yaml:8: loader: `batch_size` cannot be True"),
+        ("batch_size: 4", "batch_size: true", "p.yaml:8: loader: `batch_size` cannot be true"),
         ("batch_size: 4", "batch_size:4", "with a colon and a space"),
         ("[16, 16]", "(16, 16)", "square brackets"),
         ("0.001", "0,5", "fractions with a point"),
@@ -135,6 +136,7 @@ def test_variables_and_home_expand_in_paths(tmp_path, monkeypatch):
         ("resize: {size: [16, 16]}", "ToTensor", "p.yaml:6: unknown transform 'ToTensor'. Remove it"),
         ("resize: {size: [16, 16]}", "on_batch: {function: os.getcwd}", "p.yaml:6: unknown transform 'on_batch'"),
         ("version: 1", "version: 2", "p.yaml:1: `version` is 2, but this gpufeed reads version 1. Upgrade"),
+        ("version: 1", "```yaml\nversion: 1", "p.yaml:1: this line is Markdown's fence"),
         ("version: 1\n", "", "p.yaml:1: the file has no `version`"),
         (CLEAN, "", "p.yaml:1: the file is empty"),
         (CLEAN, "a,b\n1,2", "p.yaml:1: the file is not a pipeline"),
@@ -190,15 +192,16 @@ STEP_ALIASES = "version: 1\ntransforms:\n  - &s0 blur\n" + "".join(
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (BOMB, "limit of 100,000 values"),
-        (f"a: &a {'x' * 50_000}\nb: [{'*a, ' * 1000}]", "limit of 100,000 values"),
-        ("[" * 300, "limit of 32 levels"),
+        (BOMB, "limit of 25,000 values"),
+        (f"a: &a {'x' * 50_000}\nb: [{'*a, ' * 1000}]", "limit of 25,000 values"),
+        ("[" * 100_000, "limit of 32 levels"),
+        ("- " * 1000 + "x", "limit of 32 levels"),
         (NESTED_ALIASES, "limit of 32 levels"),
         (STEP_ALIASES, "limit of 200 steps"),
         ("#" * (MAX_BYTES + 1), "larger than 1 MiB"),
         ("".join(f"key{number}: 1\n" for number in range(500)), "stopped after 50 errors"),
     ],
-    ids=["aliases", "long aliases", "brackets", "nested aliases", "steps", "size", "errors"],
+    ids=["aliases", "long aliases", "brackets", "dashes", "nested aliases", "steps", "size", "errors"],
 )
 def test_a_file_past_a_limit_is_refused_in_little_memory(tmp_path, text, expected):
     described(tmp_path, CLEAN)

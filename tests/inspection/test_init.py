@@ -77,6 +77,13 @@ LAYOUTS = {
         HELD,
     ),
     "a class called train": (lambda data: make.classes(data, 20, ["car", "train"]), "image_folder", HELD),
+    "a class called mask": (
+        lambda data: [
+            make.picture(data / name / f"{stem}.png") for name in ("mask", "face") for stem in make.stems(10)
+        ],
+        "image_folder",
+        HELD,
+    ),
     "split classes": (each(lambda data, split, n: make.classes(data / split, n)), "image_folder", SPLIT),
     "split twice": (
         each(lambda data, split, n: make.classes(data / f"seg_{split}/seg_{split}", n)),

@@ -65,7 +65,8 @@ def _check_split(
 
     shuffled = bool(split.loader.get("shuffle") or split.loader.get("sampler") or loader.shard)
     reached = len(loader) * batch_size if loader.drop_last and not shuffled else report.samples
-    covered, uncovered = list(files.findings) if files else [], []
+    covered = list(files.findings) if files else []
+    uncovered: list[Finding] = []
     if recipe.lanes:
         sized = _sized(recipe, files)
         report.sizes = sized.sizes[sized.sizes.all(axis=1)]

@@ -45,7 +45,8 @@ class Sized:
                 unequal = unequal or self._unequal(
                     indices, ends, np.zeros_like(indices) if shuffled else indices // batch_size
                 )
-        covered, uncovered = [], [Finding("batch", unequal, True)] if unequal else []
+        covered: list[Finding] = []
+        uncovered = [Finding("batch", unequal, True)] if unequal else []
         for index, error in sorted(errors.items()):
             (covered if isinstance(error, UnreadableSamples) else uncovered).append(
                 Finding("transform", str(error), True, index)

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from gpufeed.data.files import read_file
@@ -21,6 +22,7 @@ from gpufeed.inspection.init.survey import Candidate, Folder, Survey, kind_of, s
 from gpufeed.sources.pairing import portable, stem
 
 _PROBES, _NEAREST, _MOST_FILES, _MASKS_READ = 8, 30, 200, 300
+_FEW_VALUES, _FLAT_SHARE = 24, 0.8
 _MASK_WORDS = re.compile("mask|label|annot|seg|trimap|target|truth|(?<![a-z])gt", re.I)
 _MASK_SUFFIX = re.compile(r"[-_. ](mask|label|seg|segmentation|gt|trimap)s?$", re.I)
 _YOLO_LINE = re.compile(rb"\s*[0-9]+(\.0)?([ \t]+[-+0-9.eE]+){4}")
@@ -91,6 +93,9 @@ def segmentation(survey: Survey) -> Iterator[Candidate]:
         for name in folder.names("image")
         if stem(name).endswith(suffix)
     ]
+    # A class may be called `mask` or `segway`, and number its photos as the others do.
+    if 2 * sum(map(_is_flat, _opened(probes := spread(files, _PROBES)))) < len(probes):
+        return
     values, reasons = _mask_values(spread(files, _MASKS_READ))
     for split, (path, root) in pairs.items():
         source = {"type": "segmentation", "root": root, "masks": path, **({"suffix": suffix} if suffix else {})}
@@ -121,15 +126,24 @@ def _paired(
     }
 
 
+def _opened(files: list[Path]) -> Iterator[Image.Image]:
+    for file in files:
+        with contextlib.suppress(DataError):
+            yield load_with_pillow(read_file(str(file)), str(file), Decoding())
+
+
+def _is_flat(image: Image.Image) -> bool:
+    """Whether it has few values, or mostly pixels that equal their neighbours, as a mask has and a photo has not."""
+    pixels = np.asarray(image)
+    return len(np.unique(pixels)) <= _FEW_VALUES or bool((pixels[:, 1:] == pixels[:, :-1]).mean() > _FLAT_SHARE)
+
+
 def _mask_values(files: list[Path]) -> tuple[dict[str, Any], dict[str, str]]:
     """The settings that turn these masks into class indices, with their reasons."""
     found: set[Any] = set()
-    for file in files:
-        with contextlib.suppress(DataError):
-            mask = load_with_pillow(read_file(str(file)), str(file), Decoding())
-            if not mask.mode.startswith(("I", "F")):
-                mask = mask if mask.mode in ("L", "P", "1") else mask.convert("RGB")
-                found |= _values(mask)
+    for mask in _opened(files):
+        if not mask.mode.startswith(("I", "F")):
+            found |= _values(mask if mask.mode in ("L", "P", "1") else mask.convert("RGB"))
     seen = f"seen in {len(files):,} masks"
     if any(isinstance(value, tuple) for value in found) and len(found) <= 256:
         colors = sorted(list(value) if isinstance(value, tuple) else [value] * 3 for value in found)

@@ -37,11 +37,12 @@ def propose(data: str | os.PathLike[str], file: Path) -> Proposal:
     survey = Survey(existing(data, "DATA"))
     draft = _draft(_recognise(survey), survey)
     while True:
-        text, samples = pipeline_text(draft, file), {}
+        text = pipeline_text(draft, file)
+        samples: dict[str, int] = {}
         name, problem = _try(text, file, samples)
         simpler = _without(draft, name, problem) if problem else None
         if simpler is None:
-            return Proposal(text, draft.train.source["type"], samples, problem and str(problem))
+            return Proposal(text, draft.train.source["type"], samples, str(problem) if problem else None)
         draft = simpler
 
 
