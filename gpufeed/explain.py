@@ -52,6 +52,8 @@ def explained(plan: Plan, loader: data.DataLoader[Any], settings: Settings, hold
             )
     elif not settings.cache and not isinstance(loader.dataset, data.IterableDataset):
         notes.append("If each sample is the same in every epoch, cache=True reads it once and serves it resident.")
+        if not isinstance(loader.dataset, Pipeline) and not any("Pipeline(" in note for note in notes):
+            notes.append("If it gives images, Pipeline(dataset, transforms) runs their transforms on the device.")
     if settings.device is None and not isinstance(loader.dataset, Pipeline) and devices.gpu_count():
         notes.append("This machine has a GPU, but `device` was not given, so batches are not moved to it.")
     lines += [("note", note) for note in notes]

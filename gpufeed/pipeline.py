@@ -24,6 +24,7 @@ from gpufeed.output import Output
 from gpufeed.primitives import Geometry
 from gpufeed.rng import Draws
 from gpufeed.sources.base import Source, Split, whole
+from gpufeed.sources.dataset import open_dataset
 from gpufeed.transforms.base import Transform
 
 
@@ -65,23 +66,36 @@ class Pipeline(Dataset[Any]):
             raise ConfigError(f"`fit_on` cannot be {type(fit_on).__name__}. Give a Pipeline, or its `fitted`.")
         self.source, self.transforms, self._output = source, tuple(transforms), Output.of(output)
         self._fit_on = fit_on.fitted if isinstance(fit_on, Pipeline) else copy.deepcopy(fit_on)
-        self._split = split
+        self._split, self._dict_chosen = split, not isinstance(output, Mapping | None) or "dict" in (output or ())
         self._compiled: Recipe | None = self._compile()
 
     def _compile(self) -> Recipe:
         try:
-            samples = _open(self.source, self._fit_on, self._split)
+            samples = self._open()
         except GpufeedError as error:
             error.key = ("source", *error.key)
             raise
         recipe = compile_recipe(samples, self.transforms, self._output, self._fit_on)
         return replace(recipe, owner=recipe.samples)
 
+    def _open(self) -> Samples:
+        if isinstance(self.source, Source):
+            return self.source._open(self._fit_on, self._split)
+        if isinstance(self.source, str | bytes | type | Mapping) or not hasattr(self.source, "__getitem__"):
+            raise ConfigError(
+                f"`source` cannot be {self.source!r}. Give one of gpufeed.sources, or a map-style Dataset."
+            )
+        samples, as_dicts = open_dataset(self.source, self.transforms)
+        if as_dicts and not self._dict_chosen:
+            self._output = replace(self._output, dict=True)
+        return samples
+
     @property
     def _recipe(self) -> Recipe:
-        if self._compiled is None:
-            self._compiled = self._compile()
-        return self._compiled
+        kept = self._compiled
+        if kept is None or (kept.samples.in_workers and kept.samples.length != len(self.source)):
+            kept = self._compiled = self._compile()
+        return kept
 
     @property
     def classes(self) -> list[Any]:
@@ -137,15 +151,18 @@ class Pipeline(Dataset[Any]):
         return f"Pipeline({source}, [{', '.join(map(str, self.transforms))}])"
 
 
-def _open(source: Any, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
-    if isinstance(source, Source):
-        return source._open(fitted, split)
-    raise ConfigError(f"`source` cannot be {source!r}. Give one of gpufeed.sources, or a map-style Dataset.")
-
-
 def _fresh_key(needed: bool) -> int:
     return int(torch.empty((), dtype=torch.int64, device=CPU).random_()) if needed else 0
 
 
 def _only_sample(values: Any, column: Column) -> Any:
-    return values[0][0] if isinstance(column, Host) else values[0]
+    return _uncollated(values[0]) if isinstance(column, Host) else values[0]
+
+
+def _uncollated(batch: Any) -> Any:
+    """The sample of which `default_collate` made this batch of one."""
+    if isinstance(batch, Mapping):
+        return {key: _uncollated(part) for key, part in batch.items()}
+    if isinstance(batch, torch.Tensor) or (batch and isinstance(batch[0], str | bytes)):
+        return batch[0]
+    return [_uncollated(part) for part in batch]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.utils import data
 
 from gpufeed import device as devices
 from gpufeed.adapters import Opaque, recognise
+from gpufeed.adapters.snapshot import Caching
 from gpufeed.engines.base import EngineExecutor, EngineFailed, Setup
 from gpufeed.engines.dali.executor import DaliExecutor, dali_problem
 from gpufeed.engines.feed import Block, Crew, FastFeed, Feed
@@ -43,6 +45,7 @@ class Runtime:
         self._crew: Crew | None = None
         self._workers: Workers | None = None
         self._told = False
+        self._snapshot_keys: set[Hashable] = set()
 
     def recipe(self, loader: data.DataLoader[Any]) -> Recipe | str:
         """The dataset's recipe as it is now, or why it has none."""
@@ -56,7 +59,8 @@ class Runtime:
             return str(reason)
         return self._recipe
 
-    def plan(self, loader: data.DataLoader[Any]) -> Plan:
+    def plan(self, loader: data.DataLoader[Any], reads: bool = False) -> Plan:
+        """`reads` allows reading a dataset whole, which `cache=True` may need."""
         wanted = self.settings.device
         if wanted is None and isinstance(loader.dataset, Pipeline):
             wanted = "auto"
@@ -72,10 +76,26 @@ class Runtime:
             self._failed.reasons,
             self._failed.give_up,
         )
-        return make_plan(self.recipe(loader), request)
+        recipe = self.recipe(loader)
+        base = None if isinstance(recipe, str) else recipe
+        cached = self.settings.cache and self.settings.engine != "workers" and 0 < _length(loader.dataset) < sys.maxsize
+        if not cached or (base and not base.samples.in_workers):
+            self._snapshot_keys = set()
+            return make_plan(recipe, request)
+        caching = Caching(loader, base, self.holdings)
+        self._snapshot_keys = {caching.key}
+        snapshot = caching.take(device) if reads else caching.find()
+        if snapshot is None:
+            engine = "resident" if self.settings.engine == "auto" else self.settings.engine
+            note = "The first pass reads every sample once, and keeps them if they fit `memory_budget`."
+            return Plan(engine, device, reasons=(note,))
+        if snapshot.refusal is None:
+            return make_plan(caching.recipe(snapshot, device), request)
+        plan = make_plan(recipe, request)
+        return replace(plan, reasons=(*plan.reasons, f"It is not cached, as {snapshot.refusal}."))
 
     def feed(self, loader: data.DataLoader[Any], start: Start, foresee: Callable[[], Order | None]) -> Feed:
-        plan = self.plan(loader)
+        plan = self.plan(loader, reads=True)
         if self.settings.device is not None or isinstance(loader.dataset, Pipeline):
             self._device = plan.device
         tolerance = Tolerance(self.settings.on_error, _length(loader.dataset), self.bad_samples)
@@ -86,10 +106,10 @@ class Runtime:
         self._say_if_slower(plan)
         crew = self._take_crew(plan.setup, plan.recipe)
         try:
-            self.holdings.keep_only(crew.executor.bind(plan.recipe, self.holdings))
+            self.holdings.keep_only(crew.executor.bind(plan.recipe, self.holdings) | self._snapshot_keys)
         except EngineFailed as error:
             crew.close()
-            self.holdings.keep_only(set())
+            self.holdings.keep_only(self._snapshot_keys)
             self._failed.give_up(plan.engine, str(error))
             return self.feed(loader, start, foresee)
         if not plan.recipe.samples.in_workers:

@@ -22,6 +22,7 @@ from gpufeed.adapters.syntax import own_class
 from gpufeed.adapters.values import Rows
 from gpufeed.execution.recipe import Recipe
 from gpufeed.pipeline import Pipeline
+from gpufeed.sources.dataset import DatasetSamples
 
 __all__ = ["Opaque", "recognise"]
 
@@ -42,11 +43,15 @@ def recognise(
         raise Opaque(
             f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. If it only stacks the samples, remove it."
         )
+    plain = isinstance(dataset, list | tuple)  # it has no memo to keep its copy in
+    if constant and plain and previous and previous.owner is dataset and len(previous.samples) == len(dataset):
+        return previous
     recipe = walk.recipe(dataset)
     if pipelines_own and not any(collate_fn.__self__ is pipeline for pipeline in walk.pipelines):  # type: ignore[attr-defined]
         raise Opaque("The loader's `collate_fn` belongs to another Pipeline. Remove it.")
     if not walk.swapped:
-        return recipe
+        over_dataset = isinstance(recipe.samples, DatasetSamples)
+        return replace(recipe, fallback=recipe.samples.raise_own) if over_dataset else recipe  # type: ignore[attr-defined]
     if walk.pipelines:
         raise Opaque("The ConcatDataset mixes Pipelines with other datasets. Use one kind.")
     for kind, function in default_collate_fn_map.items():

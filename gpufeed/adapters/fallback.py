@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
+from gpufeed.data.samples import users_code
 from gpufeed.errors import warn
 from gpufeed.execution.recipe import Recipe
 
-#: Held while a user's code runs, which was not written for threads.
-users_code = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=users_code._at_fork_reinit)  # type: ignore[attr-defined]
-
 _QUIET_BATCHES = 2
+
+
+def fetch(dataset: Any, indices: list[Any]) -> Any:
+    """The samples, as the stock loader asks for them."""
+    batched = getattr(dataset, "__getitems__", None)
+    return batched(indices) if batched else [dataset[index] for index in indices]
 
 
 class StockBatch:
     """The stock loader's batch for some indices. `recipe` is the one that it backs."""
 
-    def __init__(self, dataset: Any, collate: Callable[..., Any], recipe: Recipe) -> None:
+    def __init__(self, dataset: Any, collate: Callable[..., Any], recipe: Recipe, batched: bool = True) -> None:
         self.dataset, self.collate, self.recipe = dataset, collate, recipe
-        self._made = 0
+        self._batched, self._made = batched, 0
 
     def __call__(self, indices: list[Any], why: str | None = None) -> Any:
         with users_code:
-            batch = self.collate([self.dataset[index] for index in indices])
+            batch = self.collate(fetch(self.dataset, indices) if self._batched else [self.dataset[indices[0]]])
         self._made += why is not None
         if why is not None and self._made == _QUIET_BATCHES + 1:
             warn(

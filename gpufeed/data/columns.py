@@ -120,7 +120,7 @@ class Decoded:
     """Images that somebody else has decoded, as (H, W, C) pixels of any sizes."""
 
     pictures: list[Picture]
-    kind: ClassVar[Kind] = "image"
+    kind: Kind = "image"
     decoding: ClassVar[Decoding] = Decoding()
 
     def __len__(self) -> int:

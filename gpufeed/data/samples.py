@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -9,6 +11,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpufeed.data.columns import Column
+
+#: Held while a user's code runs, which was not written for threads.
+users_code = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=users_code._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 
 from gpufeed.adapters.assemble import Way, assemble, field_name, leaves, mapped
-from gpufeed.adapters.fallback import users_code
 from gpufeed.adapters.opaque import Opaque
 from gpufeed.adapters.openers import Named, Opened, pillow_decoding
 from gpufeed.adapters.syntax.images import Opening
 from gpufeed.adapters.values import Pixels, Unknown
 from gpufeed.data.columns import Column, Host
-from gpufeed.data.samples import Samples
+from gpufeed.data.samples import Samples, users_code
 from gpufeed.errors import DataError, UnreadableSamples
 from gpufeed.execution.recipe import Recipe
 from gpufeed.order.randomness import PrivateRandomness

@@ -1,0 +1,255 @@
+"""A user's map-style Dataset as a source: its code gives pixels and labels, and our transforms follow."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import IterableDataset, Subset, default_collate
+
+from gpufeed.data.columns import Array, Column, Decoded, Host, Kind
+from gpufeed.data.pictures import Picture
+from gpufeed.data.samples import Samples, users_code
+from gpufeed.errors import ConfigError, DataError, UnreadableSamples
+from gpufeed.order.randomness import PrivateRandomness
+from gpufeed.sources.pixels import image_pixels, looks_like_image, plane_pixels, size_of
+from gpufeed.transforms.base import Transform, flatten
+
+_LOOKED_AT = 4
+_POSITIONS = re.compile(r"(^|_)(b?box(es)?|bndbox|keypoints?|landmarks?|segmentation|polygons?)($|_)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Where a field lies in the dataset's samples. `key` is None where a sample is only an image."""
+
+    name: str
+    key: Any
+    kind: Kind
+    channels: int = 1
+    eight_bit: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """The dataset's samples as tuples of (H, W, C) pixels and of labels."""
+
+    dataset: Any
+    parts: tuple[Part, ...]
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, row: int) -> tuple[Any, ...]:
+        return self.prepare(self.dataset[row])
+
+    def prepare(self, sample: Any) -> tuple[Any, ...]:
+        found = _by_key(sample)
+        if found.keys() != {part.key for part in self.parts}:
+            raise DataError("it has other parts than the first sample. Give all samples one structure.")
+        return tuple(_prepared(found[part.key], part) for part in self.parts)
+
+
+@dataclass(frozen=True, eq=False)
+class DatasetSamples(Samples):
+    """`columns` holds one sample, as an example."""
+
+    #: Gives the prepared samples by row.
+    prepared: Any = None
+    parts: tuple[Part, ...] = ()
+    in_workers: ClassVar[bool] = True
+
+    def columns_for(self, rows: np.ndarray) -> tuple[Mapping[str, Column], np.ndarray]:
+        samples, reasons = [], {}
+        with users_code:
+            for place, row in enumerate(rows.tolist()):
+                try:
+                    samples.append(self.prepared[row])
+                except Exception as error:
+                    said = ": " if isinstance(error, DataError) else f" raised {type(error).__name__}: "
+                    reasons[place] = f"dataset[{row}]{said}{error}"
+        if reasons:
+            raise UnreadableSamples(reasons=reasons)
+        columns = _columns(self.parts, samples, rows.tolist())
+        if "index" in self.columns and "index" not in columns:
+            columns["index"] = Array(rows.copy())
+        return columns, np.arange(len(rows))
+
+    def raise_own(self, indices: list[Any], why: str | None) -> None:
+        """Raise the dataset's own exception for these samples, with its traceback, or else a DataError."""
+        with users_code:
+            for row in self.rows_of(np.array(indices)).tolist():
+                self.prepared.dataset[row]
+        raise DataError(why or "")
+
+
+def open_dataset(dataset: Any, transforms: Sequence[Any]) -> tuple[DatasetSamples, bool]:
+    """The samples, and whether they are dicts."""
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
+        raise ConfigError(f"{type(dataset).__name__} is not a map-style Dataset with a length, which a Pipeline needs.")
+    examples = _examples(dataset)
+    steps = flatten([step for step in transforms if isinstance(step, Transform)])
+    parts = _parts([_by_key(example) for example in examples], any(step.needs == "pixels" for step in steps))
+    prepared = Prepared(dataset, parts)
+    columns = _columns(parts, [prepared.prepare(examples[0])], [0])
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    classes = getattr(dataset, "classes", ())
+    notes = tuple(
+        f"`{part.name}` has the image's size, so it follows the geometry as {'an' if part.kind == 'image' else 'a'} "
+        f"{part.kind}."
+        for part in [part for part in parts if part.kind != "value"][1:]
+    )
+    samples = DatasetSamples(columns, tuple(columns), len(prepared), notes=notes, prepared=prepared, parts=parts)
+    named = isinstance(classes, list | tuple) and "label" in columns
+    return replace(samples, classes=tuple(classes) if named else ()), isinstance(examples[0], Mapping)
+
+
+def _examples(dataset: Any) -> list[Any]:
+    """A few samples, read without using up the global generators."""
+    count, examples = len(dataset), []
+    if not count:
+        raise DataError(f"{type(dataset).__name__} has no samples. Check its paths and filters.")
+    rows = np.unique(np.linspace(0, count - 1, min(count, _LOOKED_AT)).astype(np.int64)).tolist()
+    with PrivateRandomness():
+        for row in rows:
+            with contextlib.suppress(Exception):
+                examples.append(dataset[row])
+        return examples or [dataset[0]]
+
+
+def _by_key(sample: Any) -> dict[Any, Any]:
+    if isinstance(sample, Mapping):
+        return dict(sample)
+    return dict(enumerate(sample)) if isinstance(sample, tuple | list) else {None: sample}
+
+
+def _parts(examples: list[dict[Any, Any]], moves: bool) -> tuple[Part, ...]:
+    first = examples[0]
+    keys = [key for key, value in first.items() if looks_like_image(value)]
+    if not keys:
+        found = ", ".join(type(value).__name__ for value in first.values())
+        raise ConfigError(f"The dataset's samples hold no image, only: {found}. Return a Pillow image or an array.")
+    leading = min(keys, key=lambda key: _kind(first[key]) != "image")
+    size, parts, counts = size_of(first[leading]), [], dict.fromkeys(("image", "mask", "map", "value"), 0)
+    for key, value in first.items():
+        follows = key in keys and all(size_of(one.get(key)) == size_of(one.get(leading)) for one in examples)
+        kind: Kind = "image" if key == leading else _kind(value) if follows else "value"
+        if kind == "value" and (isinstance(value, Image.Image) or (moves and any(_positions(key, value, size)))):
+            raise ConfigError(
+                f"The part {key!r} of the dataset's samples holds boxes, points or pixels that cannot follow the "
+                "image's geometry. Return a mask at the top level and in the image's size, use a detection source for "
+                "boxes, or move the geometric steps into the dataset."
+            )
+        counts[kind] += 1
+        usual = ("label" if kind == "value" else kind) + (str(counts[kind]) if counts[kind] > 1 else "")
+        part = Part(key if isinstance(key, str) else usual, key, kind)
+        if kind in ("image", "map"):
+            forms = [image_pixels(one[key]) for one in examples if looks_like_image(one.get(key))]
+            channels = max(pixels.shape[2] for pixels in forms)
+            part = replace(part, channels=channels, eight_bit=forms[0].dtype == np.uint8)
+        parts.append(part)
+    if len({(part.channels, part.eight_bit) for part in parts if part.kind == "image"}) > 1:
+        parts = [replace(part, kind="map") if part.kind == "image" and part.key != leading else part for part in parts]
+    return tuple(parts)
+
+
+def _kind(value: Any) -> Kind:
+    """What a picture is if it is not the first."""
+    if isinstance(value, Image.Image):
+        return (
+            "mask"
+            if value.mode in ("1", "L", "P") or value.mode.startswith("I")
+            else "map"
+            if value.mode == "F"
+            else "image"
+        )
+    planar = value.ndim == 2 or 1 in (value.shape[0], value.shape[2])
+    if "float" in str(value.dtype):
+        return "map" if planar else "image"
+    return "mask" if planar else "image"
+
+
+def _positions(key: Any, value: Any, size: tuple[int, int] | None) -> Iterator[bool]:
+    """True for each sign that a label is tied to places in the image."""
+    yield isinstance(key, str) and bool(_POSITIONS.search(key))
+    yield type(value).__name__ in ("BoundingBoxes", "KeyPoints", "Mask") or isinstance(value, Image.Image)
+    if isinstance(value, Mapping):
+        for inner, part in value.items():
+            yield from _positions(inner, part, size)
+    elif isinstance(value, list | tuple):
+        yield bool(value) and all(isinstance(part, list | tuple) and len(part) in (4, 5) for part in value)
+        for part in value[:1]:
+            yield from _positions(None, part, size)
+    elif isinstance(value, np.ndarray | torch.Tensor) and value.ndim > 1:
+        yield (value.ndim == 2 and value.shape[1] in (2, 4, 5)) or size in (value.shape[-2:], value.shape[:2])
+
+
+def _prepared(value: Any, part: Part) -> Any:
+    if part.kind == "value":
+        return value
+    if not looks_like_image(value):
+        raise DataError(f"its `{part.name}` is a {type(value).__name__}, not an image. Return one in every sample.")
+    if part.kind == "mask":
+        return plane_pixels(value)
+    pixels = image_pixels(value)
+    if isinstance(value, Image.Image) and (pixels.shape[2], part.channels) == (1, 3):
+        pixels = pixels.repeat(3, axis=2)
+    if (pixels.shape[2], pixels.dtype == np.uint8) != (part.channels, part.eight_bit):
+        raise DataError(
+            f"its `{part.name}` has {pixels.shape[2]} channels of {pixels.dtype}, unlike the samples that were read "
+            "first. Convert all images to one form, as with `.convert('RGB')`."
+        )
+    return pixels
+
+
+def _columns(parts: Sequence[Part], samples: list[tuple[Any, ...]], rows: list[int]) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for part, values in zip(parts, map(list, zip(*samples, strict=True)), strict=True):
+        if part.kind == "value":
+            columns[part.name] = _labels(part.name, values)
+            continue
+        if len({pixels.dtype for pixels in values}) > 1:  # masks, of which some need more than 8 bits
+            values = [pixels.astype(np.int32) for pixels in values]
+        names = (f"`{part.name}` of dataset[{row}]" for row in rows)
+        pictures = [Picture(name, *pixels.shape[:2], pixels) for name, pixels in zip(names, values, strict=True)]
+        columns[part.name] = _Packed(pictures, part.kind)
+    return columns
+
+
+def _labels(name: str, values: list[Any]) -> Column:
+    try:
+        batch = default_collate(values)
+    except (TypeError, ValueError, RuntimeError, KeyError) as error:
+        raise DataError(f"`{name}` cannot be stacked into a batch: {error}. Give it one type and shape.") from None
+    return Array(batch) if isinstance(batch, torch.Tensor) else Host(_Ready(batch))
+
+
+@dataclass(frozen=True, eq=False)
+class _Ready:
+    batch: Any
+
+    def __call__(self, rows: np.ndarray) -> Any:
+        return self.batch
+
+
+class _Packed(Decoded):
+    """It leaves a worker as one tensor, which torch sends through shared memory and not through a pipe."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arrays: list[Any] = [picture.pixels for picture in self.pictures]
+        values = torch.from_numpy(np.concatenate([array.reshape(-1) for array in arrays]))
+        return _unpacked, (values, [array.shape for array in arrays], [one.name for one in self.pictures], self.kind)
+
+
+def _unpacked(values: torch.Tensor, shapes: list[tuple[int, int, int]], names: list[str], kind: Kind) -> _Packed:
+    ends = list(itertools.accumulate(height * width * channels for height, width, channels in shapes))
+    arrays = (part.reshape(shape) for part, shape in zip(np.split(values.numpy(), ends[:-1]), shapes, strict=True))
+    return _Packed([Picture(name, *one.shape[:2], one) for name, one in zip(names, arrays, strict=True)], kind)
