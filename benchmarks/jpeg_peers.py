@@ -28,7 +28,7 @@ DECODING, COPY = "decoding whole images alone", "a plain copy of each batch"
 
 def thread_counts() -> list[int]:
     cores = usable_cores()
-    return sorted({cores, cores + cores // 2, 2 * cores})
+    return sorted({cores, cores + cores // 2})
 
 
 def hand_written_dali(root: Path, device: torch.device) -> list[Contender]:
@@ -74,6 +74,8 @@ def spdl(root: Path, device: torch.device) -> list[Contender]:
     samples, transform, depth = ImageFolder(root).samples, v2.Compose(with_v2(training).transforms[1:]), 2
 
     def load(sample):
+        if torch.get_num_threads() > 1:  # for this thread, as in a DataLoader's worker
+            torch.set_num_threads(1)
         return transform(_decode(sample[0])), sample[1]
 
     def build(threads):
@@ -85,7 +87,7 @@ def spdl(root: Path, device: torch.device) -> list[Contender]:
         loader = Passes(math.ceil(len(samples) / BATCH), one_pass)
         return loader if device.type == "cpu" else Delivered(loader, device)
 
-    return [_threaded(SPDL, build, threads, ahead=depth + 6) for threads in thread_counts()[:1]]
+    return [_threaded(SPDL, build, threads, ahead=depth + 6) for threads in thread_counts()]
 
 
 def decoding_alone(root: Path) -> Contender:

@@ -128,7 +128,7 @@ class Runner:
         self.take(manner.ahead)
         self._batch_s = self._timed(manner.burst, None, 0.01)
         if self._step:
-            step_s = self._timed(1, self._step, 0.01)
+            step_s = self._step_alone(self._step)
             self._never_waits, self._burst_s = step_s > 2 * self._batch_s, self._batch_s * manner.burst
             self._batch_s = max(self._batch_s, step_s)
 
@@ -149,14 +149,14 @@ class Runner:
 
     def trial(self, seconds: float) -> None:
         """Measure straight after `start`, only to rank variants."""
+        if self._step:
+            self._lead_in()
         self._batch_s = self._measured(seconds)
 
     def turn(self, seconds: float, idle_cpu_s: float) -> float:
         """Measure once, from an idle machine that has used `idle_cpu_s`. Return that figure when it is idle again."""
         taken = self._taken
-        if not self._never_waits:
-            self.take(self._manner.ahead)
-            self.take(self._manner.burst, self._step)
+        self._lead_in()
         self._batch_s = self._measured(seconds)
         self._rates.append(self.rate)
         used = settle(self._device)
@@ -179,6 +179,23 @@ class Runner:
         loader, self._loader, self._pass = self._loader, None, None
         if hasattr(loader, "close"):
             loader.close()
+
+    def _step_alone(self, step: Step) -> float:
+        """A step's time while the loader is idle. Beside busy workers, a step on the CPU can take many times that."""
+        batches: list[Any] = []
+        self.take(1, batches.append)
+        settle(self._device)
+        times: list[float] = []
+        while len(times) < 3 and sum(times) < _TURN_S:
+            began = self._clock()
+            step(batches[0])
+            times.append(self._clock() - began)
+        return min(times)
+
+    def _lead_in(self) -> None:
+        if not self._never_waits:
+            self.take(self._manner.ahead)
+            self.take(self._manner.burst, self._step)
 
     def _measured(self, seconds: float) -> float:
         if self._never_waits:
@@ -222,7 +239,8 @@ def race(
             variants = [Runner(contender, device, step) for contender in contenders if contender.name == name]
             for runner in variants:
                 stack.callback(runner.close)
-            runners += _finalists(variants, device, seconds / turns, outcome.notes)
+            # A step that competes with workers for the cores makes a trial too erratic to rule out the runner-up.
+            runners += _finalists(variants, device, seconds / turns, 0 if step else _CLOSE, outcome.notes)
         used, order = settle(device), [runners[:: -1 if turn % 2 else 1] for turn in range(turns)]
         for number, runner in enumerate(itertools.chain(*order)):
             report(f"timing {runner.contender.name}", (1 + 2 * number / turns / len(runners)) / 3)
@@ -233,17 +251,20 @@ def race(
     return outcome
 
 
-def _finalists(variants: list[Runner], device: torch.device, seconds: float, notes: list[str]) -> list[Runner]:
-    """The variants that are worth timing in full, started. The others are closed."""
+def _finalists(
+    variants: list[Runner], device: torch.device, seconds: float, close: float, notes: list[str]
+) -> list[Runner]:
+    """The variants that are worth timing in full, started: the fastest, and the next if it reaches `close` of that."""
     best: list[Runner] = []
     failures = []
     for runner in variants:
         try:
-            settle(device)
             runner.start()
             if len(variants) == 1:
+                settle(device)
                 return variants
             runner.trial(seconds)
+            settle(device)  # spawned workers abort if they are closed in mid-batch
         except Exception as error:
             if not runner.contender.baseline:
                 raise
@@ -251,7 +272,7 @@ def _finalists(variants: list[Runner], device: torch.device, seconds: float, not
             runner.close()
             continue
         ranked = sorted([*best, runner], key=lambda one: -one.rate)
-        best = [one for one in ranked[:2] if one.rate >= _CLOSE * ranked[0].rate]
+        best = [one for one in ranked[:2] if one.rate >= close * ranked[0].rate]
         for loser in ranked[len(best) :]:
             loser.close()
     if failures:

@@ -66,7 +66,7 @@ class Training:
     def step(self, batch: Any) -> None:
         inputs, targets = _split(batch)
         if self._detects:
-            loss = sum(self._model([image.float() for image in inputs], targets).values())
+            loss = torch.stack([*self._model([image.float() for image in inputs], targets).values()]).sum()
         else:
             tokens = not inputs.is_floating_point() and inputs.dtype != torch.uint8
             loss = _loss(self._model(inputs if tokens else inputs.float()), targets)

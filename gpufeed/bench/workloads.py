@@ -90,11 +90,14 @@ def lineup(workload: Workload, device: torch.device) -> Lineup:
     recipe, given = pipeline._recipe, workload.arguments
     distinct, share = _readable_files(workload, result.notes) if reads_files(recipe) else (None, 1.0)
     indices = _enough(distinct, len(pipeline), size, result.notes)
-    order = {"shuffle": bool(given.get("shuffle") or given.get("sampler") is not None), "drop_last": True}
+    order: dict[str, Any] = {
+        "shuffle": bool(given.get("shuffle") or given.get("sampler") is not None),
+        "drop_last": True,
+    }
     if given.get("sampler") is not None:
         result.notes.append("Every loader shuffles plainly, in place of the pipeline's sampler.")
 
-    libraries = {"torchvision": WithTorchvision, "albumentations": WithAlbumentations}
+    libraries: dict[str, Any] = {"torchvision": WithTorchvision, "albumentations": WithAlbumentations}
     for name, library in libraries.items() if recipe.lanes else [("", WithTorchvision)]:
         try:
             dataset, arguments = stock_arguments(pipeline, indices, library)
@@ -117,7 +120,8 @@ def lineup(workload: Workload, device: torch.device) -> Lineup:
         # With a budget that shrinks like the data, the cache holds the share that it would hold of all the files.
         budget = Settings(memory_budget=given.get("memory_budget")).memory_budget
         shared["memory_budget"] = int(share * (shared_budget(device).limit if budget is None else budget))
-        result.contenders.append(ours("gpufeed cached", measured, device, size, cache=True, **shared))
+        engine = "torch" if dali_problem(device) else "dali"
+        result.contenders.append(ours("gpufeed cached", measured, device, size, engine=engine, cache=True, **shared))
         result.notes.append("`cache: true` is timed from its second epoch on.")
     return result
 
@@ -131,7 +135,7 @@ def _readable_files(workload: Workload, notes: list[str]) -> tuple[np.ndarray, f
             f"Measured on {len(indices):,} of the {total:,} samples, with the cache's budget cut in proportion. "
             "They were read beforehand, so the disk's speed is not measured."
         )
-    policy = "raise" if workload.arguments.get("on_error", "raise") == "raise" else "skip"
+    policy: Any = "raise" if workload.arguments.get("on_error", "raise") == "raise" else "skip"
     selected = _selected(workload.pipeline, indices)
     with DataLoader(selected, workload.batch_size, device="cpu", engine="torch", on_error=policy) as loader:
         with warnings.catch_warnings():

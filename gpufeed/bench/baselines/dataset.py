@@ -67,7 +67,9 @@ class Collate:
 
     def __call__(self, samples: Sequence[tuple[Any, ...]]) -> Any:
         parts, lane = zip(self._fields, zip(*samples, strict=True), strict=True), self._lane
-        batch = {name: list(part) if name in self._listed else default_collate(list(part)) for name, part in parts}
+        batch: dict[str, Any] = {
+            name: list(part) if name in self._listed else default_collate(list(part)) for name, part in parts
+        }
         if self._mix and lane and lane.labels:
             labels = batch.get(lane.labels, torch.zeros(len(samples), dtype=torch.int64))
             batch[lane.pixels[0]], batch[lane.labels] = self._mix(batch[lane.pixels[0]], labels)
