@@ -27,6 +27,7 @@ from gpufeed.sources.dataset import DatasetSamples
 __all__ = ["Opaque", "recognise"]
 
 _TORCH = "torch.utils.data.dataset."
+_COSTLY_ITEMS = 10_000
 _PIPELINE = origin(Pipeline.__getitem__)
 
 
@@ -43,8 +44,9 @@ def recognise(
         raise Opaque(
             f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. If it only stacks the samples, remove it."
         )
-    plain = isinstance(dataset, list | tuple)  # it has no memo to keep its copy in
-    if constant and plain and previous and previous.owner is dataset and len(previous.samples) == len(dataset):
+    # A plain list has no memo to keep its copy in.
+    same_list = type(dataset) in (list, tuple) and previous and previous.owner is dataset
+    if constant and same_list and previous and len(previous.samples) == len(dataset):
         return previous
     recipe = walk.recipe(dataset)
     if pipelines_own and not any(collate_fn.__self__ is pipeline for pipeline in walk.pipelines):  # type: ignore[attr-defined]
@@ -79,8 +81,7 @@ class _Walk:
         return self._seen[id(dataset)]
 
     def _describe(self, dataset: Any) -> Recipe:
-        name, method = type(dataset).__name__, on_class(dataset, "__getitem__")
-        source = origin(method)
+        name, source = type(dataset).__name__, origin(on_class(dataset, "__getitem__"))
         require_unpatched(dataset)
         batched = getattr(dataset, "__getitems__", None)
         if batched and origin(getattr(batched, "__func__", None)) != f"{_TORCH}Subset.__getitems__":
@@ -97,14 +98,28 @@ class _Walk:
         if source == f"{_TORCH}ConcatDataset.__getitem__":
             return containers.concatenation(dataset, list(map(self.recipe, attribute(dataset, "datasets"))), length)
         self.swapped = True
-        stacker = Stacker(memo(dataset) if self._constant and not isinstance(dataset, list) else None)
+        kept = {} if isinstance(dataset, list) else memo(dataset)  # a list's copies refer to the list
+        attributes = list(map(id, getattr(dataset, "__dict__", {}).values()))
+        if kept.get("refused") == attributes:
+            raise Opaque(kept["refusal"])
+        stacker = Stacker(kept.get("stacked") if self._constant else None)
         try:
-            if source in KNOWN:
-                return KNOWN[source](dataset, length)
-            if method in (list.__getitem__, tuple.__getitem__):
-                return assemble(listed(dataset), length, dataset, stacker)
-            if isinstance(dataset, torch.Tensor | np.ndarray):
-                return assemble(Rows.of(dataset), length, dataset)
-            return own_class(dataset, length, stacker)
+            recipe = self._swap(dataset, length, stacker)
         except Opaque as reason:
-            raise Opaque(f"{name} runs as it is. {reason}") from None
+            refusal = f"{name} runs as it is. {reason}"
+            if stacker.work >= _COSTLY_ITEMS:  # running as it is never goes stale, and finding out again is slow
+                kept.update(refusal=refusal, refused=attributes)
+            raise Opaque(refusal) from None
+        if self._constant:
+            kept["stacked"] = stacker.made
+        return recipe
+
+    def _swap(self, dataset: Any, length: int, stacker: Stacker) -> Recipe:
+        method = on_class(dataset, "__getitem__")
+        if origin(method) in KNOWN:
+            return KNOWN[origin(method)](dataset, length)
+        if method in (list.__getitem__, tuple.__getitem__):
+            return assemble(listed(dataset), length, dataset, stacker)
+        if type(dataset) in (torch.Tensor, np.ndarray, np.memmap):
+            return assemble(Rows.of(dataset), length, dataset)
+        return own_class(dataset, length, stacker, self._constant)

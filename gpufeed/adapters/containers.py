@@ -33,7 +33,7 @@ def subset(dataset: Any, parent: Recipe, length: int) -> Recipe:
     indices, kept = attribute(dataset, "indices"), memo(dataset)
     if type(indices) not in (list, tuple, range) or indices != kept.get("indices"):
         rows = _as_rows(indices)
-        if not np.array_equal(rows, kept.get("rows", [-1])):
+        if "rows" not in kept or not np.array_equal(rows, kept["rows"]):
             kept.update(rows=rows, parent=None, bounds=(rows.min(initial=0), rows.max(initial=-1)))
         plain = type(indices) is range or (type(indices) in (list, tuple) and set(map(type, indices)) == {int})
         kept["indices"] = indices[:] if plain else None

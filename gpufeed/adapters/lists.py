@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -19,10 +19,13 @@ _NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
 class Stacker:
-    """`kept` holds the copies from one pass to the next, for data that was declared constant."""
+    """`earlier` is what another one has `made`, where the data was declared constant."""
 
-    def __init__(self, kept: dict[Any, Any] | None = None) -> None:
-        self._kept = {} if kept is None else kept
+    def __init__(self, earlier: Mapping[Any, Any] | None = None) -> None:
+        self._earlier = earlier or {}
+        self.made: dict[Any, Any] = {}
+        #: The items of all the lists that it was asked for.
+        self.work = 0
 
     def rows(self, items: Listed) -> Rows:
         return self._remembered("rows", items, lambda: stack(items.items))
@@ -33,9 +36,11 @@ class Stacker:
 
     def _remembered(self, what: str, items: Listed, make: Callable[[], Any]) -> Any:
         key = (what, id(items.stored), len(items.stored), items.way)
-        if key not in self._kept:
-            self._kept[key] = items.stored, make()  # holding the list keeps its id from being used again
-        return self._kept[key][1]
+        if key not in self.made:
+            self.work += len(items.stored)
+            # Holding the list keeps its id from being used again.
+            self.made[key] = self._earlier.get(key) or (items.stored, make())
+        return self.made[key][1]
 
     def _spread(self, items: Listed) -> Any:
         kind, first = kind_of(items.items), items.items[0]

@@ -23,7 +23,7 @@ def origin(function: Any) -> str:
 
 
 def place_of(thing: Any) -> str:
-    """ " (file:line)" for a function, or for an object that is called, if it has one."""
+    """The file and line of a function, or of an object that is called, in brackets after a space."""
     candidates = thing, *(on_class(thing, name) for name in ("forward", "__call__"))
     code = next((found.__code__ for found in candidates if hasattr(found, "__code__")), None)
     return f" ({code.co_filename}:{code.co_firstlineno})" if code else ""
@@ -35,6 +35,14 @@ def on_class(thing: Any, name: str, default: Any = None) -> Any:
         if name in kind.__dict__:
             return kind.__dict__[name]
     return default
+
+
+def entry_point(thing: Any) -> types.MethodType | None:
+    """The Python method that calling an object runs."""
+    method = on_class(thing, "__call__")
+    if origin(method).startswith("torch.nn.modules.module."):
+        method = on_class(thing, "forward")
+    return types.MethodType(method, thing) if isinstance(method, types.FunctionType) else None
 
 
 def attribute(thing: Any, name: str) -> Any:

@@ -8,7 +8,7 @@ import operator
 import random
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -56,7 +56,8 @@ class Caching:
 
     def __init__(self, loader: data.DataLoader[Any], base: Recipe | None, holdings: Holdings) -> None:
         self._loader, self._base, self._holdings = loader, base, holdings
-        self._dataset: Any = base.samples.prepared if base else loader.dataset  # type: ignore[attr-defined]
+        source: Any = base and base.samples
+        self._dataset = cast(Any, source.prepared if base else loader.dataset)
         self._owner = self._dataset.dataset if base else self._dataset
         self._stacks = bool(base) or (loader.collate_fn is data.default_collate and loader.batch_sampler is not None)
         parts = self._dataset.parts if base else None

@@ -124,7 +124,7 @@ class FastFeed:
         self._timeout, self._retire = timeout, retire
         self._setup = crew.executor.setup
         arrays = [column for column in recipe.columns.values() if isinstance(column, Array)]
-        steady = self._setup.cache or (recipe.steady and all(column.constant for column in arrays))
+        steady = recipe.steady and (self._setup.cache or all(column.constant for column in arrays))
         self._foresee = foresee if crew.drivers and steady else None
         self._next_order: Order | None = None
         self._jobs: collections.deque[_Job] = collections.deque()

@@ -80,7 +80,10 @@ def _extend(out: torch.Tensor, axis: int, start: int, length: int, mode: str) ->
 def warp(step: Warp, x: torch.Tensor) -> torch.Tensor:
     values = x.to(torch.float64 if x.dtype in (torch.int32, torch.int64, torch.float64) else torch.float32)
     grid = _grid(step, x).to(values.dtype)
-    if step.fill is None or (step.interpolation == "nearest" and not any(step.fill)):
+    if step.as_pillow and step.interpolation == "bilinear" and x.dtype == torch.uint8:
+        warped = functional.grid_sample(values, grid, "bilinear", "border", align_corners=False).sub_(0.499)
+        warped = torch.where(grid.abs().amax(3)[:, None] <= 1, warped, per_channel(step.fill or (0,), values))
+    elif step.fill is None or (step.interpolation == "nearest" and not any(step.fill)):
         warped = functional.grid_sample(values, grid, step.interpolation, align_corners=False)
     else:
         # torchvision warps a plane of ones with the image, and takes the fill where that plane fades.

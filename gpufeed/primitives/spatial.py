@@ -121,6 +121,8 @@ class Warp(Primitive):
     fill: tuple[float, ...] | None = None
     #: Added to the boxes' (x, y). torchvision places boxes and pixels a little differently on an expanded canvas.
     box_shift: np.ndarray | None = None
+    #: Pillow's bilinear warp has a hard edge and truncates. torchvision's tensors fade into the fill and round.
+    as_pillow: bool = False
 
     def move(self, batch: Geometry) -> Geometry:
         def boxes(xyxy: np.ndarray, owner: np.ndarray) -> np.ndarray:

@@ -219,9 +219,13 @@ def _columns(parts: Sequence[Part], samples: list[tuple[Any, ...]], rows: list[i
         if len({pixels.dtype for pixels in values}) > 1:  # masks, of which some need more than 8 bits
             values = [pixels.astype(np.int32) for pixels in values]
         names = (f"`{part.name}` of dataset[{row}]" for row in rows)
-        pictures = [Picture(name, *pixels.shape[:2], pixels) for name, pixels in zip(names, values, strict=True)]
+        pictures = [_picture(name, pixels) for name, pixels in zip(names, values, strict=True)]
         columns[part.name] = _Packed(pictures, part.kind)
     return columns
+
+
+def _picture(name: str, pixels: np.ndarray) -> Picture:
+    return Picture(name, pixels.shape[0], pixels.shape[1], pixels)
 
 
 def _labels(name: str, values: list[Any]) -> Column:
@@ -252,4 +256,4 @@ class _Packed(Decoded):
 def _unpacked(values: torch.Tensor, shapes: list[tuple[int, int, int]], names: list[str], kind: Kind) -> _Packed:
     ends = list(itertools.accumulate(height * width * channels for height, width, channels in shapes))
     arrays = (part.reshape(shape) for part, shape in zip(np.split(values.numpy(), ends[:-1]), shapes, strict=True))
-    return _Packed([Picture(name, *one.shape[:2], one) for name, one in zip(names, arrays, strict=True)], kind)
+    return _Packed([_picture(name, one) for name, one in zip(names, arrays, strict=True)], kind)

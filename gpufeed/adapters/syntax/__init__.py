@@ -27,7 +27,7 @@ from gpufeed.execution.recipe import Recipe
 __all__ = ["own_class", "unwrap"]
 
 
-def own_class(dataset: Any, length: int, stacker: Stacker) -> Recipe:
+def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Recipe:
     function = on_class(dataset, "__getitem__")
     if not isinstance(function, types.FunctionType):
         raise Opaque("Its `__getitem__` is not a Python function that can be read.")
@@ -55,10 +55,13 @@ def own_class(dataset: Any, length: int, stacker: Stacker) -> Recipe:
     if not images:
         raise reading.doubts[0]
     run = residue.compiled()
-    channels = probe(sample, run, length)
-    if any(channels[opening.site] != opening.channels for opening in openings if not opening.converts):
-        sample = read(lambda site: channels.get(site, 3))[0]
-    return deferred_recipe(sample, run, length, dataset)
+    try:
+        channels = probe(sample, run, length)
+        if any(channels[opening.site] != opening.channels for opening in openings if not opening.converts):
+            sample = read(lambda site: channels.get(site, 3))[0]
+        return deferred_recipe(sample, run, length, dataset, cached)
+    except Opaque as reason:
+        raise (reason if reason.placed else Opaque(f"See its `__getitem__`{place_of(function)}. {reason}")) from None
 
 
 def _settled(value: Any, reading: Reading) -> Any:

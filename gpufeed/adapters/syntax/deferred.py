@@ -12,18 +12,37 @@ from typing import Any
 import numpy as np
 
 from gpufeed.adapters.assemble import Way, assemble, field_name, leaves, mapped
+from gpufeed.adapters.memo import memo
 from gpufeed.adapters.opaque import Opaque
 from gpufeed.adapters.openers import Named, Opened, pillow_decoding
 from gpufeed.adapters.syntax.images import Opening
 from gpufeed.adapters.values import Pixels, Unknown
 from gpufeed.data.columns import Column, Host
 from gpufeed.data.samples import Samples, users_code
-from gpufeed.errors import DataError, UnreadableSamples
+from gpufeed.errors import DataError, Declined, UnreadableSamples
 from gpufeed.execution.recipe import Recipe
 from gpufeed.order.randomness import PrivateRandomness
 
 _TRIED = 8
 _NOTE = "Your `__getitem__` still runs for each sample, in one thread, but without opening or transforming its images."
+
+
+class _Ledger:
+    """Which file each row has named. It owns the pixels, cached by row, so they go when a row names another."""
+
+    def __init__(self, length: int) -> None:
+        self.length, self.outdated = length, False
+        self._marks: dict[str, np.ndarray] = {}
+
+    def require_same(self, name: str, files: Mapping[int, str | bytearray]) -> None:
+        known = self._marks.get(name)
+        known = self._marks.setdefault(name, np.zeros(self.length, np.int64)) if known is None else known
+        rows = np.fromiter(files, np.int64)
+        marks = np.array([hash(file if isinstance(file, str) else bytes(file)) | 1 for file in files.values()])
+        known[rows] = np.where(known[rows] == 0, marks, known[rows])
+        if (known[rows] != marks).any():
+            self.outdated = True
+            raise Declined("a sample names another file than the one that was cached, so the next pass caches anew")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +51,7 @@ class Deferred(Samples):
 
     read: Callable[[int], Any] = int
     ways: Mapping[str, Way] = field(default_factory=dict)
+    ledger: _Ledger | None = None
 
     def columns_for(self, rows: np.ndarray) -> tuple[Mapping[str, Column], np.ndarray]:
         samples, reasons = {}, {}
@@ -47,7 +67,10 @@ class Deferred(Samples):
         for name, column in self.columns.items():
             parts = {row: _part(sample, self.ways[name]) for row, sample in samples.items()}
             if isinstance(column, Opened):
-                columns[name] = replace(column, files=Named({row: file.content for row, file in parts.items()}))
+                files = {row: file.content for row, file in parts.items()}
+                if self.ledger:
+                    self.ledger.require_same(name, files)
+                columns[name] = replace(column, files=Named(files))
             elif isinstance(column, Host):
                 columns[name] = Host(replace(column.collate, items=parts))  # type: ignore[type-var]
         return columns, rows
@@ -62,7 +85,7 @@ def _column(opening: Opening) -> Opened:
     return Opened(Named({}), decoding, opening.library, opening.converts)
 
 
-def deferred_recipe(sample: Any, read: Callable[[int], Any], length: int, dataset: Any) -> Recipe:
+def deferred_recipe(sample: Any, read: Callable[[int], Any], length: int, dataset: Any, cached: bool) -> Recipe:
     columns = {id(leaf.source): _column(leaf.source) for _, leaf in _openings(sample)}
 
     def described(leaf: Any) -> Any:
@@ -70,9 +93,15 @@ def deferred_recipe(sample: Any, read: Callable[[int], Any], length: int, datase
             replace(leaf, source=columns.get(id(leaf.source), leaf.source)) if isinstance(leaf, Pixels) else Unknown()
         )
 
-    recipe = assemble(mapped(sample, described), length, dataset)
+    kept = memo(dataset) if cached and columns else {}
+    if "ledger" not in kept or kept["ledger"].outdated or kept["ledger"].length != length:
+        kept["ledger"] = _Ledger(length)
+    ledger = kept["ledger"] if cached and columns else None
+    recipe = assemble(mapped(sample, described), length, ledger or dataset)
     ways = {field_name(way): way for way, _, _ in leaves(sample)}
-    samples = Deferred(recipe.samples.columns, recipe.fields, length, notes=(_NOTE,), read=read, ways=ways)
+    samples = Deferred(
+        recipe.samples.columns, recipe.fields, length, notes=(_NOTE,), read=read, ways=ways, ledger=ledger
+    )
     return replace(recipe, samples=samples, steady=False)
 
 

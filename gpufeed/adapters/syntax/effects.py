@@ -24,9 +24,11 @@ _WRITES = "It changes something that outlives the sample. Do that in `__init__`.
 
 _RANDOM_CALL = re.compile(
     r"rand(n|om|int|range|perm)?(_.*)?|choices?|shuffle|sample|uniform_?|normal_?|gauss|multinomial|bernoulli_?"
-    r"|permutation|integers|default_rng|dropout|(manual_)?seed|uuid4|urandom"
+    r"|permutation|integers|dropout|uuid4|urandom|(.*_)?(seed|rng)(_.*)?|[gs]et_?state"
 )
-_RANDOM_MODULE = re.compile(r"(_?random|secrets|numpy\.random|torch\.distributions|albumentations|imgaug)(\..*)?")
+_RANDOM_MODULE = re.compile(
+    r"(_?random|secrets|numpy\.random|torch\.(random|distributions)|albumentations|imgaug)(\..*)?"
+)
 _WAITING_MODULE = re.compile(r"(time|requests|urllib\.request|urllib3|httpx|boto3|botocore|sqlite3)(\..*)?")
 _UNSEEN = {"eval", "exec", "globals", "locals", "vars", "get_worker_info", "getattr"}
 _MUTATORS = {

@@ -11,14 +11,14 @@ from typing import Any
 import torch
 
 from gpufeed.adapters.lists import field_of
-from gpufeed.adapters.opaque import Opaque, on_class, require_unpatched
+from gpufeed.adapters.opaque import Opaque, entry_point, on_class
 from gpufeed.adapters.syntax import arrays, constants, images
 from gpufeed.adapters.syntax.calls import pattern_name
 from gpufeed.adapters.syntax.effects import is_installed
 from gpufeed.adapters.syntax.frame import Frame
 from gpufeed.adapters.syntax.residue import Residue
 from gpufeed.adapters.syntax.symbols import Const, Index, NoMatch, holds_pixels, is_simple, plain
-from gpufeed.adapters.translate import forms, library_of, translate, translate_by_keyword
+from gpufeed.adapters.translate import forms, library_of, require_as_shipped, translate, translate_by_keyword
 from gpufeed.adapters.values import Listed, Pixels, Rows, Unknown
 from gpufeed.errors import GpufeedError
 
@@ -181,30 +181,28 @@ class Expressions(Frame):
         named = {str(word.arg): self.value(word.value) for word in node.keywords}
         operands = (callee, tuple(given), tuple(named.values()))
         function = callee.value if isinstance(callee, Const) else None
-        if (
-            (name := name or pattern_name(function))
-            and given
-            and not isinstance(given[0], Index if function is int else ())
-        ):
+        name = name or pattern_name(function)
+        if name and given and not (function is int and isinstance(given[0], Index)):
             return self._pattern(node, name, nodes[0], given, named, operands)
+        if library_of(function):
+            return self._transform(node, function, given, named)
         if function is dict and not given:
             return named
         if function is super:
             return self.attempt(node, operands, lambda: self._parent(given))
-        if isinstance(inner := getattr(function, "__func__", function), types.FunctionType):
-            if (
-                inner.__name__ == "__getitem__"
-                or not is_installed(inner)
-                or inner.__globals__ is self.residue.function.__globals__
-            ):
-                return self._followed(node, function, given, named, node.args, node.keywords)
-        elif library_of(function) or (
-            holds_pixels(operands)
-            and on_class(function, "__call__")
-            and not isinstance(function, type | types.BuiltinFunctionType)
-        ):
-            return self._transform(node, function, given, named)
+        if own := self._own_code(function):
+            return self._followed(node, own, given, named, node.args, node.keywords)
         return self.attempt(node, operands, lambda: constants.builtin(None if named else function, given))
+
+    def _own_code(self, callee: Any) -> Any:
+        """The function or method that the call runs, if it is the user's or a dataset's."""
+        if not isinstance(callee, types.FunctionType | types.MethodType):
+            callee = entry_point(callee)
+        function = getattr(callee, "__func__", callee)
+        if not isinstance(function, types.FunctionType):
+            return None
+        neighbour = function.__globals__ is self.residue.function.__globals__
+        return callee if neighbour or function.__name__ == "__getitem__" or not is_installed(function) else None
 
     def _parent(self, given: list[Any]) -> Const:
         own = self.residue.function.__code__.co_varnames[0]
@@ -248,7 +246,7 @@ class Expressions(Frame):
                 raise Opaque("The transform gets more than one image. Use Pipeline(dataset, transforms) for masks.")
         except Opaque as reason:
             raise self.refusal(node, reason) from None
-        self.reading.translated += library_of(transform) is not None
+        self.reading.translated += 1
         return result
 
     def _followed(
@@ -265,7 +263,7 @@ class Expressions(Frame):
         doubts, openings, with_images = len(reading.doubts), reading.openings, holds_pixels(operands)
         try:
             for receiver in [function.__self__] if isinstance(function, types.MethodType) else ():
-                require_unpatched(receiver)
+                require_as_shipped(receiver)
             result, residue = self.follow(function, given, named)
         except Opaque as reason:
             if with_images or reading.openings > openings:

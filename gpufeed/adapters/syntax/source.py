@@ -57,7 +57,8 @@ def _starts_like(node: ast.AST, code: types.CodeType) -> bool:
         return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
     if not isinstance(node, ast.FunctionDef):
         return False
-    return (code.co_name, code.co_firstlineno) == (node.name, [*node.decorator_list, node][0].lineno)
+    line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+    return (code.co_name, code.co_firstlineno) == (node.name, line)
 
 
 def _compiled(module: ast.Module, like: types.CodeType) -> Iterator[types.CodeType]:

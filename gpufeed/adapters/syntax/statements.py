@@ -8,7 +8,7 @@ import types
 from typing import Any
 
 from gpufeed.adapters.lists import Stacker, unpacked
-from gpufeed.adapters.opaque import Opaque, on_class, origin
+from gpufeed.adapters.opaque import Opaque, entry_point
 from gpufeed.adapters.syntax import arrays
 from gpufeed.adapters.syntax.expressions import Expressions
 from gpufeed.adapters.syntax.frame import Reading
@@ -48,13 +48,10 @@ def read_call(reading: Reading, function: Any, given: list[Any], named: dict[str
 
 def unwrap(transform: Any, pixels: Pixels, depth: int = 0) -> Pixels:
     """The image after an object of the user's own that only passes it on to a library's transforms."""
-    method = on_class(transform, "__call__")
-    if origin(method).startswith("torch.nn.modules.module."):
-        method = on_class(transform, "forward")
-    if not isinstance(method, types.FunctionType):
+    if (method := entry_point(transform)) is None:
         raise untranslated(transform)
     reading = Reading(0, Stacker(), depth=depth)
-    result, _ = read_call(reading, types.MethodType(method, transform), [pixels], {})
+    result, _ = read_call(reading, method, [pixels], {})
     if reading.doubts:
         raise reading.doubts[0]
     if not isinstance(result, Pixels) or not reading.translated or reading.openings:
@@ -67,9 +64,7 @@ class Statements(Expressions):
         return read_call(self.reading, function, given, named)
 
     def unwrap(self, transform: Any, pixels: Pixels) -> Pixels:
-        result = unwrap(transform, pixels, self.reading.depth)
-        self.reading.translated += 1
-        return result
+        return unwrap(transform, pixels, self.reading.depth)
 
     def run(self, body: list[ast.stmt]) -> Any:
         """The value that is returned, if these statements return."""

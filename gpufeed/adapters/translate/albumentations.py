@@ -135,9 +135,9 @@ TABLE: dict[str, Row] = {
     "Transpose": _step(lambda theirs: Transpose()),
     "Blur": _step(lambda theirs: transforms.Blur(theirs.blur_limit, theirs.p)),
     "MotionBlur": _step(
-        lambda theirs: transforms.MotionBlur(theirs.blur_limit, theirs.p, theirs.angle_range),
-        allow_shifted=False,
-        direction_range=(0.0, 0.0),
+        lambda theirs: transforms.MotionBlur(
+            theirs.blur_limit, theirs.allow_shifted, theirs.angle_range, theirs.direction_range, theirs.p
+        )
     ),
     "ToGray": _to_gray,
     "InvertImg": _invert,

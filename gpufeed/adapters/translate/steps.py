@@ -53,7 +53,7 @@ class Luma(Transform):
 
 @dataclass(frozen=True)
 class Group(Transform):
-    """Several steps as one. `pillow` says whose `nearest` and grey they use, wherever the images come from."""
+    """Several steps as one. `pillow` says whose `nearest`, grey and warp they use, wherever the images come from."""
 
     transforms: Steps
     pillow: bool = False
@@ -63,10 +63,17 @@ class Group(Transform):
         return tuple(self.transforms)
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        return lower_all(self.transforms, replace(batch, from_files=self.pillow), draws)[0]
+        steps = lower_all(self.transforms, replace(batch, from_files=self.pillow), draws)[0]
+        return [_as_pillow(step) for step in steps] if self.pillow else steps
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.transforms))
+
+
+def _as_pillow(step: Primitive) -> Primitive:
+    if isinstance(step, primitives.Branch):
+        return replace(step, steps=tuple(map(_as_pillow, step.steps)))
+    return replace(step, as_pillow=True) if isinstance(step, primitives.Warp) else step
 
 
 @dataclass(frozen=True)

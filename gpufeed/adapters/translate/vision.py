@@ -33,6 +33,8 @@ def _add(ours: type[Transform], arguments: dict[str, Any], pixels: Pixels) -> Pi
         step = forms.resizing(step, pixels)
     elif isinstance(step, transforms.Grayscale | transforms.RandomGrayscale):
         step = Group([step])
+    elif pixels.form == "pillow" and getattr(step, "interpolation", None) == "bilinear":
+        step = Group([step], pillow=True)
     if arguments.get("inplace"):
         if isinstance(pixels.source, Array) and not any(done.leaves_eight_bits for done in pixels.steps):
             raise Opaque("With inplace=True a transform writes into the dataset's own tensor. Remove `inplace`.")

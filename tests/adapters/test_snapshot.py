@@ -1,0 +1,120 @@
+"""cache=True on a dataset whose own code has to run."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch.utils import data
+
+import gpufeed
+from tests.support.swapping import assert_same, epoch
+
+
+class Counted(data.Dataset):
+    def __init__(self, make, length=70):
+        self.make, self.length, self.reads = make, length, 0
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        self.reads += 1
+        return self.make(index)
+
+
+def record(index):
+    return {"x": torch.full((2, 3), index / 7), "name": f"row {index}", "more": (index, np.float32(index), "a", 0.5)}
+
+
+def ragged(index):
+    return torch.arange(1 + index // 40), index
+
+
+def padded(samples):
+    return torch.nn.utils.rnn.pad_sequence([tokens for tokens, _ in samples]), [label for _, label in samples]
+
+
+def failing(index):
+    if index in (9, 40):
+        raise KeyError(index)
+    return torch.tensor([index]), str(index)
+
+
+@pytest.mark.parametrize(
+    ("make", "arguments"),
+    [
+        (record, {"batch_size": 8}),
+        (record, {"batch_size": None}),
+        (ragged, {"batch_size": 1}),
+        (ragged, {"batch_size": 8, "collate_fn": padded}),
+    ],
+)
+def test_it_is_read_once_and_gives_the_stock_batches(make, arguments):
+    dataset = Counted(make)
+    expected = epoch(data.DataLoader(Counted(make), shuffle=True, **arguments))
+    state = torch.get_rng_state()
+    loader = gpufeed.DataLoader(dataset, shuffle=True, cache=True, **arguments)
+    assert loader.explain().engine == "resident"
+    assert dataset.reads == 0
+    for one in (loader, loader, gpufeed.DataLoader(dataset, shuffle=True, cache=True, **arguments)):
+        assert_same(epoch(one), expected)
+        assert torch.equal(torch.get_rng_state(), state)
+    assert dataset.reads == len(dataset)
+    assert loader.explain().engine == "resident"
+
+
+@pytest.mark.parametrize("collate", [None, padded])
+def test_it_is_read_in_workers(collate):
+    dataset, arguments = Counted(ragged, 40), {"batch_size": 8, "collate_fn": collate}
+    loader = gpufeed.DataLoader(dataset, num_workers=1, cache=True, **arguments)
+    assert_same(list(loader), list(data.DataLoader(Counted(ragged, 40), **arguments)))
+    assert dataset.reads == 0
+
+
+@pytest.mark.parametrize("collate", [None, lambda samples: samples[0]])
+def test_neither_an_edited_batch_nor_a_reused_buffer_reaches_the_copies(collate):
+    buffer = torch.zeros(2)
+    loader = gpufeed.DataLoader(Counted(lambda index: buffer.fill_(index), 5), cache=True, collate_fn=collate)
+    for _ in range(2):
+        assert [batch.add_(1).flatten()[0].item() for batch in loader] == [1, 2, 3, 4, 5]
+
+
+def test_what_does_not_fit_keeps_streaming():
+    dataset = Counted(record)
+    loader = gpufeed.DataLoader(dataset, 8, cache=True, memory_budget=500)
+    with pytest.warns(UserWarning, match="keeps streaming"):
+        assert_same(list(loader), list(data.DataLoader(Counted(record), 8)))
+    assert loader.explain().engine == "workers"
+    assert "memory_budget" in str(loader.explain())
+
+
+def test_freezing_random_samples_is_warned_of():
+    with pytest.warns(UserWarning, match="freezes"):
+        list(gpufeed.DataLoader(Counted(lambda index: torch.rand(2)), 8, cache=True))
+
+
+def test_an_exception_arrives_with_its_batch():
+    batches = iter(gpufeed.DataLoader(Counted(failing), 8, cache=True))
+    assert next(batches)[0].flatten().tolist() == list(range(8))
+    with pytest.raises(KeyError):
+        next(batches)
+    assert next(batches)[1] == tuple(map(str, range(16, 24)))
+
+
+def test_unreadable_samples_can_be_skipped():
+    loader = gpufeed.DataLoader(Counted(failing), 8, cache=True, on_error="skip")
+    with pytest.warns(UserWarning, match="KeyError"):
+        seen = torch.cat([numbers for numbers, _ in loader]).flatten().tolist()
+    assert seen == [index for index in range(70) if index not in (9, 40)]
+    assert [sample.index for sample in loader.bad_samples] == [9, 40]
+
+
+def test_the_copies_go_with_the_dataset():
+    dataset = Counted(record)
+    list(gpufeed.DataLoader(dataset, 8, cache=True))
+    alive = weakref.ref(dataset)
+    del dataset
+    gc.collect()
+    assert alive() is None

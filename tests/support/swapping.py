@@ -1,0 +1,61 @@
+"""Compare a swapped loader with the stock one."""
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils import data
+
+import gpufeed
+
+
+def photo(height, width, seed=0):
+    """Smooth colours with some grain, as (H, W, 3) uint8."""
+    rng = np.random.default_rng(seed)
+    coarse = Image.fromarray(rng.integers(0, 256, (5, 6, 3), np.uint8)).resize(
+        (width, height), Image.Resampling.BICUBIC
+    )
+    return (np.asarray(coarse) + rng.normal(0, 4, (height, width, 3))).clip(0, 255).astype(np.uint8)
+
+
+def write_photos(root, count=10, size=None, mode="RGB"):
+    """JPEGs and PNGs in two class folders. Returns their paths."""
+    paths = [root / "ab"[number % 2] / f"{number}.{'png' if number % 3 == 2 else 'jpg'}" for number in range(count)]
+    for number, path in enumerate(paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo(*(size or (80 + 3 * number, 110 - 5 * number)), number)).convert(mode).save(path)
+    return [str(path) for path in paths]
+
+
+def assert_same(ours, theirs, tolerance=0.0):
+    """The same structure, dtypes and values. Each image may be off by a mean of `tolerance`."""
+    assert type(ours) is type(theirs)
+    if isinstance(theirs, torch.Tensor):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if tolerance and theirs.ndim >= 3 and theirs.dtype != torch.int64:
+            white = 255 if theirs.dtype == torch.uint8 else 1
+            assert (ours.double() - theirs.double()).abs().flatten(1).mean(1).max() <= tolerance * white
+        else:
+            assert torch.equal(ours, theirs)
+    elif isinstance(theirs, dict):
+        assert list(ours) == list(theirs)
+        assert_same(list(ours.values()), list(theirs.values()), tolerance)
+    elif isinstance(theirs, list | tuple):
+        for pair in zip(ours, theirs, strict=True):
+            assert_same(*pair, tolerance)
+    else:
+        assert ours == theirs
+
+
+def epoch(loader):
+    torch.manual_seed(0)
+    return list(loader)
+
+
+def assert_like_stock(dataset, fast, tolerance=0.0, stock=None, **arguments):
+    """`stock` holds the arguments of both loaders, and `fast` says whether ours must avoid the workers engine."""
+    stock = {"batch_size": 4, "shuffle": True, **(stock or {})}
+    with gpufeed.DataLoader(dataset, **stock, **arguments) as loader:
+        plan = loader.explain()
+        assert (plan.engine != "workers") == fast, plan
+        assert_same(epoch(loader), epoch(data.DataLoader(dataset, **stock)), tolerance)
+    return str(plan)
