@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -115,36 +116,51 @@ def send(values: torch.Tensor | np.ndarray, device: torch.device) -> torch.Tenso
     if device.type != "cuda" or not tensor.is_cpu:
         return tensor.to(device)
     if tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_pinned():
-        tensor = tensor.pin_memory()
+        # Pinning keeps the strides, and cannot write to an expanded tensor.
+        tensor = (tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory()
     return tensor.to(device, non_blocking=True)
+
+
+#: torch's allocator caches memory for each stream, so a fresh stream for each pass would multiply what it reserves.
+_idle_streams: dict[torch.device, list[Any]] = {}
 
 
 class SideStream:
     """A stream on which batches are made while the loop computes. On other devices than CUDA it does nothing."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._device, self._stream = device, None
+        if device.type == "cuda":
+            idle = _idle_streams.setdefault(device, [])
+            try:
+                self._stream = idle.pop()
+            except IndexError:
+                self._stream = torch.cuda.Stream(device)
+            weakref.finalize(self, idle.append, self._stream).atexit = False
 
     @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self, after: Any = None) -> Iterator[None]:
+        """Queue this thread's work on the stream, behind the work that the mark `after` stands for."""
         if self._stream is None:
             yield
-        else:
-            with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-                yield
-
-    def mark(self) -> Any:
-        """A token for `hand_over`, which stands for all the work queued so far."""
-        return None if self._stream is None else self._stream.record_event()
+            return
+        if after is not None:
+            self._stream.wait_event(after)
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            yield
 
 
-def hand_over(mark: Any, tensors: Iterable[torch.Tensor], device: torch.device) -> None:
+def mark(device: torch.device) -> Any:
+    """A token that stands for all the work queued on this thread's stream so far."""
+    return torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
+
+
+def hand_over(made: Any, tensors: Iterable[torch.Tensor], device: torch.device) -> None:
     """Make tensors from a side stream safe on this thread's stream, without blocking the host."""
-    if mark is None:
+    if made is None:
         return
     stream = torch.cuda.current_stream(device)
-    stream.wait_event(mark)
+    stream.wait_event(made)
     for tensor in tensors:
         if tensor.is_cuda and tensor.layout == torch.strided:
             tensor.record_stream(stream)

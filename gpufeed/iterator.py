@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gpufeed.engines.feed import Feed
+from gpufeed.engines.feed import Feed, TimedOut
 from gpufeed.errors import GpufeedError
 from gpufeed.order.epochs import Epochs, Progress, Rules, Start
 from gpufeed.order.orders import Order
@@ -47,6 +47,7 @@ class Pass:
         self._held: list[Any] = []
         self._sizes: Sequence[int] = ()
         self._batches = self._samples = 0
+        self._failed = False
         self._began = self._waited = 0.0
         self._pid, self._closed, self._ended = os.getpid(), False, False
 
@@ -83,6 +84,7 @@ class Pass:
         rules, epochs = self._rules, self._epochs
         start = epochs.start(rules, self._opening)
         self._progress: Progress = start.progress
+        self._described_before = epochs.current
         self._order, self._namings, self._opening = start.order, epochs.namings, None
         self._feed = self._open_feed(start, lambda: epochs.foresee(rules, start.progress.epoch + 1))
 
@@ -94,6 +96,8 @@ class Pass:
         self._ready, self._held = [], []
         if feed is not None:
             self._epochs.leave(self._progress)
+            if self._uncounted and not self._ended and self._epochs.current is self._progress:
+                self._epochs.current = self._described_before  # a peek leaves no trace in a checkpoint either
             feed.close()
 
     def _refill(self) -> None:
@@ -120,14 +124,18 @@ class Pass:
     def _take(self) -> None:
         """Make ready as many batches as can be delivered without another look at the order or the epoch."""
         assert self._feed is not None
+        # As with the stock loader, a pass that goes on after an error leaves that batch out. A checkpoint that is
+        # taken in between must not.
+        self._progress.delivered += self._failed
+        self._failed = False
         asked = self._progress.delivered + 1
         if asked >= self._order.due:
             self._order.advance(asked)
         if not self._held:
             try:
                 block = self._feed.next()
-            except Exception:
-                self._progress.delivered += 1  # as with the stock loader, the pass goes on after this batch
+            except Exception as error:
+                self._failed = not isinstance(error, TimedOut)
                 raise
             if block is None:
                 return

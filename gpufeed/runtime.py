@@ -98,9 +98,10 @@ class Runtime:
         plan = self.plan(loader, reads=True)
         if self.settings.device is not None or isinstance(loader.dataset, Pipeline):
             self._device = plan.device
-        tolerance = Tolerance(self.settings.on_error, _length(loader.dataset), self.bad_samples)
+        tolerance = Tolerance(self.settings.on_error, _length(loader.dataset), start.order.size, self.bad_samples)
         if plan.recipe is None or plan.setup is None:
-            pin = loader.pin_memory or (plan.device is not None and plan.device.type == "cuda")
+            # Without workers the samples may be on the GPU already, and the copy pins the others by itself.
+            pin = loader.pin_memory or bool(loader.num_workers and plan.device and plan.device.type == "cuda")
             return WorkersFeed(self._take_workers(loader, pin), start, plan.device, tolerance, self._keep_workers)
 
         self._say_if_slower(plan)

@@ -110,6 +110,8 @@ class PictureCache(Holding):
             warn(f"{self._device} ran out of memory for the cache, so the other images keep streaming.")
             self._full = True
             return False
+        # The block may be one that this stream's queued kernels still use, and other streams are about to write to it.
+        devices.drain(self._device)
         self._budget.charge(wanted, self._slabs[-1])
         self._used = 0
         return True

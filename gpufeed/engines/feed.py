@@ -44,6 +44,10 @@ class Feed(Protocol):
     def close(self) -> None: ...
 
 
+class TimedOut(RuntimeError):
+    """The batch is still to come."""
+
+
 class _NotPlain(Declined):
     """A ticket's indices are not all positions in the dataset."""
 
@@ -127,32 +131,42 @@ class FastFeed:
         steady = recipe.steady and (self._setup.cache or all(column.constant for column in arrays))
         self._foresee = foresee if crew.drivers and steady else None
         self._next_order: Order | None = None
+        # The loop may have queued writes to data that is on the device already.
+        self._began = devices.mark(self._setup.device) if crew.drivers else None
+        #: What the order raised when asked ahead. It belongs after the jobs that were under way then.
+        self._late_error: Exception | None = None
         self._jobs: collections.deque[_Job] = collections.deque()
         self._early, crew.ahead = collections.deque(crew.ahead if crew.recipe is recipe else ()), []
         crew.recipe = recipe
 
     def next(self) -> Block | None:
         self._top_up()
+        policy = self._tolerance.policy
         while self._jobs:
             job = self._jobs[0]
             self._wait(job)
             self._jobs.popleft()
             try:
                 made = job.result() if job.future else self._task(job.ticket)()
-            except (DataError, Declined) as error:
-                if len(job.ticket.sizes) > 1:  # the batches before the one at fault must still arrive
+            except Exception as error:
+                if len(job.ticket.sizes) > 1:  # the other batches of the block must still arrive
                     self._jobs.extendleft(_Job(ticket) for ticket in reversed(job.ticket.batches()))
                     continue
-                if self._recipe.fallback is None or (
-                    isinstance(error, DataError) and self._tolerance.policy != "raise"
-                ):
-                    raise IndexError(str(error)) if isinstance(error, _NotPlain) else error from None
+                falls_back = isinstance(error, Declined) or (isinstance(error, DataError) and policy == "raise")
+                if isinstance(error, _NotPlain) and self._recipe.fallback is None:
+                    raise IndexError(str(error)) from None
+                if not falls_back or self._recipe.fallback is None:
+                    raise
                 why = str(error)
             else:
                 return self._hand_over(made)
-            policy = self._tolerance.policy
             batch, ticket, bad = repairing(functools.partial(_fall_back, self._recipe, why, policy), job.ticket, policy)
             return self._hand_over(_Made([send_tensors(batch, self._setup.device)], ticket.sizes, bad))
+        if self._late_error is not None:
+            try:
+                raise self._late_error
+            finally:
+                self._late_error = None
         return None
 
     def close(self) -> None:
@@ -170,7 +184,7 @@ class FastFeed:
             with contextlib.suppress(concurrent.futures.TimeoutError):
                 job.future.exception(min(0.2, self._timeout or 1))
             if time.monotonic() > deadline and not job.future.done():
-                raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
+                raise TimedOut(f"DataLoader timed out after {self._timeout} seconds")
 
     def _hand_over(self, made: _Made) -> Block:
         if self._crew.drivers:
@@ -183,7 +197,13 @@ class FastFeed:
 
     def _top_up(self) -> None:
         depth = DEPTH if self._crew.drivers else 1
-        while len(self._jobs) < depth and (ticket := self._order.take(self._setup.block)):
+        while len(self._jobs) < depth and self._late_error is None:
+            try:
+                ticket = self._order.take(self._setup.block)
+            except Exception as error:
+                ticket, self._late_error = None, error
+            if ticket is None:
+                break
             self._jobs.append(self._adopted(ticket) or self._submit(_Job(ticket)))
         if self._foresee and self._order.exhausted:
             self._next_order, self._foresee = self._foresee(), None
@@ -211,7 +231,8 @@ class FastFeed:
 
     def _submit(self, job: _Job, early: bool = False) -> _Job:
         if self._crew.drivers:
-            task, streams, device = self._task(job.ticket), self._crew.streams, self._setup.device
+            task, streams = self._task(job.ticket), self._crew.streams
+            device, began = self._setup.device, self._began
             watched, stamps = (self._recipe, job.ticket) if early and not self._setup.cache else None, job.stamps
 
             def drive() -> _Made:
@@ -219,9 +240,9 @@ class FastFeed:
                     stamps.append(_stamps(*watched))
                 if not hasattr(streams, "side"):
                     streams.side = devices.SideStream(device)
-                with streams.side.active():
+                with streams.side.active(after=began):
                     made = task()
-                    made.mark = streams.side.mark()
+                    made.mark = devices.mark(device)
                 return made
 
             job.future = self._crew.drivers.submit(drive)

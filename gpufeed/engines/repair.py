@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -71,20 +71,25 @@ def repairing(make: Callable[[Ticket], R], ticket: Ticket, policy: str) -> tuple
 
 @dataclass(frozen=True)
 class Tolerance:
-    """A loader's `on_error`, the number of samples in its dataset, and the bad ones that it has met, each once."""
+    """A loader's `on_error`, the sizes of its dataset and of one pass, and the bad samples that it has met."""
 
     policy: str
     total: int
+    in_pass: int
     found: dict[Any, BadSample]
+    _found_in_pass: set[Any] = field(default_factory=set)
 
     def note(self, samples: list[BadSample]) -> None:
         for sample in samples:
             key = sample.index if isinstance(sample.index, Hashable) else repr(sample.index)
+            self._found_in_pass.add(key)
             if key not in self.found:
                 self.found[key] = sample
                 if len(self.found) <= _WARNINGS:
                     more = " Further ones are only listed." if len(self.found) == _WARNINGS else ""
                     verb = "skipped" if self.policy == "skip" else "replaced"
                     warn(f"{verb} a sample, see loader.bad_samples.{more} {sample.error}")
-        if samples and 2 * len(self.found) > self.total:
+        # A rank may only ever see its own part. A part of a few samples proves nothing.
+        most_of_pass = 2 * len(self._found_in_pass) > max(self.in_pass, 8)
+        if samples and (most_of_pass or 2 * len(self.found) > self.total):
             raise mostly_unreadable(samples[0].error)

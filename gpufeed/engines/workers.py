@@ -165,7 +165,7 @@ class WorkersFeed:
         if self._device.type != "cuda" or not all(tensor.is_cpu for tensor in tensors_in(batch)):
             return send_tensors(batch, self._device), size, None
         with self._stream.active():
-            return send_tensors(batch, self._device), size, self._stream.mark()
+            return send_tensors(batch, self._device), size, devices.mark(self._device)
 
 
 class FetchedOrder(Order):

@@ -17,6 +17,7 @@ from gpufeed.primitives.base import all_equal
 
 # From this many pixels, a CPU resizes images faster one by one than with products of matrices.
 _LARGE = 72 * 72
+_STEEPEST = 30
 
 
 def window(step: Window, x: torch.Tensor) -> torch.Tensor:
@@ -26,7 +27,9 @@ def window(step: Window, x: torch.Tensor) -> torch.Tensor:
         return _pick_as_pillow(step, x)
     # torch's antialiased resize gives wrong values, or fails, where the input or the output is one pixel wide.
     thin = step.interpolates and 1 in step.source[:, 3].tolist() + step.scaled[:, 1].tolist()
-    native = x.dtype in (torch.uint8, torch.float32) and not thin
+    # On CUDA it keeps its weights in shared memory, which a very large reduction would exceed.
+    steep = not x.is_cpu and bool((step.source[:, 2:] > _STEEPEST * step.scaled).any())
+    native = x.dtype in (torch.uint8, torch.float32) and not (thin or steep)
     if native and all(map(all_equal, (step.source, step.scaled, step.crop))):
         return _resize_alike(step, 0, x)
     if native and x.is_cpu and max(x.shape[2] * x.shape[3], step.crop[0, 2:].prod()) >= _LARGE:

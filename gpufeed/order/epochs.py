@@ -102,10 +102,10 @@ class Epochs:
         if not self._resume_named:
             self.resume, self.next_epoch = None, epoch
 
-    def restore(self, progress: Progress | None, next_epoch: int) -> None:
+    def restore(self, progress: Progress | None, next_epoch: int, sampler_epoch: int | None = None) -> None:
         self.watch.named()
-        if progress is not None and progress.sampler_epoch is not None:
-            self.watch.tell(progress.sampler_epoch)
+        if sampler_epoch and not self.watch.value:  # an epoch that the user has named already stays
+            self.watch.tell(sampler_epoch)
         self.current = self.resume = progress
         self.next_epoch, self.live, self._resume_named = next_epoch, [], False
         self._persistent_seed = progress and progress.base_seed  # type: ignore[assignment]
@@ -125,6 +125,8 @@ class Epochs:
         self.notice_naming()
         resumed, sampling = self._resumed(), rules.sampling
         epoch = resumed.epoch if resumed else self.next_epoch
+        if resumed and resumed.sampler_epoch not in (None, self.watch.value):
+            self.watch.tell(resumed.sampler_epoch)  # type: ignore[arg-type]
         record: Record = dict
         if rules.seed is not None:
             base_seed, order = rules.seed, self.seeded_order(rules, epoch)

@@ -29,6 +29,8 @@ class Order:
     exhausted = False
     #: The batches that a resumed pass leaves out.
     skipped = 0
+    #: The number of samples, where it is known.
+    size = NEVER
 
     def advance(self, asked: int) -> None:
         """Consume generators as the stock loader has by the time it returns batch number `asked`."""
@@ -56,7 +58,7 @@ class ArrayOrder(Order):
         tail: Callable[[], object] | None = None,
         due: int = NEVER,
     ) -> None:
-        self._peers = indices
+        self._peers, self.size = indices, len(indices)
         self._indices = indices[: len(indices) // size * size] if drop_last else indices
         self._size, self._at = size, 0
         self._tail, self.due = tail, due
@@ -138,10 +140,11 @@ class LazyOrder(Order):
     def _pull(self, count: int) -> None:
         if self._batches is None or count <= 0:
             return
+        wanted = self._pulled + count
         with self._context:
-            batches = [list(batch) for batch in itertools.islice(self._batches, count)]
-        if len(batches) < count:
+            for batch in map(list, itertools.islice(self._batches, count)):
+                self._pulled += 1
+                self._waiting.append(batch)
+                self._checksums.append(zlib.crc32(repr(batch[:8]).encode()))
+        if self._pulled < wanted:
             self._batches = None
-        self._pulled += len(batches)
-        self._waiting += batches
-        self._checksums.extend(zlib.crc32(repr(batch[:8]).encode()) for batch in batches)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from numbers import Integral
 from typing import Any
 
 from torch.utils.data import RandomSampler, SequentialSampler
@@ -45,19 +46,19 @@ class EpochWatch:
     def value(self) -> int | None:
         """The samplers' epoch, if they have one."""
         epochs = (getattr(sampler, "epoch", None) for sampler in self._samplers)
-        return next((int(epoch) for epoch in epochs if isinstance(epoch, int)), None)
+        return next((int(epoch) for epoch in epochs if isinstance(epoch, Integral)), None)
 
     def named(self) -> int | None:
         """The epoch that was named since the last call, if any."""
         result = None
         for number, sampler in enumerate(self._samplers):
             epoch = getattr(sampler, "epoch", None)
-            if not isinstance(epoch, int) or epoch is self._seen[number]:
+            if not isinstance(epoch, Integral) or epoch is self._seen[number]:
                 continue
             result = int(epoch)
             if type(epoch) is not _Seen:
                 with contextlib.suppress(AttributeError):
-                    sampler.epoch = _Seen(epoch)
+                    sampler.epoch = _Seen(result)
             self._seen[number] = sampler.epoch
         return result
 

@@ -39,7 +39,7 @@ _KINDS = {
 
 
 def draw_seed(generator: torch.Generator | None) -> int:
-    return int(torch.empty((), dtype=torch.int64, device=CPU).random_(generator=generator))
+    return int(torch.empty((), dtype=torch.int64, device=_device(generator)).random_(generator=generator))
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,8 @@ class Sampling:
         """The order that `as_stock` gave with this record, without a draw from the global generators."""
         state = decode(record["generator"]) if "generator" in record else None
         if self.kind != "custom":
-            return self._as_stock_array(None if state is None else torch.Generator().set_state(state))
+            device = _device(getattr(self.sampler, "generator", None))
+            return self._as_stock_array(None if state is None else torch.Generator(device).set_state(state))
         if state is not None:
             self.sampler.generator.set_state(state)
         randomness = PrivateRandomness.decoded(record)
@@ -123,7 +124,7 @@ class Sampling:
         if own is None:
             return self._array(indices)
         # RandomSampler draws one more permutation when it is asked for the index after its last.
-        tail = functools.partial(torch.randperm, len(indices), generator=own, device=CPU)
+        tail = functools.partial(torch.randperm, len(indices), generator=own, device=own.device)
         return self._array(indices, tail, len(indices) // (self.size or 1) + 1 - self.lookahead)
 
     def _array(self, indices: np.ndarray, tail: Callable[[], object] | None = None, due: int = NEVER) -> ArrayOrder:
@@ -136,7 +137,7 @@ class Sampling:
         if self.kind == "sequential":
             return np.arange(len(sampler.data_source))
         if self.kind == "subset":
-            shuffled = torch.randperm(len(sampler.indices), generator=generator, device=CPU).numpy()
+            shuffled = _permutation(len(sampler.indices), generator)
             return np.asarray(_whole_numbers(sampler.indices))[shuffled]
         if self.kind == "weighted":
             drawn = torch.multinomial(sampler.weights, sampler.num_samples, sampler.replacement, generator=generator)
@@ -145,7 +146,7 @@ class Sampling:
             if reseed:  # RandomSampler takes only a seed from the global generator
                 generator = torch.Generator().manual_seed(draw_seed(generator))
             if self._is_permutation:
-                return torch.randperm(len(sampler.data_source), generator=generator, device=CPU).numpy()
+                return _permutation(len(sampler.data_source), generator)
             sampler = _with_generator(sampler, generator)
         return np.fromiter(sampler, np.int64)
 
@@ -156,6 +157,15 @@ class Sampling:
             return items
         batches = iter(lambda: list(itertools.islice(items, self.size)), [])
         return itertools.takewhile(lambda batch: len(batch) == self.size, batches) if self.drop_last else batches
+
+
+def _device(generator: torch.Generator | None) -> torch.device:
+    """Scripts that make CUDA the default device have to give the stock loader a CUDA generator."""
+    return CPU if generator is None else generator.device
+
+
+def _permutation(count: int, generator: torch.Generator | None) -> np.ndarray:
+    return torch.randperm(count, generator=generator, device=_device(generator)).cpu().numpy()
 
 
 def _with_generator(sampler: RandomSampler, generator: torch.Generator | None) -> RandomSampler:

@@ -39,7 +39,8 @@ def dump(epochs: Epochs, identity: dict[str, Any], rank: int) -> dict[str, Any]:
             "rank": rank,
             "checksum": progress.order.checksum(progress.delivered) if progress.order else progress.checksum,
         }
-    return {"version": VERSION, "loader": identity, "next_epoch": epochs.next_epoch, "pass": described}
+    position = {"next_epoch": epochs.next_epoch, "sampler_epoch": epochs.watch.value, "pass": described}
+    return {"version": VERSION, "loader": identity, **position}
 
 
 def restore(epochs: Epochs, state: Mapping[str, Any], identity: dict[str, Any], rank: int) -> None:
@@ -50,11 +51,12 @@ def restore(epochs: Epochs, state: Mapping[str, Any], identity: dict[str, Any], 
     try:
         _check_identity(state["loader"], identity)
         progress, next_epoch = _progress(state["pass"], rank), int(state["next_epoch"])
+        sampler_epoch = state["sampler_epoch"]
     except ConfigError:
         raise
     except (KeyError, TypeError, ValueError) as error:
         raise ConfigError(f"The loader state is damaged ({error!r}). Pass what `state_dict()` returned.") from None
-    epochs.restore(progress, next_epoch)
+    epochs.restore(progress, next_epoch, sampler_epoch)
 
 
 def _progress(described: Mapping[str, Any] | None, rank: int) -> Progress | None:

@@ -133,3 +133,21 @@ def test_a_datasets_exception_keeps_its_type_and_traceback_and_the_next_epoch_wo
     assert "in __getitem__" in str(caught.getrepr(style="native"))
     loader.dataset.broken.fill_(False)
     assert torch.cat(list(loader)).tolist() == list(range(6))
+
+
+def test_a_rank_whose_own_part_is_mostly_unreadable_stops(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(DataError, match="Most samples"):
+        list(damaged_loader("torch", tmp_path, range(15), on_error="skip", shard="even"))
+
+
+def test_a_samplers_error_comes_after_the_batches_before_it(tmp_path):
+    def batches():
+        yield from ([0], [1], [2], [3])
+        raise KeyError("the sampler's own")
+
+    found = iter(damaged_loader("torch", tmp_path, [], batch_size=1, batch_sampler=batches()))
+    assert indices_of(itertools.islice(found, 4)) == [0, 1, 2, 3]
+    with pytest.raises(KeyError, match="the sampler's own"):
+        next(found)

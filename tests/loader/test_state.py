@@ -177,3 +177,40 @@ def test_version_1_states_resume_as_they_did_when_saved(case):
     loader = gpufeed.DataLoader(pipeline, 4, shuffle=True, seed=case["seed"], device="cpu")
     loader.load_state_dict(case["state"])
     assert torch.cat([batch[0] for batch in loader]).flatten().tolist() == case["rest"]
+
+
+def test_a_batch_that_failed_is_not_counted_as_delivered(tmp_path):
+    path = write_folder(tmp_path)[5]
+    loader, resumed = (loader_for("torch", tmp_path) for _ in range(2))
+    path.rename(tmp_path / "away")
+    batches = taken(loader, 1)
+    with pytest.raises(gpufeed.DataError):
+        next(batches)
+    (tmp_path / "away").rename(path)
+    resumed.load_state_dict(loader.state_dict())
+    assert indices_of(resumed) == list(range(4, 22))
+
+
+@pytest.mark.parametrize("named", ["before saving", "before loading", "after loading"])
+def test_a_distributed_sampler_gives_the_next_epochs_order_whenever_that_was_named(named):
+    loader, resumed = (gpufeed.DataLoader(numbers(), 4, **ORDERS["distributed"]()) for _ in range(2))
+    loader.sampler.set_epoch(np.int64(4))
+    list(loader)
+    if named == "before saving":
+        loader.sampler.set_epoch(5)
+    state = json.loads(json.dumps(loader.state_dict()))
+    if named == "before loading":
+        resumed.sampler.set_epoch(5)
+    resumed.load_state_dict(state)
+    if named == "after loading":
+        resumed.sampler.set_epoch(5)
+    loader.sampler.set_epoch(5)
+    assert (state["pass"]["epoch"], indices_of(resumed)) == (4, list(loader.sampler))
+
+
+def test_with_shard_a_peek_leaves_the_state_as_it_was():
+    loader = gpufeed.DataLoader(numbers(), 4, shuffle=True, shard="even")
+    list(loader)
+    state = loader.state_dict()
+    next(iter(loader))
+    assert loader.state_dict() == state
