@@ -76,7 +76,6 @@ GPU = {"device": "cuda", "gpus": 1, "used": 1}
         ({"opening": 0.5, "source": {"workers": 2}}, ["loader_rebuilt"]),
         ({"opening": 0.01, "source": {"workers": 2}}, []),
     ],
-    ids=str,
 )
 def test_what_is_found_and_in_which_order(scene, expected):
     report = play(**scene)
