@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import torch
 
-from gpufeed.data.columns import Array, Decoded, ImageFiles, MaskFiles
+from gpufeed.data.columns import PIXEL_KINDS, Array, Decoded, ImageFiles, MaskFiles
 from gpufeed.device import CPU
 from gpufeed.engines.base import Setup
 from gpufeed.engines.dali.executor import dali_problem
@@ -16,14 +17,15 @@ from gpufeed.engines.memory import Holdings
 from gpufeed.engines.uploads import needs_upload, upload_key
 from gpufeed.errors import ConfigError
 from gpufeed.execution.outline import outline
-from gpufeed.execution.recipe import Recipe
+from gpufeed.execution.recipe import Lane, Recipe
 from gpufeed.machine import cores_per_rank
+from gpufeed.primitives import Window
 from gpufeed.settings import Settings
 from gpufeed.transforms import Albumentations
 from gpufeed.transforms.base import flatten
 from gpufeed.units import size_text
 
-_BLOCK_BYTES, _BLOCK_BATCHES = 2**22, 256
+_BLOCK_BYTES, _BLOCK_BATCHES = 8_000_000, 512
 # Images of this many values are worth a thread each. Smaller ones go through torch's operations together.
 _LARGE_SAMPLE = 2**15
 # Beyond this, threads that take turns with the interpreter only get in each other's way.
@@ -156,7 +158,7 @@ def _over_budget(recipe: Recipe, device: torch.device, holdings: Holdings) -> st
 def _setup(engine: str, recipe: Recipe, device: torch.device, request: Request) -> Setup:
     ragged = reads_files(recipe) or any(isinstance(column, Decoded) for column in recipe.columns.values())
     on_host = any(isinstance(step, Albumentations) for lane in recipe.lanes for step in flatten(lane.transforms))
-    values = 0 if ragged else _largest_stage(recipe)
+    values = 0 if ragged else sum(_most_values(recipe, lane) for lane in recipe.lanes)
     # After a fork, torch's own threads hang if the parent had used them. Our threads do without them.
     forked = os.getpid() != _IMPORTING_PID and recipe.steady
     threaded = engine != "resident" or ragged or on_host or (device == CPU and (values >= _LARGE_SAMPLE or forked))
@@ -166,14 +168,18 @@ def _setup(engine: str, recipe: Recipe, device: torch.device, request: Request) 
 
     block = 1
     if not (ragged or recipe.after or not recipe.steady or any(lane.mixes for lane in recipe.lanes)):
-        row = 4 * values + sum(column.row_bytes for column in arrays_of(recipe))
+        row = 4 * values + sum(column.row_bytes for column in arrays_of(recipe) if column.kind not in PIXEL_KINDS)
         block = min(max(_BLOCK_BYTES // max(row * request.batch_size, 1), 1), _BLOCK_BATCHES)
     give_up = request.give_up
     pin = request.pin and device == CPU
     return Setup(engine, device, threads, block, request.settings.cache, pin, lambda reason: give_up(engine, reason))
 
 
-def _largest_stage(recipe: Recipe) -> int:
+def _most_values(recipe: Recipe, lane: Lane) -> int:
     """The most values that one sample's pixels have at any step."""
-    stages = (stage for lane in recipe.lanes for stage in outline(recipe, lane).stages)
-    return max((stage.channels * int(stage.sizes.prod()) for stage in stages), default=0)
+    measured = outline(recipe, lane)
+    first = measured.steps[0] if measured.steps else []
+    cropped_as_gathered = len(first) == 1 and isinstance(first[0], Window) and first[0].interpolation is None
+    stages = measured.stages[cropped_as_gathered:]
+    planes = sum(math.prod(recipe.columns[name].data.shape[1:-2]) for name in lane.pixels)  # type: ignore[union-attr]
+    return max(max(stage.channels, planes) * int(stage.sizes.prod()) for stage in stages)

@@ -15,7 +15,7 @@ from gpufeed.engines.cache import PictureCache
 from gpufeed.engines.memory import Holdings
 from gpufeed.engines.threads import Threads
 from gpufeed.errors import GpufeedError, UnreadableSamples
-from gpufeed.execution.executor import Canvas, Executor, Input
+from gpufeed.execution.executor import Canvas, Executor, Input, is_large
 from gpufeed.execution.recipe import Recipe
 from gpufeed.kernels import Pixels
 from gpufeed.kernels.pixels import apart, together
@@ -110,7 +110,11 @@ class EngineExecutor(Executor):
                 views = iter(cache.views(entries[part][cached[part]]))
                 return together([next(views) if cached[place] else fresh[place] for place in range(len(keys))[part]])
 
-            return self.compute(load, volumes, fuse(rest), canvas)
+            on_host: dict[int, np.ndarray] = {}
+            if self.device == CPU and is_large(volumes):
+                on_host.update(zip(np.flatnonzero(cached).tolist(), cache.host_views(entries[cached]), strict=True))
+                on_host.update((place, image.numpy()) for place, image in fresh.items())
+            return self.compute(load, volumes, fuse(rest), canvas, load_one=on_host.get if on_host else None)
 
         files = column.files  # type: ignore[union-attr]
         geometry = Geometry(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -14,6 +16,7 @@ from gpufeed.primitives.base import all_equal
 
 _ABSENT, _CLAIMED = -1, -2
 _DTYPES = (torch.uint8, torch.int32, torch.float32)
+_HOST_DTYPES = (np.dtype("u1"), np.dtype("i4"), np.dtype("f4"))
 _ENTRY = np.dtype(
     [("slab", "i4"), ("dtype", "i4"), ("offset", "i8"), ("shape", "i4", 3), ("original", "i4", 2)], align=True
 )
@@ -43,8 +46,16 @@ class PictureCache(Holding):
 
     def views(self, entries: np.ndarray) -> list[torch.Tensor]:
         """Each entry as (1, C, H, W). They are the cache's own memory."""
-        found = zip(*(entries[name].tolist() for name in ("slab", "dtype", "offset", "shape")), strict=True)
-        return [self._view(slab, _DTYPES[dtype], offset, *shape) for slab, dtype, offset, shape in found]
+        return [self._view(slab, _DTYPES[dtype], offset, *shape) for slab, dtype, offset, shape in _listed(entries)]
+
+    def host_views(self, entries: np.ndarray) -> list[np.ndarray]:
+        """Like `views` for a cache on the CPU, and several times cheaper."""
+        slabs, views = [slab.numpy() for slab in self._slabs], []
+        for slab, dtype, offset, (height, width, channels) in _listed(entries):
+            kind = _HOST_DTYPES[dtype]
+            strides = [step * kind.itemsize for step in self._strides(height, width, channels)]
+            views.append(np.ndarray((1, channels, height, width), kind, slabs[slab], offset, strides))
+        return views
 
     def gather(self, entries: np.ndarray) -> Pixels:
         """The entries, in one operation if they are alike."""
@@ -103,7 +114,11 @@ class PictureCache(Holding):
             self._full = self._budget.left < min(batch)
             return False
         try:
-            self._slabs.append(torch.empty(wanted, dtype=torch.uint8, device=self._device))
+            # NumPy asks the system for huge pages, which makes scattered reads cheaper.
+            on_host = torch.from_numpy(np.empty(wanted, np.uint8)) if self._device == devices.CPU else None
+            self._slabs.append(
+                torch.empty(wanted, dtype=torch.uint8, device=self._device) if on_host is None else on_host
+            )
         except (RuntimeError, MemoryError) as error:
             if not devices.is_out_of_memory(error):
                 raise
@@ -115,3 +130,7 @@ class PictureCache(Holding):
         self._budget.charge(wanted, self._slabs[-1])
         self._used = 0
         return True
+
+
+def _listed(entries: np.ndarray) -> list[Any]:
+    return list(zip(*(entries[name].tolist() for name in ("slab", "dtype", "offset", "shape")), strict=True))

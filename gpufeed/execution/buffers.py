@@ -18,7 +18,7 @@ _ALIGNMENT = 64
 class Buffers:
     """Any thread may call it. A buffer comes back only once no tensor or array can reach it."""
 
-    def __init__(self, spare: int = 8) -> None:
+    def __init__(self, spare: int = 16) -> None:
         self._free: collections.deque[np.ndarray] = collections.deque(maxlen=spare)
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
 import torch
 
 from gpufeed.data.pictures import Decoding, Picture, decode_with_pillow
@@ -25,7 +26,7 @@ def torchvision_decoder(name: str) -> Any:
     return operator and operator.default
 
 
-def decode(picture: Picture, how: Decoding) -> torch.Tensor:
+def decode(picture: Picture, how: Decoding) -> np.ndarray:
     """(1, C, H, W), oriented. Pillow has the last word on a file that torchvision refuses."""
     pixels = picture.pixels
     if pixels is None:
@@ -33,11 +34,15 @@ def decode(picture: Picture, how: Decoding) -> torch.Tensor:
         # torchvision's PNG decoder ends the process on damaged pixel data, so PNGs go to Pillow.
         if picture.format == "jpeg" and (decoder := torchvision_decoder("decode_jpeg")):
             try:
-                return upright(decoder(encoded(picture), READ_MODES[how.mode], False), picture.orientation)
+                image = decoder(encoded(picture), READ_MODES[how.mode], False)
+                if picture.orientation != 1:
+                    return upright(image, picture.orientation).numpy()
+                pixels = image.numpy().transpose(1, 2, 0)
             except RuntimeError:
                 pass
-        pixels = decode_with_pillow(picture.data, picture.name, how)
-    return torch.from_numpy(pixels[None]).permute(0, 3, 1, 2)
+        if pixels is None:
+            pixels = decode_with_pillow(picture.data, picture.name, how)
+    return pixels.reshape(1, *pixels.shape).transpose(0, 3, 1, 2)
 
 
 def encoded(picture: Picture) -> torch.Tensor:

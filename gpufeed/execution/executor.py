@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar, cast
 
 import numpy as np
@@ -17,7 +17,7 @@ from gpufeed.device import CPU, send, staging
 from gpufeed.errors import DataError, UnreadableSamples
 from gpufeed.execution.buffers import Buffers
 from gpufeed.execution.decode import decode
-from gpufeed.kernels import Pixels
+from gpufeed.kernels import Pixels, single
 from gpufeed.kernels.convert import changes_nothing, convert
 from gpufeed.kernels.gather import gather_pixels, gather_rows
 from gpufeed.kernels.pixels import apart, together
@@ -101,7 +101,6 @@ class Executor:
             first = steps[0]
             if isinstance(first, Window) and first.interpolation is None and all_equal(first.scaled):
                 steps, windows = steps[1:], first.source
-            steps[-1] = replace(cast(Convert, steps[-1]), exact=True)
 
             def load(part: slice) -> Pixels:
                 gathered = self._gather(base, rows[part], None if windows is None else windows[part], pixels=True)
@@ -132,7 +131,14 @@ class Executor:
                 failures.update(error.among(range(len(pictures))[part]).reasons)
                 return None
 
-        result = self.compute(load, volumes, steps, canvas)
+        def load_one(place: int) -> np.ndarray | None:
+            try:
+                return decode(pictures[place], how)
+            except DataError as error:
+                failures[place] = str(error)
+                return None
+
+        result = self.compute(load, volumes, steps, canvas, load_one=load_one)
         if failures:
             raise UnreadableSamples(reasons=failures)
         return result
@@ -141,8 +147,8 @@ class Executor:
         """Each picture as (1, C, H, W) on the device."""
         images = self.each_sample(lambda place: decode(pictures[place], how), range(len(pictures)))
         if self.device == CPU:
-            return images
-        return [send(image.permute(0, 2, 3, 1), self.device).permute(0, 3, 1, 2) for image in images]
+            return list(map(torch.from_numpy, images))
+        return [send(image.transpose(0, 2, 3, 1), self.device).permute(0, 3, 1, 2) for image in images]
 
     def compute(
         self,
@@ -151,16 +157,20 @@ class Executor:
         steps: list[Primitive],
         canvas: Canvas | None,
         fresh: bool = False,
+        load_one: Callable[[int], np.ndarray | None] | None = None,
     ) -> Pixels:
         """Load the batch piece by piece, each with `volumes` values per sample, and take each through `steps`.
 
         Without a `canvas` the samples come back as the steps leave them. `fresh` says that nothing else holds what
-        `load` returns, so that it may become the batch without a copy.
+        `load` returns, so that it may become the batch without a copy. `load_one` is a cheaper way to one sample,
+        as (1, C, H, W) on the host. Both give None for what is unreadable, and the result is then of no use.
         """
         last, out = None, None
         if canvas is not None:
             steps, last = steps[:-1], cast(Convert, steps[-1])
             volumes = np.maximum(volumes, canvas.sizes.prod(axis=1) * canvas.channels)
+            if load_one and self.device == CPU and is_large(volumes) and single.can_finish(last):
+                return self._one_at_a_time(load_one, steps, last, canvas)
         pieces = self.pieces(volumes)
         if canvas is not None and last is not None and not canvas.ragged and len(pieces) > 1:
             out = self._image_buffer(len(volumes), canvas.channels, canvas.sizes[0].tolist(), last)
@@ -174,7 +184,7 @@ class Executor:
             x = load(part)
             if x is None:
                 return []
-            x = kernels.run(steps if len(pieces) == 1 else [step.take(part) for step in steps], x, self.map)
+            x = kernels.run(steps if len(pieces) == 1 else [step.take(part) for step in steps], x, self.map, fresh)
             if canvas is None or canvas.ragged:
                 return apart(finish(x)) if isinstance(x, torch.Tensor) else [finish(sample) for sample in x]
             x = torch.cat(x) if isinstance(x, list) else x
@@ -184,6 +194,25 @@ class Executor:
         if out is not None:
             return out
         return parts[0] if len(parts) == 1 else [sample for part in parts for sample in part]
+
+    def _one_at_a_time(
+        self, load_one: Callable[[int], np.ndarray | None], steps: list[Primitive], last: Convert, canvas: Canvas
+    ) -> Pixels:
+        sizes = canvas.sizes.tolist()
+        take_through = single.one_at_a_time(steps, last, len(sizes))
+        if canvas.ragged:
+            out: Pixels = [self._image_buffer(1, canvas.channels, size, last) for size in sizes]
+            targets = [image.numpy() for image in out]
+        else:
+            out = self._image_buffer(len(sizes), canvas.channels, sizes[0], last)
+            targets = list(out.numpy()[:, None])
+
+        def work(place: int) -> None:
+            if (x := load_one(place)) is not None:
+                take_through(place, x, targets[place])
+
+        self.map(work, range(len(sizes)))
+        return out
 
     def pieces(self, volumes: np.ndarray) -> list[slice]:
         """Runs of samples to take through all steps at once. They never depend on the number of threads."""
@@ -212,6 +241,11 @@ class Executor:
 
     def _host_buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return self._buffers.empty(shape, dtype) if self.device == CPU else staging(shape, dtype, self.device)
+
+
+def is_large(volumes: np.ndarray) -> bool:
+    """Whether a CPU does best to take samples with this many values through all steps one at a time."""
+    return bool(volumes.mean() >= 2**16)
 
 
 def geometry_of(pictures: list[Picture], column: PictureColumn) -> Geometry:

@@ -86,7 +86,10 @@ def last_step(lane: Lane, column: Column) -> Convert:
         return Convert(getattr(column, "dtype", None) or (stored if floats else torch.int64), scaling="none")  # type: ignore[arg-type]
     if column.kind == "map":
         return Convert(torch.float32, scaling="none", channels_last=lane.finish.channels_last)
-    return replace(lane.finish, dtype=torch.float32) if lane.mixes else lane.finish
+    if lane.mixes:
+        return replace(lane.finish, dtype=torch.float32)
+    # Only where nothing is drawn or decoded can a batch have the stock loader's very bits.
+    return replace(lane.finish, exact=True) if isinstance(column, Array) and not lane.random else lane.finish
 
 
 def require_equal_sizes(batch: Geometry) -> None:

@@ -39,6 +39,10 @@ class Lane:
         """How many leading transforms give the same 8-bit pixels in every epoch."""
         return _leading(self.transforms, lambda step: not (is_random(step) or step.leaves_eight_bits))
 
+    @functools.cached_property
+    def random(self) -> bool:
+        return any(map(is_random, self.transforms))
+
     @property
     def mixes(self) -> bool:
         return self.per_sample < len(self.transforms)
@@ -66,7 +70,7 @@ class Recipe:
 
     @functools.cached_property
     def random(self) -> bool:
-        return any(is_random(transform) for lane in self.lanes for transform in lane.transforms)
+        return any(lane.random for lane in self.lanes)
 
     @functools.cached_property
     def columns(self) -> dict[str, Column]:

@@ -13,7 +13,7 @@ from gpufeed.device import send
 from gpufeed.kernels import colour, convert, filters, overlay, resample, spatial
 from gpufeed.kernels.gather import gather_pixels
 from gpufeed.kernels.pixels import Pixels, apart, together
-from gpufeed.primitives import Branch, HostCall, Primitive
+from gpufeed.primitives import Branch, Flip, HostCall, Primitive
 
 #: Like the built-in `map`, but perhaps on several threads.
 Map = Callable[[Callable[[Any], Any], Any], Iterable[Any]]
@@ -37,9 +37,13 @@ _KERNELS: dict[type[Primitive], Callable[[Any, torch.Tensor], torch.Tensor]] = {
 }
 
 
-def run(steps: Iterable[Primitive], x: Pixels, host_map: Map = map) -> Pixels:
+def run(steps: Iterable[Primitive], x: Pixels, host_map: Map = map, owned: bool = False) -> Pixels:
+    """`owned` says that nothing else holds `x`, so that leading flips may overwrite it."""
     for step in steps:
-        if isinstance(step, Branch):
+        owned = owned and isinstance(step, Flip)  # another step may return a view with repeated elements
+        if owned and isinstance(step, Flip) and step.transpose is None and isinstance(x, torch.Tensor) and x.is_cpu:
+            spatial.mirror_in_place(step, x)
+        elif isinstance(step, Branch):
             x = _branch(step, x, host_map)
         elif isinstance(step, HostCall):
             x = _host_call(step, x, host_map)

@@ -36,6 +36,11 @@ def average(step: Average, x: torch.Tensor) -> torch.Tensor:
             total = _sum([values.narrow(3, column, width) for column in columns])
         else:
             total = _sum([values.narrow(2, row, height).narrow(3, column, width) for row, column in _marked(support)])
+        if x.dtype == torch.uint8:  # NumPy divides integers with vector instructions, which spares four float passes
+            sums, count = total.numpy(), int(counts[0])
+            sums += count // 2
+            sums //= count
+            return torch.from_numpy(sums.astype(np.uint8))
     else:
         weights = per_sample(support.transpose(1, 2, 0), x).to(values.dtype).view(*support.shape[1:], -1, 1, 1, 1)
         total = torch.zeros_like(x, dtype=values.dtype)

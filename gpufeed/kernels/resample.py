@@ -25,11 +25,7 @@ def window(step: Window, x: torch.Tensor) -> torch.Tensor:
         return _cut(x, step.source[0]) if len(x) == 1 else gather_pixels(x, np.arange(len(x)), step.source)
     if step.interpolation == "pillow-nearest":
         return _pick_as_pillow(step, x)
-    # torch's antialiased resize gives wrong values, or fails, where the input or the output is one pixel wide.
-    thin = step.interpolates and 1 in step.source[:, 3].tolist() + step.scaled[:, 1].tolist()
-    # On CUDA it keeps its weights in shared memory, which a very large reduction would exceed.
-    steep = not x.is_cpu and bool((step.source[:, 2:] > _STEEPEST * step.scaled).any())
-    native = x.dtype in (torch.uint8, torch.float32) and not (thin or steep)
+    native = x.dtype in (torch.uint8, torch.float32) and torch_resizes(step, x.is_cpu)
     if native and all(map(all_equal, (step.source, step.scaled, step.crop))):
         return _resize_alike(step, 0, x)
     if native and x.is_cpu and max(x.shape[2] * x.shape[3], step.crop[0, 2:].prod()) >= _LARGE:
@@ -38,6 +34,14 @@ def window(step: Window, x: torch.Tensor) -> torch.Tensor:
     for axis in (1, 0):
         resized = _resize_axis(step, axis, resized, x.dtype == torch.uint8)
     return rounded_like(resized, x) if step.interpolates else resized
+
+
+def torch_resizes(step: Window, on_cpu: bool) -> bool:
+    """Whether torch's own antialiased resize can be trusted with every sample."""
+    # It gives wrong values, or fails, where the input or the output is one pixel wide.
+    thin = step.interpolates and 1 in step.source[:, 3].tolist() + step.scaled[:, 1].tolist()
+    # On CUDA it keeps its weights in shared memory, which a very large reduction would exceed.
+    return not thin and (on_cpu or not (step.source[:, 2:] > _STEEPEST * step.scaled).any())
 
 
 def _cut(x: torch.Tensor, rectangle: np.ndarray) -> torch.Tensor:

@@ -23,6 +23,13 @@ def flip(step: Flip, x: torch.Tensor) -> torch.Tensor:
     return x
 
 
+def mirror_in_place(step: Flip, x: torch.Tensor) -> None:
+    """For a CPU batch that nothing else holds. It touches only the chosen samples."""
+    for axis, chosen in ((3, step.horizontal), (2, step.vertical)):
+        if chosen is not None:  # NumPy copies whole rows, where torch goes by element
+            x.numpy()[chosen] = torch.from_numpy(x.numpy()[chosen]).flip(axis).numpy()
+
+
 def _transposed(x: torch.Tensor) -> torch.Tensor:
     """Copied now, while the pixels are small, because later steps are slow on a transposed view."""
     if x.is_cpu and is_interleaved(x) and x.stride(3) == x.shape[1]:
@@ -72,9 +79,11 @@ def _extend(out: torch.Tensor, axis: int, start: int, length: int, mode: str) ->
     end, total = start + length, out.shape[axis]
     source = start + np.pad(np.arange(length), (start, total - end), mode)  # type: ignore[call-overload]
     for low, high in ((0, start), (end, total)):
-        if high > low:
-            index = (slice(None),) * axis + (send(source[low:high], out.device),)
-            out.narrow(axis, low, high - low).copy_(out[index])
+        before = (slice(None),) * axis
+        if out.is_cpu:  # torch's indexing goes by element
+            out.numpy()[(*before, slice(low, high))] = out.numpy()[(*before, source[low:high])]
+        elif high > low:
+            out.narrow(axis, low, high - low).copy_(out[(*before, send(source[low:high], out.device))])
 
 
 def warp(step: Warp, x: torch.Tensor) -> torch.Tensor:

@@ -165,7 +165,9 @@ def _device(generator: torch.Generator | None) -> torch.device:
 
 
 def _permutation(count: int, generator: torch.Generator | None) -> np.ndarray:
-    return torch.randperm(count, generator=generator, device=_device(generator)).cpu().numpy()
+    device = _device(generator)
+    dtype = torch.int32 if device == CPU and count < 2**31 else torch.int64  # the same order, in half the cache
+    return torch.randperm(count, generator=generator, dtype=dtype, device=device).cpu().numpy()
 
 
 def _with_generator(sampler: RandomSampler, generator: torch.Generator | None) -> RandomSampler:

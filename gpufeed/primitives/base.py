@@ -64,4 +64,4 @@ class Branch(Primitive):
 
 def all_equal(rows: np.ndarray) -> bool:
     """Whether every row is the same."""
-    return len(rows) < 2 or bool((rows == rows[0]).all())
+    return len(rows) < 2 or not rows.strides[0] or bool((rows == rows[0]).all())

@@ -121,10 +121,12 @@ class DaliExecutor(TorchExecutor):
         return [placed[place] for place in range(len(pictures))]
 
     def _finish(self, images: Pixels, steps: list[Primitive], canvas: Canvas | None) -> Pixels:
-        if isinstance(images, torch.Tensor):
-            return self.compute(images.__getitem__, np.full(len(images), images[0].numel()), steps, canvas)
-        volumes = np.array([image.numel() for image in images])
-        return self.compute(lambda part: together(images[part]), volumes, steps, canvas)
+        def load(part: slice) -> Pixels:
+            return images[part] if isinstance(images, torch.Tensor) else together(images[part])
+
+        samples = apart(images)
+        volumes = np.array([image.numel() for image in samples])
+        return self.compute(load, volumes, steps, canvas, load_one=lambda place: samples[place].numpy())
 
     def _explain_failure(self, failure: str, pictures: list[Picture]) -> None:
         if problem := dali_problem(self.device, again=True):
