@@ -181,5 +181,6 @@ def _most_values(recipe: Recipe, lane: Lane) -> int:
     first = measured.steps[0] if measured.steps else []
     cropped_as_gathered = len(first) == 1 and isinstance(first[0], Window) and first[0].interpolation is None
     stages = measured.stages[cropped_as_gathered:]
-    planes = sum(math.prod(recipe.columns[name].data.shape[1:-2]) for name in lane.pixels)  # type: ignore[union-attr]
+    columns = (recipe.columns[name] for name in lane.pixels)
+    planes = sum([math.prod(column.data.shape[1:-2]) for column in columns if isinstance(column, Array)])
     return max(max(stage.channels, planes) * int(stage.sizes.prod()) for stage in stages)

@@ -258,7 +258,7 @@ def _make(recipe: Recipe, ticket: Ticket, executor: EngineExecutor, policy: str)
 def _fall_back(recipe: Recipe, why: str, policy: str, ticket: Ticket) -> Any:
     """The batch from the dataset's own code, or the samples at which that code fails."""
     assert recipe.fallback is not None
-    indices = ticket.indices.tolist() if isinstance(ticket.indices, np.ndarray) else ticket.indices
+    indices = ticket.listed()
     try:
         return recipe.fallback(indices, why)
     except Exception:

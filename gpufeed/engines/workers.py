@@ -8,6 +8,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -32,21 +33,21 @@ _PASSED_ON = (
 
 
 class _Relay:
-    """The inner loader's sampler. It gives what `request` makes of each ticket of the current pass."""
+    """The inner loader's sampler. It gives what `request` makes of each batch that it can `take` from the order."""
 
-    def __init__(self, request: Callable[[Ticket], Any]) -> None:
-        self._request = request
+    def __init__(self, take: Callable[[Order], Any], request: Callable[[Any], Any]) -> None:
+        self._take, self._request = take, request
         self.order = Order()
-        self.sent: collections.deque[Ticket] = collections.deque()
+        self.sent: collections.deque[Any] = collections.deque()
 
     def __iter__(self) -> Iterator[Any]:
-        while ticket := self.order.take(1, force=True):
-            self.sent.append(ticket)
-            yield self._request(ticket)
+        while (taken := self._take(self.order)) is not None:
+            self.sent.append(taken)
+            yield self._request(taken)
 
 
-def _indices(ticket: Ticket) -> list[Any]:
-    return ticket.indices.tolist() if isinstance(ticket.indices, np.ndarray) else ticket.indices
+def _ticket(order: Order) -> Ticket | None:
+    return order.take(1, force=True)
 
 
 def _same(value: Any) -> Any:
@@ -62,15 +63,15 @@ class Workers:
         arguments: dict[str, Any] = {name: getattr(loader, name) for name in _PASSED_ON}
         arguments |= {"dataset": loader.dataset, "collate_fn": loader.collate_fn, "pin_memory": pin}
         batched = loader.batch_sampler is not None
-        self.relay = _Relay(_indices if batched else lambda ticket: _indices(ticket)[0])
+        self.relay = _Relay(methodcaller("take_indices"), _same if batched else itemgetter(0))
         if isinstance(loader.dataset, data.IterableDataset):
             arguments |= {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
         elif samples is not None:
-            self.relay = _Relay(_indices)
+            self.relay = _Relay(_ticket, Ticket.listed)
             arguments |= {"dataset": _Columns(samples), "collate_fn": _same, "in_order": True, "pin_memory": False}
             arguments |= {"batch_size": None, "sampler": self.relay}
         elif self.guarded:
-            self.relay = _Relay(_with_stand_ins)
+            self.relay = _Relay(_ticket, _with_stand_ins)
             arguments |= {"dataset": _Guarded(loader.dataset, loader.collate_fn, policy, batched), "collate_fn": _same}
             arguments |= {"batch_size": None, "sampler": self.relay}
         else:
@@ -87,14 +88,14 @@ class Workers:
         with self._randomness:
             self._iterator = iter(self._loader)
 
-    def fetch(self) -> tuple[Any, Ticket | None]:
-        """The next result and its ticket, or StopIteration."""
+    def fetch(self) -> tuple[Any, Any]:
+        """The next result and its ticket or its indices, or StopIteration. An IterableDataset has neither."""
         try:
             with self._randomness:
                 result = next(self._iterator)
         finally:
-            ticket = self.relay.sent.popleft() if self.relay.sent else None
-        return result, ticket
+            taken = self.relay.sent.popleft() if self.relay.sent else None
+        return result, taken
 
     @property
     def persistent(self) -> bool:
@@ -154,15 +155,19 @@ class WorkersFeed:
         self._retire(self._workers)
 
     def _fetch(self) -> tuple[Any, int, Any]:
-        batch, ticket = self._workers.fetch()
-        size = ticket.sizes[0] if ticket else next((len(found) for found in tensors_in(batch) if found.ndim), 1)
+        batch, indices = self._workers.fetch()
         if self._workers.guarded:
             batch, size, bad = batch
             self._tolerance.note([BadSample(*sample) for sample in bad])
+        else:
+            size = len(indices) if indices else next((len(found) for found in tensors_in(batch) if found.ndim), 1)
         if self._stream is None or self._device is None:
             return batch, size, None
+        on_host = all(tensor.is_cpu for tensor in tensors_in(batch))
+        if on_host and self._device == devices.CPU:
+            return batch, size, None
         # A side stream would not wait for the kernels that a dataset has queued for its own GPU tensors.
-        if self._device.type != "cuda" or not all(tensor.is_cpu for tensor in tensors_in(batch)):
+        if not on_host or self._device.type != "cuda":
             return send_tensors(batch, self._device), size, None
         with self._stream.active():
             return send_tensors(batch, self._device), size, devices.mark(self._device)
@@ -199,7 +204,7 @@ class _Columns(data.Dataset[Any]):
 
 
 def _with_stand_ins(ticket: Ticket) -> tuple[list[Any], list[Any]]:
-    return _indices(ticket), list(stand_ins(ticket.key, int(ticket.positions[0]), ticket.peers))
+    return ticket.listed(), list(stand_ins(ticket.key, int(ticket.positions[0]), ticket.peers))
 
 
 @dataclass(frozen=True)

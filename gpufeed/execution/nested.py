@@ -45,6 +45,8 @@ def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any, other: Call
 
 
 def tensors_in(batch: Any) -> list[torch.Tensor]:
+    if type(batch) is list and all(type(part) is torch.Tensor for part in batch):  # most batches, and far quicker
+        return list(batch)
     found: list[torch.Tensor] = []
 
     def note(tensor: torch.Tensor) -> torch.Tensor:

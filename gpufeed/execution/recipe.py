@@ -113,6 +113,10 @@ class Ticket:
     #: What `Samples.columns_for` gives for the indices, where workers have run it already.
     columns: tuple[Mapping[str, Column], np.ndarray] | None = None
 
+    def listed(self) -> list[Any]:
+        """The indices as a sampler would give them to a dataset."""
+        return self.indices.tolist() if isinstance(self.indices, np.ndarray) else self.indices
+
     def slices(self) -> Iterator[slice]:
         return (slice(end - size, end) for size, end in zip(self.sizes, itertools.accumulate(self.sizes), strict=True))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -78,8 +79,8 @@ def _extend(out: torch.Tensor, axis: int, start: int, length: int, mode: str) ->
     """Fill the margins of one axis from the pixels between them."""
     end, total = start + length, out.shape[axis]
     source = start + np.pad(np.arange(length), (start, total - end), mode)  # type: ignore[call-overload]
+    before: tuple[Any, ...] = (slice(None),) * axis
     for low, high in ((0, start), (end, total)):
-        before = (slice(None),) * axis
         if out.is_cpu:  # torch's indexing goes by element
             out.numpy()[(*before, slice(low, high))] = out.numpy()[(*before, source[low:high])]
         elif high > low:

@@ -39,6 +39,11 @@ class Order:
         """A ticket for up to `count` batches. Without `force`, None may also mean that none is known yet."""
         return None
 
+    def take_indices(self) -> list[Any] | None:
+        """The next batch, for code that makes its own draws and so needs no ticket."""
+        ticket = self.take(1, force=True)
+        return None if ticket is None else ticket.listed()
+
     def skip(self, batches: int) -> None:
         self.skipped = batches
 
@@ -80,6 +85,10 @@ class ArrayOrder(Order):
         start, self._at = self._at, self._at + len(indices)
         sizes = [self._size] * whole + [rest] * bool(rest)
         return Ticket(indices, sizes, np.arange(start, self._at), self.key, self._peers)
+
+    def take_indices(self) -> list[Any] | None:
+        start, self._at = self._at, self._at + self._size
+        return self._indices[start : self._at].tolist() or None
 
     def skip(self, batches: int) -> None:
         self.skipped, self._at = batches, batches * self._size
