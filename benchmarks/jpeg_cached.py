@@ -1,4 +1,4 @@
-"""ImageNet-sized JPEGs with `cache=True` at batch 64, from the second epoch on."""
+"""ImageNet-sized JPEGs with `cache=True` at batch 64: the later epochs, and the first."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ from collections.abc import Iterator
 
 import imagenet
 import jpeg_peers
-from harness import Row, Run, main, ratio
+from harness import Passes, Row, Run, main, ratio
 from imagenet import BATCH, V1, V2
 
+import gpufeed
 from gpufeed.bench.contenders import ours
+from gpufeed.bench.timing import Contender, Manner
+from gpufeed.engines.dali.executor import dali_problem
 
 CACHED = "cached"
 
@@ -34,5 +37,22 @@ def validation(run: Run) -> Iterator[Row]:
     return compare(run, "resize 256, centre crop, normalise", imagenet.validation, imagenet.validation, 25)
 
 
+def first_epoch(run: Run) -> Iterator[Row]:
+    """What filling the cache costs. Each pass is the first one of a new pipeline."""
+    root = run.photos()
+
+    def anew(name: str, **arguments) -> Contender:
+        def build() -> gpufeed.DataLoader:
+            pipeline = imagenet.pipeline(root, imagenet.resized_training)
+            return gpufeed.DataLoader(pipeline, BATCH, shuffle=True, device=run.device, **arguments)
+
+        length = len(build())
+        return Contender(name, lambda: Passes(length, build), BATCH, lambda _: Manner(burst=length), baseline=False)
+
+    for engine in ["torch"] if dali_problem(run.device) else ["dali", "torch"]:
+        filling, streaming = anew(f"filling, {engine}", engine=engine, cache=True), anew("uncached", engine=engine)
+        yield ratio("the first epoch", run.race([filling, streaming]), filling.name, streaming.name)
+
+
 if __name__ == "__main__":
-    main(__doc__, training, validation)
+    main(__doc__, training, validation, first_epoch)
