@@ -11,11 +11,12 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from gpufeed.data import faults
 from gpufeed.data.columns import ImageFiles
 from gpufeed.data.files import Files
 from gpufeed.data.pictures import MAX_PIXELS, Decoding
 from gpufeed.data.samples import Samples
-from gpufeed.errors import ConfigError, DataError, suggest
+from gpufeed.errors import ConfigError, suggest
 from gpufeed.spec import Spec
 
 #: From the number of samples, and each one's class if there are classes, to the sorted rows of the wanted split.
@@ -82,11 +83,12 @@ def fit_classes(
     """
     names = sorted(set(found))
     classes = names if fitted is None or "classes" not in fitted else fitted["classes"]
-    labels = {name: label for label, name in enumerate(classes)}
-    for name in names:
-        if name not in labels:
-            raise DataError(
-                f"{place(name)}: the class {name!r} does not occur in the training data, so it has no label. "
-                f"Correct it, or add it to the training data. {suggest(name, classes)}"
-            )
-    return classes, labels
+    unknown = sorted(set(names).difference(classes))
+    messages = (
+        f"{place(name)}: the class {name!r} does not occur in the training data, so it has no label. "
+        f"Correct it, or add it to the training data. {suggest(name, classes if at < faults.SUGGESTED else ())}"
+        for at, name in enumerate(unknown)
+    )
+    faults.report("annotation", messages)
+    classes = [*classes, *unknown]
+    return classes, {name: label for label, name in enumerate(classes)}

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from pydantic.json_schema import SkipJsonSchema
 
+from gpufeed.data import faults
 from gpufeed.data.files import Paths, Strings
 from gpufeed.data.samples import Samples
 from gpufeed.errors import DataError, suggest, warn
@@ -61,7 +62,7 @@ class Coco(ImageSource):
         names = _categories(content, file)
         boxes = _Boxes(images.row_of, list(names), file, self.masks, self.drop_empty)
         if "annotations" in content or suggest("annotations", content).endswith("?"):
-            _each(content, "annotations", file, boxes.add)
+            _each(content, "annotations", file, boxes.add, independent=True)
         if not boxes.codes:
             notes.append(f"{file} has no annotations, so no image has objects.")
             warn(notes[-1])
@@ -150,14 +151,16 @@ class _Boxes:
         if self._drop_empty and min(width, height) == 0:
             self.dropped += 1
             return
-        self.image.append(self._find(entry, "image_id", "images"))
-        self.codes.append(self._find(entry, "category_id", "categories"))
-        self.corners.extend((x, y, x + width, y + height))
-        self.area.append(_number(entry, "area", width * height))
-        self.crowd.append(_number(entry, "iscrowd", 0) != 0)
-        self.place.append(position, entry)
+        image, code = self._find(entry, "image_id", "images"), self._find(entry, "category_id", "categories")
+        area, crowd = _number(entry, "area", width * height), _number(entry, "iscrowd", 0) != 0
         if self.masks is not None:
             self.masks.append(entry.get("segmentation"))
+        self.image.append(image)
+        self.codes.append(code)
+        self.corners.extend((x, y, x + width, y + height))
+        self.area.append(area)
+        self.crowd.append(crowd)
+        self.place.append(position, entry)
 
     def _find(self, entry: Entry, key: str, section: str) -> int:
         found = self._known[key].get(_id(entry, key))
@@ -186,8 +189,13 @@ def _load(file: str) -> dict[str, Any]:
     return content
 
 
-def _each(content: Entry, section: str, file: str, add: Callable[[int, Entry], None]) -> _Place:
-    """Call `add` with each entry of a list. Its ValueError becomes a DataError with the entry's place."""
+def _each(
+    content: Entry, section: str, file: str, add: Callable[[int, Entry], None], independent: bool = False
+) -> _Place:
+    """Call `add` with each entry of a list. Its ValueError becomes a DataError with the entry's place.
+
+    Nothing refers to `independent` entries, so the rest can be read without one.
+    """
     entries, place = content.get(section), _Place(file, section)
     if not isinstance(entries, list | tuple):
         hint = "" if section in content else f" Its keys are {reprlib.repr(list(content))}."
@@ -200,7 +208,9 @@ def _each(content: Entry, section: str, file: str, add: Callable[[int, Entry], N
                     raise ValueError(f"{reprlib.repr(entry)} is not an object. Correct it or remove it")
                 add(position, entry)
             except ValueError as error:
-                raise DataError(f"{place(position)}: {error}.") from None
+                if not independent:
+                    raise DataError(f"{place(position)}: {error}.") from None
+                faults.report("annotation", [f"{place(position)}: {error}."])
             advance(1)
     return place
 

@@ -44,14 +44,15 @@ class InstanceMasks:
             else:
                 parts = [segmentation] if isinstance(segmentation[0], int | float | str) else segmentation
                 valid = not any(len(part) % 2 for part in parts)
-            for part in parts:
-                self._numbers.extend(map(float, part))
-                self._part_ends.append(len(self._numbers))
-            self._sizes.extend(size)
+            numbers, sides = [array("d", map(float, part)) for part in parts], array("q", size)
         except (TypeError, ValueError, LookupError, OverflowError):
             valid = False
         if not valid:
             raise ValueError("its `segmentation` is neither lists of x, y pairs nor `size` and `counts`. Correct it")
+        for part in numbers:
+            self._numbers.extend(part)
+            self._part_ends.append(len(self._numbers))
+        self._sizes.extend(sides)
         self._packed_runs.append(packed)
         self._annotation_ends.append(len(self._part_ends) - 1)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gpufeed.data import faults
 from gpufeed.data.columns import ImageFiles
 from gpufeed.data.files import Files
 from gpufeed.data.objects import Objects
@@ -80,14 +82,16 @@ def detection_samples(
     image, codes = np.asarray(annotations.image, np.int64), np.asarray(annotations.codes, np.int64)
     boxes = np.asarray(annotations.boxes, np.float64).reshape(-1, 4)
     declared = None if annotations.declared is None else np.asarray(annotations.declared, np.int64)
-    _check_boxes(annotations, boxes)
+    sound = np.ones(len(boxes), bool)
+    _check_boxes(annotations, boxes, sound)
     if declared is not None and not annotations.relative:
-        _check_inside(annotations, boxes, declared[image], lambda box: images.files.name(int(image[box])))
+        _check_inside(annotations, boxes, sound, declared[image], lambda box: images.files.name(int(image[box])))
     classes, labels = _label(annotations, codes, fitted)
 
     order = np.argsort(image, kind="stable")
+    order = order[sound[order]]
     objects = Objects(
-        starts=np.concatenate([[0], np.bincount(image, minlength=count).cumsum()]),
+        starts=np.concatenate([[0], np.bincount(image[order], minlength=count).cumsum()]),
         boxes=boxes[order],
         labels=labels[order],
         image_id=np.asarray(np.arange(count) if annotations.image_id is None else annotations.image_id, np.int64),
@@ -122,37 +126,44 @@ class _Renumbered:
         return self.function(int(self.order[box]), *rest)
 
 
-def _check_boxes(annotations: Annotations, boxes: np.ndarray) -> None:
+def _check_boxes(annotations: Annotations, boxes: np.ndarray, sound: np.ndarray) -> None:
+    refuse = functools.partial(_refuse, annotations, boxes, sound)
     wild = ~(np.abs(boxes) <= _LARGEST).all(axis=1)
-    _refuse(annotations, boxes, wild, lambda box: "is not four finite numbers. Correct the box or remove it.")
-    sides = boxes[:, 2:] - boxes[:, :2]
-    swapped, empty = (sides < 0).any(axis=1), (sides == 0).any(axis=1)
-    _refuse(annotations, boxes, swapped, lambda box: f"has its corners swapped. {annotations.swapped_fix}")
-    _refuse(annotations, boxes, empty, lambda box: f"is empty: it has no width or no height. {annotations.empty_fix}")
+    refuse(wild, lambda box: "is not four finite numbers. Correct the box or remove it.")
+    swapped, empty = (boxes[:, 2:] < boxes[:, :2]).any(axis=1), (boxes[:, 2:] == boxes[:, :2]).any(axis=1)
+    refuse(swapped, lambda box: f"has its corners swapped. {annotations.swapped_fix}")
+    refuse(empty, lambda box: f"is empty: it has no width or no height. {annotations.empty_fix}")
     if annotations.relative:
         outside = ((boxes[:, :2] >= 1) | (boxes[:, 2:] <= 0)).any(axis=1)
         fix = "Its numbers must be shares of the image's sides, from 0 to 1."
-        _refuse(annotations, boxes, outside, lambda box: f"lies wholly outside its image. {fix}")
+        refuse(outside, lambda box: f"lies wholly outside its image. {fix}")
 
 
-def _check_inside(annotations: Annotations, boxes: np.ndarray, sizes: np.ndarray, name: Callable[[int], str]) -> None:
+def _check_inside(
+    annotations: Annotations, boxes: np.ndarray, sound: np.ndarray, sizes: np.ndarray, name: Callable[[int], str]
+) -> None:
     outside = sizes.all(axis=1) & ((boxes[:, :2] >= sizes[:, ::-1]) | (boxes[:, 2:] <= 0)).any(axis=1)
 
     def complaint(box: int) -> str:
         size = f"{sizes[box, 1]}×{sizes[box, 0]}"
         return f"lies wholly outside {name(box)}, which is declared as {size} pixels. Correct the box or the size."
 
-    _refuse(annotations, boxes, outside, complaint)
+    _refuse(annotations, boxes, sound, outside, complaint)
 
 
-def _refuse(annotations: Annotations, boxes: np.ndarray, wrong: Any, complaint: Callable[[int], str]) -> None:
-    if wrong.any():
-        box, total = int(wrong.argmax()), int(wrong.sum())
+def _refuse(
+    annotations: Annotations, boxes: np.ndarray, sound: np.ndarray, wrong: Any, complaint: Callable[[int], str]
+) -> None:
+    """Report the `wrong` boxes that are still `sound`, which they then no longer are."""
+
+    def message(box: int) -> str:
         corners = ", ".join(f"{value:g}" for value in boxes[box])
-        raise DataError(
-            f"{annotations.place(box)}: the box with the corners [{corners}] {complaint(box)}"
-            + (f" In all, {total:,} boxes have this fault." if total > 1 else "")
-        )
+        return f"{annotations.place(box)}: the box with the corners [{corners}] {complaint(box)}"
+
+    found = np.flatnonzero(wrong & sound).tolist()
+    in_all = f" In all, {len(found):,} boxes have this fault." if len(found) > 1 else ""
+    faults.report("box", map(message, found), in_all)
+    sound[found] = False
 
 
 def _label(

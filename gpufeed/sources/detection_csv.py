@@ -50,6 +50,8 @@ class DetectionCsv(ImageTableSource):
                 key="relative",
             )
         classes, codes = self._classes(sheet, rows, fitted)
+        if fitted and "classes" in fitted and self.label is not False:
+            fitted = {"classes": [fitted["classes"][0], *classes]}  # so that no unknown class is reported twice
         sizes = [] if self.size is False else size_columns(sheet, several(self.size), columns, boxes)
         declared, size_rows = declared_sizes(sizes, image, len(names)) if sizes else (None, rows)
         paths = locate(names, root, lambda number: files.place((image == number).argmax()), sheet)

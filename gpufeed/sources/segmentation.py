@@ -12,6 +12,7 @@ from PIL import ImageColor
 from pydantic import AfterValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
+from gpufeed.data import faults
 from gpufeed.data.columns import Column, MaskFiles
 from gpufeed.data.files import Paths
 from gpufeed.data.pictures import Decoding
@@ -122,15 +123,18 @@ class Segmentation(ImageSource):
         wanted = [stem(name) + self.suffix for name in images]
         index = ByStem(folder, masks, wanted)
         paired = [index.find(name, root / image) for name, image in zip(wanted, images, strict=True)]
-        if None in paired:
-            image, missing = images[paired.index(None)], paired.count(None)
-            start = os.path.basename(stem(image))
-            longer = [name for name in (os.path.basename(stem(mask)) for mask in masks) if name.startswith(start)]
-            fix = "Add its mask, or remove the image."
-            if longer and missing == len(images):
+        bare = [image for image, mask in zip(images, paired, strict=True) if mask is None]
+
+        def lacking(image: str, fix: str = "Add its mask, or remove the image.") -> str:
+            name = os.path.basename(stem(image)) + self.suffix
+            return f"{root / image}: it has no mask, as nothing in {folder} has the stem {name!r}. {fix}"
+
+        in_all = f" In all, {len(bare):,} images have none." if len(bare) > 1 else ""
+        if len(bare) == len(images):
+            start, message = os.path.basename(stem(bare[0])), lacking(bare[0])
+            if longer := [name for name in (os.path.basename(stem(mask)) for mask in masks) if name.startswith(start)]:
                 fix = f"There is one called {longer[0]}: to pair them, set `suffix: {longer[0][len(start) :]!r}`."
-            raise DataError(
-                f"{root / image}: it has no mask, as nothing in {folder} has the stem {start + self.suffix!r}. {fix}"
-                + (f" In all, {missing:,} images have none." if missing > 1 else "")
-            )
-        return images, [mask for mask in paired if mask]
+                message = lacking(bare[0], fix)
+            raise DataError(message + in_all)
+        faults.report("mask", map(lacking, bare), in_all)
+        return [image for image, mask in zip(images, paired, strict=True) if mask], [mask for mask in paired if mask]

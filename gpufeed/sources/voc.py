@@ -14,6 +14,7 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 from pydantic.json_schema import SkipJsonSchema
 
+from gpufeed.data import faults
 from gpufeed.data.files import Paths
 from gpufeed.data.samples import Samples
 from gpufeed.errors import DataError, warn
@@ -53,9 +54,7 @@ class Voc(ImageSource):
         files, boxes, written = Paths(names, folder), _Boxes(), []
         with progress(f"Reading {folder}", len(files)) as advance:
             for row in range(len(files)):
-                annotation = _parse(files.name(row))
-                boxes.add(annotation, row, files.name(row), self.difficult)
-                written.append(_text(annotation, "filename", files.name(row)))
+                written.append(boxes.add(row, files.name(row), self.difficult))
                 advance(1)
         images, notes = _find_images(files, names, written, root, pictures)
         if boxes.dropped:
@@ -83,27 +82,46 @@ class _Boxes:
         self.code_of: dict[str, int] = {}
         self.dropped = 0
 
-    def add(self, annotation: Element, row: int, file: str, difficult: str) -> None:
-        size = _child(annotation, "size", file)
-        for side in ("height", "width"):
-            value = _number(size, side, file) if size is not None and _text(size, side, file) else 0.0
-            if not (0 <= value < 2**31 and value.is_integer()):
-                raise DataError(f"{file}: the image's <{side}> cannot be {value:g}. Give a whole number of pixels.")
-            self.sizes.append(int(value))
+    def add(self, row: int, file: str, difficult: str) -> str:
+        """Read one file, and give the name that it has for its image."""
+        try:
+            annotation = _parse(file)
+            size, filename = _size(annotation, file), _text(annotation, "filename", file)
+        except DataError as error:
+            faults.report("annotation", [str(error)])
+            annotation, size, filename = Element("annotation"), [0, 0], ""
+        self.sizes.extend(size)
         for number, item in enumerate(annotation.iter("object"), 1):
-            place = f"{file}, object {number}"
-            name, box = _text(item, "name", place), _child(item, "bndbox", place)
-            if not name or box is None:
-                raise DataError(f"{place}: it has no <{'bndbox' if name else 'name'}>. Add one, or remove the object.")
-            hard = difficult != "keep" and _text(item, "difficult", place).lower() in ("1", "1.0", "true", "yes")
-            if hard and difficult == "drop":
-                self.dropped += 1
-                continue
-            self.corners.extend(_number(box, corner, place) for corner in _CORNERS)
-            self.codes.append(self.code_of.setdefault(tidy(name), len(self.code_of)))
-            self.image.append(row)
-            self.numbers.append(number)
-            self.crowd.append(hard)
+            try:
+                self._add_object(item, row, number, f"{file}, object {number}", difficult)
+            except DataError as error:
+                faults.report("annotation", [str(error)])
+        return filename
+
+    def _add_object(self, item: Element, row: int, number: int, place: str, difficult: str) -> None:
+        name, box = _text(item, "name", place), _child(item, "bndbox", place)
+        if not name or box is None:
+            raise DataError(f"{place}: it has no <{'bndbox' if name else 'name'}>. Add one, or remove the object.")
+        hard = difficult != "keep" and _text(item, "difficult", place).lower() in ("1", "1.0", "true", "yes")
+        if hard and difficult == "drop":
+            self.dropped += 1
+            return
+        self.corners.extend([_number(box, corner, place) for corner in _CORNERS])
+        self.codes.append(self.code_of.setdefault(tidy(name), len(self.code_of)))
+        self.image.append(row)
+        self.numbers.append(number)
+        self.crowd.append(hard)
+
+
+def _size(annotation: Element, file: str) -> list[int]:
+    """The image's height and width, 0 where they are not given."""
+    size, sides = _child(annotation, "size", file), []
+    for side in ("height", "width"):
+        value = _number(size, side, file) if size is not None and _text(size, side, file) else 0.0
+        if not (0 <= value < 2**31 and value.is_integer()):
+            raise DataError(f"{file}: the image's <{side}> cannot be {value:g}. Give a whole number of pixels.")
+        sides.append(int(value))
+    return sides
 
 
 def _parse(file: str) -> Element:

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from gpufeed.data import faults
 from gpufeed.data.files import Paths
 from gpufeed.data.samples import Samples
 from gpufeed.errors import ConfigError, DataError
@@ -66,9 +67,9 @@ class Yolo(ImageSource):
             notes.append(f"{paired.count(None):,} images, such as {example}, have no label file, and so no objects.")
         files = Paths((text or "" for text in paired), folder)
         image, lines, numbers = _read_labels(files, [row for row, text in enumerate(paired) if text], folder)
-        place = PlaceInFiles(files, image, "line", lines)
         names = self._names(folder, notes)
-        _check_numbers(numbers, place, names)
+        sound = _check_numbers(numbers, PlaceInFiles(files, image, "line", lines), names)
+        image, lines, numbers = image[sound], lines[sound], numbers[sound]
         codes, centres, sides = numbers[:, 0].astype(np.int64), numbers[:, 1:3], numbers[:, 3:]
         names = names or [str(code) for code in range(codes.max(initial=-1) + 1)]
         names = distinct(names, range(len(names)))
@@ -78,7 +79,7 @@ class Yolo(ImageSource):
             codes=codes,
             names=names,
             classes=[BACKGROUND, *names],
-            place=place,
+            place=PlaceInFiles(files, image, "line", lines),
             relative=True,
             swapped_fix="Its width and height cannot be negative.",
         )
@@ -109,11 +110,13 @@ def _read_labels(files: Paths, rows: list[int], folder: Path) -> tuple[np.ndarra
                 try:
                     code, x, y, width, height = map(float, words)
                 except ValueError:
-                    raise DataError(
+                    message = (
                         f"{files.name(row)}, line {number}: {line.strip()[:80]!r} is not five numbers. Write the "
                         "class, the centre's x and y, the width and the height, such as `0 0.5 0.5 0.2 0.1`."
                         + (" Polygons, keypoints and scores are not read." if len(words) > 5 else "")
-                    ) from None
+                    )
+                    faults.report("annotation", [message])
+                    continue
                 numbers.extend((code, x, y, width, height))
                 image.append(row)
                 lines.append(number)
@@ -121,22 +124,24 @@ def _read_labels(files: Paths, rows: list[int], folder: Path) -> tuple[np.ndarra
     return np.array(image), np.array(lines), np.array(numbers).reshape(-1, 5)
 
 
-def _check_numbers(numbers: np.ndarray, place: PlaceInFiles, names: list[str] | None) -> None:
+def _check_numbers(numbers: np.ndarray, place: PlaceInFiles, names: list[str] | None) -> np.ndarray:
+    """Report the lines whose numbers cannot be right, and give a mask of the others."""
     codes, count = numbers[:, 0], len(names) if names else MOST_CLASSES
-    wrong = ~((codes >= 0) & (codes < count) & (codes == np.floor(codes)))
-    if wrong.any():
-        box = int(wrong.argmax())
-        raise DataError(
-            f"{place(box)}: the class {codes[box]:g} is not a whole number from 0 to {count - 1}. "
-            f"Correct it{', or name more classes with `classes`' if names else ''}."
-        )
-    wrong = ~(np.abs(numbers[:, 1:]) <= _LARGEST_SHARE).all(axis=1)
-    if wrong.any():
-        box = int(wrong.argmax())
-        raise DataError(
-            f"{place(box)}: {numbers[box, 1:].tolist()} are not shares of the image's sides, from 0 to 1. "
-            "If they are pixels, divide them by the image's width and height."
-        )
+    known = (codes >= 0) & (codes < count) & (codes == np.floor(codes))
+    messages = (
+        f"{place(box)}: the class {codes[box]:g} is not a whole number from 0 to {count - 1}. "
+        f"Correct it{', or name more classes with `classes`' if names else ''}."
+        for box in np.flatnonzero(~known).tolist()
+    )
+    faults.report("annotation", messages)
+    shares = (np.abs(numbers[:, 1:]) <= _LARGEST_SHARE).all(axis=1)
+    messages = (
+        f"{place(box)}: {numbers[box, 1:].tolist()} are not shares of the image's sides, from 0 to 1. "
+        "If they are pixels, divide them by the image's width and height."
+        for box in np.flatnonzero(~shares).tolist()
+    )
+    faults.report("box", messages)
+    return known & shares
 
 
 def _read_names(file: Path, required: bool = True) -> list[str]:

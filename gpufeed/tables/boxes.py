@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpufeed.errors import ConfigError, DataError
+from gpufeed.data import faults
+from gpufeed.errors import ConfigError
 from gpufeed.tables.column import Column, is_text
 from gpufeed.tables.numerals import first
 from gpufeed.tables.options import Name
@@ -45,13 +46,14 @@ def read_boxes(columns: list[Column], box_format: str) -> np.ndarray:
     columns = _unpacked(columns[0]) if len(columns) == 1 else columns
     boxes = np.stack([column.numbers() for column in columns], axis=1)
     absent = np.isnan(boxes)
-    partial = absent.any(axis=1) & ~absent.all(axis=1)
-    if partial.any():
-        row = int(partial.argmax())
-        raise DataError(
-            f"{columns[absent[row].argmax()].place(row)}: the value is missing, so the box is incomplete. "
-            "Give all four numbers, or none for an image without objects."
-        )
+    partial = np.flatnonzero(absent.any(axis=1) & ~absent.all(axis=1))
+    messages = (
+        f"{columns[absent[row].argmax()].place(row)}: the value is missing, so the box is incomplete. "
+        "Give all four numbers, or none for an image without objects."
+        for row in partial
+    )
+    faults.report("box", messages)
+    boxes[partial] = np.nan
     if box_format == "cxcywh":
         boxes[:, :2] -= boxes[:, 2:] / 2
     if box_format != "xyxy":
@@ -79,23 +81,25 @@ def declared_sizes(columns: list[Column], image: np.ndarray, count: int) -> tupl
     """Each image's height and width, 0 where no row gives them, and the row that gives them."""
     sizes = np.nan_to_num(np.stack([column.numbers() for column in columns], axis=1))
     wrong = (sizes < 0) | (sizes % 1 != 0) | (sizes > 2**31)
-    if wrong.any():
-        row, side = np.argwhere(wrong)[0]
-        raise columns[side].error(row, "is not an image's size in pixels. Correct it, or set `size` to false.")
+    problem = "is not an image's size in pixels. Correct it, or set `size` to false."
+    faults.report("declared_size", (str(columns[side].error(row, problem)) for row, side in np.argwhere(wrong)))
+    sizes[wrong] = 0
     given = np.flatnonzero(sizes.all(axis=1))
     images, earliest = np.unique(image[given], return_index=True)
     declared, rows = np.zeros((count, 2), np.int64), np.zeros(count, np.int64)
     declared[images], rows[images] = sizes[given[earliest]], given[earliest]
     differs = sizes[given] != declared[image[given]]
-    if differs.any():
-        at, side = np.argwhere(differs)[0]
-        other = image[given[at]]
-        raise columns[side].error(
-            given[at],
+
+    def disagreement(at: int) -> str:
+        side, other = differs[at].argmax(), image[given[at]]
+        problem = (
             f"differs from the {declared[other, side]} that the same image has in "
             f"{columns[0].origin.places(rows[other])}. Correct it or, if these columns are not the image's size, "
-            "set `size` to false.",
+            "set `size` to false."
         )
+        return str(columns[side].error(given[at], problem))
+
+    faults.report("declared_size", map(disagreement, np.flatnonzero(differs.any(axis=1))))
     return declared[:, ::-1], rows
 
 

@@ -20,6 +20,7 @@ from gpufeed.tables.sheet import Sheet, listing
 _IF_TEXT = "Name the column in `categorical` to encode it, or in `drop` to leave it out."
 _BLOCK_ROWS = 4096
 _EXACT_UP_TO = 2**24
+_MOST_ERRORS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,11 @@ class Features:
         # One large allocation goes back to the system when it is freed. The C heap would keep one a column.
         staging = np.empty((len(columns), len(sheet)), np.float32)
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            read = list(pool.map(self._read, columns.values(), staging))
+            jobs = [pool.submit(self._read, *pair) for pair in zip(columns.values(), staging, strict=True)]
+        if errors := [str(error) for job in jobs if isinstance(error := job.exception(), DataError)]:
+            more = [f"In all, {len(errors):,} columns cannot be read."] * (len(errors) > _MOST_ERRORS)
+            raise DataError("\n".join(errors[:_MOST_ERRORS] + more))
+        read = [job.result() for job in jobs]
         self._values = {name: values for name, (values, _) in zip(columns, read, strict=True)}
         masks = zip(columns.values(), read, strict=True)
         self.gaps = gaps_in((column, mask) for column, (_, mask) in masks if mask is not None)

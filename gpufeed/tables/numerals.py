@@ -17,6 +17,7 @@ _SPACES = r"' \x{a0}\x{202f}’"
 _OTHER = {".": ",", ",": "."}
 _WORDS = {".": "point", ",": "comma"}
 _SAMPLE = 1000
+_LISTED = 5
 
 
 class NotANumber(Exception):
@@ -49,9 +50,9 @@ def parse(
     groups = f"[{_OTHER[mark]}{_SPACES}]"
     grouped = f"|[1-9][0-9]{{0,2}}({groups}[0-9]{{3}})+" if decimal else ""
     pattern = f"(?i)^[+-]?((([0-9]+{grouped})([{mark}][0-9]*)?|[{mark}][0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$"
-    wrong = first(pc.invert(pc.match_substring_regex(cells, pattern)))
-    if wrong is not None:
-        raise NotANumber(wrong, _problem(cells[wrong].as_py(), mark, decimal))
+    wrong = pc.invert(pc.match_substring_regex(cells, pattern))
+    if (position := first(wrong)) is not None:
+        raise NotANumber(position, _problem(cells[position].as_py(), mark, decimal) + _in_all(cells.filter(wrong)))
     if decimal:
         cells = pc.replace_substring_regex(cells, groups, "")
     return to_floats(pc.utf8_ltrim(pc.replace_substring(cells, ",", "."), "+")), mark
@@ -130,6 +131,15 @@ def _ambiguous(text: str, mark: str) -> str:
         f"is ambiguous: it could be {text.replace(mark, '')} or {text.replace(mark, '.')}. Set `decimal` to "
         f"{mark!r} if the {_WORDS[mark]} starts a fraction, or to {_OTHER[mark]!r} if it groups thousands."
     )
+
+
+def _in_all(wrong: pa.ChunkedArray) -> str:
+    """The column's other bad cells, so that one round of corrections can mend them all."""
+    if len(wrong) == 1:
+        return ""
+    values = [repr(value[:30]) for value in pc.unique(wrong[:_SAMPLE])[: _LISTED + 1].to_pylist()]
+    listed = ", ".join(values[:_LISTED]) + ", ..." * (len(values) > _LISTED)
+    return f" In all, {len(wrong):,} of the column's cells cannot be read: {listed}."
 
 
 def _problem(text: str, mark: str, decimal: str | None) -> str:

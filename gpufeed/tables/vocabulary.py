@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpufeed.data import faults
 from gpufeed.errors import DataError, suggest
 from gpufeed.tables.column import Column, Labels
 from gpufeed.tables.sheet import Sheet
@@ -61,7 +62,15 @@ def class_labels(
     codes = labels.codes[rows]
     classes = fit(labels, codes, column, sheet) if known is None else list(known)
     numbers = renumber(labels, codes, classes)
-    if (numbers == UNSEEN).any():
-        at = int((numbers == UNSEEN).argmax())
-        raise unseen("class", labels.values[codes[at]], column.place(rows[at]), classes)
+    if len(new := np.flatnonzero(numbers == UNSEEN)):
+        distinct, first, number = np.unique(codes[new], return_index=True, return_inverse=True)
+        errors = (
+            unseen(
+                "class", labels.values[codes[at]], column.place(rows[at]), classes if count < faults.SUGGESTED else ()
+            )
+            for count, at in enumerate(np.sort(new[first]))
+        )
+        faults.report("annotation", map(str, errors))
+        numbers[new] = len(classes) + number
+        classes += [labels.values[code] for code in distinct]
     return classes, numbers

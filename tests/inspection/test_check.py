@@ -1,5 +1,6 @@
 """`gpufeed check` fails just where a training run does, and names every fault."""
 
+import json
 import shutil
 
 import numpy as np
@@ -142,11 +143,120 @@ def test_it_names_every_bad_box_and_size_in_one_run(tmp_path):
 
 def test_a_fault_that_keeps_a_split_from_opening_is_a_finding(tmp_path):
     datasets.classes(tmp_path / "data", 4)
-    datasets.classes(tmp_path / "val", 2, ["cat", "bird"])
+    (tmp_path / "val").mkdir()
     cut(datasets.classes(tmp_path / "data", 1))
     path = write_pipeline(tmp_path, FOLDER, splits={"val": {"source": {"root": "val"}}})
     assert [(name, kind) for name, kind, _ in findings(path)] == [("train", "unreadable"), ("val", "source")]
     assert run("check", path, "--set", "splits.val.source.root=nowhere").status == 2
+
+
+def assert_findings(path, *expected):
+    """Each is a split, a kind and some words. Outside `check`, the first fault still stops the loader."""
+    found = findings(path)
+    assert [one[:2] for one in found] == [one[:2] for one in expected]
+    assert all(words in message for (*_, message), (*_, words) in zip(found, expected, strict=True)), found
+    with pytest.raises(gpufeed.DataError, match=expected[0][2]):
+        gpufeed.load(path, split=expected[0][0])
+
+
+def test_bad_rows_hide_nothing_and_a_fraction_does_not_repeat_them(tmp_path):
+    path = datasets.detection_csv(tmp_path / "boxes.csv", tmp_path / "data", 6)
+    boxes = ["1,1,,9", "30,5,10,20", "5,30,20,10", "5,5,5,9", "70,0,80,10"]
+    rows = [*path.read_text().splitlines(), *(f"boxes02.png,64,48,cat,{box}" for box in boxes)]
+    path.write_text("\n".join([*rows, "boxes03.png,65,48,cat,1,1,9,9"]))
+    (tmp_path / "data/boxes04.png").unlink()
+    source = {"type": "detection_csv", "path": "boxes.csv", "root": "data"}
+    assert_findings(
+        write_pipeline(tmp_path, source, splits={"val": {"fraction": 0.2}}),
+        ("train", "box", "row 8"),
+        ("train", "declared_size", "row 13"),
+        *(("train", "box", f"row {row}") for row in (9, 10, 11, 12)),
+        ("val", "unreadable", "boxes04.png"),
+    )
+
+
+def test_bad_coco_entries_hide_nothing(tmp_path):
+    path = tmp_path / "coco.json"
+    datasets.coco(path, tmp_path / "data", 5)
+    content = json.loads(path.read_text())
+    for entry in content["annotations"]:
+        entry["segmentation"] = [[1, 1, 9, 1, 9, 9]]
+    changes = {"category_id": 99}, {"segmentation": [[1, 2, 3], ["x"]]}, {"bbox": [9, 9, -5, 5]}
+    for entry, change in zip(content["annotations"], changes, strict=False):
+        entry.update(change)
+    path.write_text(json.dumps(content))
+    cut([tmp_path / "data/data04.png"])
+    assert_findings(
+        write_pipeline(tmp_path, {"type": "coco", "path": "coco.json", "root": "data", "masks": True}),
+        ("train", "annotation", "`category_id` is 99"),
+        ("train", "annotation", "annotations[1]"),
+        ("train", "box", "annotations[2]"),
+        ("train", "unreadable", "data04.png"),
+    )
+
+
+def test_bad_voc_files_hide_nothing(tmp_path):
+    datasets.voc(tmp_path / "xml", tmp_path / "data", 5)
+    files, images = sorted((tmp_path / "xml").iterdir()), sorted((tmp_path / "data").iterdir())
+    files[0].write_text("<annotation>")
+    files[1].write_text(files[1].read_text().replace("<ymax>", "<ymax>x"))
+    files[2].write_text(files[2].read_text().replace("<xmin>", "<xmin>9"))
+    cut(images[:1])
+    assert_findings(
+        write_pipeline(tmp_path, {"type": "voc", "path": "xml", "root": "data"}),
+        ("train", "annotation", "not well-formed"),
+        ("train", "annotation", f"{files[1].name}, object 1: <ymax>"),
+        ("train", "box", f"{files[2].name}, object 1"),
+        ("train", "unreadable", images[0].name),
+    )
+
+
+def test_bad_yolo_lines_hide_nothing(tmp_path):
+    datasets.yolo(tmp_path / "labels", tmp_path / "data", 3)
+    write(tmp_path / "labels/i01.txt", "0 .5 .5\n7 .5 .5 .1 .1\n0 50 50 10 10\n0 .5 .5 -.1 .1\n1 .5 .5 .1 .1\n")
+    cut([tmp_path / "data/i02.jpg"])
+    assert_findings(
+        write_pipeline(tmp_path, {"type": "yolo", "path": "labels", "root": "data", "classes": ["cat", "dog"]}),
+        *(("train", kind, f"line {at}") for at, kind in enumerate(["annotation", "annotation", "box", "box"], 1)),
+        ("train", "unreadable", "i02.jpg"),
+    )
+
+
+def test_images_without_masks_hide_nothing(tmp_path):
+    datasets.segmentation(tmp_path / "data", tmp_path / "masks", 5)
+    (tmp_path / "masks/i00.png").unlink()
+    (tmp_path / "masks/i02.png").unlink()
+    datasets.mask(tmp_path / "masks/i03.png", size=(60, 48))
+    assert_findings(
+        write_pipeline(tmp_path, {"type": "segmentation", "root": "data", "masks": "masks"}),
+        ("train", "mask", "i00.png: it has no mask"),
+        ("train", "mask", "i02.png: it has no mask"),
+        ("train", "mask", "60×48"),
+    )
+
+
+@pytest.mark.parametrize("kind", ["image_folder", "detection_csv"])
+def test_each_unknown_class_is_named_once_and_counted(tmp_path, kind):
+    for folder, names in ("data", ["cat", "dog"]), ("val", ["cat", "bird", "eel"]):
+        files = datasets.classes(tmp_path / folder, 6, names)
+        rows = [f"{file},{file.parent.name},1,1,9,9\n" for file in files]
+        write(tmp_path / f"{folder}.csv", "".join(["filename,class,xmin,ymin,xmax,ymax\n", *rows]))
+    cut(files[:1])
+    key, ending = ("root", "") if kind == "image_folder" else ("path", ".csv")
+    splits = {"val": {"source": {key: f"val{ending}"}}}
+    path = write_pipeline(tmp_path, {"type": kind, key: f"data{ending}"}, splits=splits)
+    assert_findings(
+        path, ("val", "annotation", "'bird'"), ("val", "annotation", "'eel'"), ("val", "unreadable", files[0].name)
+    )
+    assert run("check", path, "--json").json["splits"]["val"]["classes"] == {"cat": 2, "dog": 0, "bird": 2, "eel": 2}
+
+
+def test_one_run_names_every_column_with_bad_cells(tmp_path):
+    write(tmp_path / "t.csv", "a,b,c\n1.5,2,3\n?,2,3\n2.5,2,3\n-,2,x\n?,2,3\n" + "1,2,3\n" * 5)
+    ((_, kind, message),) = findings(write_pipeline(tmp_path, {"type": "table", "path": "t.csv"}))
+    first, second = message.splitlines()
+    assert (kind, "row 3, column 'a'" in first, "row 5, column 'c'" in second) == ("source", True, True)
+    assert first.endswith("In all, 3 of the column's cells cannot be read: '?', '-'.")
 
 
 def test_it_finds_bad_masks_and_counts_pixels(tmp_path):

@@ -12,6 +12,7 @@ import numpy as np
 #: The kinds of finding, with their headings.
 KINDS = {
     "source": "the split cannot be opened, so its samples were not read",
+    "annotation": "annotations that cannot be read, or name an unknown class",
     "unreadable": "unreadable files",
     "box": "bad boxes",
     "mask": "bad masks",
@@ -107,6 +108,6 @@ def _findings(findings: list[Finding]) -> Iterator[str]:
             if alike := [finding for finding in findings if (finding.kind, finding.fatal) == (kind, fatal)]:
                 count = "" if kind == "source" else f" ({len(alike):,})"
                 yield f"  {'error' if fatal else 'warning'}: {heading}{count}"
-                yield from (f"    {finding.message}" for finding in alike[:_LISTED])
+                yield from (f"    {line}" for finding in alike[:_LISTED] for line in finding.message.split("\n"))
                 if len(alike) > _LISTED:
                     yield f"    and {len(alike) - _LISTED:,} more, which --json lists"

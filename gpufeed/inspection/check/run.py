@@ -13,6 +13,7 @@ import numpy as np
 from gpufeed.config.arguments import make_loader
 from gpufeed.config.document import Document
 from gpufeed.config.layers import TRAIN
+from gpufeed.data import faults
 from gpufeed.errors import DataError
 from gpufeed.execution.outline import leading_field
 from gpufeed.execution.recipe import Recipe
@@ -36,16 +37,21 @@ class _Contents:
 def check_splits(document: Document, names: Sequence[str]) -> Report:
     """A wrong setting is raised. What is wrong with the data is in the report."""
     report, loaders = Report({name: SplitReport() for name in names}), {}
+    reported: set[tuple[str, str]] = set()  # a fraction meets the faults of the whole training source again
     for name in names:  # all are opened first, so that a typo does not wait for an hour of reading
-        try:
-            loaders[name] = make_loader(document.splits[name], document.pipeline(name), {})
-        except DataError as error:
-            report.splits[name].findings.append(Finding("source", str(error), True))
-            if name == TRAIN:  # the others are fitted on it
-                return Report({name: report.splits[name]})
-        else:
+        findings = report.splits[name].findings
+        with faults.gathering() as gathered:
+            try:
+                loaders[name] = make_loader(document.splits[name], document.pipeline(name), {})
+            except DataError as error:
+                findings.append(Finding("source", str(error), True))
+        findings += [Finding(*fault, True) for fault in gathered if fault not in reported]
+        reported.update(gathered)
+        if name in loaders:
             with document.splits[name].locating("loader"):
                 loaders[name].explain()
+        elif name == TRAIN:  # the others are fitted on it
+            return Report({name: report.splits[name]})
     contents = {}
     for name, loader in loaders.items():
         with loader:
