@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from gpufeed.bench.findings import Comparison
 from gpufeed.bench.timing import Report, race
 from gpufeed.bench.training import CEILING, Training, Unsuited
 from gpufeed.bench.workloads import Workload
+
+_BATCHES_TIMED = 4
 
 
 def comparisons(
@@ -69,7 +72,9 @@ def _compare(
     training: Training | None = None,
 ) -> Comparison:
     report(f"{workload.name}: checking the data", 0)
-    lineup = workloads.lineup(workload, device)
+    # A step's speed depends on the batch size, and the built-in workloads are sized to be quick.
+    longest_batch_s = math.inf if training or workload.generated else seconds / _BATCHES_TIMED
+    lineup = workloads.lineup(workload, device, longest_batch_s)
     if training:
         lineup.contenders.append(training.ceiling)
         if device.type == "cpu":
@@ -79,5 +84,5 @@ def _compare(
         lineup.contenders, device, seconds, step, lambda doing, share: report(f"{workload.name}: {doing}", share)
     )
     ceiling, notes = outcome.results.pop(CEILING, None), (*lineup.notes, *outcome.notes)
-    about = workload.name, workload.description, workload.generated, workload.batch_size
+    about = workload.name, workload.description, workload.generated, lineup.batch_size
     return Comparison(*about, tuple(outcome.results.values()), notes, model, ceiling)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import time
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ from gpufeed.engines.dali.executor import dali_problem
 from gpufeed.engines.memory import shared_budget
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.loader import DataLoader
+from gpufeed.machine import usable_cores
 from gpufeed.pipeline import Pipeline
 from gpufeed.plan import reads_files
 from gpufeed.settings import Settings
@@ -33,6 +35,7 @@ from gpufeed.settings import Settings
 #: Their bytes exceed any processor's cache, and the decoded cache fills in seconds.
 _MOST_FILES = 2048
 _BATCHES_PER_WORKER = 8
+_SMALLEST_BATCH = 4
 _IMAGENET = T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
@@ -55,6 +58,7 @@ class Workload:
 class Lineup:
     """The contenders, and what the reader should know about them."""
 
+    batch_size: int
     contenders: list[Contender] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -84,11 +88,24 @@ def jpegs(folder: Path) -> Workload:
 BUILT_IN: tuple[Callable[[Path], Workload], ...] = (table, small_images, jpegs)
 
 
-def lineup(workload: Workload, device: torch.device) -> Lineup:
-    """The baselines, and each engine that applies, all on the same samples."""
-    pipeline, size, result = workload.pipeline, workload.batch_size, Lineup()
+def lineup(workload: Workload, device: torch.device, longest_batch_s: float = math.inf) -> Lineup:
+    """The baselines, and each engine that applies, all on the same samples.
+
+    Timing takes hundreds of batches, so those of image files are halved until they take at most `longest_batch_s`.
+    """
+    pipeline, size, result = workload.pipeline, workload.batch_size, Lineup(workload.batch_size)
     recipe, given = pipeline._recipe, workload.arguments
-    distinct, share = _readable_files(workload, result.notes) if reads_files(recipe) else (None, 1.0)
+    distinct, share = None, 1.0
+    if reads_files(recipe):
+        began = time.process_time()
+        distinct, share = _readable_files(workload, result.notes)
+        sample_s = (time.process_time() - began) / len(distinct) / usable_cores()
+        while size * sample_s > longest_batch_s and size // 2 >= _SMALLEST_BATCH:
+            size = result.batch_size = size // 2
+        if size < workload.batch_size:
+            result.notes.append(
+                f"Batches of {workload.batch_size:,} take too long to time in these --seconds, so all are of {size:,}."
+            )
     indices = _enough(distinct, len(pipeline), size, result.notes)
     order: dict[str, Any] = {
         "shuffle": bool(given.get("shuffle") or given.get("sampler") is not None),

@@ -149,6 +149,15 @@ def test_a_sample_of_many_files_gets_its_share_of_the_cache(photos, monkeypatch)
     assert found.contenders[-1].build().memory_budget == 500_000
 
 
+def test_batches_too_slow_to_time_are_made_smaller_for_everyone(photos):
+    pipeline = Pipeline(sources.ImageFolder(photos.parent / "images"), [T.Resize((8, 8))])
+    workload = Workload("", "", pipeline, {"batch_size": 20})
+    assert lineup(workload, CPU).batch_size == 20
+    found = lineup(workload, CPU, longest_batch_s=-1)
+    assert found.notes[0] == "Batches of 20 take too long to time in these --seconds, so all are of 5."
+    assert {len(next(iter(contender.build()))[0]) for contender in found.contenders} == {found.batch_size} == {5}
+
+
 def test_what_cannot_compete_is_left_out_with_a_note(monkeypatch):
     monkeypatch.setitem(sys.modules, "albumentations", None)
     found = lineup(Workload("", "", Pipeline(array_source(), [T.RandAugment()]), {"memory_budget": 10}), CPU)
