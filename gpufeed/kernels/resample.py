@@ -23,8 +23,8 @@ _STEEPEST = 30
 def window(step: Window, x: torch.Tensor) -> torch.Tensor:
     if step.interpolation is None:
         return _cut(x, step.source[0]) if len(x) == 1 else gather_pixels(x, np.arange(len(x)), step.source)
-    if step.interpolation == "pillow-nearest":
-        return _pick_as_pillow(step, x)
+    if step.interpolation in ("pillow-nearest", "opencv-nearest"):
+        return _pick(step, x)
     native = x.dtype in (torch.uint8, torch.float32) and torch_resizes(step, x.is_cpu)
     if native and all(map(all_equal, (step.source, step.scaled, step.crop))):
         return _resize_alike(step, 0, x)
@@ -49,13 +49,18 @@ def _cut(x: torch.Tensor, rectangle: np.ndarray) -> torch.Tensor:
     return x if x.shape[2:] == (height, width) else x[:, :, top : top + height, left : left + width]
 
 
-def _pick_as_pillow(step: Window, x: torch.Tensor) -> torch.Tensor:
-    """Pillow finds each pixel by adding up steps, so its rounding errors decide the ties, which are common."""
+def _pick(step: Window, x: torch.Tensor) -> torch.Tensor:
+    """Each library's rounding errors decide the ties between pixels, which are common, so its arithmetic is kept."""
     for axis in (0, 1):
         kept = step.crop[:, axis, None] + np.arange(step.crop[0, 2 + axis])
-        strides = (step.source[:, 2 + axis] / step.scaled[:, axis])[:, None].repeat(kept.max() + 1, axis=1)
-        strides[:, 0] /= 2
-        picked = step.source[:, axis, None] + np.take_along_axis(strides.cumsum(axis=1), kept, 1).astype(np.int64)
+        extent, scaled = step.source[:, 2 + axis, None], step.scaled[:, axis, None]
+        if step.interpolation == "opencv-nearest":
+            places = kept * (1 / (scaled / extent))
+        else:  # Pillow adds up steps
+            strides = (extent / scaled).repeat(kept.max() + 1, axis=1)
+            strides[:, 0] /= 2
+            places = np.take_along_axis(strides.cumsum(axis=1), kept, 1)
+        picked = step.source[:, axis, None] + places.astype(np.int64)
         index = send(picked[:, None, None, :] if axis else picked[:, None, :, None], x.device)
         x = x.gather(2 + axis, index.expand(*x.shape[: 2 + axis], -1, *x.shape[3 + axis :]))
     return x

@@ -24,7 +24,7 @@ class Window(Primitive):
     source: np.ndarray
     scaled: np.ndarray
     crop: np.ndarray
-    #: One of torch's modes, or "pillow-nearest". None for a plain crop, in which `source` says everything.
+    #: One of torch's modes, "pillow-nearest" or "opencv-nearest". None for a plain crop, which `source` describes.
     interpolation: str | None = None
     antialias: bool = True
 

@@ -178,6 +178,8 @@ def test_random_steps_match_in_distribution(module, steps):
         [v1.Resize(20, v1.InterpolationMode.LANCZOS), v1.ToTensor()],
         [v1.RandomPerspective(), v1.ToTensor()],
         [v1.Pad(-2), v1.ToTensor()],
+        [v1.RandomRotation((90, 90), expand=True, center=(10, 30)), v1.ToTensor()],
+        [v1.ToTensor(), v2.RandomRotation((90, 90), expand=True, center=(10, 30))],
         [v2.Pad(2, fill={"others": 9}), v1.ToTensor()],
         [v1.ToTensor(), v1.ToPILImage(), v1.ToTensor()],
         [v1.ToTensor(), v1.ConvertImageDtype(torch.float64)],
@@ -242,6 +244,19 @@ def A():
 )
 def test_albumentations_steps_match(A, steps):
     assert_like_stock(Stored(A.Compose(steps(A)), "array"), True, LEVEL)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda A: A.Resize(270, 300, interpolation=0),
+        lambda A: A.Resize(110, 90, interpolation=0),
+        lambda A: A.LongestMaxSize(300, interpolation=0),
+        lambda A: A.RandomResizedCrop((270, 300), scale=(1, 1), ratio=(14 / 11, 14 / 11), interpolation=0),
+    ],
+)
+def test_nearest_picks_the_very_pixels_that_opencv_picks(A, step):
+    assert_like_stock(Stored(A.Compose([step(A)]), "array", count=2, size=(330, 420)), fast=True)
 
 
 def test_random_albumentations_steps_match_in_distribution(A):

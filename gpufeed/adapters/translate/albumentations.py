@@ -32,7 +32,7 @@ def _filter(flag: int) -> Any:
 def opencv_resize(ours: Callable[..., Transform], flag: int, **arguments: Any) -> Transform:
     """OpenCV never antialiases."""
     step = ours(**arguments, interpolation=_filter(flag), antialias=False)
-    return step if flag else Group([step])
+    return step if flag else Group([step], opencv=True)
 
 
 def _only(theirs: Any, **usual: Any) -> None:
@@ -52,7 +52,7 @@ def _step(make: Callable[[Any], Transform], **usual: Any) -> Row:
 def _resize_side(side: Any) -> Row:
     def make(theirs: Any) -> Transform:
         lengths = np.atleast_1d(theirs.max_size).tolist()
-        steps = [Group([ResizeSide(side, length, _filter(theirs.interpolation))]) for length in lengths]
+        steps = [Group([ResizeSide(side, length, _filter(theirs.interpolation))], opencv=True) for length in lengths]
         return steps[0] if len(steps) == 1 else transforms.RandomChoice(steps)
 
     return _step(make, max_size_hw=None, area_for_downscale=None)

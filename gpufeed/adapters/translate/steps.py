@@ -57,6 +57,8 @@ class Group(Transform):
 
     transforms: Steps
     pillow: bool = False
+    #: OpenCV has a third `nearest`.
+    opencv: bool = False
     needs = "nothing"
 
     def children(self) -> tuple[Transform, ...]:
@@ -64,7 +66,7 @@ class Group(Transform):
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         steps = lower_all(self.transforms, replace(batch, from_files=self.pillow), draws)[0]
-        return [_as_pillow(step) for step in steps] if self.pillow else steps
+        return list(map(_as_pillow if self.pillow else _as_opencv, steps)) if self.pillow or self.opencv else steps
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.transforms))
@@ -74,6 +76,11 @@ def _as_pillow(step: Primitive) -> Primitive:
     if isinstance(step, primitives.Branch):
         return replace(step, steps=tuple(map(_as_pillow, step.steps)))
     return replace(step, as_pillow=True) if isinstance(step, primitives.Warp) else step
+
+
+def _as_opencv(step: Primitive) -> Primitive:
+    picks = isinstance(step, Window) and step.interpolation == "nearest"
+    return replace(step, interpolation="opencv-nearest") if picks else step  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,8 @@ def _same(ours: type[Transform], theirs: Any, pixels: Pixels, translate: Transla
         arguments["fill"] = 0
     if "_log_ratio" in vars(theirs) and not torch.equal(theirs._log_ratio, torch.tensor(theirs.ratio).log()):
         raise Opaque("Its `ratio` was edited, which torchvision ignores in part. Build the transform again.")
+    if arguments.get("expand") and arguments["center"] is not None:
+        raise Opaque("With `expand`, a `center` shifts the picture off its canvas, which gpufeed does not. Remove one.")
     return _add(ours, arguments, pixels)
 
 
