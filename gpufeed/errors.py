@@ -57,7 +57,12 @@ def plain(text: str) -> str:
 def suggest(name: object, options: Iterable[object]) -> str:
     """A sentence that offers the closest of `options`, or lists them when none is close."""
     names = {str(option).lower(): str(option) for option in options}
-    close = difflib.get_close_matches(str(name).lower(), names, n=1)
+    wanted = str(name).lower()
+    close = difflib.get_close_matches(wanted, names, n=1)
+    if not difflib.get_close_matches(wanted, close, cutoff=0.8):
+        # By letters alone, random_flip is closer to random_affine than to random_horizontal_flip.
+        words = set(wanted.split("_"))
+        close = [option for option in names if words < set(option.split("_"))] or close
     if close:
         return f"Did you mean {names[close[0]]!r}?"
     listed = list(names.values())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpufeed.config.fraction import HeldOut
-from gpufeed.config.layers import SECTIONS, TRAIN, Layered, layer, overridden
+from gpufeed.config.layers import HOMES, SECTIONS, TRAIN, Layered, layer, overridden
 from gpufeed.config.loader_keys import LoaderKeys
 from gpufeed.config.nodes import Node, Problems
 from gpufeed.config.overrides import read_overrides
@@ -117,7 +117,7 @@ def _check_top(root: Node, problems: Problems) -> None:
         problems.add(version.place, f"`version` is {version.brief()}, but this gpufeed reads version {VERSION}. {fix}")
         if newer:  # the rest follows rules that we do not know
             raise problems.error()
-    problems.known(root, "pipeline", ("version", *SECTIONS, "splits"))
+    problems.known(root, "pipeline", ("version", *SECTIONS, "splits"), HOMES)
 
 
 def _describe(name: str, split: Layered, problems: Problems, needed: bool) -> Description | None:

@@ -8,16 +8,24 @@ from typing import Annotated
 
 from pydantic import Field
 
+from gpufeed.config.loader_keys import LoaderKeys
 from gpufeed.config.nodes import Node, Problems
 from gpufeed.config.overrides import Override
 from gpufeed.config.source import merge_source, spelt_out
-from gpufeed.config.specs import build
+from gpufeed.config.specs import build, settings_of
+from gpufeed.output import Output
 from gpufeed.spec import Spec
 
 TRAIN = "train"
 MAX_SPLITS = 100
 SECTIONS = ("source", "transforms", "loader", "output")
 
+#: The section of each setting that people write outside it.
+HOMES = {
+    **dict.fromkeys(("type", "root", "path"), "source"),
+    **dict.fromkeys(settings_of(LoaderKeys), "loader"),
+    **dict.fromkeys(settings_of(Output), "output"),
+}
 _TRAINING_ONLY = ("shuffle", "drop_last", "sampler")
 
 
@@ -52,7 +60,7 @@ def layer(root: Node, problems: Problems) -> dict[str, Layered]:
     for name, node in {TRAIN: Node(None, root.place), **listed.entries}.items():
         if name != TRAIN and name.lower() in (TRAIN, "training") and TRAIN not in listed.entries:
             problems.add(node.place, f"the split {name!r} would not be the one that is trained on. Call it `train`.")
-        own = problems.known(node, f"splits.{name}", (*SECTIONS, "fraction"))
+        own = problems.known(node, f"splits.{name}", (*SECTIONS, "fraction"), HOMES)
         settings = dict(base.entries)
         if name != TRAIN:
             settings["loader"] = settings["loader"].without(_TRAINING_ONLY)

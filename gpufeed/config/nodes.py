@@ -121,14 +121,20 @@ class Problems:
         ordered = sorted(self._found, key=lambda found: (not found[0].line, found[0].line))
         return ConfigError("\n".join(f"{place}: {message}" for place, message in ordered))
 
-    def known(self, node: Node, what: str, keys: Collection[str]) -> dict[str, Node]:
-        """The entries of a mapping that are among `keys`. Anything else is a problem."""
+    def known(
+        self, node: Node, what: str, keys: Collection[str], homes: Mapping[str, str] | None = None
+    ) -> dict[str, Node]:
+        """The entries of a mapping that are among `keys`. Anything else is a problem.
+
+        `homes` gives, for keys that belong one level further in, the key that they belong under.
+        """
         if not isinstance(node.value, dict | None):
             example = next(iter(keys))
             self.add(node.place, f"{what} cannot be {node.brief()}. Give a mapping, such as `{{{example}: ...}}`.")
         for key, child in node.entries.items():
             if key not in keys:
-                self.add(child.place, f"{what}: unknown key {reprlib.repr(key)}. {advice(key, keys)}")
+                fix = f"Put it under `{homes[key]}`." if homes and key in homes else advice(key, keys)
+                self.add(child.place, f"{what}: unknown key {reprlib.repr(key)}. {fix}")
         return {key: child for key, child in node.entries.items() if key in keys}
 
 

@@ -57,7 +57,8 @@ def to_utf8(data: bytes, name: str, encoding: str | None, notes: list[str]) -> b
         raise DataError(
             f"{name}, row {line_at(data, at)}: a NUL byte, so the file is damaged or is not text. Export it again."
         )
-    return data.removeprefix(codecs.BOM_UTF8)
+    # A tool that reads the mark as text, and writes one of its own, leaves two.
+    return data.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)
 
 
 def line_at(data: bytes, offset: int) -> int:

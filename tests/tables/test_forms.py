@@ -49,6 +49,7 @@ FORMS = {
     "decimal commas and tabs": with_commas("\t"),
     "quoted decimal commas": with_commas(","),
     "bom": CLEAN.encode("utf-8-sig"),
+    "two boms": ("\ufeff" + CLEAN).encode("utf-8-sig"),
     "utf-16": saved(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
     "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "big-endian utf-16": CLEAN.encode("utf-16-be"),
