@@ -141,7 +141,7 @@ def _steps(plan: Plan, recipe: Recipe, outlines: dict[Lane, Outline | None], dat
             rows.insert(0, (str(transform), "on the host, once"))
         elif isinstance(transform, OnBatch):
             rows.append((getattr(transform.function, "__name__", "function"), f"your function on {plan.device}"))
-    width = min(max((len(step) for step, _ in rows), default=0), 60)
+    width = min(max((len(step) for step, _ in rows), default=0), 64)
     return (("steps", f"{step:<{width}}  {where}") for step, where in rows)
 
 

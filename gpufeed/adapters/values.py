@@ -18,6 +18,8 @@ TORCH_DTYPES = {
     np.dtype(name): getattr(torch, name)
     for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex64")
 } | {np.dtype("complex128"): torch.complex128}
+# Token streams are kept in these. torch can read them, but not compute with them.
+_STORED_ONLY = np.dtype("uint16"), np.dtype("uint32")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class Rows:
 
     @classmethod
     def of(cls, data: Any) -> Rows:
-        if type(data) in (np.ndarray, np.memmap) and data.ndim and data.dtype in TORCH_DTYPES:
+        if type(data) in (np.ndarray, np.memmap) and data.ndim and data.dtype in (*TORCH_DTYPES, *_STORED_ONLY):
             if isinstance(view := Array(data).readable, np.ndarray):
                 raise Opaque("One of its arrays has strides that a tensor cannot have. Store a `.copy()` of it.")
             return cls(view, "array")

@@ -149,6 +149,14 @@ class StaysBgr(Base):
         return image, np.transpose(image[:, :, ::-1], (2, 0, 1)).astype(np.float32) / 255, grey
 
 
+class ScalesInPlace(Base):
+    def __getitem__(self, i):
+        small = cv2.resize(cv2.imread(self.paths[i]), (30, 20))
+        image = small.astype(np.float32)
+        image /= 255.0
+        return image, torch.FloatTensor(small / 255.0), torch.Tensor(small).div(255), small
+
+
 class PillowToAlbumentations(OpenCv):
     def __getitem__(self, i):
         return self.transform(image=np.array(Image.open(self.paths[i]).convert("RGB")))["image"], i
@@ -171,6 +179,11 @@ class AlbumentationsWrapper(torch.nn.Module):
         return self.steps(image=np.array(image))["image"]
 
 
+class IgnoresExtras(Wrapper):
+    def __call__(self, image, *args, **kwargs):
+        return self.steps["train"](image)
+
+
 class WrapperWithPhase(Base):
     def __init__(self, paths):
         super().__init__(paths, Wrapper())
@@ -186,6 +199,11 @@ class WithPaths(datasets.ImageFolder):
     def __getitem__(self, index):
         image, label = super().__getitem__(index)
         return image, label, self.samples[index][0]
+
+
+class AppendsPath(WithPaths):
+    def __getitem__(self, index):
+        return datasets.ImageFolder.__getitem__(self, index) + (self.imgs[index][0],)  # noqa: RUF005
 
 
 class OverSubset(data.Dataset):
@@ -205,7 +223,7 @@ class OverSubset(data.Dataset):
     "kind",
     [
         *(Frame, DictResult, LabelFromName, FromOpenFile, TwoImages, TwoViews, HelperMethods, ReadImage, OpenCv),
-        *(StaysBgr, PillowToAlbumentations, WrapperWithPhase, WithPaths, OverSubset),
+        *(StaysBgr, PillowToAlbumentations, WrapperWithPhase, WithPaths, OverSubset, ScalesInPlace, AppendsPath),
     ],
 )
 def test_recognised_classes_give_the_stock_batches_and_stay_untouched(kind, photo_paths):
@@ -216,7 +234,7 @@ def test_recognised_classes_give_the_stock_batches_and_stay_untouched(kind, phot
     assert all(vars(dataset)[name] is value for name, value in before.items())
 
 
-@pytest.mark.parametrize("wrapper", [Wrapper, AlbumentationsWrapper])
+@pytest.mark.parametrize("wrapper", [Wrapper, AlbumentationsWrapper, IgnoresExtras])
 def test_wrappers_that_only_pass_on(wrapper, photo_folder):
     assert_like_stock(datasets.ImageFolder(photo_folder, wrapper()), True, LEVEL, engine="torch")
 
@@ -237,6 +255,15 @@ def test_cached_pixels_never_meet_another_files_label(photo_paths):
     dataset.frame = dataset.frame[::-1]
     for _ in range(2):
         assert_same(list(loader), list(data.DataLoader(dataset, 4)), LEVEL)
+
+
+@pytest.mark.parametrize("kind", [Frame, DictResult])
+def test_a_full_cache_touches_no_file(kind, tmp_path):
+    loader = gpufeed.DataLoader(kind(write_photos(tmp_path)), 4, cache=True)
+    first = list(loader)
+    for path in loader.dataset.paths:
+        os.remove(path)
+    assert_same(list(loader), first)
 
 
 def test_two_views_get_draws_of_their_own(photo_paths):
@@ -371,6 +398,29 @@ class EditsResult(Base):
         return image
 
 
+class ScalesThroughView(Base):
+    def __getitem__(self, i):
+        image = cv2.resize(cv2.imread(self.paths[i]), (30, 20)).astype(np.float32)
+        view = image.transpose(2, 0, 1)
+        view /= 255
+        return image
+
+
+class ScalesInHelper(Base):
+    def scale(self, image):
+        image /= 255
+
+    def __getitem__(self, i):
+        image = cv2.resize(cv2.imread(self.paths[i]), (30, 20)).astype(np.float32)
+        self.scale(image)
+        return image
+
+
+class UsesExtras(Base):
+    def __getitem__(self, i, *args):
+        return self.transform(Image.open(self.paths[i])), len(args)
+
+
 class HidesInDict(Base):
     def __getitem__(self, i):
         sample = {"image": self.transform(Image.open(self.paths[i]))}
@@ -424,7 +474,7 @@ class WithMask(OpenCv):
     [
         *(Crops, ReadsSize, PicksPartner, DrawsInHelper, DrawsInLibrary, OwnGenerator, WritesToSelf),
         *(AppendsThroughAlias, TransformsSomeSamples, CatchesErrors, EditsResult, HidesInDict, HidesInLambda),
-        *(SharesDraw, ReplaysDraws, WrapperDoesMore, WithMask),
+        *(SharesDraw, ReplaysDraws, WrapperDoesMore, WithMask, ScalesThroughView, ScalesInHelper, UsesExtras),
     ],
 )
 def test_near_misses_run_as_they_are(kind, photo_paths):

@@ -154,6 +154,14 @@ class WithHelper(Base):
         return self.row(i), self.row(i, shift=2)
 
 
+class UnsignedTokens(Base):
+    short, wide = np.arange(65_500, 65_535, dtype=np.uint16), np.arange(2**32 - 40, 2**32, dtype=np.uint32)
+
+    def __getitem__(self, i):
+        window = torch.from_numpy(self.short[i : i + 9].astype(np.int64))
+        return window[:-1], window[1:], self.wide[i : i + 2], int(self.wide[i]), self.short[i]
+
+
 class OverAnother(data.Dataset):
     def __init__(self):
         self.inner = TwoTensors()
@@ -171,7 +179,7 @@ class OverAnother(data.Dataset):
     [
         *(TwoTensors, Guarded, Casts, Constructors, Shapes, ListOfPairs, ListOfRecords, WholeRecords, Windows),
         *(StridedWindows, TokenWindows, ColumnWindows, ScaledImages, TransformedImages, ImagesWithComputedLabels),
-        *(WithHelper, OverAnother),
+        *(WithHelper, OverAnother, UnsignedTokens),
     ],
 )
 def test_recognised_classes_are_bit_identical_and_untouched(kind):

@@ -12,6 +12,7 @@ from typing import Any
 
 from gpufeed.adapters.assemble import assemble, mapped
 from gpufeed.adapters.lists import Stacker, listed
+from gpufeed.adapters.memo import memo
 from gpufeed.adapters.opaque import Opaque, on_class, place_of
 from gpufeed.adapters.syntax.arrays import as_rows
 from gpufeed.adapters.syntax.deferred import deferred_recipe, probe
@@ -56,7 +57,7 @@ def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Reci
         raise reading.doubts[0]
     run = residue.compiled()
     try:
-        channels = probe(sample, run, length)
+        channels = probe(sample, run, length, memo(dataset).setdefault("channels", {}) if cached else {})
         if any(channels[opening.site] != opening.channels for opening in openings if not opening.converts):
             sample = read(lambda site: channels.get(site, 3))[0]
         return deferred_recipe(sample, run, length, dataset, cached)

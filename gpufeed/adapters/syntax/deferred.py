@@ -110,8 +110,11 @@ def _openings(sample: Any) -> list[tuple[Way, Pixels]]:
     return [(way, leaf) for way, leaf in found if isinstance(leaf.source, Opening)]
 
 
-def probe(sample: Any, read: Callable[[int], Any], length: int) -> dict[int, int]:
-    """Run the user's code for one sample. Gives the channels of the files that it leaves unconverted, by site."""
+def probe(sample: Any, read: Callable[[int], Any], length: int, seen: dict[Any, int]) -> dict[int, int]:
+    """Run the user's code for one sample. Gives the channels of the files that it leaves unconverted, by site.
+
+    A path whose channels are in `seen` is not read again.
+    """
     failure = "It has no samples."
     for row in np.unique(np.linspace(0, length - 1, min(length, _TRIED)).astype(np.int64)).tolist():
         randomness = PrivateRandomness()
@@ -126,16 +129,18 @@ def probe(sample: Any, read: Callable[[int], Any], length: int) -> dict[int, int
             raise Opaque("Something that its `__getitem__` calls draws random numbers. Make that a transform.")
         with contextlib.suppress(DataError):
             unconverted = [(way, leaf.source) for way, leaf in _openings(sample) if not leaf.source.converts]
-            return {opening.site: _channels(opening, _part(real, way).content) for way, opening in unconverted}
+            return {opening.site: _channels(opening, _part(real, way).content, seen) for way, opening in unconverted}
         failure = "None of the files that were tried can be read, so their channels are unknown."
     raise Opaque(failure)
 
 
-def _channels(opening: Opening, content: str | bytearray) -> int:
-    files = Named({0: content})
-    channels = _column(opening).channels_of(files.read(0), files.name(0))
+def _channels(opening: Opening, content: str | bytearray, seen: dict[Any, int]) -> int:
+    files, key = Named({0: content}), (opening.library, content) if isinstance(content, str) else None
+    channels = seen.get(key) or _column(opening).channels_of(files.read(0), files.name(0))
     if channels is None:
         raise Opaque(
             f"{files.name(0)} is neither 8-bit grey nor RGB, and is not converted. Convert it as it is opened."
         )
+    if key:
+        seen[key] = channels
     return channels

@@ -126,6 +126,8 @@ class Expressions(Frame):
                 with contextlib.suppress(Opaque):
                     return images.divided(self._pixels(left), plain(right))
                 raise NoMatch
+            if isinstance(node.op, ast.Add) and type(left) is tuple and type(right) is tuple:
+                return left + right
             if not all(isinstance(side, Const | Index) for side in (left, right)):
                 raise NoMatch
             return constants.arithmetic(node.op, left, right)

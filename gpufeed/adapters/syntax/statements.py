@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import types
 from typing import Any
 
 from gpufeed.adapters.lists import Stacker, unpacked
 from gpufeed.adapters.opaque import Opaque, entry_point
-from gpufeed.adapters.syntax import arrays
+from gpufeed.adapters.syntax import arrays, images
 from gpufeed.adapters.syntax.expressions import Expressions
 from gpufeed.adapters.syntax.frame import Reading
 from gpufeed.adapters.syntax.residue import Residue
 from gpufeed.adapters.syntax.source import syntax_of
-from gpufeed.adapters.syntax.symbols import Const, NoMatch, holds_pixels, plain
+from gpufeed.adapters.syntax.symbols import Const, NoMatch, holds_pixels, inside, plain
 from gpufeed.adapters.translate import untranslated
+from gpufeed.adapters.translate.steps import Cast
 from gpufeed.adapters.values import Listed, Pixels, Rows, Unknown
 
 _DEEPEST = 6
@@ -31,7 +31,8 @@ def read_call(reading: Reading, function: Any, given: list[Any], named: dict[str
     names = dict(zip(parameters[::-1], map(Const, defaults[::-1]), strict=False))
     given = [*map(Const, receiver), *given]
     names |= dict(zip(parameters, given, strict=False)) | named
-    loose = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or code.co_kwonlyargcount
+    starred = {part.arg for part in (definition.args.vararg, definition.args.kwarg) if part}
+    loose = code.co_kwonlyargcount or any(getattr(node, "id", None) in starred for node in ast.walk(definition))
     if loose or names.keys() != set(parameters) or len(given) > len(parameters) or reading.depth >= _DEEPEST:
         raise Opaque(
             f"`{function.__name__}` ({code.co_filename}:{code.co_firstlineno}) takes `*` arguments or recurses."
@@ -88,6 +89,8 @@ class Statements(Expressions):
             value = self.value(node.value)
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 self._assign(target, value)
+        elif isinstance(node, ast.AugAssign) and self._scales_own_copy(node):
+            self.residue.keep_only(node, [])
         elif isinstance(node, ast.Expr):
             self.value(node.value)
         elif isinstance(node, ast.Assert) and (self._was_read(node.test) or self.decide(node.test)):
@@ -123,6 +126,19 @@ class Statements(Expressions):
                 return ast.unparse(only) == f"{name} = {name}.convert({mode!r})" and isinstance(
                     self.names.get(name), Pixels
                 )
+        return False
+
+    def _scales_own_copy(self, node: ast.AugAssign) -> bool:
+        """`image /= 255` is `image = image / 255`, if no other name, here or in a caller, can see those floats."""
+        match node:
+            case ast.AugAssign(ast.Name(name), ast.Div(), ast.Constant(255)) if self.reading.depth == 1:
+                image = self.names.get(name)
+                if not isinstance(image, Pixels) or image.steps[-1:] != (Cast("none"),):
+                    return False
+                holders = (part for part in inside(self.names) if isinstance(part, Pixels))
+                if sum(step is image.steps[-1] for part in holders for step in part.steps) == 1:
+                    self.names[name] = images.divided(image, 255)
+                    return True
         return False
 
     def _enter(self, item: ast.withitem) -> bool:
