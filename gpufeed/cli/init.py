@@ -38,7 +38,9 @@ def init(
             {"out": str(file), "type": proposal.source_type, "samples": proposal.samples, "error": proposal.problem}
         )
     else:
-        sizes = "".join(f", {name} with {count:,} samples" for name, count in proposal.samples.items())
+        sizes = "".join(
+            f", {name} with {count:,} sample{'s' * (count != 1)}" for name, count in proposal.samples.items()
+        )
         common.say(f"Wrote {out}: a source of the type {proposal.source_type}{sizes}.")
         common.say(f"Read it, and then run `gpufeed check {out}`.")
     if proposal.problem:

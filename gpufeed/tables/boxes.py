@@ -99,7 +99,7 @@ def declared_sizes(columns: list[Column], image: np.ndarray, count: int) -> tupl
         )
         return str(columns[side].error(given[at], problem))
 
-    faults.report("declared_size", map(disagreement, np.flatnonzero(differs.any(axis=1))))
+    faults.report("declared_size", map(disagreement, np.flatnonzero(differs.any(axis=1)).tolist()))
     return declared[:, ::-1], rows
 
 

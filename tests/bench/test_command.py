@@ -158,6 +158,18 @@ def test_batches_too_slow_to_time_are_made_smaller_for_everyone(photos):
     assert {len(next(iter(contender.build()))[0]) for contender in found.contenders} == {found.batch_size} == {5}
 
 
+@pytest.mark.filterwarnings("error:The given NumPy array is not writable")
+def test_no_baseline_warns_about_a_mapped_file(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((4, 8, 8), np.uint8))
+    pipeline = Pipeline(sources.Arrays({"x": {"path": tmp_path / "x.npy", "kind": "image"}}))
+    torch.set_warn_always(True)
+    try:
+        for contender in lineup(Workload("", "", pipeline, {"batch_size": 2}), CPU).contenders:
+            assert next(iter(contender.build()))[0].shape == (2, 1, 8, 8)
+    finally:
+        torch.set_warn_always(False)
+
+
 def test_what_cannot_compete_is_left_out_with_a_note(monkeypatch):
     monkeypatch.setitem(sys.modules, "albumentations", None)
     found = lineup(Workload("", "", Pipeline(array_source(), [T.RandAugment()]), {"memory_budget": 10}), CPU)

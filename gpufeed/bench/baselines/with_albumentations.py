@@ -53,7 +53,8 @@ class WithAlbumentations:
         else:
             sample = self._compose(**sample)
         for name, key in self._keys.items():
-            pixels = torch.from_numpy(np.ascontiguousarray(np.atleast_3d(sample[key]))).permute(2, 0, 1)
+            # What no step has touched may still be a read-only view of a file, which torch warns about.
+            pixels = torch.from_numpy(np.require(np.atleast_3d(sample[key]), requirements=["C", "W"])).permute(2, 0, 1)
             if columns[name].kind == "image" and pixels.dtype == torch.uint8 != self._dtypes[name]:
                 pixels = pixels / 255
             pixels = pixels.to(self._dtypes[name])

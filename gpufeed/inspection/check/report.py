@@ -70,7 +70,7 @@ class Report:
 
     def lines(self) -> Iterator[str]:
         for name, split in self.splits.items():
-            yield f"{name}: {split.samples:,} samples" if split.samples else f"{name}:"
+            yield f"{name}: {split.samples:,} sample{'s' * (split.samples != 1)}" if split.samples else f"{name}:"
             yield from _summary(split)
             yield from _findings(split.findings)
             yield ""
