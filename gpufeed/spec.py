@@ -62,7 +62,8 @@ def adapters(spec: type[Spec]) -> dict[str, TypeAdapter[Any]]:
 
 @functools.cache
 def _adapters(spec: Any) -> dict[str, TypeAdapter[Any]]:
-    hints = typing.get_type_hints(spec, include_extras=True)
+    # Python 3.10 refuses the marker of keyword-only fields, as it is no type.
+    hints = typing.get_type_hints(spec, localns={"KW_ONLY": Any}, include_extras=True)
     return {field.name: TypeAdapter(hints[field.name], config=_CONFIG) for field in dataclasses.fields(spec)}
 
 

@@ -64,6 +64,13 @@ def inputs(sizes=SIZES, count=2):
         yield pictures(count, channels, *size, dtype)
 
 
+def torchvisions(name, **arguments):
+    """Older releases take no text for an interpolation."""
+    if "interpolation" in arguments:
+        arguments["interpolation"] = v2.InterpolationMode(arguments["interpolation"])
+    return getattr(v2, name)(**arguments)
+
+
 def check(steps, x, expected, within=1.0):
     for route in ROUTES:
         assert_alike(executed(steps, x, route), expected, within, f"{route}, {x.dtype} {list(x.shape)}")
@@ -73,7 +80,7 @@ def check(steps, x, expected, within=1.0):
 def test_pixels_are_torchvisions(name, arguments):
     for x in inputs(SIZES[:2] if (name, arguments) in REFLECTING else SIZES):
         steps, _ = lowered([getattr(T, name)(**arguments)], x)
-        check(steps, x, getattr(v2, name)(**arguments)(x))
+        check(steps, x, torchvisions(name, **arguments)(x))
 
 
 def boxes_of(xyxy, size):
@@ -89,10 +96,11 @@ def assert_same_boxes(after, theirs, sample=0):
 def test_boxes_and_masks_are_torchvisions(name, arguments):
     xyxy = [[9.5, 6.25, 20.0, 15.0], [0.0, 0.0, 30.0, 21.0], [12.0, 2.0, 29.0, 12.5]]
     steps, after = lowered([getattr(T, name)(**arguments)], geometry(2, 21, 30, xyxy))
-    theirs = getattr(v2, name)(**(arguments | {"fill": 0} if "fill" in arguments else arguments))
+    theirs = torchvisions(name, **(arguments | {"fill": 0} if "fill" in arguments else arguments))
     assert_same_boxes(after, theirs(boxes_of(xyxy, (21, 30))), sample=1)
     masks = torch.randint(9, (2, 2, 21, 30), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
-    expected = theirs(tv_tensors.Mask(masks))
+    exact = arguments.get("interpolation") == "nearest-exact"  # which older releases ignore for a Mask
+    expected = theirs(masks if exact else tv_tensors.Mask(masks))
     for dtype, route in itertools.product([torch.uint8, torch.int32, torch.int64, torch.float64], ROUTES):
         ours = torch.stack(executed(steps, masks.to(dtype), route, "mask"))
         assert ours.dtype == dtype
@@ -125,7 +133,8 @@ def test_random_affine_shifts_by_the_drawn_pixels():
         steps, after = lowered([T.RandomAffine(translate=(0.2, 0.3), **arguments)], geometry(2, 21, 30, xyxy))
         shifts = (steps[0].matrix @ [15, 10.5, 1] - [15, 10.5]).round().tolist()
         moves = [functools.partial(F.affine, angle=20, translate=by, scale=0.8, shear=[0, 0]) for by in shifts]
-        check(steps, x, [move(image, interpolation="bilinear", fill=0) for move, image in zip(moves, x, strict=True)])
+        bilinear = v2.InterpolationMode.BILINEAR
+        check(steps, x, [move(image, interpolation=bilinear, fill=0) for move, image in zip(moves, x, strict=True)])
         for row, move in enumerate(moves):
             assert_same_boxes(after, move(boxes_of(xyxy, (21, 30))), row)
 
@@ -163,7 +172,7 @@ def test_color_jitter_in_the_drawn_order():
 def test_all_fourteen_operations(name, interpolation, fill, monkeypatch):
     drawn, operate = [], auto_augment.operate
     monkeypatch.setattr(auto_augment, "operate", lambda *given: drawn.append(given[1:3]) or operate(*given))
-    theirs, seen = getattr(v2, name)(interpolation=interpolation, fill=fill), set()
+    theirs, seen = torchvisions(name, interpolation=interpolation, fill=fill), set()
     for seed, x in enumerate(inputs([(21, 30), (1, 1)], count=20)):
         drawn.clear()
         steps, _ = lowered([getattr(T, name)(interpolation=interpolation, fill=fill)], x, seed)
@@ -176,7 +185,7 @@ def test_all_fourteen_operations(name, interpolation, fill, monkeypatch):
                 magnitude = 0.0 if magnitudes is None else float(magnitudes[round(abs(strength[row]) * 30)])
                 magnitude *= -1 if signed and strength[row] < 0 else 1
                 expected[row] = theirs._apply_image_or_video_transform(
-                    image, operation, magnitude, interpolation, theirs._fill
+                    image, operation, magnitude, theirs.interpolation, theirs._fill
                 )
                 seen |= {operation} if image.shape[-1] > 1 else set()
         check(steps, x, expected)
