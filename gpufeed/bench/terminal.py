@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from gpufeed.bench.findings import Comparison, label, ratio_text
 from gpufeed.errors import plain
+from gpufeed.units import duration
 
 _HEADINGS = ("", "samples/s", "spread", "ratio", "first batch", "CPU/sample")
 _LONGEST_BAR, _SHORTEST_BAR = 30, 8
@@ -23,8 +24,8 @@ def table(comparison: Comparison, width: int, unicode: bool = True) -> str:
             f"{result.samples_per_s:,.{0 if result.samples_per_s >= 100 else 1}f}",
             f"±{result.spread:.0%}",
             ratio_text(comparison.ratio(result)),
-            _duration(result.first_batch_s),
-            _duration(result.cpu_s_per_sample),
+            duration(result.first_batch_s),
+            duration(result.cpu_s_per_sample),
         )
         for result in comparison.rows
     ]
@@ -40,13 +41,6 @@ def table(comparison: Comparison, width: int, unicode: bool = True) -> str:
     ]
     text = "\n".join([comparison.title, *lines, *notes, *(["", comparison.verdict] if comparison.verdict else [])])
     return text if unicode else text.translate(str.maketrans("░─█×µ±", "=-#xu~"))
-
-
-def _duration(seconds: float) -> str:
-    value, unit = (
-        (seconds, "s") if seconds >= 1 else (seconds * 1e3, "ms") if seconds >= 1e-3 else (seconds * 1e6, "µs")
-    )
-    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
 
 
 class Status:

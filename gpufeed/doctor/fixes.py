@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from gpufeed.doctor.record import Source
-from gpufeed.doctor.wording import duration, where
+from gpufeed.doctor.wording import where
+from gpufeed.units import duration
 
 SYNC = (
     "Keep the values on the device, as in `total += loss.detach()`, and read or print them once an epoch, or every "

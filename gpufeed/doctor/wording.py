@@ -13,13 +13,6 @@ def where(place: Place) -> str:
     return f"{place.file.removeprefix(os.path.join(os.getcwd(), ''))}:{place.line}"
 
 
-def duration(seconds: float) -> str:
-    for unit, size in (("s", 1.0), ("ms", 1e-3)):
-        if seconds >= size:
-            return f"{seconds / size:,.{0 if seconds >= 100 * size else 1}f} {unit}"
-    return f"{seconds * 1e3:.{2 if seconds >= 1e-5 else 3}f} ms"
-
-
 def counted(count: int, noun: str) -> str:
     plural = "es" if noun.endswith(("s", "ch")) else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"

@@ -104,7 +104,7 @@ def test_a_gpu_that_torch_cannot_use_leads_to_the_set_up_check():
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ({"swap": Swap("dali", (), 0.002)}, "on the dali engine, and made a batch in 2.0 ms"),
+        ({"swap": Swap("dali", (), 0.002)}, "on the dali engine, and made a batch in 2.00 ms"),
         ({"swap": Swap("workers", ("Photos calls cv2.",))}, "no faster than torch's. Photos calls cv2."),
         ({"swap": Swap("workers"), "workers": 8}, "already match the 8 cores"),
         ({"swap": Swap("dali"), "ours": True}, "already runs on the dali engine"),
