@@ -43,6 +43,25 @@ def test_ctrl_c_ends_the_script_and_its_workers(tmp_path, engine):
     assert not psutil.wait_procs(children, timeout=10)[1]
 
 
+ENDS_IN_MID_PASS = """
+import atexit, sys, time, weakref
+
+weakref.finalize(sys, int)  # as many imports do. Finalizers then run after DALI's own exit handler.
+from tests.support.pipelines import loader_for
+
+sys.stderr = sys.stdout
+atexit.register(lambda: time.sleep(1) or print("torchvision" in sys.modules))
+batches = iter(loader_for("dali", sys.argv[1], batch_size=16, sampler=[0, 1, 2] * 99))
+next(batches)
+"""
+
+
+def test_batches_that_dali_drops_at_exit_are_neither_decoded_again_nor_warned_about(tmp_path):
+    pytest.importorskip("nvidia.dali")
+    write_folder(tmp_path, 3, (1200, 1600))
+    assert run_python("-c", ENDS_IN_MID_PASS, tmp_path) == "False\n"
+
+
 def test_importing_loads_no_heavy_library_and_starts_no_cuda_context():
     code = (
         "import sys, gpufeed; assert 'torch' not in sys.modules; import torch;"

@@ -12,8 +12,8 @@ from PIL import Image
 
 from gpufeed.data.pictures import Decoding, Picture
 from gpufeed.device import CPU
-from gpufeed.engines.base import Setup
-from gpufeed.engines.dali.graph import Graph, release_memory
+from gpufeed.engines.base import EngineFailed, Setup
+from gpufeed.engines.dali.graph import Graph, exiting, release_memory
 from gpufeed.engines.dali.program import Shape, graph_takes, translate
 from gpufeed.engines.torch import TorchExecutor
 from gpufeed.errors import warn
@@ -83,6 +83,8 @@ class DaliExecutor(TorchExecutor):
                 [pictures[place] for place in native], how, [step.take(np.array(native)) for step in head]
             )
         except Exception as error:
+            if exiting.is_set():  # a thread that is still decoding when the interpreter ends aborts the process
+                raise
             failure = _gist(error)
         else:
             if not whole:
@@ -96,6 +98,8 @@ class DaliExecutor(TorchExecutor):
         return result
 
     def _run(self, pictures: list[Picture], how: Decoding, steps: list[Primitive]) -> Pixels:
+        if exiting.is_set():
+            raise EngineFailed("DALI has shut down, as the interpreter is exiting. Use engine='torch' this late.")
         shape, feed = translate(steps, how.mode, how.exif, len(pictures))
         key = threading.get_ident(), shape
         graph = self._graphs.pop(key, None)  # a graph that fails is not put back

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
+import functools
 import os
+import threading
 import weakref
 from typing import Any
 
@@ -14,6 +17,8 @@ from gpufeed.engines.dali.program import Shape
 from gpufeed.kernels import Pixels
 
 _pipelines: weakref.WeakSet[Any] = weakref.WeakSet()
+#: Set before DALI ends its pipelines at exit, which fails the batches that are still being made ahead.
+exiting = threading.Event()
 
 
 def _disown() -> None:
@@ -27,9 +32,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown)
 
 
+@functools.cache
+def _watch_for_exit() -> None:
+    """Call it after DALI is imported, as exit handlers run in reverse order."""
+    atexit.register(exiting.set)
+
+
 def build(shape: Shape, on_gpu: bool, device_id: int | None, capacity: int, threads: int) -> Any:
     """A DALI pipeline that has not started yet."""
     from nvidia.dali import Pipeline, fn, types
+
+    _watch_for_exit()
 
     def fed(name: str, dtype: Any, ndim: int = 1, **options: Any) -> Any:
         return fn.external_source(name=name, dtype=dtype, ndim=ndim, **options)
