@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import queue
+import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -16,7 +19,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _JOIN_S = 0.8  # a thread that is stuck on a dead mount must not hold up Ctrl-C
+_EXIT_S = 30
 _starting = threading.Lock()
+_pools: weakref.WeakSet[Threads] = weakref.WeakSet()
+_serving: weakref.WeakSet[threading.Thread] = weakref.WeakSet()  # a thread can outlive its pool
 
 
 class Stopped(Exception):
@@ -30,12 +36,14 @@ class Threads:
         self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
         self._pid, self._closed = os.getpid(), False
         with _starting:
+            _pools.add(self)
             own = torch.get_num_threads()
             ready = threading.Barrier(count + 1)
             self._threads = [
                 threading.Thread(target=_serve, args=(self._jobs, ready), name=f"gpufeed-{name}", daemon=True)
                 for _ in range(count)
             ]
+            _serving.update(self._threads)
             for thread in self._threads:
                 thread.start()
             ready.wait()
@@ -84,6 +92,21 @@ class Threads:
         while not any(thread.is_alive() for thread in self._threads) and not self._jobs.empty():
             if late := self._jobs.get():  # submitted while the threads were ending
                 late[0].cancel()
+
+
+@atexit.register
+def _finish_items() -> None:
+    """A thread that comes back from torch while the interpreter is ending aborts the process, so wait for busy ones."""
+    for pool in list(_pools):
+        pool.stop()
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    deadline = time.monotonic() + (0 if interrupted else _EXIT_S)
+    for thread in list(_serving):
+        while thread.is_alive() and time.monotonic() < deadline:
+            used = time.process_time()
+            thread.join(_JOIN_S / 2)
+            if thread.is_alive() and time.process_time() - used < 0.01:  # all that are left are stuck
+                return
 
 
 def _serve(jobs: queue.SimpleQueue[Any], ready: threading.Barrier) -> None:

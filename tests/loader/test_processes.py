@@ -62,6 +62,25 @@ def test_batches_that_dali_drops_at_exit_are_neither_decoded_again_nor_warned_ab
     assert run_python("-c", ENDS_IN_MID_PASS, tmp_path) == "False\n"
 
 
+ENDS_IN_MID_ITEM = """
+import time, torch
+from gpufeed.engines.threads import Threads
+
+def slow_item():
+    end, x = time.monotonic() + 1.5, torch.rand(300, 300)
+    while time.monotonic() < end:
+        x @ x
+    print("finished")
+
+Threads(1, "work").submit(slow_item)
+Threads(1, "stuck").submit(lambda: time.sleep(1000))
+"""
+
+
+def test_the_exit_waits_for_a_thread_that_computes_but_not_for_one_that_is_stuck():
+    assert run_python("-c", ENDS_IN_MID_ITEM) == "finished\n"
+
+
 def test_importing_loads_no_heavy_library_and_starts_no_cuda_context():
     code = (
         "import sys, gpufeed; assert 'torch' not in sys.modules; import torch;"
