@@ -18,8 +18,6 @@ from gpufeed.data.files import Files, read_file
 from gpufeed.data.pictures import MAX_PIXELS, Decoding, Picture, decode_with_pillow, load_with_pillow, still_encoded
 from gpufeed.errors import DataError, Declined
 
-PILLOW_MODES = {1: "L", 3: "RGB"}
-
 
 def pillow_decoding(mode: Literal["rgb", "gray"]) -> Decoding:
     limit = 2 * int(Image.MAX_IMAGE_PIXELS) if Image.MAX_IMAGE_PIXELS else MAX_PIXELS  # where Pillow raises

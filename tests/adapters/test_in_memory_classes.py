@@ -162,6 +162,30 @@ class UnsignedTokens(Base):
         return window[:-1], window[1:], self.wide[i : i + 2], int(self.wide[i]), self.short[i]
 
 
+class TupleOfFields(Base):
+    def __getitem__(self, i):
+        field = self.y[i]
+        return tuple(field[i] for field in (self.x, self.a)), [part[i + 1] for part in [self.b, self.names]], field
+
+
+class DictOfFields(TransformedImages):
+    def __init__(self):
+        super().__init__()
+        self.encodings = {"ids": self.b.reshape(20, 2).tolist(), "mask": np.ones((20, 2), bool)}
+
+    def __getitem__(self, i):
+        item = {key: torch.tensor(values[i]) for key, values in self.encodings.items()}
+        item["labels"] = torch.tensor(self.labels[i])
+        return item
+
+
+class FieldsBesideUsersCode(DictOfFields):
+    def __getitem__(self, i):
+        item = {key: self.x[i] if key == "ids" else self.y[i] for key in self.encodings}
+        item["image"], item["name"] = self.transform(Image.fromarray(self.images[i])), self.names[i].upper()
+        return item
+
+
 class OverAnother(data.Dataset):
     def __init__(self):
         self.inner = TwoTensors()
@@ -179,7 +203,7 @@ class OverAnother(data.Dataset):
     [
         *(TwoTensors, Guarded, Casts, Constructors, Shapes, ListOfPairs, ListOfRecords, WholeRecords, Windows),
         *(StridedWindows, TokenWindows, ColumnWindows, ScaledImages, TransformedImages, ImagesWithComputedLabels),
-        *(WithHelper, OverAnother, UnsignedTokens),
+        *(WithHelper, OverAnother, UnsignedTokens, TupleOfFields, DictOfFields, FieldsBesideUsersCode),
     ],
 )
 def test_recognised_classes_are_bit_identical_and_untouched(kind):
@@ -278,6 +302,22 @@ class ShadowsTorch(Base):
         return torch.flip(self.a[i]).copy()
 
 
+class FiltersFields(Base):
+    def __getitem__(self, i):
+        return [field[i] for field in (self.y, self.b) if field[i] % 2] or [self.y[0]]
+
+
+class NoisyFields(Base):
+    def __getitem__(self, i):
+        return tuple(field[i] + torch.rand(1) for field in (self.x, self.y))
+
+
+class ShadowsTuple(Base):
+    def __getitem__(self, i):
+        tuple = sum
+        return tuple(field[i] for field in (self.x, self.y))
+
+
 class MixedLabels(Base):
     def __getitem__(self, i):
         return self.x[i], self.mixed[i]
@@ -289,7 +329,7 @@ class MixedLabels(Base):
     "kind",
     [
         *(Decorated, AddsNoise, ComputedProperty, Forwarding, WindowsRunShort, LooksBack, BranchesOnSample),
-        *(CastsTwice, ShadowsTorch, MixedLabels),
+        *(CastsTwice, ShadowsTorch, MixedLabels, FiltersFields, NoisyFields, ShadowsTuple),
     ],
 )
 def test_near_misses_run_as_they_are(kind):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import types
+from dataclasses import replace
 from typing import Any
 
 from gpufeed.adapters.lists import Stacker, unpacked
 from gpufeed.adapters.opaque import Opaque, entry_point
 from gpufeed.adapters.syntax import arrays, images
+from gpufeed.adapters.syntax.comprehensions import Comprehension, comprehension
 from gpufeed.adapters.syntax.expressions import Expressions
 from gpufeed.adapters.syntax.frame import Reading
 from gpufeed.adapters.syntax.residue import Residue
@@ -66,6 +68,26 @@ class Statements(Expressions):
 
     def unwrap(self, transform: Any, pixels: Pixels) -> Pixels:
         return unwrap(transform, pixels, self.reading.depth)
+
+    def value(self, node: Any) -> Any:
+        if (loop := comprehension(node, self.look_up)) and (result := self._unrolled(loop)) is not None:
+            return result
+        return super().value(node)
+
+    def _unrolled(self, loop: Comprehension) -> Any:
+        """Its value, if all of it is understood and has no image. It is read apart, so the user's code keeps it."""
+        reading = Reading(self.reading.length, self.reading.stacker, depth=self.reading.depth + 1)
+        names = {name: self.reading.settled(value) for name, value in self.names.items()}
+        inner = Statements(reading, replace(self.residue, edits={}, helpers={}), names)
+        results = []
+        try:
+            for entry in loop.entries(inner.value):
+                inner._assign(loop.target, entry)
+                results.append(tuple(map(inner.value, loop.parts)))
+            result = loop.collected(results)
+        except (Opaque, TypeError):
+            return None
+        return None if reading.doubts or reading.openings or reading.translated or holds_pixels(result) else result
 
     def run(self, body: list[ast.stmt]) -> Any:
         """The value that is returned, if these statements return."""
