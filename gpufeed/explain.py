@@ -30,7 +30,7 @@ from gpufeed.primitives.fusion import fuse
 from gpufeed.settings import Settings
 from gpufeed.transforms import Albumentations, OnBatch, Standardize
 from gpufeed.transforms.base import flatten
-from gpufeed.units import size_text
+from gpufeed.units import counted, size_text
 
 Line = tuple[str, str]
 
@@ -85,10 +85,10 @@ def _data(loader: data.DataLoader[Any]) -> str:
     source = dataset.source if isinstance(dataset, Pipeline) else dataset
     parts = [str(source)[:200] if hasattr(source, "_open") else type(source).__name__]
     with contextlib.suppress(TypeError, NotImplementedError):
-        parts.append(f"{len(dataset):,} samples")  # type: ignore[arg-type]
+        parts.append(counted(len(dataset), "sample"))  # type: ignore[arg-type]
         if isinstance(dataset, Pipeline) and dataset.classes:
-            parts.append(f"{len(dataset.classes):,} classes")
-        parts.append(f"{len(loader):,} batches")
+            parts.append(counted(len(dataset.classes), "class"))
+        parts.append(counted(len(loader), "batch"))
     return ", ".join(parts)
 
 
@@ -191,7 +191,8 @@ def _pixels(recipe: Recipe, lane: Lane, name: str, measured: Outline | None, cou
         return f"a list of {count} {_tensor(dtype, *channels, *size)}"
     text = _tensor(dtype, count, *channels, *size)
     text += ", channels last" if lane.finish.channels_last and column.kind != "mask" else ""
-    return text + (", but the sizes differ, which is an error: add a resize" if end and size[0] == "H" else "")
+    clash = end and size[0] == "H" and count != 1
+    return text + (", but the sizes differ, which is an error: add a resize" if clash else "")
 
 
 def _tensor(dtype: Any, *shape: Any) -> str:

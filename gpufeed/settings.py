@@ -7,14 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ByteSize, WithJsonSchema
 
-from gpufeed.spec import Spec
-
-
-def _no_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it should be a number")
-    return value.item() if hasattr(value, "item") else value
-
+from gpufeed.spec import Spec, no_flag
 
 Engine = Literal["auto", "resident", "dali", "torch", "workers"]
 
@@ -25,9 +18,9 @@ class Settings(Spec):
 
     device: Annotated[Any, WithJsonSchema({"type": ["string", "integer", "null"]})] = None
     engine: Engine = "auto"
-    seed: Annotated[int, BeforeValidator(_no_flag)] | None = None
+    seed: Annotated[int, BeforeValidator(no_flag)] | None = None
     cache: bool = False
-    memory_budget: Annotated[ByteSize, BeforeValidator(_no_flag)] | None = None
+    memory_budget: Annotated[ByteSize, BeforeValidator(no_flag)] | None = None
     on_error: Literal["raise", "skip", "replace"] = "raise"
     shard: Literal["even", "exact"] | None = None
     tag = "loader"

@@ -55,6 +55,14 @@ class Spec:
         return f"{self.tag}({', '.join(given)})" if given else self.tag
 
 
+def no_flag(value: Any) -> Any:
+    """A validator for numbers, to which `true` is not 1. NumPy's and torch's scalars become Python's."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
 def adapters(spec: type[Spec]) -> dict[str, TypeAdapter[Any]]:
     """A validator, which also gives the JSON Schema, for each field of `spec`."""
     return _adapters(typing.cast(Any, spec))

@@ -14,6 +14,7 @@ from gpufeed.bench.timing import Contender, Manner
 from gpufeed.engines.feed import DEPTH
 from gpufeed.loader import DataLoader
 from gpufeed.machine import usable_cores
+from gpufeed.units import counted
 
 # More would exhaust most machines' memory, and Windows cannot wait for more than 63 handles at once.
 _MOST_CORES = 32 if sys.platform == "win32" else 48
@@ -43,7 +44,7 @@ def stock(
         return Delivered(loader, device, after) if after or device.type != "cpu" else loader
 
     def variant(count: int) -> Contender:
-        manner = Manner(2 * count, max(count, 1), f"{count} worker{'s' * (count != 1)}")
+        manner = Manner(2 * count, max(count, 1), counted(count, "worker"))
         return Contender(name, functools.partial(build, count), batch_size, lambda loader: manner)
 
     return [variant(count) for count in (worker_counts() if workers is None else workers)]

@@ -14,6 +14,7 @@ import torch
 
 from gpufeed import device as devices
 from gpufeed.machine import usable_cores
+from gpufeed.units import counted
 
 # Operating systems count other processes' time in ticks of up to 16 ms, so a shorter look would miss a busy worker.
 _LOOK_S = 0.04
@@ -47,7 +48,7 @@ def settle(device: torch.device, patience_s: float = 10.0) -> float:
 def hardware(device: torch.device) -> str:
     """One line that names the device, the processor and the libraries."""
     cores = usable_cores()
-    processor = f"{_processor()}, {cores} usable core{'s' * (cores != 1)}"
+    processor = f"{_processor()}, {counted(cores, 'usable core')}"
     where = f"{processor}, no GPU used" if device.type == "cpu" else f"{devices.name(device)} ({device}), {processor}"
     libraries = [f"torch {torch.__version__}"]
     for name, package in (

@@ -11,6 +11,7 @@ import typer
 
 from gpufeed.cli import common
 from gpufeed.errors import ConfigError
+from gpufeed.units import counted
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A folder of data, or a table, array or annotation file.")]
 Out = Annotated[str, typer.Option("--out", metavar="FILE", help="The pipeline file to write. It must not exist.")]
@@ -38,9 +39,7 @@ def init(
             {"out": str(file), "type": proposal.source_type, "samples": proposal.samples, "error": proposal.problem}
         )
     else:
-        sizes = "".join(
-            f", {name} with {count:,} sample{'s' * (count != 1)}" for name, count in proposal.samples.items()
-        )
+        sizes = "".join(f", {name} with {counted(count, 'sample')}" for name, count in proposal.samples.items())
         common.say(f"Wrote {out}: a source of the type {proposal.source_type}{sizes}.")
         common.say(f"Read it, and then run `gpufeed check {out}`.")
     if proposal.problem:

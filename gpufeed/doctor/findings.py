@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from gpufeed.doctor import fixes
 from gpufeed.doctor.profile import Profile
 from gpufeed.doctor.record import Call, Loop, Place, Source, Tally
-from gpufeed.doctor.wording import counted, where
-from gpufeed.units import duration
+from gpufeed.doctor.wording import where
+from gpufeed.units import counted, duration
 
 _WORTH_TELLING = 0.10
 # A step's arithmetic takes far less on a GPU and its wait does not, so on the CPU a smaller share already matters.

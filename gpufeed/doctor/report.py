@@ -9,8 +9,8 @@ from gpufeed.doctor.findings import Finding, findings
 from gpufeed.doctor.profile import Profile
 from gpufeed.doctor.record import Loop, Place
 from gpufeed.doctor.supervisor import Run
-from gpufeed.doctor.wording import counted, where, wrap
-from gpufeed.units import duration
+from gpufeed.doctor.wording import where, wrap
+from gpufeed.units import counted, duration
 
 TASK_MANAGER = (
     "Windows' Task Manager does not show CUDA load by default: switch one of its GPU graphs to Cuda, or use nvidia-smi."

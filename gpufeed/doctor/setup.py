@@ -18,9 +18,9 @@ from gpufeed import device as devices
 from gpufeed.doctor.engines import Trial, try_engines
 from gpufeed.doctor.nvml import Driver, Nvml
 from gpufeed.doctor.report import TASK_MANAGER
-from gpufeed.doctor.wording import counted, wrap
+from gpufeed.doctor.wording import wrap
 from gpufeed.machine import usable_cores
-from gpufeed.units import size_text
+from gpufeed.units import counted, size_text
 
 _SHARED_MEMORY, _ENOUGH_SHARED_MEMORY = "/dev/shm", 512 * 2**20
 _CUDA_WHEEL = "Reinstall torch and torchvision with the command that pytorch.org/get-started gives for CUDA"

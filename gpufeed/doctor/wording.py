@@ -13,11 +13,6 @@ def where(place: Place) -> str:
     return f"{place.file.removeprefix(os.path.join(os.getcwd(), ''))}:{place.line}"
 
 
-def counted(count: int, noun: str) -> str:
-    plural = "es" if noun.endswith(("s", "ch")) else "s"
-    return f"{count:,} {noun}{'' if count == 1 else plural}"
-
-
 def wrap(text: str, indent: str = "") -> str:
     """Lines break between sentences where they can, so that a search for a phrase finds it."""
     lines: list[str] = []

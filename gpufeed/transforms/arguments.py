@@ -7,17 +7,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from gpufeed.spec import no_flag
+
 #: The longest side that a transform may be asked to produce, and the most pixels in one output image.
 MAX_SIDE = 65_535
 MAX_OUTPUT_PIXELS = 250_000_000
 
 _PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
-
-
-def _no_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it should be a number")
-    return value
 
 
 def _listed(value: Any) -> Any:
@@ -72,13 +68,13 @@ def _filter_name(value: Any) -> Any:
     return _PILLOW_FILTERS.get(value, value) if isinstance(value, int) else value
 
 
-Number = Annotated[float, BeforeValidator(_no_flag)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_no_flag)]
-NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_no_flag)]
-Probability = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_flag)]
-Count = Annotated[int, Field(ge=0, le=MAX_SIDE), BeforeValidator(_no_flag)]
-Side = Annotated[int, Field(gt=0, le=MAX_SIDE), BeforeValidator(_no_flag)]
-_Taps = Annotated[int, Field(gt=0, le=255), BeforeValidator(_no_flag)]
+Number = Annotated[float, BeforeValidator(no_flag)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(no_flag)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(no_flag)]
+Probability = Annotated[float, Field(ge=0, le=1), BeforeValidator(no_flag)]
+Count = Annotated[int, Field(ge=0, le=MAX_SIDE), BeforeValidator(no_flag)]
+Side = Annotated[int, Field(gt=0, le=MAX_SIDE), BeforeValidator(no_flag)]
+_Taps = Annotated[int, Field(gt=0, le=255), BeforeValidator(no_flag)]
 
 Interpolation = Annotated[Literal["nearest", "nearest-exact", "bilinear", "bicubic"], BeforeValidator(_filter_name)]
 WarpInterpolation = Annotated[Literal["nearest", "bilinear"], BeforeValidator(_filter_name)]
@@ -100,7 +96,7 @@ Shares: Any = _sequence(Probability, (2,))
 Range: Any = _sequence(Positive, (2,), _ordered)
 AreaRange: Any = _sequence(NonNegative, (2,), _ordered)
 Sigma: Any = _sequence(Positive, (1, 2), lambda values: _ordered(_both(values)))
-Direction: Any = _sequence(Annotated[float, Field(ge=-1, le=1), BeforeValidator(_no_flag)], (2,), _ordered)
+Direction: Any = _sequence(Annotated[float, Field(ge=-1, le=1), BeforeValidator(no_flag)], (2,), _ordered)
 #: (lowest, highest), from d for (-d, d).
 Degrees: Any = _sequence(Number, (1, 2), _around_zero)
 Shear: Any = _sequence(Number, (1, 2, 4), _around_zero)

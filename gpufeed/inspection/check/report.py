@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from gpufeed.units import counted
+
 #: The kinds of finding, with their headings.
 KINDS = {
     "source": "the split cannot be opened, so its samples were not read",
@@ -70,7 +72,7 @@ class Report:
 
     def lines(self) -> Iterator[str]:
         for name, split in self.splits.items():
-            yield f"{name}: {split.samples:,} sample{'s' * (split.samples != 1)}" if split.samples else f"{name}:"
+            yield f"{name}: {counted(split.samples, 'sample')}" if split.samples else f"{name}:"
             yield from _summary(split)
             yield from _findings(split.findings)
             yield ""
