@@ -77,16 +77,18 @@ def table(run: Run) -> Iterator[Row]:
     yield flat("the table, 200 abandoned iterators", over_iterators)
 
 
-def measure_streaming(root: Path, engine: str, scale: float) -> tuple[int, int]:
+def measure_streaming(root: Path, engine: str, scale: float) -> list[int]:
     loader = loader_of(imagenet.pipeline(root, imagenet.training), 4, engine=engine)
-    return growth(epochs, loader, max(round(50 * scale), 1)), growth(abandon, loader, max(round(200 * scale), 1))
+    actions = (epochs, 50), (abandon, 200), (abandon, 1000)
+    return [growth(action, loader, max(round(count * scale), 1)) for action, count in actions]
 
 
 def streaming(run: Run) -> Iterator[Row]:
     for engine in "auto", "torch":
-        over_epochs, over_iterators = apart(measure_streaming, run.photos(64), engine, run.scale)
+        over_epochs, over_iterators, over_more = apart(measure_streaming, run.photos(64), engine, run.scale)
         yield flat(f"64 JPEGs, engine={engine}, 50 epochs", over_epochs)
         yield flat(f"64 JPEGs, engine={engine}, 200 abandoned iterators", over_iterators)
+        yield flat(f"64 JPEGs, engine={engine}, 1,000 more", over_more)
 
 
 def measure_cache(root: Path, budget: int) -> int:

@@ -25,7 +25,9 @@ from gpufeed.transforms import Albumentations
 from gpufeed.transforms.base import flatten
 from gpufeed.units import size_text
 
-_BLOCK_BYTES, _BLOCK_BATCHES = 8_000_000, 512
+_BLOCK_BYTES = 8_000_000
+# Batches and their tensors. 700 new objects start Python's garbage collector, which costs a table a tenth of its speed.
+_BLOCK_OBJECTS = 600
 # Images of this many values are worth a thread each. Smaller ones go through torch's operations together.
 _LARGE_SAMPLE = 2**15
 # Beyond this, threads that take turns with the interpreter only get in each other's way.
@@ -169,7 +171,8 @@ def _setup(engine: str, recipe: Recipe, device: torch.device, request: Request) 
     block = 1
     if not (ragged or recipe.after or not recipe.steady or any(lane.mixes for lane in recipe.lanes)):
         row = 4 * values + sum(column.row_bytes for column in arrays_of(recipe) if column.kind not in PIXEL_KINDS)
-        block = min(max(_BLOCK_BYTES // max(row * request.batch_size, 1), 1), _BLOCK_BATCHES)
+        fitting = _BLOCK_BYTES // max(row * request.batch_size, 1)
+        block = max(min(fitting, _BLOCK_OBJECTS // (len(recipe.fields) + 1)), 1)
     give_up = request.give_up
     pin = request.pin and device == CPU
     return Setup(engine, device, threads, block, request.settings.cache, pin, lambda reason: give_up(engine, reason))

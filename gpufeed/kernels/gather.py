@@ -21,9 +21,11 @@ def gather_rows(base: torch.Tensor, rows: np.ndarray, allocate: Allocate | None 
     if base.dtype in _SIGNED:
         return gather_rows(base.view(_SIGNED[base.dtype]), rows, allocate).view(base.dtype)
     index = send(rows, base.device)
+    is_labels = base.ndim == 1 and base.dtype == index.dtype == torch.int64
+    select = torch.gather if is_labels else torch.index_select  # on a CPU it takes a third of the time for these
     if allocate is None:
-        return base.index_select(0, index)
-    return torch.index_select(base, 0, index, out=allocate((len(rows), *base.shape[1:]), base.dtype))
+        return select(base, 0, index)
+    return select(base, 0, index, out=allocate((len(rows), *base.shape[1:]), base.dtype))
 
 
 def gather_pixels(
