@@ -171,7 +171,8 @@ def _setup(engine: str, recipe: Recipe, device: torch.device, request: Request) 
     block = 1
     if not (ragged or recipe.after or not recipe.steady or any(lane.mixes for lane in recipe.lanes)):
         row = 4 * values + sum(column.row_bytes for column in arrays_of(recipe) if column.kind not in PIXEL_KINDS)
-        fitting = _BLOCK_BYTES // max(row * request.batch_size, 1)
+        most = _BLOCK_BYTES if engine == "resident" else _BLOCK_BYTES // 2  # streaming has five blocks in flight
+        fitting = most // max(row * request.batch_size, 1)
         block = max(min(fitting, _BLOCK_OBJECTS // (len(recipe.fields) + 1)), 1)
     give_up = request.give_up
     pin = request.pin and device == CPU
