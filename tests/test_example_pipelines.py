@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 import torch
 from torch import nn
 from torch.nn import functional
@@ -13,18 +12,10 @@ from torchvision.models.detection import fasterrcnn_mobilenet_v3_large_320_fpn
 import gpufeed
 from tests.support import datasets
 from tests.support.commands import run
+from tests.support.pixels import one_thread  # noqa: F401
 from tests.support.torchvision_files import write_cifar
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """These models are so small that threads only wait for each other."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
 
 
 def load(name, split=None, overrides=None, **keywords):

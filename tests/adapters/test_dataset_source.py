@@ -10,24 +10,17 @@ from torchvision import transforms
 import gpufeed
 from gpufeed import ConfigError, DataError, Pipeline
 from gpufeed import transforms as T
-from tests.support.swapping import assert_same, photo
+from tests.support.swapping import Counted, assert_same, photo
 
 LEVEL = 1 / 255
 SQUARE = transforms.Compose([transforms.Resize((16, 16)), transforms.ToTensor()])
 
 
-class Made(data.Dataset):
+class Made(Counted):
     classes = ("cat", "dog")
 
     def __init__(self, make, length=10):
-        self.make, self.length, self.reads = make, length, 0
-
-    def __len__(self):
-        return self.length
-
-    def __getitem__(self, index):
-        self.reads += 1
-        return self.make(index)
+        super().__init__(make, length)
 
 
 def picture(index, varied=True):

@@ -9,19 +9,7 @@ import torch
 from torch.utils import data
 
 import gpufeed
-from tests.support.swapping import assert_same, epoch
-
-
-class Counted(data.Dataset):
-    def __init__(self, make, length=70):
-        self.make, self.length, self.reads = make, length, 0
-
-    def __len__(self):
-        return self.length
-
-    def __getitem__(self, index):
-        self.reads += 1
-        return self.make(index)
+from tests.support.swapping import Counted, assert_same, epoch
 
 
 def record(index):

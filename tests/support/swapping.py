@@ -59,3 +59,17 @@ def assert_like_stock(dataset, fast, tolerance=0.0, stock=None, **arguments):
         assert (plan.engine != "workers") == fast, plan
         assert_same(epoch(loader), epoch(data.DataLoader(dataset, **stock)), tolerance)
     return str(plan)
+
+
+class Counted(torch.utils.data.Dataset):
+    """Its samples are what `make` gives, and it counts how many were read."""
+
+    def __init__(self, make, length=70):
+        self.make, self.length, self.reads = make, length, 0
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        self.reads += 1
+        return self.make(index)
