@@ -114,11 +114,10 @@ class PictureCache(Holding):
             self._full = self._budget.left < min(batch)
             return False
         try:
-            # NumPy asks the system for huge pages, which makes scattered reads cheaper.
-            on_host = torch.from_numpy(np.empty(wanted, np.uint8)) if self._device == devices.CPU else None
-            self._slabs.append(
-                torch.empty(wanted, dtype=torch.uint8, device=self._device) if on_host is None else on_host
-            )
+            if self._device == devices.CPU:  # NumPy asks for huge pages, which makes scattered reads cheaper
+                self._slabs.append(torch.from_numpy(np.empty(wanted, np.uint8)))
+            else:
+                self._slabs.append(torch.empty(wanted, dtype=torch.uint8, device=self._device))
         except (RuntimeError, MemoryError) as error:
             if not devices.is_out_of_memory(error):
                 raise

@@ -125,12 +125,14 @@ class DaliExecutor(TorchExecutor):
         return [placed[place] for place in range(len(pictures))]
 
     def _finish(self, images: Pixels, steps: list[Primitive], canvas: Canvas | None) -> Pixels:
-        def load(part: slice) -> Pixels:
-            return images[part] if isinstance(images, torch.Tensor) else together(images[part])
+        def load_one(place: int) -> np.ndarray:
+            return (images[place : place + 1] if isinstance(images, torch.Tensor) else images[place]).numpy()
 
-        samples = apart(images)
-        volumes = np.array([image.numel() for image in samples])
-        return self.compute(load, volumes, steps, canvas, load_one=lambda place: samples[place].numpy())
+        if isinstance(images, torch.Tensor):
+            load, volumes = images.__getitem__, np.full(len(images), images[0].numel())
+            return self.compute(load, volumes, steps, canvas, load_one=load_one)
+        volumes = np.array([image.numel() for image in images])
+        return self.compute(lambda part: together(images[part]), volumes, steps, canvas, load_one=load_one)
 
     def _explain_failure(self, failure: str, pictures: list[Picture]) -> None:
         if problem := dali_problem(self.device, again=True):
