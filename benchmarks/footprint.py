@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from gpufeed.bench import generated
+from gpufeed.tools.bench import generated
 
 MB = 10**6
 

@@ -15,10 +15,10 @@ from typing import Any
 
 import torch
 
-from gpufeed import device as devices
-from gpufeed.bench import generated, timing
-from gpufeed.bench.host import hardware
-from gpufeed.bench.timing import Contender, Result
+from gpufeed.base import devices
+from gpufeed.tools.bench import generated, timing
+from gpufeed.tools.bench.host import hardware
+from gpufeed.tools.bench.timing import Contender, Result
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from torchvision.transforms import v2
 
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.bench.contenders import stock
-from gpufeed.bench.timing import Contender
+from gpufeed.tools.bench.contenders import stock
+from gpufeed.tools.bench.timing import Contender
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 

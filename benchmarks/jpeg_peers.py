@@ -18,9 +18,9 @@ from torchvision import io
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
-from gpufeed.bench.contenders import Delivered
-from gpufeed.bench.timing import Contender, Manner
-from gpufeed.machine import usable_cores
+from gpufeed.base.machine import usable_cores
+from gpufeed.tools.bench.contenders import Delivered
+from gpufeed.tools.bench.timing import Contender, Manner
 
 DALI, SPDL = "hand-written DALI", "SPDL with torchvision's decoder"
 DECODING, COPY = "decoding whole images alone", "a plain copy of each batch"

@@ -15,8 +15,8 @@ from pyarrow import parquet
 
 import gpufeed
 from gpufeed import Pipeline, sources
-from gpufeed.bench import generated
-from gpufeed.engines.feed import DEPTH
+from gpufeed.runtime.prefetch import DEPTH
+from gpufeed.tools.bench import generated
 
 #: The allocator's own unrest. One leaked permutation of the table an epoch would add 200 MB.
 FLAT = 10 * MB

@@ -12,8 +12,8 @@ from harness import Row, Run, main, ratio
 from PIL import Image
 from torch.utils.data import Dataset
 
-from gpufeed.bench import generated
-from gpufeed.bench.contenders import ours, stock
+from gpufeed.tools.bench import generated
+from gpufeed.tools.bench.contenders import ours, stock
 
 STOCK = "stock loader"
 

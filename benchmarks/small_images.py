@@ -18,8 +18,8 @@ from torchvision.transforms import v2
 
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.bench import generated
-from gpufeed.bench.contenders import ours, stock
+from gpufeed.tools.bench import generated
+from gpufeed.tools.bench.contenders import ours, stock
 
 
 class LikeCifar(Dataset):

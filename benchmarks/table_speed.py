@@ -12,9 +12,9 @@ from torch.utils.data import Dataset, TensorDataset
 
 import gpufeed
 from gpufeed import Pipeline, sources
-from gpufeed.bench import generated
-from gpufeed.bench.contenders import ours, stock
-from gpufeed.bench.timing import Contender, Manner
+from gpufeed.tools.bench import generated
+from gpufeed.tools.bench.contenders import ours, stock
+from gpufeed.tools.bench.timing import Contender, Manner
 
 STOCK, SLICING, TENSORDICT, COPY = "stock loader", "permute, then slice", "tensordict", "a plain copy"
 

@@ -17,9 +17,9 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpufeed
-from gpufeed.bench import generated
-from gpufeed.bench.contenders import ours, stock
-from gpufeed.engines.dali.executor import dali_problem
+from gpufeed.backends.dali.executor import dali_problem
+from gpufeed.tools.bench import generated
+from gpufeed.tools.bench.contenders import ours, stock
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 

@@ -12,8 +12,8 @@ from harness import Row, Run, main, speed
 
 import gpufeed
 from gpufeed import Pipeline, sources
-from gpufeed.bench import generated
-from gpufeed.bench.contenders import ours
+from gpufeed.tools.bench import generated
+from gpufeed.tools.bench.contenders import ours
 
 
 def compare(run: Run, work: str, openers: dict[int, Callable[[], Pipeline]]) -> Iterator[Row]:

@@ -11,10 +11,10 @@ from small_images import cifar_pipeline
 from torch import nn
 
 import gpufeed
-from gpufeed.bench import generated
-from gpufeed.bench.contenders import ours
-from gpufeed.bench.timing import Contender, Runner
-from gpufeed.device import synchronize
+from gpufeed.base.devices import synchronize
+from gpufeed.tools.bench import generated
+from gpufeed.tools.bench.contenders import ours
+from gpufeed.tools.bench.timing import Contender, Runner
 
 BATCH, STEPS_A_TURN, AT_LEAST = 128, 4, 0.9
 

@@ -10,8 +10,8 @@ from harness import Row, Run, main, speed
 from imagenet import BATCH
 
 import gpufeed
-from gpufeed.bench.contenders import ours
-from gpufeed.engines.dali.executor import dali_problem
+from gpufeed.backends.dali.executor import dali_problem
+from gpufeed.tools.bench.contenders import ours
 
 AT_MOST = 0.03
 

@@ -10,9 +10,9 @@ from harness import Row, Run, main, ratio
 from torch.utils.data import Dataset, TensorDataset
 from torchvision.datasets import ImageFolder
 
-from gpufeed.bench import generated
-from gpufeed.bench.contenders import ours, stock
-from gpufeed.machine import usable_cores
+from gpufeed.base.machine import usable_cores
+from gpufeed.tools.bench import generated
+from gpufeed.tools.bench.contenders import ours, stock
 
 
 def compare(run: Run, work: str, dataset: Dataset, workers: int) -> Row:

@@ -9,14 +9,14 @@ from gpufeed.errors import ConfigError, DataError, GpufeedError
 
 if TYPE_CHECKING:
     from gpufeed import sources, transforms
-    from gpufeed.from_yaml import load
+    from gpufeed.config.load import load
     from gpufeed.loader import DataLoader
     from gpufeed.pipeline import Pipeline
 
 __all__ = ["ConfigError", "DataError", "DataLoader", "GpufeedError", "Pipeline", "load", "sources", "transforms"]
 
 # Importing torch takes seconds, which `gpufeed --help` should not pay.
-_HOMES = {"DataLoader": "loader", "Pipeline": "pipeline", "load": "from_yaml"}
+_HOMES = {"DataLoader": "loader", "Pipeline": "pipeline", "load": "config.load"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """`python -m gpufeed`."""
 
-from gpufeed.cli import main
+from gpufeed.tools.cli import main
 
 if __name__ == "__main__":
     main()

@@ -13,27 +13,27 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch.utils import data
 
-from gpufeed import device as devices
-from gpufeed.engines.repair import BadSample
+from gpufeed.base import devices
+from gpufeed.base.machine import rank_and_world
 from gpufeed.errors import ConfigError
-from gpufeed.explain import explained
-from gpufeed.identity import data_marks
-from gpufeed.iterator import Pass
-from gpufeed.machine import rank_and_world
 from gpufeed.order import state
-from gpufeed.order.epochs import Epochs, Rules
+from gpufeed.order.epochs import Epochs, OrderOptions
 from gpufeed.order.samplers import EpochWatch, InOrder, Shuffled
 from gpufeed.order.sampling import Sampling
 from gpufeed.order.shards import Shard
 from gpufeed.pipeline import Pipeline
-from gpufeed.plan import Plan
-from gpufeed.runtime import Runtime
-from gpufeed.settings import Engine, Settings
-from gpufeed.stats import Stats
+from gpufeed.planning.explain import explained
+from gpufeed.planning.identity import data_marks
+from gpufeed.planning.options import Engine, LoaderOptions
+from gpufeed.planning.plan import Plan
+from gpufeed.runtime.error_policy import BadSample
+from gpufeed.runtime.iterator import EpochIterator
+from gpufeed.runtime.resources import Runtime
+from gpufeed.runtime.stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)
 
-_SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
+_SETTINGS = tuple(field.name for field in dataclasses.fields(LoaderOptions))
 
 
 class DataLoader(data.DataLoader[T_co]):
@@ -119,7 +119,7 @@ class DataLoader(data.DataLoader[T_co]):
                 key="shard",
             )
 
-    def __iter__(self) -> Pass:  # type: ignore[override]
+    def __iter__(self) -> EpochIterator:  # type: ignore[override]
         # torch refuses these two only now, and with this type.
         if self.timeout and not self.num_workers:
             raise AssertionError("`timeout` needs num_workers > 0")
@@ -127,7 +127,9 @@ class DataLoader(data.DataLoader[T_co]):
             raise AssertionError("`prefetch_factor` must be greater than 0")
         rules = self._rules()
         open_feed = functools.partial(self._runtime.feed, self)
-        one = Pass(self._epochs, rules, open_feed, self.__len__, self._add_stats, peeks_are_free=bool(self.shard))
+        one = EpochIterator(
+            self._epochs, rules, open_feed, self.__len__, self._add_stats, peeks_are_free=bool(self.shard)
+        )
         self._passes.add(one)
         if rules.sampling is None and rules.seed is None and not self._epochs.resume:
             one.start()  # torch calls an IterableDataset's `__iter__` now, and it may draw
@@ -203,16 +205,16 @@ class DataLoader(data.DataLoader[T_co]):
         """Left to the `workers` engine, as the others start no process."""
 
     def _set_up(self) -> None:
-        self._runtime = Runtime(Settings(**{name: getattr(self, name) for name in _SETTINGS}))
+        self._runtime = Runtime(LoaderOptions(**{name: getattr(self, name) for name in _SETTINGS}))
         self._epochs = Epochs(EpochWatch(*self._samplers()))
-        self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
+        self._passes: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
         self._stats = Stats()
 
     def _samplers(self) -> list[Any]:
         found = (self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None))
         return list({id(sampler): sampler for sampler in found if sampler is not None}.values())
 
-    def _rules(self) -> Rules:
+    def _rules(self) -> OrderOptions:
         rank, world = rank_and_world()
         rank = next((part.rank for part in self._samplers() if isinstance(part, data.DistributedSampler)), rank)
         seed, sampling = self._runtime.settings.seed, None
@@ -220,11 +222,11 @@ class DataLoader(data.DataLoader[T_co]):
             shard = Shard(rank, world, self.shard == "even") if self.shard else Shard()
             lookahead = self.num_workers * (self.prefetch_factor or 2)
             sampling = Sampling.of(self.sampler, self.batch_sampler, shard, lookahead)
-        return Rules(
+        return OrderOptions(
             sampling, 0 if seed is None and self.shard else seed, self.generator, self.persistent_workers, rank
         )
 
-    def _identity(self, rules: Rules) -> dict[str, Any]:
+    def _identity(self, rules: OrderOptions) -> dict[str, Any]:
         samples, recipe, sampling = None, self._runtime.recipe(self), rules.sampling
         with contextlib.suppress(TypeError, NotImplementedError):
             samples = len(self.dataset)  # type: ignore[arg-type]

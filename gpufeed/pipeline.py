@@ -12,19 +12,19 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, default_collate
 
-from gpufeed.compile import compile_recipe
-from gpufeed.data.columns import Array, Column, Host
-from gpufeed.data.samples import Samples
-from gpufeed.device import CPU
+from gpufeed.base.devices import CPU
+from gpufeed.base.rng import Draws
 from gpufeed.errors import ConfigError, GpufeedError
-from gpufeed.execution.executor import Executor
-from gpufeed.execution.maker import make_fields, mix_fields, require_equal_sizes
-from gpufeed.execution.recipe import Recipe, Ticket
-from gpufeed.output import Output
+from gpufeed.planning.compile import compile_recipe
+from gpufeed.planning.output import Output
+from gpufeed.planning.recipe import BatchRequest, Recipe
 from gpufeed.primitives import Geometry
-from gpufeed.rng import Draws
+from gpufeed.runtime.executor import Executor
+from gpufeed.runtime.maker import make_fields, mix_fields, require_equal_sizes
 from gpufeed.sources.base import Source, Split, whole
+from gpufeed.sources.columns import Array, Column, Host
 from gpufeed.sources.dataset import open_dataset
+from gpufeed.sources.samples import Samples
 from gpufeed.transforms.base import Transform
 
 
@@ -115,8 +115,8 @@ class Pipeline(Dataset[Any]):
         recipe, index = self._recipe, operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"index {index} is out of range for a pipeline of {len(self)} samples")
-        ticket = Ticket(np.array([index % len(self)]), [1], np.zeros(1, np.int64), _fresh_key(recipe.random))
-        values = make_fields(recipe, ticket, Executor())
+        request = BatchRequest(np.array([index % len(self)]), [1], np.zeros(1, np.int64), _fresh_key(recipe.random))
+        values = make_fields(recipe, request, Executor())
         sample = tuple(_only_sample(values[name], recipe.columns[name]) for name in recipe.fields)
         return dict(zip(recipe.fields, sample, strict=True)) if self._output.dict else sample
 
@@ -125,15 +125,15 @@ class Pipeline(Dataset[Any]):
         recipe = self._recipe
         rows = (sample.values() if self._output.dict else sample for sample in samples)
         values = {name: self._collate(name, list(parts)) for name, *parts in zip(recipe.fields, *rows, strict=True)}
-        mixes = any(lane.mixes for lane in recipe.lanes)
+        mixes = any(group.mixes for group in recipe.groups)
         mix_fields(recipe, values, Draws(_fresh_key(mixes), np.arange(len(samples))))
         return recipe.finished(recipe.pack(tuple(values.values())))
 
     def _collate(self, name: str, parts: list[Any]) -> Any:
-        lane = next((lane for lane in self._recipe.lanes if name in (*lane.pixels, lane.objects)), None)
-        if lane is None:
+        group = next((group for group in self._recipe.groups if name in (*group.pixels, group.objects)), None)
+        if group is None:
             return default_collate(parts)
-        if lane.objects:
+        if group.objects:
             return parts
         require_equal_sizes(Geometry(np.array([part.shape[-2:] for part in parts]), 0, False))
         batch = default_collate(parts)

@@ -11,10 +11,10 @@ import torch
 from torch.utils.data import WeightedRandomSampler
 
 from gpufeed.config.document import Description
-from gpufeed.data.columns import Array
 from gpufeed.errors import ConfigError, GpufeedError, suggest
 from gpufeed.loader import DataLoader
 from gpufeed.pipeline import Pipeline
+from gpufeed.sources.columns import Array
 
 # torch.multinomial draws from no more.
 _MOST_WEIGHTS = 2**24

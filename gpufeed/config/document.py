@@ -16,8 +16,8 @@ from gpufeed.config.source import build_source, missing_paths
 from gpufeed.config.specs import build
 from gpufeed.config.steps import build_steps
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
-from gpufeed.output import Output
 from gpufeed.pipeline import Pipeline
+from gpufeed.planning.output import Output
 from gpufeed.sources.base import Source, whole
 from gpufeed.transforms.base import Transform, is_random
 

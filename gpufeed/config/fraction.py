@@ -11,8 +11,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from gpufeed.base.rng import scramble
 from gpufeed.errors import DataError, warn
-from gpufeed.rng import scramble
 
 _ROW_KEY, _CLASS_KEY = 0x6770756665656431, 0x6770756665656432
 _FINEST = 10**9

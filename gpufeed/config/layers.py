@@ -8,13 +8,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from gpufeed.base.spec import Spec
 from gpufeed.config.loader_keys import LoaderKeys
 from gpufeed.config.nodes import Node, Problems
 from gpufeed.config.overrides import Override
 from gpufeed.config.source import merge_source, spelt_out
 from gpufeed.config.specs import build, settings_of
-from gpufeed.output import Output
-from gpufeed.spec import Spec
+from gpufeed.planning.output import Output
 
 TRAIN = "train"
 MAX_SPLITS = 100

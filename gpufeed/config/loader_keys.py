@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gpufeed.settings import Settings
+from gpufeed.planning.options import LoaderOptions
 
 _Positive = Annotated[int, Field(gt=0, lt=2**63)]
 
 
 @dataclass(frozen=True)
-class LoaderKeys(Settings):
+class LoaderKeys(LoaderOptions):
     """The arguments of gpufeed.DataLoader. `sampler: balanced` draws every class equally often."""
 
     batch_size: _Positive | None = 1

@@ -6,14 +6,14 @@ import dataclasses
 import inspect
 from typing import Any
 
+from gpufeed.base.spec import Spec, adapters
 from gpufeed.config.document import VERSION
 from gpufeed.config.layers import Share
 from gpufeed.config.loader_keys import LoaderKeys
 from gpufeed.config.source import SOURCES
 from gpufeed.config.specs import is_required, settings_of
 from gpufeed.config.steps import TRANSFORMS
-from gpufeed.output import Output
-from gpufeed.spec import Spec, adapters
+from gpufeed.planning.output import Output
 
 Schema = dict[str, Any]
 

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 from pydantic_core import PydanticOmit
 
+from gpufeed.base.spec import Spec, adapters, validate
 from gpufeed.config.nodes import Node, Problems
 from gpufeed.errors import ConfigError
-from gpufeed.spec import Spec, adapters, validate
 
 S = TypeVar("S", bound=Spec)
 

@@ -9,18 +9,18 @@ from typing import Any
 
 import torch
 
+from gpufeed.base.randomness import PrivateRandomness
+from gpufeed.base.rng import derive
 from gpufeed.errors import warn
 from gpufeed.order.orders import Order
-from gpufeed.order.randomness import PrivateRandomness
 from gpufeed.order.samplers import EpochWatch
 from gpufeed.order.sampling import Record, Sampling, draw_seed
-from gpufeed.rng import derive
 
 _ORDER, _DRAWS, _WORKERS = range(3)
 
 
 @dataclass(frozen=True, eq=False)
-class Rules:
+class OrderOptions:
     """The loader's arguments as they bear on one pass."""
 
     #: None for an IterableDataset.
@@ -115,12 +115,12 @@ class Epochs:
         if (named := self.watch.named()) is not None:
             self.name(named)
 
-    def open(self, rules: Rules) -> Opening | None:
+    def open(self, rules: OrderOptions) -> Opening | None:
         """Consume generators as the stock loader's `iter()` does. A pass that resumes has consumed them before."""
         self.notice_naming()
         return None if rules.seed is not None or self._resumed() else self._open(rules)
 
-    def start(self, rules: Rules, opening: Opening | None) -> Start:
+    def start(self, rules: OrderOptions, opening: Opening | None) -> Start:
         """Bind a pass to its epoch, at its first `next()`."""
         self.notice_naming()
         resumed, sampling = self._resumed(), rules.sampling
@@ -147,13 +147,13 @@ class Epochs:
         generator = opening.generator if opening and not resumed else torch.Generator().manual_seed(key)
         return Start(order, progress, generator, None if rules.seed is None else key)
 
-    def seeded_order(self, rules: Rules, epoch: int) -> Order:
+    def seeded_order(self, rules: OrderOptions, epoch: int) -> Order:
         assert rules.seed is not None
         order = Order() if rules.sampling is None else rules.sampling.seeded(derive(rules.seed, epoch, _ORDER))
         order.key = derive(rules.seed, epoch, _DRAWS, rules.rank)
         return order
 
-    def foresee(self, rules: Rules, epoch: int) -> Order | None:
+    def foresee(self, rules: OrderOptions, epoch: int) -> Order | None:
         """The order of `epoch`, if it can be known without touching anybody's state."""
         kind = rules.sampling.kind if rules.sampling else "custom"
         if rules.seed is not None and kind not in ("custom", "distributed"):
@@ -180,7 +180,7 @@ class Epochs:
         """A pass with nothing left is only taken up again if its epoch is asked for by name."""
         return self.resume if self.resume and (self._resume_named or not self.resume.complete) else None
 
-    def _open(self, rules: Rules) -> Opening:
+    def _open(self, rules: OrderOptions) -> Opening:
         sampling = rules.sampling
         # The stock loader starts a batch sampler before its base seed, once more with workers, and a sampler after.
         early = sampling is not None and sampling.size is None

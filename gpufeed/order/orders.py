@@ -1,4 +1,4 @@
-"""One pass's sequence of batches, handed out as tickets."""
+"""One pass's sequence of batches, handed out as requests."""
 
 from __future__ import annotations
 
@@ -12,20 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.execution.recipe import Ticket
+from gpufeed.planning.recipe import BatchRequest
 
 NEVER = sys.maxsize
 _REMEMBERED = 2048  # batches or samples, more than any engine reads ahead
 
 
 class Order:
-    """The order of an IterableDataset, which is the dataset's own affair. The others add tickets."""
+    """The order of an IterableDataset, which is the dataset's own affair. The others add requests."""
 
     #: The epoch's key for draws.
     key = 0
     #: `advance` must be called when the loop asks for the batch with this number, counted from 1.
     due = NEVER
-    #: Whether every ticket has been taken.
+    #: Whether every request has been taken.
     exhausted = False
     #: The batches that a resumed pass leaves out.
     skipped = 0
@@ -35,14 +35,14 @@ class Order:
     def advance(self, asked: int) -> None:
         """Consume generators as the stock loader has by the time it returns batch number `asked`."""
 
-    def take(self, count: int, force: bool = False) -> Ticket | None:
-        """A ticket for up to `count` batches. Without `force`, None may also mean that none is known yet."""
+    def take(self, count: int, force: bool = False) -> BatchRequest | None:
+        """A request for up to `count` batches. Without `force`, None may also mean that none is known yet."""
         return None
 
     def take_indices(self) -> list[Any] | None:
-        """The next batch, for code that makes its own draws and so needs no ticket."""
-        ticket = self.take(1, force=True)
-        return None if ticket is None else ticket.listed()
+        """The next batch, for code that makes its own draws and so needs no request."""
+        request = self.take(1, force=True)
+        return None if request is None else request.listed()
 
     def skip(self, batches: int) -> None:
         self.skipped = batches
@@ -77,14 +77,14 @@ class ArrayOrder(Order):
             self.due = NEVER
             self._tail()
 
-    def take(self, count: int, force: bool = False) -> Ticket | None:
+    def take(self, count: int, force: bool = False) -> BatchRequest | None:
         if self.exhausted:
             return None
         indices = self._indices[self._at : self._at + count * self._size]
         whole, rest = divmod(len(indices), self._size)
         start, self._at = self._at, self._at + len(indices)
         sizes = [self._size] * whole + [rest] * bool(rest)
-        return Ticket(indices, sizes, np.arange(start, self._at), self.key, self._peers)
+        return BatchRequest(indices, sizes, np.arange(start, self._at), self.key, self._peers)
 
     def take_indices(self) -> list[Any] | None:
         start, self._at = self._at, self._at + self._size
@@ -126,7 +126,7 @@ class LazyOrder(Order):
             self._pull(asked + self._lookahead - self._pulled)
             self.due = asked + 1
 
-    def take(self, count: int, force: bool = False) -> Ticket | None:
+    def take(self, count: int, force: bool = False) -> BatchRequest | None:
         if force or self._lookahead is None:
             self._pull(count - len(self._waiting))
         batches = [self._waiting.popleft() for _ in range(min(count, len(self._waiting)))]
@@ -135,7 +135,7 @@ class LazyOrder(Order):
         indices = list(itertools.chain.from_iterable(batches))
         start, self._position = self._position, self._position + len(indices)
         self._recent = (self._recent + indices)[-_REMEMBERED:]
-        return Ticket(indices, list(map(len, batches)), np.arange(start, self._position), self.key, self._recent)
+        return BatchRequest(indices, list(map(len, batches)), np.arange(start, self._position), self.key, self._recent)
 
     def skip(self, batches: int) -> None:
         self.skipped = batches

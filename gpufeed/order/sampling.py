@@ -21,9 +21,9 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
-from gpufeed.device import CPU
+from gpufeed.base.devices import CPU
+from gpufeed.base.randomness import PrivateRandomness, decode, encode
 from gpufeed.order.orders import NEVER, ArrayOrder, LazyOrder, Order
-from gpufeed.order.randomness import PrivateRandomness, decode, encode
 from gpufeed.order.shards import Shard
 
 #: The generator states from which an order was drawn, put as plain data only when somebody asks.

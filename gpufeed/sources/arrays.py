@@ -14,13 +14,13 @@ from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, Validato
 from pydantic_core import core_schema
 from typing_extensions import Required, TypedDict
 
-from gpufeed.data.columns import PIXEL_KINDS, Array
-from gpufeed.data.samples import Samples
 from gpufeed.errors import ConfigError, DataError
+from gpufeed.io.npy import open_array
 from gpufeed.sources.base import Source, Split, existing
+from gpufeed.sources.columns import PIXEL_KINDS, Array
 from gpufeed.sources.detection import MOST_CLASSES
 from gpufeed.sources.layout import Layout, channels_first
-from gpufeed.sources.npy import open_array
+from gpufeed.sources.samples import Samples
 from gpufeed.sources.windows import refuse_fraction, windowed
 
 _LABEL_NAMES = ("label", "labels", "class", "classes")

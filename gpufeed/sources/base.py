@@ -11,13 +11,13 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from gpufeed.data import faults
-from gpufeed.data.columns import ImageFiles
-from gpufeed.data.files import Files
-from gpufeed.data.pictures import MAX_PIXELS, Decoding
-from gpufeed.data.samples import Samples
+from gpufeed.base.spec import Spec
 from gpufeed.errors import ConfigError, suggest
-from gpufeed.spec import Spec
+from gpufeed.io.files import Files
+from gpufeed.io.pictures import MAX_PIXELS, Decoding
+from gpufeed.sources import faults
+from gpufeed.sources.columns import ImageFiles
+from gpufeed.sources.samples import Samples
 
 #: From the number of samples, and each one's class if there are classes, to the sorted rows of the wanted split.
 #: It gives None where the split is the whole source.

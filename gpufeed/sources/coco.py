@@ -15,16 +15,16 @@ from typing import Any
 import numpy as np
 from pydantic.json_schema import SkipJsonSchema
 
-from gpufeed.data import faults
-from gpufeed.data.files import Paths, Strings
-from gpufeed.data.samples import Samples
+from gpufeed.base.progress import progress
 from gpufeed.errors import DataError, suggest, warn
-from gpufeed.progress import progress
-from gpufeed.sources.annotation_text import read_text
+from gpufeed.io.files import Paths, Strings
+from gpufeed.io.text import read_text
+from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
 from gpufeed.sources.coco_masks import InstanceMasks
 from gpufeed.sources.detection import BACKGROUND, MOST_CLASSES, Annotations, detection_samples
 from gpufeed.sources.pairing import distinct, portable
+from gpufeed.sources.samples import Samples
 
 Id = int | str
 Entry = Mapping[str, Any]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.data.files import Strings
 from gpufeed.errors import DataError
+from gpufeed.io.files import Strings
 
 # COCO traces outlines on a grid this many times finer than the pixels.
 _FINE = 5

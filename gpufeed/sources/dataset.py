@@ -14,12 +14,12 @@ import torch
 from PIL import Image
 from torch.utils.data import IterableDataset, Subset, default_collate
 
-from gpufeed.data.columns import Array, Column, Decoded, Host, Kind
-from gpufeed.data.pictures import Picture
-from gpufeed.data.samples import Samples, users_code
+from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.errors import ConfigError, DataError, UnreadableSamples
-from gpufeed.order.randomness import PrivateRandomness
+from gpufeed.io.pictures import Picture
+from gpufeed.sources.columns import Array, Column, Decoded, Host, Kind
 from gpufeed.sources.pixels import image_pixels, looks_like_image, plane_pixels, size_of
+from gpufeed.sources.samples import Samples, users_code
 from gpufeed.transforms.base import Transform, flatten
 
 _LOOKED_AT = 4

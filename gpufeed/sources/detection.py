@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.data import faults
-from gpufeed.data.columns import ImageFiles
-from gpufeed.data.files import Files
-from gpufeed.data.objects import Objects
-from gpufeed.data.samples import Samples
 from gpufeed.errors import DataError
+from gpufeed.io.files import Files
+from gpufeed.sources import faults
 from gpufeed.sources.base import Split, fit_classes
+from gpufeed.sources.columns import ImageFiles
+from gpufeed.sources.objects import Objects
+from gpufeed.sources.samples import Samples
 
 BACKGROUND = "__background__"
 #: Where numbers in a file are labels, the list of classes is as long as the largest.

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from gpufeed.data.samples import Samples
 from gpufeed.errors import ConfigError
 from gpufeed.sources.base import Split
 from gpufeed.sources.detection import Annotations, detection_samples
+from gpufeed.sources.samples import Samples
 from gpufeed.sources.table_source import ImageTableSource
-from gpufeed.tables.options import Name, several
-from gpufeed.tables.places import PlacesOf
+from gpufeed.sources.tables.options import Name, several
+from gpufeed.sources.tables.places import PlacesOf
 
 if TYPE_CHECKING:
-    from gpufeed.tables.sheet import Sheet
+    from gpufeed.sources.tables.sheet import Sheet
 
 _USUAL_LABELS = ("class", "class_name", "label", "label_name", "category", "category_name", "class_id", "category_id")
 
@@ -35,8 +35,8 @@ class DetectionCsv(ImageTableSource):
     _pads = True
 
     def _samples(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
-        from gpufeed.tables.boxes import box_columns, declared_sizes, read_boxes, size_columns
-        from gpufeed.tables.file_names import file_column, file_names, locate
+        from gpufeed.sources.tables.boxes import box_columns, declared_sizes, read_boxes, size_columns
+        from gpufeed.sources.tables.file_names import file_column, file_names, locate
 
         root, files = self._root(), file_column(sheet, self.file)
         names, image = file_names(files)
@@ -79,7 +79,7 @@ class DetectionCsv(ImageTableSource):
         self, sheet: Sheet, rows: np.ndarray, fitted: Mapping[str, Any] | None
     ) -> tuple[list[Any], np.ndarray]:
         """The class names, and the number among them of the box in each of `rows`."""
-        from gpufeed.tables import missing, vocabulary
+        from gpufeed.sources.tables import missing, vocabulary
 
         if self.label is False:
             return ["object"], np.zeros(len(rows), np.int64)

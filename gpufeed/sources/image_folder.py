@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from pydantic.json_schema import SkipJsonSchema
 
-from gpufeed.data.columns import Array, Column
-from gpufeed.data.files import Paths, Strings
-from gpufeed.data.samples import Samples
+from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError, warn
-from gpufeed.progress import progress
+from gpufeed.io.files import Paths, Strings
 from gpufeed.sources.base import ImageSource, Split, existing, fit_classes
+from gpufeed.sources.columns import Array, Column
+from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import entries, is_image, walk
 
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from gpufeed.data.columns import Array, Column
-from gpufeed.data.samples import Samples
 from gpufeed.sources.base import Split
+from gpufeed.sources.columns import Array, Column
+from gpufeed.sources.samples import Samples
 from gpufeed.sources.table_source import FillValue, ImageTableSource, check_target
-from gpufeed.tables.options import Names, TargetType, several
+from gpufeed.sources.tables.options import Names, TargetType, several
 
 if TYPE_CHECKING:
-    from gpufeed.tables.sheet import Sheet
+    from gpufeed.sources.tables.sheet import Sheet
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class ImageTable(ImageTableSource):
         check_target(self.target, self.target_type, self.separator)
 
     def _samples(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
-        from gpufeed.tables import missing
-        from gpufeed.tables.file_names import file_column, file_names, locate
-        from gpufeed.tables.targets import Target
+        from gpufeed.sources.tables import missing
+        from gpufeed.sources.tables.file_names import file_column, file_names, locate
+        from gpufeed.sources.tables.targets import Target
 
         root, files = self._root(), file_column(sheet, self.file)
         names, codes = file_names(files)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from gpufeed.data.pictures import Decoding, load_with_pillow
 from gpufeed.errors import DataError
+from gpufeed.io.pictures import Decoding, load_with_pillow
 
 _TIFF_BITS_TAG = 258
 

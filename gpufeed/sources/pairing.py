@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError, warn
-from gpufeed.progress import progress
 from gpufeed.sources.base import existing
 from gpufeed.sources.scan import walk
 

@@ -12,15 +12,15 @@ from PIL import ImageColor
 from pydantic import AfterValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
-from gpufeed.data import faults
-from gpufeed.data.columns import Column, MaskFiles
-from gpufeed.data.files import Paths
-from gpufeed.data.pictures import Decoding
-from gpufeed.data.samples import Samples
 from gpufeed.errors import ConfigError, DataError, warn
+from gpufeed.io.files import Paths
+from gpufeed.io.pictures import Decoding
+from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split
+from gpufeed.sources.columns import Column, MaskFiles
 from gpufeed.sources.mask_decoding import MaskDecoder
 from gpufeed.sources.pairing import ByStem, find_files, note_unused, stem
+from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import is_image
 
 Level = Annotated[int, Field(ge=0, le=255)]

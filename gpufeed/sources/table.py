@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from gpufeed.data.columns import Array
-from gpufeed.data.samples import Samples
 from gpufeed.errors import ConfigError, DataError, suggest
 from gpufeed.sources.base import Split
+from gpufeed.sources.columns import Array
+from gpufeed.sources.samples import Samples
 from gpufeed.sources.table_source import FillValue, TableSource, check_target
+from gpufeed.sources.tables.options import Name, Names, TargetType, several
 from gpufeed.sources.windows import refuse_fraction, unbroken, windowed
-from gpufeed.tables.options import Name, Names, TargetType, several
 
 if TYPE_CHECKING:
-    from gpufeed.tables.column import Column
-    from gpufeed.tables.sheet import Sheet
+    from gpufeed.sources.tables.column import SheetColumn
+    from gpufeed.sources.tables.sheet import Sheet
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class Table(TableSource):
         return (*categorical, *several(self.drop), *(() if self.target_type == "float" else several(self.target)))
 
     def _samples(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
-        from gpufeed.tables import missing
-        from gpufeed.tables.features import Features
-        from gpufeed.tables.targets import Target
+        from gpufeed.sources.tables import missing
+        from gpufeed.sources.tables.features import Features
+        from gpufeed.sources.tables.targets import Target
 
         targets = [sheet.column(name, "target") for name in several(self.target)]
         trained = fitted if fitted and "features" in fitted else None
@@ -94,8 +94,8 @@ class Table(TableSource):
         return replace(samples, notes=sheet.notes)
 
     def _feature_columns(
-        self, sheet: Sheet, targets: list[Column], trained: Mapping[str, Any] | None
-    ) -> dict[str, Column]:
+        self, sheet: Sheet, targets: list[SheetColumn], trained: Mapping[str, Any] | None
+    ) -> dict[str, SheetColumn]:
         """The features in order, by the name that each has in the training data."""
         dropped = {sheet.column(name, "drop") for name in several(self.drop)}
         if self.features is None:
@@ -131,7 +131,7 @@ class Table(TableSource):
             sheet.warn(f"The columns {extra[:5]} are not features of the training data, and are left out.")
         return chosen
 
-    def _encodings(self, sheet: Sheet) -> dict[Column, str]:
+    def _encodings(self, sheet: Sheet) -> dict[SheetColumn, str]:
         given = self.categorical
         encodings = given if isinstance(given, dict) else dict.fromkeys(several(given), "one_hot")
         return {sheet.column(name, "categorical"): encoding for name, encoding in encodings.items()}

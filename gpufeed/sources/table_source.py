@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
-from gpufeed.data.samples import Samples
 from gpufeed.errors import ConfigError
 from gpufeed.sources.base import ImageSource, Source, Split, existing
-from gpufeed.tables.options import Name, Names, Reading, several
+from gpufeed.sources.samples import Samples
+from gpufeed.sources.tables.options import Name, Names, Reading, several
 
 if TYPE_CHECKING:
-    from gpufeed.tables.sheet import Sheet
+    from gpufeed.sources.tables.sheet import Sheet
 
 FillValue = Annotated[float, Field(ge=-3e38, le=3e38)]
 
@@ -37,7 +37,7 @@ class TableSource(Source, Reading):
     _pads: ClassVar[bool] = False
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
-        from gpufeed.tables.read import read_table, release_memory
+        from gpufeed.sources.tables.read import read_table, release_memory
 
         source = existing(self.path, "path", "file") if isinstance(self.path, Path) else self.path
         try:

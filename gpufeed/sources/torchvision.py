@@ -12,10 +12,10 @@ from typing import Annotated, Any, Literal, get_args
 import numpy as np
 from pydantic import BeforeValidator
 
-from gpufeed.data.columns import Array
-from gpufeed.data.samples import Samples
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.sources.base import Source, Split, existing
+from gpufeed.sources.columns import Array
+from gpufeed.sources.samples import Samples
 
 Name = Literal["MNIST", "FashionMNIST", "KMNIST", "QMNIST", "EMNIST", "CIFAR10", "CIFAR100", "SVHN"]
 

@@ -14,15 +14,15 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 from pydantic.json_schema import SkipJsonSchema
 
-from gpufeed.data import faults
-from gpufeed.data.files import Paths
-from gpufeed.data.samples import Samples
+from gpufeed.base.progress import progress
 from gpufeed.errors import DataError, warn
-from gpufeed.progress import progress
-from gpufeed.sources.annotation_text import read_text
+from gpufeed.io.files import Paths
+from gpufeed.io.text import read_text
+from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
 from gpufeed.sources.detection import Annotations, PlaceInFiles, detection_samples
 from gpufeed.sources.pairing import ByStem, find_files, portable, stem, tidy
+from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import is_image
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -14,14 +14,14 @@ from typing import Any, BinaryIO
 import numpy as np
 from pydantic.json_schema import SkipJsonSchema
 
-from gpufeed.data.columns import Array, Column
-from gpufeed.data.samples import Samples
+from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError
-from gpufeed.progress import progress
+from gpufeed.io.tar import Member, TarFiles, members
 from gpufeed.sources.base import ImageSource, Split, existing, fit_classes
+from gpufeed.sources.columns import Array, Column
 from gpufeed.sources.detection import MOST_CLASSES
+from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import entries, is_hidden, is_image
-from gpufeed.sources.tar import Member, TarFiles, members
 
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
 _LONGEST_LABEL = 1024

@@ -13,15 +13,15 @@ import numpy as np
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from gpufeed.data import faults
-from gpufeed.data.files import Paths
-from gpufeed.data.samples import Samples
+from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError
-from gpufeed.progress import progress
-from gpufeed.sources.annotation_text import read_text
+from gpufeed.io.files import Paths
+from gpufeed.io.text import read_text
+from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
 from gpufeed.sources.detection import BACKGROUND, MOST_CLASSES, Annotations, PlaceInFiles, detection_samples
 from gpufeed.sources.pairing import ByStem, distinct, find_files, note_unused, stem
+from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import is_image
 
 _NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")

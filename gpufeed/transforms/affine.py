@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpufeed.base.rng import Draws
 from gpufeed.primitives import Geometry, Primitive, Warp
-from gpufeed.rng import Draws
 from gpufeed.transforms.arguments import Degrees, Numbers, Point, Range, Shares, Shear, WarpInterpolation
 from gpufeed.transforms.base import Transform
 

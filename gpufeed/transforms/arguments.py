@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from gpufeed.spec import no_flag
+from gpufeed.base.spec import no_flag
 
 #: The longest side that a transform may be asked to produce, and the most pixels in one output image.
 MAX_SIDE = 65_535

@@ -8,10 +8,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from gpufeed.base.rng import Draws
 from gpufeed.errors import ConfigError
 from gpufeed.primitives import Blend, Branch, Geometry, Primitive, Tone, Warp
 from gpufeed.primitives.photometric import Dull
-from gpufeed.rng import Draws
 from gpufeed.transforms.affine import affine, centre_of
 from gpufeed.transforms.arguments import Count, Numbers, WarpInterpolation
 from gpufeed.transforms.base import Transform

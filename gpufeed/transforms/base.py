@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from gpufeed.base.rng import Draws
+from gpufeed.base.spec import Spec
 from gpufeed.errors import ConfigError
 from gpufeed.primitives import Geometry, Primitive
-from gpufeed.rng import Draws
-from gpufeed.spec import Spec
 
 #: What a source must hold for a transform to apply. `pixels` is an image, a map or a mask.
 Need = Literal["pixels", "image", "boxes", "labels", "features", "nothing"]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpufeed.base.rng import Draws
 from gpufeed.primitives import Average, Branch, Convolve, Geometry, Primitive
-from gpufeed.rng import Draws
 from gpufeed.transforms.arguments import BlurLimit, Degrees, Direction, KernelSize, Probability, Sigma
 from gpufeed.transforms.base import Transform
 

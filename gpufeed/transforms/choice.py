@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import PlainValidator, WithJsonSchema
 
+from gpufeed.base.rng import Draws
 from gpufeed.errors import ConfigError
 from gpufeed.primitives import Branch, Convert, Geometry, Mix, Primitive
-from gpufeed.rng import Draws
 from gpufeed.transforms.arguments import Probabilities, Probability
 from gpufeed.transforms.base import Transform, flatten, is_per_batch, lower_all
 from gpufeed.transforms.mix import MixUp

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from gpufeed.base.rng import Draws
 from gpufeed.primitives import Blend, Branch, Convert, Geometry, Gray, Hue, Primitive
 from gpufeed.primitives.photometric import Dull
-from gpufeed.rng import Draws
 from gpufeed.transforms.arguments import Deviations, Factor, HueShift, Numbers, Probability
 from gpufeed.transforms.base import Transform
 

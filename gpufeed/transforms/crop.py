@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpufeed import primitives
+from gpufeed.base.rng import Draws
 from gpufeed.errors import DataError
 from gpufeed.primitives import Geometry, Primitive, Window
-from gpufeed.rng import Draws
 from gpufeed.transforms.arguments import AreaRange, Interpolation, Numbers, Padding, PaddingMode, Range, Size
 from gpufeed.transforms.base import Transform
 from gpufeed.transforms.resize import centring

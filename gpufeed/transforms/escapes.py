@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from gpufeed.base.rng import Draws
 from gpufeed.errors import ConfigError, DataError, suggest
 from gpufeed.primitives import Geometry, HostCall, Primitive
-from gpufeed.rng import Draws
 from gpufeed.transforms.base import Transform
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gpufeed.base.rng import Draws
 from gpufeed.primitives import Flip, Geometry, Primitive
-from gpufeed.rng import Draws
 from gpufeed.transforms.arguments import Probability
 from gpufeed.transforms.base import Transform
 

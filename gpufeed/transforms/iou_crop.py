@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpufeed.base.rng import Draws
 from gpufeed.errors import ConfigError
 from gpufeed.primitives import DropBoxes, Geometry, Primitive, Window
 from gpufeed.primitives.spatial import whole_of
-from gpufeed.rng import Draws
 from gpufeed.transforms.arguments import Positive, Probabilities, Probability, Side
 from gpufeed.transforms.base import Transform
 

@@ -9,9 +9,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from gpufeed.base.rng import Draws
 from gpufeed.errors import ConfigError
 from gpufeed.primitives import Convert, Geometry, Mix, Primitive
-from gpufeed.rng import Draws
 from gpufeed.transforms.arguments import Positive
 from gpufeed.transforms.base import Transform
 

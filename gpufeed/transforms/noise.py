@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from gpufeed.base.rng import Draws
 from gpufeed.primitives import Convert, Erase, Geometry, Noise, Primitive
-from gpufeed.rng import Draws
 from gpufeed.transforms.arguments import AreaRange, NonNegative, Number, Numbers, Probability, Range
 from gpufeed.transforms.base import Transform
 from gpufeed.transforms.crop import first_fitting, random_shapes

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpufeed.base.rng import Draws
 from gpufeed.errors import ConfigError
 from gpufeed.primitives import Geometry, Pad, Primitive, Window
-from gpufeed.rng import Draws
 from gpufeed.transforms.arguments import Interpolation, Numbers, Range, ResizeSize, Side, Size
 from gpufeed.transforms.base import Transform
 

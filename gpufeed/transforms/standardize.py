@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.data.columns import Array
 from gpufeed.errors import ConfigError, suggest
+from gpufeed.sources.columns import Array
 from gpufeed.transforms.base import Transform
 
 _BLOCK_VALUES = 2**19

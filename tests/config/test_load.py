@@ -11,7 +11,7 @@ import torch
 import gpufeed
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.cli.common import overrides
+from gpufeed.tools.cli.common import overrides
 from tests.support.commands import write, write_pipeline
 from tests.support.pipelines import assert_same, write_folder
 

@@ -10,9 +10,9 @@ from ruamel.yaml import YAML
 
 import gpufeed
 from gpufeed import transforms as T
+from gpufeed.config.load import read
 from gpufeed.config.nodes import Problems
 from gpufeed.config.reading import MAX_BYTES, read_file
-from gpufeed.from_yaml import read
 from tests.support.commands import write
 from tests.support.opened import damaged
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from gpufeed import ConfigError, DataError, GpufeedError
+from gpufeed.base.spec import adapters
 from gpufeed.sources import Arrays
 from gpufeed.sources.base import whole
-from gpufeed.spec import adapters
 from tests.support.opened import damaged, opened
 
 

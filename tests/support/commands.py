@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gpufeed.cli import main
+from gpufeed.tools.cli import main
 
 
 class Result(NamedTuple):

@@ -8,11 +8,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from gpufeed import DataLoader, kernels
-from gpufeed.execution.maker import for_field
-from gpufeed.kernels.pixels import apart
+from gpufeed import DataLoader
+from gpufeed.backends import torch as kernels
+from gpufeed.backends.torch.pixels import apart
+from gpufeed.base.rng import Draws
 from gpufeed.primitives import Boxes, Geometry
-from gpufeed.rng import Draws
+from gpufeed.runtime.maker import for_field
 from gpufeed.transforms.base import lower_all
 
 

@@ -5,7 +5,7 @@ from torchvision.transforms import v2
 
 from gpufeed import DataError, DataLoader, Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.kernels.overlay import mix_labels
+from gpufeed.backends.torch.overlay import mix_labels
 from gpufeed.primitives import Mix
 from tests.support.pixels import ROUTES, assert_alike, executed, lowered, on_engines, one_batch, pictures
 

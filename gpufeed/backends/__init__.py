@@ -1,0 +1,1 @@
+"""What decodes images and runs primitives on them."""

@@ -1,0 +1,1 @@
+"""Devices, threads, process state, nested values and random numbers."""

@@ -1,0 +1,66 @@
+"""Reach the tensors in a batch of any structure."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+import torch
+
+from gpufeed.base.devices import send
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any, other: Callable[[Any], Any] | None = None) -> Any:
+    """The same structure with `function` applied to each tensor, and `other` to each leaf of another type."""
+    if isinstance(batch, torch.Tensor):
+        return function(batch)
+    if isinstance(batch, str | bytes | int | float | None):
+        return batch
+
+    def inner(value: Any) -> Any:
+        return map_tensors(function, value, other)
+
+    if isinstance(batch, torch.nn.utils.rnn.PackedSequence):  # its batch sizes must stay on the host
+        return type(batch)(
+            inner(batch.data), batch.batch_sizes, inner(batch.sorted_indices), inner(batch.unsorted_indices)
+        )
+    if isinstance(batch, tuple):
+        values = [inner(value) for value in batch]
+        return type(batch)(*values) if hasattr(batch, "_fields") else type(batch)(values)
+    if isinstance(batch, list | MutableMapping) and (type(batch) in (list, dict) or not hasattr(batch, "to")):
+        result = copy.copy(batch)
+        for key in range(len(batch)) if isinstance(batch, list) else batch:
+            result[key] = inner(batch[key])
+        return result
+    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
+        record = copy.copy(batch)
+        for field in dataclasses.fields(batch):
+            object.__setattr__(record, field.name, inner(getattr(batch, field.name)))
+        return record
+    if isinstance(batch, Mapping) and not hasattr(batch, "to"):
+        return {key: inner(value) for key, value in batch.items()}
+    return batch if other is None else other(batch)
+
+
+def tensors_in(batch: Any) -> list[torch.Tensor]:
+    if type(batch) is list and all(type(part) is torch.Tensor for part in batch):  # most batches, and far quicker
+        return list(batch)
+    found: list[torch.Tensor] = []
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        found.append(tensor)
+        return tensor
+
+    map_tensors(note, batch)
+    return found
+
+
+def send_tensors(batch: Any, device: torch.device) -> Any:
+    return map_tensors(lambda tensor: send(tensor, device), batch)
+
+
+def send_objects(batch: Any, device: torch.device) -> Any:
+    """Move the parts that know how to move themselves, such as a tokenizer's output or a graph."""
+    return map_tensors(lambda tensor: tensor, batch, lambda part: part.to(device) if hasattr(part, "to") else part)

@@ -1,1 +1,0 @@
-"""Opened data: the columns that sources produce and engines read."""

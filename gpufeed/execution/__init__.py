@@ -1,1 +1,0 @@
-"""How indices become batches. Engines add threads, devices and decoders to what is here."""

@@ -1,0 +1,1 @@
+"""Files, text, archives and image formats."""

@@ -1,0 +1,161 @@
+"""List a plain tar file, and read its members in place. Nothing is ever extracted.
+
+The standard library's reader is several times slower, and takes a damaged or missing header for the archive's end.
+"""
+
+from __future__ import annotations
+
+import os
+import zlib
+from array import array
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from gpufeed.errors import DataError
+from gpufeed.io.files import Files, Strings
+
+_BLOCK = 512
+_EMPTY_BLOCK = bytes(_BLOCK)
+_LONGEST_EXTENSION = 1 << 20
+_COMPRESSIONS = {
+    b"\x1f\x8b": "gzip",
+    b"BZh9": "bzip2",
+    b"\xfd7zXZ": "xz",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"PK\3\4": "zip",
+}
+_FILE, _FOLDER, _LONG_NAME, _PAX, _OTHER_EXTENSIONS = b"0\x007", b"5", b"L", b"xX", b"gKV"
+
+
+class Member(NamedTuple):
+    name: str
+    #: Where its data starts.
+    offset: int
+    size: int
+    #: The CRC of its header, by which a read knows that the archive has not been rewritten.
+    signature: int
+    #: False for a link, a device or a sparse file, whose data is not stored as it is.
+    plain: bool
+
+
+def members(file: BinaryIO, shard: str) -> Iterator[Member]:
+    """Everything in the archive but its folders. The caller may move in the file between members."""
+    length, at, ended = os.fstat(file.fileno()).st_size, 0, False
+    extensions: dict[bytes, bytes] = {}
+    while at < length:
+        file.seek(at)
+        header = file.read(_BLOCK)
+        # Reading goes on after the end marker, because archives joined with `cat` hold more.
+        ended = header == _EMPTY_BLOCK
+        at += _BLOCK
+        if ended:
+            continue
+        try:
+            kind, size = header[156:157], _size(header)
+            if kind in _LONG_NAME + _PAX + _OTHER_EXTENSIONS:
+                extensions.update(_extension(kind, file.read(min(size, _LONGEST_EXTENSION))))
+                name = None
+            else:
+                size = int(extensions.get(b"size", size))
+                name = (extensions.get(b"path") or _name(header)).decode("utf-8", "surrogateescape")
+            if size < 0:
+                raise ValueError
+        except ValueError:
+            raise _unreadable(shard, header, at - _BLOCK) from None
+        if at + size > length:
+            raise DataError(f"{shard}: the shard is cut short, in the middle of {name or 'a header'}. Copy it again.")
+        if name is not None:
+            if kind != _FOLDER and not name.endswith("/"):
+                sparse = any(key.startswith(b"GNU.sparse") for key in extensions)
+                yield Member(name, at, size, zlib.crc32(header), kind in _FILE and not sparse)
+            extensions = {}
+        at += -(-size // _BLOCK) * _BLOCK
+    if not ended:
+        raise DataError(f"{shard}: the shard is cut short: after {length:,} bytes it has no end marker. Copy it again.")
+
+
+def _size(header: bytes) -> int:
+    """The size of what follows a header, or a ValueError if it is not one."""
+    # The checksum counts its own eight bytes as spaces.
+    if len(header) < _BLOCK or _octal(header[148:156]) != sum(header) - sum(header[148:156]) + 8 * ord(" "):
+        raise ValueError
+    size = int.from_bytes(header[125:136], "big") if header[124] == 0x80 else _octal(header[124:136])
+    if size < 0:
+        raise ValueError
+    return size
+
+
+def _octal(field: bytes) -> int:
+    return int(field.partition(b"\0")[0].strip() or b"0", 8)
+
+
+def _name(header: bytes) -> bytes:
+    name = header[:100].partition(b"\0")[0]
+    prefix = header[345:500].partition(b"\0")[0] if header[257:263] == b"ustar\0" else b""
+    return prefix + b"/" + name if prefix else name
+
+
+def _extension(kind: bytes, data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """What a special member says about the next one."""
+    if kind == _LONG_NAME:
+        yield b"path", data.partition(b"\0")[0]
+    at = 0
+    while kind in _PAX and at < len(data):
+        space = data.index(b" ", at)
+        end = at + int(data[at:space])
+        if end <= space:
+            raise ValueError
+        key, _, value = data[space + 1 : end - 1].partition(b"=")
+        yield key, value
+        at = end
+
+
+def _unreadable(shard: str, header: bytes, at: int) -> DataError:
+    if at:
+        state = "cut short" if len(header) < _BLOCK else "damaged"
+        return DataError(f"{shard}: the shard is {state} at byte {at:,}. Copy it again.")
+    for start, name in _COMPRESSIONS.items():
+        if header.startswith(start):
+            return DataError(
+                f"{shard}: it is compressed with {name}, so it cannot be read in place. Make it a plain tar."
+            )
+    return DataError(f"{shard}: not a tar file, or one that is damaged or cut short at its start. Copy it again.")
+
+
+class TarFiles(Files):
+    """Members of tar files, with no Python object for any."""
+
+    def __init__(self, shards: list[str]) -> None:
+        self._shards = shards
+        self._names = Strings()
+        self._shard, self._offset, self._size, self._signature = array("I"), array("q"), array("q"), array("I")
+
+    def append(self, shard: int, member: Member) -> None:
+        self._names.append(member.name)
+        self._shard.append(shard)
+        self._offset.append(member.offset)
+        self._size.append(member.size)
+        self._signature.append(member.signature)
+
+    def __len__(self) -> int:
+        return len(self._shard)
+
+    def name(self, row: int) -> str:
+        return f"{self.holder(row)}/{self._names[row].removeprefix('./')}"
+
+    def holder(self, row: int) -> str:
+        return self._shards[self._shard[row]]
+
+    def read(self, row: int) -> bytearray:
+        data = bytearray(_BLOCK + self._size[row])
+        try:
+            # A handle for each read, as handles that are kept would be shared by threads and by forked workers.
+            with open(self.holder(row), "rb") as file:
+                file.seek(self._offset[row] - _BLOCK)
+                complete = file.readinto(data) == len(data)
+        except OSError as error:
+            raise DataError(f"{self.name(row)}: its shard cannot be read ({error.strerror}). Restore it.") from None
+        if not complete or zlib.crc32(data[:_BLOCK]) != self._signature[row]:
+            raise DataError(f"{self.name(row)}: its shard has changed since it was indexed. Build the pipeline again.")
+        del data[:_BLOCK]
+        return data

@@ -1,0 +1,1 @@
+"""What is kept on a device: budgets, uploads and caches."""

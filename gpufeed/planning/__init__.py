@@ -1,0 +1,1 @@
+"""Recipes, the plans that run them, and their explanation."""

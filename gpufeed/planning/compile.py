@@ -1,0 +1,198 @@
+"""Check that a source, transforms and an output fit together, and join them into a recipe."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
+from gpufeed.io.files import Files
+from gpufeed.planning.outline import outline
+from gpufeed.planning.output import Output
+from gpufeed.planning.recipe import FieldGroup, Recipe
+from gpufeed.primitives import Convert
+from gpufeed.sources.columns import PIXEL_KINDS, Array, Column, Host, ImageFiles
+from gpufeed.sources.samples import Samples
+from gpufeed.transforms import OnBatch, Standardize
+from gpufeed.transforms.base import Transform, flatten
+
+_NEEDED = {
+    "pixels": "an image, a map or a mask (in `arrays`, give the field a `kind`)",
+    "image": "an image (in `arrays`, a field with `kind: image`)",
+    "boxes": "boxes",
+    "labels": "one image and its class, without masks or boxes",
+    "features": "a table's features",
+}
+# Files are only measured when they are read, so their transforms are tried on a size that any crop fits.
+_ANY_SIZE = np.array([[8192, 8192]])
+
+
+def compile_recipe(
+    samples: Samples, transforms: Sequence[Transform], output: Output, fitted: Mapping[str, Any] | None
+) -> Recipe:
+    """An error's `key` starts with "transforms" or "output"."""
+    fields = output.fields or samples.fields
+    columns = _with_extras(samples, fields)
+    pixels = tuple(name for name, column in columns.items() if column.kind in PIXEL_KINDS)
+    objects = next((name for name, column in columns.items() if column.kind == "objects"), None)
+    labels = _mixable(samples)
+    _check_needs(transforms, columns, labels)
+
+    own_fit = dict(samples.fitted)
+    for number, transform in enumerate(transforms):
+        if isinstance(transform, Standardize):
+            with _at("transforms", number):
+                own_fit["standardize"] = _standardize(transform, columns, own_fit, fitted)
+    dtype = getattr(torch, output.dtype)
+    columns = {name: _cast_features(column, dtype) for name, column in columns.items()}
+
+    steps = tuple(step for step in transforms if not isinstance(step, Standardize | OnBatch))
+    groups: tuple[FieldGroup, ...] = ()
+    if {*pixels, objects} & {*fields}:
+        images = [name for name in pixels if columns[name].kind == "image"]
+        read = tuple(name for name in pixels if name in fields or name in images[:1])
+        groups = (FieldGroup(read, steps, Convert(dtype, channels_last=output.channels_last), objects, labels),)
+    recipe = Recipe(
+        replace(samples, columns=columns, fitted=own_fit),
+        fields,
+        groups,
+        functools.partial(_as_dict, fields) if output.dict else list,
+        tuple(step.function for step in transforms if isinstance(step, OnBatch)),
+        steady=not samples.in_workers,
+    )
+    for group in groups:
+        _try_group(recipe, group, transforms)
+    return recipe
+
+
+def _as_dict(fields: tuple[str, ...], values: tuple[Any, ...]) -> dict[str, Any]:
+    return dict(zip(fields, values, strict=True))
+
+
+def _names(files: Files, rows: np.ndarray) -> list[str]:
+    return [files.name(row) for row in rows.tolist()]
+
+
+@contextlib.contextmanager
+def _at(*key: str | int) -> Iterator[None]:
+    try:
+        yield
+    except GpufeedError as error:
+        error.key = (*key, *error.key)
+        raise
+
+
+def _with_extras(samples: Samples, fields: tuple[str, ...]) -> dict[str, Column]:
+    """The source's columns, with `index` and `path` if they are wanted."""
+    columns = dict(samples.columns)
+    files = next((column.files for column in columns.values() if isinstance(column, ImageFiles)), None)
+    for name in fields:
+        if name == "index" and name not in columns:
+            columns[name] = Array(np.arange(samples.length), constant=True)
+        elif name == "path" and name not in columns and files is not None:
+            columns[name] = Host(functools.partial(_names, files))
+        elif name not in columns:
+            hint = suggest(name, [*samples.columns, "index", *([] if files is None else ["path"])])
+            raise ConfigError(f"output: the source has no field {name!r}. {hint}", key=("output", "fields"))
+    return columns
+
+
+def _mixable(samples: Samples) -> str | None:
+    """The field of classes, or of weights for each class, if the source is plain classification."""
+    kinds = [column.kind for column in samples.columns.values() if column.kind != "value"]
+    name = samples.label_field or "label"
+    column = samples.columns.get(name)
+    if kinds != ["image"] or column is None:
+        return None
+    if isinstance(column, Array) and column.data.ndim != (2 if "float" in str(column.data.dtype) else 1):
+        return None
+    return name
+
+
+def _check_needs(transforms: Sequence[Transform], columns: Mapping[str, Column], labels: str | None) -> None:
+    kinds = {column.kind for column in columns.values()}
+    has = {
+        "pixels": bool(kinds & set(PIXEL_KINDS)),
+        "image": "image" in kinds,
+        "boxes": "objects" in kinds,
+        "labels": labels is not None,
+        "features": "features" in kinds,
+        "nothing": True,
+    }
+    for number, transform in enumerate(transforms):
+        key = ("transforms", number)
+        if not isinstance(transform, Transform):
+            advice = "Use the class of the same name in gpufeed.transforms, or wrap a function on batches in OnBatch."
+            if isinstance(transform, type) and issubclass(transform, Transform):
+                advice = f"Call the class: {transform.__name__}()."
+            raise ConfigError(f"transforms[{number}] is {transform!r}, not a gpufeed transform. {advice}", key=key)
+        if number and isinstance(transforms[number - 1], OnBatch) and not isinstance(transform, OnBatch):
+            raise ConfigError(f"{transform.tag} follows OnBatch, which sees finished batches. Move it up.", key=key)
+        for part in flatten([transform]):
+            if not has[part.needs]:
+                listed = ", ".join(f"{name} ({column.kind})" for name, column in columns.items())
+                raise ConfigError(
+                    f"{part.tag} needs {_NEEDED[part.needs]}, but the source has: {listed}. Remove the step.", key=key
+                )
+
+
+def _standardize(
+    transform: Standardize, columns: Mapping[str, Column], own: Mapping[str, Any], given: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    if "standardize" in own:
+        raise ConfigError("standardize is listed twice. Name all its columns in one step.")
+    if given is not None and "standardize" not in given:
+        raise ConfigError(
+            "standardize has no statistics to use, as the training data is not standardized. Add it there."
+        )
+    features = next(column for column in columns.values() if column.kind == "features")
+    assert isinstance(features, Array)
+    return transform.apply(features, given and given["standardize"])
+
+
+def _cast_features(column: Column, dtype: torch.dtype) -> Column:
+    if not isinstance(column, Array) or column.kind != "features" or dtype == torch.float32:
+        return column
+    if not dtype.is_floating_point:
+        raise ConfigError("output: a table's features cannot be uint8. Use a float `dtype`.", key=("output", "dtype"))
+    largest = max(np.fmax.reduce(column.data, axis=None), -np.fmin.reduce(column.data, axis=None))
+    if torch.finfo(dtype).max < largest < np.inf:
+        raise ConfigError(
+            f"output: a feature reaches {largest:g}, which {dtype} would turn into infinity. Add `standardize`.",
+            key=("output", "dtype"),
+        )
+    return replace(column, dtype=dtype)
+
+
+def _try_group(recipe: Recipe, group: FieldGroup, transforms: Sequence[Transform]) -> None:
+    """Lower ever more of the group, so that an error belongs to the transform added last."""
+    images = [column for name in group.pixels if (column := recipe.columns[name]).kind == "image"]
+    forms = {
+        (image.data.shape[1], str(image.data.dtype).endswith("uint8")) for image in images if isinstance(image, Array)
+    }
+    numbers = [number for number, step in enumerate(transforms) if not isinstance(step, Standardize | OnBatch)]
+    for count, number in enumerate(numbers, 1):
+        with _at("transforms", number):
+            if len(forms) > 1 and any(part.needs == "image" for part in flatten([transforms[number]])):
+                raise ConfigError(
+                    f"{transforms[number].tag} would apply to `image` fields that differ in channels or dtype. "
+                    "Give the others the kind `map`."
+                )
+            try:
+                outline(recipe, replace(group, transforms=group.transforms[:count]), _ANY_SIZE)
+            except DataError as error:
+                if forms or not images:  # an array's size is known, so no sample could pass
+                    raise ConfigError(str(error)) from None
+                return
+    if images and group.finish.dtype == torch.uint8 and not outline(recipe, group, _ANY_SIZE).stages[-1].eight_bit:
+        raise ConfigError(
+            "output: `dtype` is uint8, but the images are floats by then. Remove `normalize` and the mixing steps, or "
+            "use a float `dtype`.",
+            key=("output", "dtype"),
+        )

@@ -1,0 +1,26 @@
+"""The arguments that gpufeed's DataLoader adds to torch's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ByteSize, WithJsonSchema
+
+from gpufeed.base.spec import Spec, no_flag
+
+Engine = Literal["auto", "resident", "dali", "torch", "workers"]
+
+
+@dataclass(frozen=True)
+class LoaderOptions(Spec):
+    """See docs/loader.md."""
+
+    device: Annotated[Any, WithJsonSchema({"type": ["string", "integer", "null"]})] = None
+    engine: Engine = "auto"
+    seed: Annotated[int, BeforeValidator(no_flag)] | None = None
+    cache: bool = False
+    memory_budget: Annotated[ByteSize, BeforeValidator(no_flag)] | None = None
+    on_error: Literal["raise", "skip", "replace"] = "raise"
+    shard: Literal["even", "exact"] | None = None
+    tag = "loader"

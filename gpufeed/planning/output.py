@@ -1,0 +1,42 @@
+"""What a pipeline's batches look like."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from gpufeed.base.spec import Spec
+from gpufeed.errors import ConfigError, suggest
+
+DType = Annotated[
+    Literal["float32", "float16", "bfloat16", "uint8"], BeforeValidator(lambda value: str(value).removeprefix("torch."))
+]
+
+
+@dataclass(frozen=True)
+class Output(Spec):
+    """The dtype of images and features, the images' layout, and the fields of a batch, as a list or a dict."""
+
+    dtype: DType = "float32"
+    channels_last: bool = False
+    fields: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    dict: bool = False
+
+    def _check(self) -> None:
+        if self.fields and len(set(self.fields)) < len(self.fields):
+            raise ConfigError(f"output: `fields` names a field twice: {list(self.fields)}.", key="fields")
+
+    @classmethod
+    def of(cls, given: Output | Mapping[str, Any] | None) -> Output:
+        if isinstance(given, Output):
+            return given
+        if not isinstance(given, Mapping | None):
+            raise ConfigError(f"`output` cannot be {given!r}. Give a dict, such as {{'dtype': 'float16'}}.")
+        known = [field.name for field in dataclasses.fields(cls)]
+        for key in set(given or ()) - set(known):
+            raise ConfigError(f"output: unknown key {key!r}. {suggest(key, known)}", key=str(key))
+        return cls(**(given or {}))

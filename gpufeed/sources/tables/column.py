@@ -1,0 +1,190 @@
+"""One column of a table, read as numbers, as text or as labels."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import re
+import unicodedata
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpufeed.errors import DataError
+from gpufeed.sources.tables import numerals
+from gpufeed.sources.tables.options import Reading, markers
+from gpufeed.sources.tables.places import Places
+
+#: `mixed` is mostly numbers, with cells that cannot be read as such. `other` is dates, lists and the like.
+Kind = Literal["whole", "fraction", "boolean", "text", "mixed", "empty", "other"]
+_SAMPLE = 1000
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What the columns of one table share."""
+
+    places: Places
+    reading: Reading
+    #: Whether the cells come from a text file, so that they have no type of their own.
+    untyped: bool
+    cells: list[pa.ChunkedArray]
+
+    @functools.cached_property
+    def decimal_marks(self) -> set[str]:
+        parsed = {"."} if self.untyped and any(pa.types.is_floating(cells.type) for cells in self.cells) else set()
+        return parsed | numerals.decimal_marks(cells for cells in self.cells if is_text(cells.type))
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The distinct values of a column in sorted order, and each row's number among them: -1 where it is missing."""
+
+    values: list[Any]
+    codes: np.ndarray
+    #: How the file writes each value.
+    spellings: list[str]
+
+
+@dataclass(eq=False)
+class SheetColumn:
+    name: str
+    cells: pa.ChunkedArray
+    origin: Origin
+    #: True for the row labels that pandas writes, which are never a feature unless asked for.
+    is_index: bool = False
+    #: Set once `numbers` has read decimal commas in it.
+    decimal_comma: bool = False
+
+    def place(self, position: int) -> str:
+        return f"{self.origin.places(int(position))}, column {self.name!r}"
+
+    def error(self, position: int, problem: str) -> DataError:
+        """An error about one cell. `problem` goes on from its value."""
+        value = self.cells[int(position)].as_py()
+        return DataError(f"{self.place(position)}: {value[:60] if isinstance(value, str) else value!r} {problem}")
+
+    @functools.cached_property
+    def kind(self) -> Kind:
+        text = is_text(self.cells.type)
+        if not text and not _is_numeric(self.cells.type):
+            return "other"
+        if text and len(self.cells) > _SAMPLE and replace(self, cells=self.cells[:_SAMPLE]).kind == "text":
+            return "text"
+        if pa.types.is_boolean(self.cells.type) or (text and numerals.are_booleans(self.text())):
+            return "boolean"
+        try:
+            values = self._parsed()
+        except numerals.NotANumber:
+            share = pc.mean(pc.match_substring_regex(self.text(), numerals.NUMBER_LIKE)).as_py()
+            return "mixed" if share >= 0.5 else "text"
+        values = values[~np.isnan(values)]
+        return "empty" if not len(values) else "whole" if (values == np.floor(values)).all() else "fraction"
+
+    def numbers(self, if_text: str = "") -> np.ndarray:
+        """float64 that float32 can hold, NaN where missing. `if_text` is the fix for a column of something else."""
+        if not is_text(self.cells.type) and not _is_numeric(self.cells.type):
+            raise DataError(
+                f"{self.origin.places.name}, column {self.name!r}: it holds {self.cells.type}, not numbers. "
+                f"{if_text or 'Convert it.'}"
+            )
+        try:
+            values = self._parsed()
+        except numerals.NotANumber as bad:
+            wordy = if_text and self.kind == "text"
+            raise self.error(bad.position, f"is text, not a number. {if_text}" if wordy else bad.problem) from None
+        if np.fmax.reduce(values) > _LARGEST or np.fmin.reduce(values) < -_LARGEST:
+            raise self.error(
+                int((np.abs(values) > _LARGEST).argmax()),
+                "is not a finite float32. Correct it or, if it marks a missing value, add it to `na_values`.",
+            )
+        return values
+
+    def text(self) -> pa.ChunkedArray:
+        """The cells as trimmed strings, null where missing."""
+        cells = self.cells
+        if pa.types.is_floating(cells.type):
+            cells = pa.chunked_array([pa.array(numerals.to_floats(cells), from_pandas=True)])
+        try:
+            cells = pc.utf8_trim_whitespace(cells if is_text(cells.type) else pc.cast(cells, pa.string()))
+        except pa.ArrowException:
+            raise DataError(
+                f"{self.origin.places.name}, column {self.name!r}: it holds {cells.type}, which is neither text "
+                "nor numbers. Convert it, or leave it out."
+            ) from None
+        missing = pa.array(markers(self.origin.reading, self.origin.untyped), cells.type)
+        return pc.if_else(pc.is_in(cells, missing), None, cells)
+
+    def distinct(self) -> tuple[list[str], np.ndarray]:
+        """The distinct strings in order of appearance, and each row's number among them, or -1."""
+        cells = self.cells if is_text(self.cells.type) else self.text()
+        raw = pc.unique(cells)
+        trimmed = replace(self, cells=pa.chunked_array([raw])).text()
+        found = pc.unique(trimmed).drop_null()
+        numbers = pc.fill_null(pc.index_in(trimmed, found), -1).to_numpy()
+        return found.to_pylist(), numbers[pc.index_in(cells, raw).to_numpy()]
+
+    def labels(self) -> Labels:
+        """The column as classes or categories. Numbers sort as numbers, and `1` and `1.0` are the same."""
+        spellings, codes = self.distinct()
+        spellings = [unicodedata.normalize("NFC", spelling) for spelling in spellings]
+        values: list[Any] = spellings
+        if self.origin.untyped or not is_text(self.cells.type):
+            values = self._typed(spellings, codes)
+        return sorted_labels(values, codes, spellings)
+
+    def _typed(self, spellings: list[str], codes: np.ndarray) -> list[Any]:
+        if all(spelling.lower() in numerals.BOOLEANS for spelling in spellings):
+            return [numerals.BOOLEANS[spelling.lower()] for spelling in spellings]
+        if self.kind not in ("whole", "fraction") or "None" in spellings:
+            return spellings
+        numbers = np.empty(len(spellings) + 1)
+        numbers[codes] = self._parsed()
+        values = [
+            None if not math.isfinite(number) else int(text) if re.fullmatch("-?[0-9]{1,40}", text) else tidy(number)
+            for text, number in zip(spellings, numbers.tolist(), strict=False)
+        ]
+        # Codes such as 01 and 001, or 1.1 and 1.10, name different things.
+        plain = {
+            re.sub(r"[.,]0*$", "", text) for text, value in zip(spellings, values, strict=True) if value is not None
+        }
+        return values if len(plain) == len(set(values) - {None}) and not np.isinf(numbers[:-1]).any() else spellings
+
+    def _parsed(self) -> np.ndarray:
+        reading = self.origin.reading
+        if is_text(self.cells.type):
+            values, mark = numerals.parse(self.cells, self.text, reading.decimal, lambda: self.origin.decimal_marks)
+            self.decimal_comma = mark == ","
+        else:
+            values = numerals.to_floats(self.cells)
+        for marker in markers(reading, False)[1:]:
+            with contextlib.suppress(ValueError):
+                values = np.where(values == float(marker), np.nan, values)
+        return values
+
+
+def sorted_labels(values: list[Any], codes: np.ndarray, spellings: list[str]) -> Labels:
+    """Sort and merge `values`, which `codes` index. None counts as missing."""
+    ordered = sorted(set(values) - {None})
+    rank = {value: number for number, value in enumerate(ordered)}
+    spelling_of = dict(zip(values, spellings, strict=True))
+    renumbered = np.array([*(rank.get(value, -1) for value in values), -1], np.int64)
+    return Labels(ordered, renumbered[codes], [spelling_of[value] for value in ordered])
+
+
+def tidy(number: float) -> float:
+    return int(number) if number.is_integer() else number
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null
+    return any(test(kind) for test in tests)

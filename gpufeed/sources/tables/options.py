@@ -1,0 +1,58 @@
+"""The settings that say how a table is read."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from gpufeed.base.spec import Spec
+
+#: A column's name. YAML reads the name `2020` as a number.
+Name = str | int
+Names = Name | tuple[Name, ...]
+TargetType = Literal["class", "float", "multi_label"]
+
+_MARKERS = ("NA", "N/A", "n/a", "null", "NULL", "Null", "NaN", "nan", "NAN", "#N/A", "<NA>")
+
+
+def _delimiter(value: str) -> str:
+    value = "\t" if value in ("tab", "\\t") else value
+    if len(value) != 1 or not value.isascii() or value in '"\r\n\0':
+        raise ValueError("it should be one ASCII character other than a quote, such as ';', or 'tab'")
+    return value
+
+
+def _encoding(value: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), value)
+    except (LookupError, ValueError):
+        raise ValueError("it should be an encoding that Python knows, such as 'utf-8' or 'cp1251'") from None
+    return value
+
+
+@dataclass(frozen=True)
+class Reading(Spec):
+    """How a table is read. What is None is guessed from the file."""
+
+    _: KW_ONLY
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    header: bool | Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+    skip_rows: Annotated[int, Field(ge=0)] | None = None
+    na_values: str | int | float | tuple[str | int | float, ...] = ()
+    keep_default_na: bool = True
+
+
+def markers(reading: Reading, in_text_file: bool) -> list[str]:
+    """The cells that count as missing. Formats with a null of their own need no usual markers."""
+    usual = _MARKERS if reading.keep_default_na and in_text_file else ()
+    return ["", *usual, *(str(value).strip() for value in several(reading.na_values))]
+
+
+def several(value: Any) -> tuple[Any, ...]:
+    """A setting that takes none, one or a list, as a tuple."""
+    return value if isinstance(value, tuple) else () if value is None else (value,)

@@ -1,0 +1,92 @@
+"""A table that has been read: its columns by name, and what was guessed."""
+
+from __future__ import annotations
+
+import functools
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpufeed.errors import ConfigError, DataError, suggest, warn
+from gpufeed.sources.tables.column import SheetColumn
+from gpufeed.sources.tables.options import Name
+from gpufeed.sources.tables.places import Places
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    columns: list[SheetColumn]
+    places: Places
+    #: What was guessed or left out so far, a sentence each.
+    remarks: list[str]
+
+    def __len__(self) -> int:
+        return len(self.columns[0].cells)
+
+    @property
+    def name(self) -> str:
+        return self.places.name
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The remarks, with what reading the columns has shown since."""
+        remarks = list(self.remarks)
+        commas = [column.name for column in self.columns if column.decimal_comma]
+        if commas and self.columns[0].origin.reading.decimal is None:
+            remarks.append(f"Decimal commas are read in {listing(commas)} (`decimal`).")
+        return (f"{self.name}: {' '.join(remarks)}",) if remarks else ()
+
+    def warn(self, remark: str) -> None:
+        """Add a remark that should not wait for `explain()`."""
+        self.remarks.append(remark)
+        warn(f"{self.name}: {remark}")
+
+    def find(self, name: Name) -> SheetColumn | None:
+        """The column of this name. Failing that, the one that differs only in case, spaces, `_` and `-`."""
+        alike = self._by_key.get(name_key(name), [])
+        found = [column for column in alike if column.name == str(name)] or alike
+        if len(found) > 1:
+            numbers = " and ".join(str(self.columns.index(column) + 1) for column in found[:2])
+            raise DataError(f"{self.name}: columns {numbers} are both called {str(name)!r}. Rename one of them.")
+        return found[0] if found else None
+
+    def column(self, name: Name, key: str) -> SheetColumn:
+        """The column that the setting `key` names."""
+        found = self.find(name)
+        if found is None:
+            hint = suggest(name, (column.name for column in self.columns))
+            if len(self.columns) == 1:
+                hint += " If the file has more than one column, set `delimiter`."
+            raise ConfigError(f"`{key}`: {self.name} has no column {str(name)!r}. {hint}", key=key)
+        return found
+
+    def usual(self, given: Name | None, names: Iterable[str], key: str, holds: str) -> SheetColumn:
+        """The column that `key` names, or else the first that has one of the usual `names`."""
+        if given is not None:
+            return self.column(given, key)
+        for name in names:
+            if found := self.find(name):
+                self.remarks.append(f"Column {found.name!r} holds {holds} (`{key}`).")
+                return found
+        raise ConfigError(
+            f"{self.name}: set `{key}` to the column that holds {holds}. "
+            f"It has {listing([column.name for column in self.columns], 20)}.",
+            key=key,
+        )
+
+    @functools.cached_property
+    def _by_key(self) -> dict[str, list[SheetColumn]]:
+        columns = defaultdict(list)
+        for column in self.columns:
+            columns[name_key(column.name)].append(column)
+        return columns
+
+
+def name_key(name: Name) -> str:
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+
+
+def listing(names: list[str], most: int = 5) -> str:
+    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")

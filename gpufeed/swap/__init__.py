@@ -1,0 +1,125 @@
+"""Turn a torch Dataset into a recipe, where that provably gives the stock loader's batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from gpufeed.pipeline import Pipeline
+from gpufeed.planning.recipe import Recipe
+from gpufeed.sources.dataset import DatasetSamples
+from gpufeed.swap import containers
+from gpufeed.swap.assemble import assemble
+from gpufeed.swap.fallback import StockBatch
+from gpufeed.swap.known import KNOWN
+from gpufeed.swap.lists import Stacker, listed
+from gpufeed.swap.memo import memo
+from gpufeed.swap.opaque import Opaque, attribute, on_class, origin, place_of, require_unpatched
+from gpufeed.swap.syntax import own_class
+from gpufeed.swap.values import Rows
+
+__all__ = ["Opaque", "recognise"]
+
+_TORCH = "torch.utils.data.dataset."
+_COSTLY_ITEMS = 10_000
+_PIPELINE = origin(Pipeline.__getitem__)
+
+
+def recognise(
+    dataset: Any, collate_fn: Callable[..., Any], previous: Recipe | None = None, constant: bool = False
+) -> Recipe:
+    """The recipe for `dataset` as it is now, which may be `previous` itself if nothing has changed.
+
+    `constant` says that the user has declared the data constant, so that a copy of it may be used again.
+    """
+    walk = _Walk(constant)
+    pipelines_own = getattr(collate_fn, "__func__", None) is Pipeline.collate
+    if collate_fn is not default_collate and not pipelines_own:
+        raise Opaque(
+            f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. If it only stacks the samples, remove it."
+        )
+    # A plain list has no memo to keep its copy in.
+    same_list = type(dataset) in (list, tuple) and previous and previous.owner is dataset
+    if constant and same_list and previous and len(previous.samples) == len(dataset):
+        return previous
+    recipe = walk.recipe(dataset)
+    if pipelines_own and not any(collate_fn.__self__ is pipeline for pipeline in walk.pipelines):  # type: ignore[attr-defined]
+        raise Opaque("The loader's `collate_fn` belongs to another Pipeline. Remove it.")
+    if not walk.swapped:
+        over_dataset = isinstance(recipe.samples, DatasetSamples)
+        return replace(recipe, fallback=recipe.samples.raise_own) if over_dataset else recipe  # type: ignore[attr-defined]
+    if walk.pipelines:
+        raise Opaque("The ConcatDataset mixes Pipelines with other datasets. Use one kind.")
+    for kind, function in default_collate_fn_map.items():
+        basic = isinstance(kind, tuple) or kind.__module__ in ("builtins", "torch", "numpy")
+        if basic and not origin(function).startswith("torch."):
+            raise Opaque(f"torch's `default_collate_fn_map` has a new entry{place_of(function)}. Remove it.")
+    last = previous and previous.fallback
+    if previous and isinstance(last, StockBatch) and last.recipe is recipe and last.dataset is dataset:
+        return previous
+    return replace(recipe, fallback=StockBatch(dataset, collate_fn, recipe))
+
+
+class _Walk:
+    """One look at a dataset and at those inside it."""
+
+    def __init__(self, constant: bool) -> None:
+        self._constant = constant
+        self._seen: dict[int, Recipe] = {}
+        self.pipelines: list[Pipeline] = []
+        self.swapped = False
+
+    def recipe(self, dataset: Any) -> Recipe:
+        if id(dataset) not in self._seen:
+            self._seen[id(dataset)] = self._describe(dataset)
+        return self._seen[id(dataset)]
+
+    def _describe(self, dataset: Any) -> Recipe:
+        name, source = type(dataset).__name__, origin(on_class(dataset, "__getitem__"))
+        require_unpatched(dataset)
+        batched = getattr(dataset, "__getitems__", None)
+        if batched and origin(getattr(batched, "__func__", None)) != f"{_TORCH}Subset.__getitems__":
+            raise Opaque(f"{name} fetches whole batches with its own `__getitems__`{place_of(batched)}.")
+        if source == _PIPELINE:
+            self.pipelines.append(dataset)
+            return dataset._recipe
+        try:
+            length = len(dataset)
+        except (TypeError, NotImplementedError):
+            raise Opaque(f"{name} has no length. Give it a `__len__`.") from None
+        if source == f"{_TORCH}Subset.__getitem__":
+            return containers.subset(dataset, self.recipe(attribute(dataset, "dataset")), length)
+        if source == f"{_TORCH}ConcatDataset.__getitem__":
+            return containers.concatenation(dataset, list(map(self.recipe, attribute(dataset, "datasets"))), length)
+        self.swapped = True
+        kept = {} if isinstance(dataset, list) else memo(dataset)  # a list's copies refer to the list
+        attributes = list(map(id, getattr(dataset, "__dict__", {}).values()))
+        if kept.get("refused") == attributes:
+            raise Opaque(kept["refusal"])
+        stacker = Stacker(kept.get("stacked") if self._constant else None)
+        try:
+            recipe = self._swap(dataset, length, stacker)
+        except Opaque as reason:
+            refusal = f"{name} runs as it is. {reason}"
+            if stacker.work >= _COSTLY_ITEMS:  # running as it is never goes stale, and finding out again is slow
+                kept.update(refusal=refusal, refused=attributes)
+            raise Opaque(refusal) from None
+        if self._constant:
+            kept["stacked"] = stacker.made
+        return recipe
+
+    def _swap(self, dataset: Any, length: int, stacker: Stacker) -> Recipe:
+        method = on_class(dataset, "__getitem__")
+        if origin(method) in KNOWN:
+            return KNOWN[origin(method)](dataset, length)
+        if method in (list.__getitem__, tuple.__getitem__):
+            return assemble(listed(dataset), length, dataset, stacker)
+        if type(dataset) in (torch.Tensor, np.ndarray, np.memmap):
+            return assemble(Rows.of(dataset), length, dataset)
+        return own_class(dataset, length, stacker, self._constant)

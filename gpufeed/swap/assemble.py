@@ -1,0 +1,165 @@
+"""From the description of a sample to the recipe whose batches `default_collate` would have made."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from gpufeed.errors import Declined, GpufeedError
+from gpufeed.planning.outline import outline
+from gpufeed.planning.recipe import FieldGroup, Recipe
+from gpufeed.primitives import Convert
+from gpufeed.sources.columns import Array, Column, Host
+from gpufeed.sources.samples import Samples
+from gpufeed.swap.lists import Stacker
+from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.translate.steps import Cast
+from gpufeed.swap.values import Listed, Rows, TracedImage, Unknown
+
+#: The keys that lead from a sample to one of its parts.
+Way = tuple[Any, ...]
+
+# Files are only measured when they are read, so their transforms are tried on a size that any crop fits.
+_ANY_SIZE = np.array([[8192, 8192]])
+
+
+@dataclass(frozen=True, eq=False)
+class Collated:
+    """Makes a Host column's batches. `default_collate` hands strings back in the `container` that it got."""
+
+    #: By row.
+    items: Any
+    container: type
+
+    def __call__(self, rows: np.ndarray) -> Any:
+        try:
+            return default_collate(self.container([self.items[row] for row in rows.tolist()]))
+        except Exception as error:
+            raise Declined(f"its samples cannot be collated ({error})") from None
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The place of a field in a batch, and the order of axes in which the dataset gives it."""
+
+    number: int
+    axes: str = "CHW"
+
+
+@dataclass(frozen=True)
+class Packer:
+    """Builds a batch in the form of `shape`, in which slots stand for the fields."""
+
+    shape: Any
+
+    def __call__(self, values: tuple[Any, ...]) -> Any:
+        return _filled(self.shape, values)
+
+
+def _filled(shape: Any, values: tuple[Any, ...]) -> Any:
+    if type(shape) is Slot:
+        value = values[shape.number]
+        return value if shape.axes == "CHW" else value[:, 0] if shape.axes == "HW" else value.permute(0, 2, 3, 1)
+    if type(shape) is dict:
+        return {key: _filled(part, values) for key, part in shape.items()}
+    parts = [_filled(part, values) for part in shape]
+    return type(shape)(*parts) if hasattr(shape, "_fields") else parts
+
+
+def mapped(sample: Any, change: Callable[[Any], Any]) -> Any:
+    if type(sample) is dict:
+        return {key: mapped(part, change) for key, part in sample.items()}
+    if not isinstance(sample, tuple | list):
+        return change(sample)
+    parts = [mapped(part, change) for part in sample]
+    return type(sample)(*parts) if hasattr(sample, "_fields") else tuple(parts)
+
+
+def leaves(sample: Any, way: Way = (), container: type = list) -> Iterator[tuple[Way, Any, type]]:
+    """Each part of a sample, the way to it, and the container in which `default_collate` gathers it."""
+    if type(sample) is dict:
+        for key, part in sample.items():
+            yield from leaves(part, (*way, key), list)
+    elif isinstance(sample, tuple | list):
+        for place, part in enumerate(sample):
+            yield from leaves(part, (*way, place), tuple)
+    else:
+        yield way, sample, container
+
+
+def packer(sample: Any) -> Callable[[tuple[Any, ...]], Any]:
+    numbers = itertools.count()
+    shape = mapped(sample, lambda leaf: Slot(next(numbers), leaf.axes if isinstance(leaf, TracedImage) else "CHW"))
+    flat = type(shape) is tuple and all(type(slot) is Slot and slot.axes == "CHW" for slot in shape)
+    return list if flat else Packer(shape)
+
+
+def field_name(way: Way) -> str:
+    return "sample" + "".join(f"[{key!r}]" for key in way)
+
+
+def assemble(sample: Any, length: int, owner: object, stacker: Stacker | None = None) -> Recipe:
+    """`sample` is a value, or tuples and dicts of them. Its Unknown parts get Host columns without items."""
+    spread = (stacker or Stacker()).spread
+    sample = mapped(sample, lambda leaf: spread(leaf) if isinstance(leaf, Listed) else leaf)
+    parts = {field_name(way): (leaf, container) for way, leaf, container in leaves(sample)}
+    if not parts:
+        raise Opaque("Its samples are empty.")
+    columns = {name: _column(leaf, container, length) for name, (leaf, container) in parts.items()}
+    images = {name: leaf for name, (leaf, _) in parts.items() if isinstance(leaf, TracedImage)}
+    for first, second in itertools.combinations(images.values(), 2):
+        if first.draws & second.draws or (first.source is second.source and (first.overwrites or second.overwrites)):
+            raise Opaque("Two images of a sample share a random or in-place step. Transform each from the original.")
+    groups = tuple(_group(name, pixels) for name, pixels in images.items())
+    recipe = Recipe(Samples(columns, tuple(columns), length), tuple(columns), groups, packer(sample), owner=owner)
+    for group in groups:
+        try:
+            outline(recipe, group, _ANY_SIZE)
+        except GpufeedError as error:
+            raise Opaque(f"Its transform does not fit its images. {error}") from None
+    return recipe
+
+
+def _column(leaf: Any, container: type, length: int) -> Column:
+    if isinstance(leaf, Unknown):
+        return Host(Collated((), container))
+    if isinstance(leaf, Listed):
+        return Host(Collated(_leading(leaf.items, length), container))
+    if isinstance(leaf, TracedImage):
+        source = leaf.source
+        return replace(source, data=_leading(source.data, length)) if isinstance(source, Array) else source
+    if not isinstance(leaf, Rows) or (leaf.form == "python" and leaf.ndim):
+        raise Opaque("A part of its samples is neither a number, a string, an array nor a tensor.")
+    return Array(_leading(leaf.data, length), dtype=leaf.cast, constant=leaf.constant)
+
+
+def _leading(data: Any, length: int) -> Any:
+    count = len(data)
+    if count < length:
+        raise Opaque(f"Its length is {length:,}, but its data has only {count:,} whole samples. Correct `__len__`.")
+    return data if count == length else data[:length]
+
+
+def _group(name: str, pixels: TracedImage) -> FieldGroup:
+    if pixels.form == "pillow":
+        raise Opaque("Its samples hold Pillow images, which cannot be collated. End its transform with ToTensor().")
+    if pixels.dtype not in (torch.uint8, torch.float32, torch.float16, torch.bfloat16):
+        raise Opaque(f"Its images are {pixels.dtype}, and gpufeed computes in float32. Convert them to that.")
+    steps, finish = pixels.steps, Convert(pixels.dtype, channels_last=pixels.axes == "HWC")
+    if steps and isinstance(last := steps[-1], Cast):
+        steps, finish = steps[:-1], replace(finish, scaling=last.scaling)
+    return FieldGroup((name,), steps, finish)
+
+
+def same_groups(first: Recipe, second: Recipe) -> bool:
+    ours, theirs = (
+        [(group.pixels, group.transforms, vars(group.finish), group.objects, group.labels) for group in recipe.groups]
+        for recipe in (first, second)
+    )
+    return ours == theirs

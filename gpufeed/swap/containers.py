@@ -1,0 +1,191 @@
+"""Subset and ConcatDataset, over the recipes of the datasets that they hold."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpufeed.errors import UnreadableSamples
+from gpufeed.io.files import Files
+from gpufeed.planning.recipe import Recipe
+from gpufeed.sources.columns import Array, Column, Host, ImageFiles, MaskFiles
+from gpufeed.sources.samples import Samples
+from gpufeed.swap.assemble import Collated, same_groups
+from gpufeed.swap.memo import memo
+from gpufeed.swap.opaque import Opaque, attribute
+
+# Arrays up to this size are joined by a copy for each pass. Larger ones are gathered from each part, batch by batch.
+_MOST_COPIED_BYTES = 2**29
+
+
+def is_settled(recipe: Recipe) -> bool:
+    """Whether it refers to nothing that its user can edit, so that it can be kept from one pass to the next."""
+    return recipe.steady and all(column.constant for column in recipe.columns.values() if isinstance(column, Array))
+
+
+def subset(dataset: Any, parent: Recipe, length: int) -> Recipe:
+    indices, kept = attribute(dataset, "indices"), memo(dataset)
+    if type(indices) not in (list, tuple, range) or indices != kept.get("indices"):
+        rows = _as_rows(indices)
+        if "rows" not in kept or not np.array_equal(rows, kept["rows"]):
+            kept.update(rows=rows, parent=None, bounds=(rows.min(initial=0), rows.max(initial=-1)))
+        plain = type(indices) is range or (type(indices) in (list, tuple) and set(map(type, indices)) == {int})
+        kept["indices"] = indices[:] if plain else None
+    lowest, highest = kept["bounds"]
+    if lowest < 0 or highest >= len(parent.samples) or length != len(kept["rows"]):
+        raise Opaque(f"The indices of a Subset are not all from 0 to {len(parent.samples) - 1}. Correct them.")
+    if kept["parent"] is parent:
+        return kept["recipe"]
+    recipe = parent.select(kept["rows"])
+    if is_settled(parent):
+        kept.update(parent=parent, recipe=recipe)
+    return recipe
+
+
+def _as_rows(indices: Any) -> np.ndarray:
+    try:
+        if type(indices) in (list, tuple, range, np.ndarray, torch.Tensor):
+            rows = np.array(indices.cpu().numpy() if isinstance(indices, torch.Tensor) else indices)
+            if rows.ndim == 1 and (rows.dtype.kind in "iu" or not len(rows)):
+                return rows.astype(np.int64, copy=False)
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    raise Opaque(f"The indices of a Subset are a {type(indices).__name__}, not plainly integers. Give a list of them.")
+
+
+def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
+    ends = np.cumsum([len(part.samples) for part in parts]).tolist()
+    if not parts or ends != attribute(dataset, "cumulative_sizes") or ends[-1] != length:
+        raise Opaque("A part of the ConcatDataset has changed its length. Build the ConcatDataset again.")
+    kept, first = memo(dataset), parts[0]
+    if len(kept.get("parts", ())) == len(parts) and all(map(operator.is_, kept["parts"], parts)):
+        return kept["recipe"]
+    for part in parts[1:]:
+        if not same_groups(first, part) or first.after != part.after:
+            raise Opaque("The parts of the ConcatDataset have different transforms. Give them the same.")
+        if _form(first) != _form(part):
+            raise Opaque("The samples of the ConcatDataset's parts differ in structure, shape or dtype.")
+
+    # Subsets of one parent share its columns.
+    wholes = list({id(part.samples.columns): part.samples for part in parts}.values())
+    starts = np.cumsum([0, *(whole.length for whole in wholes)])
+    start_of = {id(whole.columns): start for whole, start in zip(wholes, starts, strict=False)}
+    rows = np.concatenate(
+        [start_of[id(part.samples.columns)] + part.samples.rows_of(np.arange(len(part.samples))) for part in parts]
+    )
+    if len(wholes) == 1:
+        return replace(first, samples=replace(first.samples, rows=rows))
+    if any(whole.in_workers for whole in wholes):
+        raise Opaque("The ConcatDataset holds Pipelines over Datasets. Put one Pipeline over the ConcatDataset.")
+
+    arrays = [column for part in parts for column in part.columns.values() if isinstance(column, Array)]
+    size = sum(len(column) * column.row_bytes for column in arrays)
+    common = {"fields": first.fields, "length": int(starts[-1]), "rows": rows, "classes": first.samples.classes}
+    owner = _owner(kept, [part.owner for part in parts], starts)
+    if all(part.steady for part in parts) and size <= _MOST_COPIED_BYTES:
+        pieces = [(whole.columns, np.arange(whole.length)) for whole in wholes]
+        recipe = replace(first, samples=Samples(_joined(list(first.columns), pieces), **common), owner=owner)  # type: ignore[arg-type]
+        if all(map(is_settled, parts)):
+            kept.update(parts=parts, recipe=recipe)
+        return recipe
+    examples = {name: _example(column) for name, column in first.columns.items()}
+    samples = _Gathered(examples, **common, wholes=wholes, starts=starts)  # type: ignore[arg-type]
+    return replace(first, samples=samples, steady=False, owner=owner)
+
+
+class _Owner:
+    """Stands for some datasets in one order, so that pixels cached by row go when the order changes."""
+
+    def __init__(self, owners: list[object], starts: np.ndarray) -> None:
+        self.owners, self.key = owners, (list(map(id, owners)), starts.tolist())
+
+
+def _owner(kept: dict[Any, Any], owners: list[object], starts: np.ndarray) -> _Owner:
+    owner = _Owner(owners, starts)
+    if "owner" not in kept or kept["owner"].key != owner.key:
+        kept["owner"] = owner
+    return kept["owner"]
+
+
+def _example(column: Column) -> Column:
+    return replace(column, data=column.data[:1]) if isinstance(column, Array) else column
+
+
+def _form(recipe: Recipe) -> list[Any]:
+    """Equal for recipes whose columns can be joined."""
+    pack = (recipe.pack.func, recipe.pack.args) if isinstance(recipe.pack, functools.partial) else recipe.pack
+    form = [recipe.fields, pack, recipe.samples.classes if any(group.mixes for group in recipe.groups) else None]
+    for name, column in recipe.columns.items():
+        if isinstance(column, Array):
+            data = column.readable
+            form.append((name, column.kind, column.dtype, column.fill, data.shape[1:], data.dtype, data.device))
+        elif isinstance(column, ImageFiles | MaskFiles):
+            form.append((name, type(column), {**vars(column), "files": None}))
+        elif isinstance(column, Host):
+            form.append((name, getattr(column.collate, "container", None)))
+        else:
+            raise Opaque("A ConcatDataset of detection sets is not joined. Merge their annotations into one source.")
+    return form
+
+
+@dataclass(frozen=True, eq=False)
+class _Gathered(Samples):
+    """Joins the parts' columns for each batch. `columns` holds examples."""
+
+    wholes: Sequence[Samples] = ()
+    starts: Any = None
+
+    def columns_for(self, rows: np.ndarray) -> tuple[Mapping[str, Column], np.ndarray]:
+        owners = np.searchsorted(self.starts, rows, side="right") - 1
+        pieces = []
+        for number in np.unique(owners).tolist():
+            places = np.flatnonzero(owners == number)
+            try:
+                pieces.append(self.wholes[number].columns_for(rows[places] - self.starts[number]))
+            except UnreadableSamples as error:
+                raise error.among(places.tolist()) from None
+        return _joined(list(self.columns), pieces), np.argsort(np.argsort(owners, kind="stable"))
+
+
+def _joined(names: list[str], pieces: list[tuple[Mapping[str, Column], np.ndarray]]) -> dict[str, Column]:
+    return {name: _join([(columns[name], rows) for columns, rows in pieces]) for name in names}
+
+
+def _join(pieces: list[tuple[Any, np.ndarray]]) -> Column:
+    first = pieces[0][0]
+    if isinstance(first, Array):
+        parts = [column.readable[rows] for column, rows in pieces]
+        with torch.inference_mode(False):
+            data = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else torch.cat(parts)
+        return replace(first, data=data, constant=all(column.constant for column, _ in pieces))
+    if not isinstance(first, Host):
+        return replace(first, files=_JoinedFiles([(column.files, rows) for column, rows in pieces]))
+    if not isinstance(first.collate, Collated):  # a Pipeline's paths or texts
+        return Host(Collated([item for column, rows in pieces for item in column.collate(rows)], list))
+    items = [column.collate.items[row] for column, rows in pieces for row in rows.tolist()]
+    return Host(replace(first.collate, items=items))
+
+
+class _JoinedFiles(Files):
+    def __init__(self, pieces: list[tuple[Files, np.ndarray]]) -> None:
+        self._files = [files for files, _ in pieces]
+        self._owners = np.repeat(np.arange(len(pieces), dtype=np.int32), [len(rows) for _, rows in pieces])
+        self._rows = np.concatenate([rows for _, rows in pieces])
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def name(self, row: int) -> str:
+        return self._files[self._owners[row]].name(int(self._rows[row]))
+
+    def read(self, row: int) -> bytearray:
+        return self._files[self._owners[row]].read(int(self._rows[row]))
+
+    def holder(self, row: int) -> str:
+        return self._files[self._owners[row]].holder(int(self._rows[row]))

@@ -1,0 +1,159 @@
+"""Read a dataset once, through torch's workers, into copies that nobody else holds."""
+
+from __future__ import annotations
+
+import copy
+import io
+import pickle
+import random
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils import data
+
+from gpufeed.base.nested import map_tensors
+from gpufeed.swap.assemble import leaves, mapped
+from gpufeed.swap.fallback import fetch
+from gpufeed.swap.lists import Stacker, listed
+from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.values import Listed, Rows
+
+_PASSED_ON = ("num_workers", "timeout", "worker_init_fn", "multiprocessing_context")
+_MOST_ROWS = 256
+
+
+@dataclass(eq=False)
+class Chunk:
+    """Consecutive samples: `stacked` as Rows and tuples of strings in the samples' structure, or else as they came."""
+
+    count: int
+    samples: list[Any]
+    stacked: Any
+    #: Why each unreadable row is so. These are not among the samples.
+    bad: dict[int, str]
+    drew: bool
+
+    def apart(self) -> list[Any]:
+        """Samples that `default_collate` treats as it treats the original ones."""
+        if self.stacked is None:
+            return self.samples
+        return [mapped(self.stacked, lambda leaf, at=at: _item(leaf, at)) for at in range(self.count)]  # type: ignore[misc]
+
+    def form(self) -> Any:
+        """Equal for chunks that can be joined."""
+        return self.stacked is not None and [
+            (way, (leaf.data.shape[1:], leaf.data.dtype, leaf.data.device) if isinstance(leaf, Rows) else None)
+            for way, leaf, _ in leaves(self.stacked)
+        ]
+
+    @property
+    def size(self) -> int:
+        return _size(self.samples if self.stacked is None else self.stacked)
+
+
+@dataclass(frozen=True, eq=False)
+class Texts:
+    items: list[Any]
+
+
+def _item(leaf: Rows | Texts, at: int) -> Any:
+    if isinstance(leaf, Texts):
+        return leaf.items[at]
+    return leaf.data[at].numpy() if leaf.form == "array" else leaf.data[at]
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, Rows | Texts):
+        return _size(value.data if isinstance(value, Rows) else value.items)
+    if isinstance(value, np.ndarray | torch.Tensor):
+        return value.numel() * value.itemsize if isinstance(value, torch.Tensor) else value.nbytes
+    if isinstance(value, Image.Image):
+        return value.width * value.height * 4
+    if isinstance(value, str | bytes | int | float | None):
+        return sys.getsizeof(value)
+    if isinstance(value, dict | list | tuple):
+        return sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return len(_dumps(value))
+
+
+def own_copy(value: Any) -> Any:
+    """Unlike a deep copy, it takes only the part of a tensor's storage that the tensor shows."""
+    if isinstance(value, str | bytes | int | float | None):
+        return value
+    return map_tensors(lambda tensor: tensor.clone(), value, copy.deepcopy)
+
+
+class _Pickler(pickle.Pickler):
+    """torch would give each tensor a file descriptor of its own, or write out all the storage behind a view."""
+
+    def reducer_override(self, thing: Any) -> Any:
+        plain = type(thing) is torch.Tensor and thing.is_cpu and thing.layout == torch.strided
+        if plain and not thing.requires_grad and thing.dtype != torch.bfloat16:
+            return torch.from_numpy, (thing.numpy(force=True),)
+        return NotImplemented
+
+
+def _dumps(value: Any) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer, 4).dump(value)
+    return buffer.getvalue()
+
+
+def _generators() -> tuple[Any, ...]:
+    numpy: Any = np.random.get_state()
+    return torch.get_rng_state().numpy().tobytes(), random.getstate(), numpy[1].tobytes(), numpy[2]
+
+
+@dataclass(frozen=True)
+class _Chunks(data.Dataset[Any]):
+    dataset: Any
+    stacks: bool
+
+    def __getattr__(self, name: str) -> Any:
+        """A `worker_init_fn` looks for the user's attributes on the worker's dataset."""
+        if name.startswith("__") or name == "dataset":
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
+
+    def __getitem__(self, rows: range) -> Chunk | bytes:
+        before, samples, bad = _generators(), [], {}
+        for row in rows:
+            try:
+                [sample] = fetch(self.dataset, [row])
+                samples.append(own_copy(sample))
+            except Exception as error:
+                bad[row] = f"dataset[{row}] raised {type(error).__name__}: {error}"
+        chunk = Chunk(len(samples), samples, None, bad, _generators() != before)
+        try:
+            if self.stacks and samples:
+                stacked = Stacker().spread(listed(samples))
+                chunk.stacked = mapped(
+                    stacked, lambda leaf: Texts(list(leaf.items)) if isinstance(leaf, Listed) else leaf
+                )
+                chunk.samples = []
+        except Opaque:
+            pass
+        return _dumps(chunk) if data.get_worker_info() else chunk
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def read_chunks(dataset: Any, loader: data.DataLoader[Any], stacks: bool) -> Iterator[Chunk]:
+    """`stacks` asks for arrays where the samples allow it."""
+    length, step = len(dataset), min(max(loader.batch_size or 1, 32), _MOST_ROWS)
+    ranges = [range(start, min(start + step, length)) for start in range(0, length, step)]
+    arguments = {name: getattr(loader, name) for name in _PASSED_ON}
+    chunks: Any = iter(data.DataLoader(_Chunks(dataset, stacks), None, sampler=ranges, collate_fn=_same, **arguments))
+    try:
+        for chunk in chunks:
+            yield pickle.loads(chunk) if isinstance(chunk, bytes) else chunk
+    finally:
+        if loader.num_workers:
+            chunks._shutdown_workers()

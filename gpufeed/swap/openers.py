@@ -1,0 +1,101 @@
+"""Image files as a user's own opener would decode them."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+
+from gpufeed.errors import DataError, Declined
+from gpufeed.io.files import Files, read_file
+from gpufeed.io.pictures import MAX_PIXELS, Decoding, Picture, decode_with_pillow, load_with_pillow, still_encoded
+from gpufeed.sources.columns import ImageFiles
+from gpufeed.swap.opaque import origin
+
+
+def pillow_decoding(mode: Literal["rgb", "gray"]) -> Decoding:
+    limit = 2 * int(Image.MAX_IMAGE_PIXELS) if Image.MAX_IMAGE_PIXELS else MAX_PIXELS  # where Pillow raises
+    return Decoding(mode, exif=False, max_pixels=limit, as_pillow=True)
+
+
+def is_rgb_loader(function: Any) -> bool:
+    """Whether it is torchvision's loader, which opens a file with Pillow and converts it to RGB."""
+    if origin(function) == "torchvision.datasets.folder.default_loader":
+        with_pillow = sys.modules["torchvision"].get_image_backend() == "PIL"
+        return with_pillow and is_rgb_loader(function.__globals__["pil_loader"])
+    return origin(function) == "torchvision.datasets.folder.pil_loader"
+
+
+class Named(Files):
+    """The files of one batch, by row: paths, or the bytes of files that the user's code had open."""
+
+    def __init__(self, items: Mapping[int, str | bytearray]) -> None:
+        self._items = items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def name(self, row: int) -> str:
+        item = self._items[row]
+        return item if isinstance(item, str) else f"an open file of {len(item):,} bytes"
+
+    def read(self, row: int) -> bytearray:
+        item = self._items[row]
+        return read_file(item) if isinstance(item, str) else item
+
+
+@dataclass(frozen=True, eq=False)
+class Opened(ImageFiles):
+    """Plain JPEGs and PNGs decode alike everywhere. Any other file is decoded by the user's `library` itself."""
+
+    library: Literal["pillow", "opencv", "torchvision"] = "pillow"
+    #: False where the file keeps its own channels, which then have to be those of `decoding`.
+    converts: bool = True
+
+    def read(self, row: int) -> Picture:
+        data, name = self.files.read(row), self.files.name(row)
+        picture = still_encoded(data, name, self.decoding)
+        if not self.converts and self.channels_of(data, name) != self.decoding.channels:
+            raise Declined(f"{name} differs in its channels from the first file. Convert each image as it is opened")
+        if picture is not None:
+            return picture
+        pixels = self._decode(data, name)
+        if pixels.dtype != np.uint8:
+            raise Declined(f"{name} has more than 8 bits in a channel")
+        return Picture(name, pixels.shape[0], pixels.shape[1], pixels)
+
+    def channels_of(self, data: bytearray, name: str) -> int | None:
+        """1 or 3 for a file that is plainly grey or RGB."""
+        try:
+            with Image.open(io.BytesIO(data)) as image:
+                mode, keyed = image.mode, "transparency" in image.info
+        except Exception:
+            mode, keyed = load_with_pillow(data, name, self.decoding).mode, False  # it words the error
+        if self.library == "torchvision" and still_encoded(data, name, Decoding(exif=False)) is None:
+            return None if keyed or mode not in ("L", "RGB") else self._decode(data, name).shape[2]
+        return {"L": 1, "RGB": 3}.get(mode)
+
+    def _decode(self, data: bytearray, name: str) -> np.ndarray:
+        if self.library == "pillow":
+            return decode_with_pillow(data, name, self.decoding)
+        try:
+            return self._with_opencv(data) if self.library == "opencv" else self._with_torchvision(data)
+        except Exception:
+            raise DataError(f"{name}: {self.library} cannot decode it. Restore it or delete it.") from None
+
+    def _with_opencv(self, data: bytearray) -> np.ndarray:
+        cv2, colour = sys.modules["cv2"], self.decoding.mode == "rgb"
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE)
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if colour else pixels[:, :, None]
+
+    def _with_torchvision(self, data: bytearray) -> np.ndarray:
+        mode = self.decoding.mode.upper() if self.converts else "UNCHANGED"
+        decode = sys.modules["torchvision.io"].decode_image
+        image = decode(torch.frombuffer(data, dtype=torch.uint8), mode, self.decoding.exif)
+        return image.permute(1, 2, 0).contiguous().numpy()

@@ -1,0 +1,86 @@
+"""Read a user's own `__getitem__`, and prove from its syntax tree what the engines may take over.
+
+The function is followed once for all samples. `arrays`, `images` and `constants` list the patterns that are understood.
+Whatever matches none is left to run as written, which is allowed only where it cannot touch an image.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+from gpufeed.planning.recipe import Recipe
+from gpufeed.swap.assemble import assemble, mapped
+from gpufeed.swap.lists import Stacker, listed
+from gpufeed.swap.memo import memo
+from gpufeed.swap.opaque import Opaque, on_class, place_of
+from gpufeed.swap.syntax.arrays import as_rows
+from gpufeed.swap.syntax.deferred import deferred_recipe, probe
+from gpufeed.swap.syntax.effects import require_harmless
+from gpufeed.swap.syntax.frame import Reading
+from gpufeed.swap.syntax.images import Opening
+from gpufeed.swap.syntax.residue import Residue
+from gpufeed.swap.syntax.statements import read_call, unwrap
+from gpufeed.swap.syntax.symbols import Const, Index, inside
+from gpufeed.swap.values import Listed, Rows, TracedImage
+
+__all__ = ["own_class", "unwrap"]
+
+
+def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Recipe:
+    function = on_class(dataset, "__getitem__")
+    if not isinstance(function, types.FunctionType):
+        raise Opaque("Its `__getitem__` is not a Python function that can be read.")
+
+    def read(channels: Callable[[int], int]) -> tuple[Any, Residue, Reading]:
+        reading = Reading(length, stacker, channels)
+        sample, residue = read_call(reading, types.MethodType(function, dataset), [Index()], {})
+        return _settled(sample, reading), residue, reading
+
+    try:
+        sample, residue, reading = read(lambda site: 3)
+    except Opaque as reason:
+        try:  # the code may be written for grey files
+            sample, residue, reading = read(lambda site: 1)
+        except Opaque:
+            raise reason from None
+    if not reading.doubts and not reading.openings:
+        return _in_memory(sample, reading, dataset)
+
+    images = [part for part in inside(sample) if isinstance(part, TracedImage)]
+    openings = [image.source for image in images if isinstance(image.source, Opening)]
+    if len({opening.site for opening in openings}) < reading.openings:
+        raise Opaque(f"Its `__getitem__`{place_of(function)} opens an image that it does not return. Remove that.")
+    require_harmless(residue)
+    if not images:
+        raise reading.doubts[0]
+    run = residue.compiled()
+    try:
+        channels = probe(sample, run, length, memo(dataset).setdefault("channels", {}) if cached else {})
+        if any(channels[opening.site] != opening.channels for opening in openings if not opening.converts):
+            sample = read(lambda site: channels.get(site, 3))[0]
+        return deferred_recipe(sample, run, length, dataset, cached)
+    except Opaque as reason:
+        raise (reason if reason.placed else Opaque(f"See its `__getitem__`{place_of(function)}. {reason}")) from None
+
+
+def _settled(value: Any, reading: Reading) -> Any:
+    value = reading.settled(value)
+    if type(value) is dict:
+        return {key: _settled(part, reading) for key, part in value.items()}
+    return tuple(_settled(part, reading) for part in value) if type(value) in (tuple, list) else value
+
+
+def _in_memory(sample: Any, reading: Reading, dataset: Any) -> Recipe:
+    """Everything is understood, so the user's code need not run at all."""
+    place = place_of(on_class(dataset, "__getitem__"))
+
+    def described(leaf: Any) -> Any:
+        if isinstance(leaf, Const) and type(leaf.value) is str:
+            return listed([leaf.value] * reading.length)
+        return leaf if isinstance(leaf, Listed | TracedImage) else as_rows(leaf, reading.stacker, reading.length)
+
+    if not any(isinstance(part, Rows | Listed | TracedImage) for part in inside(sample)):
+        raise Opaque(f"Its `__getitem__`{place} returns nothing that is stored.")
+    return assemble(mapped(sample, described), reading.length, dataset, reading.stacker)

@@ -1,0 +1,238 @@
+"""Patterns for data in memory: an index or a window, and the casts and views around it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpufeed.sources.windows import windowed
+from gpufeed.swap.lists import Stacker, listed, part_of
+from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.syntax.symbols import Const, Index, NoMatch, plain, whole
+from gpufeed.swap.values import TORCH_DTYPES, Listed, Rows
+
+_EVERYTHING = slice(None)
+
+
+def indexed(stored: Any, key: Any, stacker: Stacker) -> Rows | Listed:
+    """`stored[i]`, `stored[i : i + n]`, `stored[i, :-1]` or `stored[:, i]`."""
+    keys = key if type(key) is tuple else (key,)
+    axis = next((at for at, part in enumerate(keys) if _varies(part)), None)
+    if axis is None or any(plain(part) != _EVERYTHING for part in keys[:axis]):
+        raise NoMatch("It indexes with something other than the sample's index plus or times a constant.")
+    start, window = _window(keys[axis])
+    if type(stored) in (list, tuple) or (type(stored) is np.ndarray and stored.dtype.kind in "OU" and stored.ndim == 1):
+        if type(key) is tuple or (window and type(stored) is np.ndarray):
+            raise NoMatch
+        if not window:
+            return listed(stored, slice(start.offset, None, start.scale))
+        rows = stacker.rows(listed(stored))
+        if rows.form != "python":
+            raise NoMatch("It slices a list of arrays. Stack them into one array.")
+    else:
+        rows = Rows.of(stored)
+    data = rows.data.movedim(axis, 0)
+    if window:
+        data = windowed(data, window, max(len(data) - window + 1, 0)).movedim(1, axis + 1)  # type: ignore[union-attr]
+    rows = replace(rows, data=data[start.offset :: start.scale])
+    return part(rows, (_EVERYTHING,) * (axis + bool(window)) + plain(keys[axis + 1 :])) if len(keys) > 1 else rows
+
+
+def _varies(key: Any) -> bool:
+    return isinstance(key.start if type(key) is slice else key, Index)
+
+
+def _window(key: Any) -> tuple[Index, int]:
+    """Where each sample starts, and the length of its window, which is 0 for a single row."""
+    start, length = key, 0
+    if type(key) is slice:
+        start, stop = key.start, key.stop
+        if not isinstance(stop, Index) or stop.scale != start.scale or plain(key.step) not in (None, 1):
+            raise NoMatch("The windows differ in length, or have a step.")
+        if (length := stop.offset - start.offset) < 1:
+            raise NoMatch("The windows are empty.")
+    if start.scale < 1 or start.offset < 0:
+        raise NoMatch("The index can be negative there, which counts from the end.")
+    return start, length
+
+
+def part(value: Rows | Listed, key: Any) -> Rows | Listed:
+    """`value[key]`, for a key that is the same for every sample."""
+    if isinstance(value, Listed):
+        if type(key) not in (str, int, slice):
+            raise NoMatch
+        return part_of(value, key)
+    keys = key if type(key) is tuple else (key,)
+    if value.form == "python" and (type(key) is tuple or key is None or key is ...):
+        raise NoMatch
+    basic = [one if one is None or one is ... or type(one) is slice else whole(one) for one in keys]
+    return replace(value, data=value.data[(_EVERYTHING, *basic)])
+
+
+def cast(rows: Rows, dtype: Any, form: str | None = None) -> Rows:
+    if not isinstance(dtype, torch.dtype) or rows.dtype.is_complex:
+        raise NoMatch
+    if dtype != rows.dtype and rows.cast and not _holds(rows.cast, rows.data.dtype):
+        raise NoMatch("It casts twice, and the first cast may round. Cast the stored data once instead.")
+    return replace(rows, form=form or rows.form, cast=None if dtype == rows.data.dtype else dtype)  # type: ignore[arg-type]
+
+
+def _holds(wide: torch.dtype, narrow: torch.dtype) -> bool:
+    alike = wide.is_floating_point == narrow.is_floating_point or narrow in (torch.uint8, torch.bool)
+    return alike and torch.promote_types(wide, narrow) == wide
+
+
+def numpy_dtype(dtype: Any) -> torch.dtype:
+    if np.dtype(dtype) not in TORCH_DTYPES:
+        raise NoMatch
+    return TORCH_DTYPES[np.dtype(dtype)]
+
+
+def torch_dtype(target: Any) -> torch.dtype:
+    """From the argument of `to` or `type`."""
+    if isinstance(target, str | torch.device | int):
+        raise Opaque("It moves each sample to a device. Remove that, and give the loader `device`.")
+    if not isinstance(target, torch.dtype) and (type(target).__name__ != "tensortype" or target.is_cuda):
+        raise NoMatch
+    return getattr(target, "dtype", target)
+
+
+def _need(rows: Rows, *forms: str) -> Rows:
+    if rows.form not in forms or (rows.form == "array" and not rows.data.is_cpu):
+        raise NoMatch
+    return rows
+
+
+def _tensor(rows: Rows, dtype: Any = None) -> Rows:
+    if rows.form == "python" and dtype in (torch.uint8, torch.int8, torch.int16):  # these raise on overflow
+        raise NoMatch
+    inferred = torch.get_default_dtype() if rows.form == "python" and rows.dtype.is_floating_point else rows.dtype
+    return cast(rows, dtype or inferred, "tensor")
+
+
+def _typed_tensor(dtype: torch.dtype | None, rows: Rows) -> Rows:
+    """`torch.FloatTensor(x)`, to which a single number is a size."""
+    dtype = dtype or torch.get_default_dtype()
+    if not rows.ndim or (rows.form == "tensor" and rows.dtype != dtype):
+        raise NoMatch
+    return cast(rows, dtype, "tensor")
+
+
+def _from_numpy(rows: Rows) -> Rows:
+    if not rows.ndim:
+        raise NoMatch("It gets a NumPy number, which it refuses.")
+    return replace(_need(rows, "array"), form="tensor")
+
+
+def _array(rows: Rows, dtype: Any = None) -> Rows:
+    return _need(cast(rows, rows.dtype if dtype is None else numpy_dtype(dtype), "array"), "array")
+
+
+def _number(dtype: torch.dtype | None, rows: Rows) -> Rows:
+    if rows.ndim or not rows.data.is_cpu:
+        raise NoMatch
+    own = torch.float64 if rows.dtype.is_floating_point else torch.bool if rows.dtype == torch.bool else torch.int64
+    return cast(rows, dtype or own, "python")
+
+
+def spread(numbers: tuple[Any, ...]) -> list[int]:
+    """From `f(1, 2)` or `f((1, 2))`."""
+    return [
+        whole(one) for one in (numbers[0] if len(numbers) == 1 and isinstance(numbers[0], tuple | list) else numbers)
+    ]
+
+
+def _axis(axis: Any, count: int) -> int:
+    return range(count)[whole(axis)]
+
+
+def _unsqueeze(rows: Rows, dim: Any) -> Rows:
+    return replace(rows, data=rows.data.unsqueeze(1 + _axis(dim, rows.ndim + 1)))
+
+
+def _squeeze(rows: Rows, dim: Any = None) -> Rows:
+    axes = range(rows.ndim) if dim is None else [_axis(dim, rows.ndim)]
+    return replace(_need(rows, "tensor", "array"), data=rows.data.squeeze([axis + 1 for axis in axes]))
+
+
+def _reshape(rows: Rows, *shape: Any) -> Rows:
+    """Only where a view can do it, as a copy would store every window."""
+    return replace(_need(rows, "tensor", "array"), data=rows.data.view(len(rows.data), *spread(shape)))
+
+
+def axes_of(form: str, count: int, name: str, axes: tuple[Any, ...]) -> list[int]:
+    """The order that `permute` or `transpose` gives. A tensor's `transpose` swaps two axes."""
+    order, given = list(range(count)), [_axis(axis, count) for axis in spread(axes)]
+    if (form, name) == ("tensor", "transpose"):
+        first, second = given
+        order[first], order[second] = second, first
+        return order
+    if (form, name) not in (("tensor", "permute"), ("array", "transpose")):
+        raise NoMatch
+    return given or order[::-1]
+
+
+def _permute(name: str, rows: Rows, *axes: Any) -> Rows:
+    return rows.permuted(axes_of(rows.form, rows.ndim, name, axes))
+
+
+def _tensor_cast(dtype: torch.dtype, rows: Rows) -> Rows:
+    return cast(_need(rows, "tensor"), dtype)
+
+
+CASTS = {"float": "float32", "double": "float64", "half": "float16", "long": "int64", "int": "int32", "bool": "bool"}
+
+#: By the name of a function, or of a method after a dot. Each gets the Rows and the other arguments.
+PATTERNS: dict[str, Callable[..., Rows]] = {
+    "torch.tensor": _tensor,
+    "torch.as_tensor": _tensor,
+    "torch.from_numpy": _from_numpy,
+    "torch.Tensor": functools.partial(_typed_tensor, None),
+    "torch.FloatTensor": functools.partial(_typed_tensor, torch.float32),
+    "torch.LongTensor": functools.partial(_typed_tensor, torch.int64),
+    "torch.unsqueeze": lambda rows, dim: _unsqueeze(_need(rows, "tensor"), dim),
+    "numpy.array": _array,
+    "numpy.asarray": _array,
+    "numpy.float32": lambda rows: _array(rows, np.float32),
+    "numpy.int64": lambda rows: _array(rows, np.int64),
+    "numpy.expand_dims": lambda rows, axis: _unsqueeze(_array(rows), axis),
+    "numpy.transpose": lambda rows, axes=(): _permute("transpose", _need(rows, "array"), axes),
+    "builtins.int": functools.partial(_number, torch.int64),
+    "builtins.float": functools.partial(_number, torch.float64),
+    **{f".{name}": functools.partial(_tensor_cast, getattr(torch, dtype)) for name, dtype in CASTS.items()},
+    ".to": lambda rows, dtype: _tensor_cast(torch_dtype(dtype), rows),
+    ".type": lambda rows, dtype: _tensor_cast(torch_dtype(dtype), rows),
+    ".astype": lambda rows, dtype: _array(_need(rows, "array"), dtype),
+    ".item": lambda rows: _number(None, _need(rows, "tensor", "array")),
+    ".numpy": lambda rows: _array(_need(rows, "tensor")),
+    **dict.fromkeys((".clone", ".detach", ".contiguous"), lambda rows: _need(rows, "tensor")),
+    ".copy": lambda rows: _need(rows, "array"),
+    ".unsqueeze": lambda rows, dim: _unsqueeze(_need(rows, "tensor"), dim),
+    ".squeeze": _squeeze,
+    ".reshape": _reshape,
+    ".view": lambda rows, *shape: _reshape(_need(rows, "tensor"), *shape),
+    ".flatten": lambda rows: _reshape(rows, -1),
+    ".permute": functools.partial(_permute, "permute"),
+    ".transpose": functools.partial(_permute, "transpose"),
+}
+
+
+def as_rows(value: Any, stacker: Stacker, length: int) -> Rows:
+    """Also the index itself, a constant, and one number in a list, as in `torch.tensor([label])`."""
+    if isinstance(value, Index):
+        return Rows(torch.from_numpy(np.arange(length) * value.scale + value.offset), "python", constant=True)
+    if isinstance(value, Const) and type(value.value) not in (list, tuple):
+        one = Stacker().rows(listed([value.value]))
+        return replace(one, data=one.data.expand(length, *one.data.shape[1:]), constant=False)
+    if type(value) is list and len(value) == 1 and not (inner := as_rows(value[0], stacker, length)).ndim:
+        return _unsqueeze(inner, 0)
+    if isinstance(value, Listed):
+        return stacker.rows(value)
+    if not isinstance(value, Rows):
+        raise NoMatch
+    return value

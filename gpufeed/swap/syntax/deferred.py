@@ -1,0 +1,148 @@
+"""Samples whose paths and labels the user's own code gives, and whose images the engines decode and transform."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gpufeed.base.randomness import PrivateRandomness
+from gpufeed.errors import DataError, Declined, UnreadableSamples
+from gpufeed.planning.recipe import Recipe
+from gpufeed.sources.columns import Column, Host
+from gpufeed.sources.samples import Samples, users_code
+from gpufeed.swap.assemble import Way, assemble, field_name, leaves, mapped
+from gpufeed.swap.memo import memo
+from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.openers import Named, Opened, pillow_decoding
+from gpufeed.swap.syntax.images import Opening
+from gpufeed.swap.values import TracedImage, Unknown
+
+_TRIED = 8
+_NOTE = "Your `__getitem__` still runs for each sample, in one thread, but without opening or transforming its images."
+
+
+class _Ledger:
+    """Which file each row has named. It owns the pixels, cached by row, so they go when a row names another."""
+
+    def __init__(self, length: int) -> None:
+        self.length, self.outdated = length, False
+        self._marks: dict[str, np.ndarray] = {}
+
+    def require_same(self, name: str, files: Mapping[int, str | bytearray]) -> None:
+        known = self._marks.get(name)
+        known = self._marks.setdefault(name, np.zeros(self.length, np.int64)) if known is None else known
+        rows = np.fromiter(files, np.int64)
+        marks = np.array([hash(file if isinstance(file, str) else bytes(file)) | 1 for file in files.values()])
+        known[rows] = np.where(known[rows] == 0, marks, known[rows])
+        if (known[rows] != marks).any():
+            self.outdated = True
+            raise Declined("a sample names another file than the one that was cached, so the next pass caches anew")
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred(Samples):
+    """`columns` holds no files and no items. They are filled in for each batch, by row."""
+
+    read: Callable[[int], Any] = int
+    ways: Mapping[str, Way] = field(default_factory=dict)
+    ledger: _Ledger | None = None
+
+    def columns_for(self, rows: np.ndarray) -> tuple[Mapping[str, Column], np.ndarray]:
+        samples, reasons = {}, {}
+        with users_code:
+            for place, row in enumerate(rows.tolist()):
+                try:
+                    samples[row] = self.read(row)
+                except Exception as error:
+                    reasons[place] = f"dataset[{row}] raised {type(error).__name__}: {error}"
+        if reasons:
+            raise UnreadableSamples(reasons=reasons)
+        columns = dict(self.columns)
+        for name, column in self.columns.items():
+            parts = {row: _part(sample, self.ways[name]) for row, sample in samples.items()}
+            if isinstance(column, Opened):
+                files = {row: file.content for row, file in parts.items()}
+                if self.ledger:
+                    self.ledger.require_same(name, files)
+                columns[name] = replace(column, files=Named(files))
+            elif isinstance(column, Host):
+                columns[name] = Host(replace(column.collate, items=parts))  # type: ignore[type-var]
+        return columns, rows
+
+
+def _part(sample: Any, way: Way) -> Any:
+    return functools.reduce(operator.getitem, way, sample)
+
+
+def _column(opening: Opening) -> Opened:
+    decoding = replace(pillow_decoding("rgb" if opening.channels == 3 else "gray"), exif=opening.exif)
+    return Opened(Named({}), decoding, opening.library, opening.converts)
+
+
+def deferred_recipe(sample: Any, read: Callable[[int], Any], length: int, dataset: Any, cached: bool) -> Recipe:
+    columns = {id(leaf.source): _column(leaf.source) for _, leaf in _openings(sample)}
+
+    def described(leaf: Any) -> Any:
+        return (
+            replace(leaf, source=columns.get(id(leaf.source), leaf.source))
+            if isinstance(leaf, TracedImage)
+            else Unknown()
+        )
+
+    kept = memo(dataset) if cached and columns else {}
+    if "ledger" not in kept or kept["ledger"].outdated or kept["ledger"].length != length:
+        kept["ledger"] = _Ledger(length)
+    ledger = kept["ledger"] if cached and columns else None
+    recipe = assemble(mapped(sample, described), length, ledger or dataset)
+    ways = {field_name(way): way for way, _, _ in leaves(sample)}
+    samples = Deferred(
+        recipe.samples.columns, recipe.fields, length, notes=(_NOTE,), read=read, ways=ways, ledger=ledger
+    )
+    return replace(recipe, samples=samples, steady=False)
+
+
+def _openings(sample: Any) -> list[tuple[Way, TracedImage]]:
+    found = ((way, leaf) for way, leaf, _ in leaves(sample) if isinstance(leaf, TracedImage))
+    return [(way, leaf) for way, leaf in found if isinstance(leaf.source, Opening)]
+
+
+def probe(sample: Any, read: Callable[[int], Any], length: int, seen: dict[Any, int]) -> dict[int, int]:
+    """Run the user's code for one sample. Gives the channels of the files that it leaves unconverted, by site.
+
+    A path whose channels are in `seen` is not read again.
+    """
+    failure = "It has no samples."
+    for row in np.unique(np.linspace(0, length - 1, min(length, _TRIED)).astype(np.int64)).tolist():
+        randomness = PrivateRandomness()
+        before = randomness.encoded()
+        try:
+            with users_code, randomness:
+                real = read(row)
+        except Exception as error:
+            failure = f"Every sample that was tried fails, the last with {type(error).__name__}: {error}"
+            continue
+        if randomness.encoded() != before:
+            raise Opaque("Something that its `__getitem__` calls draws random numbers. Make that a transform.")
+        with contextlib.suppress(DataError):
+            unconverted = [(way, leaf.source) for way, leaf in _openings(sample) if not leaf.source.converts]
+            return {opening.site: _channels(opening, _part(real, way).content, seen) for way, opening in unconverted}
+        failure = "None of the files that were tried can be read, so their channels are unknown."
+    raise Opaque(failure)
+
+
+def _channels(opening: Opening, content: str | bytearray, seen: dict[Any, int]) -> int:
+    files, key = Named({0: content}), (opening.library, content) if isinstance(content, str) else None
+    channels = seen.get(key) or _column(opening).channels_of(files.read(0), files.name(0))
+    if channels is None:
+        raise Opaque(
+            f"{files.name(0)} is neither 8-bit grey nor RGB, and is not converted. Convert it as it is opened."
+        )
+    if key:
+        seen[key] = channels
+    return channels

@@ -1,0 +1,159 @@
+"""The table of albumentations' transforms, with their own meanings. A new transform adds a row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpufeed import transforms
+from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.translate import forms
+from gpufeed.swap.translate.choices import Translate, one_of, sometimes
+from gpufeed.swap.translate.steps import Curve, Group, MiddleCrop, PadTo, ResizeSide, Transpose
+from gpufeed.swap.values import TracedImage
+from gpufeed.transforms.base import Transform
+
+Row = Callable[[Any, TracedImage, Translate], TracedImage]
+
+_FILTERS = {0: "nearest", 1: "bilinear", 2: "bicubic"}
+_BORDERS = {0: "constant", 1: "edge", 2: "symmetric", 4: "reflect"}
+
+
+def _filter(flag: int) -> Any:
+    if flag not in _FILTERS:
+        raise Opaque("Of OpenCV's interpolations, only INTER_NEAREST, INTER_LINEAR and INTER_CUBIC are translated.")
+    return _FILTERS[flag]
+
+
+def opencv_resize(ours: Callable[..., Transform], flag: int, **arguments: Any) -> Transform:
+    """OpenCV never antialiases."""
+    step = ours(**arguments, interpolation=_filter(flag), antialias=False)
+    return step if flag else Group([step], opencv=True)
+
+
+def _only(theirs: Any, **usual: Any) -> None:
+    for name, value in usual.items():
+        if getattr(theirs, name, value) != value:
+            raise Opaque(f"{type(theirs).__name__} is translated only with {name}={value!r}.")
+
+
+def _step(make: Callable[[Any], Transform], **usual: Any) -> Row:
+    def row(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+        _only(theirs, **usual)
+        return pixels.then(make(theirs))
+
+    return row
+
+
+def _resize_side(side: Any) -> Row:
+    def make(theirs: Any) -> Transform:
+        lengths = np.atleast_1d(theirs.max_size).tolist()
+        steps = [Group([ResizeSide(side, length, _filter(theirs.interpolation))], opencv=True) for length in lengths]
+        return steps[0] if len(steps) == 1 else transforms.RandomChoice(steps)
+
+    return _step(make, max_size_hw=None, area_for_downscale=None)
+
+
+def _pad(theirs: Any) -> Transform:
+    if theirs.border_mode not in _BORDERS:
+        raise Opaque("PadIfNeeded has a `border_mode` that is not translated.")
+    return PadTo((theirs.min_height, theirs.min_width), theirs.fill, _BORDERS[theirs.border_mode])  # type: ignore[arg-type]
+
+
+def _scaled(pixels: TracedImage, mean: Any, std: Any, white: float) -> TracedImage:
+    """(x - mean * white) / (std * white), where x is as stored."""
+    share = white / 255 if pixels.dtype == torch.uint8 else white
+    step = transforms.Normalize(np.multiply(mean, share), np.multiply(std, share))
+    return forms.to_dtype(pixels, torch.float32, "divide").then(step)
+
+
+def _normalize(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    _only(theirs, normalization="standard")
+    return _scaled(pixels, theirs.mean, theirs.std, theirs.max_pixel_value)
+
+
+def _to_float(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    if theirs.max_value not in (None, 255) or pixels.dtype != torch.uint8:
+        raise Opaque("ToFloat is translated only from 8-bit pixels, with `max_value` 255.")
+    return forms.to_dtype(pixels, torch.float32, "divide")
+
+
+def _to_gray(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    _only(theirs, method="weighted_average", num_output_channels=3)
+    return pixels if pixels.channels == 1 else forms.grey(pixels, 3)
+
+
+def _invert(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    if pixels.dtype != torch.uint8:
+        raise Opaque("InvertImg is translated for 8-bit pixels only.")
+    return pixels.then(Curve("solarize", 0))
+
+
+def _compose(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    if getattr(theirs, "processors", None):
+        raise Opaque("The Compose has `bbox_params` or `keypoint_params`. For boxes, use a detection source.")
+    _only(theirs, save_applied_params=False)
+    for step in theirs.transforms:
+        pixels = translate(step, pixels)
+    return pixels
+
+
+def _one_of(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    """The chosen step is applied whatever its own `p`, which is only its weight."""
+    options = [lambda start, step=step: translate(step, start, forced=True) for step in theirs.transforms]  # type: ignore[call-arg]
+    return one_of(options, theirs.transforms_ps, pixels) if options else pixels
+
+
+#: By the name of albumentations' class. Each row applies the step always, and `apply` adds its `p`.
+TABLE: dict[str, Row] = {
+    "Compose": _compose,
+    "Sequential": _compose,
+    "OneOf": _one_of,
+    "NoOp": lambda theirs, pixels, translate: pixels,
+    "Resize": _step(
+        lambda theirs: opencv_resize(transforms.Resize, theirs.interpolation, size=(theirs.height, theirs.width)),
+        area_for_downscale=None,
+    ),
+    "SmallestMaxSize": _resize_side("shorter"),
+    "LongestMaxSize": _resize_side("longer"),
+    "RandomResizedCrop": _step(
+        lambda theirs: opencv_resize(
+            transforms.RandomResizedCrop, theirs.interpolation, size=theirs.size, scale=theirs.scale, ratio=theirs.ratio
+        ),
+        area_for_downscale=None,
+    ),
+    "CenterCrop": _step(lambda theirs: MiddleCrop((theirs.height, theirs.width)), pad_if_needed=False),
+    "RandomCrop": _step(lambda theirs: transforms.RandomCrop((theirs.height, theirs.width)), pad_if_needed=False),
+    "PadIfNeeded": _step(_pad, position="center", pad_height_divisor=None, pad_width_divisor=None),
+    "HorizontalFlip": _step(lambda theirs: transforms.RandomHorizontalFlip(theirs.p)),
+    "VerticalFlip": _step(lambda theirs: transforms.RandomVerticalFlip(theirs.p)),
+    "RandomRotate90": _step(lambda theirs: transforms.RandomRotate90(theirs.p)),
+    "Transpose": _step(lambda theirs: Transpose()),
+    "Blur": _step(lambda theirs: transforms.Blur(theirs.blur_limit, theirs.p)),
+    "MotionBlur": _step(
+        lambda theirs: transforms.MotionBlur(
+            theirs.blur_limit, theirs.allow_shifted, theirs.angle_range, theirs.direction_range, theirs.p
+        )
+    ),
+    "ToGray": _to_gray,
+    "InvertImg": _invert,
+    "Normalize": _normalize,
+    "ToFloat": _to_float,
+    "ToTensorV2": lambda theirs, pixels, translate: forms.channels_first(pixels),
+}
+
+# Our steps for these have a `p` of their own, which is cheaper than a branch.
+_OWN_CHANCE = {"HorizontalFlip", "VerticalFlip", "RandomRotate90", "Blur", "MotionBlur"}
+
+
+def apply(theirs: Any, pixels: TracedImage, translate: Translate, forced: bool) -> TracedImage:
+    forms.require(pixels, "array")
+    name = type(theirs).__name__
+    if name not in _OWN_CHANCE:
+        return sometimes(1 if forced else theirs.p, pixels, lambda start: TABLE[name](theirs, start, translate))
+    after = TABLE[name](theirs, pixels, translate)
+    return replace(after, steps=(*pixels.steps, replace(after.steps[-1], p=1.0))) if forced else after  # type: ignore[call-arg]

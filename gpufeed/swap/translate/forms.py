@@ -1,0 +1,92 @@
+"""Changes between Pillow's images, NumPy's arrays and tensors, and between their dtypes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import torch
+
+from gpufeed.sources.columns import Array
+from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.translate.steps import Cast, Channels, Group, Luma
+from gpufeed.swap.values import Rows, TracedImage
+from gpufeed.transforms.base import Transform
+
+
+def as_pixels(value: Any, axes: str | None = None) -> TracedImage:
+    """Rows taken as images, whose axes are by default those that libraries expect of a tensor or of an array."""
+    if isinstance(value, TracedImage):
+        return value
+    if not isinstance(value, Rows) or value.form == "python" or value.ndim not in (2, 3) or 0 in value.data.shape:
+        raise Opaque("A transform gets something that is not known to be an image.")
+    axes = "HW" if value.ndim == 2 else axes or ("CHW" if value.form == "tensor" else "HWC")
+    data = value.data[:, None] if axes == "HW" else value.permuted((2, 0, 1)).data if axes == "HWC" else value.data
+    stored = value.data.dtype
+    if value.dtype not in (torch.uint8, torch.float32) or stored in (torch.uint16, torch.complex64, torch.complex128):
+        raise Opaque(f"Its images are {value.dtype}. Store them as uint8 or float32.")
+    if value.dtype == torch.uint8 and stored != torch.uint8:
+        raise Opaque(f"Its images are stored as {stored} and cast for each sample. Store them as uint8.")
+    start = torch.uint8 if stored == torch.uint8 else torch.float32
+    pixels = TracedImage(Array(data, "image", constant=value.constant), value.form, axes, data.shape[1], start)  # type: ignore[arg-type]
+    return to_dtype(pixels, value.dtype, "none")
+
+
+def require(pixels: TracedImage, *forms: str) -> None:
+    """`forms` may hold "pillow", "array" (HW or HWC) and "tensor" (CHW)."""
+    usual = (pixels.axes == "CHW") == (pixels.form == "tensor")
+    if pixels.form not in forms or not usual:
+        given = "Pillow image" if pixels.form == "pillow" else f"{pixels.axes} {pixels.form}"
+        raise Opaque(f"A step gets a {given}, which it would refuse or misread. Check the order of the steps.")
+
+
+def to_dtype(pixels: TracedImage, dtype: Any, scaling: Literal["divide", "multiply", "none"]) -> TracedImage:
+    if dtype == pixels.dtype:
+        return pixels
+    if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
+        raise Opaque(f"Its images are converted from {pixels.dtype} to {dtype}, which gpufeed does not translate.")
+    if pixels.dtype == torch.uint8:
+        return pixels.then(Cast(scaling), dtype=dtype)
+    if pixels.dtype not in (torch.float32, torch.float64):  # no step runs on float64, so it holds float32's values
+        raise Opaque(f"Its images pass through {pixels.dtype}. Keep them in float32 until the last step.")
+    return replace(pixels, dtype=dtype)
+
+
+def resizing(step: Any, pixels: TracedImage) -> Transform:
+    """Pillow always antialiases, and has a `nearest` of its own."""
+    pillow = pixels.form == "pillow"
+    step = replace(step, antialias=True) if pillow else step
+    return Group([step], pillow) if step.interpolation.startswith("nearest") else step
+
+
+def channels_first(pixels: TracedImage) -> TracedImage:
+    """A tensor of the same values."""
+    return replace(pixels, form="tensor", axes="CHW")
+
+
+def to_tensor(pixels: TracedImage) -> TracedImage:
+    require(pixels, "pillow", "array")
+    scaled = to_dtype(pixels, torch.get_default_dtype(), "divide") if pixels.dtype == torch.uint8 else pixels
+    return channels_first(scaled)
+
+
+def to_pillow(pixels: TracedImage) -> TracedImage:
+    if pixels.dtype != torch.uint8 or pixels.channels not in (1, 3):
+        raise Opaque("A Pillow image is made from pixels that are not 8-bit grey or RGB.")
+    return pixels.as_form("pillow")
+
+
+def reordered(pixels: TracedImage, order: tuple[int, ...]) -> TracedImage:
+    """With the channels that `order` picks. From BGR back to the decoder's RGB is no work at all."""
+    if pixels.steps and isinstance(last := pixels.steps[-1], Channels) and sorted(last.order) == [0, 1, 2]:
+        pixels, order = replace(pixels, steps=pixels.steps[:-1]), tuple(last.order[at] for at in order)
+    if order != tuple(range(pixels.channels)):
+        pixels = pixels.then(Channels(order), channels=len(order))
+    return replace(pixels, axes="HWC") if pixels.axes == "HW" and len(order) > 1 else pixels
+
+
+def grey(pixels: TracedImage, channels: int) -> TracedImage:
+    """As Pillow and OpenCV make it."""
+    if pixels.channels == 1:
+        return reordered(pixels, (0,) * channels)
+    return pixels.then(Luma(channels), channels=channels, axes="HW" if channels == 1 else "HWC")  # type: ignore[arg-type]

@@ -1,0 +1,107 @@
+"""What is known about one part of every sample, without reading any."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from gpufeed.sources.columns import Array
+from gpufeed.swap.opaque import Opaque
+from gpufeed.transforms.base import Transform, is_random
+
+TORCH_DTYPES = {
+    np.dtype(name): getattr(torch, name)
+    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex64")
+} | {np.dtype("complex128"): torch.complex128}
+# Token streams are kept in these. torch can read them, but not compute with them.
+_STORED_ONLY = np.dtype("uint16"), np.dtype("uint32")
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Sample i is `data[i]`, cast to `cast`: as a tensor, as NumPy's array or number, or as Python's number or list."""
+
+    data: torch.Tensor
+    form: Literal["tensor", "array", "python"]
+    cast: torch.dtype | None = None
+    #: Whether `data` is our own copy.
+    constant: bool = False
+
+    @classmethod
+    def of(cls, data: Any) -> Rows:
+        if type(data) in (np.ndarray, np.memmap) and data.ndim and data.dtype in (*TORCH_DTYPES, *_STORED_ONLY):
+            if isinstance(view := Array(data).readable, np.ndarray):
+                raise Opaque("One of its arrays has strides that a tensor cannot have. Store a `.copy()` of it.")
+            return cls(view, "array")
+        if type(data) is not torch.Tensor:
+            kind = f"NumPy array of {data.dtype}" if type(data) is np.ndarray else type(data).__name__
+            raise Opaque(f"Its data is a {kind}, whose indexing may do anything. Store a plain tensor or array.")
+        if data.requires_grad:
+            raise Opaque("One of its tensors requires grad, which batches would have to carry. Store `.detach()`.")
+        odd = data.is_nested or data.is_quantized or data.is_meta or data.is_conj() or data.is_neg()
+        if odd or data.layout != torch.strided or not data.ndim:
+            raise Opaque("One of its tensors is sparse, nested, quantized or lazy. Store a dense one.")
+        return cls(data, "tensor")
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.cast or self.data.dtype
+
+    @property
+    def ndim(self) -> int:
+        """Of one sample."""
+        return self.data.ndim - 1
+
+    def permuted(self, order: Sequence[int]) -> Rows:
+        return replace(self, data=self.data.permute(0, *(axis + 1 for axis in order)))
+
+
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """Sample i is `items[i]`, a Python object. The items are only collected if something needs them."""
+
+    #: The user's list, and the way from it to the items.
+    stored: Sequence[Any]
+    way: tuple[Any, ...]
+    collect: Callable[[], Sequence[Any]]
+
+    @functools.cached_property
+    def items(self) -> Sequence[Any]:
+        return self.collect()
+
+
+@dataclass(frozen=True, eq=False)
+class TracedImage:
+    """An image from `source`, a column or a file that the user's code names, after `steps`."""
+
+    source: Any
+    form: Literal["pillow", "array", "tensor"]
+    #: The order of axes as the user's code sees it. Engines always hold CHW.
+    axes: Literal["CHW", "HWC", "HW"]
+    channels: int
+    dtype: torch.dtype = torch.uint8
+    steps: tuple[Transform, ...] = ()
+    #: A token for each random step so far. Two images that share one would have to share its draw.
+    draws: frozenset[object] = frozenset()
+    #: Whether a step has written into its input.
+    overwrites: bool = False
+
+    def then(self, step: Transform, **changes: Any) -> TracedImage:
+        if self.dtype not in (torch.uint8, torch.float32):
+            raise Opaque(f"{step.tag} would run on {self.dtype} pixels. Convert to that dtype last.")
+        draws = self.draws | {object()} if is_random(step) else self.draws
+        return replace(self, steps=(*self.steps, step), draws=draws, **changes)
+
+    def as_form(self, form: Literal["pillow", "array"]) -> TracedImage:
+        """Pillow's image, or the array that NumPy makes of it."""
+        return replace(self, form=form, axes="HW" if self.channels == 1 else "HWC")
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """A value that only running the user's code can give."""

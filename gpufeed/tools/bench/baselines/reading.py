@@ -1,0 +1,85 @@
+"""What both libraries' baselines read, and the form in which they hand it on."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from gpufeed.planning.outline import outline
+from gpufeed.planning.recipe import Recipe
+from gpufeed.runtime.maker import last_step
+from gpufeed.sources.columns import Array, ImageFiles, MaskFiles
+from gpufeed.sources.objects import Objects
+
+# Any crop fits this. Only the dtypes along the way are wanted.
+_ANY_SIZE = np.array([[8192, 8192]])
+
+
+class Inexpressible(Exception):
+    """A library cannot do the work. The message completes "… is left out, as it"."""
+
+
+def eight_bit_stages(recipe: Recipe) -> list[bool]:
+    """Whether the images are still 8-bit before each transform, and after the last."""
+    return [stage.eight_bit for stage in outline(recipe, recipe.groups[0], _ANY_SIZE).stages]
+
+
+def output_dtypes(recipe: Recipe) -> dict[str, torch.dtype]:
+    group = recipe.groups[0]
+    return {name: last_step(group, recipe.columns[name]).dtype for name in group.pixels}
+
+
+def with_pillow(column: ImageFiles, row: int) -> Image.Image:
+    image = Image.open(io.BytesIO(column.files.read(row)))
+    if column.decoding.exif:
+        ImageOps.exif_transpose(image, in_place=True)
+    mode = "RGB" if column.decoding.mode == "rgb" else "L"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def stored(column: Any, row: int) -> np.ndarray:
+    """A mask file's or an array's pixels as (C, H, W), in a dtype that both libraries take."""
+    if isinstance(column, MaskFiles):
+        pixels = column.decode(column.files.read(row), column.files.name(row))
+    else:
+        pixels = np.asarray(column.data[row])
+    whole = column.kind == "mask" and pixels.dtype.kind != "f"
+    if pixels.dtype != np.uint8 or column.kind == "map" or (whole and not 0 <= column.fill <= 255):
+        pixels = pixels.astype(np.int32 if whole else np.float32, copy=False)
+    return pixels.reshape(-1, *pixels.shape[-2:])
+
+
+def is_flat(column: Any) -> bool:
+    """Whether a sample has no axis for channels."""
+    return column.data.ndim == 3 if isinstance(column, Array) else column.kind == "mask"
+
+
+def instance_masks(objects: Objects, row: int, height: int, width: int) -> np.ndarray:
+    assert objects.mask is not None
+    masks = [objects.mask(number, height, width) for number in range(objects.starts[row], objects.starts[row + 1])]
+    return np.array(masks, np.uint8).reshape(-1, height, width)
+
+
+def target(
+    objects: Objects, row: int, before: np.ndarray, boxes: np.ndarray, kept: np.ndarray, masks: Any
+) -> dict[str, torch.Tensor]:
+    """What torchvision's detectors take. Of the image's boxes `before`, those numbered `kept` are now `boxes`."""
+    numbers, area = objects.starts[row] + kept, _areas(boxes)
+    if objects.area is not None:
+        area = np.where(np.isclose(area, _areas(before[kept])), objects.area[numbers], area)
+    made = {
+        "boxes": torch.as_tensor(boxes, dtype=torch.float32),
+        "labels": torch.as_tensor(objects.labels[numbers], dtype=torch.int64),
+        "area": torch.as_tensor(area, dtype=torch.float32),
+        "iscrowd": torch.as_tensor(kept * 0 if objects.iscrowd is None else objects.iscrowd[numbers]).long(),
+        "image_id": torch.tensor(int(objects.image_id[row])),
+    }
+    return made if masks is None else {**made, "masks": torch.as_tensor(masks)}
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)

@@ -1,0 +1,130 @@
+"""Read and decode every image of a split, with its mask or its boxes."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gpufeed.base.machine import usable_cores
+from gpufeed.base.progress import progress
+from gpufeed.errors import DataError
+from gpufeed.io.decode import decode
+from gpufeed.io.pictures import Picture
+from gpufeed.planning.recipe import Recipe
+from gpufeed.sources.columns import ImageFiles, MaskFiles
+from gpufeed.sources.objects import Objects
+from gpufeed.tools.check.report import Finding
+
+_CHUNK = 16
+
+
+@dataclass
+class FileScan:
+    """What reading found, by each sample's index in the split."""
+
+    images: ImageFiles
+    rows: np.ndarray
+    #: (N, 2) heights and widths, and (N,) digests of the files. Both are 0 where the image cannot be read.
+    sizes: np.ndarray
+    digests: np.ndarray
+    findings: list[Finding] = field(default_factory=list)
+    mask_pixels: Counter[int] = field(default_factory=Counter)
+
+    def name(self, index: int) -> str:
+        return self.images.files.name(int(self.rows[index]))
+
+
+def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | None:
+    """None if the split reads no image files. Every finding is one that `on_error` covers."""
+    images = next((column for column in recipe.columns.values() if isinstance(column, ImageFiles)), None)
+    if images is None:
+        return None
+    count = len(recipe.samples)
+    rows = recipe.samples.rows_of(np.arange(count))
+    scan = FileScan(images, rows, np.zeros((count, 2), np.int64), np.zeros(count, np.uint64))
+
+    def read(start: int) -> FileScan:
+        part = replace(scan, findings=[], mask_pixels=Counter())
+        for index in range(start, min(start + _CHUNK, count)):
+            _read_sample(recipe, part, index, with_digests)
+        return part
+
+    pool, starts = ThreadPoolExecutor(usable_cores(), "gpufeed-check"), range(0, count, _CHUNK)
+    try:
+        with progress(title, count) as advance:
+            for start, part in zip(starts, pool.map(read, starts), strict=True):
+                scan.findings += part.findings
+                scan.mask_pixels.update(part.mask_pixels)
+                advance(min(_CHUNK, count - start))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return scan
+
+
+def _read_sample(recipe: Recipe, scan: FileScan, index: int, with_digest: bool) -> None:
+    row, picture, found = int(scan.rows[index]), None, []
+    try:
+        header = scan.images.read(row)
+        decode(header, scan.images.decoding)
+        if with_digest:
+            digest = hashlib.blake2b(scan.images.files.read(row), digest_size=8).digest()
+            scan.digests[index] = int.from_bytes(digest, "little")
+        picture, scan.sizes[index] = header, (header.height, header.width)
+    except DataError as error:
+        found.append(("unreadable", str(error)))
+    for column in recipe.columns.values():
+        if isinstance(column, MaskFiles):
+            found += _mask_faults(column, row, picture, scan.mask_pixels)
+        elif isinstance(column, Objects) and picture is not None:
+            found += _box_faults(column, row, picture)
+    scan.findings += [Finding(kind, message, True, index) for kind, message in found]
+
+
+def _mask_faults(masks: MaskFiles, row: int, image: Picture | None, pixels: Counter[int]) -> list[tuple[str, str]]:
+    try:
+        mask = masks.read(row)
+    except DataError as error:
+        return [("mask", str(error))]
+    if image is not None and (mask.height, mask.width) != (image.height, image.width):
+        message = (
+            f"{mask.name} has {mask.width}×{mask.height} pixels, but its image {image.name} has "
+            f"{image.width}×{image.height}. Save both at one size and orientation."
+        )
+        return [("mask", message)]
+    assert mask.pixels is not None
+    values, counts = np.unique(mask.pixels, return_counts=True)
+    pixels.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+    return []
+
+
+def _box_faults(objects: Objects, row: int, image: Picture) -> list[tuple[str, str]]:
+    size, boxes = (image.height, image.width), range(objects.starts[row], objects.starts[row + 1])
+    try:
+        objects.boxes_on(row, *size, image.name)
+    except DataError as error:
+        if objects.declared is not None and objects.declared[row].all() and tuple(objects.declared[row]) != size:
+            return [("declared_size", str(error))]
+        return [("box", message) for box in boxes if (message := _fault_alone(objects, box, image))]
+    faults = []
+    for box in boxes:
+        try:
+            if objects.mask is not None:
+                objects.mask(box, *size)
+        except DataError as error:
+            faults.append(("mask", str(error)))
+    return faults
+
+
+def _fault_alone(objects: Objects, box: int, image: Picture) -> str | None:
+    """An image's error names only its first bad box, so each is tried as if it were the only one."""
+    try:
+        replace(objects, starts=np.array([box, box + 1]), declared=None).boxes_on(
+            0, image.height, image.width, image.name
+        )
+    except DataError as error:
+        return str(error)
+    return None

@@ -1,0 +1,43 @@
+"""The command line. Nothing here imports torch before a command runs, so `gpufeed --help` is instant."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from gpufeed.tools.cli.bench import bench
+from gpufeed.tools.cli.check import check
+from gpufeed.tools.cli.common import guarded
+from gpufeed.tools.cli.doctor import doctor
+from gpufeed.tools.cli.explain import explain
+from gpufeed.tools.cli.init import init
+from gpufeed.tools.cli.preview import preview
+from gpufeed.tools.cli.schema import schema
+
+app = typer.Typer(
+    help="GPU-resident data loading for PyTorch.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+app.command()(guarded(init))
+app.command()(guarded(check))
+app.command()(guarded(preview))
+app.command()(guarded(explain))
+app.command()(guarded(bench))
+app.command()(guarded(schema))
+app.command(context_settings={"allow_interspersed_args": False})(guarded(doctor))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, and exit with its status."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["--debug"] and len(words) > 1:  # each command has the option, and it may come before the name
+        words[:2] = words[1], words[0]
+    app(words, prog_name="gpufeed")

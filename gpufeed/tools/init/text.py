@@ -1,0 +1,130 @@
+"""Write a recognised data set out as a commented pipeline file."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpufeed.config.document import VERSION
+from gpufeed.errors import plain
+from gpufeed.tools.init.survey import Candidate
+
+_NORMALIZE = "normalize: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}  # ImageNet's statistics"
+_PLAIN_TEXT = re.compile(r"(?!(null|true|false|yes|no|on|off|y|n)$)([^\W\d]|/|\.\.?/)([\w./ -]*[\w/])?", re.I)
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """The lines of `transforms`: for training, and for the other splits if theirs differ."""
+
+    batch_size: int
+    training: tuple[str, ...] = ()
+    evaluation: tuple[str, ...] | None = None
+
+
+_CLASSIFICATION = _Steps(
+    64,
+    ("random_resized_crop: {size: 224}", "random_horizontal_flip", _NORMALIZE),
+    ("resize: {size: 256}", "center_crop: {size: 224}", _NORMALIZE),
+)
+_DETECTION = _Steps(
+    4, ("random_horizontal_flip  # boxes follow. torchvision's detectors resize and normalise for themselves",), ()
+)
+_STEPS = {
+    **dict.fromkeys(("image_folder", "image_table", "webdataset"), _CLASSIFICATION),
+    **dict.fromkeys(("detection_csv", "coco", "voc", "yolo"), _DETECTION),
+    "segmentation": _Steps(
+        8,
+        ("random_resized_crop: {size: 256, scale: [0.5, 1.0]}  # masks follow", "random_horizontal_flip", _NORMALIZE),
+        ("resize: {size: [256, 256]}", _NORMALIZE),
+    ),
+    "torchvision": _Steps(128, ("normalize: {mean: 0.5, std: 0.5}  # from [0, 1] to [-1, 1]",)),
+    "table": _Steps(256, ("standardize  # with the training split's means and deviations",)),
+    "arrays": _Steps(64),
+}
+
+
+@dataclass(frozen=True)
+class Draft:
+    train: Candidate
+    #: The other splits: each with its own data, or the fraction that it holds out.
+    others: dict[str, Candidate | float]
+    notes: list[str] = field(default_factory=list)
+
+
+def pipeline_text(draft: Draft, file: Path) -> str:
+    """The text of `file`, whose folder its paths start from."""
+    return "".join(f"{plain(line)}\n" for line in _lines(draft, file))
+
+
+def _lines(draft: Draft, file: Path) -> Iterator[str]:
+    source, folder = draft.train.source, file.parent
+    steps = _STEPS[source["type"]]
+    yield f"# Try it with `gpufeed check {_one_line(file.name)}` and `gpufeed preview {_one_line(file.name)}`."
+    yield from (f"# {_one_line(note)}" for note in draft.notes)
+    yield f"version: {VERSION}\n"
+    yield "source:  # paths start from this file's folder"
+    yield from _settings(source, draft.train.reasons, folder, "  ")
+    if steps.training:
+        yield "\ntransforms:"
+        yield from (f"  - {step}" for step in steps.training)
+    yield f"\nloader:  # any argument of gpufeed.DataLoader\n  batch_size: {steps.batch_size}\n  shuffle: true"
+    if draft.others:
+        yield "\nsplits:  # each overrides the above, and takes its classes and statistics from train\n  train: {}"
+    for name, own in draft.others.items():
+        yield f"  {name}:"
+        if isinstance(own, float):
+            yield f"    fraction: {own:g}  # held out from train: the same samples in every run"
+        else:
+            yield "    source:"
+            differing = {key: value for key, value in own.source.items() if source.get(key) != value}
+            yield from _settings(differing, {}, folder, "      ")
+        if steps.evaluation is not None:
+            yield "    transforms:" + ("" if steps.evaluation else " []")
+            yield from (f"      - {step.partition('  #')[0]}" for step in steps.evaluation)
+
+
+def _settings(settings: Mapping[str, Any], reasons: Mapping[str, str], folder: Path, indent: str) -> Iterator[str]:
+    for key, value in settings.items():
+        comment = f"  # {_one_line(reasons[key])}" if key in reasons else ""
+        if key == "fields":
+            yield f"{indent}{key}:{comment}"
+            yield from (f"{indent}  {_value(name, folder)}: {_value(own, folder)}" for name, own in value.items())
+        else:
+            yield f"{indent}{key}: {_value(value, folder)}{comment}"
+
+
+def _value(value: Any, folder: Path) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key}: {_value(item, folder)}' for key, item in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(_value(item, folder) for item in value)}]"
+    if isinstance(value, Path):
+        value = _from(folder, value)
+    if not isinstance(value, str):
+        return str(value).lower()
+    if _PLAIN_TEXT.fullmatch(value):
+        return value
+    if value.isprintable():
+        return "'{}'".format(value.replace("'", "''"))
+    return '"{}"'.format(
+        "".join(one if one.isprintable() and one not in '"\\' else f"\\U{ord(one):08x}" for one in value)
+    )
+
+
+def _from(folder: Path, path: Path) -> str:
+    """Relative where the two are likely to be moved together."""
+    with contextlib.suppress(ValueError):  # on Windows, another drive
+        relative = Path(os.path.relpath(path, folder))
+        if relative.parts.count("..") < 2:
+            return f"./{relative.as_posix()}" if str(relative).startswith("~") else relative.as_posix()
+    return path.as_posix()
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())

@@ -1,0 +1,164 @@
+"""A grid of samples: each as stored, beside what the loader makes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from gpufeed.base.rng import scramble
+from gpufeed.config.arguments import make_loader
+from gpufeed.config.document import Description
+from gpufeed.errors import DataError
+from gpufeed.pipeline import Pipeline
+from gpufeed.planning.recipe import BatchRequest, Recipe
+from gpufeed.primitives import Convert
+from gpufeed.runtime.executor import Executor
+from gpufeed.runtime.maker import make_fields
+from gpufeed.tools.preview.drawing import Cell, Colour, as_rgb, colour, grid
+from gpufeed.transforms import Normalize
+
+_ROWS, _AUGMENTATIONS, _ATTEMPTS, _LEGEND = 8, 4, 64, 40
+_IGNORED = (255, 255, 255)
+
+#: One sample's value for each field.
+Sample = dict[str, Any]
+
+
+def draw_preview(split: Description, pipeline: Pipeline) -> tuple[Image.Image, list[int]]:
+    """The picture, and the indices of the samples in it. The pipeline's batches must be dicts."""
+    painter = _Painter(pipeline._recipe, getattr(split.source, "ignore_index", None))
+    originals = _originals(pipeline._recipe, max(_ROWS // len(painter.panels), 2), split.loader.get("on_error"))
+    indices, versions = list(originals), _AUGMENTATIONS if pipeline._recipe.random else 1
+    size = len(indices) if (split.loader.get("batch_size") or 1) > 1 else 1
+    fixed = {"sampler": indices * versions, "batch_size": size, "drop_last": False, "cache": False, "shard": None}
+    with make_loader(split, pipeline, {**fixed, "seed": split.loader.get("seed") or 0, "on_error": "raise"}) as loader:
+        delivered = [_restored(sample, pipeline) for batch in loader for sample in _samples(batch)]
+    rows = [
+        row
+        for place, original in enumerate(originals.values())
+        for row in painter.rows([original, *delivered[place :: len(indices)]])
+    ]
+    headings = [f"augmentation {number + 1}" for number in range(versions)] if versions > 1 else ["as delivered"]
+    legend = [entry for _, entry in sorted(painter.legend.items())[:_LEGEND]]
+    return grid(["original", *headings], rows, legend), indices
+
+
+def _originals(recipe: Recipe, count: int, on_error: str | None) -> dict[int, Sample]:
+    """Untransformed samples from all over the split, the same each time."""
+    groups = tuple(replace(group, transforms=(), finish=Convert(torch.float32)) for group in recipe.groups)
+    bare, found, problem = replace(recipe, groups=groups), {}, None
+    for index in np.argsort(scramble(0, np.arange(len(recipe.samples))))[:_ATTEMPTS].tolist():
+        request = BatchRequest(np.array([index]), [1], np.zeros(1, np.int64), 0)
+        try:
+            found[index] = next(_samples(make_fields(bare, request, Executor())))
+        except DataError as error:
+            if on_error in (None, "raise"):
+                raise
+            problem = error
+        if len(found) == count:
+            break
+    if not found:
+        raise DataError(f"No sample that was tried can be read. Run `gpufeed check`, or look at this one: {problem}")
+    return dict(sorted(found.items()))
+
+
+def _samples(batch: Mapping[str, Any]) -> Iterator[Sample]:
+    def on_host(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: on_host(item) for key, item in value.items()}
+        return (value.float() if value.is_floating_point() else value).cpu().numpy()
+
+    for values in zip(*batch.values(), strict=True):
+        yield dict(zip(batch, map(on_host, values), strict=True))
+
+
+def _restored(sample: Sample, pipeline: Pipeline) -> Sample:
+    """With its images as floats in the originals' range again."""
+    for name in (name for name in sample if pipeline._recipe.columns[name].kind == "image"):
+        image = sample[name] / 255 if sample[name].dtype == np.uint8 else sample[name]
+        for step in reversed(pipeline.transforms):
+            if isinstance(step, Normalize):
+                mean, std = (np.resize(values, (len(image), 1, 1)) for values in (step.mean, step.std))
+                image = image * std + mean
+        sample[name] = image
+    return sample
+
+
+class _Painter:
+    """Turns samples into cells. Each image or map has a row of its own, and a mask lies over the first."""
+
+    def __init__(self, recipe: Recipe, ignored: int | None) -> None:
+        self._recipe, self._ignored, self._group = recipe, ignored, recipe.groups[0]
+        masks = [name for name in self._group.pixels if self._holds_classes(name)]
+        others = [name for name in self._group.pixels if name not in masks]
+        self._overlay = masks[0] if masks and others else None
+        self.panels = others + [name for name in masks if name != self._overlay]
+        self.legend: dict[int, tuple[str, Colour]] = {}
+
+    def rows(self, versions: list[Sample]) -> Iterator[list[Cell]]:
+        """`versions` are one sample's, the original first."""
+        for name in self.panels:
+            values = versions[0][name][
+                : 1 if self._recipe.columns[name].kind != "image" and versions[0][name].ndim == 3 else None
+            ]
+            finite = values[np.isfinite(values)]
+            low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+            if self._recipe.columns[name].kind == "image" and low >= 0 and high <= 1:
+                low, high = 0, 1
+            yield [self._cell(name, sample, low, high) for sample in versions]
+
+    def _cell(self, name: str, sample: Sample, low: float, high: float) -> Cell:
+        values = sample[name].reshape(-1, *sample[name].shape[-2:])
+        words = [name] if len(self.panels) > 1 else []
+        words += [self._label(sample), f"{values.shape[2]}x{values.shape[1]}"]
+        caption = ", ".join(filter(None, words))
+        if self._holds_classes(name):
+            return Cell(np.zeros((*values.shape[1:], 3), np.uint8), caption, self._regions(values))
+        cell = Cell(as_rgb(values, low, high, self._recipe.columns[name].kind == "image"), caption)
+        if self._overlay and name == self.panels[0]:
+            cell.regions = self._regions(sample[self._overlay])
+        if self._group.objects:
+            target = sample[self._group.objects]
+            labels = target["labels"].tolist()
+            cell.boxes = [
+                (box, self._name(at), colour(at)) for box, at in zip(target["boxes"].tolist(), labels, strict=True)
+            ]
+            cell.regions = [(mask > 0, colour(at)) for mask, at in zip(target.get("masks", ()), labels, strict=False)]
+        return cell
+
+    def _regions(self, mask: np.ndarray) -> list[tuple[np.ndarray, Colour]]:
+        """Class 0 is left bare, as it is most often the background."""
+        mask, regions = mask.reshape(-1, *mask.shape[-2:])[0].astype(np.int64), []
+        for value in (value for value in np.unique(mask)[:256].tolist() if value):
+            name, tint = ("ignored", _IGNORED) if value == self._ignored else (self._name(value), colour(value))
+            self.legend[value] = name, tint
+            regions.append((mask == value, tint))
+        return regions
+
+    def _label(self, sample: Sample) -> str:
+        others = [name for name in sample if name not in (*self._group.pixels, self._group.objects)]
+        name = next(
+            (name for name in others if name == self._recipe.samples.label_field), others[0] if others else None
+        )
+        if name is None:
+            return ""
+        value, classes = sample[name], self._recipe.samples.classes
+        if value.ndim == 0 and name == self._recipe.samples.label_field:
+            return self._name(int(value))
+        if classes and value.shape == (len(classes),):  # mixed classes, or several labels
+            present = [at for at in np.argsort(-value, kind="stable").tolist() if value[at] >= 0.005]
+            return " + ".join(self._name(at) + ("" if value[at] > 0.995 else f" ({value[at]:.0%})") for at in present)
+        return f"{name}: {' '.join(f'{number:.4g}' for number in value.reshape(-1)[:4].tolist())}"
+
+    def _name(self, label: int) -> str:
+        classes = self._recipe.samples.classes
+        return str(classes[label] if 0 <= label < len(classes) else label)
+
+    def _holds_classes(self, name: str) -> bool:
+        column = self._recipe.columns[name]
+        return column.kind == "mask" and "float" not in str(getattr(getattr(column, "data", None), "dtype", ""))

@@ -1,0 +1,66 @@
+import itertools
+import sys
+
+import pytest
+import torch
+
+from gpufeed import ConfigError, GpufeedError
+from gpufeed import transforms as T
+from gpufeed.backends.dali import executor, graph
+from gpufeed.backends.dali.program import GraphSpec
+from tests.support.pipelines import assert_same, loader_for, write_folder
+
+dali = pytest.importorskip("nvidia.dali")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(executor, "_verdicts", {})
+    write_folder(tmp_path)
+    return tmp_path
+
+
+def test_auto_prefers_dali_and_explains_what_runs_in_the_graph(folder):
+    steps = [T.RandomResizedCrop(64), T.RandomHorizontalFlip(), T.Normalize([0.5], [0.5])]
+    plan = loader_for("dali", folder, steps, engine="auto").explain()
+    assert (plan.engine, str(plan).count("DALI on cpu"), "float32 [4, 3, 64, 64]" in str(plan)) == ("dali", 4, True)
+    text = str(loader_for("dali", folder, [steps[0], T.ColorJitter(hue=0.1), steps[2]]).explain())
+    assert (text.count("DALI on cpu"), text.count("torch on cpu")) == (2, 2)
+
+
+def test_without_dali_auto_uses_torch_and_says_so(folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvidia.dali", None)
+    loader = loader_for("dali", folder, engine="auto", seed=0)
+    assert (loader.explain().engine, "DALI is not installed" in str(loader.explain())) == ("torch", True)
+    with pytest.warns(UserWarning, match="DALI is not installed"):
+        assert_same(loader, loader_for("torch", folder, seed=0))
+    with pytest.raises(ConfigError, match="dali engine cannot run this: DALI is not installed"):
+        list(loader_for("dali", folder))
+
+
+def test_when_dali_fails_on_its_first_batch_auto_goes_on_with_torch(folder, monkeypatch):
+    def fail(self):
+        raise RuntimeError("CUDA driver version is insufficient")
+
+    loader = loader_for("dali", folder, engine="auto", seed=0)
+    assert loader.explain().engine == "dali"
+    monkeypatch.setattr(dali.Pipeline, "run", fail)
+    with pytest.warns(UserWarning, match="driver version is insufficient.*torch engine"):
+        assert_same(loader, loader_for("torch", folder, seed=0))
+    assert loader.explain().engine == "torch"
+    with pytest.raises(GpufeedError, match=r"dali engine failed.*insufficient"):
+        list(loader_for("dali", folder))
+
+
+@pytest.mark.parametrize("roi_decoding", ["0", "1"])
+def test_every_gpu_graph_serialises_with_all_its_work_on_the_gpu(monkeypatch, roi_decoding):
+    monkeypatch.setenv("GPUFEED_DALI_ROI_DECODING", roi_decoding)
+    placed = {"mixed": dali.ops.mixed_ops(), "gpu": dali.ops.gpu_ops()}
+    windows = [(False, None), (True, None), (True, ("bilinear", False)), (True, ("bicubic", True))]
+    finishes = [None, (torch.float32, (0.0,), (255.0,), False), (torch.float16, (1.0,), (2.0,), True)]
+    for mode, window, flips, finish in itertools.product(["rgb", "gray"], windows, [False, True], finishes):
+        pipeline = graph.build(GraphSpec(mode, True, *window, flips, finish), True, None, 4, 1)
+        assert pipeline.serialize()
+        working = [node._op for node in pipeline._ops if "ExternalSource" not in type(node._op).__name__]
+        assert [op.device for op in working] == ["mixed"] + ["gpu"] * (len(working) - 1)
+        assert all(op.schema_name in placed[op.device] for op in working)

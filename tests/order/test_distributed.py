@@ -1,0 +1,98 @@
+import json
+from pathlib import Path
+
+import pytest
+from torch.utils import data
+
+import gpufeed
+from gpufeed.base.machine import _quota, cores_per_rank, usable_cores
+from tests.support.pipelines import COUNT, write_folder
+from tests.support.scripts import REPOSITORY, run_python
+
+
+def test_two_real_ranks_share_the_data_alone_and_under_each_framework(tmp_path):
+    for path in write_folder(tmp_path / "damaged")[:6:2]:
+        path.write_bytes(b"")
+    run_python(Path(__file__).parent / "scripts" / "ranks.py", tmp_path, ranks=2)
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+
+    def epochs(name):
+        return [mine + theirs for mine, theirs in zip(first[name]["epochs"], second[name]["epochs"], strict=True)]
+
+    assert [sorted(epoch) for epoch in epochs("exact")] == [list(range(21))] * 2
+    assert [(len(epoch), len(set(epoch))) for epoch in epochs("even")] == [(22, 21)] * 2
+    assert set(first["exact"]["epochs"][0]) != set(first["exact"]["epochs"][1])
+    lengths = [
+        (rank[shard]["length"], rank[shard]["batches"]) for shard in ("exact", "even") for rank in (first, second)
+    ]
+    assert lengths == [(3, 3), (2, 2), (3, 3), (3, 3)]
+    assert sorted(first["weighted"] + second["weighted"]) == list(range(10, 21))
+    assert first["draws"] != second["draws"]
+    assert first["skipping"] == second["skipping"] == 11
+    assert first["resumes"] and second["resumes"]
+    for name in ("lightning", "lightning-shard", "fabric"):
+        assert [sorted(epoch) for epoch in epochs(name)] == [list(range(COUNT))] * 2, name
+        assert epochs(name)[0] != epochs(name)[1]
+        assert first[name]["engine"] == "resident"
+    for name in ("predict", "accelerate", "accelerate-shard"):
+        assert sorted(first[name] + second[name]) == list(range(COUNT)), name
+
+
+def test_the_ddp_example_learns_and_counts_each_validation_sample_once(tmp_path):
+    output = run_python(REPOSITORY / "examples" / "ddp.py", "--checkpoint", tmp_path / "last.pt", ranks=2)
+    assert "epoch 1: accuracy 100.0% on 501 samples" in output
+    assert (tmp_path / "last.pt").exists()
+
+
+class Custom(data.Sampler):
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        return iter(self.items)
+
+    def __len__(self):
+        return len(self.items)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 9])
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("custom", [False, True])
+def test_even_shards_are_distributed_samplers(monkeypatch, count, drop_last, custom):
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    dataset = list(range(count))
+    for rank in range(3):
+        monkeypatch.setenv("RANK", str(rank))
+        ours = gpufeed.DataLoader(
+            dataset, 2, sampler=Custom(dataset) if custom else None, drop_last=drop_last, shard="even"
+        )
+        sampler = data.DistributedSampler(dataset, 3, rank, shuffle=False)
+        theirs = data.DataLoader(dataset, 2, sampler=sampler, drop_last=drop_last)
+        assert (len(ours), repr(list(ours))) == (len(theirs), repr(list(theirs)))
+        assert list(ours.sampler) == dataset
+
+
+def test_a_batch_sampler_is_sharded_by_batch(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    for shard, expected in (("exact", [[2]]), ("even", [[2], [0, 1]])):
+        loader = gpufeed.DataLoader(list(range(5)), batch_sampler=Custom([[0, 1], [2], [3, 4]]), shard=shard)
+        assert [batch.tolist() for batch in loader] == expected
+        assert len(loader) == len(expected)
+
+
+def test_sharding_twice_is_refused_with_the_fix():
+    with pytest.raises(gpufeed.ConfigError, match="use_distributed_sampler=False"):
+        gpufeed.DataLoader([1, 2], sampler=data.DistributedSampler([1, 2], 2, 0), shard="even")
+
+
+def test_local_ranks_share_the_cores(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", usable_cores)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert cores_per_rank() == max(usable_cores() // 2, 1)
+
+
+@pytest.mark.parametrize(("text", "cores"), [("150000 100000\n", 2), ("max 100000\n", None)])
+def test_a_containers_quota_is_read(tmp_path, text, cores):
+    (tmp_path / "cpu.max").write_text(text)
+    assert _quota(tmp_path) == cores

@@ -1,0 +1,231 @@
+"""A comparison is only fair if the baselines make the batches that we make."""
+
+import importlib.util
+import json
+import pickle
+import tarfile
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import TensorDataset
+
+import gpufeed
+from gpufeed import Pipeline, sources
+from gpufeed import transforms as T
+from gpufeed.base.devices import CPU
+from gpufeed.tools.bench.baselines import albumentations_steps, torchvision_steps
+from gpufeed.tools.bench.baselines.dataset import stock_arguments
+from gpufeed.tools.bench.baselines.reading import Inexpressible
+from gpufeed.tools.bench.baselines.with_albumentations import WithAlbumentations
+from gpufeed.tools.bench.baselines.with_torchvision import WithTorchvision
+from gpufeed.tools.bench.contenders import stock
+from tests.support.pipelines import array_source, smooth_pixels, write_folder
+from tests.support.pixels import one_thread  # noqa: F401
+from tests.support.torchvision_files import write_mnist
+
+needs_albumentations = pytest.mark.skipif(not importlib.util.find_spec("albumentations"), reason="not installed")
+on_libraries = pytest.mark.parametrize(
+    "library", [WithTorchvision, pytest.param(WithAlbumentations, marks=needs_albumentations)]
+)
+COUNT, HEIGHT, WIDTH = 6, 48, 64
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    """The same six images, with annotations in every format."""
+    root = tmp_path_factory.mktemp("data")
+    for name in "images", "masks", "voc", "labels":
+        (root / name).mkdir()
+    write_folder(root / "classes", COUNT)
+    write_mnist(root, train=COUNT)
+    rows, images, annotations = ["filename,class,xmin,ymin,xmax,ymax"], [], []
+    with tarfile.open(root / "shard.tar", "w") as shard:
+        for number in range(COUNT):
+            name, (left, top, right, bottom) = f"{number}.png", (4 + number, 6, 30 + number, 28)
+            Image.fromarray(smooth_pixels(number, HEIGHT, WIDTH)).save(root / "images" / name)
+            mask = np.zeros((HEIGHT, WIDTH), np.uint8)
+            mask[top:bottom, left:right] = 1 + number % 2
+            Image.fromarray(mask).save(root / "masks" / name)
+            rows += [f"{name},cat,{left},{top},{right},{bottom}", f"{name},dog,60,0,64,3"]
+            corners = f"<xmin>{left}</xmin><ymin>{top}</ymin><xmax>{right}</xmax><ymax>{bottom}</ymax>"
+            thing = f"<object><name>cat</name><bndbox>{corners}</bndbox></object>"
+            (root / "voc" / f"{number}.xml").write_text(f"<annotation><filename>{name}</filename>{thing}</annotation>")
+            (root / "labels" / f"{number}.txt").write_text("0 0.5 0.5 0.25 0.5\n" if number else "")
+            images.append({"id": number + 10, "file_name": name, "height": HEIGHT, "width": WIDTH})
+            outline = [left, top, right, top, right, bottom, left, bottom]
+            thing = {"id": number, "image_id": number + 10, "category_id": 1, "area": 500, "segmentation": [outline]}
+            annotations += [{**thing, "bbox": [left, top, right - left, bottom - top]}] if number else []
+            (root / "label").write_text(str(number % 2))
+            shard.add(root / "images" / name, name)
+            shard.add(root / "label", f"{number}.cls")
+    (root / "boxes.csv").write_text("\n".join(rows))
+    (root / "table.csv").write_text("file,x,kind\n" + "".join(f"{n}.png,{n}.5,{'ab'[n % 2]}\n" for n in range(COUNT)))
+    coco = {"images": images, "annotations": annotations, "categories": [{"id": 1, "name": "cat"}]}
+    (root / "coco.json").write_text(json.dumps(coco))
+    return root
+
+
+def paired(root):
+    pixels = np.stack([smooth_pixels(number, HEIGHT, WIDTH) for number in range(COUNT)]).transpose(0, 3, 1, 2)
+    fields = {"map": pixels[:, :2] / np.float32(255), "mask": (pixels[:, 0] > 170).astype(np.int64)}
+    return sources.Arrays({kind: {"data": data, "kind": kind} for kind, data in fields.items()})
+
+
+SOURCES = {
+    "Arrays": paired,
+    "Coco": lambda root: sources.Coco(root / "coco.json", root / "images", masks=True),
+    "DetectionCsv": lambda root: sources.DetectionCsv(root / "boxes.csv", root / "images"),
+    "ImageFolder": lambda root: sources.ImageFolder(root / "classes", mode="gray"),
+    "ImageTable": lambda root: sources.ImageTable(root / "table.csv", root / "images", file="file", target="kind"),
+    "Segmentation": lambda root: sources.Segmentation(root / "images", root / "masks"),
+    "Table": lambda root: sources.Table(root / "table.csv", target="kind", drop="file"),
+    "Torchvision": lambda root: sources.Torchvision("MNIST", root),
+    "Voc": lambda root: sources.Voc(root / "voc", root / "images"),
+    "WebDataset": lambda root: sources.WebDataset(root / "shard.tar"),
+    "Yolo": lambda root: sources.Yolo(root / "labels", root / "images"),
+}
+
+#: Each has one possible outcome.
+DECIDED = [
+    T.CenterCrop(30),
+    T.ColorJitter(brightness=(0.7, 0.7)),
+    T.GaussianBlur(5, 1.0),
+    T.Grayscale(3),
+    T.Blur((5, 5), p=1),
+    T.Letterbox((96, 96)),
+    T.Normalize((0.4, 0.5, 0.6), (0.9, 1, 1.1)),
+    T.Pad((1, 2, 3, 4), fill=100),
+    T.RandomAffine((90, 90)),
+    T.RandomApply([T.RandomVerticalFlip(1), T.RandomGrayscale(1)], p=1),
+    T.RandomChoice([T.RandomVerticalFlip(1), T.RandomHorizontalFlip(1)], p=[0, 1]),
+    T.RandomCrop((HEIGHT + 4, WIDTH + 4), padding=2, padding_mode="reflect"),
+    T.RandomGrayscale(1),
+    T.RandomHorizontalFlip(1),
+    T.RandomResizedCrop(96, scale=(1, 1), ratio=(4 / 3, 4 / 3)),
+    T.RandomRotation((90, 90)),
+    T.RandomVerticalFlip(1),
+    T.Resize(96),
+    T.ScaleJitter((WIDTH, HEIGHT), (2, 2)),
+]
+DRAWN = [
+    T.CutMix(),
+    T.GaussianNoise(),
+    T.GaussianNoise(clip=False),
+    T.MixUp(),
+    T.MotionBlur(p=1),
+    T.RandAugment(),
+    T.RandomErasing(1),
+    T.RandomErasing(1, value="random"),
+    T.RandomIoUCrop(),
+    T.RandomRotate90(),
+    T.TrivialAugmentWide(fill=9),
+]
+
+
+def baseline(pipeline, library, indices=None):
+    dataset, arguments = stock_arguments(pipeline, indices, library)
+    return list(stock("stock", dataset, CPU, 3, workers=[0], **arguments)[0].build())
+
+
+def our_batches(pipeline):
+    return list(gpufeed.DataLoader(pipeline, 3, device="cpu", engine="torch"))
+
+
+def assert_alike(theirs, mine, values=True):
+    """The same structure, dtypes and shapes. Floats agree within a mean of 1 level in 255, and all else exactly."""
+    if isinstance(mine, torch.Tensor):
+        assert (type(theirs), theirs.dtype, theirs.shape) == (torch.Tensor, mine.dtype, mine.shape)
+        if values and mine.numel():
+            assert (theirs.double() - mine.double()).abs().mean() <= (1 / 255 if mine.is_floating_point() else 0)
+    elif isinstance(mine, dict):
+        assert list(theirs) == list(mine)
+        assert_alike(list(theirs.values()), list(mine.values()), values)
+    elif isinstance(mine, list | tuple):
+        for one, other in zip(theirs, mine, strict=True):
+            assert_alike(one, other, values)
+    else:
+        assert theirs == mine
+
+
+def test_every_source_and_transform_has_a_baseline_and_a_case_here():
+    assert set(SOURCES) == set(sources.__all__)
+    # Standardize changes the table once, and OnBatch is the user's own function.
+    steps = {getattr(T, name) for name in T.__all__} - {T.Standardize, T.OnBatch}
+    assert set(torchvision_steps.STEPS) == set(albumentations_steps.STEPS) == steps
+    assert {type(step) for step in DECIDED + DRAWN} | {T.Albumentations} == steps
+
+
+@on_libraries
+@pytest.mark.parametrize("name", SOURCES)
+def test_each_source_gives_our_batches(root, name, library):
+    steps = [T.Standardize()] if name == "Table" else [T.RandomHorizontalFlip(1), T.CenterCrop((26, 28)), T.Pad(2)]
+    pipeline = Pipeline(SOURCES[name](root), steps)
+    assert_alike(baseline(pipeline, library), our_batches(pipeline))
+
+
+@on_libraries
+@pytest.mark.parametrize("name", ["ImageTable", "Segmentation"])
+@pytest.mark.parametrize("step", DECIDED, ids=lambda step: step.tag)
+def test_each_decided_transform_gives_our_batches(root, name, step, library):
+    pipeline = Pipeline(SOURCES[name](root), [step])
+    if library is WithAlbumentations and isinstance(step, T.ScaleJitter):
+        with pytest.raises(Inexpressible, match="has no scale_jitter"):
+            baseline(pipeline, library)
+    else:
+        assert_alike(baseline(pipeline, library), our_batches(pipeline))
+
+
+@on_libraries
+@pytest.mark.parametrize("step", DRAWN, ids=str)
+def test_each_drawn_transform_changes_the_pixels_and_keeps_our_form(root, step, library):
+    source = SOURCES["Voc" if step.needs == "boxes" else "ImageTable"](root)
+    pipeline = Pipeline(source, [step, T.Resize((32, 32))] if not step.per_batch else [T.Resize((32, 32)), step])
+    lacking = isinstance(step, T.RandAugment | T.TrivialAugmentWide | T.RandomIoUCrop) or step == DRAWN[2]
+    if library is WithAlbumentations and lacking:
+        with pytest.raises(Inexpressible, match=step.tag):
+            baseline(pipeline, library)
+        return
+    assert_alike(baseline(pipeline, library), our_batches(pipeline), values=False)
+    many = np.arange(60) % COUNT
+    plain = baseline(Pipeline(source, [T.Resize((32, 32))]), library, many)
+    pairs = zip(baseline(pipeline, library, many), plain, strict=True)
+    assert any(not torch.equal(changed[0][0], same[0][0]) for changed, same in pairs)
+
+
+@needs_albumentations
+@on_libraries
+def test_both_ways_out_are_applied(library):
+    steps = [T.Albumentations("InvertImg", {"p": 1}), T.OnBatch(lambda batch: [batch[0] * 2, batch[1] + 1])]
+    pipeline = Pipeline(array_source(COUNT), steps)
+    assert_alike(baseline(pipeline, library), our_batches(pipeline))
+
+
+@on_libraries
+@pytest.mark.parametrize("dtype", ["float16", "uint8"])
+def test_the_output_settings_are_kept(root, library, dtype):
+    output = {"dtype": dtype, "channels_last": True, "dict": True, "fields": ["index", "path", "image"]}
+    pipeline = Pipeline(SOURCES["ImageTable"](root), output=output)
+    theirs = baseline(pipeline, library)
+    assert_alike(theirs, our_batches(pipeline))
+    assert theirs[0]["image"].is_contiguous(memory_format=torch.channels_last)
+
+
+def test_a_table_is_a_tensor_dataset_and_windows_are_not_stored():
+    rows = np.arange(40, dtype=np.float32).reshape(20, 2)
+    dataset, _ = stock_arguments(Pipeline(sources.Arrays({"x": rows})), np.array([3, 3, 1]), WithTorchvision)
+    assert type(dataset) is TensorDataset
+    assert dataset.tensors[0].tolist() == rows[[3, 3, 1]].tolist()
+    windows = Pipeline(sources.Arrays({"x": rows}, window=5))
+    assert type(stock_arguments(windows, None, WithTorchvision)[0]) is not TensorDataset
+    assert_alike(baseline(windows, WithTorchvision), our_batches(windows))
+
+
+@on_libraries
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_baseline_survives_the_pickling_that_spawned_workers_need(root, name, library):
+    steps = [] if name == "Table" else [T.RandomApply([T.RandomHorizontalFlip(1), T.Letterbox(32)], p=1)]
+    dataset, arguments = stock_arguments(Pipeline(SOURCES[name](root), steps), np.array([2, 1]), library)
+    copied, _ = pickle.loads(pickle.dumps((dataset, arguments)))
+    assert_alike(copied[0], dataset[0])
