@@ -128,7 +128,7 @@ def measure_array(folder: Path, budget: int) -> tuple[str, int, int]:
         loader = loader_of(Pipeline(sources.Arrays({"x": folder / "array.npy"})), 256, memory_budget=budget)
         epochs(loader, 1)
     plan = loader.explain()
-    return plan.engine, max(seen), (DEPTH + 2) * plan.setup.block * 256 * 4000
+    return plan.engine, max(seen), (DEPTH + 2) * plan.block * 256 * 4000
 
 
 def large_array(run: Run) -> Iterator[Row]:

@@ -17,7 +17,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpufeed
-from gpufeed.backends.dali.executor import dali_problem
+from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.tools.bench import generated
 from gpufeed.tools.bench.contenders import ours, stock
 

@@ -32,7 +32,7 @@ def cnn(run: Run) -> Iterator[Row]:
     pipeline = cifar_pipeline(*generated.small_images(run.size(50_000, 4 * BATCH)))
     arguments = {"shuffle": True, "drop_last": True, "engine": "resident"}
     loader = gpufeed.DataLoader(pipeline, BATCH, device=run.device, **arguments)
-    if loader.explain().setup.threads:
+    if loader.explain().threads:
         raise SystemExit("The resident engine now prefetches here, so its turns would need `timing.race`.")
     one = next(iter(loader))
     contenders = ours("resident", pipeline, run.device, BATCH, **arguments), Contender("replay", lambda: [one], BATCH)

@@ -10,7 +10,7 @@ from harness import Row, Run, main, speed
 from imagenet import BATCH
 
 import gpufeed
-from gpufeed.backends.dali.executor import dali_problem
+from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.tools.bench.contenders import ours
 
 AT_MOST = 0.03

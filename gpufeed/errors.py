@@ -9,6 +9,8 @@ import sys
 import warnings
 from collections.abc import Iterable, Sequence
 
+from gpufeed.base.process import process
+
 Key = tuple[str | int, ...]
 
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -75,3 +77,10 @@ def warn(message: str) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(f"gpufeed: {plain(message)}", stacklevel=level)
+
+
+def warn_once(message: str) -> None:
+    """For what holds for the whole process, whichever loader finds it."""
+    if message not in process.said:
+        process.said.add(message)
+        warn(message)

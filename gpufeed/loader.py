@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -13,27 +12,28 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch.utils import data
 
+from gpufeed.backends.choice import forced_backend
 from gpufeed.base import devices
 from gpufeed.base.machine import rank_and_world
 from gpufeed.errors import ConfigError
 from gpufeed.order import state
-from gpufeed.order.epochs import Epochs, OrderOptions
+from gpufeed.order.epochs import EpochCounter, OrderOptions
 from gpufeed.order.samplers import EpochWatch, InOrder, Shuffled
 from gpufeed.order.sampling import Sampling
 from gpufeed.order.shards import Shard
 from gpufeed.pipeline import Pipeline
 from gpufeed.planning.explain import explained
-from gpufeed.planning.identity import data_marks
 from gpufeed.planning.options import Engine, LoaderOptions
 from gpufeed.planning.plan import Plan
+from gpufeed.planning.recipe import Recipe
 from gpufeed.runtime.error_policy import BadSample
 from gpufeed.runtime.iterator import EpochIterator
-from gpufeed.runtime.resources import Runtime
+from gpufeed.runtime.resources import LoaderResources
 from gpufeed.runtime.stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)
 
-_SETTINGS = tuple(field.name for field in dataclasses.fields(LoaderOptions))
+_OPTIONS = tuple(field.name for field in dataclasses.fields(LoaderOptions))
 
 
 class DataLoader(data.DataLoader[T_co]):
@@ -106,9 +106,10 @@ class DataLoader(data.DataLoader[T_co]):
         )
         self.device, self.engine, self.seed, self.cache = device, engine, seed, cache
         self.memory_budget, self.on_error, self.shard = memory_budget, on_error, shard
+        self._forced_backend = forced_backend()
         self._set_up()
         if device is not None:
-            devices.parse(device)
+            devices.check(device)
         if iterable and (shard or on_error != "raise" or cache):
             key = "shard" if shard else "cache" if cache else "on_error"
             raise ConfigError(f"`{key}` needs a map-style dataset, and this is an IterableDataset. Remove it.", key=key)
@@ -125,23 +126,22 @@ class DataLoader(data.DataLoader[T_co]):
             raise AssertionError("`timeout` needs num_workers > 0")
         if self.prefetch_factor == 0:
             raise AssertionError("`prefetch_factor` must be greater than 0")
-        rules = self._rules()
-        open_feed = functools.partial(self._runtime.feed, self)
-        one = EpochIterator(
-            self._epochs, rules, open_feed, self.__len__, self._add_stats, peeks_are_free=bool(self.shard)
-        )
+        options = self._order_options()
+        one = EpochIterator(self, self._resources, self._epochs, options)
         self._passes.add(one)
-        if rules.sampling is None and rules.seed is None and not self._epochs.resume:
+        if options.sampling is None and options.seed is None and not self._epochs.resume:
             one.start()  # torch calls an IterableDataset's `__iter__` now, and it may draw
         return one
 
     def __len__(self) -> int:
-        sampling = self._rules().sampling if self.shard else None
+        sampling = self._order_options().sampling if self.shard else None
         return super().__len__() if sampling is None else sampling.batch_count()
 
     def explain(self) -> Plan:
         """What will run where, and why. Print it, or read its `engine`."""
-        return explained(self._runtime.plan(self), self, self._runtime.settings, self._runtime.holdings, self._rules())
+        return explained(
+            self._resources.plan(self), self, self._resources.options, self._resources.holdings, self._order_options()
+        )
 
     def set_epoch(self, epoch: int) -> None:
         """Name the epoch of the next pass."""
@@ -154,29 +154,29 @@ class DataLoader(data.DataLoader[T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position in the pass that last delivered a batch, as plain data that any rank can load."""
-        rules = self._rules()
-        return state.dump(self._epochs, self._identity(rules), rules.rank)
+        options = self._order_options()
+        return state.dump(self._epochs, self._identity(options), options.rank)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Let the next pass go on where `state_dict` was taken."""
-        rules = self._rules()
-        state.restore(self._epochs, state_dict, self._identity(rules), rules.rank)
+        options = self._order_options()
+        state.restore(self._epochs, state_dict, self._identity(options), options.rank)
 
     @property
     def bad_samples(self) -> list[BadSample]:
         """The samples that `on_error` has skipped or replaced, each with its `index` and its `error`."""
-        return list(self._runtime.bad_samples.values())
+        return list(self._resources.bad_samples.values())
 
     @property
     def stats(self) -> Stats:
         """`batches`, `samples`, `samples_per_s` and `wait_share`, over all passes so far."""
-        return sum((one.stats for one in list(self._passes)), self._stats)
+        return sum((one.stats for one in list(self._passes)), self._resources.stats)
 
     def close(self) -> None:
         """End all passes, and free threads, workers and device memory. The loader can be iterated again."""
         for one in list(self._passes):
             one.close()
-        self._runtime.close()
+        self._resources.close()
 
     def __enter__(self) -> DataLoader[T_co]:
         return self
@@ -185,14 +185,14 @@ class DataLoader(data.DataLoader[T_co]):
         self.close()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _SETTINGS and "_runtime" in vars(self):
+        if name in _OPTIONS and "_resources" in vars(self):
             raise ConfigError(f"`{name}` cannot be changed once the loader is built. Build another loader.")
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes on with the next epoch, or with a loaded state that has not been used yet."""
         self._epochs.notice_naming()
-        kept = {name: value for name, value in vars(self).items() if name not in ("_runtime", "_passes", "_epochs")}
+        kept = {name: value for name, value in vars(self).items() if name not in ("_resources", "_passes", "_epochs")}
         return {**kept, "_position": (self._epochs.resume, self._epochs.next_epoch)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -205,19 +205,20 @@ class DataLoader(data.DataLoader[T_co]):
         """Left to the `workers` engine, as the others start no process."""
 
     def _set_up(self) -> None:
-        self._runtime = Runtime(LoaderOptions(**{name: getattr(self, name) for name in _SETTINGS}))
-        self._epochs = Epochs(EpochWatch(*self._samplers()))
+        self._resources = LoaderResources(
+            LoaderOptions(**{name: getattr(self, name) for name in _OPTIONS}), self._forced_backend
+        )
+        self._epochs = EpochCounter(EpochWatch(*self._samplers()))
         self._passes: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
-        self._stats = Stats()
 
     def _samplers(self) -> list[Any]:
         found = (self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None))
         return list({id(sampler): sampler for sampler in found if sampler is not None}.values())
 
-    def _rules(self) -> OrderOptions:
+    def _order_options(self) -> OrderOptions:
         rank, world = rank_and_world()
         rank = next((part.rank for part in self._samplers() if isinstance(part, data.DistributedSampler)), rank)
-        seed, sampling = self._runtime.settings.seed, None
+        seed, sampling = self._resources.options.seed, None
         if not isinstance(self.dataset, data.IterableDataset):
             shard = Shard(rank, world, self.shard == "even") if self.shard else Shard()
             lookahead = self.num_workers * (self.prefetch_factor or 2)
@@ -226,8 +227,8 @@ class DataLoader(data.DataLoader[T_co]):
             sampling, 0 if seed is None and self.shard else seed, self.generator, self.persistent_workers, rank
         )
 
-    def _identity(self, rules: OrderOptions) -> dict[str, Any]:
-        samples, recipe, sampling = None, self._runtime.recipe(self), rules.sampling
+    def _identity(self, options: OrderOptions) -> dict[str, Any]:
+        samples, recipe, sampling = None, self._resources.recipe(self), options.sampling
         with contextlib.suppress(TypeError, NotImplementedError):
             samples = len(self.dataset)  # type: ignore[arg-type]
         worlds = (part.num_replicas for part in self._samplers() if isinstance(part, data.DistributedSampler))
@@ -236,14 +237,11 @@ class DataLoader(data.DataLoader[T_co]):
             "batch_size": self.batch_size if sampling is None else sampling.size,
             "drop_last": self.drop_last if sampling is None else sampling.drop_last,
             "sampler": None if sampling is None else sampling.kind,
-            "seed": rules.seed,
+            "seed": options.seed,
             "shard": self.shard,
             "world_size": next(worlds, 1 if sampling is None else sampling.shard.world),
-            "data": None if isinstance(recipe, str) else data_marks(recipe),
+            "data": recipe.marks() if isinstance(recipe, Recipe) else None,
         }
-
-    def _add_stats(self, stats: Stats) -> None:
-        self._stats += stats
 
 
 def _pipeline_collate(dataset: Any) -> Callable[[Any], Any] | None:

@@ -12,23 +12,26 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, default_collate
 
+from gpufeed.backends.choice import on_the_cpu
 from gpufeed.base.devices import CPU
+from gpufeed.base.nested import uncollated
 from gpufeed.base.rng import Draws
 from gpufeed.errors import ConfigError, GpufeedError
+from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.compile import compile_recipe
 from gpufeed.planning.output import Output
-from gpufeed.planning.recipe import BatchRequest, Recipe
+from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.primitives import Geometry
-from gpufeed.runtime.executor import Executor
-from gpufeed.runtime.maker import make_fields, mix_fields, require_equal_sizes
+from gpufeed.runtime.maker import BatchMaker
+from gpufeed.runtime.sizes import require_equal_sizes
 from gpufeed.sources.base import Source, Split, whole
-from gpufeed.sources.columns import Array, Column, Host
+from gpufeed.sources.columns import Column
 from gpufeed.sources.dataset import open_dataset
 from gpufeed.sources.samples import Samples
 from gpufeed.transforms.base import Transform
 
 
-class Pipeline(Dataset[Any]):
+class Pipeline(RecipeDataset):
     """Samples from `source`, taken through `transforms`.
 
     `output` is a dict with any of `dtype`, `channels_last`, `fields` and `dict`. `fit_on` is the training Pipeline,
@@ -115,8 +118,8 @@ class Pipeline(Dataset[Any]):
         recipe, index = self._recipe, operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"index {index} is out of range for a pipeline of {len(self)} samples")
-        request = BatchRequest(np.array([index % len(self)]), [1], np.zeros(1, np.int64), _fresh_key(recipe.random))
-        values = make_fields(recipe, request, Executor())
+        request = BatchRequest.single(index % len(self), _fresh_key(recipe.random))
+        values = BatchMaker(recipe, on_the_cpu() if recipe.groups else ()).unmixed(request)
         sample = tuple(_only_sample(values[name], recipe.columns[name]) for name in recipe.fields)
         return dict(zip(recipe.fields, sample, strict=True)) if self._output.dict else sample
 
@@ -125,8 +128,8 @@ class Pipeline(Dataset[Any]):
         recipe = self._recipe
         rows = (sample.values() if self._output.dict else sample for sample in samples)
         values = {name: self._collate(name, list(parts)) for name, *parts in zip(recipe.fields, *rows, strict=True)}
-        mixes = any(group.mixes for group in recipe.groups)
-        mix_fields(recipe, values, Draws(_fresh_key(mixes), np.arange(len(samples))))
+        if any(group.mixes for group in recipe.groups):
+            BatchMaker(recipe, on_the_cpu()).mix(values, Draws(_fresh_key(True), np.arange(len(samples))))
         return recipe.finished(recipe.pack(tuple(values.values())))
 
     def _collate(self, name: str, parts: list[Any]) -> Any:
@@ -143,7 +146,7 @@ class Pipeline(Dataset[Any]):
     def __getstate__(self) -> dict[str, Any]:
         """Pickling would write out a memory-mapped file whole, or every window, so those are opened again."""
         columns = self._compiled.samples.columns.values() if self._compiled else ()
-        again = any(isinstance(column, Array) and column.constant and column.is_virtual for column in columns)
+        again = any(column.constant and column.is_virtual for column in columns)
         return {**vars(self), "_compiled": None if again else self._compiled}
 
     def __repr__(self) -> str:
@@ -156,13 +159,4 @@ def _fresh_key(needed: bool) -> int:
 
 
 def _only_sample(values: Any, column: Column) -> Any:
-    return _uncollated(values[0]) if isinstance(column, Host) else values[0]
-
-
-def _uncollated(batch: Any) -> Any:
-    """The sample of which `default_collate` made this batch of one."""
-    if isinstance(batch, Mapping):
-        return {key: _uncollated(part) for key, part in batch.items()}
-    if isinstance(batch, torch.Tensor) or (batch and isinstance(batch[0], str | bytes)):
-        return batch[0]
-    return [_uncollated(part) for part in batch]
+    return uncollated(values[0]) if column.kind == "value" and column.data is None else values[0]

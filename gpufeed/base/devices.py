@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from gpufeed.errors import ConfigError
+from gpufeed.base import private
+from gpufeed.base.process import process
+from gpufeed.errors import ConfigError, GpufeedError
 
+R = TypeVar("R")
 CPU = torch.device("cpu")
 DeviceLike = str | int | torch.device
 
 
+class OutOfMemory(GpufeedError, torch.OutOfMemoryError):
+    """It is torch's error too, which a script that searches for a batch size catches."""
+
+
+def is_cuda(device: torch.device) -> bool:
+    """Whether it has streams, and takes its uploads from pinned memory."""
+    return device.type == "cuda"
+
+
 def gpu_count() -> int:
-    """How many GPUs torch can use. It starts no CUDA context."""
+    """How many GPUs torch can use. It starts no CUDA context, but a child that is forked later cannot start one."""
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
@@ -29,18 +42,21 @@ def gpus_in_use() -> tuple[str, ...]:
     return tuple(str(torch.cuda.get_device_properties(index).uuid) for index in used)
 
 
-def parse(wanted: DeviceLike) -> torch.device:
-    """The device that `wanted` names, perhaps still without an index. It starts no CUDA context."""
-    if wanted == "auto":
-        return torch.device("cuda") if gpu_count() else CPU
+def check(wanted: DeviceLike) -> None:
+    """Refuse a device that this machine lacks. It leaves the driver alone, so that the script may still fork."""
+    if wanted != "auto":
+        _parse(wanted, torch.cuda.device_count)  # which asks NVML
+
+
+def _parse(wanted: DeviceLike, count: Callable[[], int]) -> torch.device:
     try:
         device = torch.device("cuda", wanted) if isinstance(wanted, int) else torch.device(wanted)
     except (RuntimeError, TypeError):
         raise ConfigError(
             f"`device` cannot be {wanted!r}. Use 'auto', 'cpu', 'cuda' or 'cuda:1'.", key="device"
         ) from None
-    if device.type == "cuda" and (device.index or 0) >= gpu_count():
-        cause = f"torch sees {gpu_count()} GPUs" if torch.version.cuda else "this build of torch has no CUDA support"
+    if device.type == "cuda" and (device.index or 0) >= count():
+        cause = f"torch sees {count()} GPUs" if torch.version.cuda else "this build of torch has no CUDA support"
         raise ConfigError(
             f"`device` is {wanted!r}, but {cause}. Use device='auto' to fall back to the CPU, or run `gpufeed doctor`.",
             key="device",
@@ -50,7 +66,9 @@ def parse(wanted: DeviceLike) -> torch.device:
 
 def resolve(wanted: DeviceLike) -> torch.device:
     """`wanted` with an index: the GPU that the process chose, else LOCAL_RANK's, else the first."""
-    device = parse(wanted)
+    if wanted == "auto":
+        wanted = "cuda" if gpu_count() else "cpu"
+    device = _parse(wanted, gpu_count)
     if device.type != "cuda" or device.index is not None:
         return device
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
@@ -60,9 +78,27 @@ def resolve(wanted: DeviceLike) -> torch.device:
         return torch.device("cuda", local_rank)
     current = torch.cuda.current_device()
     # Choosing GPU 0 looks like choosing none, so there the sign of a choice is which GPU has a context.
-    in_use = torch._C._cuda_hasPrimaryContext
+    in_use = private.has_cuda_context
     chosen = current != 0 or (in_use(0) and not in_use(local_rank))
     return torch.device("cuda", current if chosen else local_rank)
+
+
+def working_on(device: torch.device) -> torch.device:
+    """Where batches for `device` are made. Apple's MPS has no float64, and a second thread can end the process."""
+    return CPU if device.type == "mps" else device
+
+
+def pinning_device() -> torch.device | None:
+    """The accelerator for which host batches are pinned, or None where nothing can be pinned."""
+    accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    if accelerator is None or accelerator.type == "mps":  # torch's loader does not pin there either
+        return None
+    return resolve("cuda") if accelerator.type == "cuda" else accelerator
+
+
+def using(device: torch.device | None) -> contextlib.AbstractContextManager[Any]:
+    """Make `device` this thread's GPU. Kernels launch on that one, and pinning would give another a context."""
+    return torch.cuda.device(device) if device is not None and is_cuda(device) else contextlib.nullcontext()
 
 
 def name(device: torch.device) -> str:
@@ -84,35 +120,53 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
 
 
+def with_memory(allocate: Callable[[], R], device: torch.device) -> R:
+    """Call `allocate`, and if the device is out of memory once more, after freeing what torch has cached."""
+    try:
+        return allocate()
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+    release_cached(device)  # out here, the traceback no longer holds the first attempt's tensors
+    return allocate()
+
+
 def synchronize(device: torch.device) -> None:
     """Wait for all the device's work."""
-    if device.type == "cuda":
+    if is_cuda(device):
         torch.cuda.synchronize(device)
 
 
 def drain(device: torch.device) -> None:
     """Wait for the work on this thread's stream."""
-    if device.type == "cuda":
+    if is_cuda(device):
         torch.cuda.current_stream(device).synchronize()
+
+
+def stream_handle(device: torch.device) -> int:
+    """This thread's stream, as other libraries name it."""
+    return torch.cuda.current_stream(device).cuda_stream
 
 
 def release_cached(device: torch.device) -> None:
     """Hand the memory of dead tensors back to the driver."""
-    if device.type == "cuda" and torch.cuda.is_initialized():
+    if is_cuda(device) and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
 
 
-def staging(shape: Iterable[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """A host buffer from which `send` copies to `device` without blocking.
+def staging(count: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """A flat host buffer from which `send` copies to `device` without blocking.
 
     torch's pinned allocator keeps a freed buffer out of use until its copy has finished.
     """
-    return torch.empty(tuple(shape), dtype=dtype, device=CPU, pin_memory=device.type == "cuda")
+    return torch.empty(count, dtype=dtype, device=CPU, pin_memory=device.type == "cuda")
 
 
 def send(values: torch.Tensor | np.ndarray, device: torch.device) -> torch.Tensor:
     """`values` on `device`, queued on this thread's stream. On the CPU it is the same memory."""
     tensor = torch.from_numpy(np.ascontiguousarray(values)) if isinstance(values, np.ndarray) else values
+    if device.type == "mps" and tensor.dtype == torch.float64:
+        raise ConfigError("A batch holds float64 values, which device='mps' lacks. Give float32.", key="device")
     if device.type != "cuda" or not tensor.is_cpu:
         return tensor.to(device)
     if tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_pinned():
@@ -121,8 +175,23 @@ def send(values: torch.Tensor | np.ndarray, device: torch.device) -> torch.Tenso
     return tensor.to(device, non_blocking=True)
 
 
-#: torch's allocator caches memory for each stream, so a fresh stream for each pass would multiply what it reserves.
-_idle_streams: dict[torch.device, list[Any]] = {}
+def send_together(arrays: Sequence[np.ndarray], device: torch.device) -> list[torch.Tensor]:
+    """Small arrays of any shapes and dtypes on `device`, in one upload."""
+    spans = [-(-array.nbytes // 16) * 16 for array in arrays]
+    packed, start, dtypes = np.empty(sum(spans), np.uint8), 0, []
+    for array, span in zip(arrays, spans, strict=True):
+        packed[start : start + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
+        dtypes.append(getattr(torch, array.dtype.name))
+        start += span
+    parts = send(packed, device).split(spans) if arrays else ()
+    return [
+        part.view(dtype).as_strided(array.shape, _dense_strides(array.shape))
+        for part, dtype, array in zip(parts, dtypes, arrays, strict=True)
+    ]
+
+
+def _dense_strides(shape: tuple[int, ...]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 class SideStream:
@@ -130,8 +199,9 @@ class SideStream:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._stream = device, None
-        if device.type == "cuda":
-            idle = _idle_streams.setdefault(device, [])
+        if is_cuda(device):
+            # torch's allocator caches memory for each stream, so a fresh one for each pass would multiply it.
+            idle = process.idle_streams.setdefault(device, [])
             try:
                 self._stream = idle.pop()
             except IndexError:
@@ -146,21 +216,19 @@ class SideStream:
             return
         if after is not None:
             self._stream.wait_event(after)
-        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+        with using(self._device), torch.cuda.stream(self._stream):
             yield
 
 
 def mark(device: torch.device) -> Any:
     """A token that stands for all the work queued on this thread's stream so far."""
-    return torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
+    return torch.cuda.current_stream(device).record_event() if is_cuda(device) else None
 
 
 def hand_over(made: Any, tensors: Iterable[torch.Tensor], device: torch.device) -> None:
     """Make tensors from a side stream safe on this thread's stream, without blocking the host."""
-    if made is None:
-        return
     stream = torch.cuda.current_stream(device)
     stream.wait_event(made)
-    for tensor in tensors:
-        if tensor.is_cuda and tensor.layout == torch.strided:
-            tensor.record_stream(stream)
+    dense = (tensor for tensor in tensors if not tensor.is_cpu and tensor.layout == torch.strided)
+    for tensor in {tensor.untyped_storage().data_ptr(): tensor for tensor in dense}.values():
+        tensor.record_stream(stream)

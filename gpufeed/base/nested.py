@@ -1,10 +1,12 @@
-"""Reach the tensors in a batch of any structure."""
+"""Walk batches and samples of any structure."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, MutableMapping
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import torch
@@ -64,3 +66,42 @@ def send_tensors(batch: Any, device: torch.device) -> Any:
 def send_objects(batch: Any, device: torch.device) -> Any:
     """Move the parts that know how to move themselves, such as a tokenizer's output or a graph."""
     return map_tensors(lambda tensor: tensor, batch, lambda part: part.to(device) if hasattr(part, "to") else part)
+
+
+def uncollated(batch: Any) -> Any:
+    """The sample of which `default_collate` made this batch of one."""
+    if isinstance(batch, Mapping):
+        return {key: uncollated(part) for key, part in batch.items()}
+    if isinstance(batch, torch.Tensor) or (batch and isinstance(batch[0], str | bytes)):
+        return batch[0]
+    return [uncollated(part) for part in batch]
+
+
+#: The keys that lead from a sample to one of its parts.
+Way = tuple[Any, ...]
+
+
+def mapped(sample: Any, change: Callable[[Any], Any]) -> Any:
+    """A sample of plain dicts, tuples and lists, with `change` applied to each other part. Lists become tuples."""
+    if type(sample) is dict:
+        return {key: mapped(part, change) for key, part in sample.items()}
+    if not isinstance(sample, tuple | list):
+        return change(sample)
+    parts = [mapped(part, change) for part in sample]
+    return type(sample)(*parts) if hasattr(sample, "_fields") else tuple(parts)
+
+
+def leaves(sample: Any, way: Way = (), container: type = list) -> Iterator[tuple[Way, Any, type]]:
+    """Each part of a sample, the way to it, and the container in which `default_collate` gathers it."""
+    if type(sample) is dict:
+        for key, part in sample.items():
+            yield from leaves(part, (*way, key), list)
+    elif isinstance(sample, tuple | list):
+        for place, part in enumerate(sample):
+            yield from leaves(part, (*way, place), tuple)
+    else:
+        yield way, sample, container
+
+
+def part_at(sample: Any, way: Way) -> Any:
+    return functools.reduce(operator.getitem, way, sample)

@@ -2,52 +2,49 @@
 
 from __future__ import annotations
 
-import atexit
-import os
 import queue
-import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import torch
 
+from gpufeed.base.process import ProcessBound, process
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 _JOIN_S = 0.8  # a thread that is stuck on a dead mount must not hold up Ctrl-C
-_EXIT_S = 30
-_starting = threading.Lock()
-_pools: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
-_serving: weakref.WeakSet[threading.Thread] = weakref.WeakSet()  # a thread can outlive its pool
 
 
 class Stopped(Exception):
     """The threads were closed under a job, whose result nobody wants."""
 
 
-class ThreadPool:
+class ThreadPool(ProcessBound):
     """`count` threads, each of which runs torch's operations on itself alone."""
 
     def __init__(self, count: int, name: str) -> None:
         self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
-        self._pid, self._closed = os.getpid(), False
-        with _starting:
-            _pools.add(self)
+        self._closed = False
+        ready = threading.Barrier(count + 1)
+        self._threads = [
+            threading.Thread(target=_serve, args=(self._jobs, ready), name=f"gpufeed-{name}", daemon=True)
+            for _ in range(count)
+        ]
+        super().__init__()
+        with process.setting_up:
             own = torch.get_num_threads()
-            ready = threading.Barrier(count + 1)
-            self._threads = [
-                threading.Thread(target=_serve, args=(self._jobs, ready), name=f"gpufeed-{name}", daemon=True)
-                for _ in range(count)
-            ]
-            _serving.update(self._threads)
+            process.threads.update(self._threads)  # a thread can outlive its pool
             for thread in self._threads:
                 thread.start()
             ready.wait()
             torch.set_num_threads(own)  # the threads' setting would otherwise leak to every thread made later
+
+    def __len__(self) -> int:
+        return len(self._threads)
 
     def submit(self, job: Callable[[], R]) -> Future[R]:
         if self._closed:
@@ -77,36 +74,25 @@ class ThreadPool:
             futures.clear()  # a failed future that this frame held would be in a cycle with its own traceback
         return results
 
+    def disown(self) -> None:
+        super().disown()
+        self._closed, self._threads, self._jobs = True, [], queue.SimpleQueue()
+
     def stop(self) -> None:
         """Let each thread end at its next item."""
-        if not self._closed and os.getpid() == self._pid:
+        if not self._closed:
             self._closed = True
             for _ in self._threads:
                 self._jobs.put(None)
 
-    def join(self, patience: float = _JOIN_S) -> None:
-        deadline = time.monotonic() + patience
-        for thread in self._threads if os.getpid() == self._pid else ():
+    def join(self) -> None:
+        deadline = time.monotonic() + _JOIN_S
+        for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join(max(deadline - time.monotonic(), 0))
         while not any(thread.is_alive() for thread in self._threads) and not self._jobs.empty():
             if late := self._jobs.get():  # submitted while the threads were ending
                 late[0].cancel()
-
-
-@atexit.register
-def _finish_items() -> None:
-    """A thread that comes back from torch while the interpreter is ending aborts the process, so wait for busy ones."""
-    for pool in list(_pools):
-        pool.stop()
-    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    deadline = time.monotonic() + (0 if interrupted else _EXIT_S)
-    for thread in list(_serving):
-        while thread.is_alive() and time.monotonic() < deadline:
-            used = time.process_time()
-            thread.join(_JOIN_S / 2)
-            if thread.is_alive() and time.process_time() - used < 0.01:  # all that are left are stuck
-                return
 
 
 def _serve(jobs: queue.SimpleQueue[Any], ready: threading.Barrier) -> None:

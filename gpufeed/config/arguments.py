@@ -14,7 +14,6 @@ from gpufeed.config.document import Description
 from gpufeed.errors import ConfigError, GpufeedError, suggest
 from gpufeed.loader import DataLoader
 from gpufeed.pipeline import Pipeline
-from gpufeed.sources.columns import Array
 
 # torch.multinomial draws from no more.
 _MOST_WEIGHTS = 2**24
@@ -67,7 +66,7 @@ def make_loader(split: Description, pipeline: Pipeline, keywords: Mapping[str, A
 def _balanced(pipeline: Pipeline, generator: torch.Generator | None) -> WeightedRandomSampler:
     samples = pipeline._recipe.samples
     column = samples.columns.get(samples.label_field or "")
-    if not isinstance(column, Array):
+    if column is None or column.data is None:
         raise ConfigError(
             f"`sampler: balanced` needs one class for each sample, which this {pipeline.source} does not have. "
             "Remove it, or pass a torch sampler to `load`.",

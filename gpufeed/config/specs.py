@@ -15,6 +15,7 @@ from pydantic_core import PydanticOmit
 from gpufeed.base.spec import Spec, adapters, validate
 from gpufeed.config.nodes import Node, Problems
 from gpufeed.errors import ConfigError
+from gpufeed.transforms.base import Transform
 
 S = TypeVar("S", bound=Spec)
 
@@ -27,7 +28,7 @@ WRONG = object()
 def by_tag(module: ModuleType, *left_out: type) -> dict[str, Any]:
     """The classes that a module exports, by their names in YAML."""
     classes = (getattr(module, name) for name in module.__all__)
-    return {spec.tag: spec for spec in classes if spec not in left_out}
+    return {spec.tag: spec for spec in classes if spec not in (Transform, *left_out)}
 
 
 def look_up(name: object, classes: Mapping[str, type[S]]) -> type[S] | None:

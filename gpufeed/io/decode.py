@@ -1,59 +1,43 @@
-"""Decode one picture on the host."""
+"""Decode one picture on the host, into memory that the caller has."""
 
 from __future__ import annotations
 
-import functools
-from typing import Any
+import contextlib
+from dataclasses import replace
 
 import numpy as np
-import torch
+import simplejpeg
+from PIL import Image
 
+from gpufeed.errors import DataError
 from gpufeed.io.pictures import Decoding, Picture, decode_with_pillow
 
-#: torchvision's ImageReadMode.
-READ_MODES = {"gray": 1, "rgb": 3}
 
+def decode_into(out: np.ndarray, picture: Picture, how: Decoding, reduction: int = 1) -> None:
+    """Fill the contiguous (H, W, C) `out` with the pixels as stored, before any EXIF turn.
 
-@functools.cache
-def torchvision_decoder(name: str) -> Any:
-    """One of torchvision's decoding operators, or None in a build or a release without it.
-
-    Its Python wrappers are deprecated and warn on every call, so the operators are called directly.
+    A JPEG can be decoded at 1/2, 1/4 or 1/8 of its size, rounded up. Pillow has the last word on any file about which
+    libjpeg-turbo complains.
     """
-    import torchvision.io  # noqa: F401
-
-    operator = getattr(torch.ops.image, name, None)
-    return operator and operator.default
-
-
-def decode(picture: Picture, how: Decoding) -> np.ndarray:
-    """(1, C, H, W), oriented. Pillow has the last word on a file that torchvision refuses."""
     pixels = picture.pixels
-    if pixels is None:
-        assert picture.data is not None
-        # torchvision's PNG decoder ends the process on damaged pixel data, so PNGs go to Pillow.
-        if picture.format == "jpeg" and (decoder := torchvision_decoder("decode_jpeg")):
-            try:
-                image = decoder(encoded(picture), READ_MODES[how.mode], False)
-                if picture.orientation != 1:
-                    return upright(image, picture.orientation).numpy()
-                pixels = image.numpy().transpose(1, 2, 0)
-            except RuntimeError:
-                pass
-        if pixels is None:
-            pixels = decode_with_pillow(picture.data, picture.name, how)
-    return pixels.reshape(1, *pixels.shape).transpose(0, 3, 1, 2)
+    if picture.data is not None:
+        if picture.format == "jpeg":
+            least = {"min_height": out.shape[0], "min_width": out.shape[1], "min_factor": reduction}
+            with contextlib.suppress(ValueError):
+                made = simplejpeg.decode_jpeg(picture.data, how.mode, buffer=out, **(least if reduction > 1 else {}))
+                if made.shape == out.shape:
+                    return
+        pixels = decode_with_pillow(picture.data, picture.name, replace(how, exif=False))
+        if reduction > 1:
+            image = Image.fromarray(pixels if how.channels > 1 else pixels[:, :, 0])
+            pixels = np.atleast_3d(np.asarray(image.reduce(reduction)))
+    if pixels is None or pixels.shape != out.shape:
+        raise DataError(f"{picture.name}: its pixels do not have the size in its header. Restore it or delete it.")
+    out[...] = pixels
 
 
-def encoded(picture: Picture) -> torch.Tensor:
-    assert picture.data is not None
-    return torch.frombuffer(picture.data, dtype=torch.uint8)
-
-
-def upright(image: torch.Tensor, orientation: int) -> torch.Tensor:
-    """(C, H, W) as stored, to (1, C, H, W) as its EXIF orientation says."""
-    image = image.permute(1, 2, 0)[None].permute(0, 3, 1, 2)  # these strides mark it as channels-last, if it is
-    if orientation >= 5:
-        image = image.transpose(2, 3)
-    axes = {2: [3], 3: [2, 3], 4: [2], 6: [3], 7: [2, 3], 8: [2]}.get(orientation)
-    return image.flip(axes) if axes else image
+def check_decodes(picture: Picture, how: Decoding) -> None:
+    """Raise what decoding the whole picture would raise."""
+    if picture.data is not None:
+        sides = (picture.width, picture.height) if picture.orientation >= 5 else (picture.height, picture.width)
+        decode_into(np.empty((*sides, how.channels), np.uint8), picture, how)

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable
 
+import numpy as np
+
 from gpufeed.errors import DataError
 
 
@@ -72,6 +74,27 @@ class Paths(Files):
 
     def read(self, row: int) -> bytearray:
         return read_file(self.name(row))
+
+
+class JoinedFiles(Files):
+    """Some rows of each of several lists."""
+
+    def __init__(self, pieces: list[tuple[Files, np.ndarray]]) -> None:
+        self._files = [files for files, _ in pieces]
+        self._owners = np.repeat(np.arange(len(pieces), dtype=np.int32), [len(rows) for _, rows in pieces])
+        self._rows = np.concatenate([rows for _, rows in pieces])
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def name(self, row: int) -> str:
+        return self._files[self._owners[row]].name(int(self._rows[row]))
+
+    def read(self, row: int) -> bytearray:
+        return self._files[self._owners[row]].read(int(self._rows[row]))
+
+    def holder(self, row: int) -> str:
+        return self._files[self._owners[row]].holder(int(self._rows[row]))
 
 
 def read_file(path: str) -> bytearray:

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import io
 import struct
-import threading
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from PIL import Image
 
+from gpufeed.base.process import process
 from gpufeed.errors import DataError
 
 #: Above a 200-megapixel camera's frame.
@@ -32,7 +32,6 @@ _TURNS = {
 }
 _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 _PNG_CHUNKS_FOR_PILLOW = {b"eXIf", b"tRNS", b"acTL", b"iTXt", b"zTXt"}
-_pillow_limit_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -63,6 +62,10 @@ class Picture:
     format: Literal["jpeg", "png", ""] = ""
     #: The EXIF orientation that the decoder has to apply.
     orientation: int = 1
+
+    def weight(self, channels: int) -> int:
+        """The bytes that it takes while it is decoded."""
+        return self.pixels.nbytes if self.data is None else len(self.data) + self.height * self.width * channels  # type: ignore[union-attr]
 
 
 def inspect(data: bytearray, name: str, how: Decoding) -> Picture:
@@ -130,7 +133,7 @@ def _open(data: bytearray, how: Decoding) -> Image.Image:
         if how.as_pillow:
             raise
     # Pillow's limit is a global with no override per call. Ours is checked right after the header is read.
-    with _pillow_limit_lock:
+    with process.setting_up:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             return Image.open(io.BytesIO(data))

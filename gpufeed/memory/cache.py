@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
 
 import numpy as np
 import torch
 
-from gpufeed.backends.torch import Pixels
-from gpufeed.backends.torch.gather import gather_rows
+from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
+from gpufeed.base.process import process
 from gpufeed.errors import warn
-from gpufeed.memory.holdings import Budget, Holding, lock
-from gpufeed.primitives.base import all_equal
+from gpufeed.memory.holdings import Budget, Holding
 
 _ABSENT, _CLAIMED = -1, -2
 _DTYPES = (torch.uint8, torch.int32, torch.float32)
-_HOST_DTYPES = (np.dtype("u1"), np.dtype("i4"), np.dtype("f4"))
 _ENTRY = np.dtype(
-    [("slab", "i4"), ("dtype", "i4"), ("offset", "i8"), ("shape", "i4", 3), ("original", "i4", 2)], align=True
+    [("slab", "i2"), ("dtype", "i2"), ("strides", "i4", 3), ("offset", "i8"), ("size", "i4", 2), ("original", "i4", 2)]
 )
+_SMALLEST_SLAB = 2**24
 
 
 class PictureCache(Holding):
-    """Pictures of any sizes, packed into a few large slabs. Nothing is ever evicted.
+    """Pictures of any sizes, packed into a few large slabs, where backends read them in place. Nothing is evicted.
 
     With a true shuffle every sample is equally likely to come next, so evicting one for another would gain nothing.
     """
@@ -35,89 +34,74 @@ class PictureCache(Holding):
         self._expected, self._device, self._budget = expected, device, budget
         self._slabs: list[torch.Tensor] = []
         self._used = 0  # of the last slab
-        self._full = self._interleaved = False
-        self.count = self.size = 0
+        self._full = False
+        self.count = self.size = self._channels = 0
 
     def lookup(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The entries of these rows, and which of them are cached."""
-        with lock:
+        """The entries of these rows, and which of them are cached. An entry's `original` is its file's size."""
+        with process.accounts:
             entries = self._entries[keys]
         return entries, entries["slab"] >= 0
 
-    def views(self, entries: np.ndarray) -> list[torch.Tensor]:
-        """Each entry as (1, C, H, W). They are the cache's own memory."""
-        return [self._view(slab, _DTYPES[dtype], offset, *shape) for slab, dtype, offset, shape in _listed(entries)]
+    def images(self, entries: np.ndarray) -> list[tuple[np.ndarray, ImageBatch]]:
+        """The cached ones of `entries`, in the cache's own memory: for each dtype, their places and their pixels."""
+        found, kinds = [], np.where(entries["slab"] >= 0, entries["dtype"], -1)
+        for kind in sorted(set(kinds.tolist()) - {-1}):
+            places, dtype = np.flatnonzero(kinds == kind), _DTYPES[kind]
+            numbers = (entries[name][places].astype(np.int64) for name in ("slab", "offset", "size", "strides"))
+            slabs = tuple(slab if dtype == torch.uint8 else slab.view(dtype) for slab in self._slabs)
+            homes, offsets, sizes, strides = numbers
+            found.append((places, ImageBatch(slabs, homes, offsets, sizes, strides, self._channels)))
+        return found
 
-    def host_views(self, entries: np.ndarray) -> list[np.ndarray]:
-        """Like `views` for a cache on the CPU, and several times cheaper."""
-        slabs, views = [slab.numpy() for slab in self._slabs], []
-        for slab, dtype, offset, (height, width, channels) in _listed(entries):
-            kind = _HOST_DTYPES[dtype]
-            strides = [step * kind.itemsize for step in self._strides(height, width, channels)]
-            views.append(np.ndarray((1, channels, height, width), kind, slabs[slab], offset, strides))
-        return views
-
-    def gather(self, entries: np.ndarray) -> Pixels:
-        """The entries, in one operation if they are alike."""
-        if len(entries) == 1 or not all(all_equal(entries[name]) for name in ("shape", "slab", "dtype")):
-            views = self.views(entries)
-            return views[0] if len(views) == 1 else views
-        dtype, (height, width, channels) = _DTYPES[entries["dtype"][0]], entries["shape"][0].tolist()
-        values, size = self._slabs[entries["slab"][0]].view(dtype), height * width * channels
-        starts = values.as_strided((len(values) - size + 1, size), (1, 1))
-        batch = gather_rows(starts, entries["offset"] // dtype.itemsize)
-        return batch.as_strided((len(entries), channels, height, width), self._strides(height, width, channels))
-
-    def store(self, keys: np.ndarray, originals: np.ndarray, images: list[torch.Tensor], interleaved: bool) -> None:
-        """Keep as many of the (1, C, H, W) `images` as the budget allows. The first call decides the layout."""
-        sizes = [-(-image.nbytes // 4) * 4 for image in images]
-        placed = []
-        with lock:
-            if not self._slabs:
-                self._interleaved = interleaved
-            for key, size, image, original in zip(keys.tolist(), sizes, images, originals.tolist(), strict=True):
-                if self._entries["slab"][key] == _ABSENT and self._make_room(size, sizes):
-                    shape = (*image.shape[2:], image.shape[1])
-                    entry = (len(self._slabs) - 1, _DTYPES.index(image.dtype), self._used, shape, original)
-                    placed.append((key, entry, image))
-                    self._entries["slab"][key] = _CLAIMED
-                    self._used, self.size, self.count = self._used + size, self.size + size, self.count + 1
-        for _, (slab, _, offset, shape, _), image in placed:
-            self._view(slab, image.dtype, offset, *shape).copy_(image)
+    def store(self, keys: np.ndarray, originals: np.ndarray, images: ImageBatch) -> None:
+        """Keep as many of the packed `images` as the budget allows."""
+        if self._full:
+            return
+        itemsize, entries = images.dtype.itemsize, np.zeros(len(keys), _ENTRY)
+        entries["dtype"], entries["strides"] = _DTYPES.index(images.dtype), images.strides
+        entries["size"], entries["original"] = images.sizes, originals
+        sizes, starts = (images.volumes * itemsize).tolist(), (images.offsets * itemsize).tolist()
+        placed: list[int] = []
+        copies: list[list[int]] = []  # a slab, a start in it, a start in `images` and a length, all in bytes
+        with process.accounts:
+            self._channels, self._used = images.channels, -(-self._used // itemsize) * itemsize
+            for place, (key, size, start) in enumerate(zip(keys.tolist(), sizes, starts, strict=True)):
+                if self._entries["slab"][key] != _ABSENT or not self._make_room(size, sizes):
+                    continue
+                slab = len(self._slabs) - 1
+                entries["slab"][place], entries["offset"][place] = slab, self._used // itemsize
+                if placed and placed[-1] == place - 1 and copies[-1][0] == slab:
+                    copies[-1][3] += size
+                else:
+                    copies.append([slab, self._used, start, size])
+                placed.append(place)
+                self._entries["slab"][key] = _CLAIMED
+                self._used, self.size, self.count = self._used + size, self.size + size, self.count + 1
+        source = images.buffers[0].view(torch.uint8)
+        for slab, target, start, size in copies:
+            self._slabs[slab][target : target + size].copy_(source[start : start + size])
         if placed:
             devices.drain(self._device)  # other streams may read an entry as soon as it is listed
-        with lock:
-            for key, entry, _ in placed:
-                self._entries[key] = entry
-
-    def _view(self, slab: int, dtype: torch.dtype, offset: int, height: int, width: int, channels: int) -> torch.Tensor:
-        values = self._slabs[slab] if dtype == torch.uint8 else self._slabs[slab].view(dtype)
-        strides = self._strides(height, width, channels)
-        return values.as_strided((1, channels, height, width), strides, offset // dtype.itemsize)
-
-    def _strides(self, height: int, width: int, channels: int) -> tuple[int, ...]:
-        within = (1, width * channels, channels) if self._interleaved else (height * width, width, 1)
-        return height * width * channels, *within
+        with process.accounts:
+            self._entries[keys[placed]] = entries[placed]
 
     def _make_room(self, size: int, batch: list[int]) -> bool:
         if self._slabs and self._used + size <= len(self._slabs[-1]):
             return True
         if self._full:
             return False
-        # Equal pictures get one slab, so that a batch of them is one gather. Others get slabs of an eighth of the
-        # estimate, so that a wrong estimate wastes little.
+        # Equal pictures get one slab. Others get a little less than the estimate, so that a wrong one wastes little.
         wanted = sum(batch) * max(self._expected - self.count, 1) // len(batch)
         if len(batch) == 1 or min(batch) < max(batch):
-            wanted = min(wanted, max(wanted // 8, 2**24))
-        wanted = min(max(wanted, size), self._budget.left) // 4 * 4
+            share = wanted * 3 // 4 if len(batch) >= 16 or self.count >= 64 else wanted // 8
+            wanted = min(wanted * 5 // 4, max(share, _SMALLEST_SLAB))
+        wanted = min(max(wanted, size) + 3, self._budget.left) // 4 * 4
         if wanted < size:
             self._full = self._budget.left < min(batch)
             return False
         try:
-            if self._device == devices.CPU:  # NumPy asks for huge pages, which makes scattered reads cheaper
-                self._slabs.append(torch.from_numpy(np.empty(wanted, np.uint8)))
-            else:
-                self._slabs.append(torch.empty(wanted, dtype=torch.uint8, device=self._device))
+            self._slabs.append(devices.with_memory(functools.partial(self._slab, wanted), self._device))
         except (RuntimeError, MemoryError) as error:
             if not devices.is_out_of_memory(error):
                 raise
@@ -130,6 +114,7 @@ class PictureCache(Holding):
         self._used = 0
         return True
 
-
-def _listed(entries: np.ndarray) -> list[Any]:
-    return list(zip(*(entries[name].tolist() for name in ("slab", "dtype", "offset", "shape")), strict=True))
+    def _slab(self, size: int) -> torch.Tensor:
+        if self._device == devices.CPU:  # NumPy asks for huge pages, which makes scattered reads cheaper
+            return torch.from_numpy(np.empty(size, np.uint8))
+        return torch.empty(size, dtype=torch.uint8, device=self._device)

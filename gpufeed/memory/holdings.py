@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -11,11 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from gpufeed.base import devices
-
-#: Guards all accounts and the caches' bookkeeping. It is re-entrant because a finalizer can run under it.
-lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+from gpufeed.base.process import process
 
 
 class Budget:
@@ -34,18 +28,15 @@ class Budget:
         weakref.finalize(holder, self._add, -size).atexit = False
 
     def _add(self, size: int) -> None:
-        with lock:
+        with process.accounts:
             self.used += size
-
-
-_shared_budgets: dict[torch.device, Budget] = {}
 
 
 def shared_budget(device: torch.device) -> Budget:
     """A quarter of what was free when the first loader asked."""
-    if device not in _shared_budgets:
-        _shared_budgets[device] = Budget(devices.free_bytes(device) // 4)
-    return _shared_budgets[device]
+    if device not in process.budgets:
+        process.budgets[device] = Budget(devices.free_bytes(device) // 4)
+    return process.budgets[device]
 
 
 class Holding:
@@ -56,10 +47,6 @@ class Holding:
 
 
 H = TypeVar("H", bound=Holding)
-
-_everything: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
-#: By the id of the object whose data it is. Frameworks build loaders anew, and the data must not be read again.
-_kept: dict[int, dict[Hashable, Holding]] = {}
 
 
 class Holdings:
@@ -77,23 +64,26 @@ class Holdings:
         return self._own_budget and self._own_budget.limit  # type: ignore[return-value]
 
     def find(self, key: Hashable) -> Any:
-        return _everything.get(key)
+        return process.holdings.get(key)
 
     def get(self, key: Hashable, make: Callable[[], H], owner: object = None) -> H:
-        """The holding with this key, made if there is none. With an `owner`, it lives as long as that does."""
-        holding = _everything.get(key)
+        """The holding with this key, made if there is none. With an `owner`, it lives as long as that does.
+
+        Frameworks build loaders anew, and the data must not be read again.
+        """
+        holding = process.holdings.get(key)
         if holding is None:
-            holding = _everything[key] = make()
+            holding = process.holdings[key] = make()
         holding.users.add(self)
         self._held[key] = holding
-        if owner is not None and id(owner) not in _kept:
+        if owner is not None and id(owner) not in process.lasting:
             try:
                 weakref.finalize(owner, _forget, id(owner)).atexit = False
             except TypeError:  # a plain list, say
                 return holding
-            _kept[id(owner)] = {}
+            process.lasting[id(owner)] = {}
         if owner is not None:
-            _kept[id(owner)][key] = holding
+            process.lasting[id(owner)][key] = holding
         return holding
 
     def keep_only(self, keys: set[Hashable]) -> None:
@@ -102,11 +92,11 @@ class Holdings:
             holding = self._held.pop(key)
             holding.users.discard(self)
             if not holding.users:
-                _everything.pop(key, None)
-                for kept in list(_kept.values()):
+                process.holdings.pop(key, None)
+                for kept in list(process.lasting.values()):
                     kept.pop(key, None)
 
 
 def _forget(owner_id: int) -> None:
-    for key in _kept.pop(owner_id, {}):
-        _everything.pop(key, None)  # a key may hold the id, which the next object can get
+    for key in process.lasting.pop(owner_id, {}):
+        process.holdings.pop(key, None)  # a key may hold the id, which the next object can get

@@ -38,10 +38,10 @@ class OrderOptions:
 
 
 @dataclass(eq=False, slots=True)
-class Progress:
-    """One pass, as far as a checkpoint needs it."""
+class Epoch:
+    """One pass: what it starts from, and how far it has come."""
 
-    epoch: int
+    number: int
     base_seed: int
     record: Record
     sampler_epoch: int | None
@@ -52,6 +52,10 @@ class Progress:
     #: The last delivered batch's checksum. It is read from `order` while there is one.
     checksum: int | None = None
     order: Order | None = None
+    #: From which torch's workers take their seeds.
+    generator: torch.Generator | None = None
+    #: With a seed: what a user's code on the loop's own thread draws from.
+    randomness_key: int | None = None
 
     @property
     def complete(self) -> bool:
@@ -59,7 +63,7 @@ class Progress:
 
 
 @dataclass(eq=False)
-class Opening:
+class IterDraws:
     """What `iter()` draws when the order is the stock loader's."""
 
     base_seed: int
@@ -71,26 +75,16 @@ class Opening:
     drawn: tuple[Order, Record] | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Start:
-    """All that an engine needs to begin a pass."""
-
-    order: Order
-    progress: Progress
-    #: From which torch's workers take their seeds.
-    generator: torch.Generator
-    #: With a seed: what a user's code on the loop's own thread draws from.
-    randomness_key: int | None = None
-
-
 @dataclass(eq=False)
-class Epochs:
+class EpochCounter:
+    """Which epoch comes next, and which one a checkpoint describes."""
+
     watch: EpochWatch
     next_epoch: int = 0
     #: The pass that a checkpoint describes, the passes under way, and the one to take up again.
-    current: Progress | None = None
-    live: list[Progress] = field(default_factory=list)
-    resume: Progress | None = None
+    current: Epoch | None = None
+    live: list[Epoch] = field(default_factory=list)
+    resume: Epoch | None = None
     #: Counts the times that an epoch was named, so that a pass can tell whether one was named under it.
     namings: int = 0
     _resume_named: bool = False
@@ -98,106 +92,107 @@ class Epochs:
 
     def name(self, epoch: int) -> None:
         self.namings += 1
-        self._resume_named = self.resume is not None and self.resume.epoch == epoch and not self.resume.ended
+        self._resume_named = self.resume is not None and self.resume.number == epoch and not self.resume.ended
         if not self._resume_named:
             self.resume, self.next_epoch = None, epoch
 
-    def restore(self, progress: Progress | None, next_epoch: int, sampler_epoch: int | None = None) -> None:
+    def restore(self, epoch: Epoch | None, next_epoch: int, sampler_epoch: int | None = None) -> None:
         self.watch.named()
         if sampler_epoch and not self.watch.value:  # an epoch that the user has named already stays
             self.watch.tell(sampler_epoch)
-        self.current = self.resume = progress
+        self.current = self.resume = epoch
         self.next_epoch, self.live, self._resume_named = next_epoch, [], False
-        self._persistent_seed = progress and progress.base_seed  # type: ignore[assignment]
+        self._persistent_seed = epoch and epoch.base_seed  # type: ignore[assignment]
         self.namings += 1
 
     def notice_naming(self) -> None:
         if (named := self.watch.named()) is not None:
             self.name(named)
 
-    def open(self, rules: OrderOptions) -> Opening | None:
+    def open(self, options: OrderOptions) -> IterDraws | None:
         """Consume generators as the stock loader's `iter()` does. A pass that resumes has consumed them before."""
         self.notice_naming()
-        return None if rules.seed is not None or self._resumed() else self._open(rules)
+        return None if options.seed is not None or self._resumed() else self._open(options)
 
-    def start(self, rules: OrderOptions, opening: Opening | None) -> Start:
+    def start(self, options: OrderOptions, draws: IterDraws | None) -> Epoch:
         """Bind a pass to its epoch, at its first `next()`."""
         self.notice_naming()
-        resumed, sampling = self._resumed(), rules.sampling
-        epoch = resumed.epoch if resumed else self.next_epoch
+        resumed, sampling = self._resumed(), options.sampling
+        number = resumed.number if resumed else self.next_epoch
         if resumed and resumed.sampler_epoch not in (None, self.watch.value):
             self.watch.tell(resumed.sampler_epoch)  # type: ignore[arg-type]
         record: Record = dict
-        if rules.seed is not None:
-            base_seed, order = rules.seed, self.seeded_order(rules, epoch)
+        if options.seed is not None:
+            base_seed, order = options.seed, self.seeded_order(options, number)
         elif resumed:
             base_seed, record = resumed.base_seed, resumed.record
             order = Order() if sampling is None else sampling.replayed(record())
         else:
-            opening = opening or self._open(rules)
-            if opening.sampler_epoch != self.watch.value and sampling and sampling.kind in ("custom", "distributed"):
-                opening.started, opening.drawn = _started(sampling), None  # the epoch was named after `iter()`
-            base_seed = opening.base_seed
-            order, record = opening.drawn or _draw(sampling, opening)
-        order.key = derive(base_seed, epoch, _DRAWS, rules.rank)
-        progress = Progress(epoch, base_seed, record, self.watch.value, rules.length, order=order)
+            draws = draws or self._open(options)
+            if draws.sampler_epoch != self.watch.value and sampling and sampling.kind in ("custom", "distributed"):
+                draws.started, draws.drawn = _started(sampling), None  # the epoch was named after `iter()`
+            base_seed = draws.base_seed
+            order, record = draws.drawn or _draw(sampling, draws)
+        order.key = derive(base_seed, number, _DRAWS, options.rank)
+        epoch = Epoch(number, base_seed, record, self.watch.value, options.length, order=order)
         if resumed:
-            _catch_up(progress, order, resumed)
-        key = derive(base_seed, epoch, _WORKERS, rules.rank)
-        generator = opening.generator if opening and not resumed else torch.Generator().manual_seed(key)
-        return Start(order, progress, generator, None if rules.seed is None else key)
+            _catch_up(epoch, order, resumed)
+        key = derive(base_seed, number, _WORKERS, options.rank)
+        epoch.generator = draws.generator if draws and not resumed else torch.Generator().manual_seed(key)
+        epoch.randomness_key = None if options.seed is None else key
+        return epoch
 
-    def seeded_order(self, rules: OrderOptions, epoch: int) -> Order:
-        assert rules.seed is not None
-        order = Order() if rules.sampling is None else rules.sampling.seeded(derive(rules.seed, epoch, _ORDER))
-        order.key = derive(rules.seed, epoch, _DRAWS, rules.rank)
+    def seeded_order(self, options: OrderOptions, epoch: int) -> Order:
+        assert options.seed is not None
+        order = Order() if options.sampling is None else options.sampling.seeded(derive(options.seed, epoch, _ORDER))
+        order.key = derive(options.seed, epoch, _DRAWS, options.rank)
         return order
 
-    def foresee(self, rules: OrderOptions, epoch: int) -> Order | None:
+    def foresee(self, options: OrderOptions, epoch: int) -> Order | None:
         """The order of `epoch`, if it can be known without touching anybody's state."""
-        kind = rules.sampling.kind if rules.sampling else "custom"
-        if rules.seed is not None and kind not in ("custom", "distributed"):
-            return self.seeded_order(rules, epoch)
-        return rules.sampling.seeded(0) if rules.sampling and kind in ("sequential", "listed") else None
+        kind = options.sampling.kind if options.sampling else "custom"
+        if options.seed is not None and kind not in ("custom", "distributed"):
+            return self.seeded_order(options, epoch)
+        return options.sampling.seeded(0) if options.sampling and kind in ("sequential", "listed") else None
 
-    def count(self, progress: Progress, namings: int) -> None:
+    def count(self, epoch: Epoch, namings: int) -> None:
         """The pass has used up its epoch, unless another was named since it began at `namings`."""
         if namings == self.namings:
             self.resume, self._resume_named = None, False
-            self.next_epoch = max(self.next_epoch, progress.epoch + 1)
+            self.next_epoch = max(self.next_epoch, epoch.number + 1)
 
-    def leave(self, progress: Progress) -> None:
+    def leave(self, epoch: Epoch) -> None:
         """A pass is over. If it was nested, checkpoints describe the enclosing pass again."""
-        if progress.order is not None:
-            progress.checksum, progress.order = progress.order.checksum(progress.delivered), None
-        place = self.live.index(progress) if progress in self.live else 0
+        if epoch.order is not None:
+            epoch.checksum, epoch.order = epoch.order.checksum(epoch.delivered), None
+        place = self.live.index(epoch) if epoch in self.live else 0
         enclosing = [other for other in self.live[:place] if not other.complete]
-        self.live = [other for other in self.live if other is not progress]
-        if self.current is progress and enclosing:
+        self.live = [other for other in self.live if other is not epoch]
+        if self.current is epoch and enclosing:
             self.current = enclosing[-1]
 
-    def _resumed(self) -> Progress | None:
+    def _resumed(self) -> Epoch | None:
         """A pass with nothing left is only taken up again if its epoch is asked for by name."""
         return self.resume if self.resume and (self._resume_named or not self.resume.complete) else None
 
-    def _open(self, rules: OrderOptions) -> Opening:
-        sampling = rules.sampling
+    def _open(self, options: OrderOptions) -> IterDraws:
+        sampling = options.sampling
         # The stock loader starts a batch sampler before its base seed, once more with workers, and a sampler after.
         early = sampling is not None and sampling.size is None
         started = _started(sampling) if early else (None, None)
-        source = rules.generator or torch.default_generator
+        source = options.generator or torch.default_generator
         generator = torch.Generator(source.device).set_state(source.get_state())
-        reused = rules.persistent and self._persistent_seed is not None
-        base_seed = self._persistent_seed if reused else draw_seed(rules.generator)
+        reused = options.persistent and self._persistent_seed is not None
+        base_seed = self._persistent_seed if reused else draw_seed(options.generator)
         assert base_seed is not None
         self._persistent_seed = base_seed
-        opening = Opening(base_seed, generator, started, self.watch.value)
+        draws = IterDraws(base_seed, generator, started, self.watch.value)
         if sampling is not None and sampling.lookahead:
             if early and not reused:
-                opening.started = _started(sampling)
-            opening.drawn = _draw(sampling, opening)
-            opening.drawn[0].advance(0)
-        return opening
+                draws.started = _started(sampling)
+            draws.drawn = _draw(sampling, draws)
+            draws.drawn[0].advance(0)
+        return draws
 
 
 def _started(sampling: Sampling | None) -> tuple[Iterator[Any], PrivateRandomness] | tuple[None, None]:
@@ -207,15 +202,15 @@ def _started(sampling: Sampling | None) -> tuple[Iterator[Any], PrivateRandomnes
     return iter(sampling.sampler), before
 
 
-def _draw(sampling: Sampling | None, opening: Opening) -> tuple[Order, Record]:
+def _draw(sampling: Sampling | None, draws: IterDraws) -> tuple[Order, Record]:
     if sampling is None:
         return Order(), dict
-    return sampling.as_stock(*(_started(sampling) if opening.started[0] is None else opening.started))
+    return sampling.as_stock(*(_started(sampling) if draws.started[0] is None else draws.started))
 
 
-def _catch_up(progress: Progress, order: Order, resumed: Progress) -> None:
+def _catch_up(epoch: Epoch, order: Order, resumed: Epoch) -> None:
     order.skip(resumed.delivered)
-    progress.delivered = resumed.delivered
+    epoch.delivered = resumed.delivered
     if resumed.checksum is not None and order.checksum(resumed.delivered) != resumed.checksum:
         warn(
             "the sampler gave another order than before the checkpoint, so the rest of this epoch may repeat or miss "

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.planning.recipe import BatchRequest
+from gpufeed.order.requests import BatchRequest
 
 NEVER = sys.maxsize
 _REMEMBERED = 2048  # batches or samples, more than any engine reads ahead

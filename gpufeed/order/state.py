@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpufeed.errors import ConfigError
-from gpufeed.order.epochs import Epochs, Progress
+from gpufeed.order.epochs import Epoch, EpochCounter
 
 VERSION = 1
 
@@ -23,48 +23,48 @@ _WORDS = {
 }
 
 
-def dump(epochs: Epochs, identity: dict[str, Any], rank: int) -> dict[str, Any]:
+def dump(epochs: EpochCounter, identity: dict[str, Any], rank: int) -> dict[str, Any]:
     """`identity` has the keys of `_WORDS`, and `data`: a few numbers read from the samples, or None."""
     epochs.notice_naming()
-    progress, described = epochs.current, None
-    if progress is not None:
+    epoch, described = epochs.current, None
+    if epoch is not None:
         described = {
-            "epoch": progress.epoch,
-            "batches": progress.delivered,
-            "length": progress.length,
-            "ended": progress.ended,
-            "base_seed": progress.base_seed,
-            "sampler_epoch": progress.sampler_epoch,
-            "generators": progress.record(),
+            "epoch": epoch.number,
+            "batches": epoch.delivered,
+            "length": epoch.length,
+            "ended": epoch.ended,
+            "base_seed": epoch.base_seed,
+            "sampler_epoch": epoch.sampler_epoch,
+            "generators": epoch.record(),
             "rank": rank,
-            "checksum": progress.order.checksum(progress.delivered) if progress.order else progress.checksum,
+            "checksum": epoch.order.checksum(epoch.delivered) if epoch.order else epoch.checksum,
         }
     position = {"next_epoch": epochs.next_epoch, "sampler_epoch": epochs.watch.value, "pass": described}
     return {"version": VERSION, "loader": identity, **position}
 
 
-def restore(epochs: Epochs, state: Mapping[str, Any], identity: dict[str, Any], rank: int) -> None:
+def restore(epochs: EpochCounter, state: Mapping[str, Any], identity: dict[str, Any], rank: int) -> None:
     version = state.get("version") if isinstance(state, Mapping) else None
     if version != VERSION:
         advice = "Upgrade gpufeed." if isinstance(version, int) else "Pass what `loader.state_dict()` returned."
         raise ConfigError(f"The loader state has version {version!r}, and this release reads {VERSION}. {advice}")
     try:
         _check_identity(state["loader"], identity)
-        progress, next_epoch = _progress(state["pass"], rank), int(state["next_epoch"])
+        epoch, next_epoch = _epoch(state["pass"], rank), int(state["next_epoch"])
         sampler_epoch = state["sampler_epoch"]
     except ConfigError:
         raise
     except (KeyError, TypeError, ValueError) as error:
         raise ConfigError(f"The loader state is damaged ({error!r}). Pass what `state_dict()` returned.") from None
-    epochs.restore(progress, next_epoch, sampler_epoch)
+    epochs.restore(epoch, next_epoch, sampler_epoch)
 
 
-def _progress(described: Mapping[str, Any] | None, rank: int) -> Progress | None:
+def _epoch(described: Mapping[str, Any] | None, rank: int) -> Epoch | None:
     if described is None:
         return None
     generators = dict(described["generators"])
     own = described["rank"] == rank
-    return Progress(
+    return Epoch(
         int(described["epoch"]),
         int(described["base_seed"]),
         generators.copy,

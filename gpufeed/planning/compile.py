@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from gpufeed.planning.outline import outline
 from gpufeed.planning.output import Output
 from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Convert
-from gpufeed.sources.columns import PIXEL_KINDS, Array, Column, Host, ImageFiles
+from gpufeed.sources.columns import PIXEL_KINDS, Array, Column, Host
 from gpufeed.sources.samples import Samples
 from gpufeed.transforms import OnBatch, Standardize
 from gpufeed.transforms.base import Transform, flatten
@@ -29,8 +29,6 @@ _NEEDED = {
     "labels": "one image and its class, without masks or boxes",
     "features": "a table's features",
 }
-# Files are only measured when they are read, so their transforms are tried on a size that any crop fits.
-_ANY_SIZE = np.array([[8192, 8192]])
 
 
 def compile_recipe(
@@ -52,18 +50,18 @@ def compile_recipe(
     dtype = getattr(torch, output.dtype)
     columns = {name: _cast_features(column, dtype) for name, column in columns.items()}
 
-    steps = tuple(step for step in transforms if not isinstance(step, Standardize | OnBatch))
+    on_pixels = tuple(one for one in transforms if not isinstance(one, Standardize | OnBatch))
     groups: tuple[FieldGroup, ...] = ()
     if {*pixels, objects} & {*fields}:
         images = [name for name in pixels if columns[name].kind == "image"]
         read = tuple(name for name in pixels if name in fields or name in images[:1])
-        groups = (FieldGroup(read, steps, Convert(dtype, channels_last=output.channels_last), objects, labels),)
+        groups = (FieldGroup(read, on_pixels, Convert(dtype, channels_last=output.channels_last), objects, labels),)
     recipe = Recipe(
         replace(samples, columns=columns, fitted=own_fit),
         fields,
         groups,
         functools.partial(_as_dict, fields) if output.dict else list,
-        tuple(step.function for step in transforms if isinstance(step, OnBatch)),
+        tuple(one.function for one in transforms if isinstance(one, OnBatch)),
         steady=not samples.in_workers,
     )
     for group in groups:
@@ -91,7 +89,7 @@ def _at(*key: str | int) -> Iterator[None]:
 def _with_extras(samples: Samples, fields: tuple[str, ...]) -> dict[str, Column]:
     """The source's columns, with `index` and `path` if they are wanted."""
     columns = dict(samples.columns)
-    files = next((column.files for column in columns.values() if isinstance(column, ImageFiles)), None)
+    files = next((column.files for column in columns.values() if column.files and column.kind == "image"), None)
     for name in fields:
         if name == "index" and name not in columns:
             columns[name] = Array(np.arange(samples.length), constant=True)
@@ -110,7 +108,7 @@ def _mixable(samples: Samples) -> str | None:
     column = samples.columns.get(name)
     if kinds != ["image"] or column is None:
         return None
-    if isinstance(column, Array) and column.data.ndim != (2 if "float" in str(column.data.dtype) else 1):
+    if column.spec and len(column.spec.shape) != column.spec.dtype.is_floating_point:
         return None
     return name
 
@@ -152,12 +150,11 @@ def _standardize(
             "standardize has no statistics to use, as the training data is not standardized. Add it there."
         )
     features = next(column for column in columns.values() if column.kind == "features")
-    assert isinstance(features, Array)
     return transform.apply(features, given and given["standardize"])
 
 
 def _cast_features(column: Column, dtype: torch.dtype) -> Column:
-    if not isinstance(column, Array) or column.kind != "features" or dtype == torch.float32:
+    if column.kind != "features" or dtype == torch.float32:
         return column
     if not dtype.is_floating_point:
         raise ConfigError("output: a table's features cannot be uint8. Use a float `dtype`.", key=("output", "dtype"))
@@ -167,16 +164,14 @@ def _cast_features(column: Column, dtype: torch.dtype) -> Column:
             f"output: a feature reaches {largest:g}, which {dtype} would turn into infinity. Add `standardize`.",
             key=("output", "dtype"),
         )
-    return replace(column, dtype=dtype)
+    return replace(cast(Array, column), dtype=dtype)
 
 
 def _try_group(recipe: Recipe, group: FieldGroup, transforms: Sequence[Transform]) -> None:
     """Lower ever more of the group, so that an error belongs to the transform added last."""
     images = [column for name in group.pixels if (column := recipe.columns[name]).kind == "image"]
-    forms = {
-        (image.data.shape[1], str(image.data.dtype).endswith("uint8")) for image in images if isinstance(image, Array)
-    }
-    numbers = [number for number, step in enumerate(transforms) if not isinstance(step, Standardize | OnBatch)]
+    forms = {(spec.channels, spec.dtype == torch.uint8) for image in images if (spec := image.spec) and spec.size}
+    numbers = [number for number, one in enumerate(transforms) if not isinstance(one, Standardize | OnBatch)]
     for count, number in enumerate(numbers, 1):
         with _at("transforms", number):
             if len(forms) > 1 and any(part.needs == "image" for part in flatten([transforms[number]])):
@@ -185,12 +180,12 @@ def _try_group(recipe: Recipe, group: FieldGroup, transforms: Sequence[Transform
                     "Give the others the kind `map`."
                 )
             try:
-                outline(recipe, replace(group, transforms=group.transforms[:count]), _ANY_SIZE)
+                outline(recipe, replace(group, transforms=group.transforms[:count]))
             except DataError as error:
                 if forms or not images:  # an array's size is known, so no sample could pass
                     raise ConfigError(str(error)) from None
                 return
-    if images and group.finish.dtype == torch.uint8 and not outline(recipe, group, _ANY_SIZE).stages[-1].eight_bit:
+    if images and group.finish.dtype == torch.uint8 and not outline(recipe, group).stages[-1].eight_bit:
         raise ConfigError(
             "output: `dtype` is uint8, but the images are floats by then. Remove `normalize` and the mixing steps, or "
             "use a float `dtype`.",

@@ -10,25 +10,20 @@ from typing import Any
 import numpy as np
 from torch.utils import data
 
-from gpufeed.backends.dali.program import graph_takes
 from gpufeed.base import devices
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.units import counted, size_text
 from gpufeed.errors import DataError, plain
 from gpufeed.memory.holdings import Holdings
-from gpufeed.memory.uploads import needs_upload
 from gpufeed.order.epochs import OrderOptions
-from gpufeed.pipeline import Pipeline
 from gpufeed.planning.options import LoaderOptions
-from gpufeed.planning.outline import Outline, leading_field, outline
-from gpufeed.planning.plan import Plan, arrays_of, reads_files
-from gpufeed.planning.recipe import FieldGroup, Recipe
+from gpufeed.planning.outline import Outline, outline
+from gpufeed.planning.plan import Plan
+from gpufeed.planning.planner import cache_keys
+from gpufeed.planning.recipe import FieldGroup, Recipe, RecipeDataset
 from gpufeed.primitives import Branch
-from gpufeed.primitives.base import all_equal
+from gpufeed.primitives.base import all_equal, for_field
 from gpufeed.primitives.fusion import fuse
-from gpufeed.runtime.engine import cache_keys
-from gpufeed.runtime.maker import for_field, last_step
-from gpufeed.sources.columns import Array, Decoded, ImageFiles, MaskFiles
 from gpufeed.transforms import Albumentations, OnBatch, Standardize
 from gpufeed.transforms.base import flatten
 
@@ -38,25 +33,28 @@ _MEASURED_FILES = 32
 
 
 def explained(
-    plan: Plan, loader: data.DataLoader[Any], settings: LoaderOptions, holdings: Holdings, rules: OrderOptions
+    plan: Plan, loader: data.DataLoader[Any], options: LoaderOptions, holdings: Holdings, order: OrderOptions
 ) -> Plan:
-    lines = [("engine", _engine(plan, loader)), ("data", _data(loader)), ("order", _order(rules, settings))]
+    lines = [("engine", _engine(plan, loader)), ("data", _data(loader)), ("order", _order(order, options))]
     notes = list(plan.reasons)
     if (recipe := plan.recipe) is not None:
         outlines = {group: _measured(recipe, group) for group in recipe.groups}
-        lines += _steps(plan, recipe, outlines, loader.dataset)
+        in_decoder = {group: _in_decoder(plan, recipe, group, measured) for group, measured in outlines.items()}
+        if all(count > len(group.transforms) and len(group.pixels) == 1 for group, count in in_decoder.items()):
+            plan = replace(plan, backend=None)
+        lines += _steps(plan, recipe, in_decoder, loader.dataset)
         lines += _fields(recipe, outlines, loader.batch_size)
-        lines += _memory(plan, recipe, outlines, settings, holdings)
+        lines += _memory(plan, recipe, outlines, holdings)
         notes += recipe.samples.notes
-        if rules.sampling and rules.sampling.kind == "custom" and rules.seed is None and not loader.num_workers:
+        if order.sampling and order.sampling.kind == "custom" and order.seed is None and not loader.num_workers:
             notes.append(
                 "A custom sampler is asked when torch would ask it, so nothing is read ahead. Set num_workers."
             )
-    elif not settings.cache and not isinstance(loader.dataset, data.IterableDataset):
+    elif not options.cache and not isinstance(loader.dataset, data.IterableDataset):
         notes.append("If each sample is the same in every epoch, cache=True reads it once and serves it resident.")
-        if not isinstance(loader.dataset, Pipeline) and not any("Pipeline(" in note for note in notes):
+        if not isinstance(loader.dataset, RecipeDataset) and not any("Pipeline(" in note for note in notes):
             notes.append("If it gives images, Pipeline(dataset, transforms) runs their transforms on the device.")
-    if settings.device is None and not isinstance(loader.dataset, Pipeline) and devices.gpu_count():
+    if options.device is None and not isinstance(loader.dataset, RecipeDataset) and devices.gpu_count():
         notes.append("This machine has a GPU, but `device` was not given, so batches are not moved to it.")
     lines += [("note", note) for note in notes]
     headings = ["", *(heading for heading, _ in lines)]
@@ -73,49 +71,49 @@ def _engine(plan: Plan, loader: data.DataLoader[Any]) -> str:
     parts = [plan.engine if plan.device is None else f"{plan.engine} on {plan.device}"]
     if plan.device is not None and plan.device.type == "cuda":
         parts[0] += f" ({devices.name(plan.device)})"
-    if plan.engine == "workers":
+    if plan.in_workers:
         parts.append(f"{loader.num_workers} worker processes" if loader.num_workers else "in the loop's own process")
-    if plan.setup and plan.setup.threads:
-        parts.append(f"{plan.setup.threads} threads")
-    if plan.setup and plan.setup.block > 1:
-        parts.append(f"{plan.setup.block} batches at a time")
+    if plan.threads:
+        parts.append(f"{plan.threads} threads")
+    if plan.block > 1:
+        parts.append(f"{plan.block} batches at a time")
     return ", ".join(parts)
 
 
 def _data(loader: data.DataLoader[Any]) -> str:
     dataset = loader.dataset
-    source = dataset.source if isinstance(dataset, Pipeline) else dataset
+    source = dataset.source if isinstance(dataset, RecipeDataset) else dataset
     parts = [str(source)[:200] if hasattr(source, "_open") else type(source).__name__]
     with contextlib.suppress(TypeError, NotImplementedError):
         parts.append(counted(len(dataset), "sample"))  # type: ignore[arg-type]
-        if isinstance(dataset, Pipeline) and dataset.classes:
-            parts.append(counted(len(dataset.classes), "class"))
+        if isinstance(dataset, RecipeDataset) and (classes := dataset._recipe.samples.classes):
+            parts.append(counted(len(classes), "class"))
         parts.append(counted(len(loader), "batch"))
     return ", ".join(parts)
 
 
-def _order(rules: OrderOptions, settings: LoaderOptions) -> str:
-    if rules.sampling is None:
+def _order(order: OrderOptions, options: LoaderOptions) -> str:
+    if order.sampling is None:
         return "the dataset's own"
     words = {"sequential": "as stored", "random": "shuffled", "listed": "as listed"}
-    parts = [words.get(rules.sampling.kind) or f"from {type(rules.sampling.sampler).__name__}"]
-    parts.append("drawing from torch's generator" if rules.seed is None else f"seed {rules.seed}")
-    if settings.shard:
-        parts.append(f"{settings.shard} shard {rules.sampling.shard.rank} of {rules.sampling.shard.world}")
+    parts = [words.get(order.sampling.kind) or f"from {type(order.sampling.sampler).__name__}"]
+    parts.append("drawing from torch's generator" if order.seed is None else f"seed {order.seed}")
+    if options.shard:
+        parts.append(f"{options.shard} shard {order.sampling.shard.rank} of {order.sampling.shard.world}")
     return ", ".join(parts)
 
 
 def _measured(recipe: Recipe, group: FieldGroup) -> Outline | None:
     """The group's outline for a spread of its real samples, or None if none of them can be read or transformed."""
-    name, count = leading_field(group, recipe.columns), len(recipe.samples)
+    name, count = recipe.leading_field(group), len(recipe.samples)
     sizes = []
-    if not isinstance(recipe.columns[name], Array):
+    if name not in recipe.arrays:
         spread = np.unique(np.linspace(0, count - 1, min(count, _MEASURED_FILES)).astype(np.int64))
         for row in recipe.samples.rows_of(spread):
             # A user's code may run here, and may draw or fail.
             with contextlib.suppress(Exception), PrivateRandomness():
-                columns, rows = recipe.samples.columns_for(np.array([row]))
-                picture = columns[name].read(int(rows[0]))  # type: ignore[union-attr]
+                fetched = recipe.samples.fetch(np.array([row]), {})
+                picture = fetched.columns[name].read(int(fetched.rows[0]))
                 sizes.append((picture.height, picture.width))
         if not sizes:
             return None
@@ -124,21 +122,19 @@ def _measured(recipe: Recipe, group: FieldGroup) -> Outline | None:
     return None
 
 
-def _steps(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], dataset: Any) -> Iterator[Line]:
-    kernels = f"torch on {plan.device}"
-    cached = bool(plan.setup and plan.setup.cache and reads_files(recipe))
-    rows: list[Line] = []
-    for group, measured in outlines.items():
-        in_graph = _in_graph(group, measured, cached) if plan.engine == "dali" else 0
-        if isinstance(recipe.columns[leading_field(group, recipe.columns)], ImageFiles):
-            decoder, formats = ("DALI", "JPEG or PNG") if plan.engine == "dali" else ("torchvision", "JPEG")
-            rows.append(("decode", f"{decoder} on {plan.device} (Pillow on the host if not plain {formats})"))
+def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], dataset: Any) -> Iterator[Line]:
+    device, rows = plan.working_device, []
+    for group, taken in in_decoder.items():
+        leading = recipe.leading_field(group)
+        cached = leading in plan.store.caches
+        if plan.decoder and leading in recipe.files and recipe.columns[leading].kind == "image":
+            rows.append(("decode", plan.decoder.description.format(device=device)))
         for number, transform in enumerate(group.transforms):
-            where = f"DALI on {plan.device}" if number < in_graph else kernels
+            where = f"DALI on {device}" if number < taken else f"{plan.backend} on {device}"
             if any(isinstance(part, Albumentations) for part in flatten([transform])):
                 where = "albumentations on host threads"
             rows.append((str(transform), where + (", once, then cached" if cached and number < group.fixed else "")))
-    for transform in dataset.transforms if isinstance(dataset, Pipeline) else ():
+    for transform in dataset.transforms if isinstance(dataset, RecipeDataset) else ():
         if isinstance(transform, Standardize):
             rows.insert(0, (str(transform), "on the host, once"))
         elif isinstance(transform, OnBatch):
@@ -147,19 +143,20 @@ def _steps(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None
     return (("steps", f"{step:<{width}}  {where}") for step, where in rows)
 
 
-def _in_graph(group: FieldGroup, measured: Outline | None, cached: bool) -> int:
-    """How many leading transforms lie wholly in the DALI graph."""
-    if measured is None:
+def _in_decoder(plan: Plan, recipe: Recipe, group: FieldGroup, measured: Outline | None) -> int:
+    """How many leading transforms the decoder takes whole, and one more if it also finishes the batch."""
+    if measured is None or plan.decoder is None:
         return 0
-    for count in range(group.fixed if cached else group.per_sample, 0, -1):
+    cached = recipe.leading_field(group) in plan.store.caches
+    for count in range(group.fixed if cached else group.per_sample, -1, -1):
         lowered = [step for steps in measured.steps[:count] for step in steps]
         if any(isinstance(step, Branch) for step in lowered):  # even one that the measured sample did not take
             continue
         steps = for_field(lowered, "image")
-        finishes = count == len(group.transforms) and not (cached or group.objects)
-        steps = fuse([*steps, group.finish] if finishes else steps)
-        if graph_takes(steps, finishes) == len(steps):
-            return count
+        for finishes in (True, False) if count == len(group.transforms) and not (cached or group.objects) else (False,):
+            fused = fuse([*steps, group.finish] if finishes else steps)
+            if plan.decoder.takes(fused, finishes) == len(fused):
+                return count + finishes
     return 0
 
 
@@ -176,18 +173,18 @@ def _fields(recipe: Recipe, outlines: dict[FieldGroup, Outline | None], batch_si
             text = _pixels(recipe, group, name, outlines[group], count)
         elif group is not None and group.mixes:
             text = f"float32 [{count}, classes]"
-        elif isinstance(column, Array):
-            text = _tensor(column.dtype or column.data.dtype, count, *column.data.shape[1:])
+        elif column.spec is not None:
+            text = _tensor(column.dtype or column.spec.dtype, count, *column.spec.shape)
         yield "batch", f"{name:<{width}}  {text}"
 
 
 def _pixels(recipe: Recipe, group: FieldGroup, name: str, measured: Outline | None, count: int | str) -> str:
     column = recipe.columns[name]
-    dtype = (group.finish if column.kind == "image" else last_step(group, column)).dtype
+    dtype = (group.finish if column.kind == "image" else recipe.last_step(group, name)).dtype
     end = measured.stages[-1] if measured else None
     size = end.sizes[0].tolist() if end and all_equal(end.sizes) else ["H", "W"]
     channels: list[Any] = [end.channels if end else "C"] if column.kind == "image" else []
-    if isinstance(column, Array) and column.kind != "image":
+    if name in recipe.arrays and column.kind != "image":
         channels = list(column.data.shape[1:-2])
     if group.objects:
         return f"a list of {count} {_tensor(dtype, *channels, *size)}"
@@ -198,44 +195,40 @@ def _pixels(recipe: Recipe, group: FieldGroup, name: str, measured: Outline | No
 
 
 def _tensor(dtype: Any, *shape: Any) -> str:
-    return f"{getattr(dtype, 'name', str(dtype)).removeprefix('torch.')} [{', '.join(map(str, shape))}]"
+    return f"{str(dtype).removeprefix('torch.')} [{', '.join(map(str, shape))}]"
 
 
 def _memory(
-    plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], settings: LoaderOptions, holdings: Holdings
+    plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], holdings: Holdings
 ) -> Iterator[Line]:
-    assert plan.device is not None
-    arrays = arrays_of(recipe)
-    size = size_text(sum(column.stored_bytes for column in arrays))
-    if reads_files(recipe):
-        yield "memory", _cache(plan, recipe, outlines, settings, holdings)
-    elif any(isinstance(column, Decoded) for column in recipe.columns.values()):
+    size = size_text(sum(column.stored_bytes for column in recipe.arrays.values()))
+    if recipe.files:
+        yield "memory", _cache(plan, recipe, outlines, holdings)
+    elif plan.decoder:
         yield "memory", "decoded images cross from the host, a batch at a time"
-    elif plan.engine != "resident":
+    elif not plan.store.resident:
         yield "memory", f"{size} stays on the host, and streams a block at a time"
-    elif not (copied := [column for column in arrays if needs_upload(column, plan.device)]):
+    elif not plan.store.uploads:
         yield "memory", f"{size}, read in place"
-    elif settings.cache or all(column.constant for column in copied):
+    elif plan.store.constant or all(column.constant for column in plan.store.uploads):
         yield "memory", f"{size}, uploaded once"
     else:
         yield "memory", f"{size}, copied again for each pass in case it was edited; cache=True copies it once"
 
 
-def _cache(
-    plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], settings: LoaderOptions, holdings: Holdings
-) -> str:
-    assert plan.device is not None
+def _cache(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], holdings: Holdings) -> str:
+    device = plan.working_device
     if None in outlines.values():
         return "files stream a batch at a time"
     estimate = 0.0
     for group, measured in outlines.items():
         stage = measured.stages[group.fixed]  # type: ignore[union-attr]
-        masks = sum(isinstance(recipe.columns[name], MaskFiles) for name in group.pixels)
+        masks = sum(recipe.columns[name].kind == "mask" for name in group.pixels)
         estimate += stage.sizes.prod(axis=1).mean() * (stage.channels + masks) * len(recipe.samples)
-    caches = [cache for key in cache_keys(recipe, plan.device, holdings).values() if (cache := holdings.find(key))]
-    room = holdings.limit or holdings.budget(plan.device).left + sum(cache.size for cache in caches)
+    caches = [cache for key in cache_keys(recipe, device, holdings).values() if (cache := holdings.find(key))]
+    room = holdings.limit or holdings.budget(device).left + sum(cache.size for cache in caches)
     sizes = f"about {size_text(estimate)} decoded, and the budget leaves {size_text(room)}"
-    if settings.cache:
+    if plan.store.caches:
         share = "all images are kept" if estimate <= room else f"{room / estimate:.0%} are kept, and the rest stream"
         return f"cache: {sizes}, so {share}" + (f"; {caches[0].count:,} so far" if caches else "")
     if estimate <= room:

@@ -4,17 +4,31 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
+import torch
+from torch.utils.data import Dataset
 
 from gpufeed.errors import ConfigError
+from gpufeed.io.files import Files
 from gpufeed.primitives import Convert
 from gpufeed.sources.columns import Array, Column
+from gpufeed.sources.fetching import Fetched, Known
+from gpufeed.sources.objects import Objects
 from gpufeed.sources.samples import Samples
 from gpufeed.transforms.base import Transform, is_per_batch, is_random
+
+_PROBES = 8
+
+
+class Fallback(Protocol):
+    """A dataset's own code. It makes any batch on which the fast path meets trouble, and so gives its own result."""
+
+    def fetch(self, indices: list[Any], why: str, known: Known | None) -> Fetched:
+        """The finished batch. `why` is what the fast path met. Without `known`, a failure raises its own exception."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +51,7 @@ class FieldGroup:
     @functools.cached_property
     def fixed(self) -> int:
         """How many leading transforms give the same 8-bit pixels in every epoch."""
-        return _leading(self.transforms, lambda step: not (is_random(step) or step.leaves_eight_bits))
+        return _leading(self.transforms, lambda one: not (is_random(one) or one.leaves_eight_bits))
 
     @functools.cached_property
     def random(self) -> bool:
@@ -61,12 +75,11 @@ class Recipe:
     after: tuple[Callable[[Any], Any], ...] = ()
     #: The object that holds the data. Cached pixels and constant uploads live as long as it does.
     owner: object = None
-    #: Makes a batch on the host from a list of indices, as the stock loader would. It takes over any batch on which
-    #: the fast path meets a DataError, so that a swapped dataset gives its own result or its own exception.
-    #: It is also told the cause.
-    fallback: Callable[[list[Any], str | None], Any] | None = None
+    fallback: Fallback | None = None
     #: False where a user's code makes the columns, so that nothing may be read ahead of its epoch.
     steady: bool = True
+    #: Whether the columns are copies that `cache=True` has made of a dataset's samples.
+    copied: bool = False
 
     @functools.cached_property
     def random(self) -> bool:
@@ -78,12 +91,59 @@ class Recipe:
         names = [*self.fields, *(name for group in self.groups for name in (*group.pixels, group.objects) if name)]
         return {name: self.samples.columns[name] for name in names}
 
+    @functools.cached_property
+    def arrays(self) -> dict[str, Array]:
+        """The columns from which batches are gathered."""
+        return {name: cast(Array, column) for name, column in self.columns.items() if column.data is not None}
+
+    @functools.cached_property
+    def files(self) -> dict[str, Files]:
+        """The files of each column that reads some."""
+        return {name: column.files for name, column in self.columns.items() if column.files is not None}
+
+    @functools.cached_property
+    def settled(self) -> bool:
+        """Whether it refers to nothing that its user can edit, so that it can be kept from one pass to the next."""
+        return self.steady and all(column.constant for column in self.columns.values())
+
+    def objects(self, group: FieldGroup) -> Objects | None:
+        return cast(Objects, self.columns[group.objects]) if group.objects else None
+
+    def leading_field(self, group: FieldGroup) -> str:
+        """The field whose channels and dtype the transforms see."""
+        return next((name for name in group.pixels if self.columns[name].kind == "image"), group.pixels[0])
+
+    def last_step(self, group: FieldGroup, name: str) -> Convert:
+        """What gives a pixel field its dtype and layout."""
+        column = self.columns[name]
+        if column.kind == "mask":
+            floats = column.spec is not None and column.spec.dtype.is_floating_point
+            return Convert(column.dtype or (column.spec.dtype if floats else torch.int64), scaling="none")  # type: ignore[union-attr]
+        if column.kind == "map":
+            return Convert(torch.float32, scaling="none", channels_last=group.finish.channels_last)
+        if group.mixes:
+            return replace(group.finish, dtype=torch.float32)
+        # Only where nothing is drawn or decoded can a batch have the stock loader's very bits.
+        return replace(group.finish, exact=True) if name in self.arrays and not group.random else group.finish
+
+    def marks(self) -> list[float] | None:
+        """A number for each of a few samples, so that a checkpoint is not resumed on another dataset.
+
+        Only the first field is read, as labels may be edited during training. Stored states hold these numbers, so
+        the way that they are made is part of the format.
+        """
+        count, column = len(self.samples), self.columns[self.fields[0]]
+        if not self.steady or not count:
+            return None
+        rows = self.samples.rows_of(np.arange(_PROBES) * (count - 1) // (_PROBES - 1))
+        marks = [mark for row in rows.tolist() if (mark := column.mark(row)) is not None]
+        return marks or None
+
     def class_count(self, group: FieldGroup) -> int:
         """The width of the labels that MixUp and CutMix give, or 0 if the data does not tell."""
         labels = self.samples.columns.get(group.labels or "")
-        return (
-            labels.data.shape[1] if isinstance(labels, Array) and labels.data.ndim == 2 else len(self.samples.classes)
-        )
+        shape = labels.spec.shape if labels is not None and labels.spec else ()
+        return (shape[0] or 0) if len(shape) == 1 else len(self.samples.classes)
 
     def finished(self, batch: Any) -> Any:
         for function in self.after:
@@ -97,35 +157,15 @@ class Recipe:
         return replace(self, samples=replace(self.samples, rows=self.samples.rows_of(indices)))
 
 
-@dataclass(frozen=True, eq=False)
-class BatchRequest:
-    """An order for consecutive batches of one epoch."""
+class RecipeDataset(Dataset[Any]):
+    """A Dataset that says how it is made, as a Pipeline does."""
 
-    #: The samples: an int64 array, or whatever else a custom sampler gave.
-    indices: Any
-    #: The size of each batch.
-    sizes: Sequence[int]
-    #: Each sample's position in the epoch's order, and the epoch's key. All draws follow from these.
-    positions: np.ndarray
-    key: int
-    #: Samples of the same epoch, from which a stand-in for an unreadable one may come.
-    peers: Sequence[Any] | np.ndarray = ()
-    #: What `Samples.columns_for` gives for the indices, where workers have run it already.
-    columns: tuple[Mapping[str, Column], np.ndarray] | None = None
+    source: Any
+    transforms: tuple[Transform, ...]
 
-    def listed(self) -> list[Any]:
-        """The indices as a sampler would give them to a dataset."""
-        return self.indices.tolist() if isinstance(self.indices, np.ndarray) else self.indices
-
-    def slices(self) -> Iterator[slice]:
-        return (slice(end - size, end) for size, end in zip(self.sizes, itertools.accumulate(self.sizes), strict=True))
-
-    def batches(self) -> list[BatchRequest]:
-        """A request for each batch."""
-        return [
-            replace(self, indices=self.indices[part], sizes=[size], positions=self.positions[part])
-            for part, size in zip(self.slices(), self.sizes, strict=True)
-        ]
+    @property
+    def _recipe(self) -> Recipe:
+        raise NotImplementedError
 
 
 def _leading(transforms: Sequence[Transform], holds: Callable[[Transform], bool]) -> int:

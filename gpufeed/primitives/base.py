@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -24,10 +25,6 @@ class Primitive:
         """This step as it applies to an `image`, a `map` or a `mask` that pads with `fill`, if it applies."""
         return self if kind == "image" else None
 
-    def keeps_sizes_equal(self, height: int, width: int) -> bool:
-        """Whether samples that all have this size can be processed together, and end up with one size."""
-        return True
-
     def take(self: P, rows: slice | np.ndarray) -> P:
         """This step for some of the samples, in their order."""
         part = object.__new__(type(self))
@@ -45,6 +42,8 @@ class Branch(Primitive):
     steps: tuple[Primitive, ...]
 
     def move(self, batch: Geometry) -> Geometry:
+        if all(type(step).move is Primitive.move for step in self.steps):
+            return batch
         before = after = batch.part(self.chosen)
         for step in self.steps:
             after = step.move(after)
@@ -60,6 +59,30 @@ class Branch(Primitive):
             return Branch(chosen, ())
         inner = (np.cumsum(self.chosen) - 1)[rows][chosen]
         return Branch(chosen, tuple(step.take(inner) for step in self.steps))
+
+
+def flattened(steps: Iterable[Primitive]) -> Iterator[Primitive]:
+    """An equal program in which each Branch has some samples and one step, which is no Branch."""
+    for step in steps:
+        if not isinstance(step, Branch):
+            yield step
+            continue
+        for inner in flattened(step.steps) if step.chosen.any() else ():
+            chosen = step.chosen
+            if isinstance(inner, Branch):
+                chosen = chosen.copy()
+                chosen[step.chosen] = inner.chosen
+            yield Branch(chosen, (leaf(inner),))
+
+
+def leaf(step: Primitive) -> Primitive:
+    """What a step of a flattened program does."""
+    return step.steps[0] if isinstance(step, Branch) else step
+
+
+def for_field(steps: Iterable[Primitive], kind: str, fill: float = 0) -> list[Primitive]:
+    """The steps as they apply to an `image`, a `map` or a `mask` that pads with `fill`."""
+    return [applied for step in steps if (applied := step.on(kind, fill)) is not None]
 
 
 def all_equal(rows: np.ndarray) -> bool:

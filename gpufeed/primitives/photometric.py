@@ -13,6 +13,7 @@ from gpufeed.primitives.base import Primitive
 from gpufeed.primitives.geometry import Geometry
 
 Dull = Literal["black", "mean", "gray", "smooth"]
+DULL: tuple[Dull, ...] = ("black", "mean", "gray", "smooth")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,23 @@ class Convert(Primitive):
     #: Round as torchvision does, to the bit, at the price of two more passes. It holds on the CPU only.
     exact: bool = False
 
+    def terms(self, eight_bit: bool, channels: int) -> tuple[np.ndarray, bool]:
+        """(3, channels) float32 numbers a, b and c, and whether the result is (x / a - b) / c, and not x * a + b."""
+        scaled = eight_bit and self.dtype.is_floating_point and self.scaling != "none"
+        terms = np.empty((3, channels))
+        terms[0], terms[1], terms[2] = 255 if scaled else 1, self.mean or 0, self.std or 1
+        divides = (self.exact or self.mean is None) and not (scaled and self.scaling == "multiply")
+        if not divides:
+            terms[:2] = 1 / (terms[0] * terms[2]), -terms[1] / terms[2]
+        return terms.astype(np.float32), divides
+
+    def parts(self, eight_bit: bool) -> list[Convert]:
+        """Those steps of an equal program that change values, for each of which `terms` holds to the bit."""
+        scaled = eight_bit and self.dtype.is_floating_point and self.scaling != "none"
+        if scaled and self.exact and self.scaling == "multiply" and self.mean is not None:
+            return [Convert(scaling="multiply"), replace(self, scaling="none")]
+        return [self] if scaled or self.mean is not None else []
+
     def move(self, batch: Geometry) -> Geometry:
         return replace(batch, eight_bit=self.dtype == torch.uint8, from_files=False)
 
@@ -37,7 +55,17 @@ class Blend(Primitive):
     """factor * image + (1 - factor) * a dull copy of it: brightness, contrast, saturation and sharpness."""
 
     factor: np.ndarray
-    towards: Dull
+    #: One for all, or for each sample its number in DULL. Only a whole batch can go towards "smooth".
+    towards: Dull | np.ndarray
+
+    @property
+    def kinds(self) -> np.ndarray:
+        """Each sample's number in DULL."""
+        return np.full(len(self.factor), DULL.index(self.towards)) if isinstance(self.towards, str) else self.towards
+
+    @property
+    def sharpens(self) -> bool:
+        return isinstance(self.towards, str) and self.towards == "smooth"
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpufeed.primitives.base import Primitive, all_equal
+from gpufeed.primitives.base import Primitive
 from gpufeed.primitives.geometry import Geometry
 
 _XYXY = [1, 0, 1, 0]  # from (y, x) to a box's order
@@ -27,6 +27,8 @@ class Window(Primitive):
     #: One of torch's modes, "pillow-nearest" or "opencv-nearest". None for a plain crop, which `source` describes.
     interpolation: str | None = None
     antialias: bool = True
+    #: Where its edges fall between pixels, as after decoding at a reduced scale: its rectangle within `source`.
+    span: np.ndarray | None = None
 
     @classmethod
     def cropping(cls, source: np.ndarray) -> Window:
@@ -43,6 +45,31 @@ class Window(Primitive):
     def interpolates(self) -> bool:
         return self.interpolation in ("bilinear", "bicubic")
 
+    def grid(self) -> tuple[np.ndarray, np.ndarray]:
+        """(N, 2) each: where the output's first pixel starts within `source`, and how much of it each pixel covers."""
+        span = whole_of(self.source[:, 2:]) if self.span is None else self.span
+        scale = span[:, 2:] / self.scaled
+        return span[:, :2] + self.crop[:, :2] * scale, scale
+
+    def picks(self, axis: int) -> np.ndarray:
+        """(N, longest side): the nearest pixel of `source` for each of the output's, along the height (0) or width.
+
+        Each library's rounding errors decide the ties between pixels, which are common, so its arithmetic is kept.
+        """
+        sides = self.crop[:, 2 + axis, None]
+        kept = self.crop[:, axis, None] + np.minimum(np.arange(sides.max()), sides - 1)
+        extent, scaled = self.source[:, 2 + axis, None], self.scaled[:, axis, None]
+        if self.interpolation == "opencv-nearest":
+            places = kept * (1 / (scaled / extent))
+        elif self.interpolation == "pillow-nearest":  # it adds up steps
+            strides = (extent / scaled).repeat(kept.max() + 1, axis=1)
+            strides[:, 0] /= 2
+            places = np.take_along_axis(strides.cumsum(axis=1), kept, 1)
+        else:
+            centres = kept.astype(np.float32) + np.float32(0 if self.interpolation == "nearest" else 0.5)
+            places = centres * (extent.astype(np.float32) / scaled.astype(np.float32))
+        return np.minimum(places.astype(np.int64), extent - 1)
+
     def move(self, batch: Geometry) -> Geometry:
         def boxes(xyxy: np.ndarray, owner: np.ndarray) -> np.ndarray:
             source, crop = self.source[owner], self.crop[owner]
@@ -53,9 +80,6 @@ class Window(Primitive):
 
     def on(self, kind: str, fill: float) -> Window:
         return replace(self, interpolation="nearest") if kind == "mask" and self.interpolates else self
-
-    def keeps_sizes_equal(self, height: int, width: int) -> bool:
-        return all_equal(self.crop[:, 2:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +112,6 @@ class Flip(Primitive):
     def on(self, kind: str, fill: float) -> Flip:
         return self
 
-    def keeps_sizes_equal(self, height: int, width: int) -> bool:
-        return self.transpose is None or height == width or all_equal(self.transpose)
-
 
 @dataclass(frozen=True, eq=False)
 class Pad(Primitive):
@@ -107,9 +128,6 @@ class Pad(Primitive):
     def on(self, kind: str, fill: float) -> Pad:
         return self if kind == "image" else replace(self, fill=(fill,))
 
-    def keeps_sizes_equal(self, height: int, width: int) -> bool:
-        return all_equal(self.margins)
-
 
 @dataclass(frozen=True, eq=False)
 class Warp(Primitive):
@@ -123,6 +141,18 @@ class Warp(Primitive):
     box_shift: np.ndarray | None = None
     #: Pillow's bilinear warp has a hard edge and truncates. torchvision's tensors fade into the fill and round.
     as_pillow: bool = False
+
+    def backwards(self, inputs: np.ndarray) -> np.ndarray:
+        """(N, 2, 3) float32: from an output pixel's (x, y, 1) to its place in an input of the size in `inputs`.
+
+        x and y count from the canvas's centre, and the place g goes from -1 to 1, so it is pixel (g + 1) * side / 2
+        - 0.5. This is torchvision's arithmetic, whose rounding decides the ties of a quarter turn.
+        """
+        (a, b), (c, d) = self.matrix[:, :, :2].transpose(1, 2, 0)
+        back = np.stack([d, -b, -c, a], axis=1).reshape(-1, 2, 2) / (a * d - b * c)[:, None, None]
+        half = inputs[:, ::-1, None] / 2
+        centre = (back * (self.sizes[:, ::-1] / 2 - self.matrix[:, :, 2])[:, None]).sum(axis=2, keepdims=True)
+        return (np.concatenate([back, centre - half], axis=2) / half).astype(np.float32)
 
     def move(self, batch: Geometry) -> Geometry:
         def boxes(xyxy: np.ndarray, owner: np.ndarray) -> np.ndarray:
@@ -138,9 +168,6 @@ class Warp(Primitive):
         if kind == "image":
             return self
         return replace(self, fill=(fill,), interpolation="nearest" if kind == "mask" else self.interpolation)
-
-    def keeps_sizes_equal(self, height: int, width: int) -> bool:
-        return all_equal(self.sizes)
 
 
 @dataclass(frozen=True, eq=False)

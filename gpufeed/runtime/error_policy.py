@@ -10,7 +10,8 @@ import numpy as np
 
 from gpufeed.base.rng import derive
 from gpufeed.errors import DataError, UnreadableSamples, warn
-from gpufeed.planning.recipe import BatchRequest
+from gpufeed.order.requests import BatchRequest
+from gpufeed.sources.fetching import Fetched, Known
 
 R = TypeVar("R")
 
@@ -41,41 +42,54 @@ def mostly_unreadable(reason: str) -> DataError:
     )
 
 
-def repairing(
-    make: Callable[[BatchRequest], R], request: BatchRequest, policy: str
+def mend(
+    action: str,
+    request: BatchRequest,
+    fetch: Callable[[BatchRequest, Known], Fetched],
+    finish: Callable[[BatchRequest, Fetched], R],
+    fetched: Fetched | None = None,
 ) -> tuple[R, BatchRequest, list[BadSample]]:
-    """`make` one batch, dropping or replacing what it cannot read. The others keep their positions, so their draws."""
+    """Fetch and finish a request, dropping or replacing what cannot be read. It may have been `fetched` already.
+
+    The other samples keep their positions, and so their draws.
+    """
     bad: list[BadSample] = []
     candidates: dict[int, Iterator[Any]] = {}
+    fetched = fetched or fetch(request, {})
     while True:
-        try:
-            return make(request), request, bad
-        except UnreadableSamples as error:
-            if policy == "raise":
-                raise DataError(f"{error} To train without such samples, set on_error='skip'.") from None
-            reasons = error.reasons
-        bad += [BadSample(int(request.indices[place]), reason) for place, reason in sorted(reasons.items())]
-        kept, replaced = list(range(len(request.indices))), list(reasons)
-        if policy == "skip":
+        reasons = fetched.failures
+        if not reasons:
+            try:
+                return finish(request, fetched), request, bad
+            except UnreadableSamples as error:
+                reasons = error.reasons
+        if action == "raise" or len(request.sizes) > 1:  # a block's batches are then made one by one
+            raise DataError(f"{reasons[min(reasons)]} To train without such samples, set on_error='skip'.")
+        indices = list(request.listed())
+        bad += [BadSample(indices[place], reason) for place, reason in sorted(reasons.items())]
+        kept, replaced = list(range(len(indices))), list(reasons)
+        if action == "skip":
             kept = [place for place in kept if place not in reasons]
             kept, replaced = (kept, []) if kept else ([0], [0])
-        indices, known = np.array(request.indices), {sample.index for sample in bad}
+        tried = [sample.index for sample in bad]
         for place in replaced:
             position = int(request.positions[place])
             others = candidates.setdefault(position, stand_ins(request.key, position, request.peers))
-            if (other := next((index for index in others if index not in known), None)) is None:
+            if (other := next((index for index in others if index not in tried), None)) is None:
                 raise mostly_unreadable(reasons[place])
             indices[place] = other
-        request = replace(
-            request, indices=indices[kept], sizes=[len(kept)], positions=request.positions[kept], columns=None
-        )
+        known = {new: fetched.known[old] for new, old in enumerate(kept) if old in fetched.known and old not in reasons}
+        indices = [indices[place] for place in kept]
+        mended = np.array(indices) if isinstance(request.indices, np.ndarray) else indices
+        request = replace(request, indices=mended, sizes=[len(kept)], positions=request.positions[kept])
+        fetched = fetch(request, known)
 
 
 @dataclass(frozen=True)
 class ErrorPolicy:
     """A loader's `on_error`, the sizes of its dataset and of one pass, and the bad samples that it has met."""
 
-    policy: str
+    action: str
     total: int
     in_pass: int
     found: dict[Any, BadSample]
@@ -89,7 +103,7 @@ class ErrorPolicy:
                 self.found[key] = sample
                 if len(self.found) <= _WARNINGS:
                     more = " Further ones are only listed." if len(self.found) == _WARNINGS else ""
-                    verb = "skipped" if self.policy == "skip" else "replaced"
+                    verb = "skipped" if self.action == "skip" else "replaced"
                     warn(f"{verb} a sample, see loader.bad_samples.{more} {sample.error}")
         # A rank may only ever see its own part. A part of a few samples proves nothing.
         most_of_pass = 2 * len(self._found_in_pass) > max(self.in_pass, 8)

@@ -1,174 +1,198 @@
-"""Make the batches that a request orders: read, draw, transform and pack."""
+"""Make the batches that a request asks for: read, draw, decode, transform and pack."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from gpufeed.backends import torch as kernels
-from gpufeed.backends.torch.overlay import mix_labels
+from gpufeed.backends.base import Backend, Decoder, Workspace, room_for, run_steps
+from gpufeed.backends.host_decoder import HostDecoder
+from gpufeed.backends.images import ImageBatch
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import send_tensors
 from gpufeed.base.rng import Draws
-from gpufeed.errors import DataError, UnreadableSamples
-from gpufeed.planning.outline import leading_field
-from gpufeed.planning.recipe import BatchRequest, FieldGroup, Recipe
-from gpufeed.primitives import Convert, Geometry, Mix, Primitive
-from gpufeed.primitives.base import all_equal
+from gpufeed.errors import UnreadableSamples
+from gpufeed.memory.store import Stored
+from gpufeed.order.requests import BatchRequest
+from gpufeed.planning.recipe import FieldGroup, Recipe
+from gpufeed.primitives import Convert, Geometry, Mix, Primitive, Window
+from gpufeed.primitives.base import for_field
 from gpufeed.primitives.fusion import fuse
-from gpufeed.runtime.executor import Canvas, Executor, Input
-from gpufeed.runtime.targets import make_targets, read_boxes
-from gpufeed.sources.columns import Array, Column, Host
-from gpufeed.sources.objects import Objects
-from gpufeed.transforms.arguments import MAX_OUTPUT_PIXELS
+from gpufeed.runtime.reading import FieldRows, array_images, gather_rows, read_pieces
+from gpufeed.runtime.sizes import require_equal_sizes, require_same_size, require_sane_size
+from gpufeed.runtime.targets import make_targets, mix_labels, read_boxes, require_classes
+from gpufeed.sources.columns import Array, Column
+from gpufeed.sources.fetching import Fetched, Known
 from gpufeed.transforms.base import lower_all
-
-
-def make_batches(recipe: Recipe, request: BatchRequest, executor: Executor) -> list[Any]:
-    with torch.inference_mode(False):  # tensors made under it could never be trained on
-        values = make_fields(recipe, request, executor)
-        mix_fields(recipe, values, Draws(request.key, request.positions))
-        parts = [_split(values[name], request) for name in recipe.fields]
-    return list(map(recipe.pack, zip(*parts, strict=True)))
 
 
 class _PerBatch(list[Any]):
     """A field's value for each batch of a request."""
 
 
-def make_fields(recipe: Recipe, request: BatchRequest, executor: Executor) -> dict[str, Any]:
-    """Each field for all the request's samples, before any step that mixes them."""
-    keys = recipe.samples.rows_of(request.indices)
-    columns, rows = request.columns or recipe.samples.columns_for(keys)
-    values: dict[str, Any] = {}
-    for number, group in enumerate(recipe.groups):
-        draws = Draws(request.key, request.positions).step(number)
-        inputs = {name: _open(name, columns[name], rows, keys, executor) for name in group.pixels}
-        values |= _run_group(recipe, group, columns, rows, inputs, draws, executor)
-    for name in recipe.fields:
-        column = columns[name]
-        if isinstance(column, Host):
-            batches = [column.collate(rows[part]) for part in request.slices()]
-            values[name] = _PerBatch(batches if executor.device == CPU else send_tensors(batches, executor.device))
-        elif isinstance(column, Array) and name not in values:
-            values[name] = executor.values(column, rows)
-    return values
+@dataclass(frozen=True, eq=False)
+class BatchMaker:
+    """Runs a recipe on the calling thread, with a plan's parts. Any number of threads may call it."""
+
+    recipe: Recipe
+    backends: Sequence[Backend]
+    decoder: Decoder = field(default_factory=HostDecoder)
+    workspace: Workspace = field(default_factory=Workspace)
+    stored: Stored = field(default_factory=Stored)
+
+    def fetch(self, request: BatchRequest, known: Known) -> Fetched:
+        samples = self.recipe.samples
+        return samples.fetch(samples.rows_of(request.indices), known)
+
+    def batches(self, request: BatchRequest, fetched: Fetched) -> list[Any]:
+        with torch.inference_mode(False):  # tensors made under it could never be trained on
+            values = self._fields(request, fetched)
+            self.mix(values, Draws(request.key, request.positions), fetched)
+            parts = [_split(values[name], request) for name in self.recipe.fields]
+        return list(map(self.recipe.pack, zip(*parts, strict=True)))
+
+    def unmixed(self, request: BatchRequest) -> dict[str, Any]:
+        """Each field for the request's samples, before any step that mixes them."""
+        fetched = self.fetch(request, {})
+        if fetched.failures:
+            raise UnreadableSamples(reasons=fetched.failures)
+        return self._fields(request, fetched)
+
+    def mix(self, values: dict[str, Any], draws: Draws, fetched: Fetched | None = None) -> None:
+        """Apply each group's steps from the first that mixes samples. `fetched` holds the labels on the host."""
+        for number, group in enumerate(self.recipe.groups):
+            for name in group.pixels if group.mixes else ():
+                images, first = ImageBatch.of(values[name]), group.per_sample
+                batch = replace(images.geometry, classes=self.recipe.class_count(group))
+                steps, batch = lower_all(group.transforms[first:], batch, draws.step(number), first)
+                require_equal_sizes(batch)
+                for step in steps:
+                    if isinstance(step, Mix) and (field := group.labels) in values:
+                        stored = fetched and fetched.columns[field].data
+                        require_classes(step, values[field] if stored is None else stored[fetched.rows])  # type: ignore[union-attr,index]
+                        values[field], fetched = mix_labels(step, values[field]), None
+                out = self.workspace.images(batch.sizes, batch.channels, group.finish.dtype, group.finish.channels_last)
+                values[name] = self._run(fuse(for_field([*steps, group.finish], "image")), images, out).tensor()
+
+    def _fields(self, request: BatchRequest, fetched: Fetched) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for number, group in enumerate(self.recipe.groups):
+            keys = self.recipe.samples.rows_of(request.indices)
+            values |= self._group(group, fetched, keys, Draws(request.key, request.positions).step(number))
+        for name in self.recipe.fields:
+            if name in values:
+                continue
+            column, device = fetched.columns[name], self.workspace.device
+            if column.data is None:
+                batches = [column.read_batch(fetched.rows[part]) for part in request.slices()]
+                values[name] = _PerBatch(batches if device == CPU else send_tensors(batches, device))
+            else:
+                batch = gather_rows(self.stored.array(cast(Array, column)), fetched.rows, self.workspace)
+                values[name] = batch if column.dtype is None else batch.to(column.dtype)
+        return values
+
+    def _group(self, group: FieldGroup, fetched: Fetched, keys: np.ndarray, draws: Draws) -> dict[str, Any]:
+        """A batch of huge pictures is made in pieces, and only the results are joined."""
+        columns, pieces, first = {name: fetched.columns[name] for name in group.pixels}, [], None
+        for part, fields in read_pieces(columns, fetched.rows, keys, self.stored.caches, self.workspace):
+            try:
+                values, end = self._piece(group, columns, fields, fetched.rows[part], keys[part], draws.take(part))
+            except UnreadableSamples as error:
+                raise error.among(range(part.start, part.stop)) from None
+            if first is not None and not group.objects:
+                names = first.name(0), end.name(0)
+                require_equal_sizes(
+                    Geometry(np.stack([first.sizes[0], end.sizes[0]]), 0, False, name=names.__getitem__)
+                )
+            pieces.append(values)
+            first = first or end
+            fields.clear()  # before the next piece is read
+        return pieces[0] if len(pieces) == 1 else {name: _joined([one[name] for one in pieces]) for name in pieces[0]}
+
+    def _piece(
+        self,
+        group: FieldGroup,
+        columns: Mapping[str, Column],
+        fields: Mapping[str, FieldRows],
+        rows: np.ndarray,
+        keys: np.ndarray,
+        draws: Draws,
+    ) -> tuple[dict[str, Any], Geometry]:
+        recipe, objects = self.recipe, self.recipe.objects(group)
+        start = fields[recipe.leading_field(group)].geometry
+        for other in fields.values():
+            require_same_size(start, other.geometry)
+        if objects is not None:
+            start = replace(start, boxes=read_boxes(objects, rows, start))
+        fixed, cacheable = lower_all(group.transforms[: group.fixed], start, draws)
+        rest, end = lower_all(group.transforms[group.fixed : group.per_sample], cacheable, draws, group.fixed)
+        require_sane_size(end)
+        if objects is None:
+            require_equal_sizes(end)
+
+        values: dict[str, Any] = {}
+        for name in (name for name in group.pixels if name in recipe.fields):
+            column, own, last = columns[name], fields[name], recipe.last_step(group, name)
+            head, tail = for_field(fixed, column.kind, column.fill), [*for_field(rest, column.kind, column.fill), last]
+            if column.data is not None:
+                base = self.stored.array(cast(Array, column))
+                images, steps = array_images(base, column, rows, fuse([*head, *tail]), self.workspace)
+            elif own.entries is not None:
+                images, steps = self._through_cache(name, column, own, keys, head, tail), fuse(tail)
+            else:
+                pictures, steps = list(own.pictures.values()), fuse([*head, *tail])
+                images, steps = self.decoder.run(pictures, column.decoding, steps, objects is None, self.workspace)
+            if steps:
+                follows = column.kind == "image" and own.geometry.channels == start.channels
+                channels = end.channels if follows else own.geometry.channels
+                out = self.workspace.images(end.sizes, channels, last.dtype, last.channels_last)
+                images = self._run(steps, images, out)
+            flat = column.spec is not None and len(column.spec.shape) == 2 and images.channels == 1
+            values[name] = (
+                images.tensors() if objects is not None else images.tensor()[:, 0] if flat else images.tensor()
+            )
+        if objects is not None and group.objects in recipe.fields:
+            steps = fuse(for_field([*fixed, *rest], "mask")) if objects.mask else []
+            values[group.objects] = make_targets(objects, rows, start, end, steps, self.backends, self.workspace)
+        return values, end
+
+    def _through_cache(
+        self, name: str, column: Column, own: FieldRows, keys: np.ndarray, head: list[Primitive], tail: list[Primitive]
+    ) -> ImageBatch:
+        """The images after the steps that never change: from the cache, or decoded now and then kept if they fit."""
+        assert own.entries is not None
+        cache, missing = self.stored.caches[name], np.array(list(own.pictures), np.int64)
+        parts = cache.images(own.entries)
+        if own.pictures:
+            pictures, steps = list(own.pictures.values()), fuse(step.take(missing) for step in head)
+            try:
+                images, steps = self.decoder.run(pictures, column.decoding, steps, False, self.workspace)
+            except UnreadableSamples as error:
+                raise error.among(missing.tolist()) from None
+            fresh = self._run(steps, images, room_for(steps, images, self.workspace, _wants_interleaved(tail)))
+            cache.store(keys[missing], own.geometry.sizes[missing], fresh)
+            parts.append((missing, fresh))
+        if len({images.dtype for _, images in parts}) > 1:  # masks, of which some need more than 8 bits
+            wider = [Convert(torch.int32, scaling="none")]
+            parts = [(at, self._run(wider, one, room_for(wider, one, self.workspace, False))) for at, one in parts]
+        return ImageBatch.merged(parts)
+
+    def _run(self, steps: Sequence[Primitive], images: ImageBatch, out: ImageBatch) -> ImageBatch:
+        return run_steps(self.backends, steps, images, out, self.workspace)
 
 
-def mix_fields(recipe: Recipe, values: dict[str, Any], draws: Draws) -> None:
-    """Apply each group's steps from the first that mixes samples."""
-    for number, group in enumerate(recipe.groups):
-        for name in group.pixels if group.mixes else ():
-            images = values[name]
-            sizes = np.broadcast_to(images.shape[2:], (len(images), 2))
-            batch = Geometry(sizes, images.shape[1], False, classes=recipe.class_count(group))
-            steps, batch = lower_all(group.transforms[group.per_sample :], batch, draws.step(number), group.per_sample)
-            require_equal_sizes(batch)
-            values[name] = kernels.run(fuse(for_field([*steps, group.finish], "image")), images)
-            for step in steps:
-                if isinstance(step, Mix) and group.labels in values:
-                    values[group.labels] = mix_labels(step, values[group.labels])
+def _wants_interleaved(steps: list[Primitive]) -> bool:
+    """A resize reads a pixel's channels together. All else reads best what lies as the output does."""
+    resizes = any(isinstance(step, Window) and step.interpolates for step in steps)
+    return resizes or cast(Convert, steps[-1]).channels_last
 
 
-def for_field(steps: Iterable[Primitive], kind: str, fill: float = 0) -> list[Primitive]:
-    return [applied for step in steps if (applied := step.on(kind, fill)) is not None]
-
-
-def last_step(group: FieldGroup, column: Column) -> Convert:
-    """What gives a pixel field its dtype and layout."""
-    if column.kind == "mask":
-        stored = column.readable.dtype if isinstance(column, Array) else None
-        floats = isinstance(stored, torch.dtype) and stored.is_floating_point
-        return Convert(getattr(column, "dtype", None) or (stored if floats else torch.int64), scaling="none")  # type: ignore[arg-type]
-    if column.kind == "map":
-        return Convert(torch.float32, scaling="none", channels_last=group.finish.channels_last)
-    if group.mixes:
-        return replace(group.finish, dtype=torch.float32)
-    # Only where nothing is drawn or decoded can a batch have the stock loader's very bits.
-    return replace(group.finish, exact=True) if isinstance(column, Array) and not group.random else group.finish
-
-
-def require_equal_sizes(batch: Geometry) -> None:
-    if not all_equal(batch.sizes):
-        other = int((batch.sizes != batch.sizes[0]).any(axis=1).argmax())
-        first, second = (f"{batch.name(at)} gives {batch.widths[at]}×{batch.heights[at]}" for at in (0, other))
-        raise DataError(
-            f"The images of a batch differ in size: {first} and {second}. Add a step that fixes the size, such as "
-            "`resize: {size: [224, 224]}`, `center_crop` or `random_resized_crop`."
-        )
-
-
-def _open(name: str, column: Any, rows: np.ndarray, keys: np.ndarray, executor: Executor) -> Input:
-    if isinstance(column, Array):
-        return executor.array_input(column, rows)
-    return executor.picture_input(name, column, rows, keys)
-
-
-def _run_group(
-    recipe: Recipe,
-    group: FieldGroup,
-    columns: Mapping[str, Column],
-    rows: np.ndarray,
-    inputs: dict[str, Input],
-    draws: Draws,
-    executor: Executor,
-) -> dict[str, Any]:
-    leading = leading_field(group, columns)
-    start = inputs[leading].geometry
-    for name, other in inputs.items():
-        if name != leading:
-            _require_same_size(start, other.geometry)
-    objects = columns[group.objects] if group.objects else None
-    if isinstance(objects, Objects):
-        start = replace(start, boxes=read_boxes(objects, rows, start))
-
-    fixed, cacheable = lower_all(group.transforms[: group.fixed], start, draws)
-    rest, end = lower_all(group.transforms[group.fixed : group.per_sample], cacheable, draws, group.fixed)
-    require_sane_size(end)
-    if objects is None:
-        require_equal_sizes(end)
-
-    values: dict[str, Any] = {}
-    for name in (name for name in group.pixels if name in recipe.fields):
-        column, own = columns[name], inputs[name].geometry
-        fill = getattr(column, "fill", 0)
-        head, tail = for_field(fixed, column.kind, fill), for_field(rest, column.kind, fill)
-        channels = end.channels if column.kind == "image" and own.channels == start.channels else own.channels
-        canvas = Canvas(end.sizes, channels, ragged=objects is not None)
-        pixels = inputs[name].render(head, [*tail, last_step(group, column)], canvas)
-        if isinstance(pixels, list):
-            values[name] = [sample[0] for sample in pixels]
-        else:
-            flat = column.data.ndim == 3 if isinstance(column, Array) else column.kind == "mask"
-            values[name] = pixels[:, 0] if flat and channels == 1 else pixels
-    if isinstance(objects, Objects) and group.objects in recipe.fields:
-        steps = fuse(for_field([*fixed, *rest], "mask")) if objects.mask else []
-        values[group.objects] = make_targets(objects, rows, start, end, steps, executor)
-    return values
-
-
-def _require_same_size(image: Geometry, other: Geometry) -> None:
-    reasons = {
-        place: f"{other.name(place)} has {other.widths[place]}×{other.heights[place]} pixels, but its image "
-        f"{image.name(place)} has {image.widths[place]}×{image.heights[place]}. Save both at one size and orientation."
-        for place in np.flatnonzero((image.sizes != other.sizes).any(axis=1)).tolist()
-    }
-    if reasons:
-        raise UnreadableSamples(reasons=reasons)
-
-
-def require_sane_size(batch: Geometry) -> None:
-    reasons = {
-        place: f"{batch.name(place)}: it would grow to {batch.widths[place]}×{batch.heights[place]} pixels, "
-        f"above the limit of {MAX_OUTPUT_PIXELS:,}. Give the resize a `max_size`."
-        for place in np.flatnonzero(batch.heights * batch.widths > MAX_OUTPUT_PIXELS).tolist()
-    }
-    if reasons:
-        raise UnreadableSamples(reasons=reasons)
+def _joined(parts: list[Any]) -> Any:
+    return torch.cat(parts) if isinstance(parts[0], torch.Tensor) else [sample for part in parts for sample in part]
 
 
 def _split(values: Any, request: BatchRequest) -> Iterable[Any]:

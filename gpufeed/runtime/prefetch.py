@@ -1,4 +1,4 @@
-"""Run requests on an executor, ahead of the loop, and hand the batches over in order."""
+"""Make a pass's batches ahead of the loop, and hand them over in order."""
 
 from __future__ import annotations
 
@@ -6,42 +6,35 @@ import collections
 import concurrent.futures
 import contextlib
 import functools
-import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from torch.utils.data._utils.pin_memory import pin_memory
+import torch
 
-from gpufeed.base import devices
+from gpufeed.backends.base import Decoder, Workspace
+from gpufeed.backends.host_decoder import HostDecoder
+from gpufeed.base import devices, private
 from gpufeed.base.nested import send_tensors, tensors_in
+from gpufeed.base.process import ProcessBound
 from gpufeed.base.threads import ThreadPool
-from gpufeed.errors import DataError, Declined, UnreadableSamples
+from gpufeed.errors import DataError, Declined
+from gpufeed.memory.store import Stored
 from gpufeed.order.orders import Order
-from gpufeed.planning.recipe import BatchRequest, Recipe
-from gpufeed.runtime.engine import EngineExecutor
-from gpufeed.runtime.error_policy import BadSample, ErrorPolicy, repairing
-from gpufeed.runtime.maker import make_batches
-from gpufeed.sources.columns import Array, ImageFiles, MaskFiles
-
-#: Batches, and the number of samples in each.
-Block = tuple[list[Any], Sequence[int]]
+from gpufeed.order.requests import BatchRequest
+from gpufeed.planning.plan import Plan
+from gpufeed.planning.recipe import Fallback, Recipe
+from gpufeed.runtime.error_policy import BadSample, ErrorPolicy, mend
+from gpufeed.runtime.maker import BatchMaker
+from gpufeed.runtime.workers import Block, WorkerPool
+from gpufeed.sources.fetching import Fetched, Known
 
 #: Requests that are worked on at once, so that one's reading overlaps another's decoding, and requests under way.
 _DRIVERS, DEPTH = 2, 3
-
-
-class Feed(Protocol):
-    """One pass on one engine."""
-
-    def next(self) -> Block | None:
-        """The next batches, or None at the end. An exception stands for one batch, and the pass can go on."""
-
-    def close(self) -> None: ...
 
 
 class TimedOut(RuntimeError):
@@ -63,6 +56,8 @@ class _Made:
 @dataclass(eq=False)
 class _Job:
     request: BatchRequest
+    #: What workers have fetched for it.
+    fetched: Fetched | None = None
     future: concurrent.futures.Future[_Made] | None = None
     #: For a job that runs ahead of its epoch: what its files were like before it read them.
     stamps: list[Any] = field(default_factory=list)
@@ -75,95 +70,74 @@ class _Job:
             self.future = None  # its exception would otherwise keep the pass alive, through the traceback
 
 
-class Crew:
-    """An executor with the threads that drive it. It serves one pass at a time, and can be kept for the next."""
+class Prefetcher(ProcessBound):
+    """The threads and the decoder of a plan. It serves one pass at a time, and can be kept for the next."""
 
-    def __init__(self, executor: EngineExecutor) -> None:
-        self.executor, self.pid = executor, os.getpid()
-        self.drivers = ThreadPool(_DRIVERS, "batch") if executor.threads else None
-        self.streams = threading.local()
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self._built_for, self._decoder = _shape_of(plan), plan.decoder or HostDecoder()
+        self._workspace = Workspace(plan.working_device, ThreadPool(plan.threads, "work") if plan.threads else None)
+        self._drivers = ThreadPool(_DRIVERS, "batch") if plan.threads else None
+        self._streams = threading.local()
         #: Jobs for the epoch after the one that has ended, and the recipe that they follow.
-        self.ahead: list[_Job] = []
-        self.recipe: Recipe | None = None
-        self._finalizer = weakref.finalize(self, _disband, executor, self.drivers, self.pid)
+        self._ahead: list[_Job] = []
+        self._recipe: Recipe | None = None
+        self._finalizer = weakref.finalize(self, _free, self._workspace, self._drivers, self._decoder)
 
-    def close(self) -> None:
-        _cancel(self.ahead)
-        self.ahead, self.recipe = [], None
-        self._finalizer()
+    def serves(self, plan: Plan) -> bool:
+        """Whether it can be used again for `plan`, and is not busy with batches that the plan has no use for."""
+        useful = self._recipe is plan.recipe or not self._ahead
+        return useful and not self.inherited and self._built_for == _shape_of(plan)
 
-
-def _disband(executor: EngineExecutor, drivers: ThreadPool | None, pid: int) -> None:
-    if os.getpid() != pid:
-        return
-    if drivers and executor.threads:
-        for threads in (drivers, executor.threads):
-            threads.stop()
-        executor.threads.join()
-        drivers.join()
-        devices.synchronize(executor.device)  # side streams may still read what is about to be freed
-    executor.close()
-
-
-def _cancel(jobs: Sequence[_Job]) -> None:
-    for job in jobs:
-        if job.future is not None:
-            job.future.cancel()
-
-
-class FastFeed:
-    """`foresee` gives the next epoch's order if it is known. `retire` gets the crew once the pass is through."""
-
-    def __init__(
+    def begin(
         self,
-        crew: Crew,
-        recipe: Recipe,
+        plan: Plan,
+        stored: Stored,
         order: Order,
-        tolerance: ErrorPolicy,
+        upcoming: Iterator[Order | None],
+        workers: WorkerPool | None,
+        policy: ErrorPolicy,
         timeout: float,
-        foresee: Callable[[], Order | None],
-        retire: Callable[[Crew], None],
+        pin: torch.device | None,
     ) -> None:
-        self._crew, self._recipe, self._order, self._tolerance = crew, recipe, order, tolerance
-        self._timeout, self._retire = timeout, retire
-        self._setup = crew.executor.setup
-        arrays = [column for column in recipe.columns.values() if isinstance(column, Array)]
-        steady = recipe.steady and (self._setup.cache or all(column.constant for column in arrays))
-        self._foresee = foresee if crew.drivers and steady else None
+        """`upcoming` gives the next epoch's order if it is known. `workers` walk `order` themselves, and fetch."""
+        assert plan.recipe is not None
+        recipe, self._plan, self._order, self.workers = plan.recipe, plan, order, workers
+        self._policy, self._timeout, self._pin = policy, 0 if workers else timeout, pin
+        self._maker = BatchMaker(recipe, plan.backends, self._decoder, self._workspace, stored)
+        constant = recipe.settled or (recipe.steady and plan.store.constant)
+        self._upcoming = upcoming if self._drivers and constant else iter(())
         self._next_order: Order | None = None
         # The loop may have queued writes to data that is on the device already.
-        self._began = devices.mark(self._setup.device) if crew.drivers else None
-        #: What the order raised when asked ahead. It belongs after the jobs that were under way then.
+        self._began = devices.mark(self._workspace.device) if self._drivers else None
+        #: What was raised when a request was taken ahead. It belongs after the jobs that were under way then.
         self._late_error: Exception | None = None
         self._jobs: collections.deque[_Job] = collections.deque()
-        self._early, crew.ahead = collections.deque(crew.ahead if crew.recipe is recipe else ()), []
-        crew.recipe = recipe
+        self._early, self._ahead, self._recipe = collections.deque(self._ahead), [], recipe
 
     def next(self) -> Block | None:
+        """The next batches, or None at the end. An exception stands for one batch, and the pass can go on."""
         self._top_up()
-        policy = self._tolerance.policy
+        action, fallback = self._policy.action, self._maker.recipe.fallback
         while self._jobs:
             job = self._jobs[0]
             self._wait(job)
             self._jobs.popleft()
             try:
-                made = job.result() if job.future else self._task(job.request)()
+                made = job.result() if job.future else _make(self._maker, job.request, job.fetched, action, self._pin)
             except Exception as error:
                 if len(job.request.sizes) > 1:  # the other batches of the block must still arrive
                     self._jobs.extendleft(_Job(request) for request in reversed(job.request.batches()))
                     continue
-                falls_back = isinstance(error, Declined) or (isinstance(error, DataError) and policy == "raise")
-                if isinstance(error, _NotPlain) and self._recipe.fallback is None:
+                falls_back = isinstance(error, Declined) or (isinstance(error, DataError) and action == "raise")
+                if isinstance(error, _NotPlain) and fallback is None:
                     raise IndexError(str(error)) from None
-                if not falls_back or self._recipe.fallback is None:
+                if not falls_back or fallback is None:
                     raise
                 why = str(error)
             else:
                 return self._hand_over(made)
-            batch, request, bad = repairing(
-                functools.partial(_fall_back, self._recipe, why, policy), job.request, policy
-            )
-            return self._hand_over(_Made([send_tensors(batch, self._setup.device)], request.sizes, bad))
+            return self._hand_over(_fall_back(fallback, job.request, why, action, self._workspace.device))
         if self._late_error is not None:
             try:
                 raise self._late_error
@@ -171,13 +145,19 @@ class FastFeed:
                 self._late_error = None
         return None
 
-    def close(self) -> None:
+    def end(self) -> bool:
+        """End the pass. Returns whether it was through, so that the threads are free for another."""
         _cancel([*self._jobs, *self._early])
-        if self._order.exhausted and not self._jobs:
-            self._retire(self._crew)
-        else:
-            self._crew.close()
+        through = self._order.exhausted and not self._jobs
         self._jobs.clear()
+        self._early.clear()
+        self._upcoming, self._order, self.workers = iter(()), Order(), None
+        return through
+
+    def close(self) -> None:
+        _cancel(self._ahead)
+        self._ahead, self._recipe = [], None
+        self._finalizer()
 
     def _wait(self, job: _Job) -> None:
         """In short steps, as Windows does not interrupt a wait for Ctrl-C."""
@@ -189,55 +169,63 @@ class FastFeed:
                 raise TimedOut(f"DataLoader timed out after {self._timeout} seconds")
 
     def _hand_over(self, made: _Made) -> Block:
-        if self._crew.drivers:
+        recipe, device, batches = self._maker.recipe, self._workspace.device, made.batches
+        if self._drivers:
             self._top_up()
         if made.mark is not None:
-            devices.hand_over(made.mark, tensors_in(made.batches), self._setup.device)
-        self._tolerance.note(made.bad)
-        batches = [self._recipe.finished(batch) for batch in made.batches] if self._recipe.after else made.batches
-        return batches, made.sizes
+            devices.hand_over(made.mark, tensors_in(batches), device)
+        if self._plan.device not in (None, device):
+            batches = send_tensors(batches, self._plan.device)  # type: ignore[arg-type]
+        self._policy.note(made.bad)
+        return [recipe.finished(batch) for batch in batches] if recipe.after else batches, made.sizes
 
     def _top_up(self) -> None:
-        depth = DEPTH if self._crew.drivers else 1
+        depth = DEPTH if self._drivers else 1
         while len(self._jobs) < depth and self._late_error is None:
             try:
-                request = self._order.take(self._setup.block)
+                job = self._next_job()
             except Exception as error:
-                request, self._late_error = None, error
-            if request is None:
+                job, self._late_error = None, error
+            if job is None:
                 break
-            self._jobs.append(self._adopted(request) or self._submit(_Job(request)))
-        if self._foresee and self._order.exhausted:
-            self._next_order, self._foresee = self._foresee(), None
-        while self._next_order and len(self._jobs) + len(self._crew.ahead) < depth:
-            if (request := self._next_order.take(self._setup.block)) is None:
+            self._jobs.append(self._adopted(job.request) or self._submit(job))
+        if self._order.exhausted and self._next_order is None:
+            self._next_order = next(self._upcoming, None)
+        while self._next_order and len(self._jobs) + len(self._ahead) < depth:
+            if (request := self._next_order.take(self._plan.block)) is None:
                 break
-            self._crew.ahead.append(self._submit(_Job(request), early=True))
+            self._ahead.append(self._submit(_Job(request), early=True))
+
+    def _next_job(self) -> _Job | None:
+        if self.workers is None:
+            request = self._order.take(self._plan.block)
+            return None if request is None else _Job(request)
+        try:
+            fetched, asked = self.workers.fetch()
+        except StopIteration:
+            return None
+        return _Job(asked, fetched)
 
     def _adopted(self, request: BatchRequest) -> _Job | None:
         """The job that the last pass began for this request, if nothing has changed since."""
         if not self._early:
             return None
-        job = self._early.popleft()
+        job, recipe = self._early.popleft(), self._maker.recipe
         same = np.array_equal(job.request.indices, request.indices) and job.request.sizes == request.sizes
         same = same and job.request.positions[0] == request.positions[0]
         # The key decides the draws, and the stand-ins for bad samples.
-        same = same and (
-            job.request.key == request.key or not (self._recipe.random or self._tolerance.policy != "raise")
-        )
-        if same and (self._setup.cache or not job.stamps or job.stamps[0] == _stamps(self._recipe, request)):
+        same = same and (job.request.key == request.key or not (recipe.random or self._policy.action != "raise"))
+        if same and (not job.stamps or job.stamps[0] == _stamps(recipe, request)):
             return job
         _cancel([job])
         return None
 
-    def _task(self, request: BatchRequest) -> Callable[[], _Made]:
-        return functools.partial(_make, self._recipe, request, self._crew.executor, self._tolerance.policy)
-
     def _submit(self, job: _Job, early: bool = False) -> _Job:
-        if self._crew.drivers:
-            task, streams = self._task(job.request), self._crew.streams
-            device, began = self._setup.device, self._began
-            watched, stamps = (self._recipe, job.request) if early and not self._setup.cache else None, job.stamps
+        if self._drivers:
+            # Nothing here may refer to the prefetcher, or dropping a loader would not free its threads.
+            task = functools.partial(_make, self._maker, job.request, job.fetched, self._policy.action, self._pin)
+            watched = (self._maker.recipe, job.request) if early and not self._plan.store.constant else None
+            streams, device, began, stamps = self._streams, self._workspace.device, self._began, job.stamps
 
             def drive() -> _Made:
                 if watched:
@@ -249,32 +237,56 @@ class FastFeed:
                     made.mark = devices.mark(device)
                 return made
 
-            job.future = self._crew.drivers.submit(drive)
+            job.future = self._drivers.submit(drive)
         return job
 
 
-def _make(recipe: Recipe, request: BatchRequest, executor: EngineExecutor, policy: str) -> _Made:
+def _shape_of(plan: Plan) -> tuple[Any, ...]:
+    return plan.working_device, plan.threads, plan.block, plan.parts
+
+
+def _free(workspace: Workspace, drivers: ThreadPool | None, decoder: Decoder) -> None:
+    if drivers and workspace.threads:  # after a fork they have no thread, and count as false
+        for threads in (drivers, workspace.threads):
+            threads.stop()
+        workspace.threads.join()
+        drivers.join()
+        devices.synchronize(workspace.device)  # side streams may still read what is about to be freed
+        decoder.close()
+
+
+def _cancel(jobs: Iterable[_Job]) -> None:
+    for job in jobs:
+        if job.future is not None:
+            job.future.cancel()
+
+
+def _make(
+    maker: BatchMaker, request: BatchRequest, fetched: Fetched | None, action: str, pin: torch.device | None
+) -> _Made:
+    recipe, device = maker.recipe, maker.workspace.device
     request = replace(request, indices=_positions(request.indices, len(recipe.samples), recipe.fallback is None))
-    batches, request, bad = repairing(lambda mended: make_batches(recipe, mended, executor), request, policy)
-    return _Made(pin_memory(batches) if executor.setup.pin else batches, request.sizes, bad)
 
+    def finish(request: BatchRequest, fetched: Fetched) -> list[Any]:
+        return devices.with_memory(functools.partial(maker.batches, request, fetched), device)
 
-def _fall_back(recipe: Recipe, why: str, policy: str, request: BatchRequest) -> Any:
-    """The batch from the dataset's own code, or the samples at which that code fails."""
-    assert recipe.fallback is not None
-    indices = request.listed()
     try:
-        return recipe.fallback(indices, why)
-    except Exception:
-        reasons = {}
-        for place, index in enumerate(indices if policy != "raise" else ()):
-            try:
-                recipe.fallback([index], None)
-            except Exception as error:
-                reasons[place] = f"dataset[{index!r}] raised {type(error).__name__}: {error}"
-        if not reasons:
-            raise
-    raise UnreadableSamples(reasons=reasons)
+        with devices.using(pin or device):
+            batches, request, bad = mend(action, request, maker.fetch, finish, fetched)
+            return _Made(private.pinned(batches) if pin else batches, request.sizes, bad)
+    except torch.OutOfMemoryError as error:
+        raise devices.OutOfMemory(
+            f"{device} has no memory left for a batch of {request.sizes[0]}, even after freeing torch's cache. "
+            f"Lower `batch_size`, or `memory_budget` to keep less data there. ({str(error).partition('. GPU')[0]})"
+        ) from None
+
+
+def _fall_back(fallback: Fallback, request: BatchRequest, why: str, action: str, device: torch.device) -> _Made:
+    def fetch(request: BatchRequest, known: Known) -> Fetched:
+        return fallback.fetch(request.listed(), why, None if action == "raise" else known)
+
+    batch, request, bad = mend(action, request, fetch, lambda request, fetched: fetched.batch)
+    return _Made([send_tensors(batch, device)], request.sizes, bad)
 
 
 def _positions(indices: Any, length: int, wraps: bool) -> np.ndarray:
@@ -291,5 +303,5 @@ def _positions(indices: Any, length: int, wraps: bool) -> np.ndarray:
 
 
 def _stamps(recipe: Recipe, request: BatchRequest) -> list[Any]:
-    files = [column.files for column in recipe.columns.values() if isinstance(column, ImageFiles | MaskFiles)]
-    return [column.stamp(row) for column in files for row in recipe.samples.rows_of(request.indices).tolist()]
+    rows = recipe.samples.rows_of(request.indices).tolist()
+    return [files.stamp(row) for files in recipe.files.values() for row in rows]

@@ -1,204 +1,166 @@
-"""A loader's engines: plan each pass, start its feed, and keep what the next pass can use again."""
+"""What a loader holds between passes, and the way from its dataset to a running pass: recognise, plan, prepare."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.utils import data
 
-from gpufeed.backends.dali.executor import DaliExecutor, dali_problem
+from gpufeed.backends import choice
 from gpufeed.base import devices
-from gpufeed.errors import GpufeedError, warn
+from gpufeed.errors import warn
 from gpufeed.memory.holdings import Holdings
-from gpufeed.order.epochs import Start
+from gpufeed.memory.store import Stored
+from gpufeed.order.epochs import Epoch
 from gpufeed.order.orders import Order
-from gpufeed.pipeline import Pipeline
 from gpufeed.planning.options import LoaderOptions
-from gpufeed.planning.plan import Plan, Request, make_plan, reads_files
-from gpufeed.planning.recipe import Recipe
-from gpufeed.runtime.engine import EngineExecutor, EngineFailed, Setup
+from gpufeed.planning.plan import Plan, Refusal
+from gpufeed.planning.planner import Planner
+from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.runtime.error_policy import BadSample, ErrorPolicy
-from gpufeed.runtime.prefetch import Block, Crew, FastFeed, Feed
-from gpufeed.runtime.resident import ResidentExecutor
-from gpufeed.runtime.torch import TorchExecutor
-from gpufeed.runtime.workers import FetchedOrder, Workers, WorkersFeed
+from gpufeed.runtime.prefetch import Prefetcher
+from gpufeed.runtime.stats import Stats
+from gpufeed.runtime.workers import WorkerPool, WorkerPrefetcher
 from gpufeed.swap import Opaque, recognise
 from gpufeed.swap.snapshot import Caching
 
 
-class Runtime:
+class LoaderResources:
     """It holds no reference to its loader, so that dropping a loader frees its threads at once."""
 
-    def __init__(self, settings: LoaderOptions) -> None:
-        self.settings = settings
-        self.holdings = Holdings(settings.memory_budget)
+    def __init__(self, options: LoaderOptions, forced_backend: str | None) -> None:
+        self.options, self.holdings = options, Holdings(options.memory_budget)
+        self.planner = Planner(options, self.holdings, forced_backend)
         self.bad_samples: dict[Any, BadSample] = {}
-        self._failed = _Failures(settings.engine)
+        #: Of the passes that have ended.
+        self.stats = Stats()
         self._device: torch.device | None = None
         self._recipe: Recipe | None = None
-        self._crew: Crew | None = None
-        self._workers: Workers | None = None
-        self._told = False
+        self._prefetcher: Prefetcher | None = None
+        self._workers: WorkerPool | None = None
         self._snapshot_keys: set[Hashable] = set()
+        self._started = False
 
-    def recipe(self, loader: data.DataLoader[Any]) -> Recipe | str:
+    def recipe(self, loader: data.DataLoader[Any]) -> Recipe | Refusal:
         """The dataset's recipe as it is now, or why it has none."""
         if isinstance(loader.dataset, data.IterableDataset):
-            return "An IterableDataset decides its own order. A map-style Dataset or a Pipeline can run faster."
+            return Refusal(
+                "An IterableDataset decides its own order. A map-style Dataset or a Pipeline can run faster."
+            )
         if loader.batch_sampler is None:
-            return "With batch_size=None the dataset makes the batches. Let the loader make them."
+            return Refusal("With batch_size=None the dataset makes the batches. Let the loader make them.")
         try:
-            self._recipe = recognise(loader.dataset, loader.collate_fn, self._recipe, self.settings.cache)
+            self._recipe = recognise(loader.dataset, loader.collate_fn, self._recipe, self.options.cache)
         except Opaque as reason:
-            return str(reason)
+            return Refusal(str(reason))
         return self._recipe
 
     def plan(self, loader: data.DataLoader[Any], reads: bool = False) -> Plan:
         """`reads` allows reading a dataset whole, which `cache=True` may need."""
-        wanted = self.settings.device
-        if wanted is None and isinstance(loader.dataset, Pipeline):
+        wanted = self.options.device
+        if wanted is None and isinstance(loader.dataset, RecipeDataset):
             wanted = "auto"
         device = self._device or (None if wanted is None else devices.resolve(wanted))
-        size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
-        request = Request(
-            self.settings,
-            device,
-            size if isinstance(size, int) else 256,
-            loader.num_workers,
-            loader.pin_memory and torch.accelerator.is_available(),
-            self.holdings,
-            self._failed.reasons,
-            self._failed.give_up,
-        )
+        if reads:
+            self._device = device
         recipe = self.recipe(loader)
-        base = None if isinstance(recipe, str) else recipe
-        cached = self.settings.cache and self.settings.engine != "workers" and 0 < _length(loader.dataset) < sys.maxsize
-        if not cached or (base and not base.samples.in_workers):
+        base = recipe if isinstance(recipe, Recipe) else None
+        runs_as_it_is = base is None or base.samples.in_workers
+        if not (self.planner.caches_samples and runs_as_it_is and 0 < _length(loader.dataset) < sys.maxsize):
             self._snapshot_keys = set()
-            return make_plan(recipe, request)
+            return self.planner.tried(recipe, loader, device)
         caching = Caching(loader, base, self.holdings)
         self._snapshot_keys = {caching.key}
-        snapshot = caching.take(device) if reads else caching.find()
+        snapshot = caching.take(device and devices.working_on(device)) if reads else caching.find()
         if snapshot is None:
-            engine = "resident" if self.settings.engine == "auto" else self.settings.engine
-            note = "The first pass reads every sample once, and keeps them if they fit `memory_budget`."
-            return Plan(engine, device, reasons=(note,))
+            return self.planner.before_reading(device)
         if snapshot.refusal is None:
-            return make_plan(caching.recipe(snapshot, device), request)
-        plan = make_plan(recipe, request)
-        return replace(plan, reasons=(*plan.reasons, f"It is not cached, as {snapshot.refusal}."))
+            return self.planner.tried(caching.recipe(snapshot, device), loader, device)
+        plan = self.planner.tried(recipe, loader, device)
+        return replace(plan, refusals=(*plan.refusals, Refusal(f"It is not cached, as {snapshot.refusal}.")))
 
-    def feed(self, loader: data.DataLoader[Any], start: Start, foresee: Callable[[], Order | None]) -> Feed:
-        plan = self.plan(loader, reads=True)
-        if self.settings.device is not None or isinstance(loader.dataset, Pipeline):
-            self._device = plan.device
-        tolerance = ErrorPolicy(self.settings.on_error, _length(loader.dataset), start.order.size, self.bad_samples)
-        if plan.recipe is None or plan.setup is None:
-            # Without workers the samples may be on the GPU already, and the copy pins the others by itself.
-            pin = loader.pin_memory or bool(loader.num_workers and plan.device and plan.device.type == "cuda")
-            return WorkersFeed(self._take_workers(loader, pin), start, plan.device, tolerance, self._keep_workers)
+    def start(
+        self, loader: data.DataLoader[Any], epoch: Epoch, upcoming: Iterator[Order | None]
+    ) -> Prefetcher | WorkerPrefetcher:
+        """Begin a pass. Give what this returns to `finish`."""
+        assert epoch.order is not None
+        plan, stored = self._prepare(loader)
+        policy = ErrorPolicy(self.options.on_error, _length(loader.dataset), epoch.order.size, self.bad_samples)
+        workers = self._start_workers(loader, plan, epoch) if plan.in_workers else None
+        if plan.recipe is None:
+            assert workers is not None
+            return WorkerPrefetcher(workers, plan.device, policy)
+        prefetcher, self._prefetcher = self._prefetcher, None
+        if prefetcher is not None and not prefetcher.serves(plan):
+            prefetcher.close()
+            prefetcher = None
+        prefetcher = prefetcher or Prefetcher(plan)
+        pin = devices.pinning_device() if loader.pin_memory and plan.device == devices.CPU else None
+        prefetcher.begin(plan, stored, epoch.order, upcoming, workers, policy, loader.timeout, pin)
+        return prefetcher
 
-        self._say_if_slower(plan)
-        crew = self._take_crew(plan.setup, plan.recipe)
-        try:
-            self.holdings.keep_only(crew.executor.bind(plan.recipe, self.holdings) | self._snapshot_keys)
-        except EngineFailed as error:
-            crew.close()
-            self.holdings.keep_only(self._snapshot_keys)
-            self._failed.give_up(plan.engine, str(error))
-            return self.feed(loader, start, foresee)
-        if not plan.recipe.samples.in_workers:
-            return FastFeed(crew, plan.recipe, start.order, tolerance, loader.timeout, foresee, self._keep_crew)
-        workers = self._take_workers(loader, False, plan.recipe)
-        order = FetchedOrder(workers, start)
-        feed = FastFeed(crew, plan.recipe, order, tolerance, 0, lambda: None, self._keep_crew)
-        return _Both(feed, lambda: self._keep_workers(workers))
+    def finish(self, prefetcher: Prefetcher | WorkerPrefetcher) -> None:
+        """End a pass, and keep what the next one can use."""
+        workers, through = prefetcher.workers, prefetcher.end()
+        if isinstance(prefetcher, Prefetcher):
+            spare, self._prefetcher = (self._prefetcher, prefetcher) if through else (prefetcher, self._prefetcher)
+            if spare is not None:
+                spare.close()
+        if workers is not None and workers.persistent and self._workers is None:
+            self._workers = workers
+        elif workers is not None:
+            workers.close()
 
     def close(self) -> None:
-        for kept in (self._crew, self._workers):
+        for kept in (self._prefetcher, self._workers):
             if kept is not None:
                 kept.close()
-        self._crew = self._workers = self._recipe = None
+        self._prefetcher = self._workers = self._recipe = None
         self.holdings.keep_only(set())
         if self._device is not None:
             devices.release_cached(self._device)
 
+    def _prepare(self, loader: data.DataLoader[Any]) -> tuple[Plan, Stored]:
+        """The best plan whose data fits the device, with that data in place."""
+        while True:
+            plan = self.plan(loader, reads=True)
+            self._say_if_slower(plan)
+            if plan.recipe is None:
+                return plan, Stored()
+            device = plan.working_device
+            try:
+                stored = plan.store.prepare(plan.recipe.samples, plan.recipe.owner, device, self.holdings)
+            except (RuntimeError, MemoryError) as error:
+                if not (plan.store.uploads and devices.is_out_of_memory(error)):
+                    raise
+            else:
+                self.holdings.keep_only(plan.store.keys(device) | self._snapshot_keys)
+                return plan, stored
+            self.holdings.keep_only(self._snapshot_keys)
+            self.planner.give_up_uploads(f"{device} ran out of memory while the data was uploaded")
+
     def _say_if_slower(self, plan: Plan) -> None:
-        """Once. A missing DALI is no news on Windows, so that is left to `explain()`."""
-        if self._told or self.settings.engine != "auto" or plan.engine != "torch" or self._failed.reasons:
-            return
-        self._told = True
-        if plan.recipe and reads_files(plan.recipe) and sys.platform == "linux":
-            warn(f"{plan.reasons[0]} The torch engine runs instead. Ask for engine='torch' to silence this.")
+        """At the first pass. DALI and Triton are no part of Windows or macOS, so there it is left to `explain()`."""
+        for refusal in () if self._started else plan.refusals:
+            if refusal.part in choice.BACKENDS and (sys.platform == "linux" or refusal.part != "triton"):
+                choice.say_slower(refusal.part, refusal.cause)
+            elif refusal.part == "dali" and sys.platform == "linux":
+                warn(f"{refusal.text} The torch engine runs instead. Ask for engine='torch' to silence this.")
+        self._started = True
 
-    def _take_crew(self, setup: Setup, recipe: Recipe) -> Crew:
-        crew, self._crew = self._crew, None
-        if crew is not None:
-            idle_or_useful = crew.recipe is recipe or not crew.ahead
-            if crew.pid == os.getpid() and crew.executor.setup == setup and idle_or_useful:
-                return crew
-            crew.close()
-        return Crew(_executor(setup, recipe))
-
-    def _keep_crew(self, crew: Crew) -> None:
-        if self._crew is not None:
-            self._crew.close()
-        self._crew = crew
-
-    def _take_workers(self, loader: data.DataLoader[Any], pin: bool, recipe: Recipe | None = None) -> Workers:
+    def _start_workers(self, loader: data.DataLoader[Any], plan: Plan, epoch: Epoch) -> WorkerPool:
         workers, self._workers = self._workers, None
-        if workers is not None and workers.pid == os.getpid():
-            return workers
-        return Workers(loader, pin, self.settings.on_error, None if recipe is None else recipe.samples)
-
-    def _keep_workers(self, workers: Workers) -> None:
-        if workers.persistent and self._workers is None:
-            self._workers = workers
-        else:
-            workers.close()
-
-
-class _Failures:
-    """The engines that turned out not to work for one loader."""
-
-    def __init__(self, wanted: str) -> None:
-        self._wanted = wanted
-        self.reasons: dict[str, str] = {}
-
-    def give_up(self, engine: str, reason: str) -> None:
-        if self._wanted == engine:
-            raise GpufeedError(f"The {engine} engine failed: {reason}. Use engine='auto' to fall back.")
-        if engine not in self.reasons:
-            self.reasons[engine] = reason
-            warn(f"{reason}, so the torch engine streams the data instead.")
-
-
-class _Both:
-    """A feed, and something else to close with it."""
-
-    def __init__(self, feed: Feed, also: Callable[[], None]) -> None:
-        self._feed, self._also = feed, also
-
-    def next(self) -> Block | None:
-        return self._feed.next()
-
-    def close(self) -> None:
-        self._feed.close()
-        self._also()
-
-
-def _executor(setup: Setup, recipe: Recipe) -> EngineExecutor:
-    if setup.engine == "resident" and not reads_files(recipe):
-        return ResidentExecutor(setup)
-    # Resident image files are the cache, which the best decoder fills.
-    with_dali = setup.engine == "dali" or (setup.engine == "resident" and not dali_problem(setup.device))
-    return DaliExecutor(setup) if with_dali else TorchExecutor(setup)
+        if workers is None or workers.inherited:
+            # Without workers the samples may be on the GPU already, and the copy pins the others by itself.
+            pin = loader.pin_memory or bool(loader.num_workers and plan.device and plan.device.type == "cuda")
+            workers = WorkerPool(loader, pin, self.options.on_error, plan.recipe.samples if plan.recipe else None)
+        workers.begin(epoch, plan.device)
+        return workers
 
 
 def _length(dataset: Any) -> int:

@@ -1,69 +1,117 @@
-"""Detection targets: boxes moved on the host, and sent to the device in one piece."""
+"""Targets that follow the pixels: boxes moved on the host and sent in one piece, and mixed labels."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from gpufeed.backends import torch as kernels
-from gpufeed.base.devices import send
+from gpufeed.backends.base import Backend, Workspace, room_for, run_steps
+from gpufeed.backends.images import ImageBatch
+from gpufeed.base import devices
 from gpufeed.errors import DataError, UnreadableSamples
-from gpufeed.primitives import Boxes, Geometry, Primitive
-from gpufeed.runtime.executor import Executor
+from gpufeed.primitives import Boxes, Geometry, Mix, Primitive
 from gpufeed.sources.objects import Objects
 
 
 def read_boxes(objects: Objects, rows: np.ndarray, batch: Geometry) -> Boxes:
     """The boxes of a batch, checked against its images."""
-    found, reasons = [], {}
-    for place, (row, (height, width)) in enumerate(zip(rows.tolist(), batch.sizes.tolist(), strict=True)):
+    numbers, owner = objects.numbers_of(rows)
+    boxes, suspects = objects.clipped(rows, numbers, owner, batch.sizes)
+    reasons = {}
+    for place in suspects.tolist():
         try:
-            found.append(objects.boxes_on(row, height, width, batch.name(place)))
+            objects.boxes_on(int(rows[place]), int(batch.heights[place]), int(batch.widths[place]), batch.name(place))
         except DataError as error:
             reasons[place] = str(error)
     if reasons:
         raise UnreadableSamples(reasons=reasons)
-    owner = np.repeat(np.arange(len(rows)), [len(boxes) for boxes in found])
-    return Boxes(np.concatenate(found), owner, np.arange(len(owner)))
+    return Boxes(boxes, owner, np.arange(len(owner)))
 
 
 def make_targets(
-    objects: Objects, rows: np.ndarray, before: Geometry, after: Geometry, steps: list[Primitive], executor: Executor
+    objects: Objects,
+    rows: np.ndarray,
+    before: Geometry,
+    after: Geometry,
+    steps: list[Primitive],
+    backends: Sequence[Backend],
+    workspace: Workspace,
 ) -> list[dict[str, torch.Tensor]]:
     """A dict for each image, as torchvision's detectors take it. `steps` are those for masks."""
     assert before.boxes is not None and after.boxes is not None
     kept = after.boxes
-    numbers = np.concatenate([np.arange(objects.starts[row], objects.starts[row + 1]) for row in rows])[kept.number]
-    area = _areas(kept.xyxy)
+    numbers, area = objects.numbers_of(rows)[0][kept.number], _areas(kept.xyxy)
     if objects.area is not None:
         area = np.where(np.isclose(area, _areas(before.boxes.xyxy)[kept.number]), objects.area[numbers], area)
     iscrowd = np.zeros(len(numbers)) if objects.iscrowd is None else objects.iscrowd[numbers]
-    counts = np.bincount(kept.owner, minlength=len(rows)).tolist()
-
-    def per_image(values: np.ndarray, dtype: type) -> list[torch.Tensor]:
-        return list(send(values.astype(dtype), executor.device).unsafe_split_with_sizes(counts))
-
-    fields = {
-        "boxes": per_image(kept.xyxy, np.float32),
-        "labels": per_image(objects.labels[numbers], np.int64),
-        "area": per_image(area, np.float32),
-        "iscrowd": per_image(iscrowd, np.int64),
-        "image_id": list(send(objects.image_id[rows].astype(np.int64), executor.device).unbind()),
+    counts = np.bincount(kept.owner, minlength=len(rows))
+    on_host = {
+        "boxes": kept.xyxy.astype(np.float32),
+        "labels": objects.labels[numbers].astype(np.int64),
+        "area": area.astype(np.float32),
+        "iscrowd": iscrowd.astype(np.int64),
+        "image_id": objects.image_id[rows].astype(np.int64),
     }
-    if (draw := objects.mask) is not None:
-
-        def drawn(place: int) -> np.ndarray:
-            height, width = before.sizes[place].tolist()
-            masks = [draw(number, height, width) for number in numbers[kept.owner == place].tolist()]
-            return np.stack(masks or [np.zeros((height, width), np.uint8)])
-
-        fields["masks"] = []
-        for place, masks in enumerate(executor.each_sample(drawn, range(len(rows)))):
-            own = [step.take(slice(place, place + 1)) for step in steps]
-            moved = kernels.run(own, send(masks[None], executor.device))
-            fields["masks"].append(moved[0][: counts[place]].contiguous())
+    sent = list(on_host.values())
+    tensors = (
+        map(torch.from_numpy, sent)
+        if workspace.device == devices.CPU
+        else devices.send_together(sent, workspace.device)
+    )
+    fields: dict[str, Sequence[torch.Tensor]] = {
+        name: tensor.unbind() if name == "image_id" else tensor.unsafe_split_with_sizes(counts.tolist())
+        for name, tensor in zip(on_host, tensors, strict=True)
+    }
+    if objects.mask is not None:
+        moved = workspace.empty(0, torch.uint8)
+        if len(numbers):  # each object's mask is an image of its own, which takes its owner's steps
+            masks = _drawn_masks(objects, numbers, kept.owner, before.sizes[kept.owner], workspace)
+            own = [step.take(kept.owner) for step in steps]
+            moved = run_steps(backends, own, masks, room_for(own, masks, workspace, False), workspace).buffers[0]
+        shapes = np.column_stack([counts, after.sizes])
+        parts = moved.unsafe_split_with_sizes(shapes.prod(axis=1).tolist())
+        fields["masks"] = [part.view(shape) for part, shape in zip(parts, shapes.tolist(), strict=True)]
     return [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
+
+
+def _drawn_masks(
+    objects: Objects, numbers: np.ndarray, owner: np.ndarray, sizes: np.ndarray, workspace: Workspace
+) -> ImageBatch:
+    buffer, draw = workspace.staging(int(sizes.prod(axis=1).sum()), torch.uint8), objects.mask
+    values, starts = buffer.numpy(), ImageBatch.packed(buffer, sizes, 1, False).offsets.tolist()
+    assert draw is not None
+
+    def fill(place: int) -> None:
+        for at in np.flatnonzero(owner == place).tolist():
+            height, width = sizes[at].tolist()
+            values[starts[at] : starts[at] + height * width].reshape(height, width)[...] = draw(
+                int(numbers[at]), height, width
+            )
+
+    workspace.each_sample(fill, sorted(set(owner.tolist())))
+    return ImageBatch.packed(devices.send(buffer, workspace.device), sizes, 1, False)
 
 
 def _areas(xyxy: np.ndarray) -> np.ndarray:
     return (xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1)
+
+
+def require_classes(step: Mix, labels: Any) -> None:
+    """Check labels that are on the host. On a GPU, a wrong one would end the process in a device-side assertion."""
+    if labels.ndim == 1 and (wrong := labels[(labels < 0) | (labels >= step.classes)].tolist()):
+        raise DataError(
+            f"mixup and cutmix need labels from 0 to {step.classes - 1}, but one is {wrong[0]}. "
+            "Correct it, or raise `num_classes`."
+        )
+
+
+def mix_labels(step: Mix, labels: torch.Tensor) -> torch.Tensor:
+    """Class numbers, or rows of weights, mixed as the images were."""
+    if labels.ndim == 1:
+        rows = torch.zeros(len(labels), step.classes, dtype=torch.float32, device=labels.device)
+        labels = rows.scatter_(1, labels.long()[:, None], 1)
+    labels = labels.float()
+    return labels.roll(1, 0).lerp_(labels, step.share)

@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +15,12 @@ from PIL import Image
 from torch.utils.data import IterableDataset, Subset, default_collate
 
 from gpufeed.base.randomness import PrivateRandomness
-from gpufeed.errors import ConfigError, DataError, UnreadableSamples
+from gpufeed.errors import ConfigError, DataError
 from gpufeed.io.pictures import Picture
 from gpufeed.sources.columns import Array, Column, Decoded, Host, Kind
+from gpufeed.sources.fetching import Fetched, UserCode, WrongSample
 from gpufeed.sources.pixels import image_pixels, looks_like_image, plane_pixels, size_of
-from gpufeed.sources.samples import Samples, users_code
+from gpufeed.sources.samples import Samples
 from gpufeed.transforms.base import Transform, flatten
 
 _LOOKED_AT = 4
@@ -53,50 +54,33 @@ class Prepared:
     def prepare(self, sample: Any) -> tuple[Any, ...]:
         found = _by_key(sample)
         if found.keys() != {part.key for part in self.parts}:
-            raise DataError("it has other parts than the first sample. Give all samples one structure.")
+            raise WrongSample("it has other parts than the first sample. Give all samples one structure.")
         return tuple(_prepared(found[part.key], part) for part in self.parts)
 
 
 @dataclass(frozen=True, eq=False)
-class DatasetSamples(Samples):
-    """`columns` holds one sample, as an example."""
+class DatasetFetcher(UserCode):
+    """`prepared` gives the samples by row, as Prepared does."""
 
-    #: Gives the prepared samples by row.
-    prepared: Any = None
-    parts: tuple[Part, ...] = ()
-    in_workers: ClassVar[bool] = True
+    prepared: Any
+    parts: tuple[Part, ...]
+    in_workers: bool = True
 
-    def columns_for(self, rows: np.ndarray) -> tuple[Mapping[str, Column], np.ndarray]:
-        samples, reasons = [], {}
-        with users_code:
-            for place, row in enumerate(rows.tolist()):
-                try:
-                    samples.append(self.prepared[row])
-                except Exception as error:
-                    said = ": " if isinstance(error, DataError) else f" raised {type(error).__name__}: "
-                    reasons[place] = f"dataset[{row}]{said}{error}"
-        if reasons:
-            raise UnreadableSamples(reasons=reasons)
+    def read(self, row: int) -> tuple[Any, ...]:
+        return self.prepared[row]
+
+    def columns_of(self, samples: list[Any], rows: np.ndarray) -> Fetched:
         columns = _columns(self.parts, samples, rows.tolist())
-        if "index" in self.columns and "index" not in columns:
-            columns["index"] = Array(rows.copy())
-        return columns, np.arange(len(rows))
-
-    def raise_own(self, indices: list[Any], why: str | None) -> None:
-        """Raise the dataset's own exception for these samples, with its traceback, or else a DataError."""
-        with users_code:
-            for row in self.rows_of(np.array(indices)).tolist():
-                self.prepared.dataset[row]
-        raise DataError(why or "")
+        return Fetched({"index": Array(rows.copy()), **columns}, np.arange(len(rows)))
 
 
-def open_dataset(dataset: Any, transforms: Sequence[Any]) -> tuple[DatasetSamples, bool]:
+def open_dataset(dataset: Any, transforms: Sequence[Any]) -> tuple[Samples, bool]:
     """The samples, and whether they are dicts."""
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
         raise ConfigError(f"{type(dataset).__name__} is not a map-style Dataset with a length, which a Pipeline needs.")
     examples = _examples(dataset)
-    steps = flatten([step for step in transforms if isinstance(step, Transform)])
-    parts = _parts([_by_key(example) for example in examples], any(step.needs == "pixels" for step in steps))
+    every = flatten([transform for transform in transforms if isinstance(transform, Transform)])
+    parts = _parts([_by_key(example) for example in examples], any(one.needs == "pixels" for one in every))
     prepared = Prepared(dataset, parts)
     columns = _columns(parts, [prepared.prepare(examples[0])], [0])
     while isinstance(dataset, Subset):
@@ -107,7 +91,7 @@ def open_dataset(dataset: Any, transforms: Sequence[Any]) -> tuple[DatasetSample
         f"{part.kind}."
         for part in [part for part in parts if part.kind != "value"][1:]
     )
-    samples = DatasetSamples(columns, tuple(columns), len(prepared), notes=notes, prepared=prepared, parts=parts)
+    samples = Samples(columns, tuple(columns), len(prepared), notes=notes, fetcher=DatasetFetcher(prepared, parts))
     named = isinstance(classes, list | tuple) and "label" in columns
     return replace(samples, classes=tuple(classes) if named else ()), isinstance(examples[0], Mapping)
 
@@ -196,14 +180,14 @@ def _prepared(value: Any, part: Part) -> Any:
     if part.kind == "value":
         return value
     if not looks_like_image(value):
-        raise DataError(f"its `{part.name}` is a {type(value).__name__}, not an image. Return one in every sample.")
+        raise WrongSample(f"its `{part.name}` is a {type(value).__name__}, not an image. Return one in every sample.")
     if part.kind == "mask":
         return plane_pixels(value)
     pixels = image_pixels(value)
     if isinstance(value, Image.Image) and (pixels.shape[2], part.channels) == (1, 3):
         pixels = pixels.repeat(3, axis=2)
     if (pixels.shape[2], pixels.dtype == np.uint8) != (part.channels, part.eight_bit):
-        raise DataError(
+        raise WrongSample(
             f"its `{part.name}` has {pixels.shape[2]} channels of {pixels.dtype}, unlike the samples that were read "
             "first. Convert all images to one form, as with `.convert('RGB')`."
         )

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal
 
 import numpy as np
 
 from gpufeed.errors import DataError
+from gpufeed.sources.columns import Column
 
 
 @dataclass(frozen=True, eq=False)
-class Objects:
+class Objects(Column):
     """Image i owns the boxes `starts[i]` to `starts[i + 1]`. The callables must pickle."""
 
     starts: np.ndarray
@@ -32,10 +32,28 @@ class Objects:
     declared_place: Callable[[int], str] | None = None
     #: From a box's number and the image's height and width to its (H, W) uint8 instance mask.
     mask: Callable[[int, int, int], np.ndarray] | None = None
-    kind: ClassVar[Literal["objects"]] = "objects"
+    kind = "objects"
 
     def __len__(self) -> int:
         return len(self.starts) - 1
+
+    def numbers_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of these images' boxes, and for each its image's place in `rows`."""
+        starts, counts = self.starts[rows], self.starts[rows + 1] - self.starts[rows]
+        owner = np.repeat(np.arange(len(rows)), counts)
+        return (starts - (counts.cumsum() - counts))[owner] + np.arange(len(owner)), owner
+
+    def clipped(
+        self, rows: np.ndarray, numbers: np.ndarray, owner: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`boxes_on` for a whole batch, and the places of the images for which that would raise."""
+        sides = sizes[owner][:, [1, 0, 1, 0]].astype(np.float64)
+        boxes = (self.boxes[numbers] * (sides if self.relative else 1.0)).clip(0, sides)
+        wrong = np.zeros(len(rows), bool)
+        if self.declared is not None:
+            wrong = self.declared[rows].all(axis=1) & (self.declared[rows] != sizes).any(axis=1)
+        wrong[owner[(boxes[:, 2:] <= boxes[:, :2]).any(axis=1)]] = True
+        return boxes, np.flatnonzero(wrong)
 
     def boxes_on(self, row: int, height: int, width: int, image: str) -> np.ndarray:
         """The boxes of one image in pixels, clipped to its real size, or a DataError if they cannot belong to it."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gpufeed.errors import DataError
+from gpufeed.sources.fetching import WrongSample
 
 _MOST_COLOURS = 4
 
@@ -54,7 +54,7 @@ def image_pixels(value: Any) -> np.ndarray:
     if pixels.dtype.kind == "u" and pixels.itemsize == 2:
         return pixels.astype(np.float32, order="C") / np.float32(65535)
     if pixels.dtype != np.uint8 and pixels.dtype.kind != "f":
-        raise DataError(f"its image is {pixels.dtype}, whose white is unknown. Return uint8, uint16 or floats.")
+        raise WrongSample(f"its image is {pixels.dtype}, whose white is unknown. Return uint8, uint16 or floats.")
     return np.array(pixels, np.uint8 if pixels.dtype == np.uint8 else np.float32, order="C")
 
 
@@ -63,5 +63,5 @@ def plane_pixels(value: Any) -> np.ndarray:
     pixels = _interleaved(value)
     narrow = np.array(pixels, np.uint8 if pixels.dtype in (np.uint8, np.bool_) else np.int32, order="C")
     if pixels.shape[2] != 1 or (pixels.dtype != narrow.dtype and not np.array_equal(pixels, narrow)):
-        raise DataError("its mask is not one plane of whole numbers within int32. Return class indices.")
+        raise WrongSample("its mask is not one plane of whole numbers within int32. Return class indices.")
     return narrow

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from gpufeed.sources.columns import Column
-
-#: Held while a user's code runs, which was not written for threads.
-users_code = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=users_code._at_fork_reinit)  # type: ignore[attr-defined]
+from gpufeed.sources.fetching import Fetched, Fetcher, Known
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +31,8 @@ class Samples:
     fitted: dict[str, Any] = field(default_factory=dict)
     #: What the source guessed or left out, a sentence each, for `explain()`.
     notes: tuple[str, ...] = ()
-    #: Whether `columns_for` is slow user code, to be run in torch's worker processes. Its result must then pickle.
-    in_workers: ClassVar[bool] = False
+    #: What makes each batch's columns, if `columns` only holds examples of them.
+    fetcher: Fetcher | None = None
 
     def __len__(self) -> int:
         return self.length if self.rows is None else len(self.rows)
@@ -47,6 +41,10 @@ class Samples:
         """The rows of the columns that hold these samples."""
         return indices if self.rows is None else self.rows[indices]
 
-    def columns_for(self, rows: np.ndarray) -> tuple[Mapping[str, Column], np.ndarray]:
-        """Columns, and rows in them, that hold `rows`. Where a user's code makes samples, this runs it."""
-        return self.columns, rows
+    @property
+    def in_workers(self) -> bool:
+        return self.fetcher is not None and self.fetcher.in_workers
+
+    def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
+        """The samples at `rows`. Where a user's code makes them, this runs it."""
+        return Fetched(self.columns, rows) if self.fetcher is None else self.fetcher.fetch(rows, known)

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import default_collate
-from torch.utils.data._utils.collate import default_collate_fn_map
 
-from gpufeed.pipeline import Pipeline
-from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.dataset import DatasetSamples
+from gpufeed.base import private
+from gpufeed.planning.recipe import Recipe, RecipeDataset
+from gpufeed.sources.dataset import DatasetFetcher
+from gpufeed.sources.fetching import StockBatches
 from gpufeed.swap import containers
 from gpufeed.swap.assemble import assemble
-from gpufeed.swap.fallback import StockBatch
+from gpufeed.swap.fallback import OwnException, StockFallback
 from gpufeed.swap.known import KNOWN
 from gpufeed.swap.lists import Stacker, listed
 from gpufeed.swap.memo import memo
@@ -28,7 +28,7 @@ __all__ = ["Opaque", "recognise"]
 
 _TORCH = "torch.utils.data.dataset."
 _COSTLY_ITEMS = 10_000
-_PIPELINE = origin(Pipeline.__getitem__)
+_PIPELINE = "gpufeed.pipeline.Pipeline."
 
 
 def recognise(
@@ -39,7 +39,7 @@ def recognise(
     `constant` says that the user has declared the data constant, so that a copy of it may be used again.
     """
     walk = _Walk(constant)
-    pipelines_own = getattr(collate_fn, "__func__", None) is Pipeline.collate
+    pipelines_own = origin(getattr(collate_fn, "__func__", None)) == f"{_PIPELINE}collate"
     if collate_fn is not default_collate and not pipelines_own:
         raise Opaque(
             f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. If it only stacks the samples, remove it."
@@ -52,18 +52,19 @@ def recognise(
     if pipelines_own and not any(collate_fn.__self__ is pipeline for pipeline in walk.pipelines):  # type: ignore[attr-defined]
         raise Opaque("The loader's `collate_fn` belongs to another Pipeline. Remove it.")
     if not walk.swapped:
-        over_dataset = isinstance(recipe.samples, DatasetSamples)
-        return replace(recipe, fallback=recipe.samples.raise_own) if over_dataset else recipe  # type: ignore[attr-defined]
+        if isinstance(fetcher := recipe.samples.fetcher, DatasetFetcher):
+            return replace(recipe, fallback=OwnException(fetcher.prepared.dataset, recipe.samples))
+        return recipe
     if walk.pipelines:
         raise Opaque("The ConcatDataset mixes Pipelines with other datasets. Use one kind.")
-    for kind, function in default_collate_fn_map.items():
+    for kind, function in private.collate_functions().items():
         basic = isinstance(kind, tuple) or kind.__module__ in ("builtins", "torch", "numpy")
         if basic and not origin(function).startswith("torch."):
             raise Opaque(f"torch's `default_collate_fn_map` has a new entry{place_of(function)}. Remove it.")
     last = previous and previous.fallback
-    if previous and isinstance(last, StockBatch) and last.recipe is recipe and last.dataset is dataset:
+    if previous and isinstance(last, StockFallback) and last.recipe is recipe and last.batches.dataset is dataset:
         return previous
-    return replace(recipe, fallback=StockBatch(dataset, collate_fn, recipe))
+    return replace(recipe, fallback=StockFallback(StockBatches(dataset, collate_fn), recipe))
 
 
 class _Walk:
@@ -72,7 +73,7 @@ class _Walk:
     def __init__(self, constant: bool) -> None:
         self._constant = constant
         self._seen: dict[int, Recipe] = {}
-        self.pipelines: list[Pipeline] = []
+        self.pipelines: list[RecipeDataset] = []
         self.swapped = False
 
     def recipe(self, dataset: Any) -> Recipe:
@@ -86,7 +87,7 @@ class _Walk:
         batched = getattr(dataset, "__getitems__", None)
         if batched and origin(getattr(batched, "__func__", None)) != f"{_TORCH}Subset.__getitems__":
             raise Opaque(f"{name} fetches whole batches with its own `__getitems__`{place_of(batched)}.")
-        if source == _PIPELINE:
+        if source == f"{_PIPELINE}__getitem__":
             self.pipelines.append(dataset)
             return dataset._recipe
         try:

@@ -3,45 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils.data import default_collate
 
-from gpufeed.errors import Declined, GpufeedError
+from gpufeed.base.nested import Way, leaves, mapped
+from gpufeed.errors import GpufeedError
 from gpufeed.planning.outline import outline
 from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Convert
-from gpufeed.sources.columns import Array, Column, Host
+from gpufeed.sources.columns import Array, Column, Items
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.lists import Stacker
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.translate.steps import Cast
 from gpufeed.swap.values import Listed, Rows, TracedImage, Unknown
-
-#: The keys that lead from a sample to one of its parts.
-Way = tuple[Any, ...]
-
-# Files are only measured when they are read, so their transforms are tried on a size that any crop fits.
-_ANY_SIZE = np.array([[8192, 8192]])
-
-
-@dataclass(frozen=True, eq=False)
-class Collated:
-    """Makes a Host column's batches. `default_collate` hands strings back in the `container` that it got."""
-
-    #: By row.
-    items: Any
-    container: type
-
-    def __call__(self, rows: np.ndarray) -> Any:
-        try:
-            return default_collate(self.container([self.items[row] for row in rows.tolist()]))
-        except Exception as error:
-            raise Declined(f"its samples cannot be collated ({error})") from None
 
 
 @dataclass(frozen=True)
@@ -72,27 +50,6 @@ def _filled(shape: Any, values: tuple[Any, ...]) -> Any:
     return type(shape)(*parts) if hasattr(shape, "_fields") else parts
 
 
-def mapped(sample: Any, change: Callable[[Any], Any]) -> Any:
-    if type(sample) is dict:
-        return {key: mapped(part, change) for key, part in sample.items()}
-    if not isinstance(sample, tuple | list):
-        return change(sample)
-    parts = [mapped(part, change) for part in sample]
-    return type(sample)(*parts) if hasattr(sample, "_fields") else tuple(parts)
-
-
-def leaves(sample: Any, way: Way = (), container: type = list) -> Iterator[tuple[Way, Any, type]]:
-    """Each part of a sample, the way to it, and the container in which `default_collate` gathers it."""
-    if type(sample) is dict:
-        for key, part in sample.items():
-            yield from leaves(part, (*way, key), list)
-    elif isinstance(sample, tuple | list):
-        for place, part in enumerate(sample):
-            yield from leaves(part, (*way, place), tuple)
-    else:
-        yield way, sample, container
-
-
 def packer(sample: Any) -> Callable[[tuple[Any, ...]], Any]:
     numbers = itertools.count()
     shape = mapped(sample, lambda leaf: Slot(next(numbers), leaf.axes if isinstance(leaf, TracedImage) else "CHW"))
@@ -105,7 +62,7 @@ def field_name(way: Way) -> str:
 
 
 def assemble(sample: Any, length: int, owner: object, stacker: Stacker | None = None) -> Recipe:
-    """`sample` is a value, or tuples and dicts of them. Its Unknown parts get Host columns without items."""
+    """`sample` is a value, or tuples and dicts of them. Its Unknown parts get columns without items."""
     spread = (stacker or Stacker()).spread
     sample = mapped(sample, lambda leaf: spread(leaf) if isinstance(leaf, Listed) else leaf)
     parts = {field_name(way): (leaf, container) for way, leaf, container in leaves(sample)}
@@ -120,7 +77,7 @@ def assemble(sample: Any, length: int, owner: object, stacker: Stacker | None = 
     recipe = Recipe(Samples(columns, tuple(columns), length), tuple(columns), groups, packer(sample), owner=owner)
     for group in groups:
         try:
-            outline(recipe, group, _ANY_SIZE)
+            outline(recipe, group)
         except GpufeedError as error:
             raise Opaque(f"Its transform does not fit its images. {error}") from None
     return recipe
@@ -128,12 +85,12 @@ def assemble(sample: Any, length: int, owner: object, stacker: Stacker | None = 
 
 def _column(leaf: Any, container: type, length: int) -> Column:
     if isinstance(leaf, Unknown):
-        return Host(Collated((), container))
+        return Items((), container)
     if isinstance(leaf, Listed):
-        return Host(Collated(_leading(leaf.items, length), container))
+        return Items(_leading(leaf.items, length), container)
     if isinstance(leaf, TracedImage):
         source = leaf.source
-        return replace(source, data=_leading(source.data, length)) if isinstance(source, Array) else source
+        return replace(source, data=_leading(source.data, length)) if leaf.stored else source
     if not isinstance(leaf, Rows) or (leaf.form == "python" and leaf.ndim):
         raise Opaque("A part of its samples is neither a number, a string, an array nor a tensor.")
     return Array(_leading(leaf.data, length), dtype=leaf.cast, constant=leaf.constant)

@@ -11,22 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.errors import UnreadableSamples
-from gpufeed.io.files import Files
 from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.columns import Array, Column, Host, ImageFiles, MaskFiles
+from gpufeed.sources.columns import Column
+from gpufeed.sources.fetching import Fetched, Fetcher, Known
 from gpufeed.sources.samples import Samples
-from gpufeed.swap.assemble import Collated, same_groups
+from gpufeed.swap.assemble import same_groups
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, attribute
 
 # Arrays up to this size are joined by a copy for each pass. Larger ones are gathered from each part, batch by batch.
 _MOST_COPIED_BYTES = 2**29
-
-
-def is_settled(recipe: Recipe) -> bool:
-    """Whether it refers to nothing that its user can edit, so that it can be kept from one pass to the next."""
-    return recipe.steady and all(column.constant for column in recipe.columns.values() if isinstance(column, Array))
 
 
 def subset(dataset: Any, parent: Recipe, length: int) -> Recipe:
@@ -43,7 +37,7 @@ def subset(dataset: Any, parent: Recipe, length: int) -> Recipe:
     if kept["parent"] is parent:
         return kept["recipe"]
     recipe = parent.select(kept["rows"])
-    if is_settled(parent):
+    if parent.settled:
         kept.update(parent=parent, recipe=recipe)
     return recipe
 
@@ -84,18 +78,18 @@ def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
     if any(whole.in_workers for whole in wholes):
         raise Opaque("The ConcatDataset holds Pipelines over Datasets. Put one Pipeline over the ConcatDataset.")
 
-    arrays = [column for part in parts for column in part.columns.values() if isinstance(column, Array)]
+    arrays = [column for part in parts for column in part.arrays.values()]
     size = sum(len(column) * column.row_bytes for column in arrays)
     common = {"fields": first.fields, "length": int(starts[-1]), "rows": rows, "classes": first.samples.classes}
     owner = _owner(kept, [part.owner for part in parts], starts)
     if all(part.steady for part in parts) and size <= _MOST_COPIED_BYTES:
         pieces = [(whole.columns, np.arange(whole.length)) for whole in wholes]
         recipe = replace(first, samples=Samples(_joined(list(first.columns), pieces), **common), owner=owner)  # type: ignore[arg-type]
-        if all(map(is_settled, parts)):
+        if all(part.settled for part in parts):
             kept.update(parts=parts, recipe=recipe)
         return recipe
-    examples = {name: _example(column) for name, column in first.columns.items()}
-    samples = _Gathered(examples, **common, wholes=wholes, starts=starts)  # type: ignore[arg-type]
+    examples = {name: column.head(1) for name, column in first.columns.items()}
+    samples = Samples(examples, **common, fetcher=_Joining(list(examples), wholes, starts))  # type: ignore[arg-type]
     return replace(first, samples=samples, steady=False, owner=owner)
 
 
@@ -113,79 +107,40 @@ def _owner(kept: dict[Any, Any], owners: list[object], starts: np.ndarray) -> _O
     return kept["owner"]
 
 
-def _example(column: Column) -> Column:
-    return replace(column, data=column.data[:1]) if isinstance(column, Array) else column
-
-
 def _form(recipe: Recipe) -> list[Any]:
     """Equal for recipes whose columns can be joined."""
     pack = (recipe.pack.func, recipe.pack.args) if isinstance(recipe.pack, functools.partial) else recipe.pack
     form = [recipe.fields, pack, recipe.samples.classes if any(group.mixes for group in recipe.groups) else None]
-    for name, column in recipe.columns.items():
-        if isinstance(column, Array):
-            data = column.readable
-            form.append((name, column.kind, column.dtype, column.fill, data.shape[1:], data.dtype, data.device))
-        elif isinstance(column, ImageFiles | MaskFiles):
-            form.append((name, type(column), {**vars(column), "files": None}))
-        elif isinstance(column, Host):
-            form.append((name, getattr(column.collate, "container", None)))
-        else:
-            raise Opaque("A ConcatDataset of detection sets is not joined. Merge their annotations into one source.")
-    return form
+    if any(column.form is None for column in recipe.columns.values()):
+        raise Opaque("A ConcatDataset of detection sets is not joined. Merge their annotations into one source.")
+    return [*form, *((name, column.form) for name, column in recipe.columns.items())]
 
 
 @dataclass(frozen=True, eq=False)
-class _Gathered(Samples):
-    """Joins the parts' columns for each batch. `columns` holds examples."""
+class _Joining(Fetcher):
+    """Joins the parts' columns for each batch."""
 
-    wholes: Sequence[Samples] = ()
-    starts: Any = None
+    names: list[str]
+    wholes: Sequence[Samples]
+    starts: np.ndarray
 
-    def columns_for(self, rows: np.ndarray) -> tuple[Mapping[str, Column], np.ndarray]:
+    @property
+    def runs_users_code(self) -> bool:  # type: ignore[override]
+        return any(whole.fetcher and whole.fetcher.runs_users_code for whole in self.wholes)
+
+    def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
         owners = np.searchsorted(self.starts, rows, side="right") - 1
         pieces = []
+        failures: dict[int, str] = {}
         for number in np.unique(owners).tolist():
             places = np.flatnonzero(owners == number)
-            try:
-                pieces.append(self.wholes[number].columns_for(rows[places] - self.starts[number]))
-            except UnreadableSamples as error:
-                raise error.among(places.tolist()) from None
-        return _joined(list(self.columns), pieces), np.argsort(np.argsort(owners, kind="stable"))
+            part = self.wholes[number].fetch(rows[places] - self.starts[number], {})
+            pieces.append((part.columns, part.rows))
+            failures |= {int(places[place]): reason for place, reason in part.failures.items()}
+        if failures:
+            return Fetched(failures=failures)
+        return Fetched(_joined(self.names, pieces), np.argsort(np.argsort(owners, kind="stable")))
 
 
 def _joined(names: list[str], pieces: list[tuple[Mapping[str, Column], np.ndarray]]) -> dict[str, Column]:
-    return {name: _join([(columns[name], rows) for columns, rows in pieces]) for name in names}
-
-
-def _join(pieces: list[tuple[Any, np.ndarray]]) -> Column:
-    first = pieces[0][0]
-    if isinstance(first, Array):
-        parts = [column.readable[rows] for column, rows in pieces]
-        with torch.inference_mode(False):
-            data = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else torch.cat(parts)
-        return replace(first, data=data, constant=all(column.constant for column, _ in pieces))
-    if not isinstance(first, Host):
-        return replace(first, files=_JoinedFiles([(column.files, rows) for column, rows in pieces]))
-    if not isinstance(first.collate, Collated):  # a Pipeline's paths or texts
-        return Host(Collated([item for column, rows in pieces for item in column.collate(rows)], list))
-    items = [column.collate.items[row] for column, rows in pieces for row in rows.tolist()]
-    return Host(replace(first.collate, items=items))
-
-
-class _JoinedFiles(Files):
-    def __init__(self, pieces: list[tuple[Files, np.ndarray]]) -> None:
-        self._files = [files for files, _ in pieces]
-        self._owners = np.repeat(np.arange(len(pieces), dtype=np.int32), [len(rows) for _, rows in pieces])
-        self._rows = np.concatenate([rows for _, rows in pieces])
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def name(self, row: int) -> str:
-        return self._files[self._owners[row]].name(int(self._rows[row]))
-
-    def read(self, row: int) -> bytearray:
-        return self._files[self._owners[row]].read(int(self._rows[row]))
-
-    def holder(self, row: int) -> str:
-        return self._files[self._owners[row]].holder(int(self._rows[row]))
+    return {name: pieces[0][0][name].joined([(columns[name], rows) for columns, rows in pieces]) for name in names}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import functools
 import io
 import pickle
 import random
@@ -16,14 +18,13 @@ import torch
 from PIL import Image
 from torch.utils import data
 
-from gpufeed.base.nested import map_tensors
-from gpufeed.swap.assemble import leaves, mapped
-from gpufeed.swap.fallback import fetch
+from gpufeed.base import private
+from gpufeed.base.nested import leaves, map_tensors, mapped
+from gpufeed.sources.fetching import WORKER_ARGUMENTS, WorkerTask, read_samples, stock_samples, unchanged
 from gpufeed.swap.lists import Stacker, listed
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.values import Listed, Rows
 
-_PASSED_ON = ("num_workers", "timeout", "worker_init_fn", "multiprocessing_context")
 _MOST_ROWS = 256
 
 
@@ -109,51 +110,32 @@ def _generators() -> tuple[Any, ...]:
     return torch.get_rng_state().numpy().tobytes(), random.getstate(), numpy[1].tobytes(), numpy[2]
 
 
-@dataclass(frozen=True)
-class _Chunks(data.Dataset[Any]):
-    dataset: Any
-    stacks: bool
+def _read_chunk(dataset: Any, stacks: bool, rows: range) -> Chunk | bytes:
+    def read(row: int) -> Any:
+        [sample] = stock_samples(dataset, [row])
+        return own_copy(sample)
 
-    def __getattr__(self, name: str) -> Any:
-        """A `worker_init_fn` looks for the user's attributes on the worker's dataset."""
-        if name.startswith("__") or name == "dataset":
-            raise AttributeError(name)
-        return getattr(self.dataset, name)
-
-    def __getitem__(self, rows: range) -> Chunk | bytes:
-        before, samples, bad = _generators(), [], {}
-        for row in rows:
-            try:
-                [sample] = fetch(self.dataset, [row])
-                samples.append(own_copy(sample))
-            except Exception as error:
-                bad[row] = f"dataset[{row}] raised {type(error).__name__}: {error}"
-        chunk = Chunk(len(samples), samples, None, bad, _generators() != before)
-        try:
-            if self.stacks and samples:
-                stacked = Stacker().spread(listed(samples))
-                chunk.stacked = mapped(
-                    stacked, lambda leaf: Texts(list(leaf.items)) if isinstance(leaf, Listed) else leaf
-                )
-                chunk.samples = []
-        except Opaque:
-            pass
-        return _dumps(chunk) if data.get_worker_info() else chunk
-
-
-def _same(value: Any) -> Any:
-    return value
+    before, fetched = _generators(), read_samples(read, rows, {})
+    samples, bad = list(fetched.known.values()), {rows[place]: why for place, why in fetched.failures.items()}
+    chunk = Chunk(len(samples), samples, None, bad, _generators() != before)
+    with contextlib.suppress(Opaque):
+        if stacks and samples:
+            stacked = Stacker().spread(listed(samples))
+            chunk.stacked = mapped(stacked, lambda leaf: Texts(list(leaf.items)) if isinstance(leaf, Listed) else leaf)
+            chunk.samples = []
+    return _dumps(chunk) if data.get_worker_info() else chunk
 
 
 def read_chunks(dataset: Any, loader: data.DataLoader[Any], stacks: bool) -> Iterator[Chunk]:
     """`stacks` asks for arrays where the samples allow it."""
     length, step = len(dataset), min(max(loader.batch_size or 1, 32), _MOST_ROWS)
     ranges = [range(start, min(start + step, length)) for start in range(0, length, step)]
-    arguments = {name: getattr(loader, name) for name in _PASSED_ON}
-    chunks: Any = iter(data.DataLoader(_Chunks(dataset, stacks), None, sampler=ranges, collate_fn=_same, **arguments))
+    arguments = {name: getattr(loader, name) for name in WORKER_ARGUMENTS}
+    task = WorkerTask(dataset, functools.partial(_read_chunk, dataset, stacks))
+    chunks = iter(data.DataLoader(task, None, sampler=ranges, collate_fn=unchanged, **arguments))
     try:
         for chunk in chunks:
             yield pickle.loads(chunk) if isinstance(chunk, bytes) else chunk
     finally:
         if loader.num_workers:
-            chunks._shutdown_workers()
+            private.end_workers(chunks)

@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from gpufeed.errors import warn
+import numpy as np
+
+from gpufeed.base.process import process
+from gpufeed.errors import DataError, warn
 from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.samples import users_code
+from gpufeed.sources.fetching import Fetched, Known, StockBatches
+from gpufeed.sources.samples import Samples
 
 _QUIET_BATCHES = 2
 
 
-def fetch(dataset: Any, indices: list[Any]) -> Any:
-    """The samples, as the stock loader asks for them."""
-    batched = getattr(dataset, "__getitems__", None)
-    return batched(indices) if batched else [dataset[index] for index in indices]
+@dataclass(eq=False)
+class StockFallback:
+    """The stock loader's batches. `recipe` is the one that it backs."""
 
+    batches: StockBatches
+    recipe: Recipe
+    _made: int = 0
 
-class StockBatch:
-    """The stock loader's batch for some indices. `recipe` is the one that it backs."""
-
-    def __init__(self, dataset: Any, collate: Callable[..., Any], recipe: Recipe, batched: bool = True) -> None:
-        self.dataset, self.collate, self.recipe = dataset, collate, recipe
-        self._batched, self._made = batched, 0
-
-    def __call__(self, indices: list[Any], why: str | None = None) -> Any:
-        with users_code:
-            batch = self.collate(fetch(self.dataset, indices) if self._batched else [self.dataset[indices[0]]])
-        self._made += why is not None
-        if why is not None and self._made == _QUIET_BATCHES + 1:
+    def fetch(self, indices: list[Any], why: str, known: Known | None) -> Fetched:
+        with process.users_code:
+            fetched = self.batches.fetch(indices, known)
+        self._made += not fetched.failures
+        if not fetched.failures and self._made == _QUIET_BATCHES + 1:
             warn(
                 f"Several batches were made by the dataset's own code, without workers, which is slow. The last cause: "
                 f"{why.split(' To train without')[0].rstrip('.')}. If most batches are like this, use engine='workers'."
             )
-        return batch
+        return fetched
+
+
+@dataclass(frozen=True, eq=False)
+class OwnException:
+    """For a Pipeline over a Dataset: raise that dataset's own exception, with its traceback, or else a DataError."""
+
+    dataset: Any
+    samples: Samples
+
+    def fetch(self, indices: list[Any], why: str, known: Known | None) -> Fetched:
+        with process.users_code:
+            for row in self.samples.rows_of(np.array(indices)).tolist():
+                self.dataset[row]
+        raise DataError(why)

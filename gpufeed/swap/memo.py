@@ -5,15 +5,15 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-_memos: dict[int, dict[Any, Any]] = {}
+from gpufeed.base.process import process
 
 
 def memo(dataset: Any) -> dict[Any, Any]:
     """Nothing in it may refer to `dataset`. A plain list cannot be watched, so its memo is always empty."""
-    if id(dataset) not in _memos:
+    if id(dataset) not in process.memos:
         try:
-            weakref.finalize(dataset, _memos.pop, id(dataset), None).atexit = False
+            weakref.finalize(dataset, process.memos.pop, id(dataset), None).atexit = False
         except TypeError:
             return {}
-        _memos[id(dataset)] = {}
-    return _memos[id(dataset)]
+        process.memos[id(dataset)] = {}
+    return process.memos[id(dataset)]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import types
 from typing import Any
 
+from gpufeed.base import private
+
 _MISSING = object()
 
 
@@ -60,9 +62,9 @@ def attribute(thing: Any, name: str) -> Any:
     if shared is not _MISSING and on_class(shared, "__get__") is None:
         return shared
     if shared is _MISSING and origin(on_class(thing, "__getattr__")) == "torch.nn.modules.module.Module.__getattr__":
-        for store in ("_modules", "_buffers"):
-            if name in own.get(store, ()):
-                return own[store][name]
+        members = private.module_members(thing)
+        if name in members:
+            return members[name]
     raise Opaque(f"{what} is not a stored value, and may differ from one sample to the next. Store it in `__init__`.")
 
 

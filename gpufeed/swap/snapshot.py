@@ -7,8 +7,8 @@ import functools
 import operator
 import random
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, cast
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,19 +16,20 @@ from torch.utils import data
 
 from gpufeed import transforms
 from gpufeed.base.devices import CPU
-from gpufeed.base.nested import send_objects
+from gpufeed.base.nested import leaves, mapped, send_objects
 from gpufeed.base.progress import progress
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.units import size_text
-from gpufeed.errors import UnreadableSamples, warn
+from gpufeed.errors import warn
 from gpufeed.memory.holdings import Holding, Holdings, shared_budget
 from gpufeed.planning.recipe import Recipe
 from gpufeed.sources.columns import Array, Column, Host
-from gpufeed.sources.dataset import DatasetSamples
+from gpufeed.sources.dataset import DatasetFetcher
+from gpufeed.sources.fetching import Fetched, Fetcher, Known, StockBatches
 from gpufeed.sources.samples import Samples
-from gpufeed.swap.assemble import assemble, leaves, mapped
+from gpufeed.swap.assemble import assemble
 from gpufeed.swap.copies import Chunk, Texts, own_copy, read_chunks
-from gpufeed.swap.fallback import StockBatch
+from gpufeed.swap.fallback import StockFallback
 from gpufeed.swap.lists import listed
 from gpufeed.swap.translate import library_of
 from gpufeed.swap.values import Rows
@@ -56,7 +57,7 @@ class Caching:
 
     def __init__(self, loader: data.DataLoader[Any], base: Recipe | None, holdings: Holdings) -> None:
         self._loader, self._base, self._holdings = loader, base, holdings
-        source: Any = base and base.samples
+        source: Any = base and base.samples.fetcher
         self._dataset = cast(Any, source.prepared if base else loader.dataset)
         self._owner = self._dataset.dataset if base else self._dataset
         self._stacks = bool(base) or (loader.collate_fn is data.default_collate and loader.batch_sampler is not None)
@@ -74,21 +75,18 @@ class Caching:
         if self._base is not None:
             recipe = _pipeline_recipe(self._base, snapshot)
         else:
-            collate = self._loader.collate_fn
-            if self._loader.batch_sampler is None:
-                collate = functools.partial(_convert_one, collate)
+            stock = StockBatches(self._owner, self._loader.collate_fn, self._loader.batch_sampler is not None)
+            collate = stock.collate if stock.batched else functools.partial(_convert_one, stock.collate)
             if snapshot.stacked is not None:
                 sample = mapped(snapshot.stacked, lambda leaf: listed(leaf.items) if isinstance(leaf, Texts) else leaf)
                 recipe = assemble(sample, count, None)
             else:
                 recipe = _host_recipe(snapshot.samples, collate, device)
-            fallback = StockBatch(self._owner, collate, recipe, batched=self._loader.batch_sampler is not None)
-            recipe = replace(recipe, fallback=fallback)
+            recipe = replace(recipe, fallback=StockFallback(stock, recipe))
         if snapshot.bad:
-            samples = recipe.samples
-            gapped = _Gapped(samples.columns, samples.fields, snapshot.length, samples.rows, samples.classes)
-            recipe = replace(recipe, samples=replace(gapped, bad=snapshot.bad, inner=samples), steady=False)
-        return replace(recipe, owner=self._owner)
+            samples = replace(recipe.samples, length=snapshot.length, fetcher=_Gapped(recipe.samples, snapshot.bad))
+            recipe = replace(recipe, samples=samples, steady=False)
+        return replace(recipe, owner=self._owner, copied=True)
 
     def _read(self, device: torch.device) -> Snapshot:
         snapshot, chunks, size, done = Snapshot(), [], 0, 0
@@ -175,29 +173,20 @@ def _host_recipe(samples: list[Any], collate: Callable[[Any], Any], device: torc
     return Recipe(table, ("sample",), pack=operator.itemgetter(0), after=after, steady=False)  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True, eq=False)
-class _Kept(DatasetSamples):
-    """Prepared samples that are in memory already, by row."""
-
-    in_workers: ClassVar[bool] = False
-
-
 def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
-    source: Any = base.samples
+    source, parts = base.samples, cast(DatasetFetcher, base.samples.fetcher).parts
     stacked, count = snapshot.stacked, snapshot.length - len(snapshot.bad)
-    numbered = "index" in source.columns and all(part.name != "index" for part in source.parts)
+    numbered = "index" in source.columns and all(part.name != "index" for part in parts)
     # Arrays are resampled and greyed as tensors are, which is not what an uncached run does.
     steps = [step for group in base.groups for step in flatten(group.transforms)]
     alike = not any(map(_tells_pillow_from_tensors, steps)) and not (numbered and snapshot.bad)
     if stacked is not None and alike and all(isinstance(leaf, Rows | Texts) for leaf in stacked):
-        columns = {
-            part.name: _stacked_column(leaf, part.kind) for part, leaf in zip(source.parts, stacked, strict=True)
-        }
+        columns = {part.name: _stacked_column(leaf, part.kind) for part, leaf in zip(parts, stacked, strict=True)}
         kept = Samples({**source.columns, **columns}, source.fields, count, source.rows, source.classes)
         return replace(base, samples=kept, steady=True)
     rows = (row for row in range(snapshot.length) if row not in snapshot.bad)
     samples = dict(zip(rows, Chunk(count, snapshot.samples, stacked, {}, False).apart(), strict=True))
-    return replace(base, samples=_Kept(**{**vars(source), "prepared": samples}))
+    return replace(base, samples=replace(source, fetcher=DatasetFetcher(samples, parts, in_workers=False)))
 
 
 def _tells_pillow_from_tensors(step: Any) -> bool:
@@ -214,19 +203,17 @@ def _stacked_column(leaf: Rows | Texts, kind: Any) -> Column:
 
 
 @dataclass(frozen=True, eq=False)
-class _Gapped(Samples):
-    """Samples of which the `bad` ones could not be read. `inner` holds the others, in arrays without gaps."""
+class _Gapped(Fetcher):
+    """For samples of which the `bad` ones could not be read. Arrays in `inner` hold the others without gaps."""
 
-    bad: Mapping[int, str] = field(default_factory=dict)
-    inner: Any = None
+    inner: Samples
+    bad: Mapping[int, str]
 
     @functools.cached_property
     def _gaps(self) -> np.ndarray:
         return np.array(sorted(self.bad))
 
-    def columns_for(self, rows: np.ndarray) -> tuple[Mapping[str, Column], np.ndarray]:
-        if reasons := {place: self.bad[row] for place, row in enumerate(rows.tolist()) if row in self.bad}:
-            raise UnreadableSamples(reasons=reasons)
-        return self.inner.columns_for(
-            rows if isinstance(self.inner, _Kept) else rows - np.searchsorted(self._gaps, rows)
-        )
+    def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
+        if failures := {place: self.bad[row] for place, row in enumerate(rows.tolist()) if row in self.bad}:
+            return Fetched(failures=failures)
+        return self.inner.fetch(rows if self.inner.fetcher else rows - np.searchsorted(self._gaps, rows), known)

@@ -91,6 +91,11 @@ class TracedImage:
     #: Whether a step has written into its input.
     overwrites: bool = False
 
+    @property
+    def stored(self) -> bool:
+        """Whether it starts from an array that the dataset holds, and not from a file."""
+        return getattr(self.source, "data", None) is not None
+
     def then(self, step: Transform, **changes: Any) -> TracedImage:
         if self.dtype not in (torch.uint8, torch.float32):
             raise Opaque(f"{step.tag} would run on {self.dtype} pixels. Convert to that dtype last.")

@@ -2,6 +2,7 @@
 
 from gpufeed.transforms.affine import RandomAffine, RandomRotation
 from gpufeed.transforms.auto_augment import RandAugment, TrivialAugmentWide
+from gpufeed.transforms.base import Transform
 from gpufeed.transforms.blur import Blur, GaussianBlur, MotionBlur
 from gpufeed.transforms.choice import RandomApply, RandomChoice
 from gpufeed.transforms.colour import ColorJitter, Grayscale, Normalize, RandomGrayscale
@@ -45,5 +46,6 @@ __all__ = [
     "Resize",
     "ScaleJitter",
     "Standardize",
+    "Transform",
     "TrivialAugmentWide",
 ]

@@ -11,7 +11,6 @@ from pydantic import Field
 from gpufeed.base.rng import Draws
 from gpufeed.errors import ConfigError
 from gpufeed.primitives import Blend, Branch, Geometry, Primitive, Tone, Warp
-from gpufeed.primitives.photometric import Dull
 from gpufeed.transforms.affine import affine, centre_of
 from gpufeed.transforms.arguments import Count, Numbers, WarpInterpolation
 from gpufeed.transforms.base import Transform
@@ -20,7 +19,7 @@ OPERATIONS = (
     *("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "Brightness", "Color", "Contrast"),
     *("Sharpness", "Posterize", "Solarize", "AutoContrast", "Equalize"),
 )
-_BLENDS: dict[str, Dull] = {"Brightness": "black", "Color": "gray", "Contrast": "mean", "Sharpness": "smooth"}
+_BLENDS = ("Brightness", "Contrast", "Color")  # in the order of DULL
 Bins = Annotated[int, Field(ge=2)]
 
 
@@ -57,8 +56,10 @@ def operate(
     )
     warped = sheared.any(axis=1) | shifted.any(axis=1) | picked["Rotate"]
     steps: list[tuple[np.ndarray, Primitive]] = [(warped, Warp(matrix, batch.sizes, interpolation, fill))]
-    steps += [(picked[name], Blend(1 + strength * limits.blend, towards)) for name, towards in _BLENDS.items()]
+    blended, factor = np.stack([picked[name] for name in _BLENDS]), 1 + strength * limits.blend
     steps += [
+        (blended.sum(axis=0) > 0, Blend(factor, blended.argmax(axis=0))),
+        (picked["Sharpness"], Blend(factor, "smooth")),
         (picked["Posterize"], Tone("posterize", np.rint(8 - np.abs(strength) * limits.lost_bits))),
         (picked["Solarize"], Tone("solarize", 1 - np.abs(strength))),
         (picked["AutoContrast"], Tone("autocontrast", strength)),

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from gpufeed.base.rng import Draws
 from gpufeed.primitives import Blend, Branch, Convert, Geometry, Gray, Hue, Primitive
-from gpufeed.primitives.photometric import Dull
 from gpufeed.transforms.arguments import Deviations, Factor, HueShift, Numbers, Probability
 from gpufeed.transforms.base import Transform
 
@@ -39,19 +40,22 @@ class ColorJitter(Transform):
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         self._need_colour(batch)
-        changes: list[Primitive] = []
-        blends: dict[Dull, Factor] = {"black": self.brightness, "mean": self.contrast, "gray": self.saturation}
-        for towards, factors in blends.items():
-            if factors not in (None, (1, 1)):
-                changes.append(Blend(draws.uniform(*factors), towards))
-        if self.hue and any(self.hue):
-            changes.append(Hue(draws.uniform(*self.hue)))
-        order = draws.uniform(count=len(changes)).argsort(axis=1)
-        return [
-            Branch(chosen := turn == number, (change.take(chosen),))
-            for turn in order.T
-            for number, change in enumerate(changes)
-        ]
+        ranges: list[Any] = [self.brightness, self.contrast, self.saturation]  # in the order of DULL
+        kinds = np.array([kind for kind, factors in enumerate(ranges) if factors not in (None, (1, 1))], np.int64)
+        factors = np.array([draws.uniform(*ranges[kind]) for kind in kinds]).reshape(len(kinds), len(batch))
+        hue = [Hue(draws.uniform(*self.hue))] if self.hue and any(self.hue) else []
+        order = draws.uniform(count=len(kinds) + len(hue)).argsort(axis=1)
+        # A step for each turn, in which each sample has its own blend. The hue is costly, so all take it together.
+        blends = order[order < len(kinds)].reshape(len(batch), len(kinds)).T
+        turns = [Blend(factors[blend, np.arange(len(batch))], kinds[blend]) for blend in blends]
+        if not hue:
+            return [*turns]
+        early = np.arange(len(kinds))[:, None] < order.argmax(axis=1)
+        before, after = (
+            [Branch(chosen, (turn.take(chosen),)) for turn, chosen in zip(turns, side, strict=True)]
+            for side in (early, ~early)
+        )
+        return [*before, *hue, *after]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from gpufeed.errors import ConfigError, suggest
-from gpufeed.sources.columns import Array
 from gpufeed.transforms.base import Transform
 
 _BLOCK_VALUES = 2**19
@@ -22,8 +21,8 @@ class Standardize(Transform):
     columns: tuple[str, ...] | None = None
     needs = "features"
 
-    def apply(self, features: Array, fitted: Mapping[str, Any] | None) -> dict[str, Any]:
-        """Change the table in place, once, and return the statistics: `fitted`'s if given, else its own."""
+    def apply(self, features: Any, fitted: Mapping[str, Any] | None) -> dict[str, Any]:
+        """Change the `features` column in place, and return the statistics: `fitted`'s if given, else its own."""
         names = self.columns or tuple(name for name in features.names if name not in features.categorical)
         for name in names:
             if name not in features.names:

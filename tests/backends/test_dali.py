@@ -6,16 +6,20 @@ import torch
 
 from gpufeed import ConfigError, GpufeedError
 from gpufeed import transforms as T
-from gpufeed.backends.dali import executor, graph
+from gpufeed.backends.dali import graph
 from gpufeed.backends.dali.program import GraphSpec
+from gpufeed.base.process import process
+from gpufeed.planning import planner
 from tests.support.pipelines import assert_same, loader_for, write_folder
 
 dali = pytest.importorskip("nvidia.dali")
+BACKEND = "torch"
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "_verdicts", {})
+    monkeypatch.setattr(process, "trials", {})
+    monkeypatch.setattr(planner, "_preference", lambda recipe, device: ["dali", "torch"])  # as on a GPU
     write_folder(tmp_path)
     return tmp_path
 
@@ -25,7 +29,7 @@ def test_auto_prefers_dali_and_explains_what_runs_in_the_graph(folder):
     plan = loader_for("dali", folder, steps, engine="auto").explain()
     assert (plan.engine, str(plan).count("DALI on cpu"), "float32 [4, 3, 64, 64]" in str(plan)) == ("dali", 4, True)
     text = str(loader_for("dali", folder, [steps[0], T.ColorJitter(hue=0.1), steps[2]]).explain())
-    assert (text.count("DALI on cpu"), text.count("torch on cpu")) == (2, 2)
+    assert (text.count("DALI on cpu"), text.count(f"{BACKEND} on cpu")) == (2, 2)
 
 
 def test_without_dali_auto_uses_torch_and_says_so(folder, monkeypatch):

@@ -1,4 +1,4 @@
-"""On a CPU, large images go through their steps one at a time. That must give what the batched kernels give."""
+"""Whole loaders over large and odd files: the default backend must give what the reference gives."""
 
 import random
 
@@ -10,7 +10,6 @@ from PIL import Image
 import gpufeed
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.backends.torch import single
 from gpufeed.base.nested import tensors_in
 from tests.support.swapping import photo
 
@@ -69,7 +68,7 @@ def two_epochs(pipeline, **arguments):
 @pytest.mark.filterwarnings("ignore:gpufeed. list is not cached")
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("kind", ["rgb", "gray", "masks", "floats"])
-def test_random_chains_match_the_batched_kernels(kind, seed, root, monkeypatch):
+def test_random_chains_match_the_torch_backend(kind, seed, root, monkeypatch):
     rng = random.Random(f"{kind}{seed}")
     steps = [*rng.choices(STEPS, k=rng.randint(0, 2)), rng.choice(SQUARES), *rng.choices(FLIPS, k=rng.randint(0, 2))]
     mean = [0.4] if kind == "gray" else [0.4, 0.5, 0.6]
@@ -77,11 +76,11 @@ def test_random_chains_match_the_batched_kernels(kind, seed, root, monkeypatch):
     pipeline = Pipeline(source_of(kind, root), steps)
     arguments = {"engine": "auto" if kind == "floats" else rng.choice(["auto", "torch"]), **rng.choice(WAYS)}
 
-    singly = two_epochs(pipeline, **arguments)
-    monkeypatch.setattr(single, "can_finish", lambda last: False)
-    for ours, batched in zip(singly, two_epochs(pipeline, **arguments), strict=True):
+    default = two_epochs(pipeline, **arguments)
+    monkeypatch.setenv("GPUFEED_BACKEND", "torch")
+    for ours, batched in zip(default, two_epochs(pipeline, **arguments), strict=True):
         assert (ours.shape, ours.dtype) == (batched.shape, batched.dtype)
-        # Products of matrices round a resize a little differently.
+        # The two round a resize a little differently.
         assert (ours - batched).abs().double().mean() <= (1e-3 if ours.is_floating_point() else 0), steps
 
 

@@ -1,4 +1,4 @@
-"""Whole programs: fused or not, on the CPU's branches or the device's."""
+"""Whole programs: fused or not, on every backend."""
 
 import itertools
 import random
@@ -11,13 +11,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.transforms import v2
 
 from gpufeed import transforms as T
-from gpufeed.backends import torch as kernels
-from gpufeed.backends.torch.convert import convert
-from gpufeed.backends.torch.overlay import mix_labels
+from gpufeed.backends.base import Workspace
+from gpufeed.backends.choice import BACKENDS
+from gpufeed.backends.images import ImageBatch
 from gpufeed.primitives import Convert, Flip, HostCall, Mix, Window
+from gpufeed.primitives.base import for_field
 from gpufeed.primitives.fusion import fuse
-from gpufeed.runtime.maker import for_field
-from tests.support.pixels import ROUTES, assert_alike, executed, geometry, lowered, off_the_cpu, pictures
+from gpufeed.runtime.targets import mix_labels
+from tests.support.pixels import ROUTES, assert_alike, executed, geometry, lowered, pictures, run
 
 FUSABLE = [
     T.Resize((19, 23)),
@@ -96,7 +97,7 @@ def test_random_programs_agree_on_every_route():
         chain = [rng.choice(EVERY_KERNEL), *chain]
         x = pictures(5, 3, 16, 16, [torch.uint8, torch.float32][seed % 2], seed)
         steps = lowered(chain, x, seed)[0]
-        expected = executed(steps, x, "singly")
+        expected = executed(steps, x, "torch singly")
         for route in ROUTES:
             assert_alike(executed(steps, x, route), expected, 1, f"{route}: {list(map(str, chain))}")
 
@@ -122,7 +123,7 @@ def test_a_device_runs_no_more_operations_for_more_samples(transform, dtype):
         x = torch.empty(count, 3, 16, 16, dtype=dtype, device="meta")
         steps, after = lowered([transform], x)
         with Operations() as operations:
-            result = kernels.run(for_field(steps, "image"), x)
+            result = run(for_field(steps, "image"), ImageBatch.of(x)).tensor()
         assert (result.device.type, result.shape) == ("meta", (count, after.channels, *after.sizes[0]))
         counts.append(len(operations.names))
     assert 0 < counts[0] == counts[1]
@@ -136,9 +137,8 @@ def test_the_last_step_casts_and_lays_out(dtype, channels_last):
         x = pictures(2, 3, *size)
         expected = x / 255 if mean is None else v2.functional.normalize(x / 255, mean, std)
         step = Convert(dtype, mean, std, channels_last=channels_last)
-        with off_the_cpu():
-            on_device = convert(step, x)
-        for result in (convert(step, x), on_device):
+        for backend in BACKENDS:
+            result = run([step], ImageBatch.of(x), backend, interleaved=channels_last).tensor()
             assert result.is_contiguous(memory_format=layout)
             torch.testing.assert_close(result, expected.to(dtype))
 
@@ -180,19 +180,18 @@ def test_wide_masks_keep_their_values_and_their_fill(dtype, value, fill):
 def test_labels_mix_on_a_device_without_being_read():
     labels, step = torch.tensor([2, 0, 1]), Mix(0.25, 4)
     assert mix_labels(step, labels.to("meta")).shape == (3, 4)
-    with off_the_cpu():
-        mixed = mix_labels(step, labels)
-    torch.testing.assert_close(mixed, v2.MixUp(num_classes=4)._mixup_label(labels, lam=0.25))
+    torch.testing.assert_close(mix_labels(step, labels), v2.MixUp(num_classes=4)._mixup_label(labels, lam=0.25))
 
 
 def test_host_calls_of_a_ragged_batch_are_shared_out_together():
     shared = []
 
-    def host_map(function, rows):
-        shared.append(len(rows))
-        return map(function, rows)
+    class Sharing(Workspace):
+        def map(self, function, rows):
+            shared.append(len(rows))
+            return super().map(function, rows)
 
-    images = [torch.zeros(1, 3, 4, width, dtype=torch.uint8) for width in (2, 3, 5)]
-    result = kernels.run([HostCall(lambda pixels, key: pixels + key, np.arange(3))], images, host_map)
+    images = ImageBatch.packed(torch.zeros(120, dtype=torch.uint8), np.array([[4, 2], [4, 3], [4, 5]]), 3, True)
+    result = run([HostCall(lambda pixels, key: pixels + key, np.arange(3))], images, workspace=Sharing()).tensors()
     assert shared == [3]
-    assert [(image.shape[3], image.unique().item()) for image in result] == [(2, 0), (3, 1), (5, 2)]
+    assert [(image.shape[2], image.unique().item()) for image in result] == [(2, 0), (3, 1), (5, 2)]

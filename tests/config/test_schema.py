@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 
 from gpufeed import sources, transforms
 from tests.support.commands import run
+from tests.support.pixels import TRANSFORM_NAMES
 
 ROOT = Path(__file__).parents[2]
 FOLDER = {"type": "image_folder", "root": "data"}
@@ -62,4 +63,4 @@ def test_it_has_every_source_and_transform(validator):
     assert set(known["source"]["properties"]["type"]["enum"]) == {
         getattr(sources, name).tag for name in sources.__all__
     }
-    assert {getattr(transforms, name).tag for name in transforms.__all__} - set(known) == {"on_batch"}
+    assert {getattr(transforms, name).tag for name in TRANSFORM_NAMES} - set(known) == {"on_batch"}

@@ -22,7 +22,7 @@ def reads(monkeypatch):
 
 
 def cache_of(loader):
-    (cache,) = (held for held in loader._runtime.holdings._held.values() if isinstance(held, PictureCache))
+    (cache,) = (held for held in loader._resources.holdings._held.values() if isinstance(held, PictureCache))
     return cache
 
 
@@ -70,7 +70,7 @@ def test_dropping_the_pipeline_frees_the_cache_and_its_share_of_the_budget(tmp_p
     write_folder(tmp_path)
     gc.collect()
     loader = loader_for("torch-cached", tmp_path)
-    budget = loader._runtime.holdings.budget(loader.explain().device)
+    budget = loader._resources.holdings.budget(loader.explain().device)
     before = budget.used
     list(loader)
     assert budget.used > before
@@ -93,7 +93,7 @@ def test_prefetching_runs_on_into_a_known_epoch_and_no_file_is_read_twice(tmp_pa
     loader = loader_for(way, tmp_path, **arguments)
     for epoch in (1, 2):
         list(loader)
-        for job in loader._runtime._crew.ahead:
+        for job in loader._resources._prefetcher._ahead:
             job.future.result()
         assert len(reads) == epoch * COUNT + 3 * 4
 
@@ -102,7 +102,7 @@ def test_a_file_that_changes_between_epochs_is_not_served_from_the_prefetch(tmp_
     paths = write_folder(tmp_path)
     loader = loader_for("torch", tmp_path, [T.Resize((8, 8))])
     list(loader)
-    for job in loader._runtime._crew.ahead:
+    for job in loader._resources._prefetcher._ahead:
         job.future.result()
     Image.new("RGB", (9, 9)).save(paths[1])
     assert next(iter(loader))[0][1].max() == 0

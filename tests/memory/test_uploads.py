@@ -101,10 +101,10 @@ def test_streaming_allocates_only_the_blocks_in_flight(tmp_path):
 
 def test_a_buffer_is_reused_only_once_nothing_reaches_it():
     buffers = Buffers()
-    first = buffers.empty((2**19,), torch.float32)
+    first = buffers.empty(2**19, torch.float32)
     address, survivor = first.data_ptr(), first[5:9].numpy()
     del first
-    second = buffers.empty((2**19,), torch.float32)
+    second = buffers.empty(2**19, torch.float32)
     assert second.data_ptr() != address
     del survivor
-    assert buffers.empty((2**19,), torch.float32).data_ptr() == address
+    assert buffers.empty(2**19, torch.float32).data_ptr() == address

@@ -12,11 +12,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gpufeed
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
+from gpufeed.backends.base import Workspace
+from gpufeed.backends.choice import BACKENDS
 from gpufeed.base import devices
 from gpufeed.base.nested import send_objects, send_tensors
-from gpufeed.planning.recipe import BatchRequest
-from gpufeed.runtime.executor import Executor
-from gpufeed.runtime.maker import make_batches
+from gpufeed.memory.store import Stored
+from gpufeed.order.requests import BatchRequest
+from gpufeed.runtime.maker import BatchMaker
 from tests.support.pipelines import array_source, loader_for, write_folder
 
 NORMALIZE = T.Normalize([0.4, 0.5, 0.6], [0.2, 0.2, 0.3])
@@ -59,12 +61,10 @@ def test_resident_batches_mix_no_devices_and_wait_for_nothing(chain, monkeypatch
     cuda, recipe = torch.device("cuda", 0), Pipeline(array_source(), chain)._recipe
     monkeypatch.setattr(torch.Tensor, "is_pinned", lambda self: True)  # pinning needs a driver
     with FakeTensorMode(allow_non_fake_inputs=True), Operations():
-
-        class Uploaded(Executor):
-            def stored(self, column):
-                return torch.empty_like(column.readable, device=cuda)
-
-        (batch,) = make_batches(recipe, BatchRequest(np.arange(88) % 22, [88], np.arange(88), 0), Uploaded(cuda))
+        uploads = {column: torch.empty_like(column.readable, device=cuda) for column in recipe.arrays.values()}
+        maker = BatchMaker(recipe, [BACKENDS["torch"]], workspace=Workspace(cuda), stored=Stored(uploads))
+        request = BatchRequest(np.arange(88) % 22, [88], np.arange(88), 0)
+        (batch,) = maker.batches(request, maker.fetch(request, {}))
     assert [field.device for field in batch] == [cuda, cuda]
 
 

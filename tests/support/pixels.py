@@ -1,19 +1,17 @@
 """Made-up pixels, and transforms run on them without a loader."""
 
-import contextlib
-from unittest import mock
-
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
-from gpufeed import DataLoader
-from gpufeed.backends import torch as kernels
-from gpufeed.backends.torch.pixels import apart
+from gpufeed import DataLoader, transforms
+from gpufeed.backends.base import Workspace, room_for, run_steps
+from gpufeed.backends.choice import BACKENDS, with_host_calls
+from gpufeed.backends.images import ImageBatch
 from gpufeed.base.rng import Draws
-from gpufeed.primitives import Boxes, Geometry
-from gpufeed.runtime.maker import for_field
+from gpufeed.primitives import Boxes, Geometry, Hue
+from gpufeed.primitives.base import flattened, for_field, leaf
 from gpufeed.transforms.base import lower_all
 
 
@@ -63,29 +61,26 @@ def lowered(transforms, batch, seed=0):
     return lower_all(transforms, batch, Draws(seed, np.arange(len(batch))))
 
 
-def off_the_cpu():
-    """While this is active, the kernels take the branches that a GPU takes."""
-    return mock.patch.object(torch.Tensor, "is_cpu", False, create=True)
+def run(steps, images, backend="torch", workspace=None, interleaved=False):
+    """The ImageBatch that one backend makes of another."""
+    workspace = workspace or Workspace(images.device)
+    out = room_for(steps, images, workspace, interleaved)
+    return run_steps(with_host_calls(BACKENDS[backend]), steps, images, out, workspace)
 
 
-def executed(steps, x, route="batched", kind="image", fill=0):
+def executed(steps, x, route="torch", kind="image", fill=0):
     """Each sample as (C, H, W), by one of ROUTES."""
-    steps, given = for_field(steps, kind, fill), x.clone()
+    steps, given, backend = for_field(steps, kind, fill), x.clone(), route.split()[0]
     if route.endswith("interleaved"):
         given = given.contiguous(memory_format=torch.channels_last)
-    with off_the_cpu() if route.startswith("device") else contextlib.nullcontext():
-        if route.startswith("singly"):
-            results = [
-                kernels.run([step.take(slice(row, row + 1)) for step in steps], given[row : row + 1])
-                for row in range(len(x))
-            ]
-        else:
-            results = apart(kernels.run(steps, given))
+    parts = [slice(row, row + 1) for row in range(len(x))] if "singly" in route else [slice(None)]
+    batches = (run([step.take(part) for step in steps], ImageBatch.of(given[part]), backend) for part in parts)
+    results = [image for batch in batches for image in batch.tensors()]
     torch.testing.assert_close(given, x, rtol=0, atol=0, equal_nan=True, msg="a kernel wrote to its input")
-    return [result[0] for result in results]
+    return results
 
 
-ROUTES = [f"{way}{layout}" for way in ("batched", "singly", "device") for layout in ("", " interleaved")]
+ROUTES = ["torch singly", *(f"{backend}{layout}" for backend in BACKENDS for layout in ("", " interleaved"))]
 
 
 def levels(ours, theirs):
@@ -108,3 +103,22 @@ def one_batch(pipeline, engine="auto", seed=0, **options):
         return pipeline.collate([pipeline[index] for index in range(len(pipeline))])
     with DataLoader(pipeline, batch_size=len(pipeline), engine=engine, seed=seed, device="cpu", **options) as loader:
         return next(iter(loader))
+
+
+def jitter_turns(steps, count):
+    """For each sample, the adjustments that ColorJitter drew, in order: brightness is 0 and hue is 3."""
+    turns = [[] for _ in range(count)]
+    for step in flattened(steps):
+        rows, inner = np.flatnonzero(getattr(step, "chosen", np.ones(count))), leaf(step)
+        drawn = (
+            zip([3] * len(rows), inner.shift, strict=True)
+            if isinstance(inner, Hue)
+            else zip(inner.kinds, inner.factor, strict=True)
+        )
+        for row, (kind, amount) in zip(rows, drawn, strict=True):
+            turns[row].append((int(kind), float(amount)))
+    return turns
+
+
+#: The exported transforms, without their base class.
+TRANSFORM_NAMES = [name for name in transforms.__all__ if name != "Transform"]

@@ -16,6 +16,7 @@ from torchvision.transforms import v2
 import gpufeed
 from gpufeed.swap.translate import albumentations as their_table
 from gpufeed.swap.translate import vision
+from tests.support.pixels import TRANSFORM_NAMES
 from tests.support.swapping import assert_like_stock, photo
 
 LEVEL = 1 / 255
@@ -212,7 +213,7 @@ def test_a_chain_that_torchvision_refuses_raises_its_error(steps):
 
 
 def test_every_transform_that_torchvision_also_has_is_in_the_table():
-    shared = {name for name in gpufeed.transforms.__all__ if hasattr(v2, name)}
+    shared = {name for name in TRANSFORM_NAMES if hasattr(v2, name)}
     assert shared <= vision.TABLE.keys() | vision.NEED_MORE.keys()
 
 

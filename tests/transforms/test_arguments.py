@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 
 from gpufeed import ConfigError, DataError, DataLoader, Pipeline, sources
 from gpufeed import transforms as T
-from tests.support.pixels import one_batch
+from tests.support.pixels import TRANSFORM_NAMES, one_batch
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "transforms.md"
 
@@ -23,7 +23,7 @@ def signature(cls):
     return [(each.name, each.kind, getattr(each.default, "value", each.default)) for each in parameters]
 
 
-@pytest.mark.parametrize("name", [name for name in T.__all__ if hasattr(v2, name)])
+@pytest.mark.parametrize("name", [name for name in TRANSFORM_NAMES if hasattr(v2, name)])
 def test_signature_is_torchvisions(name):
     assert signature(getattr(T, name)) == [each for each in signature(getattr(v2, name)) if each[0] != "labels_getter"]
 
@@ -47,7 +47,7 @@ def as_written(field):
     return f"`{field.name}={shortened}`"
 
 
-@pytest.mark.parametrize("name", T.__all__)
+@pytest.mark.parametrize("name", TRANSFORM_NAMES)
 def test_the_reference_lists_the_arguments_and_what_is_changed(name):
     cls = getattr(T, name)
     tag, _, arguments, changes, _ = documented(name)
@@ -59,10 +59,12 @@ def test_the_reference_lists_the_arguments_and_what_is_changed(name):
 
 
 def test_the_reference_lists_nothing_else():
-    assert sorted(re.findall(r"^\| [^|]+ \| `([A-Z]\w+)` \|", REFERENCE.read_text("utf-8"), re.M)) == sorted(T.__all__)
+    assert sorted(re.findall(r"^\| [^|]+ \| `([A-Z]\w+)` \|", REFERENCE.read_text("utf-8"), re.M)) == sorted(
+        TRANSFORM_NAMES
+    )
 
 
-@pytest.mark.parametrize("name", sorted(set(T.__all__) - {"Standardize", "OnBatch", "RandomIoUCrop"}))
+@pytest.mark.parametrize("name", sorted(set(TRANSFORM_NAMES) - {"Standardize", "OnBatch", "RandomIoUCrop"}))
 def test_the_reference_says_where_a_first_step_runs(name, tmp_path):
     pytest.importorskip("nvidia.dali")
     if name == "Albumentations":

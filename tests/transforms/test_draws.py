@@ -9,7 +9,7 @@ from torchvision.transforms import v2
 
 from gpufeed import transforms as T
 from gpufeed.transforms import auto_augment
-from tests.support.pixels import executed, geometry, lowered
+from tests.support.pixels import ROUTES, executed, geometry, jitter_turns, lowered
 
 COUNT, HEIGHT, WIDTH = 1000, 60, 90
 UNLIKELY = 1e-4
@@ -95,10 +95,8 @@ def test_gaussian_blur():
 
 
 def test_color_jitter():
-    amounts, turns = np.zeros((COUNT, 4)), np.zeros((COUNT, 4), int)
-    for number, branch in enumerate(ours(T.ColorJitter(0.4, (0.5, 0.7), 1.5, 0.1))):
-        amounts[branch.chosen, number % 4] = getattr(branch.steps[0], "shift" if number % 4 == 3 else "factor")
-        turns[branch.chosen, number // 4] = number % 4
+    drawn = jitter_turns(ours(T.ColorJitter(0.4, (0.5, 0.7), 1.5, 0.1)), COUNT)
+    amounts, turns = np.array([sorted(sample) for sample in drawn])[:, :, 1], np.array(drawn)[:, :, 0]
     keys = [f"{name}_factor" for name in ("brightness", "contrast", "saturation", "hue")]
     assert_distributed_alike(amounts, theirs(v2.ColorJitter(0.4, (0.5, 0.7), 1.5, 0.1), keys))
     assert_shares(np.unique(turns, axis=0, return_counts=True)[1], [1] * 24)
@@ -161,7 +159,7 @@ def test_blur_kernels():
     assert_shares(counts, [1, 1, 1])
 
 
-@pytest.mark.parametrize("route", ["batched", "singly", "device"])
+@pytest.mark.parametrize("route", ROUTES)
 def test_noise(route):
     torch.manual_seed(0)
     grey = torch.full((4, 3, 12, 12), 0.8)

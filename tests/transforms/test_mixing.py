@@ -5,8 +5,8 @@ from torchvision.transforms import v2
 
 from gpufeed import DataError, DataLoader, Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.backends.torch.overlay import mix_labels
 from gpufeed.primitives import Mix
+from gpufeed.runtime.targets import mix_labels, require_classes
 from tests.support.pixels import ROUTES, assert_alike, executed, lowered, on_engines, one_batch, pictures
 
 LABELS = torch.tensor([0, 3, 1, 2, 3, 4])
@@ -79,4 +79,4 @@ def test_rows_of_weights_are_mixed_as_they_are():
 @pytest.mark.parametrize("label", [-1, 4])
 def test_a_label_beyond_the_classes_is_an_error(label):
     with pytest.raises(DataError, match=f"from 0 to 3, but one is {label}"):
-        mix_labels(Mix(0.5, 4), torch.tensor([0, label]))
+        require_classes(Mix(0.5, 4), torch.tensor([0, label]))

@@ -11,9 +11,8 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 from gpufeed import transforms as T
-from gpufeed.primitives import Blend
 from gpufeed.transforms import auto_augment
-from tests.support.pixels import ROUTES, assert_alike, executed, geometry, lowered, pictures
+from tests.support.pixels import ROUTES, assert_alike, executed, geometry, jitter_turns, lowered, pictures
 
 DTYPES = [torch.uint8, torch.float32]
 SIZES = [(21, 30), (90, 75), (1, 1), (2, 5)]
@@ -151,17 +150,13 @@ def test_iou_crop_keeps_the_boxes_whose_centres_are_in_its_window():
 
 
 def test_color_jitter_in_the_drawn_order():
-    adjust = {"black": F.adjust_brightness, "mean": F.adjust_contrast, "gray": F.adjust_saturation}
+    adjust = F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue
     for x in inputs(SIZES[:2], count=8):
         steps, _ = lowered([T.ColorJitter(0.4, 0.4, 0.4, 0.2)], x)
         expected = list(x)
-        for branch in steps:
-            (step,) = branch.steps
-            change, amounts = (
-                (adjust[step.towards], step.factor) if isinstance(step, Blend) else (F.adjust_hue, step.shift)
-            )
-            for row, amount in zip(np.flatnonzero(branch.chosen), amounts.tolist(), strict=True):
-                expected[row] = change(expected[row], amount)
+        for row, turns in enumerate(jitter_turns(steps, len(x))):
+            for kind, amount in turns:
+                expected[row] = adjust[kind](expected[row], amount)
         check(steps, x, expected)
 
 
@@ -242,7 +237,7 @@ def test_motion_blur_is_albumentations(size, angle, direction):
 def test_each_sample_gets_its_own_blur(transform):
     for x in inputs(count=6):
         steps, _ = lowered([transform], x)
-        check(steps, x, executed(steps, x, "singly"), 0.01)
+        check(steps, x, executed(steps, x, "torch singly"), 0.01)
 
 
 def test_rotate90_is_albumentations():

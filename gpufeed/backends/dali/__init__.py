@@ -1,1 +1,1 @@
-"""The `dali` engine. DALI itself is imported by `graph` alone, and only when a graph is built."""
+"""Decoding, and the leading steps, in a DALI graph. DALI itself is imported by `graph` alone, when one is built."""

@@ -4,45 +4,35 @@ from __future__ import annotations
 
 import atexit
 import ctypes
-import functools
 import os
-import threading
-import weakref
 from typing import Any
 
 import numpy as np
 import torch
 
+from gpufeed.backends.base import Workspace
 from gpufeed.backends.dali.program import GraphSpec
-from gpufeed.backends.torch import Pixels
+from gpufeed.backends.images import ImageBatch
+from gpufeed.base import devices, private
+from gpufeed.base.process import ProcessBound, process
 
-_pipelines: weakref.WeakSet[Any] = weakref.WeakSet()
-#: Set before DALI ends its pipelines at exit, which fails the batches that are still being made ahead.
-exiting = threading.Event()
-
-
-def _disown() -> None:
-    """Ending a pipeline joins threads that do not exist after fork, so a child must neither collect nor stop one."""
-    for pipeline in _pipelines:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline))
-        pipeline._shutdown = lambda: None  # DALI calls this at exit
+# DALI would reserve 16 MB on the device and 16 MB pinned for each thread. Its buffers grow if an image needs more.
+_PADDING_BYTES = 2**20
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)
+def decodes_regions(on_gpu: bool) -> bool:
+    """nvImageCodec 0.9, which DALI 2.4 needs, is reported to crash when it decodes a region on an H100 or a B200."""
+    return os.environ.get("GPUFEED_DALI_ROI_DECODING", "0" if on_gpu else "1") == "1"
 
 
-@functools.cache
-def _watch_for_exit() -> None:
-    """Call it after DALI is imported, as exit handlers run in reverse order."""
-    atexit.register(exiting.set)
-
-
-def build(shape: GraphSpec, on_gpu: bool, device_id: int | None, capacity: int, threads: int) -> Any:
+def build(spec: GraphSpec, on_gpu: bool, device_id: int | None, capacity: int, threads: int) -> Any:
     """A DALI pipeline that has not started yet."""
     from nvidia.dali import Pipeline, fn, types
 
-    _watch_for_exit()
+    if "dali" not in process.started:
+        process.started["dali"] = ProcessBound()
+        # Exit handlers run in reverse order, so this one comes before DALI's, which fails the batches under way.
+        atexit.register(process.begin_exit)
 
     def fed(name: str, dtype: Any, ndim: int = 1, **options: Any) -> Any:
         return fn.external_source(name=name, dtype=dtype, ndim=ndim, **options)
@@ -50,22 +40,23 @@ def build(shape: GraphSpec, on_gpu: bool, device_id: int | None, capacity: int, 
     pipeline = Pipeline(capacity, threads, device_id, prefetch_queue_depth=1, exec_dynamic=True)
     with pipeline:
         data = fed("encoded", types.UINT8, no_copy=True)
-        decoding = {"output_type": types.RGB if shape.mode == "rgb" else types.GRAY, "adjust_orientation": shape.exif}
+        decoding = {"output_type": types.RGB if spec.mode == "rgb" else types.GRAY, "adjust_orientation": spec.exif}
         if on_gpu:
             # Fancy upsampling is what libjpeg, and so Pillow, does with the colour planes.
             load = float(os.environ.get("GPUFEED_DALI_HW_DECODER_LOAD", 0.65))
             decoding |= {"device": "mixed", "jpeg_fancy_upsampling": True, "hw_decoder_load": load}
-        if shape.crops:
+            decoding |= {"device_memory_padding": _PADDING_BYTES, "host_memory_padding": _PADDING_BYTES}
+        if spec.crops:
             region = fed("anchor", types.INT32), fed("extent", types.INT32)
             in_pixels = {"axis_names": "HW", "normalized_anchor": False, "normalized_shape": False}
-            if os.environ.get("GPUFEED_DALI_ROI_DECODING") == "0":
-                images = fn.slice(fn.decoders.image(data, **decoding), *region, **in_pixels)
-            else:
+            if decodes_regions(on_gpu):
                 images = fn.decoders.image_slice(data, *region, **decoding, **in_pixels)
+            else:
+                images = fn.slice(fn.decoders.image(data, **decoding), *region, **in_pixels)
         else:
             images = fn.decoders.image(data, **decoding)
-        if shape.resizes:
-            interpolation, antialias = shape.resizes
+        if spec.resizes:
+            interpolation, antialias = spec.resizes
             images = fn.resize(
                 images,
                 size=fed("size", types.FLOAT),
@@ -74,10 +65,10 @@ def build(shape: GraphSpec, on_gpu: bool, device_id: int | None, capacity: int, 
                 interp_type=types.INTERP_LINEAR if interpolation == "bilinear" else types.INTERP_CUBIC,
                 antialias=antialias,
             )
-        if shape.flips_vertically:
+        if spec.flips_vertically:
             images = fn.flip(images, horizontal=0, vertical=fed("upside_down", types.INT32, 0))
-        if shape.finish:
-            dtype, mean, std, channels_last = shape.finish
+        if spec.finish:
+            dtype, mean, std, channels_last = spec.finish
             images = fn.crop_mirror_normalize(
                 images,
                 mirror=fed("mirror", types.INT32, 0),
@@ -90,28 +81,36 @@ def build(shape: GraphSpec, on_gpu: bool, device_id: int | None, capacity: int, 
     return pipeline
 
 
-class Graph:
+class Graph(ProcessBound):
     """A running pipeline, for one thread at a time."""
 
-    def __init__(self, shape: GraphSpec, device: torch.device, capacity: int, threads: int) -> None:
-        self.capacity = capacity
-        self._interleaved = not shape.finish or shape.finish[3]
-        self._pipeline = build(shape, device.type == "cuda", device.index, capacity, threads)
-        _pipelines.add(self._pipeline)
+    def __init__(self, spec: GraphSpec, device: torch.device, capacity: int, threads: int) -> None:
+        self.capacity, self.on_gpu = capacity, device.type == "cuda"
+        self._dtype, self._interleaved = (spec.finish[0], spec.finish[3]) if spec.finish else (torch.uint8, True)
+        self._pipeline = build(spec, self.on_gpu, device.index if self.on_gpu else None, capacity, threads)
+        super().__init__()
         self._pipeline.build()
 
-    def run(self, encoded: list[np.ndarray], feed: dict[str, np.ndarray]) -> Pixels:
-        """DALI's own memory, as tensors. The dynamic executor never reuses an output that is still referenced."""
-        for name, values in {"encoded": encoded, **feed}.items():
-            self._pipeline.feed_input(name, values)
-        # Without a stream, `run` returns once the device has finished, so any stream may read the result.
-        (images,) = self._pipeline.run()
-        if images.is_dense_tensor():
-            return self._as_nchw(torch.from_dlpack(images.as_tensor()))
-        return [self._as_nchw(torch.from_dlpack(image)[None]) for image in images]
+    def disown(self) -> None:
+        private.abandon_dali_pipeline(self._pipeline)
 
-    def _as_nchw(self, images: torch.Tensor) -> torch.Tensor:
-        return images.permute(0, 3, 1, 2) if self._interleaved else images
+    def run(self, encoded: list[np.ndarray], feed: dict[str, np.ndarray], workspace: Workspace) -> ImageBatch:
+        self._pipeline.feed_input("encoded", encoded)
+        for name, values in feed.items():
+            self._pipeline.feed_input(name, np.ascontiguousarray(values))
+        (images,) = self._pipeline.run()  # without a stream, it returns once the device has finished
+        if workspace.device == devices.CPU and images.is_dense_tensor():
+            # DALI's own memory, which its dynamic executor never reuses while it is referenced.
+            dense = torch.from_dlpack(images.as_tensor())
+            return ImageBatch.of(dense.permute(0, 3, 1, 2) if self._interleaved else dense)
+        # On a GPU, freeing DALI's memory would wait for the whole device, and so stall the loop and break the capture
+        # of CUDA graphs. torch could not record its streams on it either.
+        shapes = np.array(images.shape(), np.int64)
+        sizes, channels = (shapes[:, :2], shapes[0, 2]) if self._interleaved else (shapes[:, 1:], shapes[0, 0])
+        out = workspace.images(sizes, int(channels), self._dtype, self._interleaved)
+        stream = [ctypes.c_void_p(devices.stream_handle(workspace.device))] if self.on_gpu else []
+        images.copy_to_external(ctypes.c_void_p(out.buffers[0].data_ptr()), *stream)
+        return out
 
 
 def release_memory() -> None:

@@ -5,8 +5,27 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from gpufeed.backends.torch.pixels import per_sample, white
-from gpufeed.primitives import Blend, Gray, Hue, Reorder, Tone
+from gpufeed.backends.torch.kernel import Kernel, inside, no_numbers, per_sample, planes, white
+from gpufeed.primitives import Blend, Convert, Geometry, Gray, Hue, Reorder, Tone
+from gpufeed.primitives.base import all_equal
+from gpufeed.primitives.photometric import DULL
+
+
+def _convert_numbers(step: Convert, batch: Geometry, device: torch.device) -> list[np.ndarray]:
+    return [part.terms(batch.eight_bit, batch.channels)[0][:, :, None, None] for part in step.parts(batch.eight_bit)]
+
+
+def _convert(step: Convert, x: torch.Tensor, batch: Geometry, *numbers: torch.Tensor) -> torch.Tensor:
+    """The cast to a last step's dtype is left to the copy into the batch."""
+    for part, (a, b, c) in zip(step.parts(batch.eight_bit), numbers, strict=True):
+        if not part.terms(batch.eight_bit, batch.channels)[1]:
+            x = torch.addcmul(b, x, a)
+        else:
+            x = x / a if part.mean is None else (x / a).sub_(b).div_(c)
+    return x.to(step.dtype) if step.dtype in (torch.uint8, torch.float32) else x
+
+
+CONVERT = Kernel(_convert_numbers, _convert)
 
 
 def _luma(x: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
@@ -18,76 +37,123 @@ def _luma(x: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return luma.floor_() if x.dtype == torch.uint8 else luma
 
 
-def _planes(x: torch.Tensor) -> torch.Tensor:
-    """A float copy with each channel in one piece, which arithmetic across channels needs to be fast."""
-    return x.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+def _own_pixels(batch: Geometry) -> list[np.ndarray]:
+    """What keeps the padding out of an image's statistics, where there is any."""
+    return [] if all_equal(batch.sizes) else inside(batch.sizes)
 
 
-def blend(step: Blend, x: torch.Tensor) -> torch.Tensor:
-    values, factor = _planes(x), per_sample(step.factor, x)
-    if step.towards == "black":
-        values.mul_(factor)
+def _blend_numbers(step: Blend, batch: Geometry, device: torch.device) -> list[np.ndarray]:
+    if step.sharpens:
+        rows, columns = inside(batch.sizes)
+        return [per_sample(step.factor), rows[:, :, 2:], columns[..., 2:]]
+    to_mean, to_gray = (per_sample(step.kinds == DULL.index(kind), bool) for kind in ("mean", "gray"))
+    return [per_sample(step.factor), to_mean, to_gray, per_sample(batch.sizes.prod(axis=1)), *_own_pixels(batch)]
+
+
+def _blend(step: Blend, x: torch.Tensor, batch: Geometry, factor: torch.Tensor, *numbers: torch.Tensor) -> torch.Tensor:
+    values = planes(x)
+    if step.sharpens:
+        dull = _smoothed(x, values, *numbers)
     else:
-        dull = _smoothed(x, values) if step.towards == "smooth" else _luma(x, values)
-        if step.towards == "mean":
-            dull = dull.mean((1, 2, 3), keepdim=True)
-        values = (values - dull).mul_(factor).add_(dull)
-    return values.clamp_(0, white(x)).to(x.dtype)
+        to_mean, to_gray, area, *own = numbers
+        luma = _luma(x, values)
+        mean = (torch.where(own[0] & own[1], luma, 0) if own else luma).sum((2, 3), keepdim=True).div_(area)
+        dull = torch.where(to_gray, luma, torch.where(to_mean, mean, 0))
+    return (values - dull).mul_(factor).add_(dull).clamp_(0, white(x)).to(x.dtype)
 
 
-def _smoothed(x: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """Pillow's SMOOTH filter, which leaves the border as it is."""
+def _smoothed(x: torch.Tensor, values: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+    """Pillow's SMOOTH filter, which leaves the border as it is. `rows` and `columns` say what is no border."""
     smooth = values.clone()
     if min(x.shape[2:]) > 2:
-        rows = values[:, :, :-2] + values[:, :, 1:-1] + values[:, :, 2:]
-        inner = (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]).add_(values[:, :, 1:-1, 1:-1], alpha=4).div_(13)
-        smooth[:, :, 1:-1, 1:-1] = inner.round_() if x.dtype == torch.uint8 else inner
+        lines, middle = values[:, :, :-2] + values[:, :, 1:-1] + values[:, :, 2:], smooth[:, :, 1:-1, 1:-1]
+        inner = (lines[..., :-2] + lines[..., 1:-1] + lines[..., 2:]).add_(middle, alpha=4).div_(13)
+        middle.copy_(torch.where(rows & columns, inner.round_() if x.dtype == torch.uint8 else inner, middle))
     return smooth
 
 
-def hue(step: Hue, x: torch.Tensor) -> torch.Tensor:
+BLEND = Kernel(_blend_numbers, _blend)
+
+
+def _hue_numbers(step: Hue, batch: Geometry, device: torch.device) -> list[np.ndarray]:
+    """The shift in sixths of a turn, less each channel's own hue."""
+    return [(6 * step.shift[:, None] - [0, 2, 4]).astype(np.float32)[:, :, None, None]]
+
+
+def _hue(step: Hue, x: torch.Tensor, batch: Geometry, shift: torch.Tensor) -> torch.Tensor:
     if x.shape[1] == 1:
         return x
-    red, green, blue = _planes(x).split(1, dim=1)
-    highest = red.maximum(green).maximum(blue)
-    spread = highest - red.minimum(green).minimum(blue)
+    values = planes(x)
+    (red, green, blue), highest = values.split(1, dim=1), values.amax(1, keepdim=True)
+    spread = highest - values.amin(1, keepdim=True)
     # The hue in sixths of a turn, times the spread. A rotation changes neither the highest value nor the spread.
     sector = torch.where(highest == green, (blue - red).add_(spread, alpha=2), (red - green).add_(spread, alpha=4))
     sector = torch.where(highest == red, green - blue, sector)
-    sector.div_(spread.clamp(min=1e-12)).add_(per_sample(6 * step.shift, x))
     # Each channel is highest within one sixth of its own hue, and lowest from two sixths away.
-    away = sector - torch.arange(0, 6, 2, device=x.device).view(1, 3, 1, 1)
+    away = torch.addcdiv(shift, sector, spread.clamp(min=1e-12))
     away = away.sub_((away / 6).round_(), alpha=6).abs_()
-    turned = away.sub_(1).clamp_(0, 1).mul_(spread).neg_().add_(highest)
+    turned = torch.addcmul(highest, away.sub_(1).clamp_(0, 1), spread, value=-1)
     return turned.round_().to(x.dtype) if x.dtype == torch.uint8 else turned
 
 
-def gray(step: Gray, x: torch.Tensor) -> torch.Tensor:
+HUE = Kernel(_hue_numbers, _hue)
+
+
+def _gray(step: Gray, x: torch.Tensor, batch: Geometry) -> torch.Tensor:
     if step.as_pillow and x.dtype == torch.uint8 and x.shape[1] == 3:
-        red, green, blue = _planes(x).split(1, dim=1)
+        red, green, blue = planes(x).split(1, dim=1)
         luma = red.mul(0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114).round_()
     else:
-        luma = _luma(x, _planes(x))
+        luma = _luma(x, planes(x))
     return luma.to(x.dtype).repeat(1, step.channels, 1, 1)
 
 
-def reorder(step: Reorder, x: torch.Tensor) -> torch.Tensor:
+GRAY = Kernel(no_numbers, _gray)
+
+
+def _reorder(step: Reorder, x: torch.Tensor, batch: Geometry) -> torch.Tensor:
     return torch.stack([x[:, channel] for channel in step.order], dim=1)
 
 
-def tone(step: Tone, x: torch.Tensor) -> torch.Tensor:
-    from torchvision.transforms.v2 import functional
+REORDER = Kernel(no_numbers, _reorder)
 
-    eight_bit = x.dtype == torch.uint8
-    if step.curve == "autocontrast":
-        return functional.autocontrast(x.contiguous())
-    if step.curve == "equalize":
-        return functional.equalize(x.contiguous())
+
+def _tone_numbers(step: Tone, batch: Geometry, device: torch.device) -> list[np.ndarray]:
     if step.curve == "solarize":
-        if eight_bit:  # flipping every bit is 255 - x, and much cheaper than a selection
-            return x ^ (x >= per_sample(np.ceil(step.amount * 255 - 1e-4), x, np.uint8)).view(torch.uint8).neg()
-        return torch.where(x >= per_sample(step.amount, x), 1 - x, x)
-    if eight_bit:
-        return x & per_sample(256 - 2 ** (8 - step.amount), x, np.uint8)
-    levels = per_sample(2**step.amount, x)
-    return (x * levels).floor_().clamp_(min=0).minimum(levels - 1).div_(levels)
+        return [per_sample(np.ceil(step.amount * 255 - 1e-4) if batch.eight_bit else step.amount)]
+    if step.curve == "posterize":
+        return [per_sample(256 - 2 ** (8 - step.amount), np.uint8) if batch.eight_bit else per_sample(2**step.amount)]
+    return _own_pixels(batch)
+
+
+def _tone(step: Tone, x: torch.Tensor, batch: Geometry, *numbers: torch.Tensor) -> torch.Tensor:
+    if step.curve == "solarize":
+        return torch.where(x >= numbers[0], ~x if batch.eight_bit else 1 - x, x)
+    if step.curve == "posterize":
+        (levels,) = numbers
+        return x & levels if batch.eight_bit else (x * levels).floor_().clamp_(min=0).minimum(levels - 1).div_(levels)
+    own = numbers[0] & numbers[1] if numbers else None
+    return _equalized(x, own) if step.curve == "equalize" else _stretched(x, own)
+
+
+def _stretched(x: torch.Tensor, own: torch.Tensor | None) -> torch.Tensor:
+    values = x.float() if own is None else torch.where(own, x, x[:, :, :1, :1]).float()
+    lowest = values.amin((2, 3), keepdim=True)
+    spread = (values.amax((2, 3), keepdim=True) - lowest).mul_(1 / white(x))
+    flat = spread == 0
+    return values.sub_(lowest.masked_fill_(flat, 0)).div_(spread.masked_fill_(flat, 1)).clamp_(0, white(x)).to(x.dtype)
+
+
+def _equalized(x: torch.Tensor, own: torch.Tensor | None) -> torch.Tensor:
+    """Pillow's curve, on 256 levels for floats too."""
+    levels = (x if x.dtype == torch.uint8 else (x * (256 - 1e-3)).nan_to_num_().clamp_(0, 255)).long().flatten(2)
+    counted = levels.new_ones(()) if own is None else own.long().flatten(2)
+    counts = levels.new_zeros(*levels.shape[:2], 256).scatter_add_(2, levels, counted.expand_as(levels))
+    below = counts.cumsum(2).sub_(counts)
+    step = (below * (counts > 0)).amax(2, keepdim=True) // 255  # the brightest level's pixels do not count
+    curve = ((below + step // 2) // step.clamp(min=1)).clamp_(max=255)
+    curve = torch.where(step > 0, curve, torch.arange(256, device=x.device)).to(x.dtype)
+    return (curve if x.dtype == torch.uint8 else curve.mul_(1 / 255)).gather(2, levels).view(x.shape)
+
+
+TONE = Kernel(_tone_numbers, _tone)

@@ -1,61 +1,52 @@
-"""Blurs, as sums of shifted copies: on a CPU several times faster than conv2d, and on a GPU free of TF32."""
+"""Blurs, with reflected borders."""
 
 from __future__ import annotations
 
 import numpy as np
 import torch
+from torch.nn import functional
 
-from gpufeed.backends.torch.pixels import per_sample, rounded_like
-from gpufeed.backends.torch.spatial import padded
-from gpufeed.primitives import Average, Convolve
-from gpufeed.primitives.base import all_equal
+from gpufeed.backends.torch.kernel import Kernel, counting, per_sample, picked, planes, rounded_like
+from gpufeed.backends.torch.resample import weighted_lines
+from gpufeed.backends.torch.spatial import extended
+from gpufeed.primitives import Average, Convolve, Geometry
 
 
-def convolve(step: Convolve, x: torch.Tensor) -> torch.Tensor:
-    down, across = step.vertical.shape[1] // 2, step.horizontal.shape[1] // 2
-    values = padded(x, (across, down, across, down), "reflect").float()
-    for axis, taps in ((2, step.vertical), (3, step.horizontal)):
-        weights = per_sample(taps.T, x).split(len(x))
-        total = values.narrow(axis, 0, x.shape[axis]) * weights[0]
-        for shift in range(1, len(weights)):
-            shifted = values.narrow(axis, shift, x.shape[axis])
-            total.add_(shifted, alpha=taps[0, shift]) if len(x) == 1 else total.addcmul_(shifted, weights[shift])
-        values = total
+def _reflected(sizes: np.ndarray, radii: tuple[int, int]) -> list[np.ndarray]:
+    """The rows and the columns of each image with a reflected margin."""
+    counted = counting(sizes + 2 * np.array(radii))
+    return [extended(counted[axis] - radii[axis], sizes[:, [axis]], "reflect") for axis in (0, 1)]
+
+
+def _convolve_numbers(step: Convolve, batch: Geometry, device: torch.device) -> list[np.ndarray]:
+    rows, columns = _reflected(batch.sizes, (step.vertical.shape[1] // 2, step.horizontal.shape[1] // 2))
+    firsts = np.arange(len(batch))[:, None] * batch.sizes.max(axis=0)
+    taps = (weights.astype(np.float32)[:, None] for weights in (step.vertical, step.horizontal))
+    return [rows + firsts[:, :1], columns + firsts[:, 1:], *taps]
+
+
+def _convolve(step: Convolve, x: torch.Tensor, batch: Geometry, *numbers: torch.Tensor) -> torch.Tensor:
+    values = x
+    for axis, margined, taps in zip((2, 3), numbers[:2], numbers[2:], strict=True):
+        lines = margined.unfold(1, taps.shape[2], 1)
+        values = weighted_lines(values, axis, lines, taps.expand_as(lines))
     return rounded_like(values, x)
 
 
-def average(step: Average, x: torch.Tensor) -> torch.Tensor:
-    support, (height, width) = step.support, x.shape[2:]
-    radius, counts = support.shape[1] // 2, support.sum(axis=(1, 2))
-    exact = torch.int16 if counts.max() * 255 < 2**15 else torch.int32
-    values = padded(x, (radius,) * 4, "reflect").to(exact if x.dtype == torch.uint8 else x.dtype)
-    if x.is_cpu and all_equal(support):
-        rows, columns = (np.flatnonzero(support[0].any(axis=axis)).tolist() for axis in (1, 0))
-        if len(rows) * len(columns) == counts[0]:  # a rectangle, so it separates
-            values = _sum([values.narrow(2, row, height) for row in rows])
-            total = _sum([values.narrow(3, column, width) for column in columns])
-        else:
-            total = _sum([values.narrow(2, row, height).narrow(3, column, width) for row, column in _marked(support)])
-        if x.dtype == torch.uint8:  # NumPy divides integers with vector instructions, which spares four float passes
-            sums, count = total.numpy(), int(counts[0])
-            sums += count // 2
-            sums //= count
-            return torch.from_numpy(sums.astype(np.uint8))
-    else:
-        weights = per_sample(support.transpose(1, 2, 0), x).to(values.dtype).view(*support.shape[1:], -1, 1, 1, 1)
-        total = torch.zeros_like(x, dtype=values.dtype)
-        for row, column in _marked(support) if x.is_cpu else np.ndindex(*support.shape[1:]):
-            total.addcmul_(values.narrow(2, row, height).narrow(3, column, width), weights[row, column])
-    mean = total.float().mul_(per_sample(1 / counts, x))
+CONVOLVE = Kernel(_convolve_numbers, _convolve)
+
+
+def _average_numbers(step: Average, batch: Geometry, device: torch.device) -> list[np.ndarray]:
+    radius, marks = step.support.shape[1] // 2, step.support.astype(np.float32).repeat(batch.channels, axis=0)
+    return [*_reflected(batch.sizes, (radius, radius)), marks[:, None], per_sample(1 / step.support.sum(axis=(1, 2)))]
+
+
+def _average(step: Average, x: torch.Tensor, batch: Geometry, *numbers: torch.Tensor) -> torch.Tensor:
+    """Each plane is a group of its own. Sums of 8-bit values are exact, even in TF32."""
+    rows, columns, marks, share = numbers
+    margined = planes(picked(x, rows, columns)).flatten(0, 1)[None]
+    mean = functional.conv2d(margined, marks, groups=len(marks)).view(x.shape).mul_(share)
     return mean.add_(0.5).to(torch.uint8) if x.dtype == torch.uint8 else mean
 
 
-def _marked(support: np.ndarray) -> list[list[int]]:
-    return np.argwhere(support.any(axis=0)).tolist()
-
-
-def _sum(parts: list[torch.Tensor]) -> torch.Tensor:
-    total = parts[0] + parts[1] if len(parts) > 1 else parts[0].clone()
-    for part in parts[2:]:
-        total += part
-    return total
+AVERAGE = Kernel(_average_numbers, _average)

@@ -2,131 +2,69 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from gpufeed.backends.torch.gather import gather_pixels
-from gpufeed.backends.torch.pixels import rounded_like
-from gpufeed.base.devices import send
-from gpufeed.primitives import Window
-from gpufeed.primitives.base import all_equal
-
-# From this many pixels, a CPU resizes images faster one by one than with products of matrices.
-_LARGE = 72 * 72
-_STEEPEST = 30
+from gpufeed.backends.torch.kernel import Kernel, counting, picked, rounded_like
+from gpufeed.primitives import Geometry, Window
 
 
-def window(step: Window, x: torch.Tensor) -> torch.Tensor:
-    if step.interpolation is None:
-        return _cut(x, step.source[0]) if len(x) == 1 else gather_pixels(x, np.arange(len(x)), step.source)
-    if step.interpolation in ("pillow-nearest", "opencv-nearest"):
-        return _pick(step, x)
-    native = x.dtype in (torch.uint8, torch.float32) and torch_resizes(step, x.is_cpu)
-    if native and all(map(all_equal, (step.source, step.scaled, step.crop))):
-        return _resize_alike(step, 0, x)
-    if native and x.is_cpu and max(x.shape[2] * x.shape[3], step.crop[0, 2:].prod()) >= _LARGE:
-        return torch.cat([_resize_alike(step, row, sample) for row, sample in enumerate(x.split(1))])
-    resized = x.float() if step.interpolates else x
-    for axis in (1, 0):
-        resized = _resize_axis(step, axis, resized, x.dtype == torch.uint8)
-    return rounded_like(resized, x) if step.interpolates else resized
-
-
-def torch_resizes(step: Window, on_cpu: bool) -> bool:
-    """Whether torch's own antialiased resize can be trusted with every sample."""
-    # It gives wrong values, or fails, where the input or the output is one pixel wide.
-    thin = step.interpolates and 1 in step.source[:, 3].tolist() + step.scaled[:, 1].tolist()
-    # On CUDA it keeps its weights in shared memory, which a very large reduction would exceed.
-    return not thin and (on_cpu or not (step.source[:, 2:] > _STEEPEST * step.scaled).any())
-
-
-def _cut(x: torch.Tensor, rectangle: np.ndarray) -> torch.Tensor:
-    top, left, height, width = rectangle.tolist()
-    return x if x.shape[2:] == (height, width) else x[:, :, top : top + height, left : left + width]
-
-
-def _pick(step: Window, x: torch.Tensor) -> torch.Tensor:
-    """Each library's rounding errors decide the ties between pixels, which are common, so its arithmetic is kept."""
-    for axis in (0, 1):
-        kept = step.crop[:, axis, None] + np.arange(step.crop[0, 2 + axis])
-        extent, scaled = step.source[:, 2 + axis, None], step.scaled[:, axis, None]
-        if step.interpolation == "opencv-nearest":
-            places = kept * (1 / (scaled / extent))
-        else:  # Pillow adds up steps
-            strides = (extent / scaled).repeat(kept.max() + 1, axis=1)
-            strides[:, 0] /= 2
-            places = np.take_along_axis(strides.cumsum(axis=1), kept, 1)
-        picked = step.source[:, axis, None] + places.astype(np.int64)
-        index = send(picked[:, None, None, :] if axis else picked[:, None, :, None], x.device)
-        x = x.gather(2 + axis, index.expand(*x.shape[: 2 + axis], -1, *x.shape[3 + axis :]))
-    return x
-
-
-def _resize_alike(step: Window, row: int, x: torch.Tensor) -> torch.Tensor:
-    """Resize all of `x` with the numbers of one row."""
-    x, size = _cut(x, step.source[row]), tuple(step.scaled[row].tolist())
-    if x.shape[2:] == size:
-        return _cut(x, step.crop[row])
-    in_float = step.interpolates and not x.is_cpu  # only the CPU interpolates uint8
-    resized = functional.interpolate(
-        x.float() if in_float else x, size, mode=str(step.interpolation), antialias=step.antialias and step.interpolates
-    )
-    resized = _cut(resized, step.crop[row])
-    return rounded_like(resized, x) if in_float else resized
-
-
-def _resize_axis(step: Window, axis: int, x: torch.Tensor, eight_bit: bool) -> torch.Tensor:
-    """Resize one axis (0 is the height) with each sample's own numbers."""
-    index, weights = _taps(step, axis, x.device)
-    lines = x.transpose(2, 3) if axis else x
-    count, channels, length, breadth = lines.shape
-    if weights is not None and eight_bit:
-        matrix = weights.new_zeros(count, index.shape[1], length).scatter_add_(2, index, weights)
-        with _full_precision(x.device):
-            lines = (matrix[:, None] @ lines).clamp_(0, 255)
-    else:
-        # A product of matrices would spread one NaN over a whole line, and may run in TF32.
-        lines = lines.gather(2, index.view(count, 1, -1, 1).expand(-1, channels, -1, breadth))
-        if weights is not None:
-            lines = (lines.unflatten(2, index.shape[1:]) * weights[:, None, :, :, None]).sum(3)
-    return lines.transpose(2, 3) if axis else lines
-
-
-def _taps(step: Window, axis: int, device: torch.device) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """For each sample and output pixel, the input pixels that it reads and their weights, as torch has them."""
-    extents = step.source[:, 2 + axis]
-    scales = extents.astype(np.float32) / step.scaled[:, axis].astype(np.float32)
-    numbers = np.stack([step.source[:, axis], extents, scales, step.crop[:, axis]]).astype(np.float32)
-    start, extent, scale, skipped = send(numbers[:, :, None, None], device)
-    output = skipped + torch.arange(int(step.crop[0, 2 + axis]), device=device).view(1, -1, 1)
-    centre = (output if step.interpolation == "nearest" else output + 0.5) * scale
+def _numbers(step: Window, batch: Geometry, device: torch.device) -> list[np.ndarray]:
     if not step.interpolates:
-        return (start + centre.floor().minimum(extent - 1)).long(), None
+        picks = counting(step.crop[:, 2:]) if step.interpolation is None else [step.picks(0), step.picks(1)]
+        return [step.source[:, [axis]] + picks[axis] for axis in (0, 1)]
+    start, scale = step.grid()
+    stretch = np.maximum(scale, 1) if step.antialias else np.ones_like(scale)
+    floats = np.stack([start + scale / 2, scale, stretch, step.crop[:, 2:] - 1, step.source[:, 2:] - 1])
+    lines = np.arange(len(batch))[:, None] * batch.sizes.max(axis=0) + step.source[:, :2]
+    return [*floats.astype(np.float32).transpose(0, 2, 1)[..., None, None], lines.T[..., None, None]]
 
+
+def _window(step: Window, x: torch.Tensor, batch: Geometry, *numbers: torch.Tensor) -> torch.Tensor:
+    if not step.interpolates:
+        return picked(x, *numbers)
+    (lines, weights), (height, width) = _taps(step, *numbers), step.crop[:, 2:].max(axis=0).tolist()
+    values = weighted_lines(x, 3, lines[1, :, :width], weights[1, :, :width])
+    if x.dtype == torch.uint8 and step.interpolation == "bicubic":
+        values.clamp_(0, 255)  # as Pillow does between its two passes
+    return rounded_like(weighted_lines(values, 2, lines[0, :, :height], weights[0, :, :height]), x)
+
+
+WINDOW = Kernel(_numbers, _window)
+
+
+def weighted_lines(x: torch.Tensor, axis: int, lines: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """Weighted sums of rows (`axis` 2) or columns (3). `lines` are (N, outputs, taps), counted through all samples.
+
+    A product of matrices would spread one NaN over a whole line, and may run in TF32.
+    """
+    turned = x.movedim(axis, 1)
+    table = torch.empty(turned.shape, dtype=torch.float32, device=x.device).copy_(turned).flatten(2).flatten(0, 1)
+    sums = functional.embedding_bag(lines.flatten(0, 1), table, mode="sum", per_sample_weights=weights.flatten(0, 1))
+    return sums.view(len(x), -1, *turned.shape[2:]).movedim(1, axis)
+
+
+def _taps(step: Window, *numbers: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """(2, N, longest side, taps): the lines that each output pixel reads along each axis, and torch's weights."""
+    first, scale, stretch, last_output, last_input, line = numbers
     radius = 1 if step.interpolation == "bilinear" else 2
-    stretch = scale.clamp(min=1) if step.antialias else torch.ones_like(scale)
-    count = math.ceil(2 * radius * (max(float(scales.max()), 1) if step.antialias else 1)) + 1
-    taps = (centre - radius * stretch + 0.5).floor() + torch.arange(count, device=device)
-    distance = ((taps + 0.5 - centre) / stretch).abs()
-    weights = (1 - distance).clamp(min=0) if radius == 1 else _cubic(distance, -0.5 if step.antialias else -0.75)
+    count = math.ceil(2 * radius * (max(step.grid()[1].max(), 1) if step.antialias else 1)) + 1
+    counter = torch.arange(max(int(step.crop[:, 2:].max()), count), dtype=torch.float32, device=first.device)
+    centre = torch.addcmul(first, counter[: step.crop[:, 2:].max(), None].minimum(last_output), scale)
+    taps = torch.add(centre, stretch, alpha=-radius).round_() + counter[:count]
+    distance = (taps - centre).add_(0.5).div_(stretch).abs_()
+    weights = (1 - distance).clamp_(min=0) if radius == 1 else _cubic(distance, -0.5 if step.antialias else -0.75)
+    within = taps.clamp(min=0).minimum(last_input)
     if step.antialias:  # it drops the taps beyond the edge, where plain interpolation repeats the edge
-        weights = weights * ((taps >= 0) & (taps < extent))
-    taps = torch.where(weights == 0, centre.floor(), taps).clamp(min=0).minimum(extent - 1)
-    return (start + taps).long(), weights / weights.sum(2, keepdim=True)
+        weights.mul_(within == taps)
+    within = torch.where(weights == 0, centre.minimum(last_input), within)  # zero times a NaN is a NaN
+    return within.long().add_(line), weights.div_(weights.sum(3, keepdim=True))
 
 
 def _cubic(distance: torch.Tensor, a: float) -> torch.Tensor:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (distance - 1) * (distance - 2) ** 2
-    return torch.where(distance < 1, near, far) * (distance < 2)
-
-
-def _full_precision(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    """The loop may ask for a batch inside its own autocast block."""
-    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
-        return torch.autocast(device.type, enabled=False)
-    return contextlib.nullcontext()
+    return torch.where(distance < 1, near, far).mul_(distance < 2)

@@ -10,8 +10,9 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from gpufeed.base.nested import mapped
 from gpufeed.planning.recipe import Recipe
-from gpufeed.swap.assemble import assemble, mapped
+from gpufeed.swap.assemble import assemble
 from gpufeed.swap.lists import Stacker, listed
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, on_class, place_of

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from gpufeed.base.nested import Way, leaves, mapped, part_at
+from gpufeed.base.process import process
 from gpufeed.base.randomness import PrivateRandomness
-from gpufeed.errors import DataError, Declined, UnreadableSamples
+from gpufeed.errors import DataError, Declined
 from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.columns import Column, Host
-from gpufeed.sources.samples import Samples, users_code
-from gpufeed.swap.assemble import Way, assemble, field_name, leaves, mapped
+from gpufeed.sources.fetching import Fetched, UserCode
+from gpufeed.swap.assemble import assemble, field_name
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.openers import Named, Opened, pillow_decoding
@@ -46,38 +45,29 @@ class _Ledger:
 
 
 @dataclass(frozen=True, eq=False)
-class Deferred(Samples):
-    """`columns` holds no files and no items. They are filled in for each batch, by row."""
+class Deferred(UserCode):
+    """The `examples` hold no files and no items. They are filled in for each batch, by row."""
 
-    read: Callable[[int], Any] = int
-    ways: Mapping[str, Way] = field(default_factory=dict)
-    ledger: _Ledger | None = None
+    residue: Callable[[int], Any]
+    examples: Mapping[str, Any]
+    ways: Mapping[str, Way]
+    ledger: _Ledger | None
 
-    def columns_for(self, rows: np.ndarray) -> tuple[Mapping[str, Column], np.ndarray]:
-        samples, reasons = {}, {}
-        with users_code:
-            for place, row in enumerate(rows.tolist()):
-                try:
-                    samples[row] = self.read(row)
-                except Exception as error:
-                    reasons[place] = f"dataset[{row}] raised {type(error).__name__}: {error}"
-        if reasons:
-            raise UnreadableSamples(reasons=reasons)
-        columns = dict(self.columns)
-        for name, column in self.columns.items():
-            parts = {row: _part(sample, self.ways[name]) for row, sample in samples.items()}
-            if isinstance(column, Opened):
+    def read(self, row: int) -> Any:
+        return self.residue(row)
+
+    def columns_of(self, samples: list[Any], rows: np.ndarray) -> Fetched:
+        columns = dict(self.examples)
+        for name, column in self.examples.items():
+            parts = {row: part_at(sample, self.ways[name]) for row, sample in zip(rows.tolist(), samples, strict=True)}
+            if column.files is not None:
                 files = {row: file.content for row, file in parts.items()}
                 if self.ledger:
                     self.ledger.require_same(name, files)
                 columns[name] = replace(column, files=Named(files))
-            elif isinstance(column, Host):
-                columns[name] = Host(replace(column.collate, items=parts))  # type: ignore[type-var]
-        return columns, rows
-
-
-def _part(sample: Any, way: Way) -> Any:
-    return functools.reduce(operator.getitem, way, sample)
+            elif column.data is None:
+                columns[name] = replace(column, items=parts)
+        return Fetched(columns, rows)
 
 
 def _column(opening: Opening) -> Opened:
@@ -101,9 +91,7 @@ def deferred_recipe(sample: Any, read: Callable[[int], Any], length: int, datase
     ledger = kept["ledger"] if cached and columns else None
     recipe = assemble(mapped(sample, described), length, ledger or dataset)
     ways = {field_name(way): way for way, _, _ in leaves(sample)}
-    samples = Deferred(
-        recipe.samples.columns, recipe.fields, length, notes=(_NOTE,), read=read, ways=ways, ledger=ledger
-    )
+    samples = replace(recipe.samples, notes=(_NOTE,), fetcher=Deferred(read, recipe.samples.columns, ways, ledger))
     return replace(recipe, samples=samples, steady=False)
 
 
@@ -122,7 +110,7 @@ def probe(sample: Any, read: Callable[[int], Any], length: int, seen: dict[Any, 
         randomness = PrivateRandomness()
         before = randomness.encoded()
         try:
-            with users_code, randomness:
+            with process.users_code, randomness:
                 real = read(row)
         except Exception as error:
             failure = f"Every sample that was tried fails, the last with {type(error).__name__}: {error}"
@@ -131,7 +119,7 @@ def probe(sample: Any, read: Callable[[int], Any], length: int, seen: dict[Any, 
             raise Opaque("Something that its `__getitem__` calls draws random numbers. Make that a transform.")
         with contextlib.suppress(DataError):
             unconverted = [(way, leaf.source) for way, leaf in _openings(sample) if not leaf.source.converts]
-            return {opening.site: _channels(opening, _part(real, way).content, seen) for way, opening in unconverted}
+            return {opening.site: _channels(opening, part_at(real, way).content, seen) for way, opening in unconverted}
         failure = "None of the files that were tried can be read, so their channels are unknown."
     raise Opaque(failure)
 

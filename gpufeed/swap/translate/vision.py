@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gpufeed import transforms
-from gpufeed.sources.columns import Array
+from gpufeed.base import private
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.translate import forms
 from gpufeed.swap.translate.choices import Translate, one_of, sometimes
@@ -36,7 +36,7 @@ def _add(ours: type[Transform], arguments: dict[str, Any], pixels: TracedImage) 
     elif pixels.form == "pillow" and getattr(step, "interpolation", None) == "bilinear":
         step = Group([step], pillow=True)
     if arguments.get("inplace"):
-        if isinstance(pixels.source, Array) and not any(done.leaves_eight_bits for done in pixels.steps):
+        if pixels.stored and not any(done.leaves_eight_bits for done in pixels.steps):
             raise Opaque("With inplace=True a transform writes into the dataset's own tensor. Remove `inplace`.")
         pixels = replace(pixels, overwrites=True)
     return pixels.then(step)
@@ -47,11 +47,12 @@ def _same(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Tr
     arguments = {field.name: getattr(theirs, field.name) for field in dataclasses.fields(ours)}
     if isinstance(arguments.get("fill"), dict):
         raise Opaque("A `fill` that is a dict is not translated. Give a number, or one for each channel.")
-    if "_fill" in vars(theirs):  # v2 reads this copy, and not the attribute
-        arguments["fill"] = theirs._fill["others"]
+    if "fill" in arguments:
+        arguments["fill"] = private.image_fill(theirs, arguments["fill"])
     if arguments.get("fill", 0) is None and ours not in (transforms.RandAugment, transforms.TrivialAugmentWide):
         arguments["fill"] = 0
-    if "_log_ratio" in vars(theirs) and not torch.equal(theirs._log_ratio, torch.tensor(theirs.ratio).log()):
+    drawn_from = private.log_ratio(theirs)
+    if drawn_from is not None and not torch.equal(drawn_from, torch.tensor(theirs.ratio).log()):
         raise Opaque("Its `ratio` was edited, which torchvision ignores in part. Build the transform again.")
     if arguments.get("expand") and arguments["center"] is not None:
         raise Opaque("With `expand`, a `center` shifts the picture off its canvas, which gpufeed does not. Remove one.")

@@ -11,6 +11,7 @@ import torch
 from torch.utils import data
 
 from gpufeed.base.machine import usable_cores
+from gpufeed.base.nested import map_tensors
 from gpufeed.base.units import counted
 from gpufeed.loader import DataLoader
 from gpufeed.runtime.prefetch import DEPTH
@@ -58,11 +59,11 @@ def ours(name: str, dataset: data.Dataset[Any], device: torch.device, batch_size
 
 def _manner(loader: DataLoader[Any]) -> Manner:
     plan = loader.explain()
-    in_workers = loader.num_workers * (loader.prefetch_factor or 2) if plan.engine == "workers" else 0
-    if plan.setup is None:
+    in_workers = loader.num_workers * (loader.prefetch_factor or 2) if plan.in_workers else 0
+    if plan.recipe is None:
         return Manner(in_workers + DEPTH, max(loader.num_workers, 1), plan.engine)
-    block = plan.setup.block
-    if not plan.setup.threads:
+    block = plan.block
+    if not plan.threads:
         return Manner(block, block, plan.engine)
     return Manner(in_workers + (DEPTH + 1) * block - 1, 2 * block, plan.engine)  # two blocks are made at once
 
@@ -78,13 +79,5 @@ class Delivered:
 
     def __iter__(self) -> Iterator[Any]:
         for batch in self._loader:
-            batch = _copied(batch, self._device)
+            batch = map_tensors(lambda tensor: tensor.to(self._device, non_blocking=True), batch)
             yield self._after(batch) if self._after else batch
-
-
-def _copied(value: Any, device: torch.device) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.to(device, non_blocking=True)
-    if isinstance(value, dict):
-        return {key: _copied(part, device) for key, part in value.items()}
-    return [_copied(part, device) for part in value] if isinstance(value, list | tuple) else value

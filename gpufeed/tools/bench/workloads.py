@@ -16,14 +16,13 @@ import torch
 
 from gpufeed import sources
 from gpufeed import transforms as T
-from gpufeed.backends.dali.executor import dali_problem
+from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.base.machine import usable_cores
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.loader import DataLoader
 from gpufeed.memory.holdings import shared_budget
 from gpufeed.pipeline import Pipeline
 from gpufeed.planning.options import LoaderOptions
-from gpufeed.planning.plan import reads_files
 from gpufeed.tools.bench import generated
 from gpufeed.tools.bench.baselines.dataset import stock_arguments
 from gpufeed.tools.bench.baselines.reading import Inexpressible
@@ -96,7 +95,7 @@ def lineup(workload: Workload, device: torch.device, longest_batch_s: float = ma
     pipeline, size, result = workload.pipeline, workload.batch_size, Lineup(workload.batch_size)
     recipe, given = pipeline._recipe, workload.arguments
     distinct, share = None, 1.0
-    if reads_files(recipe):
+    if recipe.files:
         began = time.process_time()
         distinct, share = _readable_files(workload, result.notes)
         sample_s = (time.process_time() - began) / len(distinct) / usable_cores()
@@ -128,17 +127,16 @@ def lineup(workload: Workload, device: torch.device, longest_batch_s: float = ma
 
     measured = _selected(pipeline, indices)
     shared = {**order, **{key: given[key] for key in ("num_workers", "seed", "memory_budget") if key in given}}
-    for engine in ("dali", "torch") if reads_files(recipe) else ("resident", "torch"):
+    for engine in ("dali", "torch") if recipe.files else ("resident", "torch"):
         if problem := dali_problem(device) if engine == "dali" else _obstacle(measured, device, engine, shared):
             result.notes.append(f"The {engine} engine is left out: {problem}.")
         else:
             result.contenders.append(ours(f"gpufeed {engine}", measured, device, size, engine=engine, **shared))
-    if reads_files(recipe):
+    if recipe.files:
         # With a budget that shrinks like the data, the cache holds the share that it would hold of all the files.
         budget = LoaderOptions(memory_budget=given.get("memory_budget")).memory_budget
         shared["memory_budget"] = int(share * (shared_budget(device).limit if budget is None else budget))
-        engine = "torch" if dali_problem(device) else "dali"
-        result.contenders.append(ours("gpufeed cached", measured, device, size, engine=engine, cache=True, **shared))
+        result.contenders.append(ours("gpufeed cached", measured, device, size, cache=True, **shared))
         result.notes.append("`cache: true` is timed from its second epoch on.")
     return result
 

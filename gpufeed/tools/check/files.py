@@ -6,16 +6,17 @@ import hashlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 
 from gpufeed.base.machine import usable_cores
 from gpufeed.base.progress import progress
 from gpufeed.errors import DataError
-from gpufeed.io.decode import decode
+from gpufeed.io.decode import check_decodes
 from gpufeed.io.pictures import Picture
 from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.columns import ImageFiles, MaskFiles
+from gpufeed.sources.columns import Column, ImageFiles
 from gpufeed.sources.objects import Objects
 from gpufeed.tools.check.report import Finding
 
@@ -40,12 +41,12 @@ class FileScan:
 
 def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | None:
     """None if the split reads no image files. Every finding is one that `on_error` covers."""
-    images = next((column for column in recipe.columns.values() if isinstance(column, ImageFiles)), None)
+    images = next((recipe.columns[name] for name in recipe.files if recipe.columns[name].kind == "image"), None)
     if images is None:
         return None
     count = len(recipe.samples)
     rows = recipe.samples.rows_of(np.arange(count))
-    scan = FileScan(images, rows, np.zeros((count, 2), np.int64), np.zeros(count, np.uint64))
+    scan = FileScan(cast(ImageFiles, images), rows, np.zeros((count, 2), np.int64), np.zeros(count, np.uint64))
 
     def read(start: int) -> FileScan:
         part = replace(scan, findings=[], mask_pixels=Counter())
@@ -69,7 +70,7 @@ def _read_sample(recipe: Recipe, scan: FileScan, index: int, with_digest: bool) 
     row, picture, found = int(scan.rows[index]), None, []
     try:
         header = scan.images.read(row)
-        decode(header, scan.images.decoding)
+        check_decodes(header, scan.images.decoding)
         if with_digest:
             digest = hashlib.blake2b(scan.images.files.read(row), digest_size=8).digest()
             scan.digests[index] = int.from_bytes(digest, "little")
@@ -77,14 +78,14 @@ def _read_sample(recipe: Recipe, scan: FileScan, index: int, with_digest: bool) 
     except DataError as error:
         found.append(("unreadable", str(error)))
     for column in recipe.columns.values():
-        if isinstance(column, MaskFiles):
+        if column.kind == "mask":
             found += _mask_faults(column, row, picture, scan.mask_pixels)
-        elif isinstance(column, Objects) and picture is not None:
-            found += _box_faults(column, row, picture)
+        elif column.kind == "objects" and picture is not None:
+            found += _box_faults(cast(Objects, column), row, picture)
     scan.findings += [Finding(kind, message, True, index) for kind, message in found]
 
 
-def _mask_faults(masks: MaskFiles, row: int, image: Picture | None, pixels: Counter[int]) -> list[tuple[str, str]]:
+def _mask_faults(masks: Column, row: int, image: Picture | None, pixels: Counter[int]) -> list[tuple[str, str]]:
     try:
         mask = masks.read(row)
     except DataError as error:

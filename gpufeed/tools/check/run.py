@@ -15,7 +15,6 @@ from gpufeed.config.document import Document
 from gpufeed.config.layers import TRAIN
 from gpufeed.errors import DataError
 from gpufeed.loader import DataLoader
-from gpufeed.planning.outline import leading_field
 from gpufeed.planning.recipe import Recipe
 from gpufeed.sources import faults
 from gpufeed.tools.check.files import FileScan, scan_files
@@ -105,7 +104,7 @@ def _check_split(
 def _sized(recipe: Recipe, files: FileScan | None) -> Sized:
     if files is not None:
         return Sized(recipe, files.sizes, files.name)
-    column: Any = recipe.columns[leading_field(recipe.groups[0], recipe.columns)]
+    column: Any = recipe.columns[recipe.leading_field(recipe.groups[0])]
     return Sized(recipe, np.tile(column.data.shape[-2:], (len(recipe.samples), 1)), "sample {}".format)
 
 

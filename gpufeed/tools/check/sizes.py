@@ -12,7 +12,7 @@ from gpufeed.errors import DataError, UnreadableSamples
 from gpufeed.planning.outline import outline
 from gpufeed.planning.recipe import Recipe
 from gpufeed.primitives import Geometry
-from gpufeed.runtime.maker import require_equal_sizes, require_sane_size
+from gpufeed.runtime.sizes import require_equal_sizes, require_sane_size
 from gpufeed.runtime.targets import read_boxes
 from gpufeed.tools.check.report import Finding
 from gpufeed.transforms.base import flatten, lower_all

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from gpufeed.base.progress import progress
 from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.columns import Array
-from gpufeed.sources.objects import Objects
 from gpufeed.sources.samples import Samples
 from gpufeed.tools.check.report import Finding
 
@@ -20,7 +19,7 @@ _EXAMPLES = 5
 
 def scan_arrays(recipe: Recipe, title: str, gaps_are_meant: bool) -> tuple[list[Finding], bytes]:
     """The values that would make a loss NaN, and a digest of all values."""
-    arrays = {name: column for name, column in recipe.columns.items() if isinstance(column, Array)}
+    arrays = recipe.arrays
     rows = recipe.samples.rows_of(np.arange(len(recipe.samples)))
     findings, digest = [], hashlib.blake2b()
     with progress(title, len(rows) * len(arrays)) as advance:
@@ -48,13 +47,13 @@ def class_counts(samples: Samples, mask_pixels: Mapping[int, int]) -> tuple[str,
     if mask_pixels:
         values = sorted({*range(len(names)), *mask_pixels})
         return "pixels", {names[at] if 0 <= at < len(names) else str(at): mask_pixels.get(at, 0) for at in values}
-    column = samples.columns.get(samples.label_field or ("label" if "label" in samples.columns else "target"))
-    if isinstance(column, Objects):
+    column: Any = samples.columns.get(samples.label_field or ("label" if "label" in samples.columns else "target"))
+    if column is not None and column.kind == "objects":
         chosen = np.zeros(samples.length, bool)
         chosen[rows] = True
         counts = np.bincount(column.labels[np.repeat(chosen, np.diff(column.starts))], minlength=len(names))
         return "boxes", dict(zip(names[1:], counts[1:].tolist(), strict=True))
-    if not names or not isinstance(column, Array):
+    if not names or column is None or column.data is None:
         return "samples", {}
     labels = np.asarray(column.data)[rows]
     several = labels.ndim == 2

@@ -33,6 +33,8 @@ def explain(
         {
             "split": document.chosen,
             "engine": plan.engine,
+            "backend": plan.backend,
+            "accelerated": list(plan.accelerated),
             "device": None if plan.device is None else str(plan.device),
             "samples": len(dataset),
             "batches": batches,

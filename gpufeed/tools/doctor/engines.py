@@ -17,7 +17,7 @@ from torchvision.transforms import v2
 
 from gpufeed import sources
 from gpufeed import transforms as T
-from gpufeed.backends.dali.executor import dali_problem
+from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.base.devices import CPU
 from gpufeed.loader import DataLoader
 from gpufeed.pipeline import Pipeline

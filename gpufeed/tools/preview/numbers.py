@@ -46,7 +46,7 @@ class Summary:
 def summarise(split: Description, pipeline: Pipeline) -> Summary:
     """The pipeline's batches must be dicts."""
     recipe = pipeline._recipe
-    arrays = {name: column for name, column in recipe.columns.items() if isinstance(column, Array)}
+    arrays = recipe.arrays
     size = max(_BATCH_BYTES // max(sum(column.row_bytes for column in arrays.values()), 1), _ROWS)
     totals: dict[str, _Totals] = {}
     fixed = {"batch_size": size, "shuffle": False, "drop_last": False, "shard": None}

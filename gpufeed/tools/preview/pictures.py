@@ -10,15 +10,17 @@ import numpy as np
 import torch
 from PIL import Image
 
+from gpufeed.backends.choice import on_the_cpu
+from gpufeed.base.nested import map_tensors
 from gpufeed.base.rng import scramble
 from gpufeed.config.arguments import make_loader
 from gpufeed.config.document import Description
 from gpufeed.errors import DataError
+from gpufeed.order.requests import BatchRequest
 from gpufeed.pipeline import Pipeline
-from gpufeed.planning.recipe import BatchRequest, Recipe
+from gpufeed.planning.recipe import Recipe
 from gpufeed.primitives import Convert
-from gpufeed.runtime.executor import Executor
-from gpufeed.runtime.maker import make_fields
+from gpufeed.runtime.maker import BatchMaker
 from gpufeed.tools.preview.drawing import Cell, Colour, as_rgb, colour, grid
 from gpufeed.transforms import Normalize
 
@@ -53,9 +55,8 @@ def _originals(recipe: Recipe, count: int, on_error: str | None) -> dict[int, Sa
     groups = tuple(replace(group, transforms=(), finish=Convert(torch.float32)) for group in recipe.groups)
     bare, found, problem = replace(recipe, groups=groups), {}, None
     for index in np.argsort(scramble(0, np.arange(len(recipe.samples))))[:_ATTEMPTS].tolist():
-        request = BatchRequest(np.array([index]), [1], np.zeros(1, np.int64), 0)
         try:
-            found[index] = next(_samples(make_fields(bare, request, Executor())))
+            found[index] = next(_samples(BatchMaker(bare, on_the_cpu()).unmixed(BatchRequest.single(index))))
         except DataError as error:
             if on_error in (None, "raise"):
                 raise
@@ -68,13 +69,11 @@ def _originals(recipe: Recipe, count: int, on_error: str | None) -> dict[int, Sa
 
 
 def _samples(batch: Mapping[str, Any]) -> Iterator[Sample]:
-    def on_host(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: on_host(item) for key, item in value.items()}
-        return (value.float() if value.is_floating_point() else value).cpu().numpy()
+    def on_host(tensor: torch.Tensor) -> np.ndarray:
+        return (tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy()
 
     for values in zip(*batch.values(), strict=True):
-        yield dict(zip(batch, map(on_host, values), strict=True))
+        yield map_tensors(on_host, dict(zip(batch, values, strict=True)))
 
 
 def _restored(sample: Sample, pipeline: Pipeline) -> Sample:

@@ -22,7 +22,10 @@ from gpufeed.tools.bench.baselines.with_albumentations import WithAlbumentations
 from gpufeed.tools.bench.baselines.with_torchvision import WithTorchvision
 from gpufeed.tools.bench.contenders import stock
 from tests.support.pipelines import array_source, smooth_pixels, write_folder
-from tests.support.pixels import one_thread  # noqa: F401
+from tests.support.pixels import (
+    TRANSFORM_NAMES,
+    one_thread,  # noqa: F401
+)
 from tests.support.torchvision_files import write_mnist
 
 needs_albumentations = pytest.mark.skipif(not importlib.util.find_spec("albumentations"), reason="not installed")
@@ -152,7 +155,7 @@ def assert_alike(theirs, mine, values=True):
 def test_every_source_and_transform_has_a_baseline_and_a_case_here():
     assert set(SOURCES) == set(sources.__all__)
     # Standardize changes the table once, and OnBatch is the user's own function.
-    steps = {getattr(T, name) for name in T.__all__} - {T.Standardize, T.OnBatch}
+    steps = {getattr(T, name) for name in TRANSFORM_NAMES} - {T.Standardize, T.OnBatch}
     assert set(torchvision_steps.STEPS) == set(albumentations_steps.STEPS) == steps
     assert {type(step) for step in DECIDED + DRAWN} | {T.Albumentations} == steps
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.backends.dali.executor import dali_problem
+from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.base.devices import CPU
 from gpufeed.tools.bench import contenders, generated, host, terminal, workloads
 from gpufeed.tools.bench.findings import Comparison

@@ -13,8 +13,7 @@ from torchvision.transforms import v2
 
 from gpufeed.pipeline import Pipeline
 from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.columns import Array, Host
-from gpufeed.sources.objects import Objects
+from gpufeed.sources.columns import Column
 from gpufeed.tools.bench.baselines.torchvision_steps import batch_steps
 
 
@@ -32,7 +31,7 @@ def stock_arguments(
     rows = recipe.samples.rows if indices is None else recipe.samples.rows_of(indices)
     arguments: dict[str, Any] = {"after": recipe.finished if recipe.after else None}
     columns = [recipe.columns[name] for name in recipe.fields]
-    arrays = [column for column in columns if isinstance(column, Array) and not column.is_virtual]
+    arrays = [column for column in columns if column.data is not None and not column.is_virtual]
     if not recipe.groups and recipe.pack is list and len(arrays) == len(columns):
         return TensorDataset(*(_values(column, slice(None) if rows is None else rows) for column in arrays)), arguments
     if recipe.pack is not list or any(
@@ -81,16 +80,15 @@ class Collate:
         return self._pack(tuple(batch[name] for name in self._fields))
 
 
-def _values(column: Array, rows: Any) -> torch.Tensor:
+def _values(column: Column, rows: Any) -> torch.Tensor:
     values = column.data[rows]
     if not isinstance(values, torch.Tensor):
         values = torch.from_numpy(np.array(values, _native(values.dtype)))
     return values.to(column.dtype) if column.dtype else values
 
 
-def _value(column: Any, row: int) -> Any:
-    assert not isinstance(column, Objects)
-    return column.collate(np.array([row]))[0] if isinstance(column, Host) else _values(column, row)
+def _value(column: Column, row: int) -> Any:
+    return column.read_batch(np.array([row]))[0] if column.data is None else _values(column, row)
 
 
 @functools.cache

@@ -11,12 +11,7 @@ from PIL import Image, ImageOps
 
 from gpufeed.planning.outline import outline
 from gpufeed.planning.recipe import Recipe
-from gpufeed.runtime.maker import last_step
-from gpufeed.sources.columns import Array, ImageFiles, MaskFiles
 from gpufeed.sources.objects import Objects
-
-# Any crop fits this. Only the dtypes along the way are wanted.
-_ANY_SIZE = np.array([[8192, 8192]])
 
 
 class Inexpressible(Exception):
@@ -25,15 +20,15 @@ class Inexpressible(Exception):
 
 def eight_bit_stages(recipe: Recipe) -> list[bool]:
     """Whether the images are still 8-bit before each transform, and after the last."""
-    return [stage.eight_bit for stage in outline(recipe, recipe.groups[0], _ANY_SIZE).stages]
+    return [stage.eight_bit for stage in outline(recipe, recipe.groups[0]).stages]
 
 
 def output_dtypes(recipe: Recipe) -> dict[str, torch.dtype]:
     group = recipe.groups[0]
-    return {name: last_step(group, recipe.columns[name]).dtype for name in group.pixels}
+    return {name: recipe.last_step(group, name).dtype for name in group.pixels}
 
 
-def with_pillow(column: ImageFiles, row: int) -> Image.Image:
+def with_pillow(column: Any, row: int) -> Image.Image:
     image = Image.open(io.BytesIO(column.files.read(row)))
     if column.decoding.exif:
         ImageOps.exif_transpose(image, in_place=True)
@@ -43,7 +38,7 @@ def with_pillow(column: ImageFiles, row: int) -> Image.Image:
 
 def stored(column: Any, row: int) -> np.ndarray:
     """A mask file's or an array's pixels as (C, H, W), in a dtype that both libraries take."""
-    if isinstance(column, MaskFiles):
+    if column.files is not None:
         pixels = column.decode(column.files.read(row), column.files.name(row))
     else:
         pixels = np.asarray(column.data[row])
@@ -55,7 +50,7 @@ def stored(column: Any, row: int) -> np.ndarray:
 
 def is_flat(column: Any) -> bool:
     """Whether a sample has no axis for channels."""
-    return column.data.ndim == 3 if isinstance(column, Array) else column.kind == "mask"
+    return len(column.spec.shape) == 2
 
 
 def instance_masks(objects: Objects, row: int, height: int, width: int) -> np.ndarray:

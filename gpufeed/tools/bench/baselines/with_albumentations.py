@@ -10,7 +10,6 @@ import torch
 
 from gpufeed.errors import ConfigError
 from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.columns import ImageFiles
 from gpufeed.sources.objects import Objects
 from gpufeed.tools.bench.baselines import reading
 from gpufeed.tools.bench.baselines.albumentations_steps import sample_steps
@@ -48,7 +47,7 @@ class WithAlbumentations:
         group, columns = recipe.groups[0], recipe.columns
         sample = {key: _read(columns[name], row) for name, key in self._keys.items()}
         made: dict[str, Any] = {}
-        if group.objects and isinstance(objects := columns[group.objects], Objects):
+        if group.objects and (objects := recipe.objects(group)) is not None:
             sample, made[group.objects] = self._with_objects(sample, objects, row)
         else:
             sample = self._compose(**sample)
@@ -77,7 +76,7 @@ def _read(column: Any, row: int) -> np.ndarray:
     """(H, W, C)."""
     import cv2
 
-    if not isinstance(column, ImageFiles):
+    if column.files is None or column.kind != "image":
         return np.ascontiguousarray(reading.stored(column, row).transpose(1, 2, 0))
     colour = column.decoding.mode == "rgb"
     flags = cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE

@@ -10,7 +10,6 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
 
 from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.columns import ImageFiles
 from gpufeed.sources.objects import Objects
 from gpufeed.tools.bench.baselines import reading
 from gpufeed.tools.bench.baselines.torchvision_steps import Map, is_one_image, sample_steps
@@ -33,7 +32,7 @@ class WithTorchvision:
             sample = {name: self._transformed(image) for name, image in read.items()}
         else:
             sample = {name: _WRAPPERS[columns[name].kind](pixels) for name, pixels in read.items()}
-            if group.objects and isinstance(objects := columns[group.objects], Objects):
+            if group.objects and (objects := recipe.objects(group)) is not None:
                 sample, made[group.objects] = self._with_objects(sample, objects, row)
             else:
                 sample = self._transformed(sample)
@@ -63,6 +62,6 @@ class WithTorchvision:
 
 
 def _read(column: Any, row: int) -> torch.Tensor:
-    if isinstance(column, ImageFiles):
+    if column.files is not None and column.kind == "image":
         return F.pil_to_tensor(reading.with_pillow(column, row))
     return torch.from_numpy(np.array(reading.stored(column, row)))

@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gpufeed.base.process import process
 from gpufeed.tools.doctor.record import Ending, Job, Place
 from gpufeed.tools.doctor.watch.session import Session, Stop
 
@@ -50,16 +51,15 @@ def main() -> None:
         hook()
     else:
         sys.meta_path.insert(0, _AfterImport("torch", hook))
-    pid = os.getpid()
     try:
         exec(compile(session.source, job.script, "exec", dont_inherit=True), vars(module))
     except BaseException as error:
-        if os.getpid() != pid:  # the script's own fork
+        if process.forked:  # the script's own fork
             raise
         ending = _ending(error, session)
     else:
         ending = Ending("finished")
-    if os.getpid() == pid:
+    if not process.forked:
         session.finish(ending)
 
 

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 from typing import Any, Literal
 
+from gpufeed.base.process import ProcessBound
 from gpufeed.tools.doctor.processes import abandoned, end_own_tree, note_descendants
 from gpufeed.tools.doctor.record import Ending, Job
 from gpufeed.tools.doctor.watch.loaders import Loaders
@@ -34,8 +35,9 @@ class Stop(BaseException):
     """Unwinds the script like Ctrl-C, past its `except Exception`, and through its `finally` and `with`."""
 
 
-class Session:
+class Session(ProcessBound):
     def __init__(self, job: Job, ranks: int = 1) -> None:
+        super().__init__()
         self.job, self.places = job, Places(job.script)
         self.source = Path(job.script).read_bytes()
         self._timeline = Timeline()
@@ -50,10 +52,12 @@ class Session:
         self._done = False
 
     def start(self) -> None:
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.stand_down)
+        if hasattr(signal, "SIGUSR2"):
             signal.signal(signal.SIGUSR2, self._on_signal)
         threading.Thread(target=self._keep_watch, name="gpufeed-doctor", daemon=True).start()
+
+    def disown(self) -> None:
+        self.stand_down()
 
     def hook_torch(self) -> None:
         from torch.utils.data import DataLoader

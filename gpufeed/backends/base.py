@@ -1,0 +1,136 @@
+"""What a backend and a decoder are, where they work, and how several share one program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, TypeVar
+
+import numpy as np
+import torch
+
+from gpufeed.backends.images import ImageBatch
+from gpufeed.base import devices
+from gpufeed.base.buffers import Buffers
+from gpufeed.base.threads import ThreadPool
+from gpufeed.errors import ConfigError, DataError, UnreadableSamples
+from gpufeed.io.pictures import Decoding, Picture
+from gpufeed.primitives import Convert, Primitive
+from gpufeed.primitives.base import flattened, leaf
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, eq=False)
+class Workspace:
+    """A device, the host's threads, and memory on both."""
+
+    device: torch.device = devices.CPU
+    threads: ThreadPool | None = None
+    _buffers: Buffers = field(default_factory=Buffers)
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Host work that threads could share."""
+        return [function(item) for item in items] if self.threads is None else self.threads.map(function, items)
+
+    def each_sample(self, function: Callable[[int], R], places: Sequence[int]) -> list[R]:
+        """Like `map` over places in the batch, but one sample's DataError does not hide the next one's."""
+        reasons: dict[int, str] = {}
+
+        def attempt(place: int) -> R | None:
+            try:
+                return function(place)
+            except DataError as error:
+                reasons[place] = str(error)
+                return None
+
+        results = self.map(attempt, places)
+        if reasons:
+            raise UnreadableSamples(reasons=reasons)
+        return results  # type: ignore[return-value]
+
+    def empty(self, count: int, dtype: torch.dtype) -> torch.Tensor:
+        """A flat buffer on the device."""
+        if self.device == devices.CPU:
+            return self._buffers.empty(count, dtype)
+        return torch.empty(count, dtype=dtype, device=self.device)
+
+    def staging(self, count: int, dtype: torch.dtype) -> torch.Tensor:
+        """A flat buffer on the host, which `devices.send` takes to the device in one copy."""
+        return self.empty(count, dtype) if self.device == devices.CPU else devices.staging(count, dtype, self.device)
+
+    def images(self, sizes: np.ndarray, channels: int, dtype: torch.dtype, interleaved: bool) -> ImageBatch:
+        """Room for images on the device."""
+        count = int((sizes[:, 0] * sizes[:, 1]).sum()) * channels
+        return ImageBatch.packed(self.empty(count, dtype), sizes, channels, interleaved)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A part of a plan. Making one starts nothing."""
+
+    name: ClassVar[str]
+
+    def problem(self, device: torch.device) -> str | None:
+        """Why it cannot run on `device`, if it cannot. The first call may import libraries and run a trial."""
+        return None
+
+
+@dataclass(frozen=True)
+class Backend(Part):
+    """Runs primitives. Its steps are flattened, and its images are uint8 or float32, or a mask's wider numbers."""
+
+    def takes(self, steps: Sequence[Primitive]) -> int:
+        """How many of the leading steps it runs in one go."""
+        raise NotImplementedError
+
+    def run(self, steps: Sequence[Primitive], images: ImageBatch, out: ImageBatch, workspace: Workspace) -> None:
+        """Write the result into `out`, which has its sizes and its dtype. `images` are only read."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Decoder(Part):
+    """Decodes pictures, and may run the leading steps as it does. `finishes` allows it to take the last one too."""
+
+    #: What `explain()` says of it, with a place for the device.
+    description: ClassVar[str]
+
+    def takes(self, steps: Sequence[Primitive], finishes: bool) -> int:
+        """How many of the leading steps it runs."""
+        return 0
+
+    def run(
+        self, pictures: list[Picture], how: Decoding, steps: list[Primitive], finishes: bool, workspace: Workspace
+    ) -> tuple[ImageBatch, list[Primitive]]:
+        """The images on the device, and the steps that they still need."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Free what `run` has started."""
+
+
+def run_steps(
+    backends: Sequence[Backend], steps: Sequence[Primitive], images: ImageBatch, out: ImageBatch, workspace: Workspace
+) -> ImageBatch:
+    """Give each run of steps to the first of `backends` that takes it, and return `out` with the result."""
+    steps = list(flattened(steps)) or [Convert(images.dtype, scaling="none")]
+    while steps:
+        backend, count = next(((one, count) for one in backends if (count := one.takes(steps))), (backends[0], 0))
+        if not count:
+            name = type(leaf(steps[0])).__name__
+            raise ConfigError(f"No backend runs a {name}. Let `lower` give the primitives of gpufeed.primitives.")
+        taken, steps = steps[:count], steps[count:]
+        result = room_for(taken, images, workspace, interleaved=True) if steps else out
+        backend.run(taken, images, result, workspace)
+        images = result
+    return out
+
+
+def room_for(steps: Sequence[Primitive], images: ImageBatch, workspace: Workspace, interleaved: bool) -> ImageBatch:
+    """Room for what `steps` make of `images`."""
+    batch, dtype = images.geometry, images.dtype
+    for step in steps:
+        batch, dtype = step.move(batch), step.dtype if isinstance(step, Convert) else dtype
+    return workspace.images(batch.sizes, batch.channels, dtype, interleaved)

@@ -1,0 +1,69 @@
+"""What a kernel is, and what they all need.
+
+Kernels work on one (N, C, H, W) tensor that is as large as the largest image, with each image in its top left corner.
+They own it, and may overwrite it. No kernel loops over samples or waits for the device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from gpufeed.primitives import Geometry
+
+
+class Kernel(NamedTuple):
+    """`numbers` are worked out on the host for all steps first, so that they reach the device in one upload."""
+
+    #: From the primitive, the geometry before it and the device.
+    numbers: Callable[[Any, Geometry, torch.device], Sequence[np.ndarray]]
+    #: From the primitive, the images, the geometry before it, and its numbers as tensors.
+    apply: Callable[..., torch.Tensor]
+
+
+def no_numbers(step: Any, batch: Geometry, device: torch.device) -> list[np.ndarray]:
+    return []
+
+
+def per_sample(values: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+    """One number for each sample, shaped to broadcast over the images."""
+    return values.astype(dtype).reshape(-1, 1, 1, 1)
+
+
+def per_channel(values: Sequence[float] | None) -> np.ndarray:
+    """One number for each channel, or one for all. float64 holds the fill of any mask."""
+    return np.array(values or (0,), np.float64).reshape(1, -1, 1, 1)
+
+
+def inside(sizes: np.ndarray) -> list[np.ndarray]:
+    """Which rows and which columns belong to each image, shaped to broadcast over the images."""
+    rows, columns = (np.arange(side.max()) < side[:, None] for side in sizes.T)
+    return [rows[:, None, :, None], columns[:, None, None, :]]
+
+
+def counting(sizes: np.ndarray) -> list[np.ndarray]:
+    """(N, H) and (N, W): each image's row and column numbers, with the last repeated up to the largest size."""
+    return [np.minimum(np.arange(side.max()), side[:, None] - 1) for side in sizes.T]
+
+
+def picked(x: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+    """The (N, H) `rows` and (N, W) `columns` of each image."""
+    samples = torch.arange(len(x), device=x.device)
+    return x.permute(0, 2, 3, 1)[samples[:, None, None], rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
+
+
+def planes(x: torch.Tensor) -> torch.Tensor:
+    """As float32, with each channel in one piece, which arithmetic across channels needs to be fast."""
+    return x.to(torch.float32, memory_format=torch.contiguous_format)
+
+
+def white(x: torch.Tensor) -> float:
+    return 255.0 if x.dtype == torch.uint8 else 1.0
+
+
+def rounded_like(values: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """Float `values`, which it may overwrite, in the dtype of `x`."""
+    return values.round_().clamp_(0, 255).to(torch.uint8) if x.dtype == torch.uint8 else values

@@ -1,0 +1,60 @@
+"""Every use of another library's private names. Each is imported late, and tests/base/test_private.py pins each."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def pinned(batch: Any) -> Any:
+    """The batch as the stock loader pins it."""
+    from torch.utils.data._utils.pin_memory import pin_memory
+
+    return pin_memory(batch)
+
+
+def collate_functions() -> Mapping[Any, Callable[..., Any]]:
+    """What `default_collate` calls for each type."""
+    from torch.utils.data._utils.collate import default_collate_fn_map
+
+    return default_collate_fn_map
+
+
+def end_workers(iterator: Any) -> None:
+    """End the workers of a stock loader's iterator now, and not whenever a traceback lets go of it."""
+    iterator._shutdown_workers()
+
+
+def forget_iterator(loader: Any) -> None:
+    """Drop the iterator that a stock loader keeps for its persistent workers."""
+    loader._iterator = None
+
+
+def has_cuda_context(index: int) -> bool:
+    import torch
+
+    return bool(torch._C._cuda_hasPrimaryContext(index))  # type: ignore[attr-defined]
+
+
+def abandon_dali_pipeline(pipeline: Any) -> None:
+    """Ending a pipeline joins threads that do not exist after fork, so a child must neither collect nor stop one."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline))
+    pipeline._pipes.discard(weakref.ref(pipeline))  # DALI stops all of these at exit
+
+
+def module_members(module: Any) -> dict[str, Any]:
+    """The submodules and buffers of a `torch.nn.Module`, found without running its `__getattr__`."""
+    own = getattr(module, "__dict__", {})
+    return {**own.get("_buffers", {}), **own.get("_modules", {})}
+
+
+def image_fill(transform: Any, default: Any) -> Any:
+    """The fill that a torchvision v2 transform really uses: it reads a copy, and not its attribute."""
+    return transform._fill["others"] if "_fill" in vars(transform) else default
+
+
+def log_ratio(transform: Any) -> Any:
+    """The copy of `ratio` from which a torchvision v2 transform draws, or None if it keeps none."""
+    return vars(transform).get("_log_ratio")

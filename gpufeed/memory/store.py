@@ -1,0 +1,63 @@
+"""The part of a plan that says what is kept on the device, and what preparing it gives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from gpufeed.base import devices
+from gpufeed.memory.cache import PictureCache
+from gpufeed.memory.holdings import Holdings
+from gpufeed.memory.uploads import Upload, upload_key
+from gpufeed.sources.columns import Array
+from gpufeed.sources.samples import Samples
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """What a pass finds on the device."""
+
+    uploads: Mapping[Array, torch.Tensor] = field(default_factory=dict)
+    caches: Mapping[str, PictureCache] = field(default_factory=dict)
+
+    def array(self, column: Array) -> torch.Tensor | np.ndarray:
+        """Where the column's rows are gathered from."""
+        return self.uploads.get(column, column.readable)
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """By default nothing is kept, and arrays are read where they are."""
+
+    #: Whether arrays are gathered on the device, and those that have to be copied there first.
+    resident: bool = False
+    uploads: tuple[Array, ...] = ()
+    #: For each field whose decoded pictures are kept, a key that is equal wherever they would be.
+    caches: Mapping[str, Hashable] = field(default_factory=dict)
+    #: The user has declared the data constant.
+    constant: bool = False
+
+    def keys(self, device: torch.device) -> set[Hashable]:
+        return {*self.caches.values(), *(upload_key(column, device) for column in self.uploads)}
+
+    def prepare(self, samples: Samples, owner: object, device: torch.device, holdings: Holdings) -> Stored:
+        """Data that its user can still reach is copied again: no flag of torch's proves that it is unchanged."""
+        uploads = {}
+        for column in self.uploads:
+            lasting = column.constant or self.constant
+            allocate = functools.partial(Upload, column, device, holdings.budget(device))
+            with torch.inference_mode(False):
+                make = functools.partial(devices.with_memory, allocate, device)
+                upload = holdings.get(upload_key(column, device), make, owner if lasting else None)
+                if not (lasting and upload.filled):
+                    devices.with_memory(upload.fill, device)
+            uploads[column] = upload.tensor
+
+        def cache() -> PictureCache:
+            return PictureCache(samples.length, len(samples), device, holdings.budget(device))
+
+        return Stored(uploads, {name: holdings.get(key, cache, owner) for name, key in self.caches.items()})

@@ -1,0 +1,40 @@
+"""What a batch's sizes must satisfy before any pixel moves."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpufeed.errors import DataError, UnreadableSamples
+from gpufeed.primitives import Geometry
+from gpufeed.primitives.base import all_equal
+from gpufeed.transforms.arguments import MAX_OUTPUT_PIXELS
+
+
+def require_equal_sizes(batch: Geometry) -> None:
+    if not all_equal(batch.sizes):
+        other = int((batch.sizes != batch.sizes[0]).any(axis=1).argmax())
+        first, second = (f"{batch.name(at)} gives {batch.widths[at]}×{batch.heights[at]}" for at in (0, other))
+        raise DataError(
+            f"The images of a batch differ in size: {first} and {second}. Add a step that fixes the size, such as "
+            "`resize: {size: [224, 224]}`, `center_crop` or `random_resized_crop`."
+        )
+
+
+def require_same_size(image: Geometry, other: Geometry) -> None:
+    reasons = {
+        place: f"{other.name(place)} has {other.widths[place]}×{other.heights[place]} pixels, but its image "
+        f"{image.name(place)} has {image.widths[place]}×{image.heights[place]}. Save both at one size and orientation."
+        for place in np.flatnonzero((image.sizes != other.sizes).any(axis=1)).tolist()
+    }
+    if reasons:
+        raise UnreadableSamples(reasons=reasons)
+
+
+def require_sane_size(batch: Geometry) -> None:
+    reasons = {
+        place: f"{batch.name(place)}: it would grow to {batch.widths[place]}×{batch.heights[place]} pixels, "
+        f"above the limit of {MAX_OUTPUT_PIXELS:,}. Give the resize a `max_size`."
+        for place in np.flatnonzero(batch.heights * batch.widths > MAX_OUTPUT_PIXELS).tolist()
+    }
+    if reasons:
+        raise UnreadableSamples(reasons=reasons)

@@ -1,0 +1,67 @@
+"""Each private name of another library, against the real library. One that has gone fails here, by its name."""
+
+import multiprocessing
+import sys
+
+import pytest
+import torch
+from torch.utils import data
+from torchvision.transforms import v2
+
+from gpufeed.base import private
+
+
+class Pinnable:
+    def pin_memory(self):
+        return "pinned"
+
+
+def test_pinning_reaches_into_a_batch():
+    assert private.pinned({"a": [Pinnable(), "text"]}) == {"a": ["pinned", "text"]}
+
+
+def test_the_table_of_collate_functions_is_the_one_in_use(monkeypatch):
+    monkeypatch.setitem(private.collate_functions(), Pinnable, lambda batch, **_: len(batch))
+    assert data.default_collate([Pinnable()] * 3) == 3
+
+
+def test_workers_end_at_once_and_a_persistent_loader_starts_new_ones():
+    before = set(multiprocessing.active_children())
+    loader = data.DataLoader(range(4), num_workers=1, persistent_workers=True)
+    batches = iter(loader)
+    private.end_workers(batches)
+    assert set(multiprocessing.active_children()) <= before
+    private.forget_iterator(loader)
+    assert torch.cat(list(loader)).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="this build of torch has no CUDA")
+def test_torch_can_be_asked_for_a_context():
+    assert callable(torch._C._cuda_hasPrimaryContext)
+
+
+def test_an_abandoned_dali_pipeline_is_neither_collected_nor_stopped():
+    pipeline = pytest.importorskip("nvidia.dali").Pipeline(1, 1, None)
+    references = sys.getrefcount(pipeline)
+    assert pipeline in [listed() for listed in pipeline._pipes]
+    private.abandon_dali_pipeline(pipeline)
+    assert sys.getrefcount(pipeline) == references + 1
+    assert pipeline not in [listed() for listed in pipeline._pipes]
+
+
+def test_a_modules_members_are_what_its_getattr_gives():
+    module = torch.nn.Sequential(torch.nn.ReLU())
+    module.register_buffer("scale", torch.ones(1))
+    members = private.module_members(module)
+    assert members.keys() == {"0", "scale"}
+    assert all(member is getattr(module, name) for name, member in members.items())
+
+
+def test_the_fill_is_the_one_that_torchvision_uses():
+    pad = v2.Pad(1, fill=7)
+    pad.fill = 9
+    assert private.image_fill(pad, pad.fill) == pad(torch.zeros(1, 1, 1))[0, 0, 0] == 7
+
+
+def test_the_ratio_is_the_one_from_which_torchvision_draws():
+    torch.testing.assert_close(private.log_ratio(v2.RandomResizedCrop(4, ratio=(1, 2))), torch.tensor([1.0, 2]).log())
