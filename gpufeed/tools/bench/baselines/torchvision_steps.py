@@ -120,7 +120,7 @@ STEPS: dict[type[Transform], Callable[..., Any]] = {
     T.Letterbox: _Letterbox,
     T.MotionBlur: _Blur,
     T.RandomRotate90: _Rotate90,
-    **{getattr(T, name): getattr(v2, name) for name in T.__all__ if hasattr(v2, name)},
+    **{getattr(T, name): getattr(v2, name) for name in T.__all__ if name != "Transform" and hasattr(v2, name)},
 }
 
 
