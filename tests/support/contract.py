@@ -2,10 +2,12 @@
 
 import gc
 import json
+import multiprocessing
 import threading
 
 import pytest
 import torch
+from torch.utils import data
 
 from gpufeed import transforms as T
 from tests.support.pipelines import COUNT, WAYS, assert_same, indices_of, loader_for, write_folder
@@ -15,6 +17,16 @@ def our_threads():
     return [thread for thread in threading.enumerate() if thread.name.startswith("gpufeed")]
 
 
+def running():
+    return {*our_threads(), *multiprocessing.active_children()}
+
+
+def draws_by_position(way):
+    """A plain Dataset draws from its worker's generators instead, one number after another."""
+    return WAYS[way][0] != "plain"
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
 class Contract:
     @pytest.fixture
     def folder(self, tmp_path):
@@ -22,10 +34,14 @@ class Contract:
         return tmp_path
 
     @pytest.fixture(params=WAYS)
-    def make(self, request, folder, device):
+    def way(self, request):
         if "dali" in request.param:
             pytest.importorskip("nvidia.dali")
-        return lambda **arguments: loader_for(request.param, folder, device=device, **arguments)
+        return request.param
+
+    @pytest.fixture
+    def make(self, way, folder, device):
+        return lambda **arguments: loader_for(way, folder, device=device, **arguments)
 
     def test_each_sample_comes_once_an_epoch_with_its_own_label(self, make, device):
         loader = make(shuffle=True)
@@ -41,8 +57,12 @@ class Contract:
                 assert (images.dtype, images.shape[1:], images.is_contiguous()) == (torch.float32, (3, 32, 32), True)
                 assert labels.tolist() == (index * 3 // COUNT).tolist() == images.mean((2, 3)).argmax(1).tolist()
 
-    def test_a_seed_fixes_the_batches_whatever_the_threads(self, make):
-        one, three = make(shuffle=True, seed=3, num_workers=1), make(shuffle=True, seed=3, num_workers=3)
+    def test_a_seed_fixes_the_batches_whatever_the_threads_or_workers(self, make, way):
+        crop = T.RandomCrop(32, padding=2) if draws_by_position(way) else T.CenterCrop(32)
+        steps = [T.Resize(128), crop]  # large enough to be worth threads
+        one, three = (make(transforms=steps, shuffle=True, seed=3, num_workers=count) for count in (1, 3))
+        if str(one.explain()) == str(three.explain()):
+            pytest.skip("it runs on the loop's thread")
         before = torch.get_rng_state()
         for _ in range(2):
             assert_same(one, three)
@@ -96,7 +116,9 @@ class Contract:
         assert_same(loader, copies)
         assert_same(kept, copies)
 
-    def test_editing_a_batch_leaves_the_backward_pass_of_another_alone(self, make, device):
+    def test_editing_a_batch_leaves_the_backward_pass_of_another_alone(self, make, way, device):
+        if WAYS[way][0] == "plain":
+            pytest.skip("its own code makes the tensors, under the caller's mode, as with the stock loader")
         with torch.inference_mode():
             first, second, *_ = make(seed=0)
         weight = torch.ones((), device=device, requires_grad=True)
@@ -107,15 +129,16 @@ class Contract:
 
     @pytest.mark.parametrize("seed", [None, 4])
     @pytest.mark.parametrize("stop", [1, 3, 6])
-    def test_a_pass_resumes_exactly(self, make, seed, stop):
-        loader = make(shuffle=True, seed=seed)
+    def test_a_pass_resumes_exactly(self, make, way, seed, stop):
+        steps = None if draws_by_position(way) else [T.CenterCrop(32)]
+        loader = make(transforms=steps, shuffle=True, seed=seed)
         list(loader)
         batches = iter(loader)
         for _ in range(stop):
             next(batches)
         state, generator = json.loads(json.dumps(loader.state_dict())), torch.get_rng_state()
         expected = [rest for rest in (list(batches), list(loader)) if rest]
-        resumed = make(shuffle=True, seed=seed)
+        resumed = make(transforms=steps, shuffle=True, seed=seed)
         resumed.load_state_dict(state)
         torch.set_rng_state(generator)
         for rest in expected:
@@ -133,29 +156,29 @@ class Contract:
         assert batch["image"].is_contiguous() != channels_last
         assert_same([[batch["image"] / (255 if dtype == "uint8" else 1)]], [[expected]], levels=0.5)
 
-    def test_abandoned_passes_and_dropped_loaders_leave_no_thread(self, make):
+    def test_abandoned_passes_and_dropped_loaders_leave_no_thread_or_worker(self, make):
         gc.collect()
-        before = set(our_threads())
+        before = running()
         gc.disable()
         try:
             loader = make(seed=0, sampler=[0, 1] * 2000)
             for _ in range(3):
                 next(iter(loader))
-            assert set(our_threads()) <= before
+            assert running() <= before
             loader = make(seed=0)
             list(loader)
             del loader
-            assert set(our_threads()) <= before
+            assert running() <= before
         finally:
             gc.enable()
 
     def test_close_ends_live_passes_and_the_loader_works_again(self, make):
         gc.collect()
-        before = set(our_threads())
+        before = running()
         with make(seed=0) as loader:
             batches = iter(loader)
             next(batches)
-        assert set(our_threads()) <= before
+        assert running() <= before
         with pytest.raises(Exception, match="closed"):
             next(batches)
         assert indices_of(loader) == list(range(COUNT))
@@ -181,9 +204,17 @@ class Contract:
                 optimizer.step()
         assert all(torch.equal(model(images).argmax(1), labels) for images, labels, _ in loader)
 
-    def test_it_agrees_with_the_torch_engine_on_the_cpu_in_every_epoch(self, make, folder):
+    def test_it_agrees_with_another_engine_on_the_cpu_in_every_epoch(self, make, way, folder, device):
         steps = [T.Resize(64), T.RandomResizedCrop(28), T.RandomHorizontalFlip(), T.ColorJitter(0.2, hue=0.05)]
-        loader = make(transforms=steps, shuffle=True, seed=2)
-        reference = type(loader)(loader.dataset, 4, shuffle=True, seed=2, engine="torch", device="cpu")
-        for _ in range(3):
-            assert_same(loader, reference, levels=1)
+        arguments = {"shuffle": True, "seed": 2 if draws_by_position(way) else None}
+        loader = make(transforms=steps, **arguments)
+        if draws_by_position(way):
+            first, second = ("streamed", "resident") if WAYS[way][0] == "arrays" else ("torch", "workers-pipeline")
+            reference = loader_for(second if (way, device) == (first, "cpu") else first, folder, steps, **arguments)
+        else:
+            reference = data.DataLoader(loader.dataset, 4, shuffle=True, collate_fn=loader.collate_fn)
+        for epoch in range(3):
+            torch.manual_seed(epoch)
+            expected = list(reference)
+            torch.manual_seed(epoch)
+            assert_same(loader, expected, levels=1)

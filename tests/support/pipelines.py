@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils.data import Dataset
 
 import gpufeed
 from gpufeed import Pipeline, sources
@@ -43,6 +44,33 @@ def array_source(count=COUNT):
     return sources.Arrays({"image": {"path": images, "kind": "image", "layout": "NHWC"}, "label": labels})
 
 
+class Photos(Dataset):
+    """A user's own Dataset over the files of `write_folder`."""
+
+    def __init__(self, root):
+        self.paths = sorted(root.glob("class*/*.jpg"))
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        path = self.paths[index]
+        return Image.open(path).convert("RGB"), int(path.parent.name[-1])
+
+
+class Plain(Dataset):
+    """A Pipeline's samples from a Dataset that says nothing about itself, and draws from torch's generator."""
+
+    def __init__(self, pipeline):
+        self.pipeline = pipeline
+
+    def __len__(self):
+        return len(self.pipeline)
+
+    def __getitem__(self, index):
+        return self.pipeline[index]
+
+
 #: The data and the loader's arguments. A new engine is tested by adding a line.
 WAYS = {
     "resident": ("arrays", {"engine": "resident"}),
@@ -52,14 +80,19 @@ WAYS = {
     "dali-cached": ("files", {"engine": "dali", "cache": True}),
     "torch-cached": ("files", {"engine": "torch", "cache": True}),
     "partly-cached": ("files", {"engine": "torch", "cache": True, "memory_budget": 150_000}),
+    "workers": ("plain", {"engine": "workers"}),
+    "workers-pipeline": ("dataset", {"engine": "workers", "num_workers": 1}),
 }
 
 
 def loader_for(way, folder, transforms=None, output=FIELDS, **arguments):
     data, defaults = WAYS[way]
-    source = sources.ImageFolder(folder) if data == "files" else array_source()
+    source = {"files": sources.ImageFolder, "dataset": Photos}.get(data, lambda _: array_source())(folder)
     pipeline = Pipeline(source, augmentations() if transforms is None else transforms, output=output)
-    return gpufeed.DataLoader(pipeline, **{"batch_size": 4, "device": "cpu", **defaults, **arguments})
+    arguments = {"batch_size": 4, "device": "cpu", **defaults, **arguments}
+    if data == "plain":
+        return gpufeed.DataLoader(Plain(pipeline), collate_fn=pipeline.collate, **arguments)
+    return gpufeed.DataLoader(pipeline, **arguments)
 
 
 def indices_of(batches):

@@ -15,7 +15,8 @@ from tests.support.pipelines import WAYS, assert_same, loader_for
 warnings.simplefilter("ignore")
 multiprocessing.set_start_method("spawn")
 print("started", flush=True)
-loaders = [loader_for(way, sys.argv[1], num_workers=2, shuffle=True, seed=0) for way in WAYS]
+fast = [way for way, (_, arguments) in WAYS.items() if arguments["engine"] != "workers"]
+loaders = [loader_for(way, sys.argv[1], num_workers=2, shuffle=True, seed=0) for way in fast]
 table = gpufeed.DataLoader(torch.utils.data.TensorDataset(torch.rand(20_000, 50)), 64, num_workers=0)
 expected = [list(pickle.loads(pickle.dumps(loader))) for loader in loaders]
 list(table)
