@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import os
 import re
@@ -15,7 +14,8 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from gpufeed.config.nodes import MAX_DEPTH, Node, Place, Problems
-from gpufeed.errors import ConfigError, suggest
+from gpufeed.errors import ConfigError, DataError, suggest
+from gpufeed.io.text import decode_text
 
 MAX_BYTES = 2**20
 #: With every alias written out. A long text counts as one value for each `_VALUE_CHARACTERS`.
@@ -80,11 +80,10 @@ def _bytes(path: Path, name: str) -> bytes:
 
 
 def _decode(data: bytes, name: str) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
-        with contextlib.suppress(UnicodeError):
-            return data.decode(encoding)
-    raise ConfigError(f"{name}: this is not text. Save the pipeline as UTF-8.")
+    try:
+        return decode_text(data, name, fix="Save the pipeline as UTF-8.")
+    except DataError as error:
+        raise ConfigError(str(error)) from None
 
 
 def read_text(text: str, start: Place, problems: Problems) -> Node:

@@ -18,7 +18,7 @@ from pydantic.json_schema import SkipJsonSchema
 from gpufeed.base.progress import progress
 from gpufeed.errors import DataError, suggest, warn
 from gpufeed.io.files import Paths, Strings
-from gpufeed.io.text import read_text
+from gpufeed.io.text import Encoding, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
 from gpufeed.sources.coco_masks import InstanceMasks
@@ -43,6 +43,7 @@ class Coco(ImageSource):
     masks: bool = False
     original_ids: bool = False
     drop_empty: bool = False
+    encoding: Encoding | None = None
     path_keys = ("path", "root")
 
     def __str__(self) -> str:
@@ -52,7 +53,7 @@ class Coco(ImageSource):
         root, notes = existing(self.root, "root", "folder"), list[str]()
         if isinstance(self.path, Path):
             file = str(existing(self.path, "path", "file"))
-            content = _load(file)
+            content = _load(file, self.encoding, notes)
         else:
             file, content = "The COCO dictionary", self.path
         images = _Images()
@@ -169,9 +170,9 @@ class _Boxes:
         return found
 
 
-def _load(file: str) -> dict[str, Any]:
+def _load(file: str, encoding: str | None, notes: list[str]) -> dict[str, Any]:
     try:
-        content = json.loads(read_text(file, limit=None))
+        content = json.loads(read_text(file, None, encoding=encoding, notes=notes))
     except RecursionError:
         raise DataError(f"{file}: its lists or objects nest too deeply. Is it a COCO file?") from None
     except json.JSONDecodeError as error:

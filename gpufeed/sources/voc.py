@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 from array import array
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -17,7 +19,7 @@ from pydantic.json_schema import SkipJsonSchema
 from gpufeed.base.progress import progress
 from gpufeed.errors import DataError, warn
 from gpufeed.io.files import Paths
-from gpufeed.io.text import read_text
+from gpufeed.io.text import Encoding, decode_text, is_utf8, read_small, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
 from gpufeed.sources.detection import Annotations, PlaceInFiles, detection_samples
@@ -27,6 +29,7 @@ from gpufeed.sources.scan import is_image
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _MOST_LEVELS = 64
+_DECLARED = re.compile(rb"\s*<\?xml[^>]{0,100}encoding\s*=\s*[\"'](?!(?i:utf))([\w.-]+)[\"']")
 
 
 @dataclass(frozen=True)
@@ -41,22 +44,24 @@ class Voc(ImageSource):
     _: KW_ONLY
     image_set: Path | None = None
     difficult: Literal["keep", "crowd", "drop"] = "keep"
+    encoding: Encoding | None = None
     path_keys = ("path", "root", "image_set")
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
-        given = self.path
+        given, notes = self.path, list[str]()
         if isinstance(given, Path) and (path := existing(given, "path")).is_file():
             given = [path]
         folder, names = find_files(given, "path", lambda name: name.lower().endswith(".xml"), "XML files")
         if self.image_set is not None:
-            names = _in_set(existing(self.image_set, "image_set", "file"), folder, names)
+            listing = existing(self.image_set, "image_set", "file")
+            names = _in_set(listing, read_text(listing, encoding=self.encoding, notes=notes), folder, names)
         root, pictures = find_files(self.root, "root", is_image, "images")
-        files, boxes, written = Paths(names, folder), _Boxes(), []
+        files, boxes, written = Paths(names, folder), _Boxes(self.encoding, notes), []
         with progress(f"Reading {folder}", len(files)) as advance:
             for row in range(len(files)):
                 written.append(boxes.add(row, files.name(row), self.difficult))
                 advance(1)
-        images, notes = _find_images(files, names, written, root, pictures)
+        images = _find_images(files, names, written, root, pictures, notes)
         if boxes.dropped:
             notes.append(f"{boxes.dropped:,} objects that are marked difficult are left out.")
         image = np.array(boxes.image, np.int64)
@@ -76,7 +81,8 @@ class Voc(ImageSource):
 class _Boxes:
     """What has been read so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, encoding: str | None, notes: list[str]) -> None:
+        self._encoding, self._notes = encoding, notes
         self.image, self.numbers, self.codes, self.crowd, self.sizes = (array("q") for _ in range(5))
         self.corners = array("d")
         self.code_of: dict[str, int] = {}
@@ -85,7 +91,7 @@ class _Boxes:
     def add(self, row: int, file: str, difficult: str) -> str:
         """Read one file, and give the name that it has for its image."""
         try:
-            annotation = _parse(file)
+            annotation = _parse(_read(file, self._encoding, self._notes), file)
             size, filename = _size(annotation, file), _text(annotation, "filename", file)
         except DataError as error:
             faults.report("annotation", [str(error)])
@@ -124,9 +130,17 @@ def _size(annotation: Element, file: str) -> list[int]:
     return sides
 
 
-def _parse(file: str) -> Element:
+def _read(file: str, encoding: str | None, notes: list[str]) -> str:
+    data = read_small(file)
+    # A tool that saves a file again as UTF-8 often leaves its declaration as it was.
+    if encoding is None and (declared := _DECLARED.match(data)) and not is_utf8(data):
+        with contextlib.suppress(LookupError):
+            return decode_text(data, file, declared[1].decode())
+    return decode_text(data, file, encoding, notes)
+
+
+def _parse(text: str, file: str) -> Element:
     """The file's <annotation>, with tags in lower case and without namespaces."""
-    text = read_text(file)
     start = len(text) - len(text.lstrip())
     try:
         top = ElementTree.fromstring(text[start:])
@@ -171,9 +185,9 @@ def _number(parent: Element, tag: str, place: str) -> float:
         raise DataError(f"{place}: <{tag}> {problem}. Give it in pixels, such as 12 or 12.5.") from None
 
 
-def _in_set(listing: Path, folder: Path, names: list[str]) -> list[str]:
+def _in_set(listing: Path, text: str, folder: Path, names: list[str]) -> list[str]:
     """The annotation files that a list like ImageSets/Main/train.txt names, in its order."""
-    lines = [(number, portable(line)) for number, line in enumerate(read_text(listing).splitlines(), 1) if line.strip()]
+    lines = [(number, portable(line)) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     if not lines:
         raise DataError(f"{listing}: the file is empty. List one image's name on each line.", key="image_set")
     stems = [stem(line) if is_image(line) or line.lower().endswith(".xml") else line for _, line in lines]
@@ -189,9 +203,9 @@ def _in_set(listing: Path, folder: Path, names: list[str]) -> list[str]:
 
 
 def _find_images(
-    files: Paths, names: list[str], written: list[str], root: Path, pictures: list[str]
-) -> tuple[list[str], list[str]]:
-    """Each annotation's image, and notes. The file's own stem counts first, as renaming leaves <filename> stale."""
+    files: Paths, names: list[str], written: list[str], root: Path, pictures: list[str], notes: list[str]
+) -> list[str]:
+    """Each annotation's image. The file's own stem counts first, as renaming leaves <filename> stale."""
     index, present = ByStem(root, pictures, map(stem, names)), set(pictures)
     images, disputed = [], []
     for row, (name, filename) in enumerate(zip(names, written, strict=True)):
@@ -213,10 +227,9 @@ def _find_images(
             "Give their folder as `root`.",
             key="root",
         )
-    notes = []
     if disputed:
         notes.append(f"{len(disputed):,} annotations name another image than the one with their stem: {disputed[0]}.")
-        warn(notes[0])
+        warn(notes[-1])
     if len(used) < len(present):
         notes.append(f"{len(present) - len(used):,} images in {root} have no annotation here and are left out.")
-    return images, notes
+    return images

@@ -16,16 +16,16 @@ from pydantic.json_schema import SkipJsonSchema
 
 from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError
+from gpufeed.io.braces import expand_braces
 from gpufeed.io.tar import Member, TarFiles, members
+from gpufeed.io.text import Encoding, decode_text
 from gpufeed.sources.base import ImageSource, Split, existing, fit_classes
 from gpufeed.sources.columns import Array, Column
 from gpufeed.sources.detection import MOST_CLASSES
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import entries, is_hidden, is_image
 
-_BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
 _LONGEST_LABEL = 1024
-_MOST_SHARDS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,13 @@ class WebDataset(ImageSource):
     _: KW_ONLY
     image: str | None = None
     label: str | None = None
+    encoding: Encoding | None = None
     path_keys = ("path",)
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         patterns = self.path if isinstance(self.path, list) else [self.path]
         shards = [shard for pattern in patterns for shard in _shards(pattern)]
-        index = _Index(shards, self.image, self.label)
+        index = _Index(shards, self.image, self.label, self.encoding)
         with progress(f"Indexing {len(shards):,} shards", len(shards)) as advance:
             for number in range(len(shards)):
                 index.add(number)
@@ -71,15 +72,23 @@ class WebDataset(ImageSource):
         columns["label"] = Array(labels, constant=True)
         rows = split(len(files), labels)
         return Samples(
-            columns, ("image", "label"), len(files), rows, tuple(classes), "label", {"classes": list(classes)}
+            columns,
+            ("image", "label"),
+            len(files),
+            rows,
+            tuple(classes),
+            "label",
+            {"classes": list(classes)},
+            tuple(index.notes),
         )
 
 
 class _Index:
     """The samples found so far: each one's image, and its label's text by number, or -1."""
 
-    def __init__(self, shards: list[str], image: str | None, label: str | None) -> None:
-        self._shards = shards
+    def __init__(self, shards: list[str], image: str | None, label: str | None, encoding: str | None) -> None:
+        self._shards, self._encoding = shards, encoding
+        self.notes: list[str] = []
         self._image = image and image.lower().lstrip(".")
         self.label = (label or "cls").lower().lstrip(".")
         self.files = TarFiles(shards)
@@ -98,7 +107,8 @@ class _Index:
                     if extension == self.label:
                         if key in codes:
                             raise DataError(f"{shard}: it holds {member.name} twice. Give each sample its own name.")
-                        codes[key] = self.code_of.setdefault(_label(file, member, shard), len(self.code_of))
+                        text = _label(file, member, shard, self._encoding, self.notes)
+                        codes[key] = self.code_of.setdefault(text, len(self.code_of))
                     elif extension == self._image or (not self._image and is_image(member.name)):
                         if image is not None:
                             raise DataError(
@@ -135,11 +145,11 @@ def _stored(member: Member, shard: str) -> Member:
     return member
 
 
-def _label(file: BinaryIO, member: Member, shard: str) -> str:
+def _label(file: BinaryIO, member: Member, shard: str, encoding: str | None, notes: list[str]) -> str:
     file.seek(_stored(member, shard).offset)
     data = file.read(min(member.size, _LONGEST_LABEL + 1))
-    text = data.decode("utf-8-sig", "replace").strip()
-    if not text or len(data) > _LONGEST_LABEL or "\ufffd" in text or not text.isprintable():
+    text = decode_text(data, f"{shard}: {member.name}", encoding, notes).strip() if len(data) <= _LONGEST_LABEL else ""
+    if not text or not text.isprintable():
         raise DataError(
             f"{shard}: {member.name} holds {data[:40]!r}, which is no label. Write one number or name there."
         )
@@ -148,9 +158,7 @@ def _label(file: BinaryIO, member: Member, shard: str) -> str:
 
 def _shards(pattern: Path) -> Iterator[str]:
     whole = os.path.abspath(os.path.expanduser(pattern))
-    for count, path in enumerate([whole] if os.path.exists(whole) else _expand_braces(whole)):
-        if count == _MOST_SHARDS:
-            raise ConfigError(f"`path`: {whole} names more than {_MOST_SHARDS:,} shards. Check its braces.", key="path")
+    for path in [whole] if os.path.exists(whole) else expand_braces(whole):
         if os.path.isdir(path):
             found = [
                 os.path.join(path, name) for name in entries(path)[1] if re.search(r"\.(tar(\.\w+)?|tgz)$", name, re.I)
@@ -171,21 +179,3 @@ def _shards(pattern: Path) -> Iterator[str]:
 def _existing_part(path: str) -> Path:
     parents = Path(path).parents
     return next((parent for parent in parents if os.path.isdir(parent)), parents[-1])
-
-
-def _expand_braces(pattern: str) -> Iterator[str]:
-    """`{008..010}` and `{a,b}`, as a shell expands them. It is lazy, so a mistyped range fails at its first gap."""
-    match = _BRACES.search(pattern)
-    if match is None:
-        yield pattern
-        return
-    first, last, listed = match.groups()
-    if listed is None:
-        step = 1 if int(first) <= int(last) else -1
-        width = max(len(end) if end.startswith("0") and len(end) > 1 else 1 for end in (first, last))
-        choices: Any = (str(number).zfill(width) for number in range(int(first), int(last) + step, step))
-    else:
-        choices = listed.split(",")
-    before, after = pattern[: match.start()], pattern[match.end() :]
-    for choice in choices:
-        yield from _expand_braces(before + choice + after)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +17,7 @@ from pydantic.json_schema import SkipJsonSchema
 from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.io.files import Paths
-from gpufeed.io.text import read_text
+from gpufeed.io.text import Encoding, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
 from gpufeed.sources.detection import BACKGROUND, MOST_CLASSES, Annotations, PlaceInFiles, detection_samples
@@ -42,6 +43,7 @@ class Yolo(ImageSource):
     _: KW_ONLY
     classes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     classes_file: Path | None = None
+    encoding: Encoding | None = None
     path_keys = ("path", "root", "classes_file")
 
     def _check(self) -> None:
@@ -59,15 +61,16 @@ class Yolo(ImageSource):
                 "Check `path` and `root`.",
                 key="path",
             )
-        notes = []
+        notes: list[str] = []
+        read = functools.partial(read_text, encoding=self.encoding, notes=notes)
         if isinstance(self.root, Path):
             notes += note_unused(folder, texts, [*paired, *_NAME_FILES], "label files")
         if None in paired:
             example = pictures[paired.index(None)]
             notes.append(f"{paired.count(None):,} images, such as {example}, have no label file, and so no objects.")
         files = Paths((text or "" for text in paired), folder)
-        image, lines, numbers = _read_labels(files, [row for row, text in enumerate(paired) if text], folder)
-        names = self._names(folder, notes)
+        image, lines, numbers = _read_labels(files, [row for row, text in enumerate(paired) if text], folder, read)
+        names = self._names(folder, read, notes)
         sound = _check_numbers(numbers, PlaceInFiles(files, image, "line", lines), names)
         image, lines, numbers = image[sound], lines[sound], numbers[sound]
         codes, centres, sides = numbers[:, 0].astype(np.int64), numbers[:, 1:3], numbers[:, 3:]
@@ -85,25 +88,27 @@ class Yolo(ImageSource):
         )
         return detection_samples(self._images(Paths(pictures, root)), annotations, fitted, split, notes)
 
-    def _names(self, folder: Path, notes: list[str]) -> list[str] | None:
+    def _names(self, folder: Path, read: Callable[..., str], notes: list[str]) -> list[str] | None:
         if self.classes is not None:
             return list(self.classes)
         if self.classes_file is not None:
-            return _read_names(existing(self.classes_file, "classes_file", "file"))
+            return _read_names(existing(self.classes_file, "classes_file", "file"), read)
         # Exports keep them beside the labels, or at the top of `labels/train` or `train/labels`.
         for file in (above / name for above in (folder, *folder.parents[:2]) for name in _NAME_FILES):
-            if os.path.isfile(file) and (names := _read_names(file, required=False)):
+            if os.path.isfile(file) and (names := _read_names(file, read, required=False)):
                 notes.append(f"The class names are those in {file}.")
                 return names
         return None
 
 
-def _read_labels(files: Paths, rows: list[int], folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _read_labels(
+    files: Paths, rows: list[int], folder: Path, read: Callable[..., str]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each box's image, its line, and its five numbers."""
     image, lines, numbers = array("q"), array("q"), array("d")
     with progress(f"Reading {folder}", len(rows)) as advance:
         for row in rows:
-            for number, line in enumerate(read_text(files.name(row)).splitlines(), 1):
+            for number, line in enumerate(read(files.name(row)).splitlines(), 1):
                 words = line.partition("#")[0].split()
                 if not words:
                     continue
@@ -144,13 +149,15 @@ def _check_numbers(numbers: np.ndarray, place: PlaceInFiles, names: list[str] | 
     return known & shares
 
 
-def _read_names(file: Path, required: bool = True) -> list[str]:
+def _read_names(file: Path, read: Callable[..., str], required: bool = True) -> list[str]:
     """The names in a file that has one on each line, or in the `names` of a YAML file."""
-    text = read_text(file, _NAME_FILE_BYTES)
+    text = read(file, _NAME_FILE_BYTES)
     if file.suffix.lower() in (".yaml", ".yml"):
         names = _yaml_names(text)
     else:
         names = [line.strip() for line in text.rstrip().splitlines()]
+        if "\0" in text:
+            raise DataError(f"{file}: it holds a NUL byte, so it is not text. Save it as UTF-8, or set `encoding`.")
         if "" in names:
             raise DataError(f"{file}, line {names.index('') + 1}: each line names a class, but it is blank. Remove it.")
     if required and not names:

@@ -77,7 +77,7 @@ def test_patterns_give_their_shards_in_order(tmp_path, pattern, expected):
 def test_a_missing_shard_is_named(tmp_path):
     (tmp_path / "s-0.tar").write_bytes(tar())
     with pytest.raises(ConfigError, match=r"s-1\.tar does not exist"):
-        opened(WebDataset(tmp_path / "s-{0..99999999999}.tar"))
+        opened(WebDataset(tmp_path / "s-{0..999}.tar"))
     with pytest.raises(ConfigError, match="gives no tar files"):
         opened(WebDataset(tmp_path / "t-*.tar"))
 

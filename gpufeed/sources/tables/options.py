@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import io
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
 from gpufeed.base.spec import Spec
+from gpufeed.io.text import Encoding
 
 #: A column's name. YAML reads the name `2020` as a number.
 Name = str | int
@@ -25,14 +25,6 @@ def _delimiter(value: str) -> str:
     return value
 
 
-def _encoding(value: str) -> str:
-    try:
-        io.TextIOWrapper(io.BytesIO(), value)
-    except (LookupError, ValueError):
-        raise ValueError("it should be an encoding that Python knows, such as 'utf-8' or 'cp1251'") from None
-    return value
-
-
 @dataclass(frozen=True)
 class Reading(Spec):
     """How a table is read. What is None is guessed from the file."""
@@ -40,7 +32,7 @@ class Reading(Spec):
     _: KW_ONLY
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     decimal: Literal[".", ","] | None = None
-    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    encoding: Encoding | None = None
     header: bool | Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None
     na_values: str | int | float | tuple[str | int | float, ...] = ()

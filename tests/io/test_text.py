@@ -1,0 +1,80 @@
+import json
+import random
+import re
+
+import pytest
+
+from gpufeed import ConfigError, DataError, sources
+from gpufeed.io.text import decode_text
+from tests.sources.test_webdataset import tar
+from tests.support.opened import opened, write_image
+
+NAMES = ["кот", "собака"]
+
+
+def write_yolo(folder, encoding, /, **options):
+    (folder / "a.txt").write_text("0 .5 .5 .2 .2\n1 .5 .5 .2 .2\n")
+    (folder / "classes.txt").write_text("\n".join(NAMES), encoding)
+    return sources.Yolo(folder, folder, **options)
+
+
+def write_voc(folder, encoding, /, **options):
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox>"
+    objects = "".join(f"<object><name>{name}</name>{box}</object>" for name in NAMES)
+    (folder / "a.xml").write_text(f"<annotation>{objects}</annotation>", encoding)
+    return sources.Voc(folder, folder, **options)
+
+
+def write_coco(folder, encoding, /, **options):
+    content = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "categories": [{"id": number, "name": name} for number, name in enumerate(NAMES)],
+        "annotations": [{"image_id": 1, "category_id": 0, "bbox": [1, 1, 4, 4]}],
+    }
+    (folder / "a.json").write_text(json.dumps(content, ensure_ascii=False), encoding)
+    return sources.Coco(folder / "a.json", folder, **options)
+
+
+def write_shard(folder, encoding, /, **options):
+    members = [[(f"{at}.jpg", b"x"), (f"{at}.cls", name.encode(encoding))] for at, name in enumerate(NAMES)]
+    (folder / "a.tar").write_bytes(tar(members[0] + members[1]))
+    return sources.WebDataset(folder / "a.tar", **options)
+
+
+def write_table(folder, encoding, /, **options):
+    (folder / "a.csv").write_text("x,y\n" + "".join(f"1234567.890123,{name}\n" for name in NAMES * 500), encoding)
+    return sources.Table(folder / "a.csv", target="y", **options)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("write", [write_yolo, write_voc, write_coco, write_shard, write_table])
+def test_cyrillic_names_are_right_or_ask_for_the_encoding(tmp_path, write):
+    write_image(tmp_path / "a.png")
+    with pytest.raises((DataError, UserWarning), match="Set `encoding`"):
+        opened(write(tmp_path, "cp1251"))
+    for encoding, options in ("cp1251", {"encoding": "cp1251"}), ("utf-8", {}), ("utf-16", {}):
+        assert list(opened(write(tmp_path, encoding, **options)).classes[-2:]) == NAMES
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_unicode_is_never_taken_for_something_else(encoding):
+    rng, words = random.Random(0), ["°C", "€", "½", "Öl", "пёс", "犬", "🐱", "?", ".5", ".", "-", "cat"]
+    for _ in range(300):
+        text = "\n".join(rng.sample(words, rng.randint(1, 4)))
+        assert decode_text(text.encode(encoding), "a.txt") == text
+
+
+@pytest.mark.parametrize("text", ["été\nhiver\n", "Öl\nKäse\n", "t,°C\n1,2\n", "niño\nniña\n"])
+def test_western_text_is_read_with_one_warning_that_quotes_it(text):
+    notes = []
+    with pytest.warns(UserWarning, match=re.escape(f"line 1 has {text.splitlines()[0]!r}")) as caught:
+        assert [decode_text(text.encode("cp1252"), name, notes=notes) for name in "ab"] == [text] * 2
+    assert len(caught) == len(notes) == 1
+
+
+def test_an_encoding_is_checked():
+    with pytest.raises(ConfigError, match="an encoding that Python knows"):
+        sources.Voc("a", "b", encoding="cp0")
+    with pytest.raises(DataError, match=r"a\.txt, line 2: .* is not valid ascii"):
+        decode_text("a\né".encode(), "a.txt", "ascii")
