@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
+import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -25,7 +26,9 @@ from gpufeed.pipeline import Pipeline
 ENGINES = ("resident", "dali", "torch", "workers")
 #: The mean difference, in levels of 255, within which engines agree.
 TOLERANCE = 1.0
-_IMAGES = 8
+# nvImageCodec takes another path from about 13 images on, and that is the one that training uses.
+_IMAGES = 32
+_DRAWN = T.RandomResizedCrop(96), T.RandomHorizontalFlip(), T.ColorJitter(brightness=0.3)
 
 
 @dataclass(frozen=True)
@@ -36,37 +39,48 @@ class Trial:
     difference: float | None = None
     #: Why it is unavailable, or what went wrong.
     reason: str | None = None
+    #: What ran the steps that the decoder did not.
+    backend: str | None = None
+    #: It ended or blocked its process, which no script can catch.
+    crashed: bool = False
 
 
-def try_engines(device: torch.device) -> list[Trial]:
-    with _images() as root:
-        return [_try(engine, device, root) for engine in ENGINES]
+def try_engines(device: torch.device, engines: Sequence[str] = ENGINES, folder: str | None = None) -> Iterator[Trial]:
+    """In this process, which a broken decoder can end. The images are written within `folder`."""
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as root:
+        _write_images(Path(root))
+        for engine in engines:
+            yield _try(engine, device, Path(root))
 
 
 def _try(engine: str, device: torch.device, root: Path) -> Trial:
     if engine == "dali" and (problem := dali_problem(device)):
         return Trial(engine, False, reason=problem)
-    differences = []
+    differences, backend, reason = [], None, None
     try:
-        for (images, labels), (expected, expected_labels) in _pairs(engine, device, root):
+        for pipeline, (expected, expected_labels) in _cases(engine, root):
+            backend = DataLoader(pipeline, engine=engine, device=device).explain().backend  # type: ignore[arg-type]
+            images, labels = _batch(pipeline, engine, device)
             if images.device != device or labels.device != device:
-                return Trial(engine, True, reason=f"its batch arrives on {images.device}, not on {device}")
-            if images.shape != expected.shape or not torch.equal(labels.cpu(), expected_labels):
-                return Trial(engine, True, reason="its shapes or labels are not the CPU's")
-            differences.append(float((images.cpu() - expected).abs().nan_to_num(1.0).mean()) * 255)
+                reason = f"its batch arrives on {images.device}, not on {device}"
+            elif images.shape != expected.shape or not torch.equal(labels.cpu(), expected_labels):
+                reason = "its shapes or labels are not the CPU's"
+            else:
+                differences.append(float((images.cpu() - expected).abs().nan_to_num(1.0).mean()) * 255)
     except Exception as error:
-        return Trial(engine, True, reason=f"it raised {type(error).__name__}: {' '.join(str(error).split())[:300]}")
+        reason = f"it raised {type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    if reason:
+        return Trial(engine, True, None, reason, backend)
     worst = max(differences)
     reason = f"its pixels differ from the CPU's by {worst:.1f} levels of 255" if worst > TOLERANCE else None
-    return Trial(engine, True, worst, reason)
+    return Trial(engine, True, worst, reason, backend)
 
 
-def _pairs(engine: str, device: torch.device, root: Path) -> Iterator[tuple[Any, Any]]:
-    """Fixed steps against torchvision, and then random ones against the torch engine on the CPU."""
-    source: Any = sources.ImageFolder(root)
-    if engine == "resident":
-        pixels, labels = zip(*datasets.ImageFolder(root, np.array), strict=True)
-        source = sources.Arrays({"image": {"data": np.stack(pixels), "kind": "image"}, "label": np.array(labels)})
+def _cases(engine: str, root: Path) -> Iterator[tuple[Pipeline, Any]]:
+    """Fixed steps with torchvision's batch, and random ones with the torch backend's. Pillow decodes for both."""
+    pixels, labels = zip(*datasets.ImageFolder(root, np.array), strict=True)
+    decoded = sources.Arrays({"image": {"data": np.stack(pixels), "kind": "image"}, "label": np.array(labels)})
+    source = decoded if engine == "resident" else sources.ImageFolder(root)
     steps = [
         v2.Resize(112),
         v2.CenterCrop(96),
@@ -74,12 +88,12 @@ def _pairs(engine: str, device: torch.device, root: Path) -> Iterator[tuple[Any,
         v2.ToImage(),
         v2.ToDtype(torch.float32, True),
     ]
-    reference = datasets.ImageFolder(root, v2.Compose(steps))
-    fixed = Pipeline(source, [T.Resize(112), T.CenterCrop(96), T.RandomHorizontalFlip(1)])
-    yield _batch(fixed, engine, device), torch.utils.data.default_collate(list(reference))
+    expected = torch.utils.data.default_collate(list(datasets.ImageFolder(root, v2.Compose(steps))))
+    yield Pipeline(source, [T.Resize(112), T.CenterCrop(96), T.RandomHorizontalFlip(1)]), expected
     if engine != "workers":  # it draws from torch's generator
-        drawn = Pipeline(source, [T.RandomResizedCrop(96), T.RandomHorizontalFlip(), T.ColorJitter(brightness=0.3)])
-        yield _batch(drawn, engine, device), _batch(drawn, "torch", CPU)
+        with mock.patch.dict(os.environ, GPUFEED_BACKEND="torch"):
+            expected = _batch(Pipeline(decoded, _DRAWN), "torch", CPU)
+        yield Pipeline(source, _DRAWN), expected
 
 
 def _batch(pipeline: Pipeline, engine: Any, device: torch.device) -> Any:
@@ -87,14 +101,11 @@ def _batch(pipeline: Pipeline, engine: Any, device: torch.device) -> Any:
         return next(iter(loader))
 
 
-@contextlib.contextmanager
-def _images() -> Iterator[Path]:
-    """Smooth, as photographs are, and unlike each other and their mirror images."""
+def _write_images(root: Path) -> None:
+    """Smooth and with halved colour planes, as photographs are, and unlike each other and their mirror images."""
     rng = np.random.default_rng(0)
-    with tempfile.TemporaryDirectory(prefix="gpufeed-doctor-", ignore_cleanup_errors=True) as folder:
-        for index in range(_IMAGES):
-            path = Path(folder, f"class{index % 2}", f"{index}.jpg")
-            path.parent.mkdir(exist_ok=True)
-            coarse = Image.fromarray(rng.integers(0, 256, (3, 4, 3), np.uint8))
-            coarse.resize((256, 192), Image.Resampling.BICUBIC).save(path, quality=95, subsampling=0)
-        yield Path(folder)
+    for index in range(_IMAGES):
+        path = root / f"class{index % 2}" / f"{index}.jpg"
+        path.parent.mkdir(exist_ok=True)
+        coarse = Image.fromarray(rng.integers(0, 256, (3, 4, 3), np.uint8))
+        coarse.resize((256, 192), Image.Resampling.BICUBIC).save(path, quality=95, subsampling="4:2:0")

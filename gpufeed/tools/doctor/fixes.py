@@ -36,7 +36,7 @@ def for_wait(source: LoaderSite, cores: int, guarded: bool) -> str:
     if swap is None:
         return f"{call}, and print its `explain()`. {_workers(source, cores, guarded)}"
     reasons = " ".join(swap.reasons)
-    if swap.engine == "workers":
+    if swap.engine == "workers" and not swap.accelerated:
         opening = "This loader runs" if source.ours else "gpufeed.DataLoader would run"
         if swap.cacheable and "cache=True" not in reasons:
             reasons += " If each sample is the same in every epoch, gpufeed's cache=True reads it only once."
@@ -48,9 +48,10 @@ def for_wait(source: LoaderSite, cores: int, guarded: bool) -> str:
         more = "" if swap.engine == "resident" else " cache=True keeps decoded images, and smaller files decode faster."
         return f"It already runs on the {swap.engine} engine. {reasons + ' ' if reasons else ''}See `explain()`.{more}"
     text = f"{call}. It runs this dataset on the {swap.engine} engine"
-    if swap.batch_seconds is None:
-        return f"{text}."
-    return f"{text}, and made a batch in {duration(swap.batch_seconds)} just now, with no training beside it."
+    if swap.batch_seconds is not None:
+        text += f", and made a batch in {duration(swap.batch_seconds)} just now, with no training beside it"
+    dali = " On Linux, engine='auto' takes dali in its place, which decodes on the GPU." if swap.without_dali else ""
+    return f"{text}.{dali}"
 
 
 def _workers(source: LoaderSite, cores: int, guarded: bool) -> str:

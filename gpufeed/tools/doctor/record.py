@@ -24,10 +24,13 @@ class Swap:
 
     engine: str
     reasons: tuple[str, ...] = ()
-    #: Measured with no training beside it. None for the `workers` engine, which is torch's own.
+    #: Measured with no training beside it. None where nothing is taken over.
     batch_seconds: float | None = None
     #: `cache=True` is allowed for it, and not yet given.
     cacheable: bool = False
+    accelerated: tuple[str, ...] = ()
+    #: The torch engine was tried in place of the one that a GPU gets for image files.
+    without_dali: bool = False
 
 
 @dataclass(eq=False)

@@ -14,10 +14,12 @@ from typing import Any
 
 import torch
 
+from gpufeed.backends.dali.graph import decodes_regions
 from gpufeed.base import devices
 from gpufeed.base.machine import usable_cores
 from gpufeed.base.units import counted, size_text
-from gpufeed.tools.doctor.engines import Trial, try_engines
+from gpufeed.tools.doctor.engines import Trial
+from gpufeed.tools.doctor.isolation import isolated_trials
 from gpufeed.tools.doctor.nvml import Driver, Nvml
 from gpufeed.tools.doctor.report import TASK_MANAGER
 from gpufeed.tools.doctor.wording import wrap
@@ -52,6 +54,8 @@ class Installation:
     cores: int
     shared_memory_bytes: int | None
     engines: tuple[Trial, ...]
+    #: DALI decodes only the part of an image that a crop needs.
+    region_decoding: bool = False
 
     @property
     def failed(self) -> bool:
@@ -68,16 +72,16 @@ class Installation:
         driver, shared = self.driver, self.shared_memory_bytes
         build = f"built for CUDA {self.torch_cuda}" if self.torch_cuda else "built without CUDA"
         gpus = [f"{gpu.name}, {size_text(gpu.memory_bytes)}" for gpu in driver.gpus] if driver else []
-        dali = next(trial for trial in self.engines if trial.engine == "dali")
         rows = [
             ("system", self.system),
             *(("GPU", gpu) for gpu in gpus or ["no NVIDIA GPU found"]),
             ("driver", f"{driver.version}, up to CUDA {driver.cuda[0]}.{driver.cuda[1]}" if driver else "none"),
             ("torch", f"{self.torch}, {build}, sees {counted(self.usable_gpus, 'GPU')}"),
-            ("DALI", f"{self.dali or 'it'} starts on {self.device}" if dali.available else str(dali.reason)),
+            ("DALI", self._dali_state()),
             ("cores", f"{self.cores} usable"),
             ("shared memory", "not limited apart from other memory" if shared is None else f"{size_text(shared)} free"),
             *((f"{trial.engine} engine", self._verdict(trial)) for trial in self.engines),
+            ("image files", self._default_decoder()),
         ]
         parts = ["\n".join(f"{heading:<17}{text}" for heading, text in rows)]
         for problem in (problems := self.problems()):
@@ -88,12 +92,42 @@ class Installation:
             parts.append(wrap(f"Nothing is wrong with the set-up. {ending}"))
         return "\n\n".join([*parts, "To find what slows a script, run: gpufeed doctor train.py"])
 
+    @property
+    def _dali_trial(self) -> Trial:
+        return next(trial for trial in self.engines if trial.engine == "dali")
+
+    def _dali_state(self) -> str:
+        if not self._dali_trial.available:
+            return str(self._dali_trial.reason)
+        regions = "on" if self.region_decoding else "off (GPUFEED_DALI_ROI_DECODING=1 turns it on)"
+        return f"{self.dali or 'installed'}, with region decoding {regions}"
+
+    def _default_decoder(self) -> str:
+        if self.device != "cpu" and self._dali_trial.available:
+            return "engine='auto' takes dali, which decodes on the GPU"
+        return "engine='auto' takes torch, which decodes with libjpeg-turbo on host threads"
+
     def _verdict(self, trial: Trial) -> str:
         if not trial.available:
             return "not available"
+        place = f"on {self.device}" + (f", with the {trial.backend} backend" if trial.backend else "")
         if trial.reason:
-            return f"FAILS on {self.device}"
-        return f"ok on {self.device}: within {trial.difference:.2f} levels of 255 of the CPU's reference"
+            return f"{'CRASHES' if trial.crashed else 'FAILS'} {place}"
+        return f"ok {place}: within {trial.difference:.2f} levels of 255 of the CPU's reference"
+
+    def _way_round(self, trial: Trial) -> str:
+        passed = [other.engine for other in self.engines if other.available and not other.reason]
+        if trial.engine == "dali" and "torch" in passed:
+            if self.device == "cpu":
+                return "Do not ask for engine='dali' here. On a CPU, engine='auto' takes the torch engine."
+            torch_engine = "Pass engine='torch' for image files, which decodes them on host threads."
+            if self.region_decoding:
+                return f"Unset GPUFEED_DALI_ROI_DECODING, and run the doctor again. If it still fails: {torch_engine}"
+            return torch_engine
+        other = f"Name an engine that passes, with `engine=`: {', '.join(passed)}." if passed else "Reinstall torch."
+        if trial.engine == "workers" or trial.backend == "torch" or os.environ.get("GPUFEED_BACKEND") == "torch":
+            return other
+        return f"Set GPUFEED_BACKEND=torch, and run the doctor again. If it still fails: {other}"
 
     def _gpu_problems(self) -> Iterator[Problem]:
         driver = self.driver
@@ -128,12 +162,10 @@ class Installation:
         for trial in self.engines:
             if trial.available and trial.reason:
                 evidence = f"The {trial.engine} engine fails on {self.device}: {trial.reason}."
-                fix = (
-                    "Do not train with it here: name an engine that passes, with `engine=`. Please report this output."
-                )
+                fix = f"{self._way_round(trial)} Please report this output."
                 yield Problem("engine_fails", evidence, fix)
-            elif not trial.available and self.system.startswith("Linux"):
-                evidence = f"{trial.reason}, so image files go through the torch engine."
+            elif not trial.available and self.usable_gpus and self.system.startswith("Linux"):
+                evidence = f"{trial.reason}, so the torch engine decodes image files on host threads, not on the GPU."
                 fix = "Run `pip install --force-reinstall nvidia-dali-cuda120`, and remove any other nvidia-dali wheel."
                 yield Problem("no_dali", evidence, fix, serious=False)
         if self.shared_memory_bytes is not None and self.shared_memory_bytes < _ENOUGH_SHARED_MEMORY:
@@ -167,7 +199,8 @@ def check_setup() -> Installation:
         dali=_dali_version(),
         cores=usable_cores(),
         shared_memory_bytes=_shared_memory(),
-        engines=tuple(try_engines(device)),
+        engines=tuple(isolated_trials(device)),
+        region_decoding=decodes_regions(devices.is_cuda(device)),
     )
 
 

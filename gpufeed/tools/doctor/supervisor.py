@@ -16,6 +16,7 @@ from gpufeed.errors import ConfigError
 from gpufeed.tools.doctor.nvml import Nvml
 from gpufeed.tools.doctor.processes import Tree
 from gpufeed.tools.doctor.record import Ending, Job, Recording
+from gpufeed.tools.doctor.wording import exit_text
 
 # `-c` puts the working directory on the path, where `python script.py` has the script's folder.
 _START = (
@@ -117,7 +118,5 @@ def _sudden_ending(status: int | None, job: Job) -> Ending:
         return Ending("interrupted" if job.has("interrupt") else "seconds", "not answering")
     if status == 0:
         return Ending("finished")
-    if status > 0:
-        return Ending("failed", f"exited with status {status}")
-    hint = "The system does that when memory runs out." if -status == signal.SIGKILL else ""
-    return Ending("failed", f"was ended by signal {-status} ({signal.strsignal(-status)})", hint=hint)
+    hint = "The system does that when memory runs out." if status < 0 and -status == signal.SIGKILL else ""
+    return Ending("failed", exit_text(status), hint=hint)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import textwrap
 
 from gpufeed.tools.doctor.record import Place
@@ -11,6 +12,13 @@ from gpufeed.tools.doctor.record import Place
 def where(place: Place) -> str:
     """Relative to the working directory, if it lies within it."""
     return f"{place.file.removeprefix(os.path.join(os.getcwd(), ''))}:{place.line}"
+
+
+def exit_text(status: int) -> str:
+    """What a process did to end with this status. A negative one is a signal's number."""
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
 
 
 def wrap(text: str, indent: str = "") -> str:

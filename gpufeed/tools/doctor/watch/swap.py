@@ -16,17 +16,23 @@ def try_swap(arguments: dict[str, Any], ours: bool) -> Swap | None:
     try:
         from torch.utils.data import IterableDataset
 
+        from gpufeed.base import devices
         from gpufeed.loader import DataLoader
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            with DataLoader(**{"device": "auto", **arguments}) as loader:
+            # DALI is not started for a script that does without it: its crash would pass for the script's.
+            with DataLoader(**{"device": "cpu", **arguments}) as loader:
                 plan = loader.explain()
-            if ours or plan.engine == "workers":
-                cacheable = not (loader.cache or isinstance(loader.dataset, IterableDataset))
-                return Swap(plan.engine, plan.reasons, cacheable=cacheable)
-            with DataLoader(**arguments, device="auto", shuffle=True, seed=0) as loader:
-                return Swap(plan.engine, plan.reasons, _batch_seconds(loader))
+            cacheable = not (loader.cache or isinstance(loader.dataset, IterableDataset))
+            swap = Swap(plan.engine, plan.reasons, None, cacheable, plan.accelerated)
+            if ours or not plan.accelerated:
+                return swap
+            without_dali = plan.engine == "torch" and "decode" in plan.accelerated and devices.gpu_count() > 0
+            engine: Any = "torch" if without_dali else "auto"
+            with DataLoader(**arguments, device="auto", engine=engine, shuffle=True, seed=0) as loader:
+                seconds, plan = _batch_seconds(loader), loader.explain()
+            return Swap(plan.engine, plan.reasons, seconds, cacheable, plan.accelerated, without_dali)
     except Exception:
         return None
 
