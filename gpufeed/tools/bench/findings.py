@@ -24,6 +24,8 @@ class Comparison:
     #: With a model: its name, and its speed on one batch that is replayed.
     model: str | None = None
     ceiling: Result | None = None
+    #: The name of the contender that `engine="auto"` gives.
+    default: str | None = None
 
     @property
     def title(self) -> str:
@@ -35,6 +37,12 @@ class Comparison:
     @property
     def rows(self) -> tuple[Result, ...]:
         return (*self.results, self.ceiling) if self.ceiling else self.results
+
+    def label(self, result: Result) -> str:
+        """The name, with whatever else sets it apart."""
+        if result.name == self.default:
+            return f"{result.name} (default)"
+        return result.name if result.detail in result.name else f"{result.name} ({result.detail})"
 
     def fastest(self, baseline: bool) -> Result | None:
         results = (result for result in self.results if result.baseline == baseline)
@@ -71,12 +79,8 @@ class Comparison:
 
     def _result_json(self, result: Result) -> dict[str, Any]:
         keys = "name", "detail", "baseline", "samples_per_s", "spread", "first_batch_s", "cpu_s_per_sample"
-        return {**{key: getattr(result, key) for key in keys}, "ratio": self.ratio(result)}
-
-
-def label(result: Result) -> str:
-    """The name, with the detail if that adds something."""
-    return result.name if result.detail in result.name else f"{result.name} ({result.detail})"
+        found = {key: getattr(result, key) for key in keys}
+        return found | {"ratio": self.ratio(result), "default": result.name == self.default}
 
 
 def ratio_text(ratio: float | None) -> str:

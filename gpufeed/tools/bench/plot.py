@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from PIL import Image, ImageDraw, ImageFont
+import numpy as np
 
 from gpufeed.errors import ConfigError, plain
-from gpufeed.tools.bench.findings import Comparison, label, ratio_text
+from gpufeed.tools.bench.findings import Comparison, ratio_text
 
-_WIDTH, _MARGIN, _ROW, _BAR = 1600, 48, 48, 32
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure, SubFigure
+
 _INK, _FAINT = "#1f2328", "#656d76"
 _STOCK, _OURS, _CEILING = "#a8b1bb", "#1f6feb", "#d4a72c"
-_FORMATS = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
+_FORMATS = (".png", ".jpg", ".jpeg", ".webp", ".pdf", ".svg")
+_WIDTH_INCHES, _ROW_INCHES, _DPI, _LINE_CHARACTERS = 10, 0.3, 160, 120
+#: Shares of the width.
+_MARGIN, _NAMES = 0.025, 0.33
+# File and model names are the user's text, in which a $ starts no formula.
+_STYLE = {"text.parse_math": False, "text.color": _INK, "svg.fonttype": "none"}
 
 
 def check_path(path: Path) -> None:
@@ -25,62 +33,59 @@ def check_path(path: Path) -> None:
         raise ConfigError(f"--plot {path}: give a file's name in a folder that exists.")
 
 
-def chart(comparisons: Sequence[Comparison], hardware: str) -> Image.Image:
+def save_chart(comparisons: Sequence[Comparison], hardware: str, path: Path) -> None:
     """A panel for each workload, with its own scale."""
-    page = _Page(sum(600 + _ROW * len(comparison.rows) for comparison in comparisons) + 400)
-    page.paragraph("Samples a second: longer is better", 36, _INK)
-    page.paragraph(hardware, 22, _FAINT)
-    rows = [result for comparison in comparisons for result in comparison.rows]
-    left = _MARGIN + max(page.length(label(result), 24) for result in rows) + 20
-    for comparison in comparisons:
-        page.top += 32
-        page.paragraph(comparison.title, 26, _INK)
-        page.top += 8
-        scale = (_WIDTH - _MARGIN - 300 - left) / max(max(result.rates) for result in comparison.rows)
-        for result in comparison.rows:
-            middle = page.top + _ROW / 2
-            colour = _STOCK if result.baseline else _CEILING if result is comparison.ceiling else _OURS
-            end, low, high = (
-                left + scale * rate for rate in (result.samples_per_s, min(result.rates), max(result.rates))
-            )
-            page.text((left - 20, middle), label(result), 24, _INK, "rm")
-            page.draw.rectangle((left, middle - _BAR / 2, max(end, left + 2), middle + _BAR / 2), colour)
-            page.draw.line((low, middle, high, middle), _INK, 2)
-            figures = f"{result.samples_per_s:,.0f}   {ratio_text(comparison.ratio(result))}"
-            page.text((high + 14, middle), figures, 24, _INK, "lm")
-            page.top += _ROW
-        if comparison.verdict:
-            page.top += 12
-            page.paragraph(comparison.verdict, 24, _INK)
-    page.top += 28
-    page.paragraph("Bars are medians, and lines span the repeats. Ratios are to the fastest stock loader.", 20, _FAINT)
-    return page.image.crop((0, 0, _WIDTH, page.top + _MARGIN))
+    from matplotlib import style
+
+    with style.context(["default", _STYLE]):
+        _chart(comparisons, hardware).savefig(path, dpi=_DPI)
 
 
-class _Page:
-    """A canvas that is filled from the top."""
+def _chart(comparisons: Sequence[Comparison], hardware: str) -> Figure:
+    from matplotlib.figure import Figure
 
-    def __init__(self, height: int) -> None:
-        self.image = Image.new("RGB", (_WIDTH, height), "white")
-        self.draw, self.top = ImageDraw.Draw(self.image), _MARGIN
-
-    def length(self, text: str, size: int) -> float:
-        return self.draw.textlength(_drawable(text), ImageFont.load_default(size))
-
-    def text(self, at: Any, text: str, size: int, colour: str, anchor: str = "la") -> None:
-        self.draw.text(at, _drawable(text), colour, ImageFont.load_default(size), anchor)
-
-    def paragraph(self, text: str, size: int, colour: str) -> None:
-        lines = [""]
-        for word in text.split():
-            if lines[-1] and self.length(lines[-1] + word, size) > _WIDTH - 2 * _MARGIN:
-                lines.append("")
-            lines[-1] += f"{word} "
-        for line in lines:
-            self.text((_MARGIN, self.top), line, size, colour)
-            self.top += size * 3 // 2
+    rows = [1.8 + _rows(hardware), *map(_height, comparisons), 1]
+    figure = Figure((_WIDTH_INCHES, _ROW_INCHES * sum(rows)))
+    head, *panels, foot = figure.subfigures(len(rows), height_ratios=rows, hspace=0)  # type: ignore[misc]
+    head.text(_MARGIN, 0.8, "Samples a second: longer is better", va="top", size=15)
+    head.text(_MARGIN, 0, _wrapped(hardware), va="bottom", size=9, color=_FAINT)
+    for panel, comparison in zip(panels, comparisons, strict=True):
+        _draw(panel, comparison)
+    key = "Bars are medians, and lines span the repeats. Ratios are to the fastest stock loader."
+    foot.text(_MARGIN, 0.6, key, va="center", size=9, color=_FAINT)
+    return figure
 
 
-def _drawable(text: str) -> str:
-    """Pillow's own font has no multiplication sign."""
-    return plain(text).replace("×", "x")
+def _draw(panel: SubFigure, comparison: Comparison) -> None:
+    results, row = comparison.rows, 1 / _height(comparison)
+    bottom = row * (0.4 + _rows(comparison.verdict))
+    panel.text(_MARGIN, bottom + row * (len(results) + 0.1), _wrapped(comparison.title), va="bottom", size=10.5)
+    panel.text(_MARGIN, bottom - row * 0.2, _wrapped(comparison.verdict), va="top")
+    axes = panel.add_axes((_NAMES, bottom, 1 - _NAMES - _MARGIN, row * len(results)), frame_on=False)
+    lowest, medians, highest = np.array([(min(one.rates), one.samples_per_s, max(one.rates)) for one in results]).T
+    bars = axes.barh(
+        range(len(results)),
+        medians,
+        0.68,
+        xerr=[medians - lowest, highest - medians],
+        color=[_STOCK if one.baseline else _CEILING if one is comparison.ceiling else _OURS for one in results],
+        tick_label=[plain(comparison.label(one)) for one in results],
+        error_kw={"ecolor": _INK, "linewidth": 1},
+    )
+    figures = [f"{one.samples_per_s:,.0f}   {ratio_text(comparison.ratio(one))}" for one in results]
+    axes.bar_label(bars, figures, padding=6)
+    axes.set(xticks=[], xlim=(0, 1.35 * highest.max()), ylim=(len(results) - 0.5, -0.5))
+    axes.tick_params(length=0, pad=8)
+
+
+def _height(comparison: Comparison) -> float:
+    """In rows of one bar."""
+    return _rows(comparison.title) + len(comparison.rows) + _rows(comparison.verdict) + 1.1
+
+
+def _rows(text: str | None) -> float:
+    return 0.6 * len(_wrapped(text).splitlines())
+
+
+def _wrapped(text: str | None) -> str:
+    return textwrap.fill(plain(text or ""), _LINE_CHARACTERS)

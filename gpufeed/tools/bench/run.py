@@ -85,4 +85,4 @@ def _compare(
     )
     ceiling, notes = outcome.results.pop(CEILING, None), (*lineup.notes, *outcome.notes)
     about = workload.name, workload.description, workload.generated, lineup.batch_size
-    return Comparison(*about, tuple(outcome.results.values()), notes, model, ceiling)
+    return Comparison(*about, tuple(outcome.results.values()), notes, model, ceiling, lineup.default)

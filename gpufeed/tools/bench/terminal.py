@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from gpufeed.base.units import duration
 from gpufeed.errors import plain
-from gpufeed.tools.bench.findings import Comparison, label, ratio_text
+from gpufeed.tools.bench.findings import Comparison, ratio_text
 
 _HEADINGS = ("", "samples/s", "spread", "ratio", "first batch", "CPU/sample")
 _LONGEST_BAR, _SHORTEST_BAR = 30, 8
@@ -20,7 +20,7 @@ def table(comparison: Comparison, width: int, unicode: bool = True) -> str:
     """Text for a terminal of `width` columns. Without `unicode`, our own signs are ASCII."""
     cells = [_HEADINGS] + [
         (
-            label(result),
+            comparison.label(result),
             f"{result.samples_per_s:,.{0 if result.samples_per_s >= 100 else 1}f}",
             f"±{result.spread:.0%}",
             ratio_text(comparison.ratio(result)),

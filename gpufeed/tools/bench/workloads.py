@@ -60,6 +60,8 @@ class Lineup:
     batch_size: int
     contenders: list[Contender] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    #: The name of the contender that `engine="auto"` gives.
+    default: str | None = None
 
 
 def table(folder: Path) -> Workload:
@@ -132,6 +134,7 @@ def lineup(workload: Workload, device: torch.device, longest_batch_s: float = ma
             result.notes.append(f"The {engine} engine is left out: {problem}.")
         else:
             result.contenders.append(ours(f"gpufeed {engine}", measured, device, size, engine=engine, **shared))
+    result.default = f"gpufeed {DataLoader(measured, size, device=device, **shared).explain().engine}"
     if recipe.files:
         # With a budget that shrinks like the data, the cache holds the share that it would hold of all the files.
         budget = LoaderOptions(memory_budget=given.get("memory_budget")).memory_budget

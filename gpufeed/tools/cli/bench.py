@@ -74,7 +74,7 @@ def bench(
     finally:
         status.clear()
     if plot:
-        plotting.chart(found, hardware).save(plot)
+        plotting.save_chart(found, hardware, plot)
         common.say(f"Saved {plot}.", sys.stderr)
     if as_json:
         workloads = [comparison.as_json() for comparison in found]

@@ -2,6 +2,8 @@
 
 import importlib.util
 import sys
+from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.base.devices import CPU
-from gpufeed.tools.bench import contenders, generated, host, terminal, workloads
+from gpufeed.tools.bench import contenders, generated, host, plot, terminal, workloads
 from gpufeed.tools.bench.findings import Comparison
 from gpufeed.tools.bench.timing import Result
 from gpufeed.tools.bench.training import Training
@@ -52,6 +54,7 @@ def test_json_has_each_contender_with_its_ratio_to_the_fastest_baseline(photos):
     expected |= {"DataLoader + albumentations": True} if importlib.util.find_spec("albumentations") else {}
     expected |= {} if dali_problem(CPU) else {"gpufeed dali": False}
     assert {one["name"]: one["baseline"] for one in workload["results"]} == expected
+    assert [one["name"] for one in workload["results"] if one["default"]] == ["gpufeed torch"]
     fastest = max(one["samples_per_s"] for one in workload["results"] if one["baseline"])
     for one in workload["results"]:
         assert one["ratio"] == pytest.approx(one["samples_per_s"] / fastest)
@@ -63,10 +66,10 @@ def test_a_model_adds_the_ceiling_a_verdict_and_a_chart(table, tmp_path):
     lines = result.out.splitlines()
     assert result.status == 0
     assert "no GPU used" in lines[0]
-    for name in "DataLoader (", "gpufeed resident", "gpufeed torch", "one batch, replayed":
+    for name in "DataLoader (", "gpufeed resident (default)", "gpufeed torch", "one batch, replayed":
         assert any(line.startswith(f"  {name}") for line in lines)
     assert lines[-1].endswith("of the speed on one replayed batch.")
-    assert (np.array(Image.open(tmp_path / "chart.png")) == (0x1F, 0x6F, 0xEB)).all(axis=2).any()
+    assert (np.array(Image.open(tmp_path / "chart.png").convert("RGB")) == (0x1F, 0x6F, 0xEB)).all(axis=2).any()
 
 
 def test_without_a_file_the_data_is_labelled_as_generated():
@@ -204,3 +207,11 @@ def test_bars_are_in_proportion_and_can_do_without_unicode():
     text = terminal.table(trained((20,), (60,), 100), 200, unicode=False)
     assert text.isascii()
     assert (text.count("="), text.count("#")) == (6, 18)
+
+
+def test_the_chart_draws_a_users_name_as_it_stands(tmp_path):
+    name = r"$\frac a_b$ <b>&.yaml"
+    plot.save_chart([replace(trained((20,), (60,), 100), name=name, default="gpufeed dali")], "", tmp_path / "c.svg")
+    texts = list(ElementTree.parse(tmp_path / "c.svg").getroot().itertext())
+    assert any(text.startswith(name) for text in texts)
+    assert {"gpufeed dali (default)", "60   3.00×"} <= set(texts)
