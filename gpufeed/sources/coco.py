@@ -7,7 +7,7 @@ import math
 import os
 import reprlib
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,14 @@ from gpufeed.io.text import Encoding, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
 from gpufeed.sources.coco_masks import InstanceMasks
-from gpufeed.sources.detection import BACKGROUND, MOST_CLASSES, Annotations, detection_samples
+from gpufeed.sources.detection import (
+    BACKGROUND,
+    MOST_CLASSES,
+    Annotations,
+    detection_samples,
+    note_empty,
+    note_keypoints,
+)
 from gpufeed.sources.pairing import distinct, portable
 from gpufeed.sources.samples import Samples
 
@@ -64,11 +71,12 @@ class Coco(ImageSource):
         boxes = _Boxes(images.row_of, list(names), file, self.masks, self.drop_empty)
         if "annotations" in content or suggest("annotations", content).endswith("?"):
             _each(content, "annotations", file, boxes.add, independent=True)
-        if not boxes.codes:
+        if not boxes.codes and not boxes.dropped:
             notes.append(f"{file} has no annotations, so no image has objects.")
             warn(notes[-1])
-        if boxes.dropped:
-            notes.append(f"{boxes.dropped:,} boxes without width or height are left out.")
+        notes += note_empty(boxes.dropped)
+        if boxes.with_keypoints is not None:
+            note_keypoints(notes, f"{file}, annotations[{boxes.with_keypoints}]")
         numbered = all(isinstance(key, int) and abs(key) < 2**63 for key in images.row_of)
         if not numbered:
             notes.append("The images' ids are not all whole numbers, so `image_id` is the place in `images`, from 0.")
@@ -90,7 +98,7 @@ class Coco(ImageSource):
             declared_place=image_place,
             mask=boxes.masks,
             swapped_fix="A `bbox` is x, y, width and height, and the last two cannot be negative.",
-            empty_fix="Correct the box, or set `drop_empty: true` to leave such boxes out.",
+            drop_empty=self.drop_empty,
         )
         return detection_samples(self._images(_located(images.names, root)), annotations, fitted, split, notes)
 
@@ -143,6 +151,8 @@ class _Boxes:
         self.image, self.codes, self.crowd = array("q"), array("q"), array("q")
         self.corners, self.area = array("d"), array("d")
         self.dropped = 0
+        #: The position of the first annotation that has some.
+        self.with_keypoints: int | None = None
 
     def add(self, position: int, entry: Entry) -> None:
         try:
@@ -156,6 +166,8 @@ class _Boxes:
         area, crowd = _number(entry, "area", width * height), _number(entry, "iscrowd", 0) != 0
         if self.masks is not None:
             self.masks.append(entry.get("segmentation"))
+        if self.with_keypoints is None and isinstance(points := entry.get("keypoints"), Sized) and len(points):
+            self.with_keypoints = position
         self.image.append(image)
         self.codes.append(code)
         self.corners.extend((x, y, x + width, y + height))

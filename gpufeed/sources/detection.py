@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.errors import DataError
+from gpufeed.errors import DataError, warn
 from gpufeed.io.files import Files
 from gpufeed.sources import faults
 from gpufeed.sources.base import Split, fit_classes
@@ -53,7 +53,8 @@ class Annotations:
     mask: Callable[[int, int, int], np.ndarray] | None = None
     #: What to tell somebody whose box has swapped corners, and somebody whose box has no area.
     swapped_fix: str = "Give the left and top edges first."
-    empty_fix: str = "Correct the box or remove it."
+    empty_fix: str = "Correct the box"
+    drop_empty: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,9 @@ def detection_samples(
     boxes = np.asarray(annotations.boxes, np.float64).reshape(-1, 4)
     declared = None if annotations.declared is None else np.asarray(annotations.declared, np.int64)
     sound = np.ones(len(boxes), bool)
+    if annotations.drop_empty:
+        sound = ~_are_empty(boxes)
+        notes = [*notes, *note_empty(int((~sound).sum()))]
     _check_boxes(annotations, boxes, sound)
     if declared is not None and not annotations.relative:
         _check_inside(annotations, boxes, sound, declared[image], lambda box: images.files.name(int(image[box])))
@@ -115,6 +119,22 @@ def detection_samples(
     )
 
 
+def note_empty(count: int) -> list[str]:
+    return [f"{count:,} boxes without width or height are left out."] if count else []
+
+
+def note_keypoints(notes: list[str], place: str, fix: str = "") -> None:
+    notes.append(f"{place}: keypoints are left out, here and elsewhere, so the targets hold boxes alone.{fix}")
+    warn(notes[-1])
+
+
+def _are_empty(boxes: np.ndarray) -> np.ndarray:
+    """As they are delivered: sides that differ by less than float32 can show would fail a detector too."""
+    with np.errstate(over="ignore"):
+        corners = boxes.astype(np.float32)
+    return ((corners[:, 2:] == corners[:, :2]) & np.isfinite(corners[:, 2:])).any(axis=1)
+
+
 @dataclass(frozen=True, eq=False)
 class _Renumbered:
     """A function of a box's number in the annotations, called with its number after sorting by image."""
@@ -130,9 +150,9 @@ def _check_boxes(annotations: Annotations, boxes: np.ndarray, sound: np.ndarray)
     refuse = functools.partial(_refuse, annotations, boxes, sound)
     wild = ~(np.abs(boxes) <= _LARGEST).all(axis=1)
     refuse(wild, lambda box: "is not four finite numbers. Correct the box or remove it.")
-    swapped, empty = (boxes[:, 2:] < boxes[:, :2]).any(axis=1), (boxes[:, 2:] == boxes[:, :2]).any(axis=1)
-    refuse(swapped, lambda box: f"has its corners swapped. {annotations.swapped_fix}")
-    refuse(empty, lambda box: f"is empty: it has no width or no height. {annotations.empty_fix}")
+    refuse((boxes[:, 2:] < boxes[:, :2]).any(axis=1), lambda box: f"has its corners swapped. {annotations.swapped_fix}")
+    drop = f"{annotations.empty_fix}, or set `drop_empty: true` to leave such boxes out."
+    refuse(_are_empty(boxes), lambda box: f"is empty: it has no width or no height. {drop}")
     if annotations.relative:
         outside = ((boxes[:, :2] >= 1) | (boxes[:, 2:] <= 0)).any(axis=1)
         fix = "Its numbers must be shares of the image's sides, from 0 to 1."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,7 +11,7 @@ import numpy as np
 
 from gpufeed.errors import ConfigError
 from gpufeed.sources.base import Split
-from gpufeed.sources.detection import Annotations, detection_samples
+from gpufeed.sources.detection import Annotations, detection_samples, note_keypoints
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.table_source import ImageTableSource
 from gpufeed.sources.tables.options import Name, several
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from gpufeed.sources.tables.sheet import Sheet
 
 _USUAL_LABELS = ("class", "class_name", "label", "label_name", "category", "category_name", "class_id", "category_id")
+_KEYPOINTS = re.compile(r"key[ _]?point|landmark|^kpt?s?(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class DetectionCsv(ImageTableSource):
     box_format: Literal["xyxy", "xywh", "cxcywh"] = "xyxy"
     relative: bool | None = None
     size: Literal[False] | tuple[Name, Name] | None = None
+    drop_empty: bool = False
     _pads = True
 
     def _samples(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
@@ -71,9 +74,13 @@ class DetectionCsv(ImageTableSource):
                 if self.box_format == "xyxy"
                 else "Its width and height must be positive."
             ),
-            empty_fix="Correct it or, for an image without objects, leave the box's cells empty.",
+            empty_fix="Correct it, leave its cells empty for an image without objects",
+            drop_empty=self.drop_empty,
         )
-        return detection_samples(self._images(paths), annotations, fitted, split, sheet.notes)
+        notes = list(sheet.notes)
+        if points := next((column for column in sheet.columns if _KEYPOINTS.search(column.name)), None):
+            note_keypoints(notes, f"{sheet.name}, column {points.name!r}")
+        return detection_samples(self._images(paths), annotations, fitted, split, notes)
 
     def _classes(
         self, sheet: Sheet, rows: np.ndarray, fitted: Mapping[str, Any] | None

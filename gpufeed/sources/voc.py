@@ -22,7 +22,7 @@ from gpufeed.io.files import Paths
 from gpufeed.io.text import Encoding, decode_text, is_utf8, read_small, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
-from gpufeed.sources.detection import Annotations, PlaceInFiles, detection_samples
+from gpufeed.sources.detection import Annotations, PlaceInFiles, detection_samples, note_keypoints
 from gpufeed.sources.pairing import ByStem, find_files, portable, stem, tidy
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import is_image
@@ -44,6 +44,7 @@ class Voc(ImageSource):
     _: KW_ONLY
     image_set: Path | None = None
     difficult: Literal["keep", "crowd", "drop"] = "keep"
+    drop_empty: bool = False
     encoding: Encoding | None = None
     path_keys = ("path", "root", "image_set")
 
@@ -64,6 +65,8 @@ class Voc(ImageSource):
         images = _find_images(files, names, written, root, pictures, notes)
         if boxes.dropped:
             notes.append(f"{boxes.dropped:,} objects that are marked difficult are left out.")
+        if boxes.with_keypoints:
+            note_keypoints(notes, boxes.with_keypoints)
         image = np.array(boxes.image, np.int64)
         annotations = Annotations(
             image=image,
@@ -74,6 +77,7 @@ class Voc(ImageSource):
             iscrowd=np.array(boxes.crowd),
             declared=np.array(boxes.sizes).reshape(-1, 2),
             declared_place=files.name,
+            drop_empty=self.drop_empty,
         )
         return detection_samples(self._images(Paths(images, root)), annotations, fitted, split, notes)
 
@@ -87,6 +91,8 @@ class _Boxes:
         self.corners = array("d")
         self.code_of: dict[str, int] = {}
         self.dropped = 0
+        #: The first file that has some.
+        self.with_keypoints = ""
 
     def add(self, row: int, file: str, difficult: str) -> str:
         """Read one file, and give the name that it has for its image."""
@@ -97,6 +103,8 @@ class _Boxes:
             faults.report("annotation", [str(error)])
             annotation, size, filename = Element("annotation"), [0, 0], ""
         self.sizes.extend(size)
+        if not self.with_keypoints and any(part.tag.startswith(("keypoint", "landmark")) for part in annotation.iter()):
+            self.with_keypoints = file
         for number, item in enumerate(annotation.iter("object"), 1):
             try:
                 self._add_object(item, row, number, f"{file}, object {number}", difficult)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
-from array import array
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,10 +20,18 @@ from gpufeed.io.files import Paths
 from gpufeed.io.text import Encoding, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
-from gpufeed.sources.detection import BACKGROUND, MOST_CLASSES, Annotations, PlaceInFiles, detection_samples
+from gpufeed.sources.detection import (
+    BACKGROUND,
+    MOST_CLASSES,
+    Annotations,
+    PlaceInFiles,
+    detection_samples,
+    note_keypoints,
+)
 from gpufeed.sources.pairing import ByStem, distinct, find_files, note_unused, stem
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import is_image
+from gpufeed.sources.yolo_lines import Lines, LongLines
 
 _NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")
 _NAME_FILE_BYTES = 1 << 20
@@ -43,6 +51,8 @@ class Yolo(ImageSource):
     _: KW_ONLY
     classes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     classes_file: Path | None = None
+    long_lines: LongLines | None = None
+    drop_empty: bool = False
     encoding: Encoding | None = None
     path_keys = ("path", "root", "classes_file")
 
@@ -69,20 +79,28 @@ class Yolo(ImageSource):
             example = pictures[paired.index(None)]
             notes.append(f"{paired.count(None):,} images, such as {example}, have no label file, and so no objects.")
         files = Paths((text or "" for text in paired), folder)
-        image, lines, numbers = _read_labels(files, [row for row, text in enumerate(paired) if text], folder, read)
+        lines = Lines()
+        with progress(f"Reading {folder}", len(paired)) as advance:
+            for row, text in enumerate(paired):
+                if text:
+                    lines.add(row, files.name(row), read(files.name(row)))
+                advance(1)
+        place = PlaceInFiles(files, np.array(lines.image), "line", np.array(lines.numbers))
         names = self._names(folder, read, notes)
-        sound = _check_numbers(numbers, PlaceInFiles(files, image, "line", lines), names)
-        image, lines, numbers = image[sound], lines[sound], numbers[sound]
+        numbers, sound = lines.boxes(self._long_lines(lines, place, folder, read, notes), place)
+        sound &= _check_numbers(numbers, place, names)
+        numbers, place = numbers[sound], replace(place, file=place.file[sound], number=place.number[sound])
         codes, centres, sides = numbers[:, 0].astype(np.int64), numbers[:, 1:3], numbers[:, 3:]
         names = names or [str(code) for code in range(codes.max(initial=-1) + 1)]
         names = distinct(names, range(len(names)))
         annotations = Annotations(
-            image=image,
+            image=place.file,
             boxes=np.hstack([centres - sides / 2, centres + sides / 2]),
             codes=codes,
             names=names,
             classes=[BACKGROUND, *names],
-            place=PlaceInFiles(files, image, "line", lines),
+            place=place,
+            drop_empty=self.drop_empty,
             relative=True,
             swapped_fix="Its width and height cannot be negative.",
         )
@@ -93,40 +111,35 @@ class Yolo(ImageSource):
             return list(self.classes)
         if self.classes_file is not None:
             return _read_names(existing(self.classes_file, "classes_file", "file"), read)
-        # Exports keep them beside the labels, or at the top of `labels/train` or `train/labels`.
-        for file in (above / name for above in (folder, *folder.parents[:2]) for name in _NAME_FILES):
-            if os.path.isfile(file) and (names := _read_names(file, read, required=False)):
+        for file in _name_files(folder):
+            if names := _read_names(file, read, required=False):
                 notes.append(f"The class names are those in {file}.")
                 return names
         return None
 
+    def _long_lines(
+        self, lines: Lines, place: PlaceInFiles, folder: Path, read: Callable[..., str], notes: list[str]
+    ) -> LongLines:
+        long = lines.long
+        if self.long_lines or not len(long):
+            return self.long_lines or "polygons"
+        files = [existing(self.classes_file, "classes_file")] if self.classes_file else []
+        texts = (read(file, _NAME_FILE_BYTES) for file in files + _name_files(folder) if _is_yaml(file))
+        if any(re.search(r"^kpt_shape\s*:", text, re.MULTILINE) for text in texts) or lines.guess(place) == "keypoints":
+            note_keypoints(notes, place(long[0]), " Set `long_lines: keypoints` to accept that.")
+            return "keypoints"
+        notes.append(f"{len(long):,} polygons or oriented boxes are read as their upright boxes (`long_lines`).")
+        return "polygons"
 
-def _read_labels(
-    files: Paths, rows: list[int], folder: Path, read: Callable[..., str]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each box's image, its line, and its five numbers."""
-    image, lines, numbers = array("q"), array("q"), array("d")
-    with progress(f"Reading {folder}", len(rows)) as advance:
-        for row in rows:
-            for number, line in enumerate(read(files.name(row)).splitlines(), 1):
-                words = line.partition("#")[0].split()
-                if not words:
-                    continue
-                try:
-                    code, x, y, width, height = map(float, words)
-                except ValueError:
-                    message = (
-                        f"{files.name(row)}, line {number}: {line.strip()[:80]!r} is not five numbers. Write the "
-                        "class, the centre's x and y, the width and the height, such as `0 0.5 0.5 0.2 0.1`."
-                        + (" Polygons, keypoints and scores are not read." if len(words) > 5 else "")
-                    )
-                    faults.report("annotation", [message])
-                    continue
-                numbers.extend((code, x, y, width, height))
-                image.append(row)
-                lines.append(number)
-            advance(1)
-    return np.array(image), np.array(lines), np.array(numbers).reshape(-1, 5)
+
+def _name_files(folder: Path) -> list[Path]:
+    """Exports keep them beside the labels, or at the top of `labels/train` or `train/labels`."""
+    files = (above / name for above in (folder, *folder.parents[:2]) for name in _NAME_FILES)
+    return [file for file in files if os.path.isfile(file)]
+
+
+def _is_yaml(file: Path) -> bool:
+    return file.suffix.lower() in (".yaml", ".yml")
 
 
 def _check_numbers(numbers: np.ndarray, place: PlaceInFiles, names: list[str] | None) -> np.ndarray:
@@ -152,7 +165,7 @@ def _check_numbers(numbers: np.ndarray, place: PlaceInFiles, names: list[str] | 
 def _read_names(file: Path, read: Callable[..., str], required: bool = True) -> list[str]:
     """The names in a file that has one on each line, or in the `names` of a YAML file."""
     text = read(file, _NAME_FILE_BYTES)
-    if file.suffix.lower() in (".yaml", ".yml"):
+    if _is_yaml(file):
         names = _yaml_names(text)
     else:
         names = [line.strip() for line in text.rstrip().splitlines()]

@@ -102,7 +102,10 @@ def test_labels_without_an_image_are_not_dropped_in_silence(yolo, tmp_path):
         ("0 0.5 0.5 -0.1 0.1", "corners swapped"),
         ("0 0.5 0.5 0 0.1", "is empty"),
         ("0 1.5 0.5 0.1 0.1", "wholly outside"),
-        ("0 0.1 0.1 0.5 0.1 0.5 0.5", "Polygons"),
+        ("0 0.5 0.5 0.1 0.1 0.93", "Remove the score"),
+        ("0 0.1 0.1 0.5 0.1 0.5 0.5 0.93", "not a polygon's pairs"),
+        ("0 0.1 0.1 0.5 0.1 nan 0.5", "not shares"),
+        ("0 10 10 50 10 50 50", "not shares"),
         ("0 0,5 0,5 0,1 0,1", "not five numbers"),
         ("-1 0.5 0.5 0.1 0.1", "the class -1"),
         ("3 0.5 0.5 0.1 0.1", "the class 3 is not a whole number from 0 to 2"),
@@ -126,3 +129,35 @@ def test_damage_gives_a_result_or_our_error(yolo):
         except GpufeedError:
             refused += 1
     assert 50 < refused < 300
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("text", "boxes"),
+    [
+        ("0 .1 .2 .5 .2 .3 .8", [[4, 6, 20, 24]]),
+        ("0 .5 .5 .6 .4 .7 .5 .6 .6", [[20, 12, 28, 18]]),
+        (
+            "0 .5 .5 .6 .5 .6 .6\n0 .5 .5 .5 .5\n0 0 0 1 0 1 .5 1 1 0 1",
+            [[20, 15, 24, 18], [10, 7.5, 30, 22.5], [0, 0, 40, 30]],
+        ),
+    ],
+    ids=["triangle", "oriented box", "mixed"],
+)
+def test_polygons_give_their_upright_boxes(yolo, text, boxes):
+    samples = yolo(text)
+    assert targets(samples)[0][0] == boxes
+    assert "upright boxes" in samples.notes[-1]
+
+
+def test_keypoints_are_not_taken_for_a_polygon(yolo, tmp_path):
+    box, flagged, bare = [[10, 7.5, 30, 22.5]], "0 .5 .5 .5 .5 .4 .4 2 0 0 0", "0 .5 .5 .5 .5 .4 .4 .6 .7 0 0"
+    with pytest.warns(UserWarning, match=r"a\.txt, line 1: keypoints are left out"):
+        assert targets(yolo(flagged))[0][0] == box
+    with pytest.raises(GpufeedError, match="Set `long_lines`"):
+        yolo(bare)
+    assert targets(yolo(bare, long_lines="keypoints"))[0][0] == box
+    assert targets(yolo(bare, long_lines="polygons"))[0][0] == [[0, 0, 24, 21]]
+    (tmp_path / "set/data.yaml").write_text("names: [hand]\nkpt_shape: [3, 2]\n")
+    with pytest.warns(UserWarning, match="keypoints are left out"):
+        assert targets(yolo(bare))[0][0] == box

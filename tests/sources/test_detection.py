@@ -1,0 +1,63 @@
+"""What holds for every detection source."""
+
+import pytest
+
+from gpufeed import DataError, sources
+from tests.support.opened import opened, targets, write_image
+
+
+def coco(folder, boxes, points=False, **options):
+    extra = {"keypoints": [5, 5, 2] if points else []}
+    annotations = [{"image_id": 0, "category_id": 1, "bbox": [a, b, c - a, d - b], **extra} for a, b, c, d in boxes]
+    content = {"images": [{"id": 0, "file_name": "a.png"}], "categories": [{"id": 1, "name": "cell"}]}
+    return sources.Coco({**content, "annotations": annotations}, folder, **options)
+
+
+def voc(folder, boxes, points=False, **options):
+    corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+    extra = "<keypoints><x1>5</x1></keypoints>" * points
+    objects = (f"<object><name>cell</name>{extra}<bndbox>{corners.format(*box)}</bndbox></object>" for box in boxes)
+    (folder / "a.xml").write_text(f"<annotation>{''.join(objects)}</annotation>")
+    return sources.Voc(folder, folder, **options)
+
+
+def yolo(folder, boxes, points=False, **options):
+    extra = " .1 .1 2" * points
+    lines = (f"0 {(a + c) / 80} {(b + d) / 60} {(c - a) / 40} {(d - b) / 30}{extra}\n" for a, b, c, d in boxes)
+    (folder / "a.txt").write_text("".join(lines))
+    return sources.Yolo(folder, folder, classes=["cell"], **options)
+
+
+def csv(folder, boxes, points=False, **options):
+    rows = "".join(f"a.png,cell,{','.join(map(str, box))},5\n" for box in boxes)
+    (folder / "a.csv").write_text(f"file,class,xmin,ymin,xmax,ymax,{'keypoint_x' if points else 'score'}\n{rows}")
+    return sources.DetectionCsv(folder / "a.csv", **options)
+
+
+@pytest.fixture(params=[coco, voc, yolo, csv])
+def read(request, tmp_path):
+    write_image(tmp_path / "a.png")
+    return lambda *boxes, **options: opened(request.param(tmp_path, boxes, **options))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("empty", [(5, 5, 5, 5), (5, 5, 9, 5), (20, 5, 20 + 1e-9, 9)])
+def test_empty_boxes_are_refused_or_dropped(read, empty):
+    with pytest.raises(DataError, match=r"is empty.*`drop_empty: true`"):
+        read(empty, (2, 3, 10, 9))
+    samples = read(empty, (2, 3, 10, 9), drop_empty=True)
+    assert targets(samples) == [([[2, 3, 10, 9]], ["cell"])]
+    assert "1 boxes without width or height are left out." in samples.notes
+    assert targets(read(empty, drop_empty=True)) == [([], [])]
+
+
+def test_dropping_empty_boxes_hides_no_other_fault(read):
+    with pytest.raises(DataError, match="corners swapped"):
+        read((9, 9, 5, 12), drop_empty=True)
+
+
+def test_keypoints_that_are_left_out_are_mentioned(read):
+    with pytest.warns(UserWarning, match="keypoints are left out"):
+        samples = read((2, 3, 10, 9), points=True)
+    assert targets(samples) == [([[2, 3, 10, 9]], ["cell"])]
+    assert any("keypoints" in note for note in samples.notes)
