@@ -58,3 +58,16 @@ def image_fill(transform: Any, default: Any) -> Any:
 def log_ratio(transform: Any) -> Any:
     """The copy of `ratio` from which a torchvision v2 transform draws, or None if it keeps none."""
     return vars(transform).get("_log_ratio")
+
+
+def wake(iterator: Any) -> None:
+    """Make the `next()` that waits for a stock loader's workers on another thread raise. The iterator is spoilt."""
+    queue = iterator._data_queue
+    queue.put(None)
+    if hasattr(queue, "cancel_join_thread"):  # or the exit could wait for somebody to read this
+        queue.cancel_join_thread()
+
+
+def reported_length(loader: Any) -> int | None:
+    """The length that an IterableDataset gave when `len(loader)` was last called."""
+    return loader._IterableDataset_len_called

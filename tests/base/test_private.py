@@ -65,3 +65,30 @@ def test_the_fill_is_the_one_that_torchvision_uses():
 
 def test_the_ratio_is_the_one_from_which_torchvision_draws():
     torch.testing.assert_close(private.log_ratio(v2.RandomResizedCrop(4, ratio=(1, 2))), torch.tensor([1.0, 2]).log())
+
+
+class Silent(data.IterableDataset):
+    def __init__(self):
+        self.go = multiprocessing.Event()
+
+    def __len__(self):
+        return 7
+
+    def __iter__(self):
+        self.go.wait()
+        yield 0
+
+
+def test_a_woken_iterator_stops_waiting_for_its_workers():
+    dataset = Silent()
+    batches = iter(data.DataLoader(dataset, num_workers=1))
+    private.wake(batches)
+    with pytest.raises(TypeError):
+        next(batches)
+    dataset.go.set()
+    private.end_workers(batches)
+
+
+def test_a_loader_remembers_the_length_that_its_stream_reported():
+    loader = data.DataLoader(Silent(), 2)
+    assert (private.reported_length(loader), len(loader), private.reported_length(loader)) == (None, 4, 7)
