@@ -50,9 +50,9 @@ def module_members(module: Any) -> dict[str, Any]:
     return {**own.get("_buffers", {}), **own.get("_modules", {})}
 
 
-def image_fill(transform: Any, default: Any) -> Any:
-    """The fill that a torchvision v2 transform really uses: it reads a copy, and not its attribute."""
-    return transform._fill["others"] if "_fill" in vars(transform) else default
+def fills(transform: Any) -> Mapping[Any, Any]:
+    """By the type of input, the fill that a torchvision transform really uses: v2 reads a copy of its attribute."""
+    return vars(transform).get("_fill") or {"others": getattr(transform, "fill", None)}
 
 
 def log_ratio(transform: Any) -> Any:

@@ -42,6 +42,17 @@ class FieldGroup:
     objects: str | None = None
     #: The field that MixUp and CutMix mix.
     labels: str | None = None
+    #: For a swapped dataset: the stream of each random transform, which groups may share. Fixed steps have none, so
+    #: adding one shifts no draw. With None, each group has streams of its own, numbered by the transforms' places.
+    streams: tuple[int, ...] | None = None
+
+    @functools.cached_property
+    def numbers(self) -> list[int]:
+        """The number of each transform's stream."""
+        if self.streams is None:
+            return list(range(len(self.transforms)))
+        streams = iter(self.streams)
+        return [next(streams) if is_random(transform) else 0 for transform in self.transforms]
 
     @functools.cached_property
     def per_sample(self) -> int:

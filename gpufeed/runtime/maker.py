@@ -60,8 +60,10 @@ class BatchMaker:
         fetched = self.fetch(request, {})
         if fetched.failures:
             raise UnreadableSamples(reasons=fetched.failures)
-        return self._fields(request, fetched)
+        with torch.inference_mode(False):
+            return self._fields(request, fetched)
 
+    @torch.inference_mode(False)
     def mix(self, values: dict[str, Any], draws: Draws, fetched: Fetched | None = None) -> None:
         """Apply each group's steps from the first that mixes samples. `fetched` holds the labels on the host."""
         for number, group in enumerate(self.recipe.groups):
@@ -82,7 +84,8 @@ class BatchMaker:
         values: dict[str, Any] = {}
         for number, group in enumerate(self.recipe.groups):
             keys = self.recipe.samples.rows_of(request.indices)
-            values |= self._group(group, fetched, keys, Draws(request.key, request.positions).step(number))
+            draws = Draws(request.key, request.positions).step(number if group.streams is None else 0)
+            values |= self._group(group, fetched, keys, draws)
         for name in self.recipe.fields:
             if name in values:
                 continue
@@ -128,8 +131,8 @@ class BatchMaker:
             require_same_size(start, other.geometry)
         if objects is not None:
             start = replace(start, boxes=read_boxes(objects, rows, start))
-        fixed, cacheable = lower_all(group.transforms[: group.fixed], start, draws)
-        rest, end = lower_all(group.transforms[group.fixed : group.per_sample], cacheable, draws, group.fixed)
+        fixed, cacheable = _lowered(group, range(group.fixed), start, draws)
+        rest, end = _lowered(group, range(group.fixed, group.per_sample), cacheable, draws)
         require_sane_size(end)
         if objects is None:
             require_equal_sizes(end)
@@ -183,6 +186,14 @@ class BatchMaker:
 
     def _run(self, steps: Sequence[Primitive], images: ImageBatch, out: ImageBatch) -> ImageBatch:
         return run_steps(self.backends, steps, images, out, self.workspace)
+
+
+def _lowered(group: FieldGroup, places: range, batch: Geometry, draws: Draws) -> tuple[list[Primitive], Geometry]:
+    steps = []
+    for place in places:
+        more, batch = lower_all([group.transforms[place]], batch, draws, group.numbers[place])
+        steps += more
+    return steps, batch
 
 
 def _wants_interleaved(steps: list[Primitive]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -70,10 +70,8 @@ def assemble(sample: Any, length: int, owner: object, stacker: Stacker | None = 
         raise Opaque("Its samples are empty.")
     columns = {name: _column(leaf, container, length) for name, (leaf, container) in parts.items()}
     images = {name: leaf for name, (leaf, _) in parts.items() if isinstance(leaf, TracedImage)}
-    for first, second in itertools.combinations(images.values(), 2):
-        if first.draws & second.draws or (first.source is second.source and (first.overwrites or second.overwrites)):
-            raise Opaque("Two images of a sample share a random or in-place step. Transform each from the original.")
-    groups = tuple(_group(name, pixels) for name, pixels in images.items())
+    tokens = list(dict.fromkeys(token for pixels in images.values() for token in pixels.draws))
+    groups = tuple(group_of(name, pixels, map(tokens.index, pixels.draws)) for name, pixels in images.items())
     recipe = Recipe(Samples(columns, tuple(columns), length), tuple(columns), groups, packer(sample), owner=owner)
     for group in groups:
         try:
@@ -103,20 +101,20 @@ def _leading(data: Any, length: int) -> Any:
     return data if count == length else data[:length]
 
 
-def _group(name: str, pixels: TracedImage) -> FieldGroup:
+def group_of(name: str, pixels: TracedImage, streams: Iterable[int]) -> FieldGroup:
     if pixels.form == "pillow":
         raise Opaque("Its samples hold Pillow images, which cannot be collated. End its transform with ToTensor().")
-    if pixels.dtype not in (torch.uint8, torch.float32, torch.float16, torch.bfloat16):
+    if pixels.dtype == torch.float64 and any(step.leaves_eight_bits for step in pixels.steps):
         raise Opaque(f"Its images are {pixels.dtype}, and gpufeed computes in float32. Convert them to that.")
-    steps, finish = pixels.steps, Convert(pixels.dtype, channels_last=pixels.axes == "HWC")
+    steps, finish = pixels.steps, Convert(pixels.dtype, scaling="none", channels_last=pixels.axes == "HWC")
     if steps and isinstance(last := steps[-1], Cast):
         steps, finish = steps[:-1], replace(finish, scaling=last.scaling)
-    return FieldGroup((name,), steps, finish)
+    return FieldGroup((name,), steps, finish, streams=tuple(streams))
 
 
 def same_groups(first: Recipe, second: Recipe) -> bool:
-    ours, theirs = (
-        [(group.pixels, group.transforms, vars(group.finish), group.objects, group.labels) for group in recipe.groups]
-        for recipe in (first, second)
-    )
-    return ours == theirs
+    return list(map(_form, first.groups)) == list(map(_form, second.groups))
+
+
+def _form(group: FieldGroup) -> tuple[Any, ...]:
+    return group.pixels, group.transforms, vars(group.finish), group.objects, group.labels, group.streams

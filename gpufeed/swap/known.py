@@ -19,7 +19,7 @@ from gpufeed.swap.lists import listed, stack
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, attribute, place_of
 from gpufeed.swap.syntax import unwrap
-from gpufeed.swap.translate import forms, translate
+from gpufeed.swap.translate import forms, without_effect
 from gpufeed.swap.values import Listed, Rows, TracedImage
 
 
@@ -31,7 +31,7 @@ def _transformed(dataset: Any, image: TracedImage) -> TracedImage:
     if (function := attribute(dataset, "target_transform")) is not None:
         raise Opaque(f"It has a `target_transform`{place_of(function)}. Apply that to the stored labels once instead.")
     transform = attribute(dataset, "transform")
-    return image if transform is None else translate(transform, image, unwrap)
+    return image if transform is None else without_effect(transform, image, unwrap)
 
 
 def _labels(stored: Any, whole: bool) -> Rows | Listed:

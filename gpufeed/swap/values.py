@@ -86,10 +86,23 @@ class TracedImage:
     channels: int
     dtype: torch.dtype = torch.uint8
     steps: tuple[Transform, ...] = ()
-    #: A token for each random step so far. Two images that share one would have to share its draw.
-    draws: frozenset[object] = frozenset()
-    #: Whether a step has written into its input.
+    #: A token for each random step so far. Images that share one share its draws.
+    draws: tuple[object, ...] = ()
+    #: Whether it may lie in the memory that the transform was given, and whether a step has written there.
+    borrowed: bool = True
     overwrites: bool = False
+    #: Whether floats are known to lie between 0 and 1. None where that depends on the stored array.
+    bounded: bool | None = None
+    #: Whether it is still the image that Pillow opened, with its file's mode, palette and EXIF tags.
+    opened: bool = False
+    #: Its class in torchvision's `tv_tensors`, if it has one.
+    tv_type: Literal["", "Image", "Mask"] = ""
+    #: A mask beside the image. Where there is one, `steps` are those that the mask takes.
+    mask: TracedImage | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "opened", self.opened and self.form == "pillow" and not self.steps)
+        object.__setattr__(self, "tv_type", self.tv_type if self.form == "tensor" else "")
 
     @property
     def stored(self) -> bool:
@@ -99,7 +112,7 @@ class TracedImage:
     def then(self, step: Transform, **changes: Any) -> TracedImage:
         if self.dtype not in (torch.uint8, torch.float32):
             raise Opaque(f"{step.tag} would run on {self.dtype} pixels. Convert to that dtype last.")
-        draws = self.draws | {object()} if is_random(step) else self.draws
+        draws = (*self.draws, object()) if is_random(step) else self.draws
         return replace(self, steps=(*self.steps, step), draws=draws, **changes)
 
     def as_form(self, form: Literal["pillow", "array"]) -> TracedImage:

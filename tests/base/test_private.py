@@ -60,7 +60,7 @@ def test_a_modules_members_are_what_its_getattr_gives():
 def test_the_fill_is_the_one_that_torchvision_uses():
     pad = v2.Pad(1, fill=7)
     pad.fill = 9
-    assert private.image_fill(pad, pad.fill) == pad(torch.zeros(1, 1, 1))[0, 0, 0] == 7
+    assert private.fills(pad)["others"] == pad(torch.zeros(1, 1, 1))[0, 0, 0] == 7
 
 
 def test_the_ratio_is_the_one_from_which_torchvision_draws():

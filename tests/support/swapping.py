@@ -73,3 +73,22 @@ class Counted(torch.utils.data.Dataset):
     def __getitem__(self, index):
         self.reads += 1
         return self.make(index)
+
+
+class Stored(data.Dataset):
+    """Pillow images, tensors or arrays from memory."""
+
+    def __init__(self, transform, form="pillow", count=4, size=(96, 120)):
+        self.transform, self.form = transform, form
+        self.images = np.stack([photo(*size, seed % 4) for seed in range(count)])
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, index):
+        image = self.images[index]
+        if self.form == "array":
+            return self.transform(image=image)["image"]
+        return self.transform(
+            Image.fromarray(image) if self.form == "pillow" else torch.from_numpy(image).permute(2, 0, 1)
+        )

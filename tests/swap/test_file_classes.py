@@ -474,7 +474,7 @@ class WithMask(OpenCv):
     [
         *(Crops, ReadsSize, PicksPartner, DrawsInHelper, DrawsInLibrary, OwnGenerator, WritesToSelf),
         *(AppendsThroughAlias, TransformsSomeSamples, CatchesErrors, EditsResult, HidesInDict, HidesInLambda),
-        *(SharesDraw, ReplaysDraws, WrapperDoesMore, WithMask, ScalesThroughView, ScalesInHelper, UsesExtras),
+        *(ReplaysDraws, WrapperDoesMore, WithMask, ScalesThroughView, ScalesInHelper, UsesExtras),
     ],
 )
 def test_near_misses_run_as_they_are(kind, photo_paths):

@@ -4,12 +4,10 @@ import pathlib
 import types
 import warnings
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
 from torch.utils import data
-from torchvision import datasets, models
+from torchvision import datasets, models, tv_tensors
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
@@ -17,29 +15,10 @@ import gpufeed
 from gpufeed.swap.translate import albumentations as their_table
 from gpufeed.swap.translate import vision
 from tests.support.pixels import TRANSFORM_NAMES
-from tests.support.swapping import assert_like_stock, photo
+from tests.support.swapping import Stored, assert_like_stock
 
 LEVEL = 1 / 255
 NEAREST, BILINEAR, BICUBIC = (v1.InterpolationMode[name] for name in ("NEAREST", "BILINEAR", "BICUBIC"))
-
-
-class Stored(data.Dataset):
-    """Pillow images, tensors or arrays from memory."""
-
-    def __init__(self, transform, form="pillow", count=4, size=(96, 120)):
-        self.transform, self.form = transform, form
-        self.images = np.stack([photo(*size, seed % 4) for seed in range(count)])
-
-    def __len__(self):
-        return len(self.images)
-
-    def __getitem__(self, index):
-        image = self.images[index]
-        if self.form == "array":
-            return self.transform(image=image)["image"]
-        return self.transform(
-            Image.fromarray(image) if self.form == "pillow" else torch.from_numpy(image).permute(2, 0, 1)
-        )
 
 
 def ending(module, form, *steps):
@@ -116,6 +95,8 @@ def conversions():
             [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.ToDtype(torch.float16)],
             [v1.PILToTensor(), v1.ToPILImage(), v1.ToTensor(), torch.nn.Sequential(v1.Pad(2, 1), torch.nn.Identity())],
             [v1.ToTensor(), v1.Pad(3, fill=0.5)],
+            [v2.Pad(2, fill={"others": 9}), v2.ToImage(), v2.Pad(1, fill={tv_tensors.Image: 200, "others": 0})],
+            [v2.ToImage(), v2.ToDtype({tv_tensors.Image: torch.float32, "others": None}, scale=True)],
         ]
 
 
@@ -181,7 +162,6 @@ def test_random_steps_match_in_distribution(module, steps):
         [v1.Pad(-2), v1.ToTensor()],
         [v1.RandomRotation((90, 90), expand=True, center=(10, 30)), v1.ToTensor()],
         [v1.ToTensor(), v2.RandomRotation((90, 90), expand=True, center=(10, 30))],
-        [v2.Pad(2, fill={"others": 9}), v1.ToTensor()],
         [v1.ToTensor(), v1.ToPILImage(), v1.ToTensor()],
         [v1.ToTensor(), v1.ConvertImageDtype(torch.float64)],
         [v1.ToTensor(), v1.ConvertImageDtype(torch.float16), v1.Normalize(0.5, 0.5)],
@@ -267,7 +247,7 @@ def test_random_albumentations_steps_match_in_distribution(A):
         A.RandomCrop(9, 9),
         A.ToTensorV2(),
     ]
-    assert_alike_in_distribution(Stored(A.Compose(steps, p=1, seed=0), "array", count=400, size=(16, 16)))
+    assert_alike_in_distribution(Stored(A.Compose(steps, p=1), "array", count=400, size=(16, 16)))
 
 
 def test_other_albumentations_steps_are_named(A):

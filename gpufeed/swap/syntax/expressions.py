@@ -19,7 +19,7 @@ from gpufeed.swap.syntax.effects import is_installed
 from gpufeed.swap.syntax.frame import Frame
 from gpufeed.swap.syntax.residue import Residue
 from gpufeed.swap.syntax.symbols import Const, Index, NoMatch, holds_pixels, is_simple, plain
-from gpufeed.swap.translate import forms, library_of, require_as_shipped, translate, translate_by_keyword
+from gpufeed.swap.translate import forms, library_of, require_as_shipped, translate_by_keyword, without_effect
 from gpufeed.swap.values import Listed, Rows, TracedImage, Unknown
 
 #: What a pattern raises where the user's own call would fail, or has other arguments than the pattern knows.
@@ -242,7 +242,7 @@ class Expressions(Frame):
                 result: Any = {"image": translate_by_keyword(transform, self._pixels(named["image"]))}
                 self.residue.keep_as_entry(node, "image", node.keywords[0].value)
             elif len(given) == 1 and not named:
-                result = translate(transform, self._pixels(given[0]), self.unwrap)
+                result = without_effect(transform, self._pixels(given[0]), self.unwrap)
                 self.residue.keep_only(node, node.args[0])
             else:
                 raise Opaque("The transform gets more than one image. Use Pipeline(dataset, transforms) for masks.")

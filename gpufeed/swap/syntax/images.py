@@ -40,7 +40,7 @@ def _opened(opening: Opening, **changes: Any) -> TracedImage:
     pixels = TracedImage(opening, "tensor", "CHW", opening.channels)
     if opening.library == "torchvision":
         return pixels
-    return pixels.as_form("pillow" if opening.library == "pillow" else "array")
+    return replace(pixels.as_form("pillow" if opening.library == "pillow" else "array"), opened=True)
 
 
 def _pillow_open(opening: Opening, mode: str = "r") -> TracedImage:
@@ -74,23 +74,18 @@ OPENERS: dict[str, Callable[..., TracedImage]] = {
 }
 
 
-def _is_untouched(pixels: TracedImage) -> bool:
-    source = pixels.source
-    return isinstance(source, Opening) and source.library == "pillow" and not pixels.steps
-
-
 def _convert(pixels: TracedImage, mode: str) -> TracedImage:
     forms.require(pixels, "pillow")
     if mode not in ("RGB", "L"):
         raise Opaque(f"The mode {mode!r} is not translated. Only 'RGB' and 'L' are.")
     channels = len(mode)
-    if _is_untouched(pixels) and not pixels.source.converts:
+    if pixels.opened and not pixels.source.converts:
         return _opened(pixels.source, channels=channels, converts=True)
     return pixels if channels == pixels.channels else forms.grey(pixels, channels)
 
 
 def _exif_transpose(pixels: TracedImage) -> TracedImage:
-    if pixels.form != "pillow" or not _is_untouched(pixels):
+    if not pixels.opened:
         raise NoMatch
     return _opened(pixels.source, exif=True)
 

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from gpufeed.errors import ConfigError
 from gpufeed.swap.opaque import Opaque, on_class, origin, place_of, require_unpatched
-from gpufeed.swap.translate import albumentations, forms, vision
+from gpufeed.swap.translate import albumentations, forms, masks, vision
 from gpufeed.swap.values import TracedImage
 
 #: Follows a user's own object that is called with an image, or raises Opaque.
 Unwrap = Callable[[Any, TracedImage], TracedImage]
 
 _ENTRY_POINTS = ("__call__", "forward", "transform", "make_params", "apply")
+#: Where the classes of each table are found.
+_MODULES = {
+    "torchvision.transforms": vision.TABLE,
+    "torchvision.transforms.v2": vision.TABLE,
+    "torchvision.transforms._presets": vision.TABLE,
+    "albumentations": albumentations.TABLE,
+    "albumentations.pytorch": albumentations.TABLE,
+}
 
 
 def library_of(transform: Any) -> str | None:
@@ -40,12 +50,14 @@ def require_as_shipped(transform: Any) -> None:
             raise Opaque(f"{type(transform).__name__}.{name} was replaced{place_of(method)}. Remove the patch.")
 
 
-def translate(transform: Any, value: Any, unwrap: Unwrap) -> TracedImage:
+def translate(transform: Any, value: Any, unwrap: Unwrap | None = None) -> TracedImage:
     """The image after `transform(value)`."""
     pixels, name = forms.as_pixels(value), type(transform).__name__
     require_as_shipped(transform)
     again = functools.partial(translate, unwrap=unwrap)
     if library_of(transform) is None:
+        if unwrap is None or pixels.mask:
+            raise untranslated(transform)
         return unwrap(transform, pixels)
     if type(transform) is torch.nn.Sequential:
         return functools.reduce(lambda so_far, step: again(step, so_far), transform, pixels)
@@ -56,9 +68,18 @@ def translate(transform: Any, value: Any, unwrap: Unwrap) -> TracedImage:
     if name not in vision.TABLE:
         raise untranslated(transform)
     try:
-        return vision.TABLE[name](transform, pixels, again)
+        return vision.apply(transform, pixels, again)
     except (ConfigError, AttributeError, TypeError) as error:
         raise Opaque(f"The transform {name} has arguments that gpufeed does not translate. {error}") from None
+
+
+def without_effect(transform: Any, value: Any, unwrap: Unwrap) -> TracedImage:
+    """As `translate`, for a caller who cannot follow a change to `value` itself."""
+    pixels = forms.as_pixels(value)
+    after = translate(transform, replace(pixels, borrowed=True), unwrap)
+    if after.overwrites:
+        raise Opaque("With inplace=True a transform writes into the image that it is given. Remove `inplace`.")
+    return replace(after, borrowed=after.borrowed and pixels.borrowed)
 
 
 def translate_by_keyword(transform: Any, pixels: TracedImage, forced: bool = False) -> TracedImage:
@@ -73,11 +94,46 @@ def translate_by_keyword(transform: Any, pixels: TracedImage, forced: bool = Fal
         raise Opaque(f"The transform {name} has arguments that gpufeed does not translate. {error}") from None
 
 
+def steps_of(transform: Any) -> list[Any]:
+    """The steps that a call of `transform` runs in turn. Any tail of them can be given to `translate_steps`."""
+    composes = library_of(transform) and type(transform).__name__ in ("Compose", "Sequential")
+    if not composes or getattr(transform, "p", 1) < 1:
+        return [transform]
+    try:
+        require_as_shipped(transform)
+    except Opaque:
+        return [transform]
+    if getattr(transform, "processors", None) or getattr(transform, "save_applied_params", False):
+        return [transform]
+    inner = transform if isinstance(transform, torch.nn.Sequential) else transform.transforms
+    return [step for one in inner for step in steps_of(one)]
+
+
+def translate_steps(
+    steps: Sequence[Any], image: TracedImage, beside: Sequence[TracedImage] = (), by_keyword: bool = False
+) -> list[TracedImage]:
+    """The image and the masks `beside` it after `steps`."""
+
+    def through(pixels: TracedImage) -> TracedImage:
+        for step in steps:
+            pixels = translate_by_keyword(step, pixels) if by_keyword else translate(step, pixels)
+        return pixels
+
+    after = through(image)
+    return [after, *(masks.moved(mask, image, through, after.draws[len(image.draws) :]) for mask in beside)]
+
+
+def transform_classes() -> list[type]:
+    """The classes in the tables, as far as their libraries have been imported."""
+    found = (getattr(sys.modules.get(module), name, None) for module, table in _MODULES.items() for name in table)
+    return list(dict.fromkeys(kind for kind in found if isinstance(kind, type)))
+
+
 def untranslated(transform: Any) -> Opaque:
     inner = getattr(transform, "lambd", transform)
     name = getattr(transform, "__name__", type(transform).__name__)
     place = "" if inner is transform and library_of(transform) else place_of(inner)
     return Opaque(
-        f"The transform {name}{place} has no translation. Replace it, or keep it in the dataset and give the steps "
-        "after it to Pipeline(dataset, transforms)."
+        f"The transform {name}{place} has no translation, so it and the steps before it run as they are. Replace it, "
+        "or move it to the front."
     )

@@ -11,7 +11,7 @@ import torch
 
 from gpufeed import transforms
 from gpufeed.swap.opaque import Opaque
-from gpufeed.swap.translate import forms
+from gpufeed.swap.translate import forms, masks
 from gpufeed.swap.translate.choices import Translate, one_of, sometimes
 from gpufeed.swap.translate.steps import Curve, Group, MiddleCrop, PadTo, ResizeSide, Transpose
 from gpufeed.swap.values import TracedImage
@@ -58,17 +58,21 @@ def _resize_side(side: Any) -> Row:
     return _step(make, max_size_hw=None, area_for_downscale=None)
 
 
-def _pad(theirs: Any) -> Transform:
+def _pad(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    _only(theirs, position="center", pad_height_divisor=None, pad_width_divisor=None)
     if theirs.border_mode not in _BORDERS:
         raise Opaque("PadIfNeeded has a `border_mode` that is not translated.")
-    return PadTo((theirs.min_height, theirs.min_width), theirs.fill, _BORDERS[theirs.border_mode])  # type: ignore[arg-type]
+    if 1 < pixels.channels != np.size(theirs.fill) and np.ndim(theirs.fill):
+        raise Opaque("PadIfNeeded has a `fill` that is no number, and has none for each channel. Give it either.")
+    step = PadTo((theirs.min_height, theirs.min_width), theirs.fill, _BORDERS[theirs.border_mode])  # type: ignore[arg-type]
+    return pixels.then(step) if pixels.dtype == torch.uint8 else forms.filled(pixels.then(step), theirs.fill)
 
 
 def _scaled(pixels: TracedImage, mean: Any, std: Any, white: float) -> TracedImage:
     """(x - mean * white) / (std * white), where x is as stored."""
     share = white / 255 if pixels.dtype == torch.uint8 else white
     step = transforms.Normalize(np.multiply(mean, share), np.multiply(std, share))
-    return forms.to_dtype(pixels, torch.float32, "divide").then(step)
+    return forms.to_dtype(pixels, torch.float32, "divide").then(step, borrowed=False, bounded=False)
 
 
 def _normalize(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
@@ -91,6 +95,12 @@ def _invert(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedIma
     if pixels.dtype != torch.uint8:
         raise Opaque("InvertImg is translated for 8-bit pixels only.")
     return pixels.then(Curve("solarize", 0))
+
+
+def _to_tensor(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    if mask := pixels.mask:
+        mask = replace(mask, form="tensor", axes="CHW" if theirs.transpose_mask and mask.axes == "HWC" else mask.axes)
+    return replace(forms.channels_first(pixels), mask=mask)
 
 
 def _compose(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
@@ -128,7 +138,7 @@ TABLE: dict[str, Row] = {
     ),
     "CenterCrop": _step(lambda theirs: MiddleCrop((theirs.height, theirs.width)), pad_if_needed=False),
     "RandomCrop": _step(lambda theirs: transforms.RandomCrop((theirs.height, theirs.width)), pad_if_needed=False),
-    "PadIfNeeded": _step(_pad, position="center", pad_height_divisor=None, pad_width_divisor=None),
+    "PadIfNeeded": _pad,
     "HorizontalFlip": _step(lambda theirs: transforms.RandomHorizontalFlip(theirs.p)),
     "VerticalFlip": _step(lambda theirs: transforms.RandomVerticalFlip(theirs.p)),
     "RandomRotate90": _step(lambda theirs: transforms.RandomRotate90(theirs.p)),
@@ -143,17 +153,56 @@ TABLE: dict[str, Row] = {
     "InvertImg": _invert,
     "Normalize": _normalize,
     "ToFloat": _to_float,
-    "ToTensorV2": lambda theirs, pixels, translate: forms.channels_first(pixels),
+    "ToTensorV2": _to_tensor,
 }
 
 # Our steps for these have a `p` of their own, which is cheaper than a branch.
 _OWN_CHANCE = {"HorizontalFlip", "VerticalFlip", "RandomRotate90", "Blur", "MotionBlur"}
+_CONTAINERS = {"Compose", "Sequential", "OneOf"}
+#: Steps that move a mask as `OnMask` does, if they move it at all. None of them clips floats.
+_GEOMETRY = {
+    *("Resize", "SmallestMaxSize", "LongestMaxSize", "RandomResizedCrop", "CenterCrop", "RandomCrop", "PadIfNeeded"),
+    *("HorizontalFlip", "VerticalFlip", "RandomRotate90", "Transpose", "NoOp", "ToTensorV2"),
+}
+_ANY_RANGE = {*_GEOMETRY, *_CONTAINERS, "Blur", "ToGray", "Normalize"}
 
 
 def apply(theirs: Any, pixels: TracedImage, translate: Translate, forced: bool) -> TracedImage:
     forms.require(pixels, "array")
     name = type(theirs).__name__
-    if name not in _OWN_CHANCE:
-        return sometimes(1 if forced else theirs.p, pixels, lambda start: TABLE[name](theirs, start, translate))
-    after = TABLE[name](theirs, pixels, translate)
-    return replace(after, steps=(*pixels.steps, replace(after.steps[-1], p=1.0))) if forced else after  # type: ignore[call-arg]
+    if name not in _ANY_RANGE:
+        forms.require_bounded(pixels, name)
+
+    def always(start: TracedImage) -> TracedImage:
+        after = TABLE[name](theirs, start, translate)
+        if forced and name in _OWN_CHANCE:
+            after = replace(after, steps=(*start.steps, replace(after.steps[-1], p=1.0)))  # type: ignore[call-arg]
+        return _on_mask(theirs, start, after) if start.mask and name not in _CONTAINERS else after
+
+    after = sometimes(1 if forced or name in _OWN_CHANCE else theirs.p, pixels, always)
+    if len(after.draws) > len(pixels.draws) and is_seeded(theirs):
+        raise Opaque(
+            f"{name} draws from a seed of its own, which only albumentations can follow. Remove `seed`, and give the "
+            "loader a `seed`."
+        )
+    return after
+
+
+def is_seeded(theirs: Any) -> bool:
+    """Whether somebody chose its seed, with `seed=` or with `set_random_state`. The system gives 128 bits."""
+    entropy = getattr(theirs.random_generator.bit_generator.seed_seq, "entropy", None)
+    return not isinstance(entropy, int) or entropy < 2**64
+
+
+def _on_mask(theirs: Any, before: TracedImage, after: TracedImage) -> TracedImage:
+    name = type(theirs).__name__
+    assert before.mask is not None
+    if "mask" not in theirs.targets:
+        return masks.following(before, after, 0, "opencv-nearest")
+    if name not in _GEOMETRY:
+        raise Opaque(f"{name} is not translated beside a mask. Move it to the front of the Compose.")
+    if before.mask.dtype == torch.int64 and name != "ToTensorV2":
+        raise Opaque(f"{name} may turn an int64 mask into int32. Give it as uint8, and cast it after the transform.")
+    forms.require(before.mask, "array")
+    _only(theirs, mask_interpolation=0)
+    return masks.following(before, after, getattr(theirs, "fill_mask", 0), "opencv-nearest")

@@ -22,21 +22,32 @@ _NOTHING = transforms.RandomHorizontalFlip(0.0)
 def sometimes(p: float, pixels: TracedImage, option: Option) -> TracedImage:
     if p >= 1:
         return option(pixels)
-    steps = _steps_of(option, pixels)
-    return pixels.then(transforms.RandomApply(steps, p)) if steps and p > 0 else pixels
+    after = _tried(option, pixels)
+    if not after.steps or p <= 0:
+        return pixels
+    return pixels.then(transforms.RandomApply([_as_one(after.steps)], p), bounded=_bounded(pixels, after))
 
 
 def one_of(options: Sequence[Option], weights: Sequence[float] | None, pixels: TracedImage) -> TracedImage:
-    each = [_steps_of(option, pixels) or (_NOTHING,) for option in options]
-    return pixels.then(
-        transforms.RandomChoice([steps[0] if len(steps) == 1 else Group(steps) for steps in each], weights)
-    )
+    each = [_tried(option, pixels) for option in options]
+    choice = transforms.RandomChoice([_as_one(after.steps or (_NOTHING,)) for after in each], weights)
+    return pixels.then(choice, bounded=_bounded(pixels, *each))
 
 
-def _steps_of(option: Option, pixels: TracedImage) -> tuple[Transform, ...]:
+def _as_one(steps: Sequence[Transform]) -> Transform:
+    return steps[0] if len(steps) == 1 else Group(steps)
+
+
+def _bounded(before: TracedImage, *after: TracedImage) -> bool | None:
+    return before.bounded if all(one.bounded == before.bounded for one in after) else False
+
+
+def _tried(option: Option, pixels: TracedImage) -> TracedImage:
+    """The image with the steps of `option` alone."""
     after = option(replace(pixels, steps=(), overwrites=False))
-    if any(getattr(after, name) != getattr(pixels, name) for name in ("form", "axes", "channels", "dtype")):
+    retyped = any(getattr(after, name) != getattr(pixels, name) for name in ("form", "axes", "channels", "dtype"))
+    if retyped or after.mask is not pixels.mask:
         raise Opaque("A step that is applied at random changes the image's type or channels. Move it out.")
     if after.overwrites:
         raise Opaque("A step that is applied at random has inplace=True. Remove `inplace`.")
-    return after.steps
+    return after

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 
 from gpufeed.sources.columns import Array
@@ -12,6 +13,8 @@ from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.translate.steps import Cast, Channels, Group, Luma
 from gpufeed.swap.values import Rows, TracedImage
 from gpufeed.transforms.base import Transform
+
+_WIDER = {torch.uint8: (torch.int32, torch.int64), torch.int32: (torch.int64,)}
 
 
 def as_pixels(value: Any, axes: str | None = None) -> TracedImage:
@@ -43,13 +46,32 @@ def require(pixels: TracedImage, *forms: str) -> None:
 def to_dtype(pixels: TracedImage, dtype: Any, scaling: Literal["divide", "multiply", "none"]) -> TracedImage:
     if dtype == pixels.dtype:
         return pixels
-    if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
+    widens = scaling == "none" and dtype in _WIDER.get(pixels.dtype, ())
+    if not isinstance(dtype, torch.dtype) or not (dtype.is_floating_point or widens):
         raise Opaque(f"Its images are converted from {pixels.dtype} to {dtype}, which gpufeed does not translate.")
-    if pixels.dtype == torch.uint8:
-        return pixels.then(Cast(scaling), dtype=dtype)
-    if pixels.dtype not in (torch.float32, torch.float64):  # no step runs on float64, so it holds float32's values
+    if pixels.dtype == torch.uint8 and not widens:
+        return pixels.then(Cast(scaling), dtype=dtype, borrowed=False, bounded=scaling != "none")
+    # No step runs on float64, so it holds float32's values.
+    if not widens and pixels.dtype not in (torch.float32, torch.float64):
         raise Opaque(f"Its images pass through {pixels.dtype}. Keep them in float32 until the last step.")
-    return replace(pixels, dtype=dtype)
+    return replace(pixels, dtype=dtype, borrowed=False)
+
+
+def require_bounded(pixels: TracedImage, name: str) -> None:
+    """Each library has its own way with floats beyond black and white: some steps clip them, and some do not."""
+    bounded = pixels.bounded or not pixels.dtype.is_floating_point
+    if pixels.bounded is None and pixels.stored and not bounded:
+        bounded = bool(pixels.source.data.amin() >= 0 and pixels.source.data.amax() <= 1)
+    if not bounded:
+        raise Opaque(
+            f"{name} gets floats that may lie outside 0 to 1. Move it before the step that makes floats of the image."
+        )
+
+
+def filled(pixels: TracedImage, fill: Any) -> TracedImage:
+    """After a step that paints some pixels with `fill`."""
+    inside = fill is None or (not isinstance(fill, str) and 0 <= np.min(fill) <= np.max(fill) <= 1)
+    return pixels if inside else replace(pixels, bounded=False)
 
 
 def resizing(step: Any, pixels: TracedImage) -> Transform:
@@ -61,7 +83,7 @@ def resizing(step: Any, pixels: TracedImage) -> Transform:
 
 def channels_first(pixels: TracedImage) -> TracedImage:
     """A tensor of the same values."""
-    return replace(pixels, form="tensor", axes="CHW")
+    return replace(pixels, form="tensor", axes="CHW", borrowed=pixels.borrowed and pixels.form != "pillow")
 
 
 def to_tensor(pixels: TracedImage) -> TracedImage:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,10 +12,14 @@ from gpufeed import primitives
 from gpufeed.base.rng import Draws
 from gpufeed.errors import DataError
 from gpufeed.primitives import Convert, Geometry, Primitive, Window
+from gpufeed.primitives.base import for_field
 from gpufeed.transforms.arguments import Interpolation, Numbers, PaddingMode, Side, Size
-from gpufeed.transforms.base import Transform, lower_all
+from gpufeed.transforms.base import Transform, is_random
 from gpufeed.transforms.choice import Steps
 from gpufeed.transforms.resize import centring
+
+#: A share of a pixel that decides a tie, well above float32's rounding.
+_NUDGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -65,17 +70,64 @@ class Group(Transform):
         return tuple(self.transforms)
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        steps = lower_all(self.transforms, replace(batch, from_files=self.pillow), draws)[0]
-        return list(map(_as_pillow if self.pillow else _as_opencv, steps)) if self.pillow or self.opencv else steps
+        """Only random steps count in the numbering of streams, and the first draws as it would outside a Group."""
+        batch, drawn = replace(batch, from_files=self.pillow), 0
+        steps: list[Primitive] = []
+        for transform in self.transforms:
+            for step in transform.lower(batch, draws.step(-drawn) if drawn else draws):
+                steps.append(step)
+                batch = step.move(batch)
+            drawn += is_random(transform)
+        if self.pillow or self.opencv:
+            return [_changed(step, _as_pillow if self.pillow else _as_opencv) for step in steps]
+        return steps
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.transforms))
 
 
-def _as_pillow(step: Primitive) -> Primitive:
+@dataclass(frozen=True)
+class OnMask(Transform):
+    """What an image's `step` does to the mask beside it. It draws what the step draws, so they move together."""
+
+    step: Any
+    #: Of the image that the step gets.
+    channels: int
+    eight_bit: bool
+    fill: float
+    #: The interpolation of a Window that resizes.
+    nearest: str
+
+    def children(self) -> tuple[Transform, ...]:
+        return (self.step,)
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        steps = self.step.lower(replace(batch, channels=self.channels, eight_bit=self.eight_bit), draws)
+        return [_changed(step, self._picking) for step in for_field(steps, "mask", self.fill)]
+
+    def _picking(self, step: Primitive) -> Primitive:
+        return replace(step, interpolation=self.nearest) if isinstance(step, Window) and step.interpolation else step
+
+    def __str__(self) -> str:
+        return f"{self.step}, on the mask"
+
+
+def _changed(step: Primitive, change: Callable[[Primitive], Primitive]) -> Primitive:
     if isinstance(step, primitives.Branch):
-        return replace(step, steps=tuple(map(_as_pillow, step.steps)))
-    return replace(step, as_pillow=True) if isinstance(step, primitives.Warp) else step
+        return replace(step, steps=tuple(_changed(inner, change) for inner in step.steps))
+    return change(step)
+
+
+def _as_pillow(step: Primitive) -> Primitive:
+    """After a quarter turn, pixels can land midway between two. Pillow picks the later one, and torch the even one."""
+    if not isinstance(step, primitives.Warp):
+        return step
+    linear, matrix = step.matrix[:, :, :2], step.matrix.copy()
+    if step.interpolation == "nearest":
+        halves = 2 * np.linalg.inv(linear)
+        ties = (np.abs(halves - halves.round()) < 1e-6).all(axis=(1, 2))
+        matrix[ties, :, 2] -= linear[ties].sum(axis=2) * _NUDGE
+    return replace(step, matrix=matrix, as_pillow=True)
 
 
 def _as_opencv(step: Primitive) -> Primitive:

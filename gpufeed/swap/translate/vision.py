@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ import torch
 from gpufeed import transforms
 from gpufeed.base import private
 from gpufeed.swap.opaque import Opaque
-from gpufeed.swap.translate import forms
+from gpufeed.swap.translate import forms, masks
 from gpufeed.swap.translate.choices import Translate, one_of, sometimes
 from gpufeed.swap.translate.steps import Curve, Group, Sharpness
 from gpufeed.swap.values import TracedImage
@@ -33,22 +34,34 @@ def _add(ours: type[Transform], arguments: dict[str, Any], pixels: TracedImage) 
         step = forms.resizing(step, pixels)
     elif isinstance(step, transforms.Grayscale | transforms.RandomGrayscale):
         step = Group([step])
-    elif pixels.form == "pillow" and getattr(step, "interpolation", None) == "bilinear":
+    elif pixels.form == "pillow" and hasattr(step, "interpolation"):
         step = Group([step], pillow=True)
     if arguments.get("inplace"):
-        if pixels.stored and not any(done.leaves_eight_bits for done in pixels.steps):
-            raise Opaque("With inplace=True a transform writes into the dataset's own tensor. Remove `inplace`.")
-        pixels = replace(pixels, overwrites=True)
-    return pixels.then(step)
+        pixels = replace(pixels, overwrites=pixels.overwrites or pixels.borrowed)
+    elif ours is transforms.Normalize:
+        pixels = replace(pixels, borrowed=False)
+    if ours is transforms.Normalize or arguments.get("clip") is False:
+        return pixels.then(step, bounded=False)
+    painted = pixels.dtype != torch.uint8 and arguments.get("fill", arguments.get("value"))
+    return forms.filled(pixels.then(step), painted or None)
+
+
+def _for_type(table: Mapping[Any, Any], pixels: TracedImage) -> Any:
+    """The entry that v2 picks from a dict of fills or of dtypes."""
+    kind = getattr(sys.modules["torchvision.tv_tensors"], pixels.tv_type) if pixels.tv_type else torch.Tensor
+    if pixels.form == "tensor" and kind in table:
+        return table[kind]
+    by_format = pixels.form == "pillow" and any(getattr(key, "__module__", "").startswith("PIL.") for key in table)
+    if by_format or "others" not in table:
+        raise Opaque("A dict of fills or dtypes has no sure entry for the image. Give it one under 'others'.")
+    return table["others"]
 
 
 def _same(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     """Our transform has the name, the arguments and the result of theirs."""
     arguments = {field.name: getattr(theirs, field.name) for field in dataclasses.fields(ours)}
-    if isinstance(arguments.get("fill"), dict):
-        raise Opaque("A `fill` that is a dict is not translated. Give a number, or one for each channel.")
     if "fill" in arguments:
-        arguments["fill"] = private.image_fill(theirs, arguments["fill"])
+        arguments["fill"] = _for_type(private.fills(theirs), pixels)
     if arguments.get("fill", 0) is None and ours not in (transforms.RandAugment, transforms.TrivialAugmentWide):
         arguments["fill"] = 0
     drawn_from = private.log_ratio(theirs)
@@ -56,6 +69,9 @@ def _same(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Tr
         raise Opaque("Its `ratio` was edited, which torchvision ignores in part. Build the transform again.")
     if arguments.get("expand") and arguments["center"] is not None:
         raise Opaque("With `expand`, a `center` shifts the picture off its canvas, which gpufeed does not. Remove one.")
+    quarter = arguments.get("expand") and len(set(theirs.degrees)) == 1 and theirs.degrees[0] % 180 == 90
+    if quarter and pixels.form == "tensor" and not _is_v2(theirs):
+        raise Opaque("On a tensor, a quarter turn with `expand` can gain a row and a column. Use v2's RandomRotation.")
     return _add(ours, arguments, pixels)
 
 
@@ -112,7 +128,11 @@ def _pil_to_tensor(theirs: Any, pixels: TracedImage, translate: Translate) -> Tr
 def _to_image(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     if (pixels.form, pixels.axes) != ("tensor", "HW"):
         forms.require(pixels, "pillow", "array", "tensor")
-    return forms.channels_first(pixels)
+    return replace(forms.channels_first(pixels), tv_type="Image")
+
+
+def _to_pure(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    return replace(pixels, tv_type="", mask=pixels.mask and replace(pixels.mask, tv_type=""))
 
 
 def _to_pillow(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
@@ -125,8 +145,12 @@ def _to_pillow(theirs: Any, pixels: TracedImage, translate: Translate) -> Traced
 
 def _to_dtype(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     forms.require(pixels, "tensor")
-    scaled = getattr(theirs, "scale", True)
-    return forms.to_dtype(pixels, theirs.dtype, ("multiply" if _is_v2(theirs) else "divide") if scaled else "none")
+    scaled, dtype = getattr(theirs, "scale", True), theirs.dtype
+    if isinstance(dtype, dict):
+        if (mask := pixels.mask) and (wanted := _for_type(dtype, mask) or mask.dtype) != mask.dtype:
+            pixels = replace(pixels, mask=masks.cast(mask, wanted))
+        dtype = _for_type(dtype, pixels) or pixels.dtype
+    return forms.to_dtype(pixels, dtype, ("multiply" if _is_v2(theirs) else "divide") if scaled else "none")
 
 
 def _rgb(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
@@ -143,7 +167,9 @@ def _preset(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedIma
     if hasattr(theirs, "crop_size"):
         pixels = _add(transforms.CenterCrop, {"size": theirs.crop_size}, pixels)
     pixels = forms.to_dtype(forms.channels_first(pixels), torch.float32, "divide")
-    return pixels.then(transforms.Normalize(theirs.mean, theirs.std)) if hasattr(theirs, "mean") else pixels
+    if not hasattr(theirs, "mean"):
+        return pixels
+    return _add(transforms.Normalize, {"mean": theirs.mean, "std": theirs.std}, pixels)
 
 
 def _rows(row: Callable[..., TracedImage], *names: str) -> dict[str, Row]:
@@ -171,7 +197,7 @@ TABLE: dict[str, Row] = {
     ),
     "RandomChoice": _random_choice,
     "Identity": lambda theirs, pixels, translate: pixels,
-    "ToPureTensor": lambda theirs, pixels, translate: pixels,
+    "ToPureTensor": _to_pure,
     "ToTensor": lambda theirs, pixels, translate: forms.to_tensor(pixels),
     "PILToTensor": _pil_to_tensor,
     "ToImage": _to_image,
@@ -190,3 +216,33 @@ NEED_MORE = {
     "CutMix": "a batch and its labels",
     "RandomIoUCrop": "boxes",
 }
+
+_CONTAINERS = {"Compose", "RandomApply", "RandomChoice"}
+#: Steps that do to floats outside 0 to 1 what ours do, and steps beside which a mask goes as `OnMask` takes it.
+_PLAIN = {
+    *("Resize", "CenterCrop", "Pad", "RandomCrop", "RandomResizedCrop", "ScaleJitter", "RandomRotation"),
+    *("RandomHorizontalFlip", "RandomVerticalFlip", "RandomAffine", "GaussianBlur", "GaussianNoise", "RandomErasing"),
+    *("Grayscale", "RandomGrayscale", "Normalize", "Identity", "RGB", "ToPureTensor", "ToTensor", "PILToTensor"),
+    *("ToImage", "ToDtype", "ConvertImageDtype"),
+}
+_ANY_RANGE = {*_PLAIN, *_CONTAINERS, "ImageClassification", "SemanticSegmentation", "ObjectDetection"}
+_BESIDE_MASKS = {
+    *(*_PLAIN, "ColorJitter", "RandomInvert", "RandomSolarize", "RandomPosterize", "RandomAutocontrast"),
+    *("RandomEqualize", "RandomAdjustSharpness"),
+}
+
+
+def apply(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    name, mask = type(theirs).__name__, pixels.mask
+    if name not in _ANY_RANGE and (name != "ColorJitter" or theirs.hue):  # its other parts clip as ours do
+        forms.require_bounded(pixels, name)
+    if mask and not (_is_v2(theirs) and mask.tv_type == "Mask" and name in {*_BESIDE_MASKS, *_CONTAINERS}):
+        raise Opaque(f"{name} is not translated beside a mask. Apply it to the image alone.")
+    after = TABLE[name](theirs, pixels, translate)
+    if name in _CONTAINERS:
+        return after
+    if mask:
+        mode = getattr(theirs, "interpolation", None)
+        nearest = "nearest-exact" if getattr(mode, "value", mode) == "nearest-exact" else "nearest"
+        return masks.following(pixels, after, _for_type(private.fills(theirs), mask), nearest)
+    return after if _is_v2(theirs) else replace(after, tv_type="")
