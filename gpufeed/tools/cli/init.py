@@ -9,25 +9,37 @@ from typing import Annotated
 
 import typer
 
-from gpufeed.base.units import counted
 from gpufeed.errors import ConfigError
 from gpufeed.tools.cli import common
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A folder of data, or a table, array or annotation file.")]
 Out = Annotated[str, typer.Option("--out", metavar="FILE", help="The pipeline file to write. It must not exist.")]
+Target = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--target", metavar="NAME", help="The column, array or extension in shards to predict. May be repeated."
+    ),
+]
 
 
 def init(
-    data: Data, out: Out = common.DEFAULT_PIPELINE, as_json: common.Json = False, debug: common.Debug = False
+    data: Data,
+    out: Out = common.DEFAULT_PIPELINE,
+    target: Target = None,
+    as_json: common.Json = False,
+    debug: common.Debug = False,
 ) -> None:
-    """Write a pipeline file for a data set."""
+    """Write a pipeline file for a data set, and say what it uses, guesses and leaves out.
+
+    The exit status is 1 if the pipeline does not run, or leaves out data that training would miss.
+    """
     file = Path(os.path.abspath(os.path.expanduser(out)))
     if os.path.lexists(file):
         raise ConfigError(f"{out} exists already, and is never overwritten. Give another name with --out.")
     from gpufeed.tools.init.run import propose
 
     with common.quiet():
-        proposal = propose(data, file)
+        proposal = propose(data, file, target or ())
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with open(file, "x", encoding="utf-8") as stream:
@@ -35,13 +47,9 @@ def init(
     except OSError as error:
         raise ConfigError(f"--out {out}: cannot be written ({error.strerror}). Give another path.") from None
     if as_json:
-        common.say_json(
-            {"out": str(file), "type": proposal.source_type, "samples": proposal.samples, "error": proposal.problem}
-        )
+        common.say_json({"out": str(file), **proposal.as_json()})
     else:
-        sizes = "".join(f", {name} with {counted(count, 'sample')}" for name, count in proposal.samples.items())
-        common.say(f"Wrote {out}: a source of the type {proposal.source_type}{sizes}.")
-        common.say(f"Read it, and then run `gpufeed check {out}`.")
-    if proposal.problem:
-        common.say(f"error: the pipeline does not run yet. {proposal.problem}", sys.stderr)
+        common.say(f"Wrote {out}: {proposal}\n\nRead it, and then run `gpufeed check {out}`.")
+    if proposal.error:
+        common.say("\n".join(f"error: {line}" for line in proposal.error.splitlines()), sys.stderr)
         raise typer.Exit(common.FAILED)

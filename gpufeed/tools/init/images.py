@@ -1,14 +1,11 @@
-"""Recognise images that need no annotation file: class folders, shards and torchvision's downloads."""
+"""Recognise images that need no annotation file: class folders, and torchvision's downloads."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpufeed.tools.init.survey import Candidate, Survey, split_named
+from gpufeed.tools.init.survey import Candidate, Survey, common_folder, split_named
 
 _TORCHVISION = {
     "cifar-10-batches-py": "CIFAR10",
@@ -28,24 +25,12 @@ def torchvision(survey: Survey) -> Iterator[Candidate]:
                 if name == "EMNIST":
                     subsets = sorted(file.name.split("-")[1] for file in (root / place).glob("emnist-*-train-images*"))
                     source["subset"] = subsets[0] if subsets else "balanced"
-                yield Candidate(source, "train")
+                own = root.glob("*_32x32.mat") if name == "SVHN" else [root / place]
+                reasons = {"subset": "one of several, each with its own classes"}
+                lists = tuple(path for path in own if "extra" not in path.name)
+                yield Candidate(source, "train", reasons, lists=lists)
                 yield Candidate({**source, "train": False}, "val")
                 return
-
-
-def webdataset(survey: Survey) -> Iterator[Candidate]:
-    groups: dict[tuple[str | None, Path], list[str]] = defaultdict(list)
-    for shard in survey.files("tar"):
-        if shard.suffix.lower() == ".tar":
-            groups[survey.split_of(shard), shard.parent].append(shard.name)
-    for (split, folder), names in groups.items():
-        path = folder / names[0]
-        if len(names) > 1:
-            alone = sum(other == folder for _, other in groups) == 1
-            start = re.split("[0-9]", names[0])[0]
-            named = split is not None and split_named(start) == split and all(name.startswith(start) for name in names)
-            path = folder if alone else folder / (f"{start}*.tar" if named else f"{{{','.join(names)}}}")
-        yield Candidate({"type": "webdataset", "path": path}, split)
 
 
 def image_folder(survey: Survey) -> Iterator[Candidate]:
@@ -57,26 +42,28 @@ def image_folder(survey: Survey) -> Iterator[Candidate]:
         folder.path for folder in survey.holding("image") if folder.path == survey.root and folder.counts["image"] < 3
     ]
     holders = [path for path in holders if path not in stray] or holders
-    root = Path(os.path.commonpath(holders))
+    root = common_folder(holders)
     if holders == [root] and root != survey.root and survey.split_of(root) is None and root.parent == survey.root:
         root = root if root.name.lower() in ("images", "imgs", "img", "photos", "data") else survey.root
     children = sorted({path.relative_to(root).parts[0] for path in holders if path != root})
-    named = {child: split_named(child) for child in children}
+    splits = {child: split for child in children if (split := split_named(child))}
+    inside = {child: [path for path in holders if path.is_relative_to(root / child)] for child in splits}
+    train = next((inside[child] for child in splits if splits[child] == "train"), [])
+    reasons = {"root": "each folder in it is a class"}
     # `train` may as well be a class, beside `car` and `ship`.
-    others = [child for child in children if named[child] is None]
-    has_classes = any(len(path.relative_to(root).parts) > 1 for path in holders)
-    if "train" in named.values() and (not others or (has_classes and len(set(named.values())) > 2)):
-        for child, split in named.items():
-            if split:
-                inside = [path for path in holders if path.is_relative_to(root / child)]
-                yield Candidate({"type": "image_folder", "root": _above_classes(root / child, inside)}, split)
-    else:
-        yield Candidate({"type": "image_folder", "root": root}, None)
+    if len(train) < 2 and not (train and len(splits) == len(children)):
+        yield Candidate({"type": "image_folder", "root": root}, None, reasons if children else {})
+        return
+    for child, split in splits.items():
+        source = {"type": "image_folder", "root": _above_classes(root / child, inside[child])}
+        # Unlabelled images often lie in one folder, such as test/unknown, to please torchvision's ImageFolder.
+        labelled = len(inside[child]) > 1 or len(train) == 1 or inside[child][0].name in {path.name for path in train}
+        yield Candidate(source, split, reasons if len(train) > 1 else {}, labelled=labelled)
 
 
 def _above_classes(folder: Path, holders: list[Path]) -> Path:
     """An archive often unpacks into a folder of its own name, as in train/train/cat."""
-    common = Path(os.path.commonpath(holders))
+    common = common_folder(holders)
     return common if len(holders) > 1 else common.parent if common != folder else folder
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpufeed.config.arguments import make_loader
@@ -11,86 +13,133 @@ from gpufeed.config.document import Document
 from gpufeed.config.layers import TRAIN
 from gpufeed.config.nodes import Place, Problems
 from gpufeed.config.reading import read_text
-from gpufeed.errors import DataError, GpufeedError
+from gpufeed.errors import ConfigError, DataError, GpufeedError
+from gpufeed.pipeline import Pipeline
 from gpufeed.sources.base import existing
-from gpufeed.tools.init import annotated, images
+from gpufeed.sources.tables.sheet import listing
+from gpufeed.tools.init import annotated, images, ultralytics
 from gpufeed.tools.init.arrays import arrays
-from gpufeed.tools.init.survey import Candidate, Survey
+from gpufeed.tools.init.audit import Audit
+from gpufeed.tools.init.masks import segmentation
+from gpufeed.tools.init.proposal import Proposal
+from gpufeed.tools.init.shards import webdataset
+from gpufeed.tools.init.survey import Candidate, Omission, Survey, kind_of
 from gpufeed.tools.init.tables import Tables
-from gpufeed.tools.init.text import Draft, pipeline_text
+from gpufeed.tools.init.text import Draft, guesses, pipeline_text
 
 _HELD_OUT = 0.1
+#: Besides paths, the settings that say where a split's data is and how it is written.
+_OWN_KEYS = (TRAIN, "file", "header", "delimiter")
 
 
-@dataclass(frozen=True)
-class Proposal:
-    text: str
-    source_type: str
-    #: The number of samples in each split that runs.
-    samples: dict[str, int]
-    #: What keeps the pipeline from running, if anything.
-    problem: str | None = None
-
-
-def propose(data: str | os.PathLike[str], file: Path) -> Proposal:
+def propose(data: str | os.PathLike[str], file: Path, target: Sequence[str] = ()) -> Proposal:
     """A pipeline for `data`, to be saved as `file`."""
-    survey = Survey(existing(data, "DATA"))
-    draft = _draft(_recognise(survey), survey)
-    while True:
-        text = pipeline_text(draft, file)
-        samples: dict[str, int] = {}
-        name, problem = _try(text, file, samples)
-        simpler = _without(draft, name, problem) if problem else None
-        if simpler is None:
-            return Proposal(text, draft.train.source["type"], samples, str(problem) if problem else None)
-        draft = simpler
+    survey = Survey(existing(data, "DATA"), target)
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        if survey.file and kind_of(survey.file.name) in ("yaml", "yml") and not any(ultralytics.described(survey)):
+            survey = Survey(survey.root, target)  # it only names the classes of the folder that holds it
+        candidates = _recognise(survey)
+        draft, pipelines, problem = _settle(_draft(candidates, survey), file, survey)
+    left_out = [omission for one in draft.used.values() for omission in one.omissions]
+    left_out += [omission for _, omission in draft.dropped]
+    if problem is None:
+        left_out += Audit(survey, draft, list(pipelines.values()), candidates).omissions()
+    left_out = sorted(dict.fromkeys(left_out), key=lambda omission: not omission.serious)
+    notes = [note for pipeline in pipelines.values() for note in pipeline._recipe.samples.notes]
+    said = [str(one.message).removeprefix("gpufeed: ") for one in warned if str(one.message).startswith("gpufeed: ")]
+    notes += [text for text in said if not any(text.rpartition(": ")[2] in note for note in notes)]
+    guessed = [
+        *guesses(draft.train, file.parent),
+        *dict.fromkeys(note.replace(f"{survey.root}{os.sep}", os.path.join(survey.root.name, "")) for note in notes),
+    ]
+    return Proposal(
+        pipeline_text(draft, file, left_out),
+        draft.train.source["type"],
+        {name: len(pipeline) for name, pipeline in pipelines.items()},
+        _used(draft, pipelines.get(TRAIN), survey),
+        guessed,
+        left_out,
+        str(problem) if problem else None,
+    )
 
 
 def _recognise(survey: Survey) -> list[Candidate]:
     """What the most specific recogniser finds. Any folder with images is an image folder, so that comes last."""
     tables = Tables(survey)
-    recognisers = [images.torchvision, annotated.coco, tables.of_images, annotated.voc, annotated.yolo]
-    recognisers += [annotated.segmentation]
-    if not images.is_mostly_images(survey):
-        recognisers += [images.webdataset, arrays, tables.of_features]
-    for recognise in (*recognisers, images.image_folder):
+    recognisers = [tables.of_boxes, tables.of_images]
+    if not survey.target:
+        recognisers = [images.torchvision, ultralytics.described, annotated.coco, tables.of_boxes, annotated.voc]
+        recognisers += [ultralytics.listed, annotated.yolo, segmentation, tables.of_images]
+    if survey.target or not images.is_mostly_images(survey):
+        recognisers += [webdataset, arrays, tables.of_features]
+    for recognise in recognisers if survey.target else (*recognisers, images.image_folder):
         if found := list(recognise(survey)):
             return found
+    if survey.target:
+        raise ConfigError(
+            "--target names a table's column, an array or a part of a shard, and DATA has none. Remove it."
+        )
+    kinds = sorted({kind for folder in survey.folders for kind in folder.counts if kind}) if not survey.file else []
+    seen = f" among files that end in {listing(kinds)}" if kinds else ""
     raise DataError(
-        f"{survey.file or survey.root}: no data was recognised here. Give a folder of images, with any "
+        f"{survey.file or survey.root}: no data was recognised here{seen}. Give a folder of images, with any "
         "annotations, a CSV or Parquet table, NumPy files, tar shards, or torchvision's download folder."
     )
 
 
 def _draft(candidates: list[Candidate], survey: Survey) -> Draft:
+    """The first candidate for each split. The audit accounts for the others."""
     train = min(candidates, key=lambda candidate: {TRAIN: 0, None: 1}.get(candidate.split, 2))
-    others: dict[str, Candidate | float] = {"val": _HELD_OUT}
-    unused = []
-    for candidate in (candidate for candidate in candidates if candidate is not train):
-        name, alike = candidate.split or TRAIN, candidate.source["type"] == train.source["type"]
-        if name not in (TRAIN, train.split) and alike and not isinstance(others.get(name), Candidate):
-            # Only the data differs between splits. What was guessed for training holds for all.
-            places = {
-                key: value for key, value in candidate.source.items() if isinstance(value, Path | dict) or key == TRAIN
-            }
-            others[name] = replace(candidate, source=places)
-        elif path := candidate.source.get("path") or candidate.source.get("root"):
-            unused.append(os.path.relpath(path, survey.root))
-    return Draft(train, others, [f"Found too, and not used: {', '.join(unused[:8])}."] if unused else [])
+    draft = Draft(train, {"val": _HELD_OUT})
+    for candidate in sorted(candidates, key=lambda candidate: not candidate.labelled):
+        name = candidate.split or TRAIN
+        if name in (train.split, *draft.used):
+            continue
+        # What was guessed for training holds for all.
+        own = {
+            key: value for key, value in candidate.source.items() if isinstance(value, Path | dict) or key in _OWN_KEYS
+        }
+        own |= {key: None for key in _OWN_KEYS if key in train.source and key not in own}
+        draft = replace(draft, others={**draft.others, name: replace(candidate, source=own)})
+        if not candidate.labelled:
+            draft = _without(draft, name, survey, "it has no labels.")
+    return draft
 
 
-def _try(text: str, file: Path, samples: dict[str, int]) -> tuple[str, GpufeedError | None]:
-    """Take a batch from each split and note its size. Gives the first split that fails, and why."""
+def _settle(draft: Draft, file: Path, survey: Survey) -> tuple[Draft, dict[str, Pipeline], GpufeedError | None]:
+    """Change the draft until it runs, or until the data is at fault and its owner has to mend it."""
+    while True:
+        pipelines: dict[str, Pipeline] = {}
+        name, problem = _try(pipeline_text(draft, file), file, pipelines)
+        own = draft.others.get(name)
+        if isinstance(problem, _Unlabelled):
+            draft = _without(draft, name, survey, "it has no labels.")
+        elif problem and "`drop_empty: true`" in str(problem) and "drop_empty" not in draft.train.source:
+            reasons = draft.train.reasons | {"drop_empty": "some boxes have no width or no height"}
+            draft = replace(
+                draft, train=replace(draft.train, source=draft.train.source | {"drop_empty": True}, reasons=reasons)
+            )
+        elif problem and isinstance(own, float) and problem.key == ("source",) and "`fraction" in str(problem):
+            draft = _without(draft, name, survey, "there are too few samples to hold any out.")
+        elif problem and name == "test":
+            draft = _without(draft, name, survey, str(problem), serious=True)
+        else:
+            return draft, pipelines, problem
+
+
+def _try(text: str, file: Path, pipelines: dict[str, Pipeline]) -> tuple[str, GpufeedError | None]:
+    """Take a batch from each split, and add those that run to `pipelines`. Gives the first that fails, and why."""
     name, problems = TRAIN, Problems()
     try:
         document = Document(read_text(text, Place(file.name, 1, file.parent), problems), problems, None, None, True)
         for name, split in document.splits.items():
             pipeline = document.pipeline(name)
-            if pipeline._recipe.fields != document.pipeline(TRAIN)._recipe.fields:
-                raise _Unlabelled(f"it has no {document.pipeline(TRAIN)._recipe.fields[-1]}")
+            if len(pipeline._recipe.fields) < len(document.pipeline(TRAIN)._recipe.fields):
+                raise _Unlabelled
             with make_loader(split, pipeline, {"batch_size": 2, "shuffle": False, "device": "cpu"}) as loader:
                 next(iter(loader))
-            samples[name] = len(pipeline)
+            pipelines[name] = pipeline
     except GpufeedError as error:
         return name, error
     return name, None
@@ -100,14 +149,22 @@ class _Unlabelled(DataError):
     pass
 
 
-def _without(draft: Draft, name: str, problem: GpufeedError) -> Draft | None:
-    """The draft without a split that cannot be had, or None if the data is at fault and its owner has to mend it."""
-    own = draft.others.get(name)
-    others = {other: split for other, split in draft.others.items() if other != name}
-    if isinstance(own, float) and problem.key == ("source",) and "`fraction" in str(problem):
-        return replace(draft, others=others, notes=[*draft.notes, "There are too few samples to hold any out."])
-    if isinstance(own, Candidate) and (name == "test" or isinstance(problem, _Unlabelled)):
-        reason = str(problem).split(": ", 1)[-1] if len(problem.key) > 1 else problem
+def _without(draft: Draft, name: str, survey: Survey, why: str, serious: bool = False) -> Draft:
+    own, others = draft.others[name], {other: split for other, split in draft.others.items() if other != name}
+    what = f"the {name} split"
+    if isinstance(own, Candidate):
+        what += f", {survey.name(own.paths[0])}"
         others = {name: _HELD_OUT, **others} if name == "val" else others
-        return replace(draft, others=others, notes=[*draft.notes, f"The {name} data is left out: {reason}"])
-    return None
+    return replace(draft, others=others, dropped=(*draft.dropped, (own, Omission(what, why, serious))))
+
+
+def _used(draft: Draft, train: Pipeline | None, survey: Survey) -> list[str]:
+    lines = []
+    for name, own in {TRAIN: draft.train, **draft.others}.items():
+        places = f"{own:.0%} of train, held out" if isinstance(own, float) else ", ".join(map(survey.name, own.paths))
+        lines.append(f"{name}: {places}")
+    if train is not None and train.classes:
+        lines.append(f"classes: {listing([str(name) for name in train.classes], 12)}")
+    elif train is not None and len(train._recipe.fields) == 1:
+        lines.append("labels: none were found. Images take theirs from class folders, or from a table that names them.")
+    return lines

@@ -7,15 +7,19 @@ import functools
 import os
 import re
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpufeed.base.progress import progress
 from gpufeed.errors import DataError
 from gpufeed.sources.pairing import stem
 from gpufeed.sources.scan import entries, is_image
+
+PROBES = 8
+#: The name of a file or an array that holds what is to be predicted.
+TARGET_NAME = re.compile(r"(?<![a-z])y(?![a-z])|target|label|class|mask|out|truth|obs", re.I)
 
 _DEPTH, _MOST_FOLDERS = 5, 20_000
 _SPLIT_WORDS = {
@@ -23,6 +27,18 @@ _SPLIT_WORDS = {
     "val": re.compile(r"(?<![a-z])(val|valid|validation|valset|dev|eval)(?![a-z])", re.I),
     "test": re.compile(r"(?<![a-z])test(ing|set)?(?![a-z])", re.I),
 }
+
+
+class Omission(NamedTuple):
+    """Something that the pipeline does not read."""
+
+    what: str
+    why: str
+    #: Training would miss it, as it would labelled samples or a split. Then `why` says what to do.
+    serious: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.why}"
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,16 @@ class Candidate:
     split: str | None
     #: The reason for each setting that is a guess.
     reasons: dict[str, str] = field(default_factory=dict)
+    omissions: tuple[Omission, ...] = ()
+    #: The data set's own lists of its splits, which were followed. What they lack is left out on purpose.
+    lists: tuple[Path, ...] = ()
+    labelled: bool = True
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files and folders that the source names."""
+        values = [*self.source.values(), *(one["path"] for one in self.source.get("fields", {}).values())]
+        return list(dict.fromkeys(value for value in values if isinstance(value, Path)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +66,8 @@ class Folder:
     path: Path
     #: How many files it has of each extension, with all images as "image".
     counts: Counter[str]
+    #: It has folders that lie too deep, or are too many, to be listed.
+    cut_short: bool = False
 
     def names(self, kind: str) -> list[str]:
         return [name for name in entries(self.path)[1] if kind_of(name) == kind]
@@ -50,9 +78,13 @@ class Folder:
 
 
 class Survey:
-    """What lies in the folder `data`. If `data` is a file, it is the only annotation, and images may lie around it."""
+    """What lies in the folder `data`. If `data` is a file, it is the only annotation, and images may lie around it.
 
-    def __init__(self, data: Path) -> None:
+    `target` is what the user wants predicted: columns, an array, or a part of each sample in a shard.
+    """
+
+    def __init__(self, data: Path, target: Sequence[str] = ()) -> None:
+        self.target = list(target)
         self.file = None if data.is_dir() else data
         self.root = data if self.file is None else data.parent
 
@@ -63,7 +95,11 @@ class Survey:
     @functools.cached_property
     def around(self) -> list[Folder]:
         """Where annotated images may be. In the usual layouts, their folder stands beside that of the annotations."""
-        return self.folders if self.holding("image") else _list(self.root.parent, 2)
+        return self.folders if self.holding("image") else self.beside
+
+    @functools.cached_property
+    def beside(self) -> list[Folder]:
+        return _list(self.root.parent, 2)
 
     def holding(self, kind: str) -> list[Folder]:
         return [folder for folder in self.folders if folder.counts[kind]]
@@ -72,6 +108,10 @@ class Survey:
         if self.file is not None:
             return [self.file] if kind_of(self.file.name) in kinds else []
         return [folder.path / name for kind in kinds for folder in self.holding(kind) for name in folder.names(kind)]
+
+    def name(self, path: str | Path) -> str:
+        """As messages give it: from the surveyed folder on."""
+        return os.path.normpath(os.path.join(self.root.name, os.path.relpath(path, self.root)))
 
     def split_of(self, *paths: Path) -> str | None:
         """The split that the paths' names show, below the surveyed folder."""
@@ -108,18 +148,32 @@ def spread(items: list[Any], count: int) -> list[Any]:
     return items[:: -(-len(items) // count) or 1]
 
 
+def common_folder(paths: Iterable[Path]) -> Path:
+    return Path(os.path.commonpath(list(paths)))
+
+
+def start_of(path: Path, size: int = 4096) -> bytes:
+    """A file's first bytes, in which ASCII can be searched for whatever the encoding."""
+    with contextlib.suppress(OSError):
+        if path.is_file():  # a pipe would never end
+            with open(path, "rb") as file:
+                return file.read(size).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    return b""
+
+
 def _list(root: Path, depth: int) -> list[Folder]:
     found: list[Folder] = []
     pending, seen = deque([(root, 0)]), set()
     with progress(f"Looking at {root}") as advance:
-        while pending and len(found) < _MOST_FOLDERS:
+        while pending:
             path, level = pending.popleft()
             if (real := os.path.realpath(path)) in seen:
                 continue
             seen.add(real)
             with contextlib.suppress(DataError):  # if it is part of the data, opening the source says so
                 folders, files = entries(path)
-                found.append(Folder(path, Counter(map(kind_of, files))))
-                pending += [(path / name, level + 1) for name in folders if level < depth]
+                room = level < depth and len(found) + len(pending) < _MOST_FOLDERS
+                found.append(Folder(path, Counter(map(kind_of, files)), bool(folders) and not room))
+                pending += [(path / name, level + 1) for name in folders if room]
             advance(1)
     return found

@@ -4,195 +4,213 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import os
 import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from gpufeed.errors import ConfigError, DataError, GpufeedError
+from gpufeed.errors import ConfigError, GpufeedError
 from gpufeed.sources.scan import is_image
-from gpufeed.sources.tables.boxes import box_columns
 from gpufeed.sources.tables.column import SheetColumn
 from gpufeed.sources.tables.file_names import file_column
-from gpufeed.sources.tables.options import Reading
+from gpufeed.sources.tables.options import Reading, markers, several
 from gpufeed.sources.tables.read import read_table
 from gpufeed.sources.tables.sheet import Sheet, name_key
-from gpufeed.tools.init.survey import Candidate, Survey, spread
+from gpufeed.tools.init.columns import Roles, is_empty, names_splits
+from gpufeed.tools.init.survey import PROBES, Candidate, Omission, Survey, kind_of, spread
 
-KINDS = ("csv", "tsv", "parquet", "pq")
+KINDS = ("csv", "tsv", "parquet", "pq", "data")
 
-_USUAL_TARGETS = ("target", "label", "labels", "class", "y", "outcome", "category", "species", "survived", "tags")
-_USUAL_CLASSES = ("class", "class_name", "label", "label_name", "category", "category_name", "class_id", "category_id")
 _MARKERS = ["?", "-", "."]
-_MOST_CATEGORIES, _MOST_TABLES, _PROBES, _NEAREST = 50, 12, 8, 200
-_GUESS = "a guess: name the column to predict"
+_MOST_TABLES, _NEAREST = 12, 200
+_NUMBER = re.compile(r"[+-]?[.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?")
+_LABEL_FILE = re.compile(r"(?<![a-z])(y|targets?|labels?|outcomes?)(?![a-z])", re.I)
+
+
+class _Table(NamedTuple):
+    sheet: Sheet
+    #: The settings without which it cannot be read.
+    options: dict[str, Any]
+
+
+class _ImageTable(NamedTuple):
+    path: Path
+    table: _Table
+    #: The column of file names, and the folder that they start from.
+    files: SheetColumn
+    root: Path
 
 
 class Tables:
     """Recognisers that share each reading of a file."""
 
     def __init__(self, survey: Survey) -> None:
-        self._read = functools.cache(_read)
-        files = (
-            [survey.file] if survey.file and survey.file.suffix.lower() in (".txt", ".data") else survey.files(*KINDS)
-        )
+        self._survey, self._read = survey, functools.cache(_read)
+        tops = [one for one in survey.holding("txt") if survey.root in (one.path, one.path.parent)]
+        texts = [one.path / name for one in tops if one.counts["txt"] <= _MOST_TABLES for name in one.names("txt")]
+        files = survey.files(*KINDS, "txt") if survey.file else survey.files(*KINDS) + texts
         # Those that a split's name marks come first, then the large ones, so that a sample submission comes last.
-        self._files = sorted(files, key=lambda path: (not survey.split_of(path), -_size(path)))[:_MOST_TABLES]
+        files = sorted(files, key=lambda path: (path in texts, not survey.split_of(path), -_size(path)))
+        self._files = files[:_MOST_TABLES]
+
+    def of_boxes(self, survey: Survey) -> Iterator[Candidate]:
+        for path, table, files, root in self._naming_images:
+            if (roles := Roles(table.sheet, survey.target)).for_boxes(files):
+                yield self._candidate("detection_csv", path, table, roles, {"root": root, "file": files.name})
 
     def of_images(self, survey: Survey) -> Iterator[Candidate]:
-        for path in self._files:
-            with contextlib.suppress(GpufeedError):
-                sheet, options = self._read(path)
-                if found := _find_images(sheet, path, survey):
-                    files, root = found
-                    source = {"path": path, "root": root, "file": files.name, **options}
-                    if boxes := _boxes(sheet, files):
-                        yield Candidate({"type": "detection_csv", **source, **boxes}, survey.split_of(path))
-                    else:
-                        target = _image_target([one for one in sheet.columns if one is not files and not one.is_index])
-                        reasons = {"target": _GUESS}
-                        yield Candidate({"type": "image_table", **source, **target}, survey.split_of(path), reasons)
+        found = sorted(self._naming_images, key=lambda one: {"train": 0, None: 1}.get(survey.split_of(one.path), 2))
+        if not found or (not survey.file and _says_no_more_than_folders(found[0].table.sheet, survey)):
+            return
+        (roles := Roles(found[0].table.sheet, survey.target)).for_images(found[0].files)
+        for path, table, files, root in found:
+            if "submission" not in path.name.lower() or survey.file:
+                yield self._candidate("image_table", path, table, roles, {"root": root, "file": files.name})
 
     def of_features(self, survey: Survey) -> Iterator[Candidate]:
-        if not self._files:
+        # In a folder, a text file is more likely its description.
+        files = [path for path in self._files if survey.file or kind_of(path.name) != "txt" or survey.split_of(path)]
+        if not files:
             return
-        splits = {path: survey.split_of(path) for path in self._files}
-        main = next((path for path in self._files if splits[path] == "train"), self._files[0])
-        sheet, options = self._read(main)
-        columns, lacking = [column for column in sheet.columns if not column.is_index], []
-        for path in (path for path in self._files if splits[path] == "test" and path != main):
-            with contextlib.suppress(GpufeedError):  # a competition's test file lacks just the target
-                lacking = [column for column in columns if self._read(path)[0].find(column.name) is None]
-        target = lacking[0] if len(lacking) == 1 else _usual_target(columns) if len(columns) > 1 else None
-        settings, reasons = _feature_settings([column for column in columns if column is not target], target)
-        for path in [main, *(path for path in self._files if path != main)]:
-            yield Candidate({"type": "table", "path": path, **options, **settings}, splits[path], reasons)
+        main = min(files, key=lambda path: (bool(_LABEL_FILE.search(path.stem)), survey.split_of(path) != "train"))
+        tables = {main: self._read(main)}
+        names = _names(tables[main].sheet)
+        for path in files:
+            with contextlib.suppress(GpufeedError):
+                tables[path] = self._read(path)
+        alike = [path for path, table in tables.items() if 2 * len(names & _names(table.sheet)) > len(names)]
+        # A file that cannot be read is still a split, and opening it says what is wrong.
+        alike += [path for path in files if path not in tables and survey.split_of(path)]
+        alike = [path for path in alike if path == main or "submission" not in path.name.lower()]
+        tests = [tables[path].sheet for path in alike if path in tables and survey.split_of(path) == "test"]
+        roles = Roles(tables[main].sheet, survey.target)
+        filled = [column for column in roles.sheet.columns if not column.is_index and not is_empty(column)]
+        roles.for_features([column for column in filled if tests and is_empty(tests[0].find(column.name))])
+        roles.omissions += self._other_parts(main, alike, tables)
+        for path in alike:
+            yield self._candidate("table", path, tables.get(path, tables[main]), roles, {})
+
+    def _other_parts(self, main: Path, alike: list[Path], tables: dict[Path, _Table]) -> Iterator[Omission]:
+        survey, rows = self._survey, {path: len(table.sheet) for path, table in tables.items()}
+        firsts = {survey.split_of(path) or "train": path for path in reversed(alike)}
+        for path in (path for path in tables if path not in firsts.values()):
+            if path in alike and not _is_other_version(path, list(firsts.values()), rows):
+                first = firsts[survey.split_of(path) or "train"]
+                why = f"it has further rows like {first.name}'s. Join the files, or put `val` or `test` in its name."
+                yield Omission(survey.name(path), why, True)
+            elif path not in alike and rows[path] == rows[main] and _LABEL_FILE.search(path.stem):
+                why = f"it seems to hold the targets of {main.name}. Join them into one file, and give --target."
+                yield Omission(survey.name(path), why, True)
+
+    def _candidate(self, kind: str, path: Path, table: _Table, roles: Roles, more: dict[str, Any]) -> Candidate:
+        source = {"type": kind, "path": path, **more, **table.options, **roles.settings}
+        target = roles.settings.get("target")
+        targets = target if isinstance(target, list) else several(target)
+        labelled = not any(is_empty(table.sheet.find(name)) for name in targets)
+        omissions = tuple(roles.omissions) if table.sheet is roles.sheet else ()
+        return Candidate(source, self._survey.split_of(path), roles.reasons, omissions, labelled=labelled)
+
+    @functools.cached_property
+    def _naming_images(self) -> list[_ImageTable]:
+        found = []
+        for path in self._files:
+            with contextlib.suppress(GpufeedError):
+                table = self._read(path)
+                if images := _find_images(table.sheet, path, self._survey):
+                    if "header" not in table.options and any(images[1].glob(f"{glob.escape(images[0].name)}.*")):
+                        table = _read(path, header=False)  # its "name" is the first image's
+                        images = _find_images(table.sheet, path, self._survey) or images
+                    found.append(_ImageTable(path, table, *images))
+        return found
 
 
 def _size(path: Path) -> int:
     return os.path.getsize(path) if os.path.exists(path) else 0
 
 
-def _read(path: Path) -> tuple[Sheet, dict[str, Any]]:
-    """The table, and the settings without which it cannot be read."""
-    options: dict[str, Any] = {}
+def _names(sheet: Sheet) -> set[str]:
+    return {name_key(column.name) for column in sheet.columns if not column.is_index}
+
+
+def _is_other_version(path: Path, used: list[Path], rows: dict[Path, int]) -> bool:
+    """The whole of which the splits were made, or the same table in another format."""
+    whole = len(used) > 1 and rows[path] == sum(rows.get(one, 0) for one in used)
+    return whole or any(one.with_suffix("") == path.with_suffix("") and rows.get(one) == rows[path] for one in used)
+
+
+def _says_no_more_than_folders(sheet: Sheet, survey: Survey) -> bool:
+    """A bare list of the images, or an index of class folders that lie in a folder for each split."""
+    in_splits = len({survey.split_of(folder.path) for folder in survey.holding("image")} - {None}) > 1
+    return len(sheet.columns) == 1 or (
+        in_splits and len(survey.holding("image")) > 3 and any(map(names_splits, sheet.columns))
+    )
+
+
+def _read(path: Path, **options: Any) -> _Table:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # opening the source gives them again
         try:
-            sheet = read_table(path, pad=True)
+            sheet = read_table(path, Reading(**options), pad=True)
         except GpufeedError as error:
-            if "`header` to false" not in str(error):
+            if "header" in options or "`header` to false" not in str(error):
                 raise
-            options["header"] = False
-            sheet = read_table(path, Reading(**options), pad=True)
-        mixed = [column for column in sheet.columns if column.kind == "mixed"]
-        if markers := [marker for marker in _MARKERS if any(marker in column.distinct()[0] for column in mixed)]:
-            options["na_values"] = markers
-            sheet = read_table(path, Reading(**options), pad=True)
-    return sheet, options
+            return _read(path, **options, header=False)
+    if "delimiter" not in options and _has_spaces_for_commas(sheet):
+        return _read(path, delimiter=" ")
+    if "header" not in options and _starts_with_data(sheet):
+        return _read(path, **options, header=False)
+    mixed = [column for column in sheet.columns if column.kind == "mixed" and "na_values" not in options]
+    if found := [marker for marker in _MARKERS if any(marker in column.distinct()[0] for column in mixed)]:
+        return _read(path, **options, na_values=found)
+    return _Table(sheet, options)
+
+
+def _has_spaces_for_commas(sheet: Sheet) -> bool:
+    if len(sheet.columns) > 1 or sheet.columns[0].kind not in ("text", "mixed"):
+        return False
+    rows = [cell.split() for cell in sheet.columns[0].text().drop_null().slice(0, 50).to_pylist()]
+    # The space in `my photo.jpg` is part of a name.
+    return len({len(row) for row in rows}) == 1 and len(rows[0]) > 1 and not is_image(rows[0][-1])
+
+
+def _starts_with_data(sheet: Sheet) -> bool:
+    """Whether the supposed names are cells like those below them. The source itself only notices numbers."""
+    if not sheet.columns[0].origin.untyped or all(column.name.isdigit() for column in sheet.columns):
+        return False
+    gaps, votes = [*markers(Reading(), True), *_MARKERS], 0
+    for column in sheet.columns:
+        name = column.name
+        if name in gaps or name.startswith("Unnamed: "):
+            continue
+        if column.kind in ("whole", "fraction"):
+            if not _NUMBER.fullmatch(name):
+                return False
+            votes += 1
+        elif is_image(name):
+            return True
+        else:
+            votes += name in column.distinct()[0]
+    return 2 * votes > len(sheet.columns)
 
 
 def _find_images(sheet: Sheet, path: Path, survey: Survey) -> tuple[SheetColumn, Path] | None:
-    """The column of file names, and the folder that they start from."""
     columns = [column for column in sheet.columns if column.kind == "text"]
     with contextlib.suppress(ConfigError):
         columns.insert(0, file_column(sheet, None))
     if not columns or not any(folder.counts["image"] for folder in survey.around):
         return None
     folders = survey.nearest(path, survey.around)[:_NEAREST]
-    for column in columns:
-        cells = spread(column.text().drop_null().slice(0, 1000).to_pylist(), _PROBES)
-        names = [cell.replace("\\", "/") for cell in cells]
+    cells = [spread(column.text().drop_null().slice(0, 1000).to_pylist(), PROBES) for column in columns]
+    written = [[cell.replace("\\", "/") for cell in own] for own in cells]
+    # Names with the folders of another machine still show the column, and the source then says what to do.
+    bare = [[os.path.basename(name) for name in names] for names in written]
+    for column, names in zip(columns * 2, written + bare, strict=True):
         for folder in folders:
             found = sum(is_image(name) and os.path.isfile(folder.path / name) for name in names)
             found += sum(name in folder.image_stems for name in names) if folder.counts["image"] else 0
             if names and 2 * found >= len(names):
                 return column, folder.path
     return None
-
-
-def _boxes(sheet: Sheet, files: SheetColumn) -> dict[str, Any]:
-    """The settings of `detection_csv`, or none if the table has no boxes."""
-    settings: dict[str, Any] = {}
-    for box_format in ("xyxy", "xywh", "cxcywh"):
-        with contextlib.suppress(ConfigError):
-            columns = box_columns(sheet, (), box_format)
-            settings = {"box": [column.name for column in columns], "box_format": box_format}
-            with contextlib.suppress(DataError):
-                if max(np.nanmax(column.numbers(), initial=0) for column in columns) < 2:
-                    settings["relative"] = True
-            break
-    if not settings and (packed := sheet.find("bbox")):
-        settings = {"box": packed.name, "box_format": "xywh"}
-    if settings and not any(sheet.find(name) for name in _USUAL_CLASSES):
-        words = [
-            column for column in sheet.columns if column.kind == "text" and column not in (files, sheet.find("bbox"))
-        ]
-        settings["label"] = words[0].name if len(words) == 1 else False
-    return settings
-
-
-def _image_target(columns: list[SheetColumn]) -> dict[str, Any]:
-    if not columns:
-        return {}
-    flags = [one for one in columns if one.kind in ("whole", "boolean") and np.isin(one.numbers(), (0, 1)).all()]
-    if len(flags) > 1 and not any(name_key(column.name) in _USUAL_TARGETS for column in columns):
-        return {"target": [column.name for column in flags], "target_type": "multi_label"}
-    target = _usual_target(columns)
-    listed = name_key(target.name) in ("tags", "labels") and any(
-        re.search("[ |;,]", cell) for cell in target.distinct()[0]
-    )
-    if listed:
-        return {"target": target.name, "target_type": "multi_label"}
-    return {**_target_settings(target), **({"missing": "drop"} if _gaps(target) else {})}
-
-
-def _usual_target(columns: list[SheetColumn]) -> SheetColumn:
-    named = {name_key(column.name): column for column in columns}
-    usable = [one for one in columns if one.kind in ("whole", "fraction", "boolean") or _is_categorical(one)]
-    return next((named[name] for name in _USUAL_TARGETS if name in named), (usable or columns)[-1])
-
-
-def _target_settings(target: SheetColumn) -> dict[str, Any]:
-    quantity = target.kind in ("fraction", "mixed") or (target.kind == "whole" and not _is_categorical(target))
-    return {"target": target.name, "target_type": "float" if quantity else "class"}
-
-
-def _feature_settings(columns: list[SheetColumn], target: SheetColumn | None) -> tuple[dict[str, Any], dict[str, str]]:
-    dropped, categorical, kept = [], [], []
-    for column in columns:
-        numeric = column.kind in ("whole", "fraction", "boolean")
-        named_id = re.search(r"(^|[ _-])id$", column.name, re.I) or column.name.endswith(("Id", "ID"))
-        usable = numeric or (column.kind == "text" and _is_categorical(column))
-        if named_id or not usable or 2 * _gaps(column) > len(column.cells):
-            dropped.append(column.name)
-        else:
-            kept.append(column)
-            categorical += [] if numeric else [column.name]
-    settings = {} if target is None else _target_settings(target)
-    settings |= {"drop": dropped} if dropped else {}
-    settings |= {"categorical": categorical, "unseen": "ignore"} if categorical else {}
-    if target is not None and _gaps(target):
-        settings["missing"] = "drop"
-    elif any(map(_gaps, kept)):
-        settings["missing"] = "median"
-    return settings, {
-        "target": _GUESS,
-        "target_type": "class, float or multi_label",
-        "drop": "identifiers, dates, free text and mostly empty columns",
-        "categorical": "each becomes one-hot columns",
-        "unseen": "a category that the training rows lack becomes zeros",
-        "missing": "error, drop, mean, median, keep or a number",
-    }
-
-
-def _is_categorical(column: SheetColumn) -> bool:
-    return column.kind != "other" and len(column.distinct()[0]) <= min(_MOST_CATEGORIES, max(len(column.cells) // 2, 2))
-
-
-def _gaps(column: SheetColumn) -> int:
-    return 0 if column.kind == "other" else column.text().null_count

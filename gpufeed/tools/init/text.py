@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gpufeed.config.document import VERSION
+from gpufeed.config.layers import TRAIN
 from gpufeed.errors import plain
-from gpufeed.tools.init.survey import Candidate
+from gpufeed.tools.init.survey import Candidate, Omission
 
 _NORMALIZE = "normalize: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}  # ImageNet's statistics"
 _PLAIN_TEXT = re.compile(r"(?!(null|true|false|yes|no|on|off|y|n)$)([^\W\d]|/|\.\.?/)([\w./ -]*[\w/])?", re.I)
@@ -54,19 +56,25 @@ class Draft:
     train: Candidate
     #: The other splits: each with its own data, or the fraction that it holds out.
     others: dict[str, Candidate | float]
-    notes: list[str] = field(default_factory=list)
+    #: Splits that cannot be had, each with the reason.
+    dropped: tuple[tuple[Candidate | float, Omission], ...] = ()
+
+    @property
+    def used(self) -> dict[str, Candidate]:
+        others = {name: own for name, own in self.others.items() if isinstance(own, Candidate)}
+        return {TRAIN: self.train, **others}
 
 
-def pipeline_text(draft: Draft, file: Path) -> str:
+def pipeline_text(draft: Draft, file: Path, left_out: Iterable[Omission] = ()) -> str:
     """The text of `file`, whose folder its paths start from."""
-    return "".join(f"{plain(line)}\n" for line in _lines(draft, file))
+    return "".join(f"{plain(line)}\n" for line in _lines(draft, file, left_out))
 
 
-def _lines(draft: Draft, file: Path) -> Iterator[str]:
+def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[str]:
     source, folder = draft.train.source, file.parent
     steps = _STEPS[source["type"]]
     yield f"# Try it with `gpufeed check {_one_line(file.name)}` and `gpufeed preview {_one_line(file.name)}`."
-    yield from (f"# {_one_line(note)}" for note in draft.notes)
+    yield from (f"# Left out: {_one_line(str(omission))}" for omission in left_out)
     yield f"version: {VERSION}\n"
     yield "source:  # paths start from this file's folder"
     yield from _settings(source, draft.train.reasons, folder, "  ")
@@ -89,6 +97,15 @@ def _lines(draft: Draft, file: Path) -> Iterator[str]:
             yield from (f"      - {step.partition('  #')[0]}" for step in steps.evaluation)
 
 
+def guesses(candidate: Candidate, folder: Path) -> Iterator[str]:
+    """The settings that are guesses, as the file has them."""
+    for key, value in candidate.source.items():
+        if key in candidate.reasons:
+            if key == "fields":
+                value = {name: own.get("kind", "value") for name, own in value.items()}
+            yield f"{key}: {textwrap.shorten(_value(value, folder), 200)}  # {candidate.reasons[key]}"
+
+
 def _settings(settings: Mapping[str, Any], reasons: Mapping[str, str], folder: Path, indent: str) -> Iterator[str]:
     for key, value in settings.items():
         comment = f"  # {_one_line(reasons[key])}" if key in reasons else ""
@@ -107,7 +124,7 @@ def _value(value: Any, folder: Path) -> str:
     if isinstance(value, Path):
         value = _from(folder, value)
     if not isinstance(value, str):
-        return str(value).lower()
+        return "null" if value is None else str(value).lower()
     if _PLAIN_TEXT.fullmatch(value):
         return value
     if value.isprintable():

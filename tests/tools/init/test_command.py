@@ -13,13 +13,6 @@ from tests.support.commands import run, write
 from tests.support.torchvision_files import write_mnist
 
 
-@pytest.fixture
-def data(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "data").mkdir()
-    return tmp_path / "data"
-
-
 def frame(count):
     rng = np.random.default_rng(count)
     columns = {"PassengerId": range(count), "Survived": np.arange(count) % 2, "Name": make.stems(count, "Mr ")}

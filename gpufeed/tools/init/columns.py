@@ -1,0 +1,225 @@
+"""Guess the roles of a table's columns."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from gpufeed.errors import ConfigError, DataError
+from gpufeed.sources.tables.boxes import box_columns
+from gpufeed.sources.tables.column import SheetColumn
+from gpufeed.sources.tables.numerals import NUMBER_LIKE
+from gpufeed.sources.tables.sheet import Sheet, listing, name_key
+from gpufeed.tools.init.survey import Omission, split_named
+
+_USUAL_TARGETS = ("target", "label", "labels", "class", "y", "outcome", "category", "species", "survived", "tags")
+_USUAL_CLASSES = ("class", "class_name", "label", "label_name", "category", "category_name", "class_id", "category_id")
+_NUMERIC = ("whole", "fraction", "boolean")
+_MOST_CATEGORIES = 50
+# A column with fewer other cells than this is numbers with typing errors, which the source names.
+_NUMBER_SHARE = 0.9
+_REASONS = {
+    "target": "a guess: name the column to predict, here or with --target",
+    "target_type": "class, float or multi_label",
+    "drop": "identifiers, dates, free text and mostly empty columns",
+    "categorical": "each becomes one-hot columns",
+    "unseen": "a category that the training rows lack becomes zeros",
+    "missing": "error, drop, mean, median, keep or a number",
+    "box": "the columns of the boxes",
+    "box_format": "xyxy, xywh or cxcywh. `gpufeed preview` shows whether it is right",
+    "relative": "the numbers look like shares of the image's sides",
+    "label": "the column of the classes (--target), or false for one class",
+    "header": "the first row looks like the others",
+    "delimiter": "spaces separate the cells",
+    "na_values": "these stand among numbers",
+}
+
+
+@dataclass
+class Roles:
+    """A table source's settings, and the columns that they leave out."""
+
+    sheet: Sheet
+    #: The user's --target.
+    wanted: list[str]
+    settings: dict[str, Any] = field(default_factory=dict)
+    omissions: list[Omission] = field(default_factory=list)
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        return {key: text for key, text in _REASONS.items() if not (self.wanted and key in ("target", "label"))}
+
+    def for_features(self, lacking: list[SheetColumn]) -> None:
+        """`lacking` are the columns that a competition's test file does without, which are its targets."""
+        columns = self._usable([])
+        guess = lacking if 0 < 2 * len(lacking) <= len(columns) else [_usual_target(columns)] if columns[1:] else []
+        if len(guess) > 1 and any(column.kind not in _NUMERIC for column in guess):
+            guess = [_usual_target(guess)]
+        targets = self._target(guess)
+        features = [column for column in self.sheet.columns if not column.is_index and column not in targets]
+        dropped = {column.name: why for column in features if (why := _why_no_feature(column))}
+        kept = [column for column in features if column in columns and column.name not in dropped]
+        for why in dict.fromkeys(dropped.values()):
+            self._leave_out([name for name in dropped if dropped[name] == why], why)
+        if drop := [column.name for column in features if column not in kept]:
+            self.settings["drop"] = drop
+        if categorical := [column.name for column in kept if not _holds_numbers(column)]:
+            self.settings |= {"categorical": categorical, "unseen": "ignore"}
+        if any(map(_gaps, kept)):
+            self.settings.setdefault("missing", "median")
+
+    def for_images(self, files: SheetColumn) -> None:
+        columns = self._usable([files])
+        flags = [one for one in columns if one.kind in ("whole", "boolean") and np.isin(one.numbers(), (0, 1)).all()]
+        named = any(name_key(column.name) in _USUAL_TARGETS for column in columns)
+        # With a photograph for each breed or person, the classes may be many. Unlike captions, they repeat.
+        usable = [one for one in columns if one.kind in _NUMERIC or _repeats(one)]
+        guess = (
+            flags
+            if len(flags) > 1 and not named
+            else [_usual_target(columns if named else usable)]
+            if named or usable
+            else []
+        )
+        targets = self._target(guess)
+        rest = [column for column in columns if column not in targets]
+        names = [column.name for column in rest]
+        if sum(column.kind in _NUMERIC for column in columns) >= 4 and _repeats(files) and not self.wanted:
+            fix = "For that, write `type: detection_csv` with `box` and `box_format`."
+            self._leave_out(names, f"images have several rows, so these may be boxes. {fix}", True)
+        elif targets:
+            self._leave_out(names, "an image table gives only its target (--target).")
+        else:
+            self._leave_out(names, "no column looks like a class or a number. If one is, name it with --target.", True)
+
+    def for_boxes(self, files: SheetColumn) -> bool:
+        """False if the table has none."""
+        columns, box_format = _boxes(self.sheet)
+        if not columns:
+            return False
+        names = [column.name for column in columns]
+        self.settings |= {"box": names if names[1:] else names[0], "box_format": box_format}
+        with contextlib.suppress(DataError):
+            if max(np.nanmax(column.numbers(), initial=0) for column in columns) < 2:
+                self.settings["relative"] = True
+        rest = [one for one in self._usable([files, *columns]) if not re.search("width|height", one.name, re.I)]
+        usual = [column for name in _USUAL_CLASSES if (column := self.sheet.find(name))]
+        words = [column for column in rest if column.kind == "text"]
+        found = self._named() or usual[:1] or (words if len(words) == 1 else rest if _has_no_names(rest) else [])[:1]
+        self.settings["label"] = found[0].name if found else False
+        others = [column.name for column in rest if column not in found]
+        if found or len(words) < 2:
+            self._leave_out(others, "a box has only its class (--target).")
+        else:
+            self._leave_out(others, "one of them may hold the classes. Name it with --target.", True)
+        return True
+
+    def _usable(self, taken: list[SheetColumn]) -> list[SheetColumn]:
+        columns = [column for column in self.sheet.columns if not column.is_index and column not in taken]
+        parts = [column for column in columns if names_splits(column) and column not in self._named()]
+        why = "it assigns the rows to splits. Save each split's rows as a file of its name, such as val.csv."
+        self._leave_out([column.name for column in parts], why, True)
+        return [column for column in columns if column not in parts]
+
+    def _named(self) -> list[SheetColumn]:
+        return [self.sheet.column(name, "--target") for name in self.wanted]
+
+    def _target(self, guess: list[SheetColumn]) -> list[SheetColumn]:
+        targets = self._named() or guess
+        if targets:
+            names = [column.name for column in targets]
+            self.settings |= {"target": names if names[1:] else names[0], "target_type": _target_type(targets)}
+            self.settings |= {"missing": "drop"} if any(map(_gaps, targets)) and not _lists_labels(targets[0]) else {}
+        return targets
+
+    def _leave_out(self, names: list[str], why: str, serious: bool = False) -> None:
+        if names:
+            self.omissions.append(Omission(f"the column{'s' * (len(names) > 1)} {listing(names, 12)}", why, serious))
+
+
+def names_splits(column: SheetColumn) -> bool:
+    values = column.distinct()[0] if column.kind == "text" else []
+    splits = {split_named(value.replace("Test", " test")) for value in values[:6]}
+    return len(values) <= 6 and "train" in splits and len(splits) > 1 and None not in splits
+
+
+def is_empty(column: SheetColumn | None) -> bool:
+    return column is None or column.kind == "empty"
+
+
+def _boxes(sheet: Sheet) -> tuple[list[SheetColumn], str]:
+    for box_format in ("xyxy", "xywh", "cxcywh"):
+        with contextlib.suppress(ConfigError):
+            return box_columns(sheet, (), box_format), box_format
+    if packed := sheet.find("bbox"):
+        return [packed], "xywh"
+    corners = sheet.columns[1:5]  # as keras-retinanet has them, without a header
+    if len(corners) == 4 and _has_no_names(corners) and all(one.kind in _NUMERIC for one in corners):
+        left, top, right, bottom = (column.numbers() for column in corners)
+        if not ((right <= left) | (bottom <= top)).any():
+            return corners, "xyxy"
+    return [], ""
+
+
+def _has_no_names(columns: list[SheetColumn]) -> bool:
+    return all(column.name.isdigit() for column in columns)
+
+
+def _usual_target(columns: list[SheetColumn]) -> SheetColumn:
+    named = {name_key(column.name): column for column in columns}
+    usable = [one for one in columns if _holds_numbers(one) or _is_categorical(one)]
+    return next((named[name] for name in _USUAL_TARGETS if name in named), (usable or columns)[-1])
+
+
+def _target_type(targets: list[SheetColumn]) -> str:
+    first = targets[0]
+    if len(targets) > 1:
+        flags = all(one.kind in _NUMERIC and np.isin(np.nan_to_num(one.numbers()), (0, 1)).all() for one in targets)
+        return "multi_label" if flags else "float"
+    if _lists_labels(first):
+        return "multi_label"
+    if first.kind == "whole":
+        classes = _is_categorical(first) or (
+            _repeats(first) and re.search("label|class|category|id$", first.name, re.I)
+        )
+        return "class" if classes else "float"
+    return "float" if _holds_numbers(first) and first.kind != "boolean" else "class"
+
+
+def _lists_labels(column: SheetColumn) -> bool:
+    if name_key(column.name) not in ("tags", "labels") or column.kind in _NUMERIC:
+        return False
+    return column.kind == "other" or any(re.search("[ |;,]", cell) for cell in column.distinct()[0])
+
+
+def _why_no_feature(column: SheetColumn) -> str | None:
+    if re.search(r"(^|[ _-])id$", column.name, re.I) or column.name.endswith(("Id", "ID")):
+        return "named like an identifier."
+    if 2 * _gaps(column) > len(column.cells):
+        return "mostly empty."
+    if not _holds_numbers(column) and not _is_categorical(column):
+        return "neither numbers nor a few categories. To use one, move it from `drop` to `categorical`."
+    return None
+
+
+def _holds_numbers(column: SheetColumn) -> bool:
+    if column.kind != "mixed":
+        return column.kind in _NUMERIC
+    return bool(pc.mean(pc.match_substring_regex(column.text(), NUMBER_LIKE)).as_py() >= _NUMBER_SHARE)
+
+
+def _is_categorical(column: SheetColumn) -> bool:
+    return column.kind != "other" and len(column.distinct()[0]) <= min(_MOST_CATEGORIES, max(len(column.cells) // 2, 2))
+
+
+def _repeats(column: SheetColumn) -> bool:
+    return column.kind not in ("other", "empty") and len(column.distinct()[0]) <= max(0.8 * len(column.cells), 2)
+
+
+def _gaps(column: SheetColumn) -> int:
+    return 0 if column.kind == "other" else column.text().null_count

@@ -1,0 +1,125 @@
+"""Recognise YOLO data that lists its own splits: in a data.yaml, or in Darknet's train.txt and valid.txt."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from gpufeed.config.reading import MAX_BYTES
+from gpufeed.errors import DataError
+from gpufeed.io.text import read_text
+from gpufeed.sources.pairing import portable
+from gpufeed.sources.scan import is_image
+from gpufeed.tools.init.annotated import has_yolo_labels
+from gpufeed.tools.init.survey import Candidate, Omission, Survey, common_folder, split_named, start_of
+
+_MOST_FILES = 20
+
+
+def described(survey: Survey) -> Iterator[Candidate]:
+    for file in sorted(survey.files("yaml", "yml"), key=lambda path: path.stem not in ("data", "dataset"))[
+        :_MOST_FILES
+    ]:
+        content = _content(file)
+        entries = {split: _texts(value) for key, value in content.items() if (split := split_named(str(key)))}
+        if entries.get("train") and content.keys() & {"names", "nc"}:
+            yield from _splits(survey, file, content, entries)
+            return
+
+
+def listed(survey: Survey) -> Iterator[Candidate]:
+    tops = [
+        folder for folder in survey.holding("txt") if folder.counts["txt"] <= _MOST_FILES or not folder.counts["image"]
+    ]
+    files = [folder.path / name for folder in tops for name in folder.names("txt") if split_named(name)]
+    lists = [file for file in ([] if survey.file else files[:_MOST_FILES]) if _lists_images(file)]
+    found = [_candidate(survey, split_named(file.name), [file], [file.parent, file.parent.parent]) for file in lists]
+    if any(one.split == "train" and one.labelled for one in found):
+        yield from (replace(one, lists=tuple(lists)) for one in found)
+
+
+def _splits(survey: Survey, file: Path, content: dict[Any, Any], entries: dict[str, list[str]]) -> Iterator[Candidate]:
+    # `path` is often that of another machine, or starts from Ultralytics' own folder of data sets.
+    tops = [top for text in _texts(content.get("path")) if (top := _find(text, [file.parent, file.parent.parent]))]
+    bases = [*tops, file.parent]
+    places = {split: [_find(text, bases) for text in texts] for split, texts in entries.items()}
+    lost = [
+        (split, text)
+        for split in entries
+        for text, place in zip(entries[split], places[split], strict=True)
+        if not place
+    ]
+    if not any(places["train"]):
+        raise DataError(
+            f"{file}: its `train` is {entries['train'][0]}, which is not there. Correct that, or its `path`."
+        )
+    omissions = [Omission(text, f"{file.name} names it for `{split}`, but it is not there.") for split, text in lost]
+    repeats = [split for split in places if split != "train" and places[split] == places["train"]]
+    omissions += [Omission(f"the `{split}` of {file.name}", "it is the training data again.") for split in repeats]
+    for split in sorted(places, key=lambda split: split != "train"):
+        if any(places[split]) and split not in repeats:
+            found = _candidate(survey, split, [place for place in places[split] if place], bases)
+            if split == "train" and not found.labelled:
+                return
+            source = found.source | ({"classes_file": file} if "names" in content else {})
+            own = (*found.omissions, *(omissions if split == "train" else ()))
+            yield replace(found, source=source, omissions=own, lists=(file, *found.lists))
+
+
+def _candidate(survey: Survey, split: str | None, places: list[Path], bases: list[Path]) -> Candidate:
+    """Each of `places` is a folder of images, or a text file that lists them."""
+    lists = [place for place in places if place.is_file()]
+    folders = [place / "images" if (place / "images").is_dir() else place for place in places if place.is_dir()]
+    for file in lists:
+        named = {os.path.dirname(portable(line)) for line in read_text(file, None).splitlines() if line.strip()}
+        folders += filter(None, (_find(name, [file.parent, *bases]) for name in sorted(named)))
+    if not folders:
+        return Candidate({"type": "yolo", "path": places[0]}, split, labelled=False)
+    root, labels = common_folder(folders), [_labels_of(folder) for folder in folders]
+    source: dict[str, Any] = {"type": "yolo", "path": common_folder(labels), "root": root}
+    omissions = []
+    if lists or len(folders) > 1:
+        why = "a pipeline file takes one folder of images for each split. Move this split's images and labels into one."
+        omissions.append(Omission(f"the choice of images for {split}", why, True))
+    labelled = any(has_yolo_labels(one) for folder in labels for one in Survey(folder).holding("txt"))
+    return Candidate(source, split, omissions=tuple(omissions), lists=tuple(lists), labelled=labelled)
+
+
+def _labels_of(images: Path) -> Path:
+    """Where Ultralytics and Darknet look: with `labels` for the last `images` in the path, or else beside them."""
+    parts = images.parts
+    at = max((at for at, part in enumerate(parts) if part.lower() in ("images", "jpegimages")), default=None)
+    moved = images if at is None else Path(*parts[:at], "labels", *parts[at + 1 :])
+    return moved if moved.is_dir() else images
+
+
+def _find(text: str, bases: list[Path]) -> Path | None:
+    """The path, without as many of its first folders as are not here. Roboflow writes ../train for ./train."""
+    parts = Path(portable(text)).parts or (".",)
+    kept = max((at for at, part in enumerate(parts) if split_named(part)), default=len(parts) - 1)
+    tails = [Path(*parts[at:]) for at in range(kept + 1)]
+    found = [Path(os.path.abspath(base / tail)) for tail in tails for base in bases if os.path.exists(base / tail)]
+    return next((path for path in found if any(map(path.is_relative_to, bases))), found[0] if found else None)
+
+
+def _content(file: Path) -> dict[Any, Any]:
+    with contextlib.suppress(YAMLError, DataError, RecursionError, TypeError):
+        # The base loader makes text of every value, so tags run no code.
+        if isinstance(content := YAML(typ="base").load(read_text(file, MAX_BYTES)), dict):
+            return content
+    return {}
+
+
+def _texts(value: Any) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    return [text for text in values if isinstance(text, str) and text not in ("", "null", "~")]
+
+
+def _lists_images(file: Path) -> bool:
+    return is_image(start_of(file).decode(errors="replace").strip().partition("\n")[0].strip())
