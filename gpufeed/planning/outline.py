@@ -38,7 +38,7 @@ def outline(recipe: Recipe, group: FieldGroup, sizes: np.ndarray = _ANY_SIZE) ->
     batch = Geometry(sizes, spec.channels, eight_bit, boxes, classes, spec.size is None, lambda _: f"`{name}`")
     result = Outline([batch], [])
     for number, transform in enumerate(group.transforms):
-        steps, batch = lower_all([transform], batch, Draws(0, np.arange(len(sizes))), number)
+        steps, batch = lower_all([transform], batch, Draws(0, np.arange(len(sizes))), number, limited=False)
         result.stages.append(batch)
         result.steps.append(steps)
     return result

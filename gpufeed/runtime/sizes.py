@@ -31,9 +31,10 @@ def require_same_size(image: Geometry, other: Geometry) -> None:
 
 
 def require_sane_size(batch: Geometry) -> None:
+    """`lower_all` refuses what grows too large. This is for what a raised `max_pixels` lets in, and no step shrinks."""
     reasons = {
-        place: f"{batch.name(place)}: it would grow to {batch.widths[place]}×{batch.heights[place]} pixels, "
-        f"above the limit of {MAX_OUTPUT_PIXELS:,}. Give the resize a `max_size`."
+        place: f"{batch.name(place)}: it would arrive with {batch.widths[place]}×{batch.heights[place]} pixels, "
+        f"above the limit of {MAX_OUTPUT_PIXELS:,}. Add a resize or a crop."
         for place in np.flatnonzero(batch.heights * batch.widths > MAX_OUTPUT_PIXELS).tolist()
     }
     if reasons:

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
+
+import numpy as np
 
 from gpufeed.base.rng import Draws
 from gpufeed.base.spec import Spec
-from gpufeed.errors import ConfigError
-from gpufeed.primitives import Geometry, Primitive
+from gpufeed.errors import ConfigError, UnreadableSamples
+from gpufeed.primitives import Branch, Geometry, Primitive
+from gpufeed.transforms.arguments import MAX_OUTPUT_PIXELS
 
 #: What a source must hold for a transform to apply. `pixels` is an image, a map or a mask.
 Need = Literal["pixels", "image", "boxes", "labels", "features", "nothing"]
+
+_SAFE_SIDE = math.isqrt(MAX_OUTPUT_PIXELS)
+#: True inside a transform that lowers others. It does so for some of the samples, whose places only its caller knows.
+_nested = ContextVar("nested", default=False)
 
 
 @dataclass(frozen=True)
@@ -72,12 +81,45 @@ def is_per_batch(transform: Transform) -> bool:
 
 
 def lower_all(
-    transforms: Sequence[Transform], batch: Geometry, draws: Draws, first: int = 0
+    transforms: Sequence[Transform], batch: Geometry, draws: Draws, first: int = 0, *, limited: bool = True
 ) -> tuple[list[Primitive], Geometry]:
-    """The primitives of consecutive transforms, of which the first is step number `first`, and where they lead."""
-    steps = []
-    for number, transform in enumerate(transforms, first):
-        for step in transform.lower(batch, draws.step(number)):
-            steps.append(step)
-            batch = step.move(batch)
+    """The primitives of consecutive transforms, of which the first is step number `first`, and where they lead.
+
+    If it is `limited`, a sample is refused as soon as any primitive makes it too large.
+    """
+    steps, limited, token = [], limited and not _nested.get(), _nested.set(True)
+    try:
+        for number, transform in enumerate(transforms, first):
+            for step in transform.lower(batch, draws.step(number)):
+                steps.append(step)
+                batch = _move_within_limit(step, batch, transform.tag) if limited else step.move(batch)
+    finally:
+        _nested.reset(token)
     return steps, batch
+
+
+def _move_within_limit(step: Primitive, batch: Geometry, tag: str) -> Geometry:
+    if isinstance(step, Branch) and _has_sizes_within(step):
+        part = replace(batch, boxes=None).part(step.chosen)
+        try:
+            for inner in step.steps:
+                part = _move_within_limit(inner, part, tag)
+        except UnreadableSamples as error:
+            raise error.among(np.flatnonzero(step.chosen).tolist()) from None
+    moved = step.move(batch)
+    if moved.sizes is not batch.sizes and moved.sizes.max(initial=0) > _SAFE_SIDE:
+        before, after = (geometry.sizes.prod(axis=1, dtype=np.float64) for geometry in (batch, moved))
+        reasons = {
+            place: f"{batch.name(place)}: it would grow to {moved.widths[place]}×{moved.heights[place]} pixels in "
+            f"{tag}, above the limit of {MAX_OUTPUT_PIXELS:,}. Make that step add less, as a resize's `max_size` does."
+            for place in np.flatnonzero(after > np.maximum(before, MAX_OUTPUT_PIXELS)).tolist()
+        }
+        if reasons:
+            raise UnreadableSamples(reasons=reasons)
+    return moved
+
+
+def _has_sizes_within(branch: Branch) -> bool:
+    """Whether its samples may pass through other sizes than those that they end with."""
+    moving = [step for step in branch.steps if type(step).move is not Primitive.move]
+    return len(moving) > 1 or any(isinstance(step, Branch) for step in moving)
