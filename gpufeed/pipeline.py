@@ -95,6 +95,15 @@ class Pipeline(RecipeDataset):
 
     @property
     def _recipe(self) -> Recipe:
+        """For whoever is about to read samples, as a pass does at its start."""
+        recipe = self._described
+        for column in recipe.arrays.values():
+            if column.mapped is not None:
+                column.mapped.require_unchanged()
+        return recipe
+
+    @property
+    def _described(self) -> Recipe:
         kept = self._compiled
         if kept is None or (kept.samples.in_workers and kept.samples.length != len(self.source)):
             kept = self._compiled = self._compile()
@@ -103,15 +112,15 @@ class Pipeline(RecipeDataset):
     @property
     def classes(self) -> list[Any]:
         """The class names, by label."""
-        return list(self._recipe.samples.classes)
+        return list(self._described.samples.classes)
 
     @property
     def fitted(self) -> dict[str, Any]:
         """What was fitted, as data that JSON can hold."""
-        return copy.deepcopy(self._recipe.samples.fitted)
+        return copy.deepcopy(self._described.samples.fitted)
 
     def __len__(self) -> int:
-        return len(self._recipe.samples)
+        return len(self._described.samples)
 
     def __getitem__(self, index: int) -> Any:
         """One sample as CPU tensors, drawn afresh from torch's global generator."""
@@ -125,7 +134,7 @@ class Pipeline(RecipeDataset):
 
     def collate(self, samples: Sequence[Any]) -> Any:
         """Make a batch of samples from `pipeline[i]`, and apply the steps that need a whole batch."""
-        recipe = self._recipe
+        recipe = self._described
         rows = (sample.values() if self._output.dict else sample for sample in samples)
         values = {name: self._collate(name, list(parts)) for name, *parts in zip(recipe.fields, *rows, strict=True)}
         if any(group.mixes for group in recipe.groups):
@@ -133,14 +142,14 @@ class Pipeline(RecipeDataset):
         return recipe.finished(recipe.pack(tuple(values.values())))
 
     def _collate(self, name: str, parts: list[Any]) -> Any:
-        group = next((group for group in self._recipe.groups if name in (*group.pixels, group.objects)), None)
+        group = next((group for group in self._described.groups if name in (*group.pixels, group.objects)), None)
         if group is None:
             return default_collate(parts)
         if group.objects:
             return parts
         require_equal_sizes(Geometry(np.array([part.shape[-2:] for part in parts]), 0, False))
         batch = default_collate(parts)
-        laid_out = self._output.channels_last and self._recipe.columns[name].kind != "mask" and batch.ndim == 4
+        laid_out = self._output.channels_last and self._described.columns[name].kind != "mask" and batch.ndim == 4
         return batch.contiguous(memory_format=torch.channels_last) if laid_out else batch
 
     def __getstate__(self) -> dict[str, Any]:

@@ -5,11 +5,20 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import IO
 
 import numpy as np
 
 from gpufeed.errors import DataError
+
+#: A file of up to this size is read without a look at its header.
+SMALL_BYTES = 1 << 20
+#: Raises a DataError if a large file should not be read whole. It gets the open file, its name and its size.
+Judge = Callable[[IO[bytes], str, int], None]
+
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_IMAGE_ENDS = (b"\xff\xd9", b"IEND\xaeB`\x82")
 
 
 class Strings:
@@ -46,6 +55,10 @@ class Files(ABC):
     def read(self, row: int) -> bytearray:
         """The file's bytes, or a DataError that names it."""
 
+    def read_judged(self, row: int, judge: Judge) -> bytearray:
+        """As `read`, for lists that can show a file to `judge` first."""
+        return self.read(row)
+
     def holder(self, row: int) -> str:
         """The path on disk that holds the file."""
         return self.name(row)
@@ -75,6 +88,9 @@ class Paths(Files):
     def read(self, row: int) -> bytearray:
         return read_file(self.name(row))
 
+    def read_judged(self, row: int, judge: Judge) -> bytearray:
+        return read_file(self.name(row), judge)
+
 
 class JoinedFiles(Files):
     """Some rows of each of several lists."""
@@ -93,17 +109,41 @@ class JoinedFiles(Files):
     def read(self, row: int) -> bytearray:
         return self._files[self._owners[row]].read(int(self._rows[row]))
 
+    def read_judged(self, row: int, judge: Judge) -> bytearray:
+        return self._files[self._owners[row]].read_judged(int(self._rows[row]), judge)
+
     def holder(self, row: int) -> str:
         return self._files[self._owners[row]].holder(int(self._rows[row]))
 
 
-def read_file(path: str) -> bytearray:
+def read_file(path: str, judge: Judge | None = None) -> bytearray:
     """A file's bytes, in a buffer that torch can wrap without a copy."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return bytearray(file.readall())
+        descriptor = os.open(path, _READ_ONLY)
+        try:
+            return _read(descriptor, path, judge)
+        finally:
+            os.close(descriptor)
     except FileNotFoundError:
         raise DataError(f"{path}: the file is not there. Restore it, or correct the path that names it.") from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise DataError(f"{path}: cannot be read ({reason}). Check that it is a file that you may read.") from None
+
+
+def _read(descriptor: int, path: str, judge: Judge | None) -> bytearray:
+    """Each system call hands the GIL away, so a small file takes one where its last bytes show that it has ended."""
+    head = bytearray(os.read(descriptor, SMALL_BYTES))
+    if len(head) < SMALL_BYTES and head.endswith(_IMAGE_ENDS):
+        return head
+    size = os.fstat(descriptor).st_size
+    if size <= len(head):
+        return head
+    with open(descriptor, "rb", closefd=False) as file:
+        if judge is not None:
+            file.seek(0)
+            judge(file, path, size)
+        file.seek(0)
+        data = bytearray(size)
+        del data[file.readinto(data) :]
+    return data

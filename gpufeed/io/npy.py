@@ -30,6 +30,37 @@ class _Header:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+@dataclass(frozen=True)
+class MappedFile:
+    """A file as it was when it was mapped. Reading the map of one that has shrunk ends the process with SIGBUS."""
+
+    path: str
+    size: int
+    #: None where its owner may write through the map.
+    modified: int | None
+
+    @classmethod
+    def under(cls, data: object, written: bool) -> MappedFile | None:
+        """The file of which `data` is a view, if there is one."""
+        while isinstance(data, np.ndarray) and not isinstance(data, np.memmap):
+            data = data.base
+        if not isinstance(data, np.memmap) or not data.filename or not os.path.isfile(data.filename):
+            return None
+        status = os.stat(data.filename)
+        return cls(os.fspath(data.filename), status.st_size, None if written else status.st_mtime_ns)
+
+    def require_unchanged(self) -> None:
+        try:
+            status = os.stat(self.path)
+        except OSError:  # the map of a deleted file stays whole
+            return
+        if status.st_size != self.size or self.modified not in (None, status.st_mtime_ns):
+            raise DataError(
+                f"{self.path}: the file has changed since it was opened, and it is read in place. "
+                "Build the pipeline again, or save new data under another name."
+            )
+
+
 def open_array(path: Path, key: str | None, field: str) -> np.ndarray:
     """The array in a file: memory-mapped, unless it is compressed.
 

@@ -9,16 +9,21 @@ from __future__ import annotations
 import io
 import struct
 from dataclasses import dataclass
-from typing import Literal
+from typing import IO, Literal
 
 import numpy as np
 from PIL import Image
 
 from gpufeed.base.process import process
 from gpufeed.errors import DataError
+from gpufeed.io import formats, png, tiff
+from gpufeed.io.depth import to_eight_bits
 
 #: Above a 200-megapixel camera's frame.
 MAX_PIXELS = 250_000_000
+
+#: What a file may take besides its pixels, and for each of them.
+_SPARE_BYTES, _PIXEL_BYTES = 1 << 28, 16
 
 _ORIENTATION_TAG = 0x0112
 _TURNS = {
@@ -30,7 +35,6 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 _PNG_CHUNKS_FOR_PILLOW = {b"eXIf", b"tRNS", b"acTL", b"iTXt", b"zTXt"}
 
 
@@ -47,6 +51,21 @@ class Decoding:
     @property
     def channels(self) -> int:
         return 3 if self.mode == "rgb" else 1
+
+    def judge(self, file: IO[bytes], name: str, size: int) -> None:
+        """Refuse a large file from its header, before it is read whole."""
+        if size > _SPARE_BYTES + _PIXEL_BYTES * self.max_pixels:  # Pillow reads all of a WebP file to open it
+            raise DataError(f"{name}: its {size:,} bytes are above the limit for an image within `max_pixels`.")
+        try:
+            width, height = png.size(file) or _open(file, self).size
+        except Exception as error:
+            raise _unreadable(file, name, size, error) from None
+        _check_size(height, width, name, self.max_pixels)
+        if size > _SPARE_BYTES + _PIXEL_BYTES * width * height:
+            raise DataError(
+                f"{name}: its {size:,} bytes are above the limit for one image of {width}×{height} pixels. "
+                "Save that image in a file of its own."
+            )
 
 
 @dataclass(slots=True)
@@ -92,8 +111,7 @@ def decode_with_pillow(data: bytearray, name: str, how: Decoding) -> np.ndarray:
     """Oriented uint8 pixels, (H, W, C)."""
     image = load_with_pillow(data, name, how)
     try:
-        if not how.as_pillow and image.mode.startswith(("I", "F")):
-            image = _to_eight_bits(image)
+        image = image if how.as_pillow else to_eight_bits(image, name)
         if image.mode == "P" and "transparency" in image.info:
             image = image.convert("RGBA")  # the same colours as the direct route, without its warning
         elif image.mode == "LAB":
@@ -110,25 +128,49 @@ def load_with_pillow(data: bytearray, name: str, how: Decoding) -> Image.Image:
     if not data:
         raise DataError(f"{name}: the file is empty. Restore it or delete it.")
     try:
-        image = _open(data, how)
-        _check_size(image.height, image.width, name, how.max_pixels)
-        image.load()
-        if how.exif and (orientation := _orientation(image)) != 1:
-            # ImageOps.exif_transpose also writes the other tags out again, which fails on odd ones.
-            stored, image = image, image.transpose(_TURNS[orientation])
-            image.format = stored.format
+        try:
+            return _load(data, name, how)
+        except ValueError:
+            if how.as_pillow or not data.startswith(png.START):
+                raise
+            return _load(png.without_metadata(data), name, how)
     except DataError:
         raise
-    except Image.UnidentifiedImageError:
-        raise DataError(f"{name}: not an image in any format that Pillow reads. Restore it or delete it.") from None
     except Exception as error:  # Pillow's plugins raise nearly every type on damaged input
-        raise DataError(f"{name}: the image is damaged or cut short ({error}). Restore it or delete it.") from None
+        raise _unreadable(io.BytesIO(data), name, len(data), error) from None
+
+
+def _load(data: bytearray, name: str, how: Decoding) -> Image.Image:
+    image = _open(io.BytesIO(data), how)
+    _check_size(image.height, image.width, name, how.max_pixels)
+    if not how.as_pillow:
+        tiff.mention_unread(image, name)
+    image.load()
+    if how.exif and (orientation := _orientation(image)) != 1:
+        # ImageOps.exif_transpose also writes the other tags out again, which fails on odd ones.
+        stored, image = image, image.transpose(_TURNS[orientation])
+        image.format = stored.format
     return image
 
 
-def _open(data: bytearray, how: Decoding) -> Image.Image:
+def _unreadable(file: IO[bytes], name: str, size: int, error: Exception) -> DataError:
+    if kind := tiff.unreadable_kind(file, size, error):
+        return DataError(f"{name}: Pillow cannot read a TIFF of {kind}. Read it with tifffile, {formats.AS_MAP}.")
+    file.seek(0)
+    found = formats.identify(file.read(formats.SIGNATURE_BYTES))
+    # Once its plug-in is there, a failure has another cause.
+    if found and not (
+        found.name.endswith("image") and found.extensions.partition(" ")[0] in Image.registered_extensions()
+    ):
+        return DataError(f"{name}: this is {found.name}, which Pillow cannot read. {found.fix}")
+    if isinstance(error, Image.UnidentifiedImageError):
+        return DataError(f"{name}: not an image in any format that Pillow reads. Convert it, restore it or remove it.")
+    return DataError(f"{name}: the image is damaged or cut short ({error}). Restore it or delete it.")
+
+
+def _open(file: IO[bytes], how: Decoding) -> Image.Image:
     try:
-        return Image.open(io.BytesIO(data))
+        return Image.open(file)
     except Image.DecompressionBombError:
         if how.as_pillow:
             raise
@@ -136,7 +178,7 @@ def _open(data: bytearray, how: Decoding) -> Image.Image:
     with process.setting_up:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
-            return Image.open(io.BytesIO(data))
+            return Image.open(file)
         finally:
             Image.MAX_IMAGE_PIXELS = limit
 
@@ -153,15 +195,6 @@ def _orientation(holder: Image.Image | bytes) -> int:
         return int(value) if value in range(1, 9) else 1
     except Exception:
         return 1
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    values = np.nan_to_num(np.asarray(image, np.float32))
-    if image.mode != "F":
-        values /= 257
-    elif values.max() <= 1:
-        values *= 255
-    return Image.fromarray(np.rint(values).clip(0, 255).astype(np.uint8))
 
 
 def _check_size(height: int, width: int, name: str, max_pixels: int) -> None:
@@ -216,17 +249,14 @@ def _xmp_rotates(packet: bytes) -> bool:
 
 
 def _plain_png(data: bytearray, name: str, mode: str) -> Picture | None:
-    if not data.startswith(_PNG_START + b"\0\0\0\rIHDR") or not data.endswith(_PNG_END):
+    if not data.startswith(png.HEADER) or not data.endswith(png.END):
         return None
     width, height, bits, colour, _, _, interlaced = struct.unpack_from(">IIBBBBB", data, 16)
     # libpng has weights of its own for turning colour to grey.
     if bits != 8 or colour not in ((0, 2) if mode == "rgb" else (0,)) or interlaced:
         return None
-    at = len(_PNG_START)
-    while at < len(data):
-        length, kind = struct.unpack_from(">I4s", data, at)
-        again = kind == b"IHDR" and at > len(_PNG_START)
+    for kind, at, _ in png.chunks(data):
+        again = kind == b"IHDR" and at > len(png.START)
         if again or kind in _PNG_CHUNKS_FOR_PILLOW or data.startswith(b"Raw profile type exif", at + 8):
             return None
-        at += 12 + length
     return Picture(name, height, width, data=data, format="png")

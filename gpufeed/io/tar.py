@@ -11,8 +11,10 @@ from array import array
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from PIL.ContainerIO import ContainerIO
+
 from gpufeed.errors import DataError
-from gpufeed.io.files import Files, Strings
+from gpufeed.io.files import SMALL_BYTES, Files, Judge, Strings
 
 _BLOCK = 512
 _EMPTY_BLOCK = bytes(_BLOCK)
@@ -147,15 +149,22 @@ class TarFiles(Files):
         return self._shards[self._shard[row]]
 
     def read(self, row: int) -> bytearray:
-        data = bytearray(_BLOCK + self._size[row])
+        return self.read_judged(row, None)
+
+    def read_judged(self, row: int, judge: Judge | None) -> bytearray:
+        offset, size = self._offset[row], self._size[row]
         try:
             # A handle for each read, as handles that are kept would be shared by threads and by forked workers.
             with open(self.holder(row), "rb") as file:
-                file.seek(self._offset[row] - _BLOCK)
-                complete = file.readinto(data) == len(data)
+                file.seek(offset - _BLOCK)
+                unchanged = zlib.crc32(file.read(_BLOCK)) == self._signature[row]
+                if unchanged and judge is not None and size > SMALL_BYTES:
+                    judge(ContainerIO(file, offset, size), self.name(row), size)
+                    file.seek(offset)
+                data = bytearray(size if unchanged else 0)
+                complete = file.readinto(data) == size
         except OSError as error:
             raise DataError(f"{self.name(row)}: its shard cannot be read ({error.strerror}). Restore it.") from None
-        if not complete or zlib.crc32(data[:_BLOCK]) != self._signature[row]:
+        if not (unchanged and complete):
             raise DataError(f"{self.name(row)}: its shard has changed since it was indexed. Build the pipeline again.")
-        del data[:_BLOCK]
         return data

@@ -6,13 +6,14 @@ import codecs
 import io
 import os
 import re
-from typing import Annotated
+from typing import IO, Annotated
 
 import charset_normalizer
 from pydantic import AfterValidator
 
 from gpufeed.errors import DataError, warn
 from gpufeed.io.files import read_file
+from gpufeed.io.formats import SIGNATURE_BYTES, refuse_other_format
 
 #: For files that describe one image, or list names. A crowded aerial scene's XML has a few megabytes.
 SMALL_FILE_BYTES = 32 << 20
@@ -51,7 +52,17 @@ def read_text(
 def read_small(path: str | os.PathLike[str], limit: int | None = SMALL_FILE_BYTES) -> bytearray:
     if limit is not None and os.path.isfile(path) and os.path.getsize(path) > limit:
         raise DataError(f"{path}: it is larger than the limit of {limit:,} bytes for such a file. Is it the right one?")
-    return read_file(os.fspath(path))
+    return read_file(os.fspath(path), judge_text)
+
+
+def judge_text(file: IO[bytes], name: str, size: int) -> None:
+    """Refuse what is plainly not text, before it is read whole."""
+    head = file.read(SIGNATURE_BYTES)
+    refuse_other_format(head, name, "text")
+    if (at := head.find(bytes(8))) >= 0:  # no encoding has so many in a row
+        raise DataError(
+            f"{name}, line {line_at(head, at)}: NUL bytes, so it is damaged or is not text. Export it again."
+        )
 
 
 def decode_text(
@@ -93,6 +104,7 @@ def line_at(data: bytes | bytearray, offset: int) -> int:
 
 def _guess(data: bytes | bytearray, name: str, notes: list[str], fix: str) -> str:
     """UTF-8 if nothing fits, so that the error names the first byte that is not."""
+    refuse_other_format(data, name, "text")
     candidates = _UNMARKED_WIDE if b"\0" in data[:2] else _CANDIDATES
     match = charset_normalizer.from_bytes(data, threshold=_MOST_NOISE, cp_isolation=candidates).best()
     if match is None:

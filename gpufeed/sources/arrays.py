@@ -15,7 +15,7 @@ from pydantic_core import core_schema
 from typing_extensions import Required, TypedDict
 
 from gpufeed.errors import ConfigError, DataError
-from gpufeed.io.npy import open_array
+from gpufeed.io.npy import MappedFile, open_array
 from gpufeed.sources.base import Source, Split, existing
 from gpufeed.sources.columns import PIXEL_KINDS, Array
 from gpufeed.sources.detection import MOST_CLASSES
@@ -198,7 +198,8 @@ def _column(name: str, field: ArrayField, notes: list[str]) -> Array:
     if kind != "value":
         data = channels_first(data, name, kind, field.get("layout"), notes)
     dtype = torch.int64 if kind == "mask" and _family(data) != "f" else None
-    return Array(data, kind, dtype, constant=isinstance(given, Path), fill=fill)
+    ours = isinstance(given, Path)
+    return Array(data, kind, dtype, constant=ours, fill=fill, mapped=MappedFile.under(data, written=not ours))
 
 
 def _in_memory(given: Any, name: str) -> np.ndarray | torch.Tensor:

@@ -17,6 +17,7 @@ from torch.utils.data import default_collate
 
 from gpufeed.errors import Declined
 from gpufeed.io.files import Files, JoinedFiles
+from gpufeed.io.npy import MappedFile
 from gpufeed.io.pictures import Decoding, Picture, inspect
 
 #: `value` is untouched, and `features` only takes table steps and `output.dtype`. `image` takes all image steps,
@@ -51,6 +52,8 @@ class Column:
     kind: Kind = "value"
     #: All samples along the first axis, where they lie in memory or in a mapped file.
     data: Any = None
+    #: The file that `data` maps, which must not change.
+    mapped: MappedFile | None = None
     #: The encoded files behind the pictures, which the cache can keep decoded, and how they become pixels.
     files: Files | None = None
     decoding: Decoding = Decoding()
@@ -122,6 +125,7 @@ class Array(Column):
     #: For `features`: the name of each entry of the last axis, and which of them encode categories.
     names: tuple[str, ...] = ()
     categorical: frozenset[str] = frozenset()
+    mapped: MappedFile | None = None
 
     def __len__(self) -> int:
         return len(self.data)
@@ -170,7 +174,7 @@ class Array(Column):
         parts: list[Any] = [column.readable[rows] for column, rows in pieces]
         with torch.inference_mode(False):
             data = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else torch.cat(parts)
-        return replace(self, data=data, constant=all(column.constant for column, _ in pieces))
+        return replace(self, data=data, mapped=None, constant=all(column.constant for column, _ in pieces))
 
     def head(self, count: int) -> Array:
         return self if count == len(self) else replace(self, data=self.data[:count])
@@ -214,7 +218,7 @@ class ImageFiles(_FileColumn):
         return SampleSpec(torch.uint8, (self.decoding.channels, None, None))
 
     def read(self, row: int) -> Picture:
-        return inspect(self.files.read(row), self.files.name(row), self.decoding)
+        return inspect(self.files.read_judged(row, self.decoding.judge), self.files.name(row), self.decoding)
 
     def mark(self, row: int) -> float:
         name = os.path.basename(self.files.name(row))  # so that the folder may move
@@ -228,8 +232,8 @@ class MaskFiles(_FileColumn):
     #: From a file's bytes and name to (H, W) uint8 or int32, or a DataError. It must pickle.
     decode: Callable[[bytearray, str], np.ndarray]
     fill: int = 0
+    decoding: Decoding = field(default=Decoding("gray"))
     kind = "mask"
-    decoding = Decoding("gray")
 
     @property
     def spec(self) -> SampleSpec:
@@ -237,7 +241,7 @@ class MaskFiles(_FileColumn):
 
     def read(self, row: int) -> Picture:
         name = self.files.name(row)
-        mask = self.decode(self.files.read(row), name)
+        mask = self.decode(self.files.read_judged(row, self.decoding.judge), name)
         if not 0 <= self.fill <= 255:
             mask = mask.astype(np.int32)
         return Picture(name, mask.shape[0], mask.shape[1], mask[:, :, None])

@@ -14,6 +14,7 @@ from pydantic.json_schema import SkipJsonSchema
 from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError, warn
 from gpufeed.io.files import Paths, Strings
+from gpufeed.io.formats import advice_on
 from gpufeed.sources.base import ImageSource, Split, existing, fit_classes
 from gpufeed.sources.columns import Array, Column
 from gpufeed.sources.samples import Samples
@@ -75,7 +76,9 @@ def _scan(root: Path) -> tuple[Paths, list[Any], np.ndarray, tuple[str, ...]]:
     if not len(names):
         if stray:
             return Paths(stray, root), [], np.empty(0), (f"The subfolders of {root} hold no images, so no labels.",)
-        raise DataError(f"{root} holds no images. Put them in it, in a subfolder for each class.", key="root")
+        raise DataError(
+            f"{root} holds no images. Put them in it, in a subfolder for each class.{advice_on(walk(root))}", key="root"
+        )
     notes = []
     if stray:
         notes.append(f"{len(stray):,} images directly in {root}, such as {stray[0]}, have no class and are left out.")

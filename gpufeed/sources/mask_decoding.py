@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from gpufeed.errors import DataError
+from gpufeed.io import tiff
+from gpufeed.io.depth import is_deep
 from gpufeed.io.pictures import Decoding, load_with_pillow
-
-_TIFF_BITS_TAG = 258
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class MaskDecoder:
 
     def __call__(self, data: bytearray, name: str) -> np.ndarray:
         image = load_with_pillow(data, name, self.decoding)
-        deep = image.mode.startswith(("I", "F"))
+        deep = is_deep(image)
         if (deep and self.index_of) or (not deep and _stored_bits(image, data) > 8):
             # Pillow would keep the high bytes alone, or clip.
             raise DataError(
@@ -63,9 +63,7 @@ class MaskDecoder:
 
 
 def _stored_bits(image: Image.Image, data: bytearray) -> int:
-    if image.format == "PNG":
-        return data[24]
-    return int(np.max(getattr(image, "tag_v2", {}).get(_TIFF_BITS_TAG, 8)))
+    return data[24] if image.format == "PNG" else tiff.bits(image, 8)
 
 
 def _whole_numbers(image: Image.Image, name: str) -> np.ndarray:
@@ -83,6 +81,9 @@ def _whole_numbers(image: Image.Image, name: str) -> np.ndarray:
 def _one_channel(image: Image.Image, name: str) -> np.ndarray:
     if image.mode in ("1", "L", "P"):
         mask = np.array(image)
+        mask = ~mask if tiff.is_inverted(image) else mask  # back to the stored values
+        if tiff.is_signed(image):
+            return mask.view(np.int8).astype(np.int32)
         return (mask != 0).astype(np.uint8) if image.mode == "1" else mask
     if image.mode == "PA":
         return np.array(image.getchannel(0))

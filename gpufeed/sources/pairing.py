@@ -11,6 +11,7 @@ from typing import Any
 
 from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError, warn
+from gpufeed.io.formats import advice_on
 from gpufeed.sources.base import existing
 from gpufeed.sources.scan import walk
 
@@ -41,7 +42,7 @@ def find_files(
                 names.append(name)
             advance(1)
     if not names:
-        raise DataError(f"{folder} holds no {what}. Give their folder as `{key}`.", key=key)
+        raise DataError(f"{folder} holds no {what}. Give their folder as `{key}`.{advice_on(walk(folder))}", key=key)
     return folder, names
 
 

@@ -29,7 +29,7 @@ def is_image(name: str) -> bool:
 def _extensions() -> frozenset[str]:
     readable = {extension for extension, kind in Image.registered_extensions().items() if kind in Image.OPEN}
     # Phone formats count even without a plugin, so that they give an error and do not vanish.
-    return frozenset(readable - _NOT_PICTURES | {".avif", ".heic", ".heif"})
+    return frozenset(readable - _NOT_PICTURES | {".avif", ".heic", ".heif", ".jxl"})
 
 
 def entries(folder: str | os.PathLike[str]) -> tuple[list[str], list[str]]:

@@ -87,12 +87,11 @@ class Segmentation(ImageSource):
             warn(notes[-1])
         index_of: dict[Any, int] = {color: index for index, color in enumerate(self.colors)}
         index_of.update(dict.fromkeys(self.ignore_colors, self.ignore_index or 0))
-        decode = MaskDecoder(
-            Decoding("rgb", self.exif, self.max_pixels), index_of, len(self.classes), self.ignore_index
-        )
+        decoding = Decoding("gray", self.exif, self.max_pixels)
+        decode = MaskDecoder(decoding, index_of, len(self.classes), self.ignore_index)
         columns: dict[str, Column] = {
             "image": self._images(Paths(images, root)),
-            "mask": MaskFiles(Paths(masks, folder), decode, self.ignore_index or 0),
+            "mask": MaskFiles(Paths(masks, folder), decode, self.ignore_index or 0, decoding),
         }
         classes = list(self.classes or (fitted or {}).get("classes") or range(len(self.colors)))
         return Samples(

@@ -1,6 +1,8 @@
 import json
+import os
 import random
 import re
+import tracemalloc
 
 import pytest
 
@@ -78,3 +80,19 @@ def test_an_encoding_is_checked():
         sources.Voc("a", "b", encoding="cp0")
     with pytest.raises(DataError, match=r"a\.txt, line 2: .* is not valid ascii"):
         decode_text("a\né".encode(), "a.txt", "ascii")
+
+
+@pytest.mark.parametrize(
+    ("head", "words"), [(b"PK\3\4", "zip archive"), (b"\x93NUMPY", "`arrays`"), (b"", "NUL bytes")]
+)
+def test_a_large_file_that_is_not_text_is_not_read_whole(tmp_path, head, words):
+    (tmp_path / "large").write_bytes(head)
+    os.truncate(tmp_path / "large", 1 << 29)
+    for source in sources.Table(tmp_path / "large"), sources.Coco(tmp_path / "large", tmp_path):
+        tracemalloc.start()
+        try:
+            with pytest.raises(DataError, match=words):
+                opened(source)
+            assert tracemalloc.get_traced_memory()[1] < 1 << 26
+        finally:
+            tracemalloc.stop()

@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import tracemalloc
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from gpufeed import ConfigError, DataError, GpufeedError
+from gpufeed import ConfigError, DataError, DataLoader, GpufeedError, Pipeline
 from gpufeed.base.spec import adapters
 from gpufeed.sources import Arrays
 from gpufeed.sources.base import whole
@@ -228,3 +229,31 @@ def test_damage_gives_a_result_or_our_error(tmp_path, save):
         except GpufeedError:
             refused += 1
     assert refused > 50
+
+
+@pytest.mark.parametrize("options", [{}, {"memory_budget": "1KB"}, {"engine": "workers"}], ids=str)
+@pytest.mark.parametrize("form", ["npy", "npz", "window", "own map"])
+def test_a_file_that_is_saved_again_between_passes_is_named(tmp_path, form, options):
+    file, save = (tmp_path / "x.npz", np.savez) if form == "npz" else (tmp_path / "x.npy", np.save)
+    save(file, np.ones((5000, 4), np.float32))
+    given = np.load(file, mmap_mode="r") if form == "own map" else file
+    pipeline = Pipeline(Arrays({"x": given}, window=2 if form == "window" else None))
+    loader = DataLoader(torch.utils.data.Subset(pipeline, range(4000, 4900)), 300, **options)
+    assert all((batch == 1).all() for (batch,) in loader)
+    save(file.with_stem("new"), np.ones((10, 4), np.float64))
+    os.replace(file.with_stem("new"), file)
+    for read in lambda: list(loader), lambda: pipeline[4500]:
+        with pytest.raises(DataError, match=r"x\.np.: the file has changed"):
+            read()
+
+
+def test_a_file_of_the_same_size_counts_as_changed_but_writes_through_ones_own_map_do_not(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((8, 2), np.float32))
+    os.utime(tmp_path / "x.npy", (0, 0))
+    own = np.load(tmp_path / "x.npy", mmap_mode="r+")
+    by_path, by_map = Pipeline(Arrays({"x": tmp_path / "x.npy"})), Pipeline(Arrays({"x": own}))
+    own[:] = 3
+    own.flush()
+    assert by_map[0][0].tolist() == [3, 3]
+    with pytest.raises(DataError, match="has changed"):
+        by_path[0]

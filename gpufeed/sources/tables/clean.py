@@ -19,7 +19,7 @@ from gpufeed.sources.tables.layout import Layout, find_layout
 from gpufeed.sources.tables.options import Name, Reading, markers
 from gpufeed.sources.tables.places import Places
 from gpufeed.sources.tables.sheet import name_key
-from gpufeed.sources.tables.text import to_utf8
+from gpufeed.sources.tables.text import GZIP, to_utf8
 
 #: How much of the file decides the columns' types. A smaller file gains nothing here.
 HEAD_BYTES = 1 << 19
@@ -37,7 +37,7 @@ def read_clean(
         with open(path, "rb") as file:
             raw = file.read(HEAD_BYTES)
             size = file.seek(0, 2)
-            if size <= HEAD_BYTES or raw.startswith(b"\x1f\x8b"):
+            if size <= HEAD_BYTES or raw.startswith(GZIP):
                 return None
             file.seek(size - HEAD_BYTES)
             tail = file.read().rstrip(b"\r\n")

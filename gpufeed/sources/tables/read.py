@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import io
 import re
 import sys
 from collections.abc import Iterable
@@ -14,6 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpufeed.errors import DataError
+from gpufeed.io.formats import SIGNATURE_BYTES
+from gpufeed.io.text import judge_text
 from gpufeed.sources.tables import limits
 from gpufeed.sources.tables.clean import read_clean
 from gpufeed.sources.tables.column import Origin, SheetColumn, is_text
@@ -22,7 +25,7 @@ from gpufeed.sources.tables.layout import find_layout
 from gpufeed.sources.tables.options import Name, Reading, markers
 from gpufeed.sources.tables.places import Places
 from gpufeed.sources.tables.sheet import Sheet
-from gpufeed.sources.tables.text import to_utf8
+from gpufeed.sources.tables.text import GZIP, to_utf8
 from gpufeed.sources.tables.typed import from_memory, from_parquet
 
 _INDEX = re.compile(r"Unnamed: 0(\.[0-9]+)*|__index_level_[0-9]+__")
@@ -83,7 +86,10 @@ def _is_parquet(path: Path) -> bool:
 def _from_text(
     path: Path, reading: Reading, pad: bool, spelled: Iterable[Name] | None, notes: list[str]
 ) -> tuple[list[str], list[pa.ChunkedArray], Places]:
-    limits.check_memory(2 * path.stat().st_size, f"{path}: reading it", "Use a part of it, or Parquet.")
+    head, size = _read(path, SIGNATURE_BYTES), path.stat().st_size
+    if not head.startswith(GZIP):
+        judge_text(io.BytesIO(head), str(path), size)
+    limits.check_memory(2 * size, f"{path}: reading it", "Use a part of it, or Parquet.")
     if spelled is not None and (clean := read_clean(path, reading, spelled, notes)):
         return clean
     data = to_utf8(_read(path), str(path), reading.encoding, notes)

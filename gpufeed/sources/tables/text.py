@@ -8,32 +8,20 @@ import io
 import zlib
 
 from gpufeed.errors import DataError
+from gpufeed.io.formats import refuse_other_format
 from gpufeed.io.text import decode_text, is_utf8, line_at
 from gpufeed.sources.tables import limits
 
 _STEP = 1 << 22
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"BZh91AY": "a bzip2 archive",
-    b"\xfd7zXZ": "an xz archive",
-    b"\x28\xb5\x2f\xfd": "a Zstandard archive",
-    b"\x93NUMPY": "a NumPy array, which the `arrays` source reads",
-    b"\x80\x04\x95": "a pickle",
-    b"\x80\x05\x95": "a pickle",
-    b"ARROW1\0": "a Feather file",
-    b"version https://git-lfs": "a Git LFS pointer, which `git lfs pull` replaces with the data",
-}
+GZIP = b"\x1f\x8b"
 
 
 def to_utf8(data: bytes, name: str, encoding: str | None, notes: list[str]) -> bytes:
     """The text in `data` as valid UTF-8 without a byte-order mark. A clean file is not copied."""
-    if data.startswith(b"\x1f\x8b"):
+    if data.startswith(GZIP):
         data = _gunzip(data, name)
         notes.append("It is compressed with gzip.")
-    for start, what in _OTHER_FORMATS.items():
-        if data.startswith(start):
-            raise DataError(f"{name}: this is {what}. Give a CSV file (plain or gzip) or a Parquet file.")
+    refuse_other_format(data, name, "a CSV or Parquet file")
     if encoding or not is_utf8(data):
         data = decode_text(data, name, encoding, notes).encode(errors="backslashreplace")
     if (at := data.find(b"\0")) >= 0:
