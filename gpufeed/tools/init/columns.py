@@ -172,7 +172,7 @@ def _has_no_names(columns: list[SheetColumn]) -> bool:
 
 def _usual_target(columns: list[SheetColumn]) -> SheetColumn:
     named = {name_key(column.name): column for column in columns}
-    usable = [one for one in columns if _holds_numbers(one) or _is_categorical(one)]
+    usable = [one for one in columns if (_holds_numbers(one) or _is_categorical(one)) and len(one.distinct()[0]) > 1]
     return next((named[name] for name in _USUAL_TARGETS if name in named), (usable or columns)[-1])
 
 

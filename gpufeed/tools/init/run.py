@@ -39,12 +39,13 @@ def propose(data: str | os.PathLike[str], file: Path, target: Sequence[str] = ()
         warnings.simplefilter("always")
         if survey.file and kind_of(survey.file.name) in ("yaml", "yml") and not any(ultralytics.described(survey)):
             survey = Survey(survey.root, target)  # it only names the classes of the folder that holds it
-        candidates = _recognise(survey)
+        tables = Tables(survey)
+        candidates = _recognise(survey, tables)
         draft, pipelines, problem = _settle(_draft(candidates, survey), file, survey)
     left_out = [omission for one in draft.used.values() for omission in one.omissions]
     left_out += [omission for _, omission in draft.dropped]
     if problem is None:
-        left_out += Audit(survey, draft, list(pipelines.values()), candidates).omissions()
+        left_out += map(tables.with_cause, Audit(survey, draft, list(pipelines.values()), candidates).omissions())
     left_out = sorted(dict.fromkeys(left_out), key=lambda omission: not omission.serious)
     notes = [note for pipeline in pipelines.values() for note in pipeline._recipe.samples.notes]
     said = [str(one.message).removeprefix("gpufeed: ") for one in warned if str(one.message).startswith("gpufeed: ")]
@@ -64,9 +65,8 @@ def propose(data: str | os.PathLike[str], file: Path, target: Sequence[str] = ()
     )
 
 
-def _recognise(survey: Survey) -> list[Candidate]:
+def _recognise(survey: Survey, tables: Tables) -> list[Candidate]:
     """What the most specific recogniser finds. Any folder with images is an image folder, so that comes last."""
-    tables = Tables(survey)
     recognisers = [tables.of_boxes, tables.of_images]
     if not survey.target:
         recognisers = [images.torchvision, ultralytics.described, annotated.coco, tables.of_boxes, annotated.voc]

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpufeed.errors import ConfigError, GpufeedError
 from gpufeed.sources.scan import is_image
 from gpufeed.sources.tables.column import SheetColumn
@@ -92,6 +94,15 @@ class Tables:
         roles.omissions += self._other_parts(main, alike, tables)
         for path in alike:
             yield self._candidate("table", path, tables.get(path, tables[main]), roles, {})
+
+    def with_cause(self, omission: Omission) -> Omission:
+        """The omission, with the reader's own message if it is of a table that cannot be read."""
+        for path in (path for path in self._files if self._survey.name(path) == omission.what):
+            try:
+                self._read(path)
+            except GpufeedError as error:
+                return omission._replace(why=f"it cannot be read. {error}") if kind_of(path.name) in KINDS else omission
+        return omission
 
     def _other_parts(self, main: Path, alike: list[Path], tables: dict[Path, _Table]) -> Iterator[Omission]:
         survey, rows = self._survey, {path: len(table.sheet) for path, table in tables.items()}
@@ -178,22 +189,17 @@ def _has_spaces_for_commas(sheet: Sheet) -> bool:
 
 def _starts_with_data(sheet: Sheet) -> bool:
     """Whether the supposed names are cells like those below them. The source itself only notices numbers."""
-    if not sheet.columns[0].origin.untyped or all(column.name.isdigit() for column in sheet.columns):
+    names = [column.name for column in sheet.columns]
+    counted = [int(name) for name in names if name.isdecimal()]  # pandas numbers columns, and years do too
+    if not sheet.columns[0].origin.untyped or (len(counted) > 1 and set(np.diff(counted)) == {1}):
         return False
-    gaps, votes = [*markers(Reading(), True), *_MARKERS], 0
-    for column in sheet.columns:
-        name = column.name
-        if name in gaps or name.startswith("Unnamed: "):
-            continue
-        if column.kind in ("whole", "fraction"):
-            if not _NUMBER.fullmatch(name):
-                return False
-            votes += 1
-        elif is_image(name):
-            return True
-        else:
-            votes += name in column.distinct()[0]
-    return 2 * votes > len(sheet.columns)
+    gaps = [*markers(Reading(), True), *_MARKERS]
+    named = [column for column in sheet.columns if column.name not in gaps and not column.name.startswith("Unnamed: ")]
+    numbers = [bool(_NUMBER.fullmatch(one.name)) for one in named if one.kind in ("whole", "fraction")]
+    words = [one.name in one.distinct()[0] for one in named if one.kind not in ("whole", "fraction")]
+    if all(numbers) and any(map(is_image, names)):
+        return True
+    return 2 * sum(numbers + words) > len(names) and (all(numbers) or any(words))
 
 
 def _find_images(sheet: Sheet, path: Path, survey: Survey) -> tuple[SheetColumn, Path] | None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +41,7 @@ def listed(survey: Survey) -> Iterator[Candidate]:
     lists = [file for file in ([] if survey.file else files[:_MOST_FILES]) if _lists_images(file)]
     found = [_candidate(survey, split_named(file.name), [file], [file.parent, file.parent.parent]) for file in lists]
     if any(one.split == "train" and one.labelled for one in found):
-        yield from (replace(one, lists=tuple(lists)) for one in found)
+        yield from found
 
 
 def _splits(survey: Survey, file: Path, content: dict[Any, Any], entries: dict[str, list[str]]) -> Iterator[Candidate]:
@@ -109,11 +109,16 @@ def _find(text: str, bases: list[Path]) -> Path | None:
 
 
 def _content(file: Path) -> dict[Any, Any]:
-    with contextlib.suppress(YAMLError, DataError, RecursionError, TypeError):
+    """Nothing for a YAML file of another kind."""
+    if not all(re.search(rb"\b(%s)\W{0,3}:" % key, start_of(file, MAX_BYTES)) for key in (b"train", b"names|nc")):
+        return {}
+    try:
         # The base loader makes text of every value, so tags run no code.
-        if isinstance(content := YAML(typ="base").load(read_text(file, MAX_BYTES)), dict):
-            return content
-    return {}
+        content = YAML(typ="base").load(read_text(file, MAX_BYTES).replace("\xa0", " "))
+    except (YAMLError, RecursionError, TypeError) as error:
+        cause = " ".join(str(error).split())
+        raise DataError(f"{file}: it seems to name the splits, but is not valid YAML ({cause}). Correct it.") from None
+    return content if isinstance(content, dict) else {}
 
 
 def _texts(value: Any) -> list[str]:

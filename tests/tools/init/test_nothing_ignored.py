@@ -303,6 +303,18 @@ READ = {
         HELD,
         "header",
     ),
+    "years for names": (
+        lambda data: lines(data / "t.csv", ["kind,2019,2020", *(f"{'ab'[at % 2]},{at}.5,{at}.25" for at in range(20))]),
+        "table",
+        HELD,
+        "'2020'",
+    ),
+    "a constant last column": (
+        lambda data: listed_classes(data, lambda file, name: f"{file.name},{name},checked"),
+        "image_table",
+        HELD,
+        "'a', 'b'",
+    ),
     "spaces": (
         lambda data: lines(data / "t.data", [f" {at}.5   {at}.25 {at % 2}" for at in range(20)]),
         "table",
@@ -367,6 +379,12 @@ def unknown_test_class(data):
 MISSED = {
     "a second coco file": (lambda data: [make.coco(data / f"{part}.json", data / part, 6) for part in "ab"], "b.json"),
     "coco with other folders": (moved_coco, "holds none of the annotated images"),
+    "a damaged data.yaml": (lambda data: yolo_sites(data, "train: images/a\n\tval: images/b"), "not valid YAML"),
+    "a damaged table of labels": (lambda data: listed_classes(data, lambda file, name: f"{file.name},{name}\0"), "NUL"),
+    "a word in a first row of numbers": (
+        lambda data: lines(data / "t.csv", [f"{at or 'about 0'}.5,{at}.25,{'ab'[at % 2]}" for at in range(20)]),
+        "'about 0.5'",
+    ),
     "labelme": (lambda data: sidecars(data, ".json", '{"shapes": []}'), "20 .json files"),
     "boxes in pixels with names": (lambda data: sidecars(data, ".txt", "Car 0 0 1.5 8 12 32 36"), "20 .txt files"),
     "json lines": (
