@@ -27,6 +27,7 @@ from gpufeed.runtime.sizes import require_equal_sizes
 from gpufeed.sources.base import Source, Split, whole
 from gpufeed.sources.columns import Column
 from gpufeed.sources.dataset import open_dataset
+from gpufeed.sources.fitted import require_fitted, require_same_labels
 from gpufeed.sources.samples import Samples
 from gpufeed.transforms.base import Transform
 
@@ -67,6 +68,8 @@ class Pipeline(RecipeDataset):
             raise ConfigError(f"`transforms` cannot be {transforms!r}. Give a list of steps from gpufeed.transforms.")
         if not isinstance(fit_on, Pipeline | Mapping | None):
             raise ConfigError(f"`fit_on` cannot be {type(fit_on).__name__}. Give a Pipeline, or its `fitted`.")
+        if isinstance(fit_on, Mapping):
+            require_fitted(fit_on)
         self.source, self.transforms, self._output = source, tuple(transforms), Output.of(output)
         self._fit_on = fit_on.fitted if isinstance(fit_on, Pipeline) else copy.deepcopy(fit_on)
         self._split, self._dict_chosen = split, not isinstance(output, Mapping | None) or "dict" in (output or ())
@@ -75,6 +78,7 @@ class Pipeline(RecipeDataset):
     def _compile(self) -> Recipe:
         try:
             samples = self._open()
+            require_same_labels(samples.classes, self._fit_on or {})
         except GpufeedError as error:
             error.key = ("source", *error.key)
             raise

@@ -18,6 +18,8 @@ from gpufeed.errors import ConfigError
 class Override:
     path: tuple[str, ...]
     value: Node
+    #: How many of the last parts of `path` were the keys of a mapping, which replaces whatever is not one.
+    keys: int = 0
 
     def apply(self, root: Node, problems: Problems) -> Node:
         try:
@@ -41,6 +43,8 @@ class Override:
         if not path:
             return self.value
         part, rest = path[0], path[1:]
+        if len(path) <= self.keys and not isinstance(node.value, dict):
+            node = Node(None, self.value.place)
         if isinstance(node.value, list):
             items = list(node.value)
             if not re.fullmatch(r"-?[0-9]{1,9}", part) or not -len(items) <= int(part) < len(items):
@@ -80,12 +84,12 @@ def read_overrides(given: Mapping[str, Any] | None) -> list[Override]:
     return found
 
 
-def _leaves(path: tuple[str, ...], node: Node) -> Iterator[Override]:
+def _leaves(path: tuple[str, ...], node: Node, keys: int = 0) -> Iterator[Override]:
     """A mapping merges, as it does in a split. A step is replaced whole."""
     if node.entries and "transforms" not in path and path[-1] not in ("root", "path"):
         for key, child in node.entries.items():
-            yield from _leaves((*path, key), child)
+            yield from _leaves((*path, key), child, keys + 1)
     elif len(path) == 3 and path[:2] == ("source", "fields"):
-        yield Override((*path, "path"), node)
+        yield Override((*path, "path"), node, keys and keys + 1)
     else:
-        yield Override(path, node)
+        yield Override(path, node, keys)

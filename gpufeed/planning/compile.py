@@ -47,6 +47,12 @@ def compile_recipe(
         if isinstance(transform, Standardize):
             with _at("transforms", number):
                 own_fit["standardize"] = _standardize(transform, columns, own_fit, fitted)
+    if fitted is not None and "standardize" in fitted and "standardize" not in own_fit:
+        raise ConfigError(
+            "The training data is standardized, and this is not. Add `standardize` (in Python, "
+            "`transforms.Standardize()`) to its transforms, with the same `columns`.",
+            key="transforms",
+        )
     dtype = getattr(torch, output.dtype)
     columns = {name: _cast_features(column, dtype) for name, column in columns.items()}
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.errors import DataError, warn
+from gpufeed.errors import ConfigError, DataError, warn
 from gpufeed.io.files import Files
 from gpufeed.sources import faults
 from gpufeed.sources.base import Split, fit_classes
@@ -195,6 +195,11 @@ def _label(
         raise DataError(
             f"{annotations.place(first_box[BACKGROUND])}: the class name {BACKGROUND!r} is kept for label 0, which no "
             "box has. Rename the class, or remove the box."
+        )
+    if fitted and list(fitted.get("classes", [BACKGROUND])[:1]) != [BACKGROUND]:
+        raise ConfigError(
+            f"The training data's classes do not start with {BACKGROUND!r}, so they are not a detection source's. "
+            "Fit on one, or put that name first."
         )
     if fitted is None or "classes" not in fitted:
         fitted = {"classes": annotations.classes or [BACKGROUND, *sorted(set(annotations.names) - {BACKGROUND})]}

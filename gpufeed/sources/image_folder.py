@@ -15,8 +15,8 @@ from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError, warn
 from gpufeed.io.files import Paths, Strings
 from gpufeed.io.formats import advice_on
-from gpufeed.sources.base import ImageSource, Split, existing, fit_classes
-from gpufeed.sources.columns import Array, Column
+from gpufeed.sources.base import ImageSource, Split, existing
+from gpufeed.sources.labels import labelled
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import entries, is_image, walk
 
@@ -44,17 +44,10 @@ class ImageFolder(ImageSource):
         else:
             root, notes = Path(), ()
             files, names, codes = _listed(self.root, self.labels)
-        columns: dict[str, Column] = {"image": self._images(files)}
+        images = self._images(files)
         if not names:
-            return Samples(columns, ("image",), len(files), split(len(files), None), notes=notes)
-        if fitted is None and all(isinstance(name, int) and name >= 0 for name in names):
-            fitted = {"classes": range(max(names) + 1)}  # whole numbers are labels already
-        classes, label_of = fit_classes(names, fitted, lambda name: str(root / str(name)))
-        labels = np.array([label_of[name] for name in names], np.int64)[codes]
-        columns["label"] = Array(labels, constant=True)
-        rows = split(len(files), labels)
-        fitted = {"classes": list(classes)}
-        return Samples(columns, ("image", "label"), len(files), rows, tuple(classes), "label", fitted, notes)
+            return Samples({"image": images}, ("image",), len(files), split(len(files), None), notes=notes)
+        return labelled(images, names, codes, fitted, split, lambda name: str(root / str(name)), notes)
 
 
 def _scan(root: Path) -> tuple[Paths, list[Any], np.ndarray, tuple[str, ...]]:
@@ -102,5 +95,16 @@ def _listed(files: list[Any], labels: Any) -> tuple[Paths, list[Any], np.ndarray
         raise ConfigError(f"`root` must list paths: {error}. For pixels, use sources.Arrays.", key="root") from None
     if labels is None:
         return paths, [], np.empty(0)
-    names, codes = np.unique(np.asarray(labels), return_inverse=True)
-    return paths, names.tolist(), codes
+    try:
+        given = np.asarray(labels)
+        given = np.array(given.tolist()) if given.dtype == object else given
+    except ValueError:
+        given = np.empty(0, object)
+    if given.dtype.kind not in ("biuf" if given.ndim > 1 else "biufU"):
+        raise ConfigError(
+            "Each of the `labels` must be a name, a number, or as many numbers as the others. For lists of names, use "
+            "sources.ImageTable.",
+            key="labels",
+        )
+    names, codes = np.unique(given, return_inverse=True)
+    return paths, names.tolist(), codes.reshape(given.shape)

@@ -12,6 +12,7 @@ from pydantic import Field
 from gpufeed.errors import ConfigError, DataError, suggest
 from gpufeed.sources.base import Split
 from gpufeed.sources.columns import Array
+from gpufeed.sources.fitted import settings_like
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.table_source import FillValue, TableSource, check_target
 from gpufeed.sources.tables.options import Name, Names, TargetType, several
@@ -20,6 +21,7 @@ from gpufeed.sources.windows import refuse_fraction, unbroken, windowed
 if TYPE_CHECKING:
     from gpufeed.sources.tables.column import SheetColumn
     from gpufeed.sources.tables.sheet import Sheet
+    from gpufeed.sources.tables.targets import Target
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,29 @@ class Table(TableSource):
         categorical = self.categorical if isinstance(self.categorical, dict) else several(self.categorical)
         return (*categorical, *several(self.drop), *(() if self.target_type == "float" else several(self.target)))
 
+    def _settle_empty_rows(self, sheet: Sheet, fitted: Mapping[str, Any] | None) -> Sheet:
+        """They are samples wherever `missing` can make one of them. Otherwise they cost nothing but their windows."""
+        empty = sheet.places.empty
+        if not len(empty):
+            return sheet
+        count = f"{len(empty):,}, first row {empty[0]}"
+        if self._takes_empty_rows(sheet, fitted):
+            sheet.warn(f"Rows without any value follow `missing`: {count}. If they are not samples, remove them.")
+            return sheet.with_empty_rows()
+        meant = self.missing == "drop" or empty[0] > sheet.places.rows[-1]  # type: ignore[index]
+        (sheet.remarks.append if meant else sheet.warn)(f"Blank rows are left out: {count}.")
+        return sheet
+
+    def _takes_empty_rows(self, sheet: Sheet, fitted: Mapping[str, Any] | None) -> bool:
+        from gpufeed.sources.tables.targets import Target
+
+        targets = [sheet.column(name, "target") for name in several(self.target)]
+        if not targets or self.missing != "keep":
+            return not targets and self.missing not in ("error", "drop")
+        return (
+            Target(replace(sheet, remarks=[]), targets, self.target_type, self.separator, fitted or {}).kind != "class"
+        )
+
     def _samples(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         from gpufeed.sources.tables import missing
         from gpufeed.sources.tables.features import Features
@@ -54,8 +79,8 @@ class Table(TableSource):
 
         targets = [sheet.column(name, "target") for name in several(self.target)]
         trained = fitted if fitted and "features" in fitted else None
-        chosen = self._feature_columns(sheet, targets, trained)
         encodings = self._encodings(sheet)
+        chosen = self._feature_columns(sheet, targets, encodings, trained)
         target = Target(sheet, targets, self.target_type, self.separator, fitted or {}) if targets else None
         features = Features(sheet, chosen, encodings, self.missing)
 
@@ -71,12 +96,15 @@ class Table(TableSource):
         members = None if self.window else split(len(rows), target.strata(rows) if target else None)
         rows = rows if members is None else rows[members]
         matrix = features.encode(rows, trained, self.unseen == "ignore")
+        if fitted is not None and trained is None and (matrix.fitted["categories"] or matrix.fitted["fill"]):
+            sheet.warn("`fit_on` is not from a table, so the categories and fill values are fitted on this one.")
+        fitted = matrix.fitted | settings_like(self._settings(chosen, encodings, target), trained)
         columns = {
             "features": Array(
                 matrix.values, "features", constant=True, names=matrix.names, categorical=matrix.categorical
             )
         }
-        samples = Samples(columns, ("features",), len(rows), fitted=matrix.fitted)
+        samples = Samples(columns, ("features",), len(rows), fitted=fitted)
         if target:
             encoded = target.encode(rows)
             columns["target"] = Array(encoded.values, constant=True)
@@ -85,7 +113,7 @@ class Table(TableSource):
                 fields=("features", "target"),
                 classes=encoded.classes,
                 label_field="target" if target.kind == "class" else None,
-                fitted=matrix.fitted | encoded.fitted,
+                fitted=fitted | encoded.fitted,
             )
         if members is not None:
             columns["index"] = Array(np.asarray(members, np.int64), constant=True)
@@ -94,9 +122,15 @@ class Table(TableSource):
         return replace(samples, notes=sheet.notes)
 
     def _feature_columns(
-        self, sheet: Sheet, targets: list[SheetColumn], trained: Mapping[str, Any] | None
+        self,
+        sheet: Sheet,
+        targets: list[SheetColumn],
+        encodings: Mapping[SheetColumn, str],
+        trained: Mapping[str, Any] | None,
     ) -> dict[str, SheetColumn]:
         """The features in order, by the name that each has in the training data."""
+        from gpufeed.sources.tables.lists import spread
+
         dropped = {sheet.column(name, "drop") for name in several(self.drop)}
         if self.features is None:
             unwanted = dropped | set(targets)
@@ -112,6 +146,8 @@ class Table(TableSource):
             wanted = [column for column in wanted if column not in dropped]
         if not wanted:
             raise ConfigError(f"{sheet.name}: no column is left as a feature. Check `features` and `drop`.")
+        wanted = [part for column in wanted for part in ([column] if column in encodings else spread(column))]
+        sheet = replace(sheet, columns=list(dict.fromkeys([*sheet.columns, *wanted])))
         if trained is None:
             return {column.name: sheet.column(column.name, "features") for column in wanted}
 
@@ -128,8 +164,19 @@ class Table(TableSource):
                 )
             chosen[name] = found
         if extra := sorted(column.name for column in allowed - set(chosen.values())):
+            if longer := [name for name in extra if name.endswith("]") and f"{name.rpartition('[')[0]}[0]" in chosen]:
+                raise DataError(
+                    f"{sheet.name}: it has {longer[0]!r}, but the training data's lists are shorter. Pad or cut them."
+                )
             sheet.warn(f"The columns {extra[:5]} are not features of the training data, and are left out.")
         return chosen
+
+    def _settings(
+        self, chosen: Mapping[str, SheetColumn], encodings: Mapping[SheetColumn, str], target: Target | None
+    ) -> dict[str, Any]:
+        categorical = {name: encodings[column] for name, column in chosen.items() if column in encodings}
+        horizon = {"horizon": self.horizon} if self.window and target else {}
+        return {"categorical": categorical, **horizon}
 
     def _encodings(self, sheet: Sheet) -> dict[SheetColumn, str]:
         given = self.categorical
@@ -140,7 +187,7 @@ class Table(TableSource):
         self, samples: Samples, columns: dict[str, Array], window: int, rows: np.ndarray, sheet: Sheet
     ) -> Samples:
         span = window + (self.horizon if "target" in columns else 0)
-        starts = unbroken(rows, span, sheet.name)
+        starts = unbroken(sheet.positions_in_file(rows), span, sheet.name)
         count = len(rows) - span + 1
         views = {"features": replace(columns["features"], data=windowed(columns["features"].data, window, count))}
         if "target" in columns:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
-from gpufeed.errors import ConfigError
+from gpufeed.errors import ConfigError, warn
 from gpufeed.sources.base import ImageSource, Source, Split, existing
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.tables.options import Name, Names, Reading, several
@@ -37,13 +37,29 @@ class TableSource(Source, Reading):
     _pads: ClassVar[bool] = False
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
-        from gpufeed.sources.tables.read import read_table, release_memory
+        from gpufeed.sources.tables.read import release_memory
 
         source = existing(self.path, "path", "file") if isinstance(self.path, Path) else self.path
         try:
-            return self._samples(read_table(source, self, pad=self._pads, spelled=self._spelled()), fitted, split)
+            return self._read(source, fitted, split)
         finally:
             release_memory()
+
+    def _read(self, source: Any, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+        from gpufeed.sources.tables.read import read_table
+
+        trained = (fitted or {}).get("decimal")
+        sheet = read_table(source, self, pad=self._pads, spelled=self._spelled(), trained_mark=trained)
+        sheet = self._settle_empty_rows(sheet, fitted)
+        samples, mark = self._samples(sheet, fitted, split), sheet.origin.fitted_mark()
+        if doubt := next((column.doubt for column in sheet.columns if column.doubt), None):
+            warn(f"{doubt} Until then it is read as a fraction.")
+        return replace(samples, fitted=samples.fitted | {"decimal": mark}) if mark else samples
+
+    def _settle_empty_rows(self, sheet: Sheet, fitted: Mapping[str, Any] | None) -> Sheet:
+        if len(sheet.places.empty):
+            sheet.remarks.append(f"Blank rows are left out: {len(sheet.places.empty):,}.")
+        return sheet
 
     def _spelled(self) -> tuple[Name, ...] | None:
         """The only columns that may be read as something other than numbers, if the settings tell."""

@@ -18,14 +18,12 @@ from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.io.braces import expand_braces
 from gpufeed.io.tar import Member, TarFiles, members
-from gpufeed.io.text import Encoding, decode_text
-from gpufeed.sources.base import ImageSource, Split, existing, fit_classes
-from gpufeed.sources.columns import Array, Column
-from gpufeed.sources.detection import MOST_CLASSES
+from gpufeed.io.text import Encoding
+from gpufeed.sources.base import ImageSource, Split, existing
+from gpufeed.sources.labels import labelled
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import entries, is_hidden, is_image
-
-_LONGEST_LABEL = 1024
+from gpufeed.sources.shard_labels import LabelReader, as_numbers
 
 
 @dataclass(frozen=True)
@@ -38,13 +36,15 @@ class WebDataset(ImageSource):
     _: KW_ONLY
     image: str | None = None
     label: str | None = None
+    label_key: str | None = None
     encoding: Encoding | None = None
     path_keys = ("path",)
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         patterns = self.path if isinstance(self.path, list) else [self.path]
         shards = [shard for pattern in patterns for shard in _shards(pattern)]
-        index = _Index(shards, self.image, self.label, self.encoding)
+        labels = LabelReader(self.label_key, self.encoding)
+        index = _Index(shards, self.image, self.label or (self.label_key and "json"), labels)
         with progress(f"Indexing {len(shards):,} shards", len(shards)) as advance:
             for number in range(len(shards)):
                 index.add(number)
@@ -52,43 +52,29 @@ class WebDataset(ImageSource):
         files, codes = index.files, np.array(index.codes)
         if not len(files):
             raise DataError(f"{self.path} holds no samples. A sample is files like 001.jpg and 001.cls.", key="path")
-        columns: dict[str, Column] = {"image": self._images(files)}
-        if not index.code_of and self.label is None:
+        images = self._images(files)
+        if not index.code_of and not (self.label or self.label_key):
             note = "The shards hold no .cls files, so no labels. If another extension holds them, give it as `label`."
-            return Samples(columns, ("image",), len(files), split(len(files), None), notes=(note,))
+            return Samples({"image": images}, ("image",), len(files), split(len(files), None), notes=(note,))
         if codes.min() < 0:
             raise DataError(
                 f"{files.name(int(codes.argmin()))}: the sample has no .{index.label} file, so no label. "
                 "Add one, or give the labels' extension as `label`."
             )
-        names: list[Any] = list(index.code_of)
         text_before = fitted is not None and any(isinstance(name, str) for name in fitted.get("classes", ()))
-        if not text_before and all(re.fullmatch(r"-?\d{1,18}", name) for name in names):
-            names = [int(name) for name in names]
-            if not (fitted and "classes" in fitted) and min(names) >= 0 and max(names) < MOST_CLASSES:
-                fitted = {"classes": range(max(names) + 1)}  # whole numbers are labels already
-        classes, label_of = fit_classes(names, fitted, lambda name: files.name(index.codes.index(names.index(name))))
-        labels = np.array([label_of[name] for name in names], np.int64)[codes]
-        columns["label"] = Array(labels, constant=True)
-        rows = split(len(files), labels)
-        return Samples(
-            columns,
-            ("image", "label"),
-            len(files),
-            rows,
-            tuple(classes),
-            "label",
-            {"classes": list(classes)},
-            tuple(index.notes),
-        )
+        names = list(index.code_of) if text_before else as_numbers(list(index.code_of))
+
+        def place(name: Any) -> str:
+            return files.name(index.codes.index(names.index(name)))
+
+        return labelled(images, names, codes, fitted, split, place, labels.notes)
 
 
 class _Index:
     """The samples found so far: each one's image, and its label's text by number, or -1."""
 
-    def __init__(self, shards: list[str], image: str | None, label: str | None, encoding: str | None) -> None:
-        self._shards, self._encoding = shards, encoding
-        self.notes: list[str] = []
+    def __init__(self, shards: list[str], image: str | None, label: str | None, labels: LabelReader) -> None:
+        self._shards, self._labels = shards, labels
         self._image = image and image.lower().lstrip(".")
         self.label = (label or "cls").lower().lstrip(".")
         self.files = TarFiles(shards)
@@ -107,7 +93,7 @@ class _Index:
                     if extension == self.label:
                         if key in codes:
                             raise DataError(f"{shard}: it holds {member.name} twice. Give each sample its own name.")
-                        text = _label(file, member, shard, self._encoding, self.notes)
+                        text = self._labels.text(file, _stored(member, shard), shard)
                         codes[key] = self.code_of.setdefault(text, len(self.code_of))
                     elif extension == self._image or (not self._image and is_image(member.name)):
                         if image is not None:
@@ -143,17 +129,6 @@ def _stored(member: Member, shard: str) -> Member:
             "Make the shard with `tar --dereference --hard-dereference`."
         )
     return member
-
-
-def _label(file: BinaryIO, member: Member, shard: str, encoding: str | None, notes: list[str]) -> str:
-    file.seek(_stored(member, shard).offset)
-    data = file.read(min(member.size, _LONGEST_LABEL + 1))
-    text = decode_text(data, f"{shard}: {member.name}", encoding, notes).strip() if len(data) <= _LONGEST_LABEL else ""
-    if not text or not text.isprintable():
-        raise DataError(
-            f"{shard}: {member.name} holds {data[:40]!r}, which is no label. Write one number or name there."
-        )
-    return text
 
 
 def _shards(pattern: Path) -> Iterator[str]:

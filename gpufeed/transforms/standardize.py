@@ -16,7 +16,11 @@ _BLOCK_VALUES = 2**19
 
 @dataclass(frozen=True)
 class Standardize(Transform):
-    """Give `columns` (by default all that are not categorical) mean 0 and deviation 1 on the training data."""
+    """Give `columns` (by default all that are not categorical) mean 0 and deviation 1 on the training data.
+
+    Args:
+        columns: The features to standardize. The name of a column of vectors stands for all its numbers.
+    """
 
     columns: tuple[str, ...] | None = None
     needs = "features"
@@ -24,6 +28,7 @@ class Standardize(Transform):
     def apply(self, features: Any, fitted: Mapping[str, Any] | None) -> dict[str, Any]:
         """Change the `features` column in place, and return the statistics: `fitted`'s if given, else its own."""
         names = self.columns or tuple(name for name in features.names if name not in features.categorical)
+        names = tuple(part for name in names for part in _parts(name, features.names))
         for name in names:
             if name not in features.names:
                 hint = suggest(name, features.names)
@@ -46,6 +51,10 @@ class Standardize(Transform):
         for block in blocks:
             block[:] = (block - mean) / std
         return dict(fitted)
+
+
+def _parts(name: str, features: tuple[str, ...]) -> list[str]:
+    return [name] if name in features else [part for part in features if part.startswith(f"{name}[")] or [name]
 
 
 def _table_under(data: np.ndarray) -> np.ndarray:

@@ -250,3 +250,11 @@ def test_balanced_sampling_evens_out_the_classes_of_a_fraction(folder):
 def test_balanced_sampling_needs_classes(tables):
     with pytest.raises(gpufeed.ConfigError, match=r"yaml:\d+: `sampler: balanced` needs one class for each sample"):
         gpufeed.load(tables, overrides={"source.target": "x", "source.categorical": ["y"]})
+
+
+@pytest.mark.parametrize("written", ["[c, d]", "c", "{c: one_hot}"])
+def test_a_mapping_replaces_what_is_not_one(tmp_path, written):
+    (tmp_path / "t.csv").write_text("c,d\nu,w\nv,w\n")
+    (tmp_path / "p.yaml").write_text(f"version: 1\nsource: {{type: table, path: t.csv, categorical: {written}}}\n")
+    loader = gpufeed.load(tmp_path / "p.yaml", overrides=overrides(["source.categorical={c: codes, d: codes}"]))
+    assert loader.dataset[1][0].tolist() == [1, 0]

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpufeed.errors import ConfigError
 from gpufeed.sources import faults
-from gpufeed.sources.tables.column import SheetColumn, is_text
+from gpufeed.sources.tables import lists
+from gpufeed.sources.tables.column import SheetColumn
 from gpufeed.sources.tables.numerals import first
 from gpufeed.sources.tables.options import Name
 from gpufeed.sources.tables.sheet import Sheet, listing
@@ -107,17 +106,11 @@ def declared_sizes(columns: list[SheetColumn], image: np.ndarray, count: int) ->
 
 def _unpacked(column: SheetColumn) -> list[SheetColumn]:
     """The four numbers of cells such as `[10, 20, 30, 40]` or `10 20 30 40`."""
-    if hasattr(column.cells.type, "value_type") and not is_text(column.cells.type):
-        lists = pc.cast(column.cells, pa.list_(column.cells.type.value_type))
-    else:
-        text = pc.utf8_trim(column.text(), "[]() ")
-        lists = pc.split_pattern_regex(pc.if_else(pc.equal(text, ""), None, text), r"[,;\s]+")
-    lengths = pc.list_value_length(lists)
-    wrong = first(pc.invert(pc.is_in(pc.fill_null(lengths, 0), pa.array([0, 4]))))
+    numbers = lists.as_numbers(column)
+    wrong = first(pc.not_equal(pc.list_value_length(numbers), 4))
     if wrong is not None:
         raise column.error(wrong, "is not four numbers. Give each box a row of its own.")
-    lists = pc.if_else(pc.equal(lengths, 0), None, lists)
-    return [replace(column, cells=pc.list_element(lists, part)) for part in range(4)]
+    return lists.elements(column, numbers, 4)
 
 
 def _first_present(sheet: Sheet, choices: Iterable[tuple[str, ...]]) -> list[SheetColumn]:

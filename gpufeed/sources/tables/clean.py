@@ -27,8 +27,8 @@ HEAD_BYTES = 1 << 19
 
 def read_clean(
     path: Path, reading: Reading, spelled: Iterable[Name], notes: list[str]
-) -> tuple[list[str], list[pa.ChunkedArray], Places] | None:
-    """The names, columns and places, or None. Columns that are not `spelled` may come as numbers."""
+) -> tuple[Layout, list[pa.ChunkedArray], Places] | None:
+    """The layout, columns and places, or None. Columns that are not `spelled` may come as numbers."""
     if reading.decimal == "," or (reading.encoding and codecs.lookup(reading.encoding).name != "utf-8"):
         return None
     guesses: list[str] = []
@@ -60,7 +60,7 @@ def read_clean(
         return None
     notes += guesses
     first = layout.rows_above + 1
-    return layout.names, columns, Places(str(path), range(first, first + len(columns[0])))
+    return layout, columns, Places(str(path), range(first, first + len(columns[0])))
 
 
 def _types(sample: list[pa.ChunkedArray], layout: Layout, spelled: Iterable[Name]) -> dict[int, pa.DataType]:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 import re
+import reprlib
 import unicodedata
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -34,11 +35,33 @@ class Origin:
     #: Whether the cells come from a text file, so that they have no type of their own.
     untyped: bool
     cells: list[pa.ChunkedArray]
+    delimiter: str = ""
+    #: The decimal mark of the training data.
+    trained_mark: str | None = None
+
+    @functools.cached_property
+    def decimal(self) -> str | None:
+        """The mark that is set, or else the training data's, unless this table shows signs of another."""
+        trained = self.trained_mark
+        if self.reading.decimal or trained is None:
+            return self.reading.decimal
+        return None if trained == self.delimiter or self.shows("." if trained == "," else ",") else trained
 
     @functools.cached_property
     def decimal_marks(self) -> set[str]:
-        parsed = {"."} if self.untyped and any(pa.types.is_floating(cells.type) for cells in self.cells) else set()
-        return parsed | numerals.decimal_marks(cells for cells in self.cells if is_text(cells.type))
+        """The marks that the table shows. Failing those, the training data's."""
+        return {mark for mark in ".," if self.shows(mark)} or set(self.trained_mark or "")
+
+    def shows(self, mark: str) -> bool:
+        parsed = mark == "." and self.untyped and any(pa.types.is_floating(cells.type) for cells in self.cells)
+        return parsed or any(numerals.starts_with_decimals(cells, mark) for cells in self.cells if is_text(cells.type))
+
+    def fitted_mark(self) -> str | None:
+        """A point goes without saying where commas separate the cells."""
+        if self.reading.decimal or self.trained_mark:
+            return self.trained_mark or self.reading.decimal
+        marks = self.decimal_marks if self.untyped else set()
+        return min(marks) if len(marks) == 1 and (marks, self.delimiter) != ({"."}, ",") else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +83,8 @@ class SheetColumn:
     is_index: bool = False
     #: Set once `numbers` has read decimal commas in it.
     decimal_comma: bool = False
+    #: Set once `numbers` has read points as decimal that may group thousands.
+    doubt: str | None = None
 
     def place(self, position: int) -> str:
         return f"{self.origin.places(int(position))}, column {self.name!r}"
@@ -67,7 +92,10 @@ class SheetColumn:
     def error(self, position: int, problem: str) -> DataError:
         """An error about one cell. `problem` goes on from its value."""
         value = self.cells[int(position)].as_py()
-        return DataError(f"{self.place(position)}: {value[:60] if isinstance(value, str) else value!r} {problem}")
+        shown = (
+            reprlib.repr(value) if isinstance(value, list) else repr(value[:60] if isinstance(value, str) else value)
+        )
+        return DataError(f"{self.place(position)}: {shown} {problem}")
 
     @functools.cached_property
     def kind(self) -> Kind:
@@ -156,13 +184,16 @@ class SheetColumn:
         return values if len(plain) == len(set(values) - {None}) and not np.isinf(numbers[:-1]).any() else spellings
 
     def _parsed(self) -> np.ndarray:
-        reading = self.origin.reading
+        origin = self.origin
         if is_text(self.cells.type):
-            values, mark = numerals.parse(self.cells, self.text, reading.decimal, lambda: self.origin.decimal_marks)
+            values, mark, doubt = numerals.parse(
+                self.cells, self.text, origin.decimal, lambda: origin.decimal_marks, origin.delimiter
+            )
             self.decimal_comma = mark == ","
+            self.doubt = doubt and str(self.error(doubt.position, doubt.problem))
         else:
             values = numerals.to_floats(self.cells)
-        for marker in markers(reading, False)[1:]:
+        for marker in markers(origin.reading, False)[1:]:
             with contextlib.suppress(ValueError):
                 values = np.where(values == float(marker), np.nan, values)
         return values

@@ -11,6 +11,7 @@ import io
 import re
 from array import array
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -28,10 +29,15 @@ Cells = tuple[list[pa.ChunkedArray], Places]
 def split_cells(data: bytes, name: str, layout: Layout, markers: list[str], pad: bool, notes: list[str]) -> Cells:
     """A column of strings for each of the layout's names, null where missing, without the blank rows."""
     cells = _regular(data, name, layout, markers) or _irregular(data, name, layout, markers, pad, notes)
-    rows = cells[1].rows
+    columns, places = cells
+    rows = places.rows
     if rows is not None and len(rows) and (blank := rows[-1] - layout.rows_above - len(rows)):
-        notes.append(f"Blank rows are left out: {blank:,}.")
-    return cells
+        # In a single column an empty cell is an empty line, unless every row is followed by one.
+        if len(columns) == 1 and not (np.diff(rows) > 1).all():
+            places = replace(places, empty=np.setdiff1d(np.arange(rows[0], rows[-1]), rows))
+        if blank := blank - np.count_nonzero(places.empty < rows[-1]):
+            notes.append(f"Blank rows are left out: {blank:,}.")
+    return columns, places
 
 
 def parse(
@@ -93,13 +99,13 @@ def _regular(data: bytes, name: str, layout: Layout, markers: list[str]) -> Cell
     if columns is None or (quoted and len(columns[0]) != 1 + _line_breaks(data, start, end)):
         return None
     rows = range(layout.rows_above + 1, layout.rows_above + 1 + len(columns[0]))
-    blank = _blank_rows(data, start, end, columns, layout.delimiter)
+    blank, empty = _blank_rows(data, start, end, columns, layout.delimiter)
     if not blank and layout.lines_above == layout.rows_above:
         return columns, Places(name, rows)
     keep = np.ones(len(columns[0]), bool)
     keep[blank] = False
     kept = np.flatnonzero(keep) + 1
-    places = Places(name, kept + layout.rows_above, kept + layout.lines_above)
+    places = Places(name, kept + layout.rows_above, kept + layout.lines_above, np.array(empty, np.int64) + rows[0])
     return [column.filter(keep) for column in columns], places
 
 
@@ -115,20 +121,26 @@ def _line_breaks(data: bytes, start: int, end: int) -> int:
     return breaks
 
 
-def _blank_rows(data: bytes, start: int, end: int, columns: list[pa.ChunkedArray], delimiter: str) -> list[int]:
-    """The rows that hold nothing. A row of `NA`s is not one of them, so the lines themselves decide."""
+def _blank_rows(
+    data: bytes, start: int, end: int, columns: list[pa.ChunkedArray], delimiter: str
+) -> tuple[list[int], list[int]]:
+    """The rows that hold nothing, and those of them that have cells.
+
+    A row of `NA`s is not one of them, so the lines themselves decide.
+    """
     empty = empty_rows(columns)
     lines = data[start:end].splitlines() if empty else []
     # In a single column, `""` is how pandas writes a missing value.
     nothing = f" \t{delimiter}".encode() + (b'"' if len(columns) > 1 else b"")
-    return [row for row in empty if not lines[row].strip(nothing)]
+    blank = [row for row in empty if not lines[row].strip(nothing)]
+    return blank, [row for row in blank if delimiter.encode() in lines[row]]
 
 
 def _irregular(data: bytes, name: str, layout: Layout, markers: list[str], pad: bool, notes: list[str]) -> Cells:
     count, missing = len(layout.names), pa.array(markers)
     chunks: list[list[pa.Array]] = [[] for _ in range(count)]
     pending: list[str] = []
-    rows, lines, short = array("q"), array("q"), []
+    rows, lines, empty, short = array("q"), array("q"), array("q"), []
 
     def flush() -> None:
         for number, column in enumerate(chunks):
@@ -140,6 +152,8 @@ def _irregular(data: bytes, name: str, layout: Layout, markers: list[str], pad: 
         for row, line, cells in _rows(data, name, layout):
             joined = "".join(cells).strip()
             if (not joined and (count > 1 or not cells)) or joined == "```":
+                if not joined and len(cells) > 1 and layout.delimiter != " ":
+                    empty.append(row)
                 continue
             if len(cells) != count:
                 if len(cells) < count and pad:
@@ -156,7 +170,9 @@ def _irregular(data: bytes, name: str, layout: Layout, markers: list[str], pad: 
     if short:
         notes.append(f"Rows that end early are taken to be empty from there: {len(short):,}, first row {short[0]}.")
         warn(f"{name}: {notes[-1]}")
-    return [pa.chunked_array(column) for column in chunks], Places(name, np.array(rows), np.array(lines))
+    return [pa.chunked_array(column) for column in chunks], Places(
+        name, np.array(rows), np.array(lines), np.array(empty)
+    )
 
 
 def _rows(data: bytes, name: str, layout: Layout) -> Iterator[tuple[int, int, list[str]]]:

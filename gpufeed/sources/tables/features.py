@@ -102,6 +102,16 @@ class Features:
                 fill = fills[name] = (
                     self._statistic(column, values) if fitted is None else _fitted(fitted, "fill", name, "missing")
                 )
+            elif fitted is None and not isinstance(fill, str):
+                fills[name] = fill
+            elif fitted is not None and name in fitted.get("fill", ()):
+                fills[name] = fitted["fill"][name]
+                if column in gappy and fill not in ("drop", fills[name]):
+                    raise ConfigError(
+                        f"`missing` is {fill} here, but the training data fills {name!r} with {fills[name]:g}. "
+                        "Give both the same `missing`.",
+                        key="missing",
+                    )
             if column in gappy and not isinstance(fill, str):
                 values[np.isnan(values)] = fill
             plain[len(names)] = values

@@ -168,6 +168,7 @@ def _is_data(names: list[str], body: list[_Record], missing: list[str]) -> bool:
     if not numbers or not body or not names[0]:
         return False
     below = ((entry, cell) for entry, cell in zip(names, body[0].cells, strict=False) if entry not in missing)
+    below = ((entry, cell) for entry, cell in below if not re.fullmatch(r"[?.-]+", entry))
     if any(_NUMBER.fullmatch(cell) and not _NUMBER.fullmatch(entry) for entry, cell in below):
         return False
     # pandas numbers columns from 0, and wide tables have a column a year.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -32,8 +32,12 @@ def parse(
     cleaned: Callable[[], pa.ChunkedArray],
     decimal: str | None,
     marks_in_table: Callable[[], set[str]],
-) -> tuple[np.ndarray, str]:
-    """float64 with NaN where missing, and the decimal mark that was used. `cleaned` gives the cells trimmed."""
+    delimiter: str,
+) -> tuple[np.ndarray, str, NotANumber | None]:
+    """float64 with NaN where missing, the decimal mark that was used, and a cell that leaves some doubt about it.
+
+    `cleaned` gives the cells trimmed.
+    """
     values = None if decimal == "," else _cast(cells)
     if values is None:
         cells = cleaned()
@@ -41,11 +45,9 @@ def parse(
         cells = pc.if_else(pc.equal(cells, "None"), None, pc.replace_substring(cells, "−", "-"))
         values = None if decimal == "," else _cast(cells)
     if values is not None:
-        if decimal is None:
-            _refuse_thousands_points(cells, values, marks_in_table)
-        return values, "."
+        return values, ".", None if decimal else _thousands_points(cells, values, marks_in_table, delimiter)
     if are_booleans(cells):
-        return to_floats(pc.equal(pc.ascii_lower(cells), "true")), "."
+        return to_floats(pc.equal(pc.ascii_lower(cells), "true")), ".", None
     mark = decimal or _guess_mark(cells, marks_in_table)
     groups = f"[{_OTHER[mark]}{_SPACES}]"
     grouped = f"|[1-9][0-9]{{0,2}}({groups}[0-9]{{3}})+" if decimal else ""
@@ -55,7 +57,7 @@ def parse(
         raise NotANumber(position, _problem(cells[position].as_py(), mark, decimal) + _in_all(cells.filter(wrong)))
     if decimal:
         cells = pc.replace_substring_regex(cells, groups, "")
-    return to_floats(pc.utf8_ltrim(pc.replace_substring(cells, ",", "."), "+")), mark
+    return to_floats(pc.utf8_ltrim(pc.replace_substring(cells, ",", "."), "+")), mark, None
 
 
 def to_floats(cells: pa.ChunkedArray) -> np.ndarray:
@@ -76,14 +78,13 @@ def are_booleans(cells: pa.ChunkedArray) -> bool:
     )
 
 
-def decimal_marks(columns: Iterable[pa.ChunkedArray]) -> set[str]:
-    """The marks that the first rows of these columns use in a way that can only be decimal."""
-    marks = set()
-    for column in columns:
-        cells = pc.utf8_trim_whitespace(column[:_SAMPLE])
-        if (pc.mean(pc.match_substring_regex(cells, NUMBER_LIKE)).as_py() or 0) > 0.5:
-            marks |= {mark for mark in _OTHER if shows_decimal(cells, mark)}
-    return marks
+def starts_with_decimals(column: pa.ChunkedArray, mark: str) -> bool:
+    """Whether its first rows are numbers, and use `mark` in a way that can only be decimal."""
+    cells = column[:_SAMPLE]
+    if not pc.any(pc.match_substring(cells, mark)).as_py():
+        return False
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.mean(pc.match_substring_regex(cells, NUMBER_LIKE)).as_py() > 0.5 and shows_decimal(cells, mark)
 
 
 def _cast(cells: pa.ChunkedArray) -> np.ndarray | None:
@@ -109,21 +110,29 @@ def _guess_mark(cells: pa.ChunkedArray, marks_in_table: Callable[[], set[str]]) 
     return "," if first(_may_be_thousands(cells, ",")) is not None and marks_in_table() == {","} else "."
 
 
-def _refuse_thousands_points(cells: pa.ChunkedArray, values: np.ndarray, marks: Callable[[], set[str]]) -> None:
-    """1.234 is a fraction, unless all the column's points could group thousands and something suggests they do."""
+def _thousands_points(
+    cells: pa.ChunkedArray, values: np.ndarray, marks: Callable[[], set[str]], delimiter: str
+) -> NotANumber | None:
+    """1.234 is a fraction, unless all the column's points could group thousands and something suggests they do.
+
+    Strong signs raise. The doubt is returned if the only one is a semicolon between the cells.
+    """
     head = values[:64]
     if any(re.search(r"\.(?![0-9]{3}$)|^-?0\.", cell or "") for cell in cells[: len(head)].to_pylist()):
-        return
+        return None
     if not any(b"." in (chunk.buffers()[2] or pa.py_buffer(b"")).to_pybytes() for chunk in cells.chunks):
-        return
+        return None
     pointed = np.asarray(pc.fill_null(_may_be_thousands(cells, "."), False))
-    if not pointed.any() or shows_decimal(cells, "."):
-        return
+    if not pointed.any() or shows_decimal(cells, ".") or "." in marks():
+        return None
     bare = np.abs(values[~pointed & np.isfinite(values)])
     out_of_scale = len(bare) and bare.max() < 1000 and np.median(bare) > 10 * np.median(np.abs(values[pointed]))
-    if marks() == {","} or (out_of_scale and "." not in marks()):
-        position = int(pointed.argmax())
-        raise NotANumber(position, _ambiguous(cells[position].as_py(), "."))
+    round_as_prices = delimiter != "," and not (np.rint(values[pointed] * 1000) % 100).any()
+    position = int(pointed.argmax())
+    doubt = NotANumber(position, _ambiguous(cells[position].as_py(), "."))
+    if marks() or out_of_scale or round_as_prices:
+        raise doubt
+    return doubt if delimiter == ";" else None
 
 
 def _ambiguous(text: str, mark: str) -> str:

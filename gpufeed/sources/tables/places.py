@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,6 +16,8 @@ class Places:
     rows: range | np.ndarray | None = None
     #: Each row's line in an editor, where quoted line breaks make the two differ.
     lines: np.ndarray | None = None
+    #: The numbers of the rows that have cells but nothing in them. They are not among `rows`.
+    empty: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
     def __call__(self, position: int) -> str:
         if self.rows is None:

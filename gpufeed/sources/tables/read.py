@@ -21,7 +21,7 @@ from gpufeed.sources.tables import limits
 from gpufeed.sources.tables.clean import read_clean
 from gpufeed.sources.tables.column import Origin, SheetColumn, is_text
 from gpufeed.sources.tables.delimited import split_cells
-from gpufeed.sources.tables.layout import find_layout
+from gpufeed.sources.tables.layout import Layout, find_layout
 from gpufeed.sources.tables.options import Name, Reading, markers
 from gpufeed.sources.tables.places import Places
 from gpufeed.sources.tables.sheet import Sheet
@@ -32,17 +32,23 @@ _INDEX = re.compile(r"Unnamed: 0(\.[0-9]+)*|__index_level_[0-9]+__")
 
 
 def read_table(
-    source: Path | Any, reading: Reading | None = None, *, pad: bool = False, spelled: Iterable[Name] | None = None
+    source: Path | Any,
+    reading: Reading | None = None,
+    *,
+    pad: bool = False,
+    spelled: Iterable[Name] | None = None,
+    trained_mark: str | None = None,
 ) -> Sheet:
     """Read a CSV or Parquet file, told apart by content, or a table in memory.
 
     Each of the sheet's `columns` has a `name` and a `kind`, and its `notes` say what was guessed. `pad` accepts rows
     that end early. `spelled` names the only columns in which 007 must stay apart from 7, which speeds up the others.
+    `trained_mark` is the decimal mark of the training data.
     """
     reading = reading or Reading()
     notes: list[str] = []
     index: set[str] = set()
-    untyped = False
+    delimiter = ""
     if not isinstance(source, Path):
         names, cells, index = from_memory(source)
         places = Places(f"the {type(source).__name__}")
@@ -50,12 +56,12 @@ def read_table(
         names, cells, index = from_parquet(source)
         places = Places(str(source))
     else:
-        names, cells, places = _from_text(source, reading, pad, spelled, notes)
-        untyped = True
+        layout, cells, places = _from_text(source, reading, pad, spelled, notes)
+        names, delimiter = layout.names, layout.delimiter
     if not cells or not len(cells[0]):
         raise DataError(f"{places.name}: it has no rows of data. Check that the export finished.")
 
-    origin = Origin(places, reading, untyped, cells)
+    origin = Origin(places, reading, bool(delimiter), cells, delimiter, trained_mark)
     columns = []
     for number, (name, column) in enumerate(zip(names, cells, strict=True)):
         if name or column.null_count < len(column):
@@ -63,7 +69,7 @@ def read_table(
             columns.append(SheetColumn(name, column, origin, is_index=name in index or bool(_INDEX.fullmatch(name))))
     if not columns:
         raise DataError(f"{places.name}: it has no column with a name or a value. Check that the export finished.")
-    if untyped:
+    if origin.untyped:
         _refuse_repeated_header(columns)
         _refuse_totals(columns)
     return Sheet(columns, places, notes)
@@ -85,7 +91,7 @@ def _is_parquet(path: Path) -> bool:
 
 def _from_text(
     path: Path, reading: Reading, pad: bool, spelled: Iterable[Name] | None, notes: list[str]
-) -> tuple[list[str], list[pa.ChunkedArray], Places]:
+) -> tuple[Layout, list[pa.ChunkedArray], Places]:
     head, size = _read(path, SIGNATURE_BYTES), path.stat().st_size
     if not head.startswith(GZIP):
         judge_text(io.BytesIO(head), str(path), size)
@@ -94,7 +100,7 @@ def _from_text(
         return clean
     data = to_utf8(_read(path), str(path), reading.encoding, notes)
     layout = find_layout(data, str(path), reading, notes)
-    return layout.names, *split_cells(data, str(path), layout, markers(reading, True), pad, notes)
+    return layout, *split_cells(data, str(path), layout, markers(reading, True), pad, notes)
 
 
 def _read(path: Path, size: int = -1) -> bytes:

@@ -7,10 +7,13 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
 
 from gpufeed.errors import ConfigError, DataError, suggest, warn
-from gpufeed.sources.tables.column import SheetColumn
+from gpufeed.sources.tables.column import Origin, SheetColumn
 from gpufeed.sources.tables.options import Name
 from gpufeed.sources.tables.places import Places
 
@@ -30,13 +33,35 @@ class Sheet:
         return self.places.name
 
     @property
+    def origin(self) -> Origin:
+        return self.columns[0].origin
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """The remarks, with what reading the columns has shown since."""
         remarks = list(self.remarks)
         commas = [column.name for column in self.columns if column.decimal_comma]
-        if commas and self.columns[0].origin.reading.decimal is None:
+        if commas and self.origin.reading.decimal is None:
             remarks.append(f"Decimal commas are read in {listing(commas)} (`decimal`).")
         return (f"{self.name}: {' '.join(remarks)}",) if remarks else ()
+
+    def with_empty_rows(self) -> Sheet:
+        """With each row that has nothing in its cells back in its place, as a row of missing values."""
+        rows, empty = np.asarray(self.places.rows), self.places.empty
+        at = np.searchsorted(rows, empty)
+        shifts = (np.asarray(self.places.lines) - rows)[at.clip(max=len(rows) - 1)]
+        places = Places(
+            self.name, np.insert(rows, at, empty), np.insert(np.asarray(self.places.lines), at, empty + shifts)
+        )
+        taken = np.insert(np.arange(len(rows)), at, -1)
+        indices, origin = pa.array(taken, mask=taken < 0), replace(self.origin, places=places)
+        columns = [replace(column, cells=column.cells.take(indices), origin=origin) for column in self.columns]
+        return Sheet(columns, places, self.remarks)
+
+    def positions_in_file(self, rows: np.ndarray) -> np.ndarray:
+        """The positions that `rows` would have if the empty rows were there."""
+        empty = self.places.empty
+        return rows + np.searchsorted(empty, np.asarray(self.places.rows)[rows]) if len(empty) else rows
 
     def warn(self, remark: str) -> None:
         """Add a remark that should not wait for `explain()`."""

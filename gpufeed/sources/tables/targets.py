@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from gpufeed.errors import ConfigError
-from gpufeed.sources.tables import limits, vocabulary
+from gpufeed.sources.tables import limits, lists, vocabulary
 from gpufeed.sources.tables.column import Labels, SheetColumn, sorted_labels
 from gpufeed.sources.tables.missing import Gap, gaps_in
-from gpufeed.sources.tables.sheet import Sheet, listing
+from gpufeed.sources.tables.sheet import Sheet, listing, name_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +36,18 @@ class Target:
         separator: str | None,
         fitted: Mapping[str, Any],
     ) -> None:
-        self.sheet, self.columns, self.fitted, self.separator = sheet, columns, fitted, separator
+        self.sheet, self.fitted, self.separator = sheet, fitted, separator
         self.kind = kind or fitted.get("target_type") or _default_kind(sheet, columns)
+        if self.kind != fitted.get("target_type", self.kind):
+            raise ConfigError(
+                f"`target_type` is {kind} here, but {fitted['target_type']} in the training data. Give both the same.",
+                key="target_type",
+            )
+        if self.kind == "float" or (
+            self.kind == "multi_label" and (len(columns) > 1 or self._is_multi_hot(columns[0]))
+        ):
+            columns = [part for column in columns for part in lists.spread(column)]
+        self.columns = columns
         #: For a class: the labels, which a split is stratified by.
         self.labels: Labels | None = None
         self.gaps: list[Gap] = []
@@ -57,6 +68,10 @@ class Target:
             self.gaps = gaps_in((column, np.isnan(values)) for column, values in zip(columns, numbers, strict=True))
             self._numbers = np.stack(numbers, axis=1, dtype=np.float32)
 
+    def _is_multi_hot(self, column: SheetColumn) -> bool:
+        known = self.fitted.get("classes")
+        return lists.is_multi_hot(column) if known is None else str(known[0]).endswith("[0]")
+
     def strata(self, rows: np.ndarray) -> np.ndarray | None:
         """The classes of `rows`, numbered alike in every split."""
         return None if self.labels is None else self.labels.codes[rows]
@@ -69,25 +84,43 @@ class Target:
         elif self._numbers is None:
             classes, values = self._listed(rows, known)
         else:
-            classes = [column.name for column in self.columns] if self.kind == "multi_label" else []
-            values = self._numbers[rows]
-        fitted = {"target_type": self.kind, "classes": classes, "separator": self.separator}
+            names = self._names_like(self.fitted.get("targets", known if self.kind == "multi_label" else None))
+            classes, values = names if self.kind == "multi_label" else [], self._numbers[rows]
+        targets = names if self.kind == "float" else None
+        fitted = {"target_type": self.kind, "classes": classes, "separator": self.separator, "targets": targets}
         return Encoded(values, tuple(classes), {key: value for key, value in fitted.items() if value})
+
+    def _names_like(self, trained: list[Any] | None) -> list[Any]:
+        """The columns' names. One column may have another name than in the training data, but several are matched."""
+        names = [column.name for column in self.columns]
+        if (
+            trained is not None
+            and len(names) + len(trained) > 2
+            and [*map(name_key, names)] != [*map(name_key, trained)]
+        ):
+            raise ConfigError(
+                f"`target` is {listing(names)} here, but {listing(trained)} in the training data. "
+                "Give both the same columns, in the same order.",
+                key="target",
+            )
+        return list(trained or names)
 
     def _listed(self, rows: np.ndarray, known: list[Any] | None) -> tuple[list[Any], np.ndarray]:
         """Multi-hot rows from cells that list their labels."""
         column = self.columns[0]
-        cells, codes = column.distinct()
+        cells, codes = lists.distinct_lists(column)
+        texts = [cell for cell in cells if isinstance(cell, str)]
         separator = self.separator or self.fitted.get("separator")
-        if separator is None:
-            separator = next((mark for mark in "|;," if any(mark in cell for cell in cells)), " ")
+        if separator is None and texts:
+            separator = next((mark for mark in "|;," if any(mark in text for text in texts)), " ")
             self.sheet.remarks.append(f"The labels in {column.name!r} are separated by {separator!r} (`separator`).")
         self.separator = separator
-        lists = [_names(cell, separator) for cell in cells]
-        owners = np.repeat(np.arange(len(lists)), [len(names) for names in lists])
-        names = [name for entry in lists for name in entry]
-        numeric = all(name.isascii() and name.isdigit() and len(name) < 19 for name in names)
-        labels = sorted_labels([int(name) if numeric else name for name in names], np.arange(len(names)), names)
+        entries = [_names(cell, separator) for cell in cells]
+        owners = np.repeat(np.arange(len(entries)), [len(names) for names in entries])
+        names = [name for entry in entries for name in entry]
+        numeric = all(re.fullmatch(r"-?[0-9]{1,18}(\.0?)?", name) for name in names)
+        values: list[Any] = [int(name.partition(".")[0]) for name in names] if numeric else names
+        labels = sorted_labels(values, np.arange(len(names)), names)
         used = np.isin(owners, codes[rows])
         owners, found = owners[used], labels.codes[used]
         classes = vocabulary.fit(labels, found, column, self.sheet) if known is None else list(known)
@@ -103,16 +136,15 @@ class Target:
         return classes, hot[codes[rows]]
 
 
-def _names(cell: str, separator: str) -> list[str]:
-    quotes = ""
-    if cell.startswith("[") and cell.endswith("]"):  # a Python list, as pandas writes one
-        cell, quotes, separator = cell[1:-1], "'\"", ","
-    names = (name.strip().strip(quotes) for name in cell.split(None if separator == " " else separator))
-    return [unicodedata.normalize("NFC", name) for name in names if name]
+def _names(cell: list[str] | str, separator: str | None) -> list[str]:
+    names = cell.split(None if separator == " " else separator) if isinstance(cell, str) else cell
+    return [unicodedata.normalize("NFC", name.strip()) for name in names if name.strip()]
 
 
 def _default_kind(sheet: Sheet, columns: list[SheetColumn]) -> str:
     kinds = {column.kind for column in columns}
+    if len(columns) == 1 and (lists.is_list(columns[0].cells.type) or _starts_with_list(columns[0])):
+        return _kind_of_lists(sheet, columns[0])
     for column in columns:
         if column.kind == "mixed":
             column.numbers()  # one stray word must not turn a regression into a thousand classes
@@ -127,5 +159,30 @@ def _default_kind(sheet: Sheet, columns: list[SheetColumn]) -> str:
         )
     else:
         kind = "float"
+    sheet.remarks.append(f"The target is read as {kind} (`target_type`).")
+    return kind
+
+
+def _starts_with_list(column: SheetColumn) -> bool:
+    cells = column.text()[:100].drop_null().to_pylist() if column.kind == "text" else []
+    return bool(cells) and all(isinstance(lists.parse(cell), list) for cell in cells)
+
+
+def _kind_of_lists(sheet: Sheet, column: SheetColumn) -> str:
+    """Text in brackets may name a class, as the bin `[0, 10]` does."""
+    if not lists.is_list(column.cells.type):
+        sheet.warn(
+            f"Each different list in {column.name!r} counts as one class. Set `target_type` to multi_label for lists "
+            "of labels, to float for vectors, or to class."
+        )
+        return "class"
+    fractions = any(word in str(column.cells.type) for word in ("float", "double", "decimal"))
+    if lists.holds_numbers(column) and not fractions:
+        raise ConfigError(
+            f"{sheet.name}: the target {column.name!r} holds lists of whole numbers, which could be labels or "
+            "quantities. Set `target_type` to multi_label or float.",
+            key="target",
+        )
+    kind = "float" if lists.holds_numbers(column) else "multi_label"
     sheet.remarks.append(f"The target is read as {kind} (`target_type`).")
     return kind

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gpufeed.errors import DataError
@@ -48,6 +49,8 @@ def _from_arrow(table: pa.Table) -> Typed:
 
 
 def _from_pandas(series: Any) -> pa.ChunkedArray:
+    if series.dtype == object and any(getattr(value, "ndim", 0) for value in series.dropna()[:1]):
+        series = series.map(_as_arrow_takes)
     try:
         cells = pa.array(series, from_pandas=True)
     except (pa.ArrowException, TypeError, ValueError, OverflowError):  # mixed types, or objects such as paths
@@ -55,7 +58,21 @@ def _from_pandas(series: Any) -> pa.ChunkedArray:
     return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
 
 
+def _as_arrow_takes(cell: Any) -> Any:
+    """Arrow takes flat NumPy arrays alone, and the text of any other would lose digits."""
+    return cell if not hasattr(cell, "tolist") or (isinstance(cell, np.ndarray) and cell.ndim == 1) else cell.tolist()
+
+
+def _with_large_lists(kind: pa.DataType) -> pa.DataType:
+    kind = getattr(kind, "storage_type", kind)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.large_list(_with_large_lists(kind.value_type))
+    return kind
+
+
 def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_dictionary(cells.type):
         cells = pa.chunked_array([chunk.dictionary_decode() for chunk in cells.chunks], cells.type.value_type)
+    if pa.types.is_large_list(kind := _with_large_lists(cells.type)):
+        return cells.cast(kind)
     return cells.cast(pa.large_string()) if str(cells.type) == "string_view" else cells

@@ -57,7 +57,9 @@ def class_counts(samples: Samples, mask_pixels: Mapping[int, int]) -> tuple[str,
         return "samples", {}
     labels = np.asarray(column.data)[rows]
     several = labels.ndim == 2
-    counts = (labels > 0).sum(axis=0) if several else np.bincount(labels.astype(np.int64), minlength=len(names))
+    counts = (
+        (labels > 0).sum(axis=0) if several else np.bincount(labels[labels >= 0].astype(np.int64), minlength=len(names))
+    )
     names += map(str, range(len(names), len(counts)))
     return "samples", dict(zip(names, counts.tolist(), strict=True))
 
