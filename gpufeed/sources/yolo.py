@@ -20,6 +20,7 @@ from gpufeed.io.files import Paths
 from gpufeed.io.text import Encoding, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
+from gpufeed.sources.choosing import in_folders, in_list
 from gpufeed.sources.detection import (
     BACKGROUND,
     MOST_CLASSES,
@@ -35,6 +36,7 @@ from gpufeed.sources.yolo_lines import Lines, LongLines
 
 _NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")
 _NAME_FILE_BYTES = 1 << 20
+_IMAGES = re.compile(r"^(.*[/\\])?images([/\\])")
 # A box may overhang its image, but a number beyond this is in pixels or per cent.
 _LARGEST_SHARE = 2
 
@@ -51,10 +53,12 @@ class Yolo(ImageSource):
     _: KW_ONLY
     classes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     classes_file: Path | None = None
+    folders: tuple[str, ...] | None = None
+    image_set: Path | None = None
     long_lines: LongLines | None = None
     drop_empty: bool = False
     encoding: Encoding | None = None
-    path_keys = ("path", "root", "classes_file")
+    path_keys = ("path", "root", "classes_file", "image_set")
 
     def _check(self) -> None:
         if self.classes is not None and self.classes_file is not None:
@@ -63,17 +67,28 @@ class Yolo(ImageSource):
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         folder, texts = find_files(self.path, "path", lambda name: name.lower().endswith(".txt"), "label files (.txt)")
         root, pictures = find_files(self.root, "root", is_image, "images")
-        index = ByStem(folder, texts, map(stem, pictures))
-        paired = [index.find(stem(picture), root / picture) for picture in pictures]
+        notes: list[str] = []
+        read = functools.partial(read_text, encoding=self.encoding, notes=notes)
+        # Below one folder, as in a/images/0.jpg and a/labels/0.txt.
+        known = set(map(stem, texts))
+        stems = {
+            name: moved if (moved := _IMAGES.sub(r"\1labels\2", stem(name))) in known else stem(name)
+            for name in pictures
+        }
+        index = ByStem(folder, texts, stems.values())
+        if self.folders:
+            pictures = in_folders(root, pictures, self.folders)
+        if self.image_set:
+            file = existing(self.image_set, "image_set", "file")
+            pictures = in_list(root, pictures, file, read(file))
+        paired = [index.find(stems[picture], root / picture) for picture in pictures]
         if not any(paired):
             raise DataError(
                 f"No image has a label file: for {root / pictures[0]} it would be {folder / stem(pictures[0])}.txt. "
                 "Check `path` and `root`.",
                 key="path",
             )
-        notes: list[str] = []
-        read = functools.partial(read_text, encoding=self.encoding, notes=notes)
-        if isinstance(self.root, Path):
+        if isinstance(self.root, Path) and not (self.folders or self.image_set):
             notes += note_unused(folder, texts, [*paired, *_NAME_FILES], "label files")
         if None in paired:
             example = pictures[paired.index(None)]

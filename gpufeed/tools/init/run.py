@@ -29,7 +29,7 @@ from gpufeed.tools.init.text import Draft, guesses, pipeline_text
 
 _HELD_OUT = 0.1
 #: Besides paths, the settings that say where a split's data is and how it is written.
-_OWN_KEYS = (TRAIN, "file", "header", "delimiter")
+_OWN_KEYS = (TRAIN, "folders", "image_set", "file", "header", "delimiter")
 
 
 def propose(data: str | os.PathLike[str], file: Path, target: Sequence[str] = ()) -> Proposal:

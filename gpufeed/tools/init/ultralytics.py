@@ -84,9 +84,13 @@ def _candidate(survey: Survey, split: str | None, places: list[Path], bases: lis
     root, labels = common_folder(folders), [_labels_of(folder) for folder in folders]
     source: dict[str, Any] = {"type": "yolo", "path": common_folder(labels), "root": root}
     omissions = []
-    if lists or len(folders) > 1:
-        why = "a pipeline file takes one folder of images for each split. Move this split's images and labels into one."
+    if lists and len(places) > 1:
+        why = "a split is either folders or one list of images. Join them into one list."
         omissions.append(Omission(f"the choice of images for {split}", why, True))
+    elif lists:
+        source["image_set"] = lists[0]
+    elif len(folders) > 1:
+        source["folders"] = [folder.relative_to(root).as_posix() for folder in folders]
     labelled = any(has_yolo_labels(one) for folder in labels for one in Survey(folder).holding("txt"))
     return Candidate(source, split, omissions=tuple(omissions), lists=tuple(lists), labelled=labelled)
 

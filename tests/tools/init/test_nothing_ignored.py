@@ -70,6 +70,12 @@ def roboflow_tables(data, name, header, cells):
         lines(data / split / name, [*header, *(f"{file.name},{cells(at)}" for at, file in enumerate(files))])
 
 
+def darknet(data):
+    make.yolo(data / "obj", data / "obj", 9)
+    for name, part in {"train": slice(6), "valid": slice(6, 8)}.items():
+        lines(data / f"{name}.txt", [f"build/data/obj/{stem}.jpg" for stem in make.stems(9)[part]])
+
+
 def polygons(data):
     for file in photos(data / "images"):
         write(data / "labels" / f"{file.stem}.txt", "0 0.1 0.2 0.5 0.2 0.5 0.8 0.1 0.8\n")
@@ -163,6 +169,19 @@ READ = {
         SPLIT,
         "no labels",
     ),
+    "ultralytics with several folders": (
+        lambda data: yolo_sites(data, "train: [images/a, images/c]\nval: [images/b]"),
+        "yolo",
+        {"train": 9, "val": 2},
+        "bat",
+    ),
+    "ultralytics with lists": (
+        both(darknet, lambda data: write(data / "data.yaml", "train: train.txt\nval: valid.txt\nnames: [bat]")),
+        "yolo",
+        SPLIT,
+        "bat",
+    ),
+    "darknet": (darknet, "yolo", SPLIT, "i08.jpg"),
     "yolo polygons": (polygons, "yolo", HELD, "upright"),
     "one label folder for two splits": (
         each(lambda data, split, n: make.yolo(data / "labels", data / "images" / split, n, split)),
