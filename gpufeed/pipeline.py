@@ -28,15 +28,22 @@ from gpufeed.sources.base import Source, Split, whole
 from gpufeed.sources.columns import Column
 from gpufeed.sources.dataset import open_dataset
 from gpufeed.sources.fitted import require_fitted, require_same_labels
+from gpufeed.sources.parts import stated_parts
 from gpufeed.sources.samples import Samples
-from gpufeed.transforms.base import Transform
+from gpufeed.transforms.base import Transform, moves_pixels
 
 
 class Pipeline(RecipeDataset):
     """Samples from `source`, taken through `transforms`.
 
-    `output` is a dict with any of `dtype`, `channels_last`, `fields` and `dict`. `fit_on` is the training Pipeline,
-    or its `fitted`, from which this one takes class names, categories, means and fill values.
+    Args:
+        source: One of `gpufeed.sources`, or a map-style Dataset whose samples hold an image.
+        transforms: Steps from `gpufeed.transforms`, in order.
+        output: A dict with any of `dtype`, `channels_last`, `fields` and `dict`, which say what a batch looks like.
+        fit_on: The training Pipeline, or its `fitted`, from which this one takes class names, categories, means and
+            fill values.
+        fields: For a Dataset, what the parts of a sample are, by position or key. Each is a kind (image, map, mask or
+            value), or a dict with its `kind` and its `layout` (NCHW or NHWC). The rest is guessed.
     """
 
     def __init__(
@@ -46,7 +53,14 @@ class Pipeline(RecipeDataset):
         *,
         output: Mapping[str, Any] | None = None,
         fit_on: Pipeline | Mapping[str, Any] | None = None,
+        fields: Mapping[Any, str | Mapping[str, str]] | None = None,
     ) -> None:
+        if fields is not None and isinstance(source, Source):
+            raise ConfigError(
+                "`fields` describes the samples of a Dataset, and a source knows its own. To choose those of a batch, "
+                "give `output={'fields': [...]}`."
+            )
+        self._stated = stated_parts(fields)
         self._set_up(source, transforms, output, fit_on, whole)
 
     @classmethod
@@ -92,7 +106,7 @@ class Pipeline(RecipeDataset):
             raise ConfigError(
                 f"`source` cannot be {self.source!r}. Give one of gpufeed.sources, or a map-style Dataset."
             )
-        samples, as_dicts = open_dataset(self.source, self.transforms)
+        samples, as_dicts = open_dataset(self.source, self._stated, moves_pixels(self.transforms))
         if as_dicts and not self._dict_chosen:
             self._output = replace(self._output, dict=True)
         return samples

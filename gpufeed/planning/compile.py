@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
+from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest, warn
 from gpufeed.io.files import Files
 from gpufeed.planning.outline import outline
 from gpufeed.planning.output import Output
@@ -20,7 +20,7 @@ from gpufeed.primitives import Convert
 from gpufeed.sources.columns import PIXEL_KINDS, Array, Column, Host
 from gpufeed.sources.samples import Samples
 from gpufeed.transforms import OnBatch, Standardize
-from gpufeed.transforms.base import Transform, flatten
+from gpufeed.transforms.base import Transform, flatten, moves_pixels
 
 _NEEDED = {
     "pixels": "an image, a map or a mask (in `arrays`, give the field a `kind`)",
@@ -41,6 +41,8 @@ def compile_recipe(
     objects = next((name for name, column in columns.items() if column.kind == "objects"), None)
     labels = _mixable(samples)
     _check_needs(transforms, columns, labels)
+    for warning in samples.if_moved if samples.if_moved and moves_pixels(transforms) else ():
+        warn(warning)
 
     own_fit = dict(samples.fitted)
     for number, transform in enumerate(transforms):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -20,6 +20,7 @@ from gpufeed.sources.base import Source, Split, existing
 from gpufeed.sources.columns import PIXEL_KINDS, Array
 from gpufeed.sources.detection import MOST_CLASSES
 from gpufeed.sources.layout import Layout, channels_first
+from gpufeed.sources.positions import signs
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.windows import refuse_fraction, windowed
 
@@ -125,11 +126,21 @@ class Arrays(Source):
             columns, length = self._windows(columns, length, self.window)
             refuse_fraction(split, length)
         name, labels = _find_labels(columns)
+        samples = Samples(columns, tuple(columns), length, split(length, labels), notes=tuple(notes))
+        samples = replace(samples, if_moved=tuple(self._left_behind(columns)))
         if name is None or labels is None:
-            return Samples(columns, tuple(columns), length, split(length, None), notes=tuple(notes))
+            return samples
         classes = _classes(name, labels, fitted)
-        rows = split(length, labels)
-        return Samples(columns, tuple(columns), length, rows, tuple(classes), name, {"classes": classes}, tuple(notes))
+        return replace(samples, classes=tuple(classes), label_field=name, fitted={"classes": classes})
+
+    def _left_behind(self, columns: Mapping[str, Array]) -> Iterator[str]:
+        size = next((column.data.shape[-2:] for column in columns.values() if column.kind in PIXEL_KINDS), None)
+        for name, column in columns.items():
+            if size and "kind" not in self.fields[name] and any(signs(name, column.data[0], tuple(size))):
+                yield (
+                    f"The field {name!r} may hold pixels or coordinates, but would not follow the geometric steps. "
+                    "Give it the `kind` map or mask to make it follow, or value if it is not tied to the image."
+                )
 
     def _windows(self, columns: dict[str, Array], length: int, window: int) -> tuple[dict[str, Array], int]:
         after = [name for name, field in self.fields.items() if field.get("take") == "after"]

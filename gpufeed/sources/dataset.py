@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,23 +18,11 @@ from gpufeed.errors import ConfigError, DataError
 from gpufeed.io.pictures import Picture
 from gpufeed.sources.columns import Array, Column, Decoded, Host, Kind
 from gpufeed.sources.fetching import Fetched, UserCode, WrongSample
-from gpufeed.sources.pixels import image_pixels, looks_like_image, plane_pixels, size_of
+from gpufeed.sources.parts import Part, Stated, find_parts
+from gpufeed.sources.pixels import image_pixels, looks_like_image, plane_pixels
 from gpufeed.sources.samples import Samples
-from gpufeed.transforms.base import Transform, flatten
 
 _LOOKED_AT = 4
-_POSITIONS = re.compile(r"(^|_)(b?box(es)?|bndbox|keypoints?|landmarks?|segmentation|polygons?)($|_)", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Part:
-    """Where a field lies in the dataset's samples. `key` is None where a sample is only an image."""
-
-    name: str
-    key: Any
-    kind: Kind
-    channels: int = 1
-    eight_bit: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,15 +61,17 @@ class DatasetFetcher(UserCode):
         return Fetched({"index": Array(rows.copy()), **columns}, np.arange(len(rows)))
 
 
-def open_dataset(dataset: Any, transforms: Sequence[Any]) -> tuple[Samples, bool]:
-    """The samples, and whether they are dicts."""
+def open_dataset(dataset: Any, stated: Mapping[Any, Stated], moves: bool) -> tuple[Samples, bool]:
+    """The samples, and whether they are dicts. `moves` says whether some step moves pixels."""
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
         raise ConfigError(f"{type(dataset).__name__} is not a map-style Dataset with a length, which a Pipeline needs.")
     examples = _examples(dataset)
-    every = flatten([transform for transform in transforms if isinstance(transform, Transform)])
-    parts = _parts([_by_key(example) for example in examples], any(one.needs == "pixels" for one in every))
-    prepared = Prepared(dataset, parts)
-    columns = _columns(parts, [prepared.prepare(examples[0])], [0])
+    try:
+        parts = find_parts([_by_key(example) for example in examples], stated, moves)
+        prepared = Prepared(dataset, parts)
+        columns = _columns(parts, [prepared.prepare(examples[0])], [0])
+    except WrongSample as error:
+        raise DataError(f"A sample of {type(dataset).__name__}: {error}") from None
     while isinstance(dataset, Subset):
         dataset = dataset.dataset
     classes = getattr(dataset, "classes", ())
@@ -92,8 +81,10 @@ def open_dataset(dataset: Any, transforms: Sequence[Any]) -> tuple[Samples, bool
         for part in [part for part in parts if part.kind != "value"][1:]
     )
     samples = Samples(columns, tuple(columns), len(prepared), notes=notes, fetcher=DatasetFetcher(prepared, parts))
-    named = isinstance(classes, list | tuple) and "label" in columns
-    return replace(samples, classes=tuple(classes) if named else ()), isinstance(examples[0], Mapping)
+    if isinstance(classes, list | tuple) and "label" in columns:
+        plain = all(type(name) in (str, int) for name in classes)
+        samples = replace(samples, classes=tuple(classes), fitted={"classes": list(classes)} if plain else {})
+    return samples, isinstance(examples[0], Mapping)
 
 
 def _examples(dataset: Any) -> list[Any]:
@@ -112,68 +103,7 @@ def _examples(dataset: Any) -> list[Any]:
 def _by_key(sample: Any) -> dict[Any, Any]:
     if isinstance(sample, Mapping):
         return dict(sample)
-    return dict(enumerate(sample)) if isinstance(sample, tuple | list) else {None: sample}
-
-
-def _parts(examples: list[dict[Any, Any]], moves: bool) -> tuple[Part, ...]:
-    first = examples[0]
-    keys = [key for key, value in first.items() if looks_like_image(value)]
-    if not keys:
-        found = ", ".join(type(value).__name__ for value in first.values())
-        raise ConfigError(f"The dataset's samples hold no image, only: {found}. Return a Pillow image or an array.")
-    leading = min(keys, key=lambda key: _kind(first[key]) != "image")
-    size, parts, counts = size_of(first[leading]), [], dict.fromkeys(("image", "mask", "map", "value"), 0)
-    for key, value in first.items():
-        follows = key in keys and all(size_of(one.get(key)) == size_of(one.get(leading)) for one in examples)
-        kind: Kind = "image" if key == leading else _kind(value) if follows else "value"
-        if kind == "value" and (isinstance(value, Image.Image) or (moves and any(_positions(key, value, size)))):
-            raise ConfigError(
-                f"The part {key!r} of the dataset's samples holds boxes, points or pixels that cannot follow the "
-                "image's geometry. Return a mask at the top level and in the image's size, use a detection source for "
-                "boxes, or move the geometric steps into the dataset."
-            )
-        counts[kind] += 1
-        usual = ("label" if kind == "value" else kind) + (str(counts[kind]) if counts[kind] > 1 else "")
-        part = Part(key if isinstance(key, str) else usual, key, kind)
-        if kind in ("image", "map"):
-            forms = [image_pixels(one[key]) for one in examples if looks_like_image(one.get(key))]
-            channels = max(pixels.shape[2] for pixels in forms)
-            part = replace(part, channels=channels, eight_bit=forms[0].dtype == np.uint8)
-        parts.append(part)
-    if len({(part.channels, part.eight_bit) for part in parts if part.kind == "image"}) > 1:
-        parts = [replace(part, kind="map") if part.kind == "image" and part.key != leading else part for part in parts]
-    return tuple(parts)
-
-
-def _kind(value: Any) -> Kind:
-    """What a picture is if it is not the first."""
-    if isinstance(value, Image.Image):
-        return (
-            "mask"
-            if value.mode in ("1", "L", "P") or value.mode.startswith("I")
-            else "map"
-            if value.mode == "F"
-            else "image"
-        )
-    planar = value.ndim == 2 or 1 in (value.shape[0], value.shape[2])
-    if "float" in str(value.dtype):
-        return "map" if planar else "image"
-    return "mask" if planar else "image"
-
-
-def _positions(key: Any, value: Any, size: tuple[int, int] | None) -> Iterator[bool]:
-    """True for each sign that a label is tied to places in the image."""
-    yield isinstance(key, str) and bool(_POSITIONS.search(key))
-    yield type(value).__name__ in ("BoundingBoxes", "KeyPoints", "Mask") or isinstance(value, Image.Image)
-    if isinstance(value, Mapping):
-        for inner, part in value.items():
-            yield from _positions(inner, part, size)
-    elif isinstance(value, list | tuple):
-        yield bool(value) and all(isinstance(part, list | tuple) and len(part) in (4, 5) for part in value)
-        for part in value[:1]:
-            yield from _positions(None, part, size)
-    elif isinstance(value, np.ndarray | torch.Tensor) and value.ndim > 1:
-        yield (value.ndim == 2 and value.shape[1] in (2, 4, 5)) or size in (value.shape[-2:], value.shape[:2])
+    return dict(enumerate(sample)) if isinstance(sample, tuple | list) else {0: sample}
 
 
 def _prepared(value: Any, part: Part) -> Any:
@@ -182,8 +112,8 @@ def _prepared(value: Any, part: Part) -> Any:
     if not looks_like_image(value):
         raise WrongSample(f"its `{part.name}` is a {type(value).__name__}, not an image. Return one in every sample.")
     if part.kind == "mask":
-        return plane_pixels(value)
-    pixels = image_pixels(value)
+        return plane_pixels(value, part.layout)
+    pixels = image_pixels(value, part.layout, part.raw)
     if isinstance(value, Image.Image) and (pixels.shape[2], part.channels) == (1, 3):
         pixels = pixels.repeat(3, axis=2)
     if (pixels.shape[2], pixels.dtype == np.uint8) != (part.channels, part.eight_bit):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ from pydantic import Field
 
 from gpufeed.sources.base import Split
 from gpufeed.sources.columns import Array, Column
+from gpufeed.sources.positions import named_as_positions
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.table_source import FillValue, ImageTableSource, check_target
 from gpufeed.sources.tables.options import Names, TargetType, several
@@ -65,6 +66,13 @@ class ImageTable(ImageTableSource):
             encoded.values[np.isnan(encoded.values)] = self.missing
         columns["label"] = Array(encoded.values, constant=True)
         label_field = "label" if target.kind == "class" else None
-        return Samples(
+        samples = Samples(
             columns, ("image", "label"), len(rows), None, encoded.classes, label_field, encoded.fitted, sheet.notes
         )
+        if target.kind != "float" or not named_as_positions(column.name for column in target.columns):
+            return samples
+        warning = (
+            f"{sheet.name}: the target's names suggest coordinates, which would not follow the geometric steps. Remove "
+            "those steps, use `detection_csv` for boxes, or rename the columns if they are not tied to the image."
+        )
+        return replace(samples, if_moved=(warning,))

@@ -33,6 +33,8 @@ class Samples:
     notes: tuple[str, ...] = ()
     #: What makes each batch's columns, if `columns` only holds examples of them.
     fetcher: Fetcher | None = None
+    #: Warnings about values that may be tied to places in the image, for a pipeline that moves its pixels.
+    if_moved: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return self.length if self.rows is None else len(self.rows)

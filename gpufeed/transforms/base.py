@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from gpufeed.base.rng import Draws
 from gpufeed.base.spec import Spec
-from gpufeed.errors import ConfigError, UnreadableSamples
+from gpufeed.errors import ConfigError, GpufeedError, UnreadableSamples
 from gpufeed.primitives import Branch, Geometry, Primitive
+from gpufeed.primitives.base import for_field
 from gpufeed.transforms.arguments import MAX_OUTPUT_PIXELS
 
 #: What a source must hold for a transform to apply. `pixels` is an image, a map or a mask.
 Need = Literal["pixels", "image", "boxes", "labels", "features", "nothing"]
 
+_TRIED = 256
 _SAFE_SIDE = math.isqrt(MAX_OUTPUT_PIXELS)
 #: True inside a transform that lowers others. It does so for some of the samples, whose places only its caller knows.
 _nested = ContextVar("nested", default=False)
@@ -78,6 +81,19 @@ def is_random(transform: Transform) -> bool:
 
 def is_per_batch(transform: Transform) -> bool:
     return any(part.per_batch for part in flatten([transform]))
+
+
+def moves_pixels(transforms: Sequence[Any]) -> bool:
+    """Whether some step may be geometric. One that also changes colours, as RandAugment does, is tried on a batch."""
+    batch, draws = Geometry(np.full((_TRIED, 2), 256), 3, True), Draws(0, np.arange(_TRIED))
+    for transform in flatten([one for one in transforms if isinstance(one, Transform)]):
+        if transform.needs in ("pixels", "boxes"):
+            return True
+        if transform.needs == "image" and not transform.children():
+            with contextlib.suppress(GpufeedError):  # it is for other images than these
+                if for_field(lower_all([transform], batch, draws)[0], "mask"):
+                    return True
+    return False
 
 
 def lower_all(

@@ -190,7 +190,7 @@ class SheetColumn:
                 self.cells, self.text, origin.decimal, lambda: origin.decimal_marks, origin.delimiter
             )
             self.decimal_comma = mark == ","
-            self.doubt = doubt and str(self.error(doubt.position, doubt.problem))
+            self.doubt = None if doubt is None else str(self.error(doubt.position, doubt.problem))
         else:
             values = numerals.to_floats(self.cells)
         for marker in markers(origin.reading, False)[1:]:
