@@ -24,9 +24,11 @@ def load(
 ) -> DataLoader[Any]:
     """The DataLoader that a pipeline file describes. Its `dataset` is the Pipeline.
 
-    split: one of the file's `splits`. The default is "train".
-    overrides: settings by dotted path, such as {"source.root": "data"}. Paths start from the working directory.
-    keywords: any argument of DataLoader, in place of the file's `loader`. `sampler` may be "balanced".
+    Args:
+        path: The pipeline file.
+        split: One of the file's `splits`. The default is "train".
+        overrides: Settings by dotted path, such as {"source.root": "data"}. Paths start from the working directory.
+        **keywords: Any argument of DataLoader, in place of the file's `loader`. `sampler` may be "balanced".
     """
     document = read(path, split, overrides)
     from gpufeed.config.arguments import check_keywords, make_loader

@@ -78,10 +78,13 @@ def _settings(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
 
 @dataclass(frozen=True)
 class Arrays(Source):
-    """Named arrays of equal length, from `.npy` and `.npz` files. In Python they may be arrays or tensors.
+    """Named arrays of equal length, whose first axis counts the samples.
 
-    Each field is a path, or a mapping with its `path` and its `kind`. With `window`, a sample is that many
-    consecutive rows, or for a field with `take: after` the one row that comes `horizon` after them.
+    Args:
+        fields: Each field's `.npy` or `.npz` file, or in Python an array or a tensor. A mapping gives it as `path`,
+            with any of `kind`, `layout`, `key`, `fill` and `take`.
+        window: Makes each sample this many consecutive rows.
+        horizon: How many rows after the window's last one a field with `take: after` looks.
     """
 
     fields: Annotated[dict[str, Annotated[ArrayField | PathOrData, WrapValidator(_settings)]], Field(min_length=1)]

@@ -39,9 +39,19 @@ Entry = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Coco(ImageSource):
-    """The COCO annotations in the file `path`, for the images under `root`.
+    """Boxes and instance masks in COCO's JSON.
 
-    In Python, `path` may be the dictionary that such a file holds.
+    Args:
+        path: The JSON file. In Python also the dictionary that it holds.
+        root: The folder that each `file_name` starts from.
+        masks: Whether to add instance masks to the targets.
+        original_ids: Whether the category ids are the labels. Otherwise categories are numbered from 1.
+        drop_empty: Whether to leave out boxes that have no width or no height, instead of refusing them.
+        mode: `rgb`, or `gray` to decode to one channel.
+        exif: Whether to apply the EXIF orientation.
+        max_pixels: The most pixels that an image may have.
+        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
+            warning.
     """
 
     path: Path | SkipJsonSchema[dict[str, Any]]

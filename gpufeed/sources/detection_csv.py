@@ -26,7 +26,30 @@ _KEYPOINTS = re.compile(r"key[ _]?point|landmark|^kpt?s?(?![a-z])", re.IGNORECAS
 
 @dataclass(frozen=True)
 class DetectionCsv(ImageTableSource):
-    """One box a row: filename, class, xmin, ymin, xmax, ymax. A row without a box is an image without objects."""
+    """One box a row: filename, class, xmin, ymin, xmax, ymax. A row without a box is an image without objects.
+
+    Args:
+        path: A CSV or Parquet file. In Python also a DataFrame or an Arrow table.
+        root: The folder that the file names start from. The default is the table's.
+        file: The column of file names. The default is one with a usual name.
+        label: The column of classes, or False if all boxes are of one class. The default is one with a usual name.
+        box: The four columns of a box, or one column that lists all four. The default is the format's usual names.
+        box_format: `xyxy`, `xywh` or `cxcywh`.
+        relative: Whether the numbers are shares of the image's sides, and not pixels.
+        size: The columns of the image's width and height, which are checked, or False to ignore them.
+        drop_empty: Whether to leave out boxes that have no width or no height, instead of refusing them.
+        delimiter: What separates the cells: one character, or `tab`. The default is guessed.
+        decimal: The decimal mark, `.` or `,`. The other may then group thousands. The default is guessed.
+        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
+            warning.
+        header: False if the file has no header, a list of names for such a file, or True if the names are numbers.
+        skip_rows: The number of lines above the header. The default is guessed.
+        na_values: More cells that count as missing, such as `?` or -999.
+        keep_default_na: Whether `NA`, `null`, `NaN` and the like count as missing.
+        mode: `rgb`, or `gray` to decode to one channel.
+        exif: Whether to apply the EXIF orientation.
+        max_pixels: The most pixels that an image may have.
+    """
 
     _: KW_ONLY
     label: Literal[False] | Name | None = None

@@ -23,9 +23,14 @@ from gpufeed.sources.scan import entries, is_image, walk
 
 @dataclass(frozen=True)
 class ImageFolder(ImageSource):
-    """Images under `root`, labelled by their subfolder, with torchvision's classes and order.
+    """Images labelled by their subfolder, with torchvision's classes and order.
 
-    In Python, `root` may be a list of files instead, with their `labels`, or a list of (file, label) pairs.
+    Args:
+        root: The folder. In Python also a list of files, or of (file, label) pairs.
+        labels: For a list of files, each one's name, number or row of numbers.
+        mode: `rgb`, or `gray` to decode to one channel.
+        exif: Whether to apply the EXIF orientation.
+        max_pixels: The most pixels that an image may have.
     """
 
     root: Path | SkipJsonSchema[list[Any]]

@@ -22,7 +22,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ImageTable(ImageTableSource):
-    """One image a row: its name under `root` in the column `file`, and its class, floats or labels in `target`."""
+    """One image a row, with its class, floats or labels.
+
+    Args:
+        path: A CSV or Parquet file. In Python also a DataFrame or an Arrow table.
+        root: The folder that the file names start from. The default is the table's.
+        file: The column of file names. The default is one with a usual name.
+        target: The target's column, or a list of them.
+        target_type: `class`, `float` or `multi_label`. The default is guessed, except for whole numbers.
+        separator: What separates the labels in a `multi_label` cell. The default is guessed.
+        missing: For a missing target: `error`, `drop` or, unless it is a class, `keep` or a number.
+        delimiter: What separates the cells: one character, or `tab`. The default is guessed.
+        decimal: The decimal mark, `.` or `,`. The other may then group thousands. The default is guessed.
+        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
+            warning.
+        header: False if the file has no header, a list of names for such a file, or True if the names are numbers.
+        skip_rows: The number of lines above the header. The default is guessed.
+        na_values: More cells that count as missing, such as `?` or -999.
+        keep_default_na: Whether `NA`, `null`, `NaN` and the like count as missing.
+        mode: `rgb`, or `gray` to decode to one channel.
+        exif: Whether to apply the EXIF orientation.
+        max_pixels: The most pixels that an image may have.
+    """
 
     _: KW_ONLY
     target: Names | None = None

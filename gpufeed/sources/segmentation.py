@@ -37,9 +37,19 @@ Color = Annotated[tuple[Level, Level, Level] | Level | str, AfterValidator(_as_r
 
 @dataclass(frozen=True)
 class Segmentation(ImageSource):
-    """The images under `root`, each with the mask under `masks` that has the same stem.
+    """Images, each with the mask of class indices that has the same stem.
 
-    In Python, both may be lists of files instead, paired by position.
+    Args:
+        root: The folder of images. In Python also a list of files.
+        masks: The folder of masks. In Python also a list of files, paired with `root` by position.
+        suffix: What a mask's stem adds to its image's, such as `_mask`.
+        classes: The class names by index. With them, any other value in a mask is an error.
+        colors: Each class's colour: `[r, g, b]`, a grey level, `#rrggbb` or a CSS name.
+        ignore_index: What padded areas hold, in place of 0.
+        ignore_colors: Colours that become `ignore_index`.
+        mode: `rgb`, or `gray` to decode to one channel.
+        exif: Whether to apply the EXIF orientation.
+        max_pixels: The most pixels that an image may have.
     """
 
     root: Path | SkipJsonSchema[list[Any]]

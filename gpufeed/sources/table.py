@@ -26,7 +26,30 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Table(TableSource):
-    """A table's rows as float32 `features`, and its `target` columns as a class or as floats."""
+    """A table's rows as float32 `features`, and its `target` columns as a class or as floats.
+
+    Args:
+        path: A CSV or Parquet file. In Python also a DataFrame or an Arrow table.
+        target: The target's column, or a list of them.
+        target_type: `class`, `float` or `multi_label`. The default is guessed, except for whole numbers.
+        separator: What separates the labels in a `multi_label` cell. The default is guessed.
+        features: The feature columns, in order. The default is all the others.
+        drop: Columns to leave out.
+        categorical: Columns to encode as one-hot, or a mapping from each to `one_hot` or `codes`.
+        unseen: For a category that the training data lacks: `error`, or `ignore` to encode it as none.
+        missing: For a missing cell: `error`, `drop` the row, `keep` NaN, or fill it with the `mean`, the `median` or a
+            number.
+        window: Makes each sample this many consecutive rows.
+        horizon: How many rows after the window's last one the target is taken from.
+        delimiter: What separates the cells: one character, or `tab`. The default is guessed.
+        decimal: The decimal mark, `.` or `,`. The other may then group thousands. The default is guessed.
+        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
+            warning.
+        header: False if the file has no header, a list of names for such a file, or True if the names are numbers.
+        skip_rows: The number of lines above the header. The default is guessed.
+        na_values: More cells that count as missing, such as `?` or -999.
+        keep_default_na: Whether `NA`, `null`, `NaN` and the like count as missing.
+    """
 
     _: KW_ONLY
     target: Names | None = None

@@ -29,7 +29,15 @@ def _proper_name(name: Any) -> Any:
 
 @dataclass(frozen=True)
 class Torchvision(Source):
-    """MNIST and its family, CIFAR10, CIFAR100 or SVHN, from the files that torchvision keeps under `root`."""
+    """MNIST and its family, CIFAR10, CIFAR100 or SVHN, from the files that torchvision keeps.
+
+    Args:
+        name: `MNIST`, `FashionMNIST`, `KMNIST`, `QMNIST`, `EMNIST`, `CIFAR10`, `CIFAR100` or `SVHN`.
+        root: The folder that you would give to torchvision.
+        train: False gives the test set.
+        download: Whether torchvision may fetch the files if they are missing.
+        subset: For EMNIST: `byclass`, `bymerge`, `balanced`, `letters`, `digits` or `mnist`.
+    """
 
     name: Annotated[Name, BeforeValidator(_proper_name)]
     root: Path

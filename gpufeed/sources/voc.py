@@ -34,9 +34,19 @@ _DECLARED = re.compile(rb"\s*<\?xml[^>]{0,100}encoding\s*=\s*[\"'](?!(?i:utf))([
 
 @dataclass(frozen=True)
 class Voc(ImageSource):
-    """Pascal VOC annotations in the folder `path`, for the images under `root`.
+    """Boxes in Pascal VOC's XML, a file for each image.
 
-    `path` may be one file instead, or in Python a list of files.
+    Args:
+        path: The folder of XML files, or one of them. In Python also a list.
+        root: The folder of images.
+        image_set: A text file with an image's name on each line, which chooses and orders the samples.
+        difficult: For objects that are marked difficult: `keep`, `crowd` to set their `iscrowd`, or `drop`.
+        drop_empty: Whether to leave out boxes that have no width or no height, instead of refusing them.
+        mode: `rgb`, or `gray` to decode to one channel.
+        exif: Whether to apply the EXIF orientation.
+        max_pixels: The most pixels that an image may have.
+        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
+            warning.
     """
 
     path: Path | SkipJsonSchema[list[Any]]

@@ -28,7 +28,19 @@ from gpufeed.sources.shard_labels import LabelReader, as_numbers
 
 @dataclass(frozen=True)
 class WebDataset(ImageSource):
-    """Samples in plain tar files. `path` is a file, a folder, a glob or a brace pattern, or in Python a list."""
+    """Images and labels in plain tar files, read in place.
+
+    Args:
+        path: A tar file, a folder of them, a glob or a brace pattern. In Python also a list.
+        image: The images' extension, where a sample has several.
+        label: The extension of the member that holds the label. The default is `cls`.
+        label_key: The label's key in a JSON member, with dots for nested ones. The default is one with a usual name.
+        mode: `rgb`, or `gray` to decode to one channel.
+        exif: Whether to apply the EXIF orientation.
+        max_pixels: The most pixels that an image may have.
+        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
+            warning.
+    """
 
     tag = "webdataset"
 

@@ -43,9 +43,23 @@ _LARGEST_SHARE = 2
 
 @dataclass(frozen=True)
 class Yolo(ImageSource):
-    """YOLO label files in the folder `path`, for the images under `root`. YOLO's class 0 becomes label 1.
+    """Boxes in YOLO's label files, whose class 0 becomes label 1. A polygon gives its upright box.
 
-    In Python, `root` may be a list of image files instead.
+    Args:
+        path: The folder of `.txt` files, paired with the images by stem.
+        root: The folder of images. In Python also a list of files.
+        classes: The class names, from class 0.
+        classes_file: A file with a name on each line, or a YAML file with `names`. The default is one near `path`.
+        folders: Takes only the images in these folders, which start from `root`.
+        image_set: A text file with an image's path on each line, which chooses and orders the samples.
+        long_lines: What lines of more than five numbers hold: `polygons`, or a box and its `keypoints`. The default is
+            guessed.
+        drop_empty: Whether to leave out boxes that have no width or no height, instead of refusing them.
+        mode: `rgb`, or `gray` to decode to one channel.
+        exif: Whether to apply the EXIF orientation.
+        max_pixels: The most pixels that an image may have.
+        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
+            warning.
     """
 
     path: Path
