@@ -12,11 +12,24 @@ if TYPE_CHECKING:
     from gpufeed.config.load import load
     from gpufeed.loader import DataLoader
     from gpufeed.pipeline import Pipeline
+    from gpufeed.tools.run.patching import patch
 
-__all__ = ["ConfigError", "DataError", "DataLoader", "GpufeedError", "Pipeline", "load", "sources", "transforms"]
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "DataLoader",
+    "GpufeedError",
+    "Pipeline",
+    "load",
+    "patch",
+    "sources",
+    "transforms",
+]
 
 # Importing torch takes seconds, which `gpufeed --help` should not pay.
-_HOMES = {"DataLoader": "loader", "Pipeline": "pipeline", "load": "config.load"}
+_HOMES = {"DataLoader": "loader", "Pipeline": "pipeline", "load": "config.load", "patch": "tools.run.patching"}
 
 
 def __getattr__(name: str) -> Any:

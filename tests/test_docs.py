@@ -1,5 +1,6 @@
 """The code, the YAML and the commands in the manual run, and its links lead somewhere."""
 
+import itertools
 import json
 import os
 import re
@@ -147,9 +148,9 @@ def test_each_pages_commands_succeed(project, page):
     write(Path("pipelines/table.yaml"), (ROOT / "pipelines/table.yaml").read_text("utf-8"))
     lines = re.findall(r"^(?:\$ )?gpufeed ([^>\n]*)", "".join(blocks(page, "sh", "console")), re.MULTILINE)
     for command, *arguments in (shlex.split(line, comments=True) for line in lines):
-        if command in ("bench", "doctor"):  # they take long, and have tests of their own
+        if command in ("bench", "doctor", "run"):  # they take long, and have tests of their own
             usage = run(command, "--help").out
-            own = arguments[: arguments.index("train.py")] if "train.py" in arguments else arguments
+            own = itertools.takewhile(lambda word: word not in ("train.py", "torchrun"), arguments)
             assert all(word in usage for word in own if word.startswith("--"))
             continue
         if command == "init" and "--out" not in arguments:

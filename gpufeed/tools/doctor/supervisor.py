@@ -12,11 +12,11 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpufeed.errors import ConfigError
 from gpufeed.tools.doctor.nvml import Nvml
 from gpufeed.tools.doctor.processes import Tree
 from gpufeed.tools.doctor.record import Ending, Job, Recording
 from gpufeed.tools.doctor.wording import exit_text
+from gpufeed.tools.scripts import read_script
 
 # `-c` puts the working directory on the path, where `python script.py` has the script's folder.
 _START = (
@@ -47,7 +47,7 @@ class Run:
 
 def watch(script: str, arguments: list[str], steps: int, seconds: float, *, keep_stdout: bool, debug: bool) -> Run:
     """With `keep_stdout`, whatever the script prints goes to standard error."""
-    source = _read(script)
+    source = read_script(script, "doctor")
     readings: Readings = []
     with tempfile.TemporaryDirectory(prefix="gpufeed-doctor-", ignore_cleanup_errors=True) as folder, Nvml() as nvml:
         job = Job(os.path.abspath(script), (script, *arguments), steps, seconds, debug, Path(folder), os.getpid())
@@ -75,21 +75,6 @@ def watch(script: str, arguments: list[str], steps: int, seconds: float, *, keep
         ending = job.get("ending") or _sudden_ending(status, job)
         gpus = len(driver.gpus) if driver else 0
         return Run(job.script, job.get("recording") or Recording(), ending, readings, gpus, b"__main__" in source)
-
-
-def _read(script: str) -> bytes:
-    if script.lower().endswith((".ipynb", ".yaml", ".yml", ".sh", ".bat")):
-        raise ConfigError(
-            f"{script} is not a Python script. Give the file that you would run with `python`. For a notebook, make "
-            "one with `jupyter nbconvert --to script`. For a pipeline file, use `gpufeed check` or `gpufeed bench`."
-        )
-    try:
-        return Path(script).read_bytes()
-    except OSError as error:
-        raise ConfigError(
-            f"The script {script!r} cannot be read ({error.strerror}). Give the path of a Python file, without "
-            "`python` before it: gpufeed doctor [OPTIONS] train.py [ITS ARGUMENTS]"
-        ) from None
 
 
 def _wait(process: subprocess.Popen[bytes], job: Job, tree: Tree, nvml: Nvml, readings: Readings) -> None:

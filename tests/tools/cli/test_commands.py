@@ -1,5 +1,6 @@
 """What all commands share, and `gpufeed explain`."""
 
+import importlib.metadata
 import io
 import subprocess
 import sys
@@ -25,10 +26,17 @@ def test_help_lists_the_commands_without_importing_torch():
         [sys.executable, "-X", "importtime", "-m", "gpufeed", "--help"], capture_output=True, text=True
     )
     assert done.returncode == 0
-    assert all(name in done.stdout for name in ("bench", "check", "doctor", "explain", "init", "preview", "schema"))
+    assert all(
+        name in done.stdout for name in ("bench", "check", "doctor", "explain", "init", "preview", "run", "schema")
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "nvidia.dali", "albumentations"}
+
+
+def test_the_version_is_the_packages():
+    assert run("--version") == (0, f"gpufeed {gpufeed.__version__}\n", "")
+    assert gpufeed.__version__ == importlib.metadata.version("gpufeed")
 
 
 def test_explain_prints_the_loaders_plan(path):

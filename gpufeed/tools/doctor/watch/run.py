@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
-import importlib.abc
 import importlib.machinery
-import importlib.util
 import multiprocessing
 import os
 import pickle
@@ -22,6 +20,7 @@ from typing import Any
 from gpufeed.base.process import process
 from gpufeed.tools.doctor.record import Ending, Job, Place
 from gpufeed.tools.doctor.watch.session import Session, Stop
+from gpufeed.tools.scripts import after_import
 
 _GUARD_HINT = (
     "Processes start here by importing the script again, as on Windows and macOS, so they run its training too. "
@@ -47,10 +46,7 @@ def main() -> None:
         _follow_rank_zero(session)
 
     session.start()
-    if "torch" in sys.modules:
-        hook()
-    else:
-        sys.meta_path.insert(0, _AfterImport("torch", hook))
+    after_import("torch", hook)
     try:
         exec(compile(session.source, job.script, "exec", dont_inherit=True), vars(module))
     except BaseException as error:
@@ -90,34 +86,6 @@ def _hint(error: BaseException, source: bytes) -> str:
     spawns = multiprocessing.get_start_method(allow_none=True) != "fork" or b"spawn" in source
     died = "exited unexpectedly" in str(error) or (starting and isinstance(error, BrokenPipeError))
     return _GUARD_HINT if spawns and died and b"__main__" not in source else ""
-
-
-class _AfterImport(importlib.abc.MetaPathFinder):
-    """Calls `then` as soon as the module `name` has been imported."""
-
-    def __init__(self, name: str, then: Callable[[], None]) -> None:
-        self._name, self._then, self._searching = name, then, False
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        if name != self._name or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_tell(module: types.ModuleType) -> None:
-            del spec.loader.exec_module
-            execute(module)
-            sys.meta_path.remove(self)
-            self._then()
-
-        spec.loader.exec_module = execute_and_tell
-        return spec
 
 
 def _follow_rank_zero(session: Session) -> None:

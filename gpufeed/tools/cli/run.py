@@ -1,0 +1,51 @@
+"""`gpufeed run`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from typing import Annotated
+
+import typer
+
+from gpufeed.tools.cli.common import Debug
+from gpufeed.tools.run.environment import Options, variables
+from gpufeed.tools.scripts import read_script
+
+_LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "fabric")
+
+
+def run(
+    context: typer.Context,
+    command: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SCRIPT [ARGS]...", help="A script, or a launcher such as torchrun, and its own arguments."
+        ),
+    ],
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where batches arrive: auto, cpu, cuda or cuda:1.")
+    ] = None,
+    cache: Annotated[
+        bool, typer.Option("--cache", help="Declare the data constant, and keep what every epoch shares.")
+    ] = False,
+    module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module's name, as for python -m.")] = False,
+    debug: Debug = False,
+) -> None:
+    """Run a script as python does, with gpufeed's DataLoader in place of torch's.
+
+    Options for gpufeed come before the script's name. Whatever follows it goes to the script.
+    """
+    script, *arguments = command
+    launcher = shutil.which(script, path=sysconfig.get_path("scripts")) if script in _LAUNCHERS and not module else None
+    if not (module or launcher):
+        read_script(script, "run")
+    words = [launcher, *arguments] if launcher else [sys.executable, *["-m"] * module, script, *arguments]
+    environment = os.environ | variables(Options(device, cache, reports=True, expects_loaders=not launcher))
+    # The script takes this process over, with its signals. On Windows, exec would return to the shell at once.
+    if context.obj["owns_process"] and sys.platform != "win32":
+        os.execve(words[0], words, environment)
+    raise typer.Exit(subprocess.call(words, env=environment))
