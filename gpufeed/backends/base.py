@@ -13,7 +13,7 @@ from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.base.buffers import Buffers
 from gpufeed.base.threads import ThreadPool
-from gpufeed.errors import ConfigError, DataError, UnreadableSamples
+from gpufeed.errors import ConfigError, DataError, UnreadableSamples, warn_once
 from gpufeed.io.pictures import Decoding, Picture
 from gpufeed.primitives import Convert, Primitive
 from gpufeed.primitives.base import flattened, leaf
@@ -81,12 +81,15 @@ class Part:
 class Backend(Part):
     """Runs primitives. Its steps are flattened, and its images are uint8 or float32, or a mask's wider numbers."""
 
+    #: It was asked for by name, so no other may stand in for it.
+    required: bool = False
+
     def takes(self, steps: Sequence[Primitive]) -> int:
         """How many of the leading steps it runs in one go."""
         raise NotImplementedError
 
     def run(self, steps: Sequence[Primitive], images: ImageBatch, out: ImageBatch, workspace: Workspace) -> None:
-        """Write the result into `out`, which has its sizes and its dtype. `images` are only read."""
+        """Write the result into `out`, which is packed, and has its sizes and dtype. `images` are only read."""
         raise NotImplementedError
 
 
@@ -117,6 +120,9 @@ def run_steps(
     """Give each run of steps to the first of `backends` that takes it, and return `out` with the result."""
     steps = list(flattened(steps)) or [Convert(images.dtype, scaling="none")]
     while steps:
+        if len(steps) > 1 and _changes_nothing(steps[0], images):
+            steps = steps[1:]
+            continue
         backend, count = next(((one, count) for one in backends if (count := one.takes(steps))), (backends[0], 0))
         if not count:
             name = type(leaf(steps[0])).__name__
@@ -128,9 +134,20 @@ def run_steps(
     return out
 
 
+def _changes_nothing(step: Primitive, images: ImageBatch) -> bool:
+    return isinstance(step, Convert) and step.mean is None and step.dtype == images.dtype
+
+
 def room_for(steps: Sequence[Primitive], images: ImageBatch, workspace: Workspace, interleaved: bool) -> ImageBatch:
     """Room for what `steps` make of `images`."""
     batch, dtype = images.geometry, images.dtype
     for step in steps:
         batch, dtype = step.move(batch), step.dtype if isinstance(step, Convert) else dtype
     return workspace.images(batch.sizes, batch.channels, dtype, interleaved)
+
+
+def say_slower(backend: str, problem: str) -> None:
+    warn_once(
+        f"The {backend} backend was not used: {problem}. The slower torch backend runs instead. "
+        "Set GPUFEED_BACKEND=torch to silence this."
+    )

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 import torch
 
-from gpufeed.backends.base import Backend
+from gpufeed.backends.base import Backend, say_slower
 from gpufeed.backends.host_calls import HostCalls
+from gpufeed.backends.native.backend import NativeBackend
 from gpufeed.backends.torch.backend import TorchBackend
+from gpufeed.backends.triton.backend import TritonBackend
 from gpufeed.base.devices import CPU
-from gpufeed.errors import ConfigError, suggest, warn_once
+from gpufeed.errors import ConfigError, suggest
 
-BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (TorchBackend(),)}
-_FUSED: dict[str, str] = {}
+BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (TritonBackend(), NativeBackend(), TorchBackend())}
+_FUSED = {"cuda": "triton", "cpu": "native"}
 
 
 def forced_backend() -> str | None:
@@ -25,23 +28,18 @@ def forced_backend() -> str | None:
 
 
 def candidates(device: torch.device, forced: str | None) -> list[Backend]:
-    names = [forced] if forced else [_FUSED.get(device.type), "torch"]
-    return [BACKENDS[name] for name in names if name]
+    if forced:
+        return [replace(BACKENDS[forced], required=True)]
+    return [BACKENDS[name] for name in (_FUSED.get(device.type), "torch") if name]
 
 
-def with_host_calls(backend: Backend) -> tuple[Backend, ...]:
-    return backend, HostCalls()
+def led_by(backend: Backend) -> tuple[Backend, ...]:
+    """`backend`, and those that run what it does not take."""
+    return backend, HostCalls(), TorchBackend()
 
 
 def cannot_force(backend: Backend, problem: str) -> ConfigError:
     return ConfigError(f"GPUFEED_BACKEND asks for the {backend.name} backend, but {problem}. Unset the variable.")
-
-
-def say_slower(backend: str, problem: str) -> None:
-    warn_once(
-        f"The {backend} backend was not used: {problem}. The slower torch backend runs instead. "
-        "Set GPUFEED_BACKEND=torch to silence this."
-    )
 
 
 def on_the_cpu() -> tuple[Backend, ...]:
@@ -53,4 +51,4 @@ def on_the_cpu() -> tuple[Backend, ...]:
         if forced:
             raise cannot_force(backend, problem)
         say_slower(backend.name, problem)
-    return with_host_calls(backend)
+    return led_by(backend)

@@ -17,7 +17,7 @@ from gpufeed.primitives.base import leaf
 
 @dataclass(frozen=True)
 class HostCalls(Backend):
-    """On a GPU the images make a round trip. A step follows it, so its `out` is packed and interleaved."""
+    """On a GPU the images make a round trip. A step follows it, so its `out` has their dtype."""
 
     name = "host"
 

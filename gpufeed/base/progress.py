@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,7 +18,7 @@ _PATIENCE_S = 2.0
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with each amount of work done."""
     deadline = time.monotonic() + _PATIENCE_S
-    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    on_terminal = _on_terminal()
     done = 0
     bar: Any = None
 
@@ -45,3 +46,26 @@ def _show(description: str, total: int | None) -> Any:
     bar.add_task(plain(description), total=total)
     bar.start()
     return bar
+
+
+@contextlib.contextmanager
+def activity(description: str) -> Iterator[None]:
+    """For work that cannot say how far it has come. Once it has proved slow, a line says what it is."""
+
+    def say() -> None:
+        said.set()
+        print(f"{description} ...", end="", file=sys.stderr, flush=True)
+
+    said, timer = threading.Event(), threading.Timer(_PATIENCE_S / 4, say)
+    if _on_terminal():
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        if said.is_set():
+            print(" done", file=sys.stderr)
+
+
+def _on_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()

@@ -150,7 +150,7 @@ class Planner:
             if self.forced_backend:
                 raise choice.cannot_force(backend, problem)
             refusals.append(Refusal.of(backend.name, "backend", problem))
-        return choice.with_host_calls(backend)
+        return choice.led_by(backend)
 
     def _store(self, recipe: Recipe, device: torch.device, resident: bool) -> Store:
         uploads = tuple(column for column in recipe.arrays.values() if resident and needs_upload(column, device))

@@ -13,7 +13,7 @@ from gpufeed.planning import planner
 from tests.support.pipelines import assert_same, loader_for, write_folder
 
 dali = pytest.importorskip("nvidia.dali")
-BACKEND = "torch"
+BACKEND = "native"
 
 
 @pytest.fixture

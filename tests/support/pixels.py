@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from gpufeed import DataLoader, transforms
 from gpufeed.backends.base import Workspace, room_for, run_steps
-from gpufeed.backends.choice import BACKENDS, with_host_calls
+from gpufeed.backends.choice import BACKENDS, led_by
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base.rng import Draws
 from gpufeed.primitives import Boxes, Geometry, Hue
@@ -65,7 +65,7 @@ def run(steps, images, backend="torch", workspace=None, interleaved=False):
     """The ImageBatch that one backend makes of another."""
     workspace = workspace or Workspace(images.device)
     out = room_for(steps, images, workspace, interleaved)
-    return run_steps(with_host_calls(BACKENDS[backend]), steps, images, out, workspace)
+    return run_steps(led_by(BACKENDS[backend]), steps, images, out, workspace)
 
 
 def executed(steps, x, route="torch", kind="image", fill=0):
@@ -80,7 +80,8 @@ def executed(steps, x, route="torch", kind="image", fill=0):
     return results
 
 
-ROUTES = ["torch singly", *(f"{backend}{layout}" for backend in BACKENDS for layout in ("", " interleaved"))]
+FUSED = ["native", "triton"]
+ROUTES = ["torch", "torch singly", "torch interleaved", "native", "native interleaved", "triton interleaved"]
 
 
 def levels(ours, theirs):

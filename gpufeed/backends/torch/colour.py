@@ -93,7 +93,7 @@ def _hue(step: Hue, x: torch.Tensor, batch: Geometry, shift: torch.Tensor) -> to
     away = torch.addcdiv(shift, sector, spread.clamp(min=1e-12))
     away = away.sub_((away / 6).round_(), alpha=6).abs_()
     turned = torch.addcmul(highest, away.sub_(1).clamp_(0, 1), spread, value=-1)
-    return turned.round_().to(x.dtype) if x.dtype == torch.uint8 else turned
+    return turned.add_(0.5).to(x.dtype) if x.dtype == torch.uint8 else turned
 
 
 HUE = Kernel(_hue_numbers, _hue)
@@ -102,7 +102,7 @@ HUE = Kernel(_hue_numbers, _hue)
 def _gray(step: Gray, x: torch.Tensor, batch: Geometry) -> torch.Tensor:
     if step.as_pillow and x.dtype == torch.uint8 and x.shape[1] == 3:
         red, green, blue = planes(x).split(1, dim=1)
-        luma = red.mul(0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114).round_()
+        luma = red.mul(0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114).add_(0.5)
     else:
         luma = _luma(x, planes(x))
     return luma.to(x.dtype).repeat(1, step.channels, 1, 1)

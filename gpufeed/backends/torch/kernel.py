@@ -66,4 +66,4 @@ def white(x: torch.Tensor) -> float:
 
 def rounded_like(values: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     """Float `values`, which it may overwrite, in the dtype of `x`."""
-    return values.round_().clamp_(0, 255).to(torch.uint8) if x.dtype == torch.uint8 else values
+    return values.add_(0.5).clamp_(0, 255).to(torch.uint8) if x.dtype == torch.uint8 else values

@@ -28,8 +28,7 @@ def _window(step: Window, x: torch.Tensor, batch: Geometry, *numbers: torch.Tens
         return picked(x, *numbers)
     (lines, weights), (height, width) = _taps(step, *numbers), step.crop[:, 2:].max(axis=0).tolist()
     values = weighted_lines(x, 3, lines[1, :, :width], weights[1, :, :width])
-    if x.dtype == torch.uint8 and step.interpolation == "bicubic":
-        values.clamp_(0, 255)  # as Pillow does between its two passes
+    values = rounded_like(values, x)  # as Pillow does between its two passes
     return rounded_like(weighted_lines(values, 2, lines[0, :, :height], weights[0, :, :height]), x)
 
 

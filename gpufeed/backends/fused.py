@@ -1,0 +1,231 @@
+"""What each primitive adds to the table of passes, and so which steps the fused backends take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from gpufeed import primitives
+from gpufeed.backends import noise
+from gpufeed.backends.base import Backend, Workspace
+from gpufeed.backends.images import ImageBatch, require_inside
+from gpufeed.backends.passes import Border, Edge, Filter, Measure, Operation, PassTable, Reader
+from gpufeed.backends.scheduling import Rows, Schedule
+from gpufeed.base.devices import CPU
+from gpufeed.primitives import Branch, Convert, Mix, Primitive, Reorder
+from gpufeed.primitives.base import all_equal, leaf
+from gpufeed.primitives.photometric import DULL
+
+_ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class FusedBackend(Backend):
+    """A backend that runs a table of passes."""
+
+    #: A resize with more taps for each pixel is made in two passes.
+    most_taps: ClassVar[float] = math.inf
+
+    def takes(self, steps: Sequence[Primitive]) -> int:
+        for count, step in enumerate(map(leaf, steps)):
+            if type(step) not in _ADDERS or (isinstance(step, Reorder) and len(set(np.diff(step.order))) > 1):
+                return count
+            if isinstance(step, Mix) and step.share != 1 and count:  # it reads other samples, which must be finished
+                return count
+            if isinstance(step, Convert) and step.dtype != torch.float32:
+                return count + 1
+        return len(steps)
+
+    def run(self, steps: Sequence[Primitive], images: ImageBatch, out: ImageBatch, workspace: Workspace) -> None:
+        schedule = Schedule(images, workspace.device == CPU, self.most_taps)
+        for step in steps:
+            rows = step.chosen.nonzero()[0] if isinstance(step, Branch) else _ALL
+            _ADDERS[type(leaf(step))](schedule, leaf(step), rows)
+        self.launch(schedule.table(out), workspace)
+
+    def launch(self, table: PassTable, workspace: Workspace) -> None:
+        raise NotImplementedError
+
+
+def _window(schedule: Schedule, step: primitives.Window, rows: Rows) -> None:
+    schedule.crop(rows, step.source)
+    if step.interpolation is None:
+        return
+    require_inside(step.crop, step.scaled)
+    if step.interpolates:
+        _resample(schedule, step, rows)
+    else:
+        down, across = step.picks(0), step.picks(1)
+        picks = schedule.own(np.concatenate([down, across], axis=1))
+        schedule.read(rows, Reader.PICK, [down.shape[1]], step.crop[:, 2:], at=picks)
+
+
+def _resample(schedule: Schedule, step: primitives.Window, rows: Rows) -> None:
+    (start, scale), radius = step.grid(), 2 if step.interpolation == "bicubic" else 1
+    stretch = np.maximum(scale, 1) if step.antialias else np.ones_like(scale)
+    mode = Filter.CUBIC * (radius == 2) + Filter.ANTIALIAS * step.antialias
+    numbers = np.concatenate([start + scale / 2, scale, stretch], axis=1)
+    if (steep := stretch[:, 0] * stretch[:, 1] * (2 * radius) ** 2 > schedule.most_taps).any():
+        # One pass along the rows and one down the columns. On its other axis, each has one tap on a pixel's centre.
+        along = numbers[steep]
+        along[:, 0::2] = numbers[steep, 1::2] = 0.5, 1, 0.5 / radius
+        narrow = np.column_stack([step.source[steep, 2], step.crop[steep, 3]])
+        schedule.read(schedule.among(rows, steep), Reader.RESAMPLE, along, narrow, mode=mode)
+    schedule.read(rows, Reader.RESAMPLE, numbers, step.crop[:, 2:], mode=mode)
+
+
+def _flip(schedule: Schedule, step: primitives.Flip, rows: Rows) -> None:
+    if step.transpose is not None:
+        schedule.transpose(schedule.among(rows, step.transpose))
+    for axis, mirrored in enumerate((step.vertical, step.horizontal)):
+        if mirrored is not None:
+            schedule.mirror(rows, axis, mirrored)
+
+
+def _pad(schedule: Schedule, step: primitives.Pad, rows: Rows) -> None:
+    before, after = step.margins[:, 1::-1], step.margins[:, :1:-1]
+    schedule.pad(rows, before, after, Border[step.mode.upper()], schedule.fill(step.fill))
+
+
+def _warp(schedule: Schedule, step: primitives.Warp, rows: Rows) -> None:
+    edge = Edge.HARD if step.as_pillow and schedule.eight_bit else Edge.ZEROS if step.fill is None else Edge.FADING
+    mode = Edge.NEAREST if step.interpolation == "nearest" else edge
+    numbers = step.backwards(schedule.sizes(rows)).reshape(-1, 6)
+    schedule.read(rows, Reader.WARP, numbers, step.sizes, final=True, mode=mode, at=schedule.fill(step.fill))
+
+
+def _filter(schedule: Schedule, rows: Rows, weights: np.ndarray, factor: Any = 1, **fields: Any) -> None:
+    numbers = np.empty((len(weights), 3))
+    numbers[:, :2], numbers[:, 2] = weights.shape[1:], factor
+    schedule.read(rows, Reader.FILTER, numbers, final=True, at=schedule.own(weights), **fields)
+
+
+def _separable(schedule: Schedule, rows: Rows, down: np.ndarray, across: np.ndarray, factor: Any = 1) -> None:
+    _filter(schedule, rows, down[:, :, None], eight_bit=False)
+    schedule.close(rows, torch.float32)
+    _filter(schedule, rows, across[:, None], factor)
+
+
+def _convolve(schedule: Schedule, step: primitives.Convolve, rows: Rows) -> None:
+    _separable(schedule, rows, step.vertical, step.horizontal)
+
+
+def _average(schedule: Schedule, step: primitives.Average, rows: Rows) -> None:
+    down, across, counts = step.support.max(axis=2), step.support.max(axis=1), step.support.sum(axis=(1, 2))
+    boxes = (down.sum(axis=1) * across.sum(axis=1) == counts) & (counts > 25)
+    if boxes.any():
+        _separable(schedule, schedule.among(rows, boxes), down[boxes], across[boxes], 1 / counts[boxes])
+    if not boxes.all():
+        _filter(schedule, schedule.among(rows, ~boxes), step.support[~boxes], 1 / counts[~boxes])
+
+
+def _mix(schedule: Schedule, step: primitives.Mix, rows: Rows) -> None:
+    if step.share != 1:
+        passes = schedule.open
+        if not (all_equal(passes["size"]) and all_equal(passes["strides"])):
+            raise ValueError("Only images of one size can be mixed.")
+        numbers = [step.share, 0, 0, *passes["size"][0]] if step.area is None else [0, *step.area]
+        schedule.read(rows, Reader.MIX, numbers, final=True, other=np.roll(passes["source"], 1))
+
+
+def _convert(schedule: Schedule, step: primitives.Convert, rows: Rows) -> None:
+    for part in step.parts(schedule.eight_bit):
+        terms, divides = part.terms(schedule.eight_bit, schedule.channels)
+        schedule.apply(rows, Operation.DIVIDE if divides else Operation.SCALE, at=schedule.shared(terms))
+    schedule.dtype = step.dtype
+
+
+def _blend(schedule: Schedule, step: primitives.Blend, rows: Rows) -> None:
+    if step.sharpens:
+        schedule.read(rows, Reader.SHARPEN, step.factor[:, None], final=True)
+        return
+    to_mean, to_gray = step.kinds == DULL.index("mean"), step.kinds == DULL.index("gray")
+    if to_mean.any():
+        schedule.measure(schedule.among(rows, to_mean), Measure.MEAN)
+    if schedule.channels == 1:  # it is its own grey, and is only clipped
+        schedule.apply(rows, Operation.BLEND, np.where(to_gray, 1, step.factor))
+    else:
+        schedule.apply(rows, np.where(to_gray, Operation.SATURATE.value, Operation.BLEND.value), step.factor)
+
+
+def _hue(schedule: Schedule, step: primitives.Hue, rows: Rows) -> None:
+    if schedule.channels > 1:
+        schedule.apply(rows, Operation.HUE, 6 * step.shift)
+
+
+def _gray(schedule: Schedule, step: primitives.Gray, rows: Rows) -> None:
+    if schedule.channels > 1:
+        rounds = step.as_pillow and schedule.eight_bit
+        schedule.apply(rows, Operation.GRAY, 0.299 if rounds else 0.2989, 0.587, 0.114, 0.5 * rounds)
+        schedule.channels = 1 if step.channels == 1 else schedule.channels
+    if step.channels != schedule.channels:
+        schedule.pick_channels(rows, 0, 0, step.channels)
+
+
+def _reorder(schedule: Schedule, step: primitives.Reorder, rows: Rows) -> None:
+    order = [range(schedule.channels)[channel] for channel in step.order]
+    schedule.pick_channels(rows, order[0], order[1] - order[0] if len(order) > 1 else 0, len(order))
+
+
+def _tone(schedule: Schedule, step: primitives.Tone, rows: Rows) -> None:
+    if step.curve == "solarize":
+        schedule.apply(
+            rows, Operation.SOLARIZE, np.ceil(step.amount * 255 - 1e-4) if schedule.eight_bit else step.amount
+        )
+    elif step.curve == "posterize":
+        levels = 2.0**step.amount
+        per_unit = levels / 256 if schedule.eight_bit else levels
+        schedule.apply(rows, Operation.POSTERIZE, per_unit, levels - 1, 1 / per_unit)
+    else:
+        equalizes = step.curve == "equalize"
+        room = schedule.own(np.zeros((len(step.amount), schedule.channels * (256 if equalizes else 2)), np.float32))
+        schedule.measure(rows, Measure.HISTOGRAM if equalizes else Measure.RANGE)
+        schedule.apply(rows, Operation.LOOKUP if equalizes else Operation.STRETCH, at=room)
+
+
+def _keys(schedule: Schedule, keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    if not schedule.on_host:
+        return keys.view(np.int64)
+    values, starts = noise.drawn_on_host(keys, sizes.prod(axis=1, dtype=np.int64) * schedule.channels)
+    schedule.memory.append(values)
+    return values.data_ptr() + starts * values.itemsize
+
+
+def _noise(schedule: Schedule, step: primitives.Noise, rows: Rows) -> None:
+    keys, white = _keys(schedule, step.keys, schedule.sizes(rows)), schedule.white
+    schedule.apply(rows, Operation.NOISE, step.mean * white, step.sigma * white, step.clip, key=keys, placed=True)
+
+
+def _erase(schedule: Schedule, step: primitives.Erase, rows: Rows) -> None:
+    erased = (step.area[:, 2] > 0) & (step.area[:, 3] > 0)
+    rows, area = schedule.among(rows, erased), step.area[erased]
+    if step.value is None:
+        keys = _keys(schedule, step.keys[erased], area[:, 2:])
+        schedule.apply(rows, Operation.ERASE_WITH_NOISE, *area.T, key=keys, placed=True)
+    else:
+        paint = schedule.shared(np.resize(step.value, schedule.channels))
+        schedule.apply(rows, Operation.ERASE, *area.T, at=paint, placed=True)
+
+
+_ADDERS: dict[type[Primitive], Callable[[Schedule, Any, Rows], None]] = {
+    primitives.Average: _average,
+    primitives.Blend: _blend,
+    primitives.Convert: _convert,
+    primitives.Convolve: _convolve,
+    primitives.Erase: _erase,
+    primitives.Flip: _flip,
+    primitives.Gray: _gray,
+    primitives.Hue: _hue,
+    primitives.Mix: _mix,
+    primitives.Noise: _noise,
+    primitives.Pad: _pad,
+    primitives.Reorder: _reorder,
+    primitives.Tone: _tone,
+    primitives.Warp: _warp,
+    primitives.Window: _window,
+}

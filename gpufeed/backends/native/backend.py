@@ -1,0 +1,93 @@
+"""Share a table of passes among the host's threads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from gpufeed.backends.base import Workspace
+from gpufeed.backends.fused import FusedBackend
+from gpufeed.backends.passes import PASS, Operation, PassTable
+from gpufeed.base.process import process
+
+#: Values in one plane of a strip. Three planes of floats leave room in a first cache of 32 KB.
+_STRIP_VALUES = 1536
+#: Less work than this, in pixels, is not worth waking another thread for.
+_SMALLEST_SHARE = 2**16
+_KIND = ("measure", "reader", "mode", "reads", "writes")
+
+
+@dataclass(frozen=True)
+class NativeBackend(FusedBackend):
+    name = "native"
+
+    def problem(self, device: torch.device) -> str | None:
+        if device.type != "cpu":
+            return f"it runs on the CPU, and the device is {device}"
+        if (self.name, None) not in process.trials:
+            process.trials[self.name, None] = _try_numba()
+        return process.trials[self.name, None]
+
+    def launch(self, table: PassTable, workspace: Workspace) -> None:
+        from gpufeed.backends.native import driver, kernels
+
+        passes = table.passes
+        kinds = np.ravel_multi_index([passes[name] for name in _KIND], [8] * len(_KIND))
+        addresses = np.empty((len(passes), 4), np.int64)
+        for kind in set(kinds.tolist()):
+            addresses[kinds == kind] = kernels.for_pass(*map(int, np.unravel_index(kind, [8] * len(_KIND))))
+        functions = np.zeros(len(Operation), np.int64)
+        for code in set(table.operations["code"].tolist()):
+            functions[code] = kernels.for_operation(code)
+
+        shares = _shares(passes, len(workspace.threads or [0]))
+        if table.scratch is not None:  # the samples of a share take turns on the same memory, which stays in the cache
+            firsts = passes["sample"][[start for start, _ in shares]]
+            needs = 2 * np.maximum.reduceat(table.scratch, firsts)
+            table.memory.append(scratch := workspace.empty(int(needs.sum()), torch.uint8))
+            table.use_scratch(
+                np.repeat(scratch.data_ptr() + needs.cumsum() - needs, np.diff([*firsts, len(table.scratch)]))
+            )
+        height, width = (int(passes["out"][:, axis].max()) + driver.SLACK for axis in (0, 1))
+        capacity, planes = (
+            -(-max(_STRIP_VALUES + driver.SLACK, width) // 16) * 16,
+            max(int(passes["channels"].max()), 3),
+        )
+        run = kernels.entry()
+
+        def work(share: tuple[int, int]) -> None:
+            (start, end), memory = share, np.empty(height + width + planes * capacity + 8, np.int64)
+            # This holds the table, and so all memory, even if a closed loader has stopped waiting for the result.
+            shared = [array.ctypes.data for array in (table.operations, table.constants, table.fills, functions)]
+            rows = memory.ctypes.data
+            job, strip = np.array([*shared, rows, rows + 8 * height, capacity, 0, 0]), rows + 8 * (height + width)
+            first = passes.ctypes.data + start * PASS.itemsize
+            if not run(first, addresses[start:].ctypes.data, end - start, job.ctypes.data, strip + -strip % 64):
+                raise MemoryError("There is no memory left to transform an image.")
+
+        work(shares[0]) if len(shares) == 1 else workspace.map(work, shares)
+
+
+def _shares(passes: np.ndarray, threads: int) -> list[tuple[int, int]]:
+    """Runs of passes with about equal work, one for each thread. A sample's passes stay together."""
+    if threads == 1:
+        return [(0, len(passes))]
+    work = (passes["out"].prod(axis=1, dtype=np.int64) + passes["size"].prod(axis=1, dtype=np.int64) // 2).cumsum()
+    count = min(threads, int(work[-1]) // _SMALLEST_SHARE + 1)
+    samples = passes["sample"][work.searchsorted(work[-1] * np.arange(count) // count)]
+    starts = sorted(set(passes["sample"].searchsorted(samples).tolist()))
+    return list(zip(starts, [*starts[1:], len(passes)], strict=True))
+
+
+def _try_numba() -> str | None:
+    try:
+        from gpufeed.backends.native import kernels
+
+        kernels.entry()
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and str(error.name).startswith(("numba", "llvmlite")):
+            return "Numba is not installed"
+        return f"Numba does not work here ({type(error).__name__}: {' '.join(str(error).split())[:200]})"
+    return None

@@ -1,0 +1,89 @@
+"""Compile each kernel when it is first needed, and keep it on disk. Kernels call each other by address."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import types
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import torch
+
+from gpufeed.backends import passes
+from gpufeed.backends.native import driver, operations, readers, resample
+from gpufeed.backends.native.machine import JobRecord, OperationRecord, PassRecord
+from gpufeed.backends.passes import Edge, Measure, Operation, Reader
+from gpufeed.base.process import process
+from gpufeed.base.progress import activity
+from gpufeed.errors import warn_once
+
+_INT = numba.int64
+_READERS = {
+    Reader.COPY: readers.copy,
+    Reader.PICK: readers.copy,
+    Reader.RESAMPLE: resample.resample,
+    Reader.WARP: readers.warp_bilinear,
+    Reader.FILTER: readers.filtered,
+    Reader.SHARPEN: readers.sharpen,
+    Reader.MIX: readers.mix,
+}
+_STORES = {torch.float16: driver.store_float16, torch.bfloat16: driver.store_bfloat16}
+
+
+def _pointer(dtype: torch.dtype) -> Any:
+    return numba.types.CPointer(getattr(numba, "uint16" if dtype in _STORES else str(dtype).removeprefix("torch.")))
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """Numba only notices a change in a kernel's own file, and not in its helpers' or in the table's layout."""
+    files = [Path(passes.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    return f"{zlib.crc32(b''.join(file.read_bytes() for file in files)):08x}"
+
+
+@functools.cache
+def _compiled(function: Any, *arguments: Any) -> Any:
+    # Each variant gets a name, and so a file, of its own: processes that add to one file at once can mix them up.
+    own = types.FunctionType(function.__code__, function.__globals__)
+    pointed = "_".join(str(kind.dtype) for kind in arguments if isinstance(kind, numba.types.CPointer))
+    own.__qualname__ = f"{function.__name__}_{pointed}_{_fingerprint()}"
+    build = functools.partial(numba.cfunc, _INT(*arguments), error_model="numpy")
+    with process.compiling, activity(f"gpufeed compiles its {function.__name__} kernel, once for this machine"):
+        try:
+            return build(cache=True)(own)
+        except (OSError, RuntimeError) as error:
+            warn_once(f"Compiled kernels cannot be kept ({type(error).__name__}). Point NUMBA_CACHE_DIR at a folder.")
+            return build()(own)
+
+
+@functools.cache
+def entry() -> Callable[..., int]:
+    """`driver.run_passes`. ctypes lets go of the GIL for the call."""
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(_compiled(driver.run_passes, *[_INT] * 5).address)
+
+
+@functools.cache
+def for_pass(measure: int, reader: int, mode: int, reads: int, writes: int) -> list[int]:
+    """The addresses of the kernels that measure, read, finish and store."""
+    source, target = passes.DTYPES[reads], passes.DTYPES[writes]
+    given, strip = _pointer(source), _pointer(torch.float32 if source == torch.uint8 else source)
+    read = readers.warp_nearest if (reader, mode) == (Reader.WARP, Edge.NEAREST) else _READERS[Reader(reader)]
+    measuring = getattr(operations, f"measure_{Measure(measure).name.lower()}", None)
+    return [
+        _compiled(measuring, PassRecord, given, JobRecord).address if measure else 0,
+        _compiled(read, PassRecord, given, strip, JobRecord).address,
+        _compiled(driver.finish, PassRecord, strip, JobRecord, _INT, _INT).address,
+        _compiled(
+            _STORES.get(target, driver.store), PassRecord, strip, _pointer(target), JobRecord, _INT, _INT
+        ).address,
+    ]
+
+
+@functools.cache
+def for_operation(code: int) -> int:
+    function = getattr(operations, Operation(code).name.lower())
+    return _compiled(function, OperationRecord, _pointer(torch.float32), PassRecord, JobRecord, _INT, _INT).address

@@ -1,0 +1,225 @@
+"""What the kernels need and Numba lacks: raw pointers, calls by address, and explicit vectors of eight floats.
+
+LLVM maps the vectors to whatever the processor has. Its own vectoriser cannot transpose, and gives up on short rows.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from gpufeed.backends import passes
+
+#: What all passes of one call share. All but `capacity` are addresses.
+JOB = np.dtype(
+    [(name, "i8") for name in ("operations", "constants", "fills", "functions", "rows", "columns", "capacity")]
+    + [("finish", "i8"), ("store", "i8")]
+)
+PassRecord, OperationRecord, JobRecord = map(
+    numba.from_dtype, (passes.flat(passes.PASS), passes.flat(passes.OPERATION), JOB)
+)
+#: Helpers are compiled into the kernels that call them.
+helper = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+
+_I32, _I64, _FLOATS = ir.IntType(32), ir.IntType(64), ir.VectorType(ir.FloatType(), 8)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="gpufeed.Lanes")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS)
+
+
+_LANES = _Lanes()
+
+
+def _from_address(kind: Any) -> Any:
+    @intrinsic
+    def cast(typing: Any, address: Any) -> Any:
+        return kind(types.int64), lambda context, builder, _, args: builder.inttoptr(
+            args[0], context.get_value_type(kind)
+        )
+
+    return cast
+
+
+floats_at, doubles_at, longs_at = (
+    _from_address(types.CPointer(kind)) for kind in (types.float32, types.float64, types.int64)
+)
+pass_at, operation_at, job_at = map(_from_address, (PassRecord, OperationRecord, JobRecord))
+
+
+@intrinsic
+def like(typing: Any, pointer: Any, address: Any) -> Any:
+    """A pointer of the same type to `address`."""
+    return pointer(pointer, types.int64), lambda context, builder, _, args: builder.inttoptr(args[1], args[0].type)
+
+
+@intrinsic
+def shifted(typing: Any, pointer: Any, count: Any) -> Any:
+    return pointer(pointer, types.int64), lambda context, builder, _, args: builder.gep(args[0], [args[1]])
+
+
+@intrinsic
+def bytes_of(typing: Any, pointer: Any) -> Any:
+    """The size of what it points to."""
+    return types.int64(pointer), lambda *_: _I64(pointer.dtype.bitwidth // 8)
+
+
+@intrinsic
+def call(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call a kernel with a tuple of pointers, records and int64s. It gives 1, or 0 if it has raised."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[1])
+        kind = ir.FunctionType(_I64, [value.type for value in values])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
+
+    return types.int64(types.int64, arguments), generate
+
+
+@intrinsic
+def bits_of(typing: Any, value: Any) -> Any:
+    return types.uint32(types.float32), lambda context, builder, _, args: builder.bitcast(args[0], _I32)
+
+
+@intrinsic
+def floor(typing: Any, value: Any) -> Any:
+    return types.float32(types.float32), lambda context, builder, _, args: _llvm(builder, "floor.f32", *args)
+
+
+@intrinsic
+def nearest(typing: Any, value: Any) -> Any:
+    """Ties go to the even number."""
+    return types.float32(types.float32), lambda context, builder, _, args: _llvm(builder, "rint.f32", *args)
+
+
+@helper
+def clamp(value: Any, low: Any, high: Any) -> Any:
+    """A NaN stays."""
+    value = low if value < low else value
+    return high if value > high else value
+
+
+def _llvm(builder: Any, name: str, *values: Any) -> Any:
+    kind = ir.FunctionType(values[0].type, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), values)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(order)), order))
+
+
+def _vector_at(context: Any, builder: Any, kind: Any, pointer: Any, at: Any, count: int = 8) -> Any:
+    return builder.bitcast(
+        builder.gep(pointer, [at]), ir.VectorType(context.get_data_type(kind.dtype), count).as_pointer()
+    )
+
+
+def _widened(builder: Any, values: Any, kind: Any) -> Any:
+    """Bytes become floats, and all else stays."""
+    return (
+        builder.sitofp(builder.zext(values, ir.VectorType(_I32, 8)), _FLOATS) if kind.dtype == types.uint8 else values
+    )
+
+
+def _eight_bit(builder: Any, values: Any) -> Any:
+    values = builder.fadd(values, _FLOATS([0.5] * 8))
+    for comparison, bound in ((">", _FLOATS([0.0] * 8)), ("<", _FLOATS([255.0] * 8))):
+        values = builder.select(builder.fcmp_ordered(comparison, values, bound), values, bound)
+    return builder.fptosi(values, ir.VectorType(_I32, 8))
+
+
+@intrinsic
+def zeros(typing: Any) -> Any:
+    return _LANES(), lambda *_: _FLOATS([0.0] * 8)
+
+
+@intrinsic
+def load(typing: Any, pointer: Any, at: Any) -> Any:
+    """Eight bytes or floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _widened(builder, builder.load(_vector_at(context, builder, pointer, *args), align=1), pointer)
+
+    return _LANES(pointer, types.int64), generate
+
+
+@intrinsic
+def store(typing: Any, pointer: Any, at: Any, lanes: Any) -> Any:
+    """As floats, or rounded to bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = args[2]
+        if pointer.dtype == types.uint8:
+            values = builder.trunc(_eight_bit(builder, values), ir.VectorType(ir.IntType(8), 8))
+        builder.store(values, _vector_at(context, builder, pointer, *args[:2]), align=1)
+
+    return types.void(pointer, types.int64, _LANES), generate
+
+
+@intrinsic
+def rounded(typing: Any, lanes: Any) -> Any:
+    """To whole numbers from 0 to 255."""
+    return _LANES(_LANES), lambda context, builder, _, args: builder.sitofp(_eight_bit(builder, args[0]), _FLOATS)
+
+
+@intrinsic
+def plus_times(typing: Any, total: Any, weight: Any, lanes: Any) -> Any:
+    """total + weight * lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        single = builder.insert_element(_FLOATS(ir.Undefined), args[1], _I32(0))
+        return _llvm(builder, "fmuladd.v8f32", _shuffle(builder, single, single, [0] * 8), args[2], args[0])
+
+    return _LANES(_LANES, types.float32, _LANES), generate
+
+
+#: Three rounds of shuffles turn rows into columns: how far apart the partners are, and what each pair gives.
+_TRANSPOSING = [
+    (1, [0, 8, 2, 10, 4, 12, 6, 14], [1, 9, 3, 11, 5, 13, 7, 15]),
+    (2, [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]),
+    (4, [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]),
+]
+
+
+@intrinsic
+def transposed(typing: Any, rows: Any) -> Any:
+    """A tuple of eight vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[0])
+        for distance, low, high in _TRANSPOSING:
+            for first in (place for place in range(8) if not place & distance):
+                pair = values[first], values[first + distance]
+                values[first], values[first + distance] = _shuffle(builder, *pair, low), _shuffle(builder, *pair, high)
+        return context.make_tuple(builder, rows, values)
+
+    return rows(rows), generate
+
+
+@intrinsic(prefer_literal=True)
+def copy_eight(typing: Any, target: Any, to: Any, source: Any, at: Any, stride: Any) -> Any:
+    """Copy the values at `at`, `at + stride` and so on. `stride` is a constant. Nothing beyond the eight is read."""
+    if not isinstance(stride, types.IntegerLiteral):
+        return None
+    places = [place * stride.literal_value for place in range(8)]
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start, count = builder.add(args[3], _I64(min(places))), max(places) - min(places) + 1
+        run = builder.load(_vector_at(context, builder, source, args[2], start, count), align=1)
+        values = _widened(builder, _shuffle(builder, run, run, [place - min(places) for place in places]), source)
+        builder.store(values, _vector_at(context, builder, target, *args[:2]), align=1)
+
+    return types.void(target, types.int64, source, types.int64, stride), generate

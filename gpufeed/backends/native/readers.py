@@ -1,0 +1,251 @@
+"""The readers other than the resampler. Each fills one strip after another, and passes it on to be finished."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpufeed.backends.native.driver import extended, shown, strip_height
+from gpufeed.backends.native.machine import (
+    call,
+    clamp,
+    copy_eight,
+    doubles_at,
+    floats_at,
+    floor,
+    helper,
+    like,
+    longs_at,
+    nearest,
+    shifted,
+)
+from gpufeed.backends.passes import Border, Edge, Reader
+
+f32 = np.float32
+_PICK, _REFLECT = int(Reader.PICK), int(Border.REFLECT)
+_ZEROS, _HARD = int(Edge.ZEROS), int(Edge.HARD)
+
+
+@helper
+def copy_run(target: Any, source: Any, stride: int, count: int) -> None:
+    """Planes and RGB pixels, forwards and backwards, go by eights, of which the last overlaps the one before."""
+    if count < 8 or (abs(stride) != 1 and abs(stride) != 3):
+        for at in range(count):
+            target[at] = source[at * stride]
+        return
+    for start in range(0, count, 8):
+        at = min(start, count - 8)
+        if stride == 1:
+            copy_eight(target, at, source, at, 1)
+        elif stride == -1:
+            copy_eight(target, at, source, -at, -1)
+        elif stride == 3:
+            copy_eight(target, at, source, 3 * at, 3)
+        else:
+            copy_eight(target, at, source, -3 * at, -3)
+
+
+@helper
+def line_of(row: Any, source: Any, channel: int, y: int) -> Any:
+    return shifted(source, row.offset + channel * row.strides_c + y * row.strides_y)
+
+
+@helper
+def whole(value: Any) -> Any:
+    return clamp(floor(value + f32(0.5)), f32(0), f32(255))
+
+
+def copy(row: Any, source: Any, strip: Any, job: Any) -> int:
+    rows, columns, width, across = longs_at(job.rows), longs_at(job.columns), np.int64(row.out_x), row.strides_x
+    first, end = shown(row.origin_x, row.step_x, row.low_x, row.extent_x, width) if row.border else (0, width)
+    if row.reader == _PICK:
+        picks, first, end = shifted(floats_at(job.constants), row.at), 0, 0
+        for y in range(row.out_y):
+            rows[y] = picks[rows[y]]
+        for x in range(width):
+            columns[x] = picks[np.int64(row.numbers_0) + columns[x]]
+    for top in range(0, row.out_y, strip_height(row, job)):
+        height = min(strip_height(row, job), row.out_y - top)
+        for channel in range(row.channels):
+            for y in range(height):
+                line, out = (
+                    line_of(row, source, channel, rows[top + y]),
+                    shifted(strip, channel * job.capacity + y * width),
+                )
+                for x in range(first):
+                    out[x] = line[columns[x] * across]
+                if first < end:
+                    copy_run(
+                        shifted(out, first), shifted(line, columns[first] * across), across * row.step_x, end - first
+                    )
+                for x in range(end, width):
+                    out[x] = line[columns[x] * across]
+        call(job.finish, (row, strip, job, top, height))
+    return 1
+
+
+@helper
+def _warp_places(row: Any, y: int, xs: Any, ys: Any) -> None:
+    """Where the pixels of one output row lie in the source."""
+    down, middle = f32(y) - f32(row.out_y - 1) / f32(2), f32(row.out_x - 1) / f32(2)
+    row_x, row_y = row.numbers_1 * down + row.numbers_2, row.numbers_4 * down + row.numbers_5
+    step_x, step_y, half_x, half_y = row.numbers_0, row.numbers_3, f32(row.size_x / 2), f32(row.size_y / 2)
+    for x in range(row.out_x):
+        across = f32(np.int32(x)) - middle
+        xs[x] = (row_x + step_x * across + f32(1)) * half_x - f32(0.5)
+        ys[x] = (row_y + step_y * across + f32(1)) * half_y - f32(0.5)
+
+
+@helper
+def _within(place: Any, side: int) -> Any:
+    """Even a NaN ends up inside."""
+    return min(place, f32(side - 1)) if place > 0 else f32(0)
+
+
+def warp_nearest(row: Any, source: Any, strip: Any, job: Any) -> int:
+    width, fills = np.int64(row.out_x), shifted(doubles_at(job.fills), row.at)
+    xs, ys, places, inside = (
+        np.empty(width, f32),
+        np.empty(width, f32),
+        np.empty(width, np.int64),
+        np.empty(width, np.bool_),
+    )
+    size_y, size_x, down, across = row.size_y, row.size_x, row.strides_y, row.strides_x
+    for top in range(0, row.out_y, strip_height(row, job)):
+        height = min(strip_height(row, job), row.out_y - top)
+        for y in range(height):
+            _warp_places(row, top + y, xs, ys)
+            for x in range(width):
+                u, v = nearest(ys[x]), nearest(xs[x])
+                places[x] = np.int32(_within(u, size_y)) * down + np.int32(_within(v, size_x)) * across
+                inside[x] = (_within(u, size_y) == u) & (_within(v, size_x) == v)
+            for channel in range(row.channels):
+                plane, out = line_of(row, source, channel, 0), shifted(strip, channel * job.capacity + y * width)
+                out[0] = fills[channel]
+                fill = out[0]  # in the strip's type, so that a wide mask's values never pass through a float
+                for x in range(width):
+                    out[x] = plane[places[x]]
+                for x in range(width):
+                    out[x] = out[x] if inside[x] else fill
+        call(job.finish, (row, strip, job, top, height))
+    return 1
+
+
+def warp_bilinear(row: Any, source: Any, strip: Any, job: Any) -> int:
+    width, fills, mode = np.int64(row.out_x), shifted(doubles_at(job.fills), row.at), row.mode
+    xs, ys, shares = np.empty(width, f32), np.empty(width, f32), np.empty(width, f32)
+    places, rights, belows = np.empty(width, np.int64), np.empty(width, np.int64), np.empty(width, np.int64)
+    size_y, size_x, down, across, eight_bit = row.size_y, row.size_x, row.strides_y, row.strides_x, row.eight_bit
+    for top in range(0, row.out_y, strip_height(row, job)):
+        height = min(strip_height(row, job), row.out_y - top)
+        for y in range(height):
+            _warp_places(row, top + y, xs, ys)
+            for x in range(width):
+                u, v = _within(ys[x], size_y), _within(xs[x], size_x)
+                beyond_y, beyond_x = abs(ys[x] - u), abs(xs[x] - v)
+                faded = max(f32(1) - beyond_y, f32(0)) * max(f32(1) - beyond_x, f32(0))
+                shares[x] = (f32(1) if max(beyond_y, beyond_x) <= 0.5 else f32(0)) if mode == _HARD else faded
+                places[x] = np.int32(u) * down + np.int32(v) * across
+                ys[x], xs[x] = u - floor(u), v - floor(v)
+                belows[x], rights[x] = down if ys[x] > 0 else 0, across if xs[x] > 0 else 0
+            for channel in range(row.channels):
+                plane, out = line_of(row, source, channel, 0), shifted(strip, channel * job.capacity + y * width)
+                for x in range(width):
+                    near, far = shifted(plane, places[x]), shifted(plane, places[x] + belows[x])
+                    upper = f32(near[0]) + (f32(near[rights[x]]) - f32(near[0])) * xs[x]
+                    lower = f32(far[0]) + (f32(far[rights[x]]) - f32(far[0])) * xs[x]
+                    out[x] = upper + (lower - upper) * ys[x]
+                fill = f32(fills[channel])
+                for x in range(width):
+                    share = shares[x]
+                    value = out[x] - f32(0.499) if mode == _HARD else out[x] * share
+                    value = value if mode == _ZEROS or share == 1 else fill + (value - fill) * share
+                    value = value if share > 0 else fill
+                    out[x] = whole(value) if eight_bit else value
+        call(job.finish, (row, strip, job, top, height))
+    return 1
+
+
+@helper
+def _margined(out: Any, row: Any, source: Any, channel: int, y: int, margin: int) -> None:
+    """A row of the source with a margin on either side. What lies beyond the image is its reflection."""
+    line, width = line_of(row, source, channel, extended(y, row.size_y, _REFLECT)), row.size_x
+    copy_run(shifted(out, margin), line, row.strides_x, width)
+    for x in range(1, margin + 1):
+        out[margin - x] = out[margin + extended(-x, width, _REFLECT)]
+        out[margin + width - 1 + x] = out[margin + extended(width - 1 + x, width, _REFLECT)]
+
+
+def filtered(row: Any, source: Any, strip: Any, job: Any) -> int:
+    """Each source row is made float once, and kept for as long as the weights reach it."""
+    width, tall, wide, factor = np.int64(row.out_x), np.int64(row.numbers_0), np.int64(row.numbers_1), row.numbers_2
+    weights, length, eight_bit = shifted(floats_at(job.constants), row.at), width + wide - 1, row.eight_bit
+    memory = np.empty(row.channels * tall * length, f32)
+    ring = floats_at(memory.ctypes.data)
+    for top in range(0, row.out_y, strip_height(row, job)):
+        height = min(strip_height(row, job), row.out_y - top)
+        for channel in range(row.channels):
+            for y in range(top, top + height):
+                for new in range(y + tall - 1 if y else 0, y + tall):
+                    kept = shifted(ring, (channel * tall + new % tall) * length)
+                    _margined(kept, row, source, channel, new - tall // 2, wide // 2)
+                out = shifted(strip, channel * job.capacity + (y - top) * width)
+                for x in range(width):
+                    out[x] = 0
+                for i in range(tall):
+                    for j in range(wide):
+                        weight, line = (
+                            weights[i * wide + j],
+                            shifted(ring, (channel * tall + (y + i) % tall) * length + j),
+                        )
+                        for x in range(width if weight else 0):
+                            out[x] += weight * line[x]
+                for x in range(width):
+                    out[x] = whole(out[x] * factor) if eight_bit else out[x] * factor
+        call(job.finish, (row, strip, job, top, height))
+    return min(len(memory), 1)  # which also keeps it alive until here
+
+
+def sharpen(row: Any, source: Any, strip: Any, job: Any) -> int:
+    """A blend with Pillow's SMOOTH filter, which leaves the border as it is."""
+    width, factor, eight_bit = np.int64(row.out_x), row.numbers_0, row.eight_bit
+    memory, white = np.empty(4 * width, f32), f32(255 if row.eight_bit else 1)
+    above, below = floats_at(memory.ctypes.data), floats_at(memory.ctypes.data + 4 * width)
+    sums, dull = shifted(above, 2 * width), shifted(above, 3 * width)
+    for top in range(0, row.out_y, strip_height(row, job)):
+        height = min(strip_height(row, job), row.out_y - top)
+        for channel in range(row.channels):
+            for y in range(top, top + height):
+                out = shifted(strip, channel * job.capacity + (y - top) * width)
+                for line, at in ((above, max(y - 1, 0)), (out, y), (below, min(y + 1, row.out_y - 1))):
+                    copy_run(line, line_of(row, source, channel, at), row.strides_x, width)
+                for x in range(width):
+                    sums[x], dull[x] = above[x] + out[x] + below[x], out[x]
+                for x in range(1, width - 1 if 0 < y < row.out_y - 1 else 0):
+                    smooth = (sums[x - 1] + sums[x] + sums[x + 1] + f32(4) * out[x]) / f32(13)
+                    dull[x] = whole(smooth) if eight_bit else smooth
+                for x in range(width):
+                    value = clamp((out[x] - dull[x]) * factor + dull[x], f32(0), white)
+                    out[x] = floor(value) if eight_bit else value
+        call(job.finish, (row, strip, job, top, height))
+    return min(len(memory), 1)
+
+
+def mix(row: Any, source: Any, strip: Any, job: Any) -> int:
+    width, share, other = np.int64(row.out_x), row.numbers_0, like(source, row.other)
+    left, right = clamp(np.int64(row.numbers_2), 0, width), clamp(np.int64(row.numbers_2 + row.numbers_4), 0, width)
+    memory = np.empty(width, f32)
+    theirs = floats_at(memory.ctypes.data)
+    for top in range(0, row.out_y, strip_height(row, job)):
+        height = min(strip_height(row, job), row.out_y - top)
+        for channel in range(row.channels):
+            for y in range(top, top + height):
+                out = shifted(strip, channel * job.capacity + (y - top) * width)
+                copy_run(out, line_of(row, source, channel, y), row.strides_x, width)
+                if row.numbers_1 <= y < row.numbers_1 + row.numbers_3:
+                    copy_run(theirs, line_of(row, other, channel, y), row.strides_x, width)
+                    for x in range(left, right):
+                        out[x] = theirs[x] + (out[x] - theirs[x]) * share if share else theirs[x]
+        call(job.finish, (row, strip, job, top, height))
+    return min(len(memory), 1)

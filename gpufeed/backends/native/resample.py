@@ -1,0 +1,227 @@
+"""Resize as Pillow does: along the rows first, into the source's own dtype, and then down the columns.
+
+Along a row, every output pixel has weights of its own, which no vector can share. So eight rows are transposed into
+the lanes of one vector, resized together, and transposed back.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpufeed.backends.native.driver import SLACK, strip_height
+from gpufeed.backends.native.machine import (
+    bytes_of,
+    call,
+    clamp,
+    floats_at,
+    floor,
+    helper,
+    like,
+    load,
+    longs_at,
+    plus_times,
+    rounded,
+    shifted,
+    store,
+    transposed,
+    zeros,
+)
+from gpufeed.backends.passes import Filter
+
+f32 = np.float32
+_CUBIC, _ANTIALIAS = int(Filter.CUBIC), int(Filter.ANTIALIAS)
+
+
+@helper
+def _tap_count(stretch: Any, side: int, mode: int) -> int:
+    return min(int(np.ceil(stretch * f32(4 if mode & _CUBIC else 2))), side)
+
+
+@helper
+def _weight(distance: Any, mode: int) -> Any:
+    if not mode & _CUBIC:
+        return max(f32(1) - distance, f32(0))
+    a = f32(-0.5 if mode & _ANTIALIAS else -0.75)
+    near = ((a + f32(2)) * distance - (a + f32(3))) * distance * distance + f32(1)
+    far = a * (distance - f32(1)) * (distance - f32(2)) * (distance - f32(2))
+    return near if distance < 1 else far if distance < 2 else f32(0)
+
+
+@helper
+def _taps(places: Any, count: int, weights: Any, first: Any, scale: Any, stretch: Any, side: int, mode: int) -> None:
+    """Give each of `places` its weights, and replace it by its first tap. All taps lie inside the image."""
+    taps, reach = _tap_count(stretch, side, mode), stretch * f32(2 if mode & _CUBIC else 1)
+    shrink = f32(1) / stretch
+    for at in range(count):
+        centre, own, total = first + f32(places[at]) * scale, shifted(weights, at * taps), f32(0)
+        lowest = np.int64(floor(centre - reach + f32(0.5)))
+        places[at] = start = clamp(lowest, 0, side - taps)
+        if mode & _ANTIALIAS:  # it drops the taps beyond the edge, where plain interpolation repeats the edge
+            for tap in range(taps):
+                own[tap] = _weight(abs(f32(start + tap) - centre + f32(0.5)) * shrink, mode)
+                total += own[tap]
+        else:
+            for tap in range(taps):
+                own[tap] = 0
+            for tap in range(lowest, lowest + 2 * np.int64(reach)):
+                weight = _weight(abs(f32(tap) - centre + f32(0.5)), mode)
+                own[clamp(tap, 0, side - 1) - start] += weight
+                total += weight
+        for tap in range(taps):
+            own[tap] /= total
+
+
+@helper
+def _into_lanes(lanes: Any, source: Any, starts: Any, count: int, stride: int) -> None:
+    """`count` values of each of the eight rows at `starts`."""
+    if stride != 1 or count < 8:
+        for at in range(count):
+            for lane in range(8):
+                lanes[8 * at + lane] = source[starts[lane] + at * stride]
+        return
+    s0, s1, s2, s3 = (
+        shifted(source, starts[0]),
+        shifted(source, starts[1]),
+        shifted(source, starts[2]),
+        shifted(source, starts[3]),
+    )
+    s4, s5, s6, s7 = (
+        shifted(source, starts[4]),
+        shifted(source, starts[5]),
+        shifted(source, starts[6]),
+        shifted(source, starts[7]),
+    )
+    for start in range(0, count, 8):
+        at = min(start, count - 8)
+        block = (
+            load(s0, at),
+            load(s1, at),
+            load(s2, at),
+            load(s3, at),
+            load(s4, at),
+            load(s5, at),
+            load(s6, at),
+            load(s7, at),
+        )
+        _store_block(shifted(lanes, 8 * at), 8, transposed(block))
+
+
+@helper
+def _store_block(out: Any, apart: int, block: Any) -> None:
+    store(out, 0, block[0])
+    store(out, apart, block[1])
+    store(out, 2 * apart, block[2])
+    store(out, 3 * apart, block[3])
+    store(out, 4 * apart, block[4])
+    store(out, 5 * apart, block[5])
+    store(out, 6 * apart, block[6])
+    store(out, 7 * apart, block[7])
+
+
+@helper
+def _along(out: Any, lanes: Any, columns: Any, count: int, weights: Any, taps: int, across: int, careful: bool) -> None:
+    """One channel of eight rows, four outputs at a time. Zero times a NaN is a NaN, so floats must be `careful`."""
+    for x in range(0, count, 4):
+        w0, w1 = shifted(weights, x * taps), shifted(weights, (x + 1) * taps)
+        w2, w3 = shifted(weights, (x + 2) * taps), shifted(weights, (x + 3) * taps)
+        p0, p1 = shifted(lanes, columns[x] * across), shifted(lanes, columns[x + 1] * across)
+        p2, p3 = shifted(lanes, columns[x + 2] * across), shifted(lanes, columns[x + 3] * across)
+        a = b = c = d = zeros()
+        for tap in range(taps):
+            a = a if careful and w0[tap] == 0 else plus_times(a, w0[tap], load(p0, tap * across))
+            b = b if careful and w1[tap] == 0 else plus_times(b, w1[tap], load(p1, tap * across))
+            c = c if careful and w2[tap] == 0 else plus_times(c, w2[tap], load(p2, tap * across))
+            d = d if careful and w3[tap] == 0 else plus_times(d, w3[tap], load(p3, tap * across))
+        store(out, 8 * x, a)
+        store(out, 8 * x + 8, b)
+        store(out, 8 * x + 16, c)
+        store(out, 8 * x + 24, d)
+
+
+@helper
+def _down(out: Any, narrow: Any, slots: Any, count: int, weights: Any, taps: int, eight_bit: bool) -> None:
+    """One channel of one output row, from the rows at `slots`."""
+    for x in range(0, count, 32):
+        a = b = c = d = zeros()
+        for tap in range(taps):
+            weight, line = weights[tap], shifted(narrow, slots[tap] + x)
+            if eight_bit or weight != 0:
+                a, b = plus_times(a, weight, load(line, 0)), plus_times(b, weight, load(line, 8))
+                c, d = plus_times(c, weight, load(line, 16)), plus_times(d, weight, load(line, 24))
+        store(out, x, rounded(a) if eight_bit else a)
+        store(out, x + 8, rounded(b) if eight_bit else b)
+        store(out, x + 16, rounded(c) if eight_bit else c)
+        store(out, x + 24, rounded(d) if eight_bit else d)
+
+
+def resample(row: Any, source: Any, strip: Any, job: Any) -> int:
+    rows, columns, channels, mode = longs_at(job.rows), longs_at(job.columns), np.int64(row.channels), row.mode
+    eight_bit, width, padded = bytes_of(source) == 1, np.int64(row.out_x), -(-row.out_x // SLACK) * SLACK
+    tall, wide = _tap_count(row.numbers_4, row.size_y, mode), _tap_count(row.numbers_5, row.size_x, mode)
+    weights = np.empty(row.out_y * tall + padded * wide, f32)
+    down, across = floats_at(weights.ctypes.data), floats_at(weights.ctypes.data + 4 * row.out_y * tall)
+    for x in range(width, padded):
+        columns[x] = columns[width - 1]
+    _taps(rows, row.out_y, down, row.numbers_0, row.numbers_2, row.numbers_4, row.size_y, mode)
+    _taps(columns, padded, across, row.numbers_1, row.numbers_3, row.numbers_5, row.size_x, mode)
+
+    # Only the source's rows and columns that some tap reads are touched.
+    left, right, length = columns[0], columns[0], channels * padded
+    for x in range(width):
+        left, right = min(left, columns[x]), max(right, columns[x])
+    span = right + wide - left
+    tables = np.full(2 * row.size_y + 8, -1, np.int64)
+    slots, starts, needed = longs_at(tables.ctypes.data), longs_at(tables.ctypes.data + 8 * row.size_y), 0
+    for y in range(row.out_y):
+        for line in range(rows[y], rows[y] + tall):
+            if slots[line] < 0:
+                slots[line], starts[needed] = needed * length, line * row.strides_y
+                needed += 1
+    for spare in range(8):
+        starts[needed + spare] = starts[needed - 1]
+
+    # A run is the lowest stretch of memory that holds a row: all its channels if they lie side by side, else each.
+    pixel, plane = row.strides_x, row.strides_c
+    together = abs(pixel) == channels and (abs(plane) == 1 or channels == 1)
+    by_pixel, by_plane = (pixel, plane) if together else (-1 if pixel < 0 else 1, 0)
+    lowest = min((span - 1) * by_pixel, 0) + min((channels - 1) * by_plane, 0)
+    run = shifted(source, row.offset + left * pixel + (lowest if together else lowest * abs(pixel)))
+    memory = np.empty(8 * (span * channels + padded) + 16, f32)
+    lanes = floats_at(memory.ctypes.data + -memory.ctypes.data % 64)
+    sums = shifted(lanes, 8 * span * channels)
+    resized = np.empty((needed + 7) * length * bytes_of(source), np.uint8)
+    narrow = like(source, resized.ctypes.data)
+    for first in range(0, needed, 8):
+        for channel in range(channels):
+            if channel == 0 or not together:
+                count, stride = (span * channels, 1) if together else (span, abs(pixel))
+                _into_lanes(lanes, shifted(run, channel * plane), shifted(starts, first), count, stride)
+            own = shifted(lanes, 8 * (channel * by_plane - left * by_pixel - lowest))
+            _along(sums, own, columns, padded, across, wide, 8 * by_pixel, not eight_bit)
+            for x in range(0, padded, 8):
+                s = shifted(sums, 8 * x)
+                block = (
+                    load(s, 0),
+                    load(s, 8),
+                    load(s, 16),
+                    load(s, 24),
+                    load(s, 32),
+                    load(s, 40),
+                    load(s, 48),
+                    load(s, 56),
+                )
+                _store_block(shifted(narrow, first * length + channel * padded + x), length, transposed(block))
+
+    for top in range(0, row.out_y, strip_height(row, job)):
+        height = min(strip_height(row, job), row.out_y - top)
+        for y in range(top, top + height):
+            for channel in range(channels):
+                out, planes = (
+                    shifted(strip, channel * job.capacity + (y - top) * width),
+                    shifted(narrow, channel * padded),
+                )
+                _down(out, planes, shifted(slots, rows[y]), width, shifted(down, y * tall), tall, eight_bit)
+        call(job.finish, (row, strip, job, top, height))
+    return min(len(weights), len(tables), len(memory), len(resized), 1)  # which also keeps them alive until here

@@ -1,0 +1,143 @@
+"""The operations on a pixel's values. See `passes.Operation`."""
+
+import math
+
+import triton
+import triton.language as tl
+
+from gpufeed.backends import noise
+from gpufeed.backends.triton.fields import code, in_operation
+from gpufeed.backends.triton.readers import nearest, whole
+
+_FIRST, _SECOND, _ANGLE_BITS = map(tl.constexpr, (noise.FIRST, noise.SECOND, noise.ANGLE_BITS))
+_RADIUS_UNIT, _ANGLE_UNIT = (
+    tl.constexpr(2.0 ** (noise.ANGLE_BITS - 32)),
+    tl.constexpr(2 * math.pi / 2**noise.ANGLE_BITS),
+)
+
+
+@triton.jit
+def _limited(value: tl.tensor, white: tl.tensor) -> tl.tensor:
+    """Like torchvision, this truncates to 8 bits."""
+    value = tl.clamp(value, 0.0, white, tl.PropagateNan.ALL)
+    return tl.where(white > 1.0, tl.floor(value), value)
+
+
+@triton.jit
+def luma(r: tl.tensor, g: tl.tensor, b: tl.tensor, white: tl.tensor) -> tl.tensor:
+    grey = r * 0.2989 + g * 0.587 + b * 0.114
+    return tl.where(white > 1.0, tl.floor(grey), grey)
+
+
+@triton.jit
+def level(value: tl.tensor, white: tl.tensor) -> tl.tensor:
+    """From 0 to 255, even for a NaN."""
+    value = tl.where(white > 1.0, value, value * 255.999)
+    return tl.where(value > 0.0, tl.minimum(value, 255.0), 0.0).to(tl.int32)
+
+
+@triton.jit
+def _turned(away: tl.tensor, highest: tl.tensor, spread: tl.tensor, white: tl.tensor) -> tl.tensor:
+    """A channel is highest within one sixth of a turn from its own hue, and lowest from two sixths away."""
+    away = tl.abs(away - 6.0 * nearest(away * (1.0 / 6.0)))
+    value = highest - tl.clamp(away - 1.0, 0.0, 1.0) * spread
+    return tl.where(white > 1.0, tl.floor(value + 0.5), value)
+
+
+@triton.jit
+def across_channels(operation: tl.tensor, r: tl.tensor, g: tl.tensor, b: tl.tensor) -> tl.tuple:
+    """For SATURATE, HUE and GRAY."""
+    kind, floats = tl.load(operation + in_operation("code")), operation.to(tl.pointer_type(tl.float32))
+    numbers, white = floats + in_operation("numbers_0"), tl.load(floats + in_operation("white"))
+    p = tl.load(numbers)
+    if kind == code("Operation.SATURATE"):
+        dull = luma(r, g, b, white)
+        r, g, b = (
+            _limited((r - dull) * p + dull, white),
+            _limited((g - dull) * p + dull, white),
+            _limited((b - dull) * p + dull, white),
+        )
+    elif kind == code("Operation.HUE"):
+        highest = tl.maximum(tl.maximum(r, g), b)
+        spread = highest - tl.minimum(tl.minimum(r, g), b)
+        sector = tl.where(highest == r, g - b, tl.where(highest == g, b - r + 2.0 * spread, r - g + 4.0 * spread))
+        sector = sector / tl.maximum(spread, 1e-12) + p
+        r = _turned(sector, highest, spread, white)
+        g = _turned(sector - 2.0, highest, spread, white)
+        b = _turned(sector - 4.0, highest, spread, white)
+    else:
+        grey = r * p + g * tl.load(numbers + 1) + b * tl.load(numbers + 2) + tl.load(numbers + 3)
+        grey = tl.where(white > 1.0, tl.floor(grey), grey)
+        r, g, b = grey, grey, grey
+    return r, g, b
+
+
+@triton.jit
+def _normal(operation: tl.tensor, places: tl.tensor, wanted: tl.tensor, drawn: tl.constexpr) -> tl.tensor:
+    """`noise.hashed`, or on the CPU the noise that has been drawn."""
+    if drawn:
+        address = tl.load(operation.to(tl.pointer_type(tl.int64)) + in_operation("key"))
+        value = tl.load(address.to(tl.pointer_type(tl.float32)) + places, wanted, 0.0)
+    else:
+        bits = places + tl.load(operation + 2 * in_operation("key"))
+        bits = ((bits ^ ((bits >> 16) & 0xFFFF)) * _FIRST) ^ tl.load(operation + 2 * in_operation("key") + 1)
+        bits = (bits ^ ((bits >> 15) & 0x1FFFF)) * _SECOND
+        bits = bits ^ ((bits >> 16) & 0xFFFF)
+        uniform = (((bits >> _ANGLE_BITS) & ((1 << (32 - _ANGLE_BITS)) - 1)).to(tl.float32) + 0.5) * _RADIUS_UNIT
+        value = tl.sqrt(-2.0 * tl.log(uniform)) * _cosine(bits & ((1 << _ANGLE_BITS) - 1))
+    return value
+
+
+@triton.jit
+def _cosine(steps: tl.tensor) -> tl.tensor:
+    """As the sine of an angle within a quarter turn. The library's cosine needs a stack, for huge angles."""
+    angle = (tl.abs(steps - (1 << (_ANGLE_BITS - 1))) - (1 << (_ANGLE_BITS - 2))).to(tl.float32) * _ANGLE_UNIT
+    square = angle * angle
+    return angle * (1.0 + square * (-1 / 6 + square * (1 / 120 + square * (-1 / 5040 + square * (1 / 362880)))))
+
+
+@triton.jit
+def on_channel(
+    operation: tl.tensor,
+    constants: tl.tensor,
+    value: tl.tensor,
+    channel: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    drawn: tl.constexpr,
+) -> tl.tensor:
+    """For all other operations."""
+    kind, floats = tl.load(operation + in_operation("code")), operation.to(tl.pointer_type(tl.float32))
+    numbers, white = floats + in_operation("numbers_0"), tl.load(floats + in_operation("white"))
+    channels, terms = tl.load(operation + in_operation("channels")), constants + tl.load(operation + in_operation("at"))
+    channel, p, q = tl.minimum(channel, channels - 1), tl.load(numbers), tl.load(numbers + 1)
+    if kind == code("Operation.SCALE"):
+        value = value * tl.load(terms + channel) + tl.load(terms + channels + channel)
+    elif kind == code("Operation.BLEND"):
+        value = _limited((value - q) * p + q, white)
+    elif kind == code("Operation.DIVIDE"):
+        value = tl.div_rn(value, tl.load(terms + channel)) - tl.load(terms + channels + channel)
+        value = tl.div_rn(value, tl.load(terms + 2 * channels + channel))
+    elif kind == code("Operation.POSTERIZE"):
+        value = tl.clamp(tl.floor(value * p), 0.0, q, tl.PropagateNan.ALL) * tl.load(numbers + 2)
+    elif kind == code("Operation.SOLARIZE"):
+        value = tl.where(value >= p, white - value, value)
+    elif kind == code("Operation.STRETCH"):
+        value = _limited(tl.div_rn(value - tl.load(terms + channel), tl.load(terms + channels + channel)), white)
+    elif kind == code("Operation.LOOKUP"):
+        value = tl.load(terms + 256 * channel + level(value, white))
+    elif kind == code("Operation.NOISE"):
+        value += _normal(operation, (channel * height + y) * width + x, y >= 0, drawn) * q + p
+        clipped = tl.where(tl.load(numbers + 2) != 0.0, tl.clamp(value, 0.0, white, tl.PropagateNan.ALL), value)
+        value = tl.where(white > 1.0, whole(value), clipped)
+    else:
+        down, across = y - p.to(tl.int32), x - q.to(tl.int32)
+        tall, wide = tl.load(numbers + 2).to(tl.int32), tl.load(numbers + 3).to(tl.int32)
+        inside = (down >= 0) & (down < tall) & (across >= 0) & (across < wide)
+        if kind == code("Operation.ERASE"):
+            value = tl.where(inside, tl.load(terms + channel), value)
+        else:
+            value = tl.where(inside, _normal(operation, (channel * tall + down) * wide + across, inside, drawn), value)
+    return value
