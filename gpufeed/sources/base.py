@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -72,6 +73,17 @@ def existing(path: str | os.PathLike[str], key: str, kind: Literal["file", "fold
     if kind != "any" and path.is_dir() != (kind == "folder"):
         raise ConfigError(f"`{key}`: {path} is not a {kind}. Give the path of a {kind}.", key=key)
     return path
+
+
+def twins(names: Iterable[Any]) -> str | None:
+    """The end of a warning, if two names differ only in letter case, the kind of space or a last full stop."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if isinstance(name, str) and len(name) > 1:
+            twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip(".\0"), name)
+            if twin != name:
+                return f"both {twin!r} and {name!r}, which count as different. If they are the same, spell them alike."
+    return None
 
 
 def fit_classes(

@@ -198,8 +198,9 @@ def _load(file: str, encoding: str | None, notes: list[str]) -> dict[str, Any]:
     except RecursionError:
         raise DataError(f"{file}: its lists or objects nest too deeply. Is it a COCO file?") from None
     except json.JSONDecodeError as error:
+        found = repr(error.doc[error.pos : error.pos + 20]) if error.pos < len(error.doc) else "the file's end"
         raise DataError(
-            f"{file}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+            f"{file}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}), at {found}. "
             "Correct it, or export it again if it is cut short."
         ) from None
     except ValueError:

@@ -21,7 +21,7 @@ from gpufeed.errors import DataError, warn
 from gpufeed.io.files import Paths
 from gpufeed.io.text import Encoding, decode_text, is_utf8, read_small, read_text
 from gpufeed.sources import faults
-from gpufeed.sources.base import ImageSource, Split, existing
+from gpufeed.sources.base import ImageSource, Split, existing, twins
 from gpufeed.sources.detection import Annotations, PlaceInFiles, detection_samples, note_keypoints
 from gpufeed.sources.pairing import ByStem, find_files, portable, stem, tidy
 from gpufeed.sources.samples import Samples
@@ -75,6 +75,9 @@ class Voc(ImageSource):
         images = _find_images(files, names, written, root, pictures, notes)
         if boxes.dropped:
             notes.append(f"{boxes.dropped:,} objects that are marked difficult are left out.")
+        if alike := twins(boxes.code_of):
+            notes.append(f"{folder} has {alike}")
+            warn(notes[-1])
         if boxes.with_keypoints:
             note_keypoints(notes, boxes.with_keypoints)
         image = np.array(boxes.image, np.int64)

@@ -15,7 +15,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from gpufeed.base.progress import progress
-from gpufeed.errors import ConfigError, DataError
+from gpufeed.errors import ConfigError, DataError, warn
 from gpufeed.io.files import Paths
 from gpufeed.io.text import Encoding, read_text
 from gpufeed.sources import faults
@@ -195,7 +195,13 @@ def _read_names(file: Path, read: Callable[..., str], required: bool = True) -> 
     """The names in a file that has one on each line, or in the `names` of a YAML file."""
     text = read(file, _NAME_FILE_BYTES)
     if _is_yaml(file):
-        names = _yaml_names(text)
+        try:
+            names = _yaml_names(text)
+        except DataError as error:
+            if required:
+                raise DataError(f"{file}: {error}", key="classes_file") from None
+            warn(f"{file} is not used for the class names: {error}")
+            return []
     else:
         names = [line.strip() for line in text.rstrip().splitlines()]
         if "\0" in text:
@@ -215,9 +221,14 @@ def _yaml_names(text: str) -> list[str]:
 
     try:
         # The base loader makes text of every value and merges nothing, so tags run no code and aliases cannot expand.
-        names = YAML(typ="base").load(text)["names"]
-        if isinstance(names, dict):
-            names = [names[str(code)] for code in range(len(names))]
-    except Exception:  # whatever is wrong with the file, the caller says what it should hold
-        return []
-    return names if isinstance(names, list) and all(isinstance(name, str) for name in names) else []
+        content = YAML(typ="base").load(text)
+    except Exception as error:  # the parser raises built-in errors too
+        mark = getattr(error, "problem_mark", None)
+        where = f" on line {mark.line + 1} ({getattr(error, 'problem', '')})" if mark else ""
+        raise DataError(f"it is not valid YAML{where}. Correct it.") from None
+    names = content.get("names") if isinstance(content, dict) else None
+    if isinstance(names, dict):
+        names = [names.get(str(code)) for code in range(len(names))]
+    if names is not None and not (isinstance(names, list) and all(name and isinstance(name, str) for name in names)):
+        raise DataError("it names no classes as YOLO does. Give `names` a name for each class from 0, without a gap.")
+    return names or []

@@ -162,3 +162,9 @@ def test_damage_gives_a_result_or_our_error(voc):
         except GpufeedError:
             refused += 1
     assert 100 < refused < 400
+
+
+@pytest.mark.parametrize("twin", ["Red fox", "red\xa0fox"])
+def test_names_that_nearly_agree_get_a_warning(voc, twin):
+    with pytest.warns(UserWarning, match="count as different"):
+        voc(document(item("red fox", (1, 1, 5, 5)), item(twin, (1, 1, 5, 5))))

@@ -161,3 +161,19 @@ def test_keypoints_are_not_taken_for_a_polygon(yolo, tmp_path):
     (tmp_path / "set/data.yaml").write_text("names: [hand]\nkpt_shape: [3, 2]\n")
     with pytest.warns(UserWarning, match="keypoints are left out"):
         assert targets(yolo(bare))[0][0] == box
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("names:\n\t0: a", "not valid YAML on line 2"),
+        ("names: {0: a, 2: c}", "without a gap"),
+        ("names: [a, '', c]", "without a gap"),
+    ],
+)
+def test_a_broken_yaml_file_is_not_passed_over_in_silence(yolo, tmp_path, text, words):
+    (tmp_path / "set/data.yaml").write_text(text)
+    with pytest.warns(UserWarning, match=words):
+        assert yolo().classes[1:] == ("0", "1", "2")
+    with pytest.raises(DataError, match=words):
+        yolo(classes_file=tmp_path / "set/data.yaml")

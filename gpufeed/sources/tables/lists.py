@@ -104,6 +104,10 @@ def distinct_lists(column: SheetColumn) -> tuple[list[list[str] | str], np.ndarr
     texts, codes = column.distinct()
     cells = list(map(parse, texts))
     for number, cell in enumerate(cells):
+        if isinstance(cell, str) and re.search(r"\[\s*['\"]", cell):
+            raise column.error(
+                int((codes == number).argmax()), "is not one whole list. Keep the list alone in its cell."
+            )
         if isinstance(cell, list) and "..." in cell and not re.search(r"['\"]\.\.\.['\"]", texts[number]):
             raise column.error(int((codes == number).argmax()), _SHORTENED)
     return cells, codes

@@ -86,6 +86,8 @@ class Target:
         else:
             names = self._names_like(self.fitted.get("targets", known if self.kind == "multi_label" else None))
             classes, values = names if self.kind == "multi_label" else [], self._numbers[rows]
+        if not self.fitted and values.dtype.kind == "f" and np.isnan(values).all():  # also a list without any label
+            self.sheet.warn(f"The target {self.columns[0].name!r} has no values. Check the file, or remove `target`.")
         targets = names if self.kind == "float" else None
         fitted = {"target_type": self.kind, "classes": classes, "separator": self.separator, "targets": targets}
         return Encoded(values, tuple(classes), {key: value for key, value in fitted.items() if value})

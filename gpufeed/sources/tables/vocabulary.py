@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from gpufeed.errors import DataError, suggest
 from gpufeed.sources import faults
+from gpufeed.sources.base import twins
 from gpufeed.sources.tables.column import Labels, SheetColumn
 from gpufeed.sources.tables.sheet import Sheet
 
@@ -22,16 +22,8 @@ def fit(labels: Labels, codes: np.ndarray, column: SheetColumn, sheet: Sheet) ->
     """The sorted values that occur among `codes`."""
     present = np.flatnonzero(np.bincount(codes + 1, minlength=1)[1:])
     values = [labels.values[code] for code in present.tolist()]
-    seen: dict[str, Any] = {}
-    for value in values:
-        if isinstance(value, str) and len(value) > 1:
-            twin = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)
-            if twin != value:
-                sheet.warn(
-                    f"Column {column.name!r} has both {twin!r} and {value!r}, which count as different. "
-                    "If they are the same, spell them alike."
-                )
-                break
+    if alike := twins(values):
+        sheet.warn(f"Column {column.name!r} has {alike}")
     return values
 
 

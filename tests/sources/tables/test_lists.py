@@ -136,3 +136,9 @@ def test_a_box_in_one_cell(tmp_path, writer):
     write_image(tmp_path / "a.png")
     frame = pd.DataFrame({"file": ["a.png"], "class": "a", "box": [str(WRITERS[writer]([1.0, 2, 10, 20]))]})
     assert targets(opened(DetectionCsv(saved(tmp_path, frame), box="box"))) == [([[1, 2, 10, 20]], ["a"])]
+
+
+@pytest.mark.parametrize("cell", ["['sky', 'se", "**['sky', 'sea']**"])
+def test_a_list_with_something_round_it_or_cut_short_is_refused(tmp_path, cell):
+    with pytest.raises(DataError, match=r"row 3, column 'y'.*not one whole list"):
+        label_sets(saved(tmp_path, pd.DataFrame({"x": 0.5, "y": ["['sky']", cell]})))

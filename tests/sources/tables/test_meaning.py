@@ -95,3 +95,9 @@ def test_a_file_with_commas_between_its_cells_does_not_inherit_decimal_commas(re
 def test_a_first_row_with_a_question_mark_is_not_a_header(read):
     with pytest.raises(DataError, match="looks like data"):
         read("0.5,?,0\n1.5,1,3\n")
+
+
+@pytest.mark.parametrize("target_type", [None, "multi_label"])
+def test_a_target_without_any_value_gets_a_warning(read, target_type):
+    with pytest.warns(UserWarning, match="'y' has no values"):
+        read("x,y\n1,\n2,\n", target="y", target_type=target_type, missing="keep")
