@@ -71,3 +71,8 @@ def wake(iterator: Any) -> None:
 def reported_length(loader: Any) -> int | None:
     """The length that an IterableDataset gave when `len(loader)` was last called."""
     return loader._IterableDataset_len_called
+
+
+def learned_pairs(transform: Any) -> Any:
+    """The pairs of operations from which torchvision's AutoAugment picks. v1 keeps them under a public name."""
+    return vars(transform).get("_policies") or transform.policies

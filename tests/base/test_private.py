@@ -92,3 +92,11 @@ def test_a_woken_iterator_stops_waiting_for_its_workers():
 def test_a_loader_remembers_the_length_that_its_stream_reported():
     loader = data.DataLoader(Silent(), 2)
     assert (private.reported_length(loader), len(loader), private.reported_length(loader)) == (None, 4, 7)
+
+
+def test_both_versions_of_auto_augment_hold_their_pairs():
+    from torchvision import transforms
+
+    old, new = (module.AutoAugment(transforms.AutoAugmentPolicy.SVHN) for module in (transforms, transforms.v2))
+    assert private.learned_pairs(old) == private.learned_pairs(new)
+    assert private.learned_pairs(new)[0] == (("ShearX", 0.9, 4), ("Invert", 0.2, None))
