@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from gpufeed.config.load import load
     from gpufeed.loader import DataLoader
     from gpufeed.pipeline import Pipeline
+    from gpufeed.tools.bench.compare import compare
+    from gpufeed.tools.preview.result import preview
     from gpufeed.tools.run.patching import patch
 
 __version__ = "0.1.0"
@@ -22,14 +24,23 @@ __all__ = [
     "DataLoader",
     "GpufeedError",
     "Pipeline",
+    "compare",
     "load",
     "patch",
+    "preview",
     "sources",
     "transforms",
 ]
 
 # Importing torch takes seconds, which `gpufeed --help` should not pay.
-_HOMES = {"DataLoader": "loader", "Pipeline": "pipeline", "load": "config.load", "patch": "tools.run.patching"}
+_HOMES = {
+    "DataLoader": "loader",
+    "Pipeline": "pipeline",
+    "load": "config.load",
+    "compare": "tools.bench.compare",
+    "patch": "tools.run.patching",
+    "preview": "tools.preview.result",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -51,8 +51,10 @@ def stock(
     return [variant(count) for count in (worker_counts() if workers is None else workers)]
 
 
-def ours(name: str, dataset: data.Dataset[Any], device: torch.device, batch_size: int, **arguments: Any) -> Contender:
-    """gpufeed's loader. Its detail is the engine that ran."""
+def ours(
+    name: str, dataset: data.Dataset[Any], device: torch.device | None, batch_size: int, **arguments: Any
+) -> Contender:
+    """gpufeed's loader. Its detail is the engine that ran, or its number of workers."""
     build = functools.partial(DataLoader, dataset, batch_size, device=device, **arguments)
     return Contender(name, build, batch_size, _manner, baseline=False, fills_cache=arguments.get("cache", False))
 
@@ -60,12 +62,13 @@ def ours(name: str, dataset: data.Dataset[Any], device: torch.device, batch_size
 def _manner(loader: DataLoader[Any]) -> Manner:
     plan = loader.explain()
     in_workers = loader.num_workers * (loader.prefetch_factor or 2) if plan.in_workers else 0
+    detail = counted(loader.num_workers, "worker") if plan.in_workers else plan.engine
     if plan.recipe is None:
-        return Manner(in_workers + DEPTH, max(loader.num_workers, 1), plan.engine)
-    block = plan.block
+        return Manner(in_workers + DEPTH, max(loader.num_workers, 1), detail)
+    block = min(plan.block, len(loader))
     if not plan.threads:
-        return Manner(block, block, plan.engine)
-    return Manner(in_workers + (DEPTH + 1) * block - 1, 2 * block, plan.engine)  # two blocks are made at once
+        return Manner(block, block, detail)
+    return Manner(in_workers + (DEPTH + 1) * block - 1, 2 * block, detail)  # two blocks are made at once
 
 
 class Delivered:

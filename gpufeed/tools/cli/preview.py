@@ -14,7 +14,7 @@ from gpufeed.tools.cli import common
 
 Out = Annotated[str, typer.Option("--out", metavar="FILE", help="The PNG file to write.")]
 
-# A picture needs the labels and the boxes, even if the training loop does not ask for them.
+# What a preview needs, so that the source is opened only once.
 _ALL_FIELDS = {"output.fields": None, "output.dict": True}
 
 
@@ -38,27 +38,22 @@ def preview(
         read(pipeline, split, given)  # the file's own `output` is checked too
         document = read(pipeline, split, given | _ALL_FIELDS)
         description, dataset = document.splits[document.chosen], document.pipeline(document.chosen)
-    if not dataset._recipe.groups:
-        from gpufeed.tools.preview.numbers import summarise
+        from gpufeed.tools.preview.result import of_pipeline
 
         with description.locating("loader"):
-            summary = summarise(description, dataset)
-        if as_json:
-            common.say_json(dataclasses.asdict(summary))
+            shown = of_pipeline(dataset, description.loader)
+    if shown.image is None:
+        if as_json and shown._summary:
+            common.say_json(dataclasses.asdict(shown._summary))
         else:
-            common.say("\n".join(summary.lines()))
+            common.say(shown)
         return
-
-    from gpufeed.tools.preview.pictures import draw_preview
-
-    with description.locating("loader"):
-        picture, indices = draw_preview(description, dataset)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        picture.save(target)
+        shown.image.save(target)
     except OSError as error:
         raise ConfigError(f"--out {out}: cannot be written ({error.strerror or error}). Give another path.") from None
     if as_json:
-        common.say_json({"out": str(target.absolute()), "indices": indices})
+        common.say_json({"out": str(target.absolute()), "indices": shown.indices})
     else:
-        common.say(f"Wrote {target}, with the samples {', '.join(map(str, indices))} of {document.chosen}.")
+        common.say(f"Wrote {target}, with the samples {', '.join(map(str, shown.indices))} of {document.chosen}.")

@@ -32,7 +32,7 @@ def more_gpus(count: int) -> str:
 def for_wait(source: LoaderSite, cores: int, guarded: bool) -> str:
     """What the swap would do for this very dataset, or what else would help."""
     swap = source.swap
-    call = f"Build the loader at {where(source.place)} with gpufeed.DataLoader(..., device='auto')"
+    call = f"Use `gpufeed run --device auto`, or gpufeed.DataLoader(..., device='auto') at {where(source.place)}"
     if swap is None:
         return f"{call}, and print its `explain()`. {_workers(source, cores, guarded)}"
     reasons = " ".join(swap.reasons)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpufeed.base.progress import progress
-from gpufeed.config.arguments import make_loader
-from gpufeed.config.document import Description
 from gpufeed.errors import plain
+from gpufeed.loader import DataLoader
 from gpufeed.pipeline import Pipeline
 from gpufeed.sources.columns import Array
 from gpufeed.sources.tables.options import several
@@ -43,14 +42,16 @@ class Summary:
             yield f"\nClasses: {', '.join(counts[:_LISTED])}{', ...' if len(counts) > _LISTED else ''}"
 
 
-def summarise(split: Description, pipeline: Pipeline) -> Summary:
+def summarise(pipeline: Pipeline, arguments: Mapping[str, Any]) -> Summary:
     """The pipeline's batches must be dicts."""
     recipe = pipeline._recipe
     arrays = recipe.arrays
     size = max(_BATCH_BYTES // max(sum(column.row_bytes for column in arrays.values()), 1), _ROWS)
     totals: dict[str, _Totals] = {}
-    fixed = {"batch_size": size, "shuffle": False, "drop_last": False, "shard": None}
-    with make_loader(split, pipeline, fixed) as loader, progress("Reading", len(loader)) as advance:
+    with (
+        DataLoader(pipeline, **{**arguments, "batch_size": size}) as loader,
+        progress("Reading", len(loader)) as advance,
+    ):
         for batch in loader:
             for name, tensor in batch.items():
                 values = (tensor.abs() if tensor.is_complex() else tensor).cpu().double().numpy()
@@ -65,7 +66,7 @@ def summarise(split: Description, pipeline: Pipeline) -> Summary:
     columns = []
     for name, total in totals.items():
         labels = recipe.samples.classes if name == recipe.samples.label_field else ()
-        for at, title in enumerate(_titles(name, arrays[name], total.first.shape[1], split, recipe.samples.classes)):
+        for at, title in enumerate(_titles(name, arrays[name], total.first.shape[1], pipeline)):
             first = [
                 labels[int(value)] if value < len(labels) and labels else _finite(value) for value in total.first[:, at]
             ]
@@ -99,9 +100,9 @@ class _Totals:
         return dict(zip(_STATISTICS, (*values, self._rows - int(count)), strict=True))
 
 
-def _titles(name: str, column: Array, width: int, split: Description, classes: Sequence[Any]) -> list[str]:
-    targets = several(getattr(split.source, "target", None))
-    for known in (column.names, targets, classes if targets else ()):
+def _titles(name: str, column: Array, width: int, pipeline: Pipeline) -> list[str]:
+    targets = several(getattr(pipeline.source, "target", None))
+    for known in (column.names, targets, pipeline.classes if targets else ()):
         if len(known) == width:
             return [str(title) for title in known]
     if width == 1:

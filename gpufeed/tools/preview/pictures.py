@@ -13,9 +13,8 @@ from PIL import Image
 from gpufeed.backends.choice import on_the_cpu
 from gpufeed.base.nested import map_tensors
 from gpufeed.base.rng import scramble
-from gpufeed.config.arguments import make_loader
-from gpufeed.config.document import Description
 from gpufeed.errors import DataError
+from gpufeed.loader import DataLoader
 from gpufeed.order.requests import BatchRequest
 from gpufeed.pipeline import Pipeline
 from gpufeed.planning.recipe import Recipe
@@ -31,14 +30,17 @@ _IGNORED = (255, 255, 255)
 Sample = dict[str, Any]
 
 
-def draw_preview(split: Description, pipeline: Pipeline) -> tuple[Image.Image, list[int]]:
-    """The picture, and the indices of the samples in it. The pipeline's batches must be dicts."""
-    painter = _Painter(pipeline._recipe, getattr(split.source, "ignore_index", None))
-    originals = _originals(pipeline._recipe, max(_ROWS // len(painter.panels), 2), split.loader.get("on_error"))
+def draw_preview(pipeline: Pipeline, arguments: Mapping[str, Any]) -> tuple[Image.Image, list[int]]:
+    """The picture, and the indices of the samples in it. The pipeline's batches must be dicts.
+
+    `arguments` are those of its loader, without any that choose the samples.
+    """
+    painter = _Painter(pipeline._recipe, getattr(pipeline.source, "ignore_index", None))
+    originals = _originals(pipeline._recipe, max(_ROWS // len(painter.panels), 2), arguments.get("on_error"))
     indices, versions = list(originals), _AUGMENTATIONS if pipeline._recipe.random else 1
-    size = len(indices) if (split.loader.get("batch_size") or 1) > 1 else 1
-    fixed = {"sampler": indices * versions, "batch_size": size, "drop_last": False, "cache": False, "shard": None}
-    with make_loader(split, pipeline, {**fixed, "seed": split.loader.get("seed") or 0, "on_error": "raise"}) as loader:
+    size = len(indices) if (arguments.get("batch_size") or 1) > 1 else 1
+    fixed = {"sampler": indices * versions, "batch_size": size, "seed": arguments.get("seed") or 0, "on_error": "raise"}
+    with DataLoader(pipeline, **{**arguments, **fixed}) as loader:
         delivered = [_restored(sample, pipeline) for batch in loader for sample in _samples(batch)]
     rows = [
         row
@@ -147,6 +149,8 @@ class _Painter:
         if name is None:
             return ""
         value, classes = sample[name], self._recipe.samples.classes
+        if not isinstance(value, np.ndarray):
+            return str(value)
         if value.ndim == 0 and name == self._recipe.samples.label_field:
             return self._name(int(value))
         if classes and value.shape == (len(classes),):  # mixed classes, or several labels

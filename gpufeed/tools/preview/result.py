@@ -1,0 +1,97 @@
+"""`gpufeed.preview`, and the value that it gives."""
+
+from __future__ import annotations
+
+import copy
+import io
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from PIL import Image
+from torch.utils.data import DataLoader
+
+from gpufeed.base.randomness import PrivateRandomness
+from gpufeed.config.load import load
+from gpufeed.errors import ConfigError
+from gpufeed.pipeline import Pipeline
+from gpufeed.tools.preview import datasets
+from gpufeed.tools.preview.numbers import Summary, summarise
+from gpufeed.tools.preview.pictures import draw_preview
+from gpufeed.transforms import OnBatch
+
+#: The loader's arguments that bear on how a sample comes out.
+_KEPT = ("batch_size", "device", "engine", "seed", "cache", "memory_budget", "on_error")
+
+
+@dataclass(frozen=True)
+class Preview:
+    """Some samples. A notebook shows the picture, or the text where there is none.
+
+    Attributes:
+        image: A Pillow image with a row for each sample. None for data without pixels.
+        text: For data without pixels, its first rows. Otherwise a line about the picture.
+        indices: The samples that the picture shows.
+    """
+
+    image: Image.Image | None
+    text: str
+    indices: list[int] = field(default_factory=list)
+    _summary: Summary | None = None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture, in the format that the name's extension gives."""
+        if self.image is None:
+            raise ConfigError("This data has no pixels, so its preview has no picture. Print it instead.")
+        self.image.save(path)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_png_(self) -> bytes | None:
+        if self.image is None:
+            return None
+        self.image.save(encoded := io.BytesIO(), "PNG")
+        return encoded.getvalue()
+
+
+def preview(data: Any, split: str | None = None) -> Preview:
+    """Look at some samples as training gets them. It leaves the global random generators as they are.
+
+    Args:
+        data: A Pipeline, any Dataset, a loader of either, or the path of a pipeline file.
+        split: One of the pipeline file's splits. The default is "train".
+    """
+    if isinstance(data, str | os.PathLike):
+        data = load(data, split)
+    elif split is not None:
+        raise ConfigError("`split` chooses among a pipeline file's splits, and `data` is no file. Remove it.")
+    dataset = data.dataset if isinstance(data, DataLoader) else data
+    with PrivateRandomness.seeded(0):
+        if isinstance(dataset, Pipeline) and (
+            dataset._recipe.groups or dataset._recipe.arrays.keys() >= set(dataset._recipe.samples.fields)
+        ):
+            return of_pipeline(dataset, vars(data) if isinstance(data, DataLoader) else {"batch_size": 2})
+        samples = datasets.some_samples(dataset)
+    image = datasets.draw_samples(samples, getattr(dataset, "classes", ()))
+    return _of_picture(image, list(samples)) if image else Preview(None, datasets.describe_samples(samples))
+
+
+def of_pipeline(pipeline: Pipeline, arguments: Mapping[str, Any]) -> Preview:
+    # A picture needs the labels and the boxes, even if the training loop does not ask for them.
+    steps = [step for step in pipeline.transforms if not isinstance(step, OnBatch)]
+    whole, output = copy.copy(pipeline), replace(pipeline._output, fields=None, dict=True)
+    if (output, len(steps)) != (pipeline._output, len(pipeline.transforms)):
+        whole._set_up(pipeline.source, steps, output, pipeline._fit_on, pipeline._split)
+    kept = {name: arguments[name] for name in _KEPT if name in arguments}
+    if whole._recipe.groups:
+        return _of_picture(*draw_preview(whole, kept))
+    summary = summarise(whole, kept)
+    return Preview(None, "\n".join(summary.lines()), _summary=summary)
+
+
+def _of_picture(image: Image.Image, indices: list[int]) -> Preview:
+    return Preview(
+        image, f"A picture of the samples {', '.join(map(str, indices))}. Use `.save(path)` to write it.", indices
+    )
