@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 import sys
+import traceback
 import weakref
 from dataclasses import dataclass, field
 from types import FrameType
@@ -74,6 +76,12 @@ class Report(ProcessBound):
         from gpufeed.tools.doctor.watch.places import Places
         from gpufeed.tools.doctor.wording import where
 
+        # The place is the line that calls a subclass, and not one within it.
+        inits = {
+            getattr(inspect.unwrap(vars(cls).get("__init__", id)), "__code__", None) for cls in type(loader).__mro__
+        }
+        for one, _ in list(traceback.walk_stack(frame)):
+            frame = one.f_back if one.f_code in inits and one.f_back else frame
         self._known[id(loader)] = where(Places(os.path.abspath(sys.argv[0])).stack(frame)[0])
         weakref.finalize(loader, self._known.pop, id(loader), None).atexit = False
 
@@ -112,7 +120,7 @@ def _advice(loader: Any, plan: Plan) -> str:
 
     # It is worked out now, as the plan holds the data.
     cores = machine.cores_per_rank()
-    workers = f"Give it num_workers={cores}." if plan.in_workers and loader.num_workers < cores else ""
+    workers = f"Try num_workers={cores}." if plan.in_workers and loader.num_workers < cores else ""
     if not plan.accelerated:
         return " ".join([*plan.reasons[:1], workers]).replace("\n", " ").strip()
     if plan.device in (None, devices.CPU) and loader._resources.options.device is None and devices.gpus_in_use():

@@ -45,12 +45,16 @@ def test_each_loader_gets_a_closing_line(tmp_path):
                     time.sleep(0.05)
                     yield number
 
+        class Own(DataLoader):
+            def __init__(self, dataset):
+                super().__init__(dataset)
+
         rows = TensorDataset(torch.arange(8))
         unused = DataLoader(rows)
         for epoch in range(3):
             for (batch,) in DataLoader(rows, 4):
                 print(batch.device)
-        kept = DataLoader(Slow())
+        kept = Own(Slow())
         list(kept)
         raise SystemExit(5)
     """
@@ -59,9 +63,9 @@ def test_each_loader_gets_a_closing_line(tmp_path):
     assert (done.returncode, done.stdout) == (5, "meta\n" * 6)
     fast, slow = done.stderr.splitlines()
     assert (
-        fast.startswith("gpufeed: train.py:13, TensorDataset: took over gather, cache; waited") and "6 batches" in fast
+        fast.startswith("gpufeed: train.py:17, TensorDataset: took over gather, cache; waited") and "6 batches" in fast
     )
-    assert slow.startswith("gpufeed: train.py:15, Slow: took over nothing; waited") and "An IterableDataset" in slow
+    assert slow.startswith("gpufeed: train.py:19, Slow: took over nothing; waited") and "An IterableDataset" in slow
 
 
 TRAIN = """
