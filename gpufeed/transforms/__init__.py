@@ -1,7 +1,7 @@
 """The steps of a pipeline, with torchvision v2's names, arguments and results. docs/transforms.md lists them."""
 
 from gpufeed.transforms.affine import RandomAffine, RandomRotation
-from gpufeed.transforms.auto_augment import RandAugment, TrivialAugmentWide
+from gpufeed.transforms.auto_augment import AutoAugment, RandAugment, TrivialAugmentWide
 from gpufeed.transforms.base import Transform
 from gpufeed.transforms.blur import Blur, GaussianBlur, MotionBlur
 from gpufeed.transforms.choice import RandomApply, RandomChoice
@@ -14,9 +14,18 @@ from gpufeed.transforms.mix import CutMix, MixUp
 from gpufeed.transforms.noise import GaussianNoise, RandomErasing
 from gpufeed.transforms.resize import Letterbox, Resize, ScaleJitter
 from gpufeed.transforms.standardize import Standardize
+from gpufeed.transforms.tone import (
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+)
 
 __all__ = [
     "Albumentations",
+    "AutoAugment",
     "Blur",
     "CenterCrop",
     "ColorJitter",
@@ -31,17 +40,23 @@ __all__ = [
     "OnBatch",
     "Pad",
     "RandAugment",
+    "RandomAdjustSharpness",
     "RandomAffine",
     "RandomApply",
+    "RandomAutocontrast",
     "RandomChoice",
     "RandomCrop",
+    "RandomEqualize",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
     "RandomIoUCrop",
+    "RandomPosterize",
     "RandomResizedCrop",
     "RandomRotate90",
     "RandomRotation",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
     "ScaleJitter",

@@ -36,7 +36,15 @@ def centre_of(batch: Geometry, given: tuple[float, ...] | None = None) -> np.nda
 
 @dataclass(frozen=True)
 class RandomRotation(Transform):
-    """Turn anticlockwise by a random angle. `expand` enlarges the canvas to hold the result."""
+    """Turn anticlockwise by a random angle.
+
+    Args:
+        degrees: The (lowest, highest) angle, or one number d for (-d, d).
+        interpolation: "nearest" or "bilinear".
+        expand: Whether the canvas grows to hold the result.
+        center: The point (x, y) to turn about. By default, and with `expand`, the middle.
+        fill: The image's value where the canvas is uncovered: one number, or one for each channel.
+    """
 
     degrees: Degrees
     interpolation: WarpInterpolation = "nearest"
@@ -61,7 +69,17 @@ class RandomRotation(Transform):
 
 @dataclass(frozen=True)
 class RandomAffine(Transform):
-    """Turn clockwise, shift, scale and shear at random, on the same canvas."""
+    """Turn clockwise, shift, scale and shear at random, on the same canvas.
+
+    Args:
+        degrees: The (lowest, highest) angle, or one number d for (-d, d).
+        translate: The largest shift, as shares of (width, height).
+        scale: The (lowest, highest) factor.
+        shear: Angles in degrees: as `degrees` for a shear along x, or four numbers for x and then y.
+        interpolation: "nearest" or "bilinear".
+        fill: The image's value where the canvas is uncovered: one number, or one for each channel.
+        center: The point (x, y) that stays in place. By default, the middle.
+    """
 
     degrees: Degrees
     translate: Shares | None = None

@@ -29,13 +29,32 @@ _nested = ContextVar("nested", default=False)
 
 @dataclass(frozen=True)
 class Transform(Spec):
-    """Base of all transforms."""
+    """Base of all transforms. A transform holds its arguments, and touches no pixel.
+
+    To write one, make a frozen dataclass of a subclass. Its fields are its arguments, and are checked against their
+    annotations. `lower` draws the numbers for a whole batch, and returns steps from `gpufeed.primitives`:
+
+        @dataclasses.dataclass(frozen=True)
+        class RandomDarken(Transform):
+            lowest: float = 0.5
+            random = True
+
+            def lower(self, batch, draws):
+                return [primitives.Blend(draws.uniform(self.lowest, 1), "black")]
+
+    `batch` is a `primitives.Geometry`. Each call of `draws.uniform(low, high)` or `draws.integers(stop)` gives an
+    array with a number for each sample. Take all randomness from there, so that seeds and resuming hold.
+
+    Attributes:
+        needs: What the source must hold. Set it to "pixels" if the step moves pixels, and so masks and boxes too.
+        random: Set it if the step draws. Otherwise `cache=True` keeps the first result for all epochs.
+        per_batch: Set it if the step draws once for a whole batch.
+        leaves_eight_bits: Set it if the step always gives floats, which the cache does not hold.
+    """
 
     needs: ClassVar[Need] = "image"
-    #: Whether it draws, and whether it draws once for the whole batch.
     random: ClassVar[bool] = False
     per_batch: ClassVar[bool] = False
-    #: Whether it always gives floats, which the cache does not hold.
     leaves_eight_bits: ClassVar[bool] = False
 
     def lower(self, batch: Geometry, draws: Draws) -> Sequence[Primitive]:
@@ -43,6 +62,7 @@ class Transform(Spec):
         raise NotImplementedError
 
     def children(self) -> tuple[Transform, ...]:
+        """The transforms inside this one."""
         return ()
 
     def _per_channel(self, values: tuple[float, ...], key: str, batch: Geometry) -> tuple[float, ...]:

@@ -15,7 +15,12 @@ from gpufeed.transforms.base import Transform
 
 @dataclass(frozen=True)
 class GaussianBlur(Transform):
-    """Blur with a Gaussian of random `sigma`."""
+    """Blur with a Gaussian of random width.
+
+    Args:
+        kernel_size: (width, height), or one number for both. They are odd.
+        sigma: The (lowest, highest) deviation in pixels, or one number for a fixed one.
+    """
 
     kernel_size: KernelSize
     sigma: Sigma = (0.1, 2.0)
@@ -30,7 +35,12 @@ class GaussianBlur(Transform):
 
 @dataclass(frozen=True)
 class Blur(Transform):
-    """With probability `p`, average over a square of random odd size, as albumentations does."""
+    """Average over a square of random size, as albumentations does.
+
+    Args:
+        blur_limit: The (smallest, largest) size in pixels, both odd, or the largest alone for a smallest of 3.
+        p: The chance for each sample.
+    """
 
     blur_limit: BlurLimit = (3, 7)
     p: Probability = 0.5
@@ -46,7 +56,15 @@ class Blur(Transform):
 
 @dataclass(frozen=True)
 class MotionBlur(Transform):
-    """With probability `p`, average along a line of random odd length and random angle, as albumentations does."""
+    """Average along a line of random length and angle, as albumentations does.
+
+    Args:
+        blur_limit: The (smallest, largest) size in pixels, both odd, or the largest alone for a smallest of 3.
+        allow_shifted: Whether the line may miss the pixel's centre.
+        angle_range: The (lowest, highest) angle, or one number d for (-d, d).
+        direction_range: The (lowest, highest) bias towards one end of the line, from -1 to 1.
+        p: The chance for each sample.
+    """
 
     blur_limit: BlurLimit = (3, 7)
     allow_shifted: bool = True

@@ -70,7 +70,12 @@ class _Container(Transform):
 
 @dataclass(frozen=True)
 class RandomApply(_Container):
-    """With probability `p`, apply all of `transforms`."""
+    """Apply some steps, or none of them.
+
+    Args:
+        transforms: The steps, in order.
+        p: The chance for each sample.
+    """
 
     p: Probability = 0.5
 
@@ -80,7 +85,12 @@ class RandomApply(_Container):
 
 @dataclass(frozen=True)
 class RandomChoice(_Container):
-    """Apply one of `transforms`, picked with the weights `p`."""
+    """Apply one of several steps.
+
+    Args:
+        transforms: The steps to pick from.
+        p: A weight for each step. By default they are equal.
+    """
 
     p: Probabilities | None = None
 

@@ -15,7 +15,13 @@ from gpufeed.transforms.base import Transform
 
 @dataclass(frozen=True)
 class Normalize(Transform):
-    """(x - mean) / std for each channel, after 8-bit pixels are scaled to [0, 1]."""
+    """(x - mean) / std for each channel, after 8-bit pixels are scaled to [0, 1].
+
+    Args:
+        mean: One number, or one for each channel.
+        std: One number above 0, or one for each channel.
+        inplace: Accepted as in torchvision. It has no effect.
+    """
 
     mean: Numbers
     std: Deviations
@@ -30,7 +36,14 @@ class Normalize(Transform):
 
 @dataclass(frozen=True)
 class ColorJitter(Transform):
-    """Change brightness, contrast, saturation and HSV hue at random, in a random order."""
+    """Change brightness, contrast, saturation and HSV hue at random, in a random order.
+
+    Args:
+        brightness: The (lowest, highest) factor, or one number d for (1 - d, 1 + d).
+        contrast: As `brightness`.
+        saturation: As `brightness`.
+        hue: The (lowest, highest) shift in turns, from -0.5 to 0.5, or one number d for (-d, d).
+    """
 
     brightness: Factor | None = None
     contrast: Factor | None = None
@@ -60,7 +73,11 @@ class ColorJitter(Transform):
 
 @dataclass(frozen=True)
 class Grayscale(Transform):
-    """Convert to grey, in one channel or three."""
+    """Convert to grey.
+
+    Args:
+        num_output_channels: 1, or 3 for the same grey three times.
+    """
 
     num_output_channels: Literal[1, 3] = 1
 
@@ -71,7 +88,11 @@ class Grayscale(Transform):
 
 @dataclass(frozen=True)
 class RandomGrayscale(Transform):
-    """Convert to grey with probability `p`, keeping the number of channels."""
+    """Convert to grey, keeping the number of channels.
+
+    Args:
+        p: The chance for each sample.
+    """
 
     p: Probability = 0.1
     random = True

@@ -19,7 +19,11 @@ _ATTEMPTS = 10
 
 @dataclass(frozen=True)
 class CenterCrop(Transform):
-    """Keep the middle. A smaller image is padded with zeros."""
+    """Keep the middle. A smaller image is padded with zeros.
+
+    Args:
+        size: (height, width), or one number for a square.
+    """
 
     size: Size
     needs = "pixels"
@@ -34,7 +38,13 @@ class CenterCrop(Transform):
 
 @dataclass(frozen=True)
 class Pad(Transform):
-    """Add a margin: one width, (left and right, top and bottom), or (left, top, right, bottom)."""
+    """Add a margin.
+
+    Args:
+        padding: One width, (left and right, top and bottom), or (left, top, right, bottom).
+        fill: The image's value in a constant margin: one number, or one for each channel.
+        padding_mode: "constant", "edge", "reflect" (without repeating the edge) or "symmetric".
+    """
 
     padding: Padding
     fill: Numbers = 0
@@ -48,7 +58,15 @@ class Pad(Transform):
 
 @dataclass(frozen=True)
 class RandomCrop(Transform):
-    """Keep a window of `size` at a random place, after padding if asked."""
+    """Keep a window at a random place.
+
+    Args:
+        size: (height, width), or one number for a square.
+        padding: A margin to add first, as for Pad.
+        pad_if_needed: Whether to pad an image that is too small. Otherwise that is an error.
+        fill: The image's value in a constant margin: one number, or one for each channel.
+        padding_mode: "constant", "edge", "reflect" (without repeating the edge) or "symmetric".
+    """
 
     size: Size
     padding: Padding | None = None
@@ -77,7 +95,15 @@ class RandomCrop(Transform):
 
 @dataclass(frozen=True)
 class RandomResizedCrop(Transform):
-    """Keep a window of random area and aspect ratio, resized to `size`."""
+    """Keep a window of random area and aspect ratio, resized to `size`.
+
+    Args:
+        size: (height, width), or one number for a square.
+        scale: The window's (lowest, highest) share of the area.
+        ratio: The window's (lowest, highest) width over height.
+        interpolation: "nearest", "nearest-exact", "bilinear" or "bicubic".
+        antialias: Whether a bilinear or bicubic reduction averages over all the pixels that it covers.
+    """
 
     size: Size
     scale: AreaRange = (0.08, 1.0)

@@ -20,7 +20,11 @@ from gpufeed.transforms.base import Transform
 
 @dataclass(frozen=True)
 class OnBatch(Transform):
-    """Call `function(batch)` on each finished batch, on the device, and deliver what it returns. Python only."""
+    """Call a function on each finished batch, on the device. Python only.
+
+    Args:
+        function: It gets the batch, and returns what the loop gets.
+    """
 
     function: Callable[[Any], Any]
     needs = "nothing"
@@ -28,7 +32,12 @@ class OnBatch(Transform):
 
 @dataclass(frozen=True)
 class Albumentations(Transform):
-    """Apply the pixel-level albumentations transform `name`, built with `args`, on host threads."""
+    """Apply a pixel-level transform of albumentations, on host threads.
+
+    Args:
+        name: The name of its class. It has to keep the image's shape and dtype.
+        args: The keyword arguments of that class, `p` among them.
+    """
 
     name: str
     args: dict[str, Any] = dataclasses.field(default_factory=dict)

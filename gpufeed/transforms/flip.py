@@ -12,7 +12,11 @@ from gpufeed.transforms.base import Transform
 
 @dataclass(frozen=True)
 class RandomHorizontalFlip(Transform):
-    """Mirror left and right with probability `p`."""
+    """Mirror left and right.
+
+    Args:
+        p: The chance for each sample.
+    """
 
     p: Probability = 0.5
     needs = "pixels"
@@ -24,7 +28,11 @@ class RandomHorizontalFlip(Transform):
 
 @dataclass(frozen=True)
 class RandomVerticalFlip(Transform):
-    """Mirror top and bottom with probability `p`."""
+    """Mirror top and bottom.
+
+    Args:
+        p: The chance for each sample.
+    """
 
     p: Probability = 0.5
     needs = "pixels"
@@ -36,7 +44,11 @@ class RandomVerticalFlip(Transform):
 
 @dataclass(frozen=True)
 class RandomRotate90(Transform):
-    """With probability `p`, turn by 0, 90, 180 or 270 degrees, as albumentations does."""
+    """Turn by 0, 90, 180 or 270 degrees, as albumentations does.
+
+    Args:
+        p: The chance that a sample draws one of the four.
+    """
 
     p: Probability = 1.0
     needs = "pixels"

@@ -19,7 +19,17 @@ _ROUNDS = 100  # torchvision tries for ever, which hangs where no option can be 
 
 @dataclass(frozen=True)
 class RandomIoUCrop(Transform):
-    """Keep a random window that overlaps some box enough. Boxes whose centres fall outside it are dropped."""
+    """Keep a random window that overlaps some box enough. Boxes whose centres fall outside it are dropped.
+
+    Args:
+        min_scale: The window's lowest share of each side.
+        max_scale: Its highest share of each side.
+        min_aspect_ratio: Its lowest width over height.
+        max_aspect_ratio: Its highest width over height.
+        sampler_options: The least overlaps (IoU), of which one is drawn. 1 leaves the image whole. By default 0, 0.1,
+            0.3, 0.5, 0.7, 0.9 and 1.
+        trials: How many windows are tried before another overlap is drawn.
+    """
 
     min_scale: Probability = 0.3
     max_scale: Probability = 1.0

@@ -18,7 +18,12 @@ from gpufeed.transforms.base import Transform
 
 @dataclass(frozen=True)
 class MixUp(Transform):
-    """Blend each image with the one before it. Labels become float32, N×classes."""
+    """Blend each image with the one before it. Labels become float32, N×classes.
+
+    Args:
+        alpha: The parameter of the beta distribution from which each batch draws its share.
+        num_classes: The width of the labels. By default, the source's number of classes.
+    """
 
     _: KW_ONLY
     alpha: Positive = 1.0
@@ -42,7 +47,12 @@ class MixUp(Transform):
 
 @dataclass(frozen=True)
 class CutMix(MixUp):
-    """Paste a rectangle of the image before into each image. Labels become float32, N×classes."""
+    """Paste a rectangle of the image before into each image. Labels become float32, N×classes.
+
+    Args:
+        alpha: The parameter of the beta distribution from which each batch draws its share.
+        num_classes: The width of the labels. By default, the source's number of classes.
+    """
 
     tag = "cutmix"
 

@@ -16,7 +16,13 @@ from gpufeed.transforms.crop import first_fitting, random_shapes
 
 @dataclass(frozen=True)
 class GaussianNoise(Transform):
-    """Add normal noise, on the scale where white is 1. Without `clip` the image becomes float."""
+    """Add normal noise.
+
+    Args:
+        mean: On the scale where white is 1.
+        sigma: The deviation, on that scale.
+        clip: Whether the result is kept between black and white. Without it the image becomes float.
+    """
 
     mean: Number = 0.0
     sigma: NonNegative = 0.1
@@ -30,7 +36,15 @@ class GaussianNoise(Transform):
 
 @dataclass(frozen=True)
 class RandomErasing(Transform):
-    """With probability `p`, paint a random rectangle with `value`. "random" is normal noise, in a float image."""
+    """Paint a random rectangle.
+
+    Args:
+        p: The chance for each sample.
+        scale: Its (lowest, highest) share of the area.
+        ratio: Its (lowest, highest) height over width.
+        value: One number, one for each channel, or "random" for normal noise, with which the image becomes float.
+        inplace: Accepted as in torchvision. It has no effect.
+    """
 
     p: Probability = 0.5
     scale: AreaRange = (0.02, 0.33)

@@ -15,7 +15,14 @@ from gpufeed.transforms.base import Transform
 
 @dataclass(frozen=True)
 class Resize(Transform):
-    """Resize to (height, width), or with one number so that the shorter side has that length."""
+    """Resize the whole image.
+
+    Args:
+        size: (height, width), or one number for the shorter side, or None to go by `max_size` alone.
+        interpolation: "nearest", "nearest-exact", "bilinear" or "bicubic".
+        max_size: A limit for the longer side, where `size` is not a pair.
+        antialias: Whether a bilinear or bicubic reduction averages over all the pixels that it covers.
+    """
 
     size: ResizeSize | None
     interpolation: Interpolation = "bilinear"
@@ -47,7 +54,14 @@ class Resize(Transform):
 
 @dataclass(frozen=True)
 class ScaleJitter(Transform):
-    """Resize to fit `target_size` (width, height, as in torchvision), times a random factor."""
+    """Resize to fit a size, times a random factor.
+
+    Args:
+        target_size: (width, height), as torchvision's code has it.
+        scale_range: The (lowest, highest) factor.
+        interpolation: "nearest", "nearest-exact", "bilinear" or "bicubic".
+        antialias: Whether a bilinear or bicubic reduction averages over all the pixels that it covers.
+    """
 
     target_size: Size
     scale_range: Range = (0.1, 2.0)
@@ -66,7 +80,14 @@ class ScaleJitter(Transform):
 
 @dataclass(frozen=True)
 class Letterbox(Transform):
-    """Resize to fit inside `size` with the same aspect ratio, and pad evenly to that size."""
+    """Resize to fit inside `size` with the same aspect ratio, and pad evenly to that size.
+
+    Args:
+        size: (height, width), or one number for a square.
+        fill: The image's value in the margin: one number, or one for each channel.
+        interpolation: "nearest", "nearest-exact", "bilinear" or "bicubic".
+        antialias: Whether a bilinear or bicubic reduction averages over all the pixels that it covers.
+    """
 
     size: Size
     fill: Numbers = 114

@@ -76,6 +76,27 @@ def test_torchvision_steps_match(module, name, arguments, form):
     assert_like_stock(Stored(transform, form), True, LEVEL)
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [v1.RandomSolarize(256, 1), v1.ToTensor()],
+        [v1.RandomSolarize(0.5, 1), v1.ToTensor()],
+        [v1.ToTensor(), v1.RandomSolarize(0.6, 1), v1.RandomAutocontrast(1), v1.RandomInvert(1)],
+        [v1.ToTensor(), v2.RandomPosterize(3, 1), v2.RandomEqualize(1), v2.RandomAdjustSharpness(2, 1)],
+    ],
+)
+def test_tone_steps_keep_the_scale_of_their_image(steps):
+    dataset = Stored(v1.Compose(steps))
+    dataset.images[:, :9] = 255
+    assert_like_stock(dataset, True, LEVEL / 4)
+
+
+def test_auto_augment_with_edited_pairs_runs_as_it_is():
+    policy = v1.AutoAugment()
+    policy.policies = [(("Invert", 1.0, None), ("Equalize", 0.0, None))]
+    assert_like_stock(Stored(v1.Compose([policy, v1.ToTensor()])), fast=False)
+
+
 def test_a_bilinear_warp_has_pillows_hard_edge_which_shows_on_small_images():
     warp = v1.RandomAffine((10, 10), interpolation=BILINEAR, fill=100)
     assert_like_stock(Stored(ending(v1, "pillow", warp), size=(16, 20)), True, LEVEL / 4)
@@ -141,6 +162,7 @@ def assert_alike_in_distribution(dataset):
     "steps",
     [
         lambda m: [m.RandomResizedCrop(12), m.RandomHorizontalFlip(), m.ToTensor()],
+        lambda m: [m.AutoAugment(m.AutoAugmentPolicy.CIFAR10), m.ToTensor()],
         lambda m: [m.RandAugment(), m.ToTensor()],
         lambda m: [m.TrivialAugmentWide(), m.ToTensor()],
         lambda m: [m.RandomApply([m.ColorJitter(0.4, 0.4, 0.4, 0.1), m.RandomInvert()], 0.7), m.ToTensor()],

@@ -33,6 +33,12 @@ def test_signature_is_albumentations(name):
     assert signature(getattr(T, name)) == signature(getattr(pytest.importorskip("albumentations"), name))
 
 
+@pytest.mark.parametrize("name", TRANSFORM_NAMES)
+def test_each_argument_is_in_the_docstring(name):
+    described = re.findall(r"^    (\w+): ", inspect.getdoc(getattr(T, name)).partition("\nArgs:")[2], re.MULTILINE)
+    assert described == list(inspect.signature(getattr(T, name)).parameters)
+
+
 def documented(name):
     """The cells of a transform's row in the reference."""
     (row,) = (line for line in REFERENCE.read_text("utf-8").splitlines() if f"| `{name}` |" in line)
@@ -54,7 +60,7 @@ def test_the_reference_lists_the_arguments_and_what_is_changed(name):
     assert tag == ("Python only" if cls is T.OnBatch else f"`{cls.tag}`")
     assert arguments == ", ".join(map(as_written, dataclasses.fields(cls)))
     expected = {"pixels": "all", "boxes": "all", "image": "image", "labels": "image, label", "features": "features"}
-    exceptions = {T.RandAugment: "all", T.TrivialAugmentWide: "all", T.OnBatch: "the batch"}
+    exceptions = {T.AutoAugment: "all", T.RandAugment: "all", T.TrivialAugmentWide: "all", T.OnBatch: "the batch"}
     assert changes == exceptions.get(cls, expected.get(cls.needs, "as its steps"))
 
 
@@ -72,6 +78,7 @@ def test_the_reference_says_where_a_first_step_runs(name, tmp_path):
     cls = getattr(T, name)
     examples = {"size": 64, "target_size": 200, "padding": 2, "degrees": 9, "kernel_size": 3, "mean": 0, "std": 1}
     examples |= {"transforms": [T.RandomRotate90()], "name": "ToGray", "scale_range": (1, 2), "brightness": 0.2}
+    examples |= {"threshold": 9, "bits": 3, "sharpness_factor": 2}
     names = {field.name for field in dataclasses.fields(cls)} - ({"padding"} if cls is T.RandomCrop else set())
     step = cls(**{key: value for key, value in examples.items() if key in names})
     Image.new("RGB", (90, 70)).save(tmp_path / "a.png")
@@ -88,6 +95,7 @@ def test_the_reference_says_where_a_first_step_runs(name, tmp_path):
         (T.Normalize(torch.tensor([0.5]), np.array([0.25])), T.Normalize(0.5, 0.25)),
         (T.ColorJitter(1.5, hue=0.25), T.ColorJitter((0, 2.5), hue=(-0.25, 0.25))),
         (T.RandomAffine(10, shear=5), T.RandomAffine((-10, 10), shear=(-5, 5))),
+        (T.AutoAugment(v2.AutoAugmentPolicy.SVHN), T.AutoAugment("svhn")),
         (T.Pad((1, 2)), T.Pad((1, 2, 1, 2))),
     ],
     ids=str,
@@ -146,6 +154,7 @@ def arrays(kind="image", channels=3, **others):
         (arrays(channels=5), T.TrivialAugmentWide(), "grey or RGB"),
         (arrays(channels=1), T.Normalize([0, 0, 0], 1), "`mean` has 3 values"),
         (arrays(), T.Pad(1, fill=0.5), "whole numbers from 0 to 255"),
+        (arrays(), T.RandomSolarize(0.5), "8-bit here. Give 128"),
         (arrays(), T.RandomCrop(13), "too few for random_crop"),
         (arrays(), v2.Resize(4), "not a gpufeed transform"),
     ],

@@ -110,6 +110,7 @@ def test_color_jitter():
         (T.RandomRotate90(0.6), lambda steps: steps[0].transpose),
         (T.RandomGrayscale(0.3), lambda steps: steps[0].chosen),
         (T.RandomErasing(0.3), lambda steps: steps[0].area[:, 2] > 0),
+        (T.RandomEqualize(0.3), lambda steps: steps[0].chosen),
         (T.Blur(p=0.3), lambda steps: steps[0].chosen),
         (T.MotionBlur(p=0.3), lambda steps: steps[0].chosen),
         (T.RandomApply([T.Pad(1)], 0.3), lambda steps: steps[1].chosen),

@@ -82,6 +82,15 @@ def test_pixels_are_torchvisions(name, arguments):
         check(steps, x, torchvisions(name, **arguments)(x))
 
 
+@pytest.mark.parametrize("name", ["Invert", "Solarize", "Posterize", "Autocontrast", "Equalize", "AdjustSharpness"])
+def test_tone_steps_are_torchvisions(name):
+    for x, route in itertools.product(inputs(SIZES[:1]), ["torch", "native"]):
+        threshold = 100 if x.dtype == torch.uint8 else 0.4
+        arguments = {"Solarize": [threshold], "Posterize": [3], "AdjustSharpness": [1.8]}.get(name, [])
+        ours, theirs = (getattr(module, f"Random{name}")(*arguments, p=1) for module in (T, v2))
+        assert_alike(executed(lowered([ours], x)[0], x, route), theirs(x), 0.1)
+
+
 def boxes_of(xyxy, size):
     return tv_tensors.BoundingBoxes(torch.tensor(xyxy), format="XYXY", canvas_size=size)
 
@@ -185,6 +194,31 @@ def test_all_fourteen_operations(name, interpolation, fill, monkeypatch):
                 seen |= {operation} if image.shape[-1] > 1 else set()
         check(steps, x, expected)
     assert seen == set(theirs._AUGMENTATION_SPACE)
+
+
+@pytest.mark.parametrize("policy", list(v2.AutoAugmentPolicy), ids=lambda policy: policy.value)
+def test_auto_augment_gives_each_outcome_of_torchvisions_as_often(policy):
+    x, theirs, outcomes = pictures(1, 3, 20, 27), v2.AutoAugment(policy), []
+    for pair in auto_augment.learned_pairs(policy.value):
+        images = [(x[0], 1 / 25)]
+        for name, chance, number in pair:
+            magnitudes = theirs._AUGMENTATION_SPACE[name][0](10, 20, 27)
+            size = 0.0 if magnitudes is None else float(magnitudes[number])
+            sizes = (size, -size) if theirs._AUGMENTATION_SPACE[name][1] else (size, size)
+            operated = functools.partial(theirs._apply_image_or_video_transform, fill=theirs._fill)
+            images = [(image, share * (1 - chance)) for image, share in images] + [
+                (operated(image, name, by, v2.InterpolationMode.NEAREST), share * chance / 2)
+                for image, share in images
+                for by in sizes
+            ]
+        outcomes += images
+    known = torch.stack([image for image, _ in outcomes]).flatten(1).float()
+    x = x.expand(3000, -1, -1, -1)
+    ours = torch.stack(executed(lowered([T.AutoAugment(policy)], x)[0], x, "native")).flatten(1).float()
+    distances = torch.cdist(ours, known, p=1) / known.shape[1]
+    assert distances.amin(1).max() <= 1
+    expected = np.bincount(torch.cdist(known, known, p=1).argmin(1), [share for _, share in outcomes], len(known))
+    assert np.abs(np.bincount(distances.argmin(1), minlength=len(known)) / len(x) - expected).max() < 0.02
 
 
 def test_erasing_paints_the_drawn_rectangle():

@@ -13,7 +13,7 @@ from gpufeed import transforms
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.translate import forms, masks
 from gpufeed.swap.translate.choices import Translate, one_of, sometimes
-from gpufeed.swap.translate.steps import Curve, Group, MiddleCrop, PadTo, ResizeSide, Transpose
+from gpufeed.swap.translate.steps import Group, MiddleCrop, PadTo, ResizeSide, Transpose
 from gpufeed.swap.values import TracedImage
 from gpufeed.transforms.base import Transform
 
@@ -94,7 +94,7 @@ def _to_gray(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedIm
 def _invert(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     if pixels.dtype != torch.uint8:
         raise Opaque("InvertImg is translated for 8-bit pixels only.")
-    return pixels.then(Curve("solarize", 0))
+    return pixels.then(transforms.RandomInvert(theirs.p))
 
 
 def _to_tensor(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
@@ -157,7 +157,7 @@ TABLE: dict[str, Row] = {
 }
 
 # Our steps for these have a `p` of their own, which is cheaper than a branch.
-_OWN_CHANCE = {"HorizontalFlip", "VerticalFlip", "RandomRotate90", "Blur", "MotionBlur"}
+_OWN_CHANCE = {"HorizontalFlip", "VerticalFlip", "RandomRotate90", "Blur", "MotionBlur", "InvertImg"}
 _CONTAINERS = {"Compose", "Sequential", "OneOf"}
 #: Steps that move a mask as `OnMask` does, if they move it at all. None of them clips floats.
 _GEOMETRY = {

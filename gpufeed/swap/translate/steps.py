@@ -136,27 +136,6 @@ def _as_opencv(step: Primitive) -> Primitive:
 
 
 @dataclass(frozen=True)
-class Curve(Transform):
-    """One of the tone curves, with posterize's bits or solarize's threshold as a share of white."""
-
-    curve: Literal["posterize", "solarize", "autocontrast", "equalize"]
-    amount: float = 0.0
-
-    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        self._need_colour(batch)
-        return [primitives.Tone(self.curve, np.full(len(batch), self.amount))]
-
-
-@dataclass(frozen=True)
-class Sharpness(Transform):
-    factor: float
-
-    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        self._need_colour(batch)
-        return [primitives.Blend(np.full(len(batch), self.factor), "smooth")]
-
-
-@dataclass(frozen=True)
 class Transpose(Transform):
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         return [primitives.Flip(transpose=np.ones(len(batch), bool))]

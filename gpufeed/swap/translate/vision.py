@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -16,11 +17,17 @@ from gpufeed.base import private
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.translate import forms, masks
 from gpufeed.swap.translate.choices import Translate, one_of, sometimes
-from gpufeed.swap.translate.steps import Curve, Group, Sharpness
+from gpufeed.swap.translate.steps import Group
 from gpufeed.swap.values import TracedImage
+from gpufeed.transforms.auto_augment import learned_pairs
 from gpufeed.transforms.base import Transform
 
 Row = Callable[[Any, TracedImage, Translate], TracedImage]
+
+_POLICIES = transforms.AutoAugment, transforms.RandAugment, transforms.TrivialAugmentWide
+_TONES = [
+    f"Random{name}" for name in ("Invert", "Solarize", "Posterize", "Autocontrast", "Equalize", "AdjustSharpness")
+]
 
 
 def _is_v2(theirs: Any) -> bool:
@@ -62,7 +69,7 @@ def _same(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Tr
     arguments = {field.name: getattr(theirs, field.name) for field in dataclasses.fields(ours)}
     if "fill" in arguments:
         arguments["fill"] = _for_type(private.fills(theirs), pixels)
-    if arguments.get("fill", 0) is None and ours not in (transforms.RandAugment, transforms.TrivialAugmentWide):
+    if arguments.get("fill", 0) is None and ours not in _POLICIES:
         arguments["fill"] = 0
     drawn_from = private.log_ratio(theirs)
     if drawn_from is not None and not torch.equal(drawn_from, torch.tensor(theirs.ratio).log()):
@@ -90,6 +97,8 @@ def _on_tensors(ours: type[Transform], theirs: Any, pixels: TracedImage, transla
 def _policy(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     if pixels.dtype != torch.uint8 and not _is_v2(theirs):
         raise Opaque(f"{ours.__name__} gets floats, which it refuses. Put it before ToTensor.")
+    if ours is transforms.AutoAugment and tuple(private.learned_pairs(theirs)) != learned_pairs(theirs.policy.value):
+        raise Opaque("AutoAugment's pairs of operations are not those of its `policy`. Build the transform again.")
     return _same(ours, theirs, pixels, translate)
 
 
@@ -105,11 +114,15 @@ def _random_grayscale(theirs: Any, pixels: TracedImage, translate: Translate) ->
     return _same(transforms.RandomGrayscale, theirs, pixels, translate)
 
 
-def _tone(step: Callable[[Any], Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-    forms.require(pixels, "pillow", "tensor")
-    if pixels.dtype != torch.uint8:
-        raise Opaque(f"{type(theirs).__name__} is translated for 8-bit pixels only. Put it before ToTensor.")
-    return sometimes(theirs.p, pixels, lambda start: start.then(step(theirs)))
+def _tone(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    floats = pixels.dtype != torch.uint8
+    if floats and ours in (transforms.RandomPosterize, transforms.RandomEqualize) and not _is_v2(theirs):
+        raise Opaque(f"{ours.__name__} gets floats, which it refuses. Put it before ToTensor.")
+    if pixels.channels not in (1, 3):
+        raise Opaque(f"{ours.__name__} is translated for grey and RGB images only.")
+    if ours is transforms.RandomSolarize and not floats:
+        return _add(ours, {"threshold": math.ceil(theirs.threshold), "p": theirs.p}, pixels)
+    return _same(ours, theirs, pixels, translate)
 
 
 def _compose(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
@@ -182,15 +195,10 @@ TABLE: dict[str, Row] = {
     **_rows(_same, "RandomHorizontalFlip", "RandomVerticalFlip", "RandomRotation", "RandomAffine"),
     **_rows(_same, "ColorJitter", "GaussianBlur"),
     **_rows(_on_tensors, "Normalize", "GaussianNoise", "RandomErasing"),
-    **_rows(_policy, "RandAugment", "TrivialAugmentWide"),
+    **_rows(_policy, "AutoAugment", "RandAugment", "TrivialAugmentWide"),
+    **_rows(_tone, *_TONES),
     "Grayscale": _grayscale,
     "RandomGrayscale": _random_grayscale,
-    "RandomInvert": functools.partial(_tone, lambda theirs: Curve("solarize", 0)),
-    "RandomSolarize": functools.partial(_tone, lambda theirs: Curve("solarize", min(theirs.threshold, 255) / 255)),
-    "RandomPosterize": functools.partial(_tone, lambda theirs: Curve("posterize", theirs.bits)),
-    "RandomAutocontrast": functools.partial(_tone, lambda theirs: Curve("autocontrast")),
-    "RandomEqualize": functools.partial(_tone, lambda theirs: Curve("equalize")),
-    "RandomAdjustSharpness": functools.partial(_tone, lambda theirs: Sharpness(theirs.sharpness_factor)),
     "Compose": _compose,
     "RandomApply": lambda theirs, pixels, translate: sometimes(
         theirs.p, pixels, lambda start: _compose(theirs, start, translate)
@@ -226,10 +234,7 @@ _PLAIN = {
     *("ToImage", "ToDtype", "ConvertImageDtype"),
 }
 _ANY_RANGE = {*_PLAIN, *_CONTAINERS, "ImageClassification", "SemanticSegmentation", "ObjectDetection"}
-_BESIDE_MASKS = {
-    *(*_PLAIN, "ColorJitter", "RandomInvert", "RandomSolarize", "RandomPosterize", "RandomAutocontrast"),
-    *("RandomEqualize", "RandomAdjustSharpness"),
-}
+_BESIDE_MASKS = {*_PLAIN, *_TONES, "ColorJitter"}
 
 
 def apply(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:

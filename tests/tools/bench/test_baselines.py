@@ -100,6 +100,11 @@ DECIDED = [
     T.Letterbox((96, 96)),
     T.Normalize((0.4, 0.5, 0.6), (0.9, 1, 1.1)),
     T.Pad((1, 2, 3, 4), fill=100),
+    T.RandomAdjustSharpness(2, 1),
+    T.RandomAutocontrast(1),
+    T.RandomInvert(1),
+    T.RandomPosterize(3, 1),
+    T.RandomSolarize(100, 1),
     T.RandomAffine((90, 90)),
     T.RandomApply([T.RandomVerticalFlip(1), T.RandomGrayscale(1)], p=1),
     T.RandomChoice([T.RandomVerticalFlip(1), T.RandomHorizontalFlip(1)], p=[0, 1]),
@@ -113,12 +118,14 @@ DECIDED = [
     T.ScaleJitter((WIDTH, HEIGHT), (2, 2)),
 ]
 DRAWN = [
+    T.AutoAugment("cifar10"),
     T.CutMix(),
     T.GaussianNoise(),
     T.GaussianNoise(clip=False),
     T.MixUp(),
     T.MotionBlur(p=1),
     T.RandAugment(),
+    T.RandomEqualize(0.99),
     T.RandomErasing(1),
     T.RandomErasing(1, value="random"),
     T.RandomIoUCrop(),
@@ -173,8 +180,8 @@ def test_each_source_gives_our_batches(root, name, library):
 @pytest.mark.parametrize("step", DECIDED, ids=lambda step: step.tag)
 def test_each_decided_transform_gives_our_batches(root, name, step, library):
     pipeline = Pipeline(SOURCES[name](root), [step])
-    if library is WithAlbumentations and isinstance(step, T.ScaleJitter):
-        with pytest.raises(Inexpressible, match="has no scale_jitter"):
+    if library is WithAlbumentations and isinstance(step, T.ScaleJitter | T.RandomAdjustSharpness):
+        with pytest.raises(Inexpressible, match=f"has no {step.tag}"):
             baseline(pipeline, library)
     else:
         assert_alike(baseline(pipeline, library), our_batches(pipeline))
@@ -185,7 +192,9 @@ def test_each_decided_transform_gives_our_batches(root, name, step, library):
 def test_each_drawn_transform_changes_the_pixels_and_keeps_our_form(root, step, library):
     source = SOURCES["Voc" if step.needs == "boxes" else "ImageTable"](root)
     pipeline = Pipeline(source, [step, T.Resize((32, 32))] if not step.per_batch else [T.Resize((32, 32)), step])
-    lacking = isinstance(step, T.RandAugment | T.TrivialAugmentWide | T.RandomIoUCrop) or step == DRAWN[2]
+    lacking = isinstance(
+        step, T.AutoAugment | T.RandAugment | T.TrivialAugmentWide | T.RandomIoUCrop
+    ) or step == T.GaussianNoise(clip=False)
     if library is WithAlbumentations and lacking:
         with pytest.raises(Inexpressible, match=step.tag):
             baseline(pipeline, library)

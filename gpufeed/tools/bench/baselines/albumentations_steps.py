@@ -102,9 +102,21 @@ def _noise(A: Any, step: Any, at: _Context) -> Any:
     return A.GaussNoise((step.sigma, step.sigma), (step.mean, step.mean), p=1)
 
 
+def _posterize(A: Any, step: Any, at: _Context) -> Any:
+    if step.bits in (0, 8):
+        raise Inexpressible(f"has no random_posterize to {step.bits} bits")
+    return A.Posterize((step.bits, step.bits), p=step.p)
+
+
+def _solarize(A: Any, step: Any, at: _Context) -> Any:
+    share = min(step.threshold / (255 if at.eight_bit else 1), 1)
+    return A.Solarize((share, share), p=step.p)
+
+
 #: None where albumentations has nothing like it. MixUp and CutMix are torchvision's, in the collate function.
 STEPS: dict[type[Transform], Callable[[Any, Any, _Context], Any] | None] = {
     T.Albumentations: lambda A, step, at: step.build(),
+    T.AutoAugment: None,
     T.Blur: lambda A, step, at: A.Blur(step.blur_limit, p=step.p),
     T.CenterCrop: lambda A, step, at: A.CenterCrop(*step.size, pad_if_needed=True, **at.fills((0,))),
     T.ColorJitter: _jitter,
@@ -120,19 +132,25 @@ STEPS: dict[type[Transform], Callable[[Any, Any, _Context], Any] | None] = {
     T.Normalize: lambda A, step, at: A.Normalize(step.mean, step.std, max_pixel_value=255 if at.eight_bit else 1),
     T.Pad: _pad,
     T.RandAugment: None,
+    T.RandomAdjustSharpness: None,
     T.RandomAffine: _affine,
     T.RandomApply: lambda A, step, at: A.Sequential(at.all(step.transforms), p=step.p),
+    T.RandomAutocontrast: lambda A, step, at: A.AutoContrast(method="pil", p=step.p),
     T.RandomChoice: _choice,
     T.RandomCrop: _random_crop,
+    T.RandomEqualize: lambda A, step, at: A.Equalize("pil", p=step.p),
     T.RandomErasing: _erasing,
     T.RandomGrayscale: lambda A, step, at: A.ToGray(p=step.p),
     T.RandomHorizontalFlip: lambda A, step, at: A.HorizontalFlip(p=step.p),
+    T.RandomInvert: lambda A, step, at: A.InvertImg(p=step.p),
     T.RandomIoUCrop: None,
+    T.RandomPosterize: _posterize,
     T.RandomResizedCrop: lambda A, step, at: A.RandomResizedCrop(
         step.size, step.scale, step.ratio, interpolation=_FILTERS[step.interpolation]
     ),
     T.RandomRotate90: lambda A, step, at: A.RandomRotate90(p=step.p),
     T.RandomRotation: _rotation,
+    T.RandomSolarize: _solarize,
     T.RandomVerticalFlip: lambda A, step, at: A.VerticalFlip(p=step.p),
     T.Resize: _resize,
     T.ScaleJitter: None,

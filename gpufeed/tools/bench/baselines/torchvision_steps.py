@@ -153,6 +153,8 @@ def _step(transform: Transform, recipe: Recipe) -> Any:
         arguments["transforms"] = [_step(child, recipe) for child in transform.children()]
     if "interpolation" in given:
         arguments["interpolation"] = v2.InterpolationMode(given["interpolation"])
+    if "policy" in given:
+        arguments["policy"] = v2.AutoAugmentPolicy(given["policy"])
     if given.get("fill") is not None:
         arguments["fill"] = _fills(given["fill"], recipe)
     if "num_classes" in given:
@@ -160,7 +162,8 @@ def _step(transform: Transform, recipe: Recipe) -> Any:
     step = STEPS[type(transform)](**arguments)
     if transform.needs != "image" or is_one_image(recipe):
         return step
-    return _EachImage(step) if isinstance(transform, T.RandAugment | T.TrivialAugmentWide) else _OnImages(step)
+    is_policy = isinstance(transform, T.AutoAugment | T.RandAugment | T.TrivialAugmentWide)
+    return _EachImage(step) if is_policy else _OnImages(step)
 
 
 def _fills(fill: tuple[float, ...], recipe: Recipe) -> dict[Any, Any]:
