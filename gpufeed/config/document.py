@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpufeed.config.fraction import HeldOut
 from gpufeed.config.layers import HOMES, SECTIONS, TRAIN, Layered, layer, overridden
 from gpufeed.config.loader_keys import LoaderKeys
 from gpufeed.config.nodes import Node, Problems
@@ -19,6 +18,7 @@ from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
 from gpufeed.pipeline import Pipeline
 from gpufeed.planning.output import Output
 from gpufeed.sources.base import Source, whole
+from gpufeed.sources.splits import HeldOut, Holdout
 from gpufeed.transforms.base import Transform, is_random
 
 VERSION = 1
@@ -93,7 +93,7 @@ class Document:
             raise problems.error()
 
         self.splits = {name: found for name, found in described.items() if found and name in needed}
-        self._shares = tuple((name, own.fraction) for name, own in layers.items() if own.fraction)
+        self._shares = {name: Holdout(own.fraction) for name, own in layers.items() if own.fraction}
         self._opened: dict[str, Pipeline] = {}
 
     def pipeline(self, name: str) -> Pipeline:

@@ -22,7 +22,8 @@ from gpufeed.sources.detection import MOST_CLASSES
 from gpufeed.sources.layout import Layout, channels_first
 from gpufeed.sources.positions import signs
 from gpufeed.sources.samples import Samples
-from gpufeed.sources.windows import refuse_fraction, windowed
+from gpufeed.sources.splits import with_fields
+from gpufeed.sources.windows import over_windows, windowed
 
 _LABEL_NAMES = ("label", "labels", "class", "classes")
 # Whole numbers under these names may as well be counts.
@@ -125,9 +126,10 @@ class Arrays(Source):
         columns = {name: _column(name, field, notes) for name, field in self.fields.items()}
         length = _common_length(columns)
         _check_sides(columns)
+        split = with_fields(split, columns)
         if self.window is not None:
+            split = over_windows(split, length)
             columns, length = self._windows(columns, length, self.window)
-            refuse_fraction(split, length)
         name, labels = _find_labels(columns)
         samples = Samples(columns, tuple(columns), length, split(length, labels), notes=tuple(notes))
         samples = replace(samples, if_moved=tuple(self._left_behind(columns)))

@@ -16,7 +16,7 @@ from gpufeed.sources.fitted import settings_like
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.table_source import FillValue, TableSource, check_target
 from gpufeed.sources.tables.options import Name, Names, TargetType, several
-from gpufeed.sources.windows import refuse_fraction, unbroken, windowed
+from gpufeed.sources.windows import rows_for_windows, unbroken, windowed
 
 if TYPE_CHECKING:
     from gpufeed.sources.tables.column import SheetColumn
@@ -114,9 +114,8 @@ class Table(TableSource):
             missing.refuse(target_gaps, "A target is never made up: remove the row, or set `missing` to drop.")
         rows = missing.complete_rows(sheet, features.gaps + target_gaps if self.missing == "drop" else [])
 
-        if self.window:
-            refuse_fraction(split, len(rows))
-        members = None if self.window else split(len(rows), target.strata(rows) if target else None)
+        strata = target.strata(rows) if target else None
+        members = rows_for_windows(split, len(rows)) if self.window else split(len(rows), strata)
         rows = rows if members is None else rows[members]
         matrix = features.encode(rows, trained, self.unseen == "ignore")
         if fitted is not None and trained is None and (matrix.fitted["categories"] or matrix.fitted["fill"]):

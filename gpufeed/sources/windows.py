@@ -7,6 +7,7 @@ import torch
 
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.sources.base import Split
+from gpufeed.sources.splits import HeldOut, holdouts_of
 
 
 def windowed(array: np.ndarray | torch.Tensor, window: int, count: int) -> np.ndarray | torch.Tensor:
@@ -19,8 +20,8 @@ def windowed(array: np.ndarray | torch.Tensor, window: int, count: int) -> np.nd
     return np.lib.stride_tricks.as_strided(array, shape, (array.strides[0], *array.strides))
 
 
-def unbroken(positions: np.ndarray, span: int, name: str) -> np.ndarray:
-    """Where in the sorted `positions` a run of `span` consecutive ones starts."""
+def unbroken(positions: np.ndarray, span: int, name: str, stride: int = 1) -> np.ndarray:
+    """Where in the sorted `positions` a run of `span` consecutive ones starts. `stride` counts from each gap."""
     count = max(len(positions) - span + 1, 0)
     starts = np.flatnonzero(positions[span - 1 :] - positions[:count] == span - 1) if count else positions[:0]
     if not len(starts):
@@ -29,14 +30,35 @@ def unbroken(positions: np.ndarray, span: int, name: str) -> np.ndarray:
             "run. Lower `window` or `horizon`.",
             key="window",
         )
+    if stride == 1:
+        return starts
+    firsts = np.flatnonzero(np.diff(positions, prepend=positions[0]) != 1)
+    return starts[(starts - firsts[np.searchsorted(firsts, starts, "right") - 1]) % stride == 0]
+
+
+def rows_for_windows(split: Split, length: int) -> np.ndarray | None:
+    """The split's rows. A random share of them would leave no runs, and one of the windows would leak."""
+    if not (holdouts := holdouts_of(split)):
+        if split(length, None) is None:
+            return None
+    elif all(own.where or own.last or own.group is not None for own in holdouts.values()):
+        return split(length, None)
+    raise ConfigError(
+        "`window` cannot be combined with a random `fraction` or `fold`: neighbouring windows share rows, so the "
+        "held-out ones would be trained on. Give the split a `fraction` with `last: true`, a `group` or a `where`.",
+        key="window",
+    )
+
+
+def over_windows(split: Split, length: int) -> Split:
+    """From a split of `length` rows, that of the windows which lie wholly in it."""
+    rows = rows_for_windows(split, length)
+
+    def starts(count: int, labels: np.ndarray | None) -> np.ndarray | None:
+        return None if rows is None else rows[unbroken(rows, length - count + 1, name_of(split, "The source"))]
+
     return starts
 
 
-def refuse_fraction(split: Split, count: int) -> None:
-    """A random share of overlapping windows would put the validation rows in the training data."""
-    if split(count, None) is not None:
-        raise ConfigError(
-            "`window` cannot be combined with a `fraction` split: neighbouring windows share rows, so the held-out "
-            "ones would be trained on. Put the later rows in a file of their own, and give it as the split's `path`.",
-            key="window",
-        )
+def name_of(split: Split, source: str) -> str:
+    return f"{source}, split {split.name!r}" if isinstance(split, HeldOut) else source

@@ -5,15 +5,19 @@ import pandas as pd
 import pytest
 
 import gpufeed
-from gpufeed.config.fraction import HeldOut
+from gpufeed.sources.splits import HeldOut, Holdout
 from tests.support.commands import write_pipeline
 
 SHARES = (("val", 0.2), ("test", 0.1))
 
 
+def held_out(shares, name):
+    return HeldOut({own: Holdout(share) for own, share in shares}, name)
+
+
 def members(shares, labels, length=None):
     length = len(labels) if length is None else length
-    return {name: HeldOut(shares, name)(length, labels).tolist() for name in (*dict(shares), "train")}
+    return {name: held_out(shares, name)(length, labels).tolist() for name in (*dict(shares), "train")}
 
 
 def test_the_members_never_change():
@@ -40,9 +44,9 @@ def test_splits_are_disjoint_stratified_and_leave_every_class_to_train(seed):
 
 def test_classes_of_one_sample_stay_in_train_and_that_is_said():
     with pytest.warns(UserWarning, match="has 1 samples and not 6"):
-        assert len(HeldOut((("val", 0.5),), "val")(12, np.r_[0, np.arange(11)])) == 1
+        assert len(held_out((("val", 0.5),), "val")(12, np.r_[0, np.arange(11)])) == 1
     with pytest.raises(gpufeed.DataError, match="would be empty"):
-        HeldOut(SHARES, "val")(5, np.arange(5))
+        held_out(SHARES, "val")(5, np.arange(5))
 
 
 def test_a_tables_fraction_ignores_the_seed_and_is_fitted_on_the_rest(tmp_path):
