@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import torch
 from torch.utils import data
@@ -15,13 +14,15 @@ from torch.utils import data
 from gpufeed.backends.choice import forced_backend
 from gpufeed.base import devices
 from gpufeed.base.machine import rank_and_world
+from gpufeed.base.process import process
 from gpufeed.errors import ConfigError
 from gpufeed.order import state
 from gpufeed.order.epochs import EpochCounter, OrderOptions
 from gpufeed.order.samplers import EpochWatch, InOrder, Shuffled
-from gpufeed.order.sampling import Sampling
+from gpufeed.order.sampling import NO_LENGTH, Sampling
 from gpufeed.order.shards import Shard
 from gpufeed.pipeline import Pipeline
+from gpufeed.planning.balanced import named_sampler
 from gpufeed.planning.explain import explained
 from gpufeed.planning.options import Engine, LoaderOptions
 from gpufeed.planning.plan import Plan
@@ -32,23 +33,60 @@ from gpufeed.runtime.resources import LoaderResources
 from gpufeed.runtime.stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)
+T = TypeVar("T")
 
-_OPTIONS = tuple(field.name for field in dataclasses.fields(LoaderOptions))
+
+class _Overridable(Generic[T]):
+    """A property that gives way to an attribute of its name, which a subclass of torch's loader is free to have."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self._function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, loader: Any, owner: type | None = None) -> T:
+        return self if loader is None else self._function(loader)  # type: ignore[return-value]
 
 
 class DataLoader(data.DataLoader[T_co]):
     """torch's DataLoader, with batches made by the fastest engine that gives the same results.
 
-    It takes all of torch's arguments, and these:
-
-    device: where batches arrive, or "auto". None is "auto" for a Pipeline, and torch's placement for other datasets.
-    engine: "auto", "resident", "dali", "torch" or "workers".
-    seed: with a number, the order and all draws depend on it and the epoch alone. With None the order is torch's.
-    cache: declares the data constant, and keeps on the device what is the same in every epoch.
-    memory_budget: the most that resident and cached data may take, in bytes or as "4GiB".
-    on_error: for an unreadable sample, "raise", "skip" or "replace".
-    shard: split the order between distributed ranks: "even" for equal batch counts, "exact" for each sample once.
+    Args:
+        dataset: A Pipeline, or any Dataset that torch's loader takes.
+        batch_size: The number of samples in a batch. With None, each sample is a batch.
+        shuffle: Whether each epoch has a new random order.
+        sampler: Gives the indices in their order, or is "balanced" to draw every class equally often.
+        batch_sampler: Gives the indices of each batch, in place of `batch_size`, `shuffle`, `sampler` and `drop_last`.
+        num_workers: The number of processes on the `workers` engine, and of threads on the others, where 0 sizes them
+            to the machine.
+        collate_fn: Makes a batch from a list of samples.
+        pin_memory: Whether batches that stay on the host are put in pinned memory.
+        drop_last: Whether a short last batch is left out.
+        timeout: The seconds after which waiting for a batch is an error, or 0 for no limit. It needs `num_workers`.
+        worker_init_fn: Is called in each worker process with its number, before it reads anything.
+        multiprocessing_context: How worker processes start: "fork", "forkserver", "spawn" or a context.
+        generator: What the order and the workers' seeds are drawn from, unless there is a `seed`.
+        prefetch_factor: How many batches each worker process makes ahead. None is 2.
+        persistent_workers: Whether worker processes are kept from one epoch to the next.
+        pin_memory_device: Is deprecated in torch, and has no effect.
+        in_order: With False, worker processes deliver each batch as soon as it is ready.
+        device: Where batches arrive, or "auto". None is "auto" for a Pipeline, and torch's placement otherwise.
+        engine: "auto", or one of "resident", "dali", "torch" and "workers".
+        seed: With a number, the order and all draws depend on it and the epoch alone. With None the order is torch's.
+        cache: Declares the data constant, and keeps on the device what is the same in every epoch.
+        memory_budget: The most that resident and cached data may take, in bytes or as text such as "4GiB".
+        on_error: What becomes of an unreadable sample: "raise", "skip" or "replace".
+        shard: Splits the data between distributed ranks: "even" for equal batch counts, "exact" for each sample once,
+            and "fixed" for equal batch counts from a share that each rank keeps.
     """
+
+    device: devices.DeviceLike | None
+    engine: Engine
+    seed: int | None
+    cache: bool
+    memory_budget: int | str | None
+    on_error: str
+    shard: str | None
+    __epochs: EpochCounter
+    __shards_checked = False
 
     # Lightning builds the class again from the attributes that are named like these parameters.
     def __init__(
@@ -56,7 +94,7 @@ class DataLoader(data.DataLoader[T_co]):
         dataset: data.Dataset[T_co],
         batch_size: int | None = 1,
         shuffle: bool | None = None,
-        sampler: data.Sampler[Any] | Iterable[Any] | None = None,
+        sampler: data.Sampler[Any] | Iterable[Any] | Literal["balanced"] | None = None,
         batch_sampler: data.Sampler[list[Any]] | Iterable[list[Any]] | None = None,
         num_workers: int = 0,
         collate_fn: Callable[[Any], Any] | None = None,
@@ -77,9 +115,11 @@ class DataLoader(data.DataLoader[T_co]):
         cache: bool = False,
         memory_budget: int | str | None = None,
         on_error: Literal["raise", "skip", "replace"] = "raise",
-        shard: Literal["even", "exact"] | None = None,
+        shard: Literal["even", "exact", "fixed"] | None = None,
     ) -> None:
         iterable = isinstance(dataset, data.IterableDataset)
+        if isinstance(sampler, str):
+            sampler, shuffle = named_sampler(sampler, dataset, generator), None
         if sampler is None and batch_sampler is None and not iterable:
             sampler = Shuffled(dataset, generator=generator) if shuffle else InOrder(dataset)  # type: ignore[arg-type]
             shuffle = None
@@ -104,44 +144,56 @@ class DataLoader(data.DataLoader[T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self.device, self.engine, self.seed, self.cache = device, engine, seed, cache
-        self.memory_budget, self.on_error, self.shard = memory_budget, on_error, shard
-        self._forced_backend = forced_backend()
-        self._set_up()
+        given = {"device": device, "engine": engine, "seed": seed, "cache": cache, "memory_budget": memory_budget}
+        self.__given: dict[str, Any] = given | {"on_error": on_error, "shard": shard}
+        self.__forced_backend = forced_backend()
+        self.__set_up()
+        for name, value in self.__given.items():
+            if not hasattr(type(self), name):  # a subclass may have its own use for the name
+                vars(self).setdefault(name, value)
         if device is not None:
             devices.check(device)
         if iterable and (shard or on_error != "raise" or cache):
             key = "shard" if shard else "cache" if cache else "on_error"
             raise ConfigError(f"`{key}` needs a map-style dataset, and this is an IterableDataset. Remove it.", key=key)
-        if shard and any(isinstance(part, data.DistributedSampler) for part in self._samplers()):
+        if shard and any(isinstance(part, data.DistributedSampler) for part in self.__samplers()):
             raise ConfigError(
                 "`shard` and a DistributedSampler would each split the data, so most of it would never be seen. Remove "
                 "one. Lightning adds such a sampler itself unless you pass use_distributed_sampler=False.",
                 key="shard",
             )
+        if shard and (sampling := self.__order_options().sampling) and sampling.shard.fixed:
+            sampling.check_shards(self.dataset)
 
     def __iter__(self) -> EpochIterator:  # type: ignore[override]
+        return self._get_iterator()
+
+    def _get_iterator(self) -> EpochIterator:  # type: ignore[override]
+        """Subclasses of torch's loader call this, or replace it."""
         # torch refuses these two only now, and with this type.
         if self.timeout and not self.num_workers:
             raise AssertionError("`timeout` needs num_workers > 0")
         if self.prefetch_factor == 0:
             raise AssertionError("`prefetch_factor` must be greater than 0")
-        options = self._order_options()
-        one = EpochIterator(self, self._resources, self._epochs, options)
-        self._passes.add(one)
-        if options.sampling is None and options.seed is None and not self._epochs.resume:
+        options = self.__order_options()
+        if options.sampling and options.sampling.shard.world > 1 and not self.__shards_checked:
+            options.sampling.check_shards(self.dataset)
+            self.__shards_checked = True
+        one = EpochIterator(self, self._resources, self.__epochs, options)
+        with process.accounts:
+            self.__passes.add(one)
+        if options.sampling is None and options.seed is None and not self.__epochs.resume:
             one.start()  # torch calls an IterableDataset's `__iter__` now, and it may draw
         return one
 
     def __len__(self) -> int:
-        sampling = self._order_options().sampling if self.shard else None
+        sampling = self.__order_options().sampling if self._resources.options.shard else None
         return super().__len__() if sampling is None else sampling.batch_count()
 
     def explain(self) -> Plan:
         """What will run where, and why. Print it, or read its `engine`."""
-        return explained(
-            self._resources.plan(self), self, self._resources.options, self._resources.holdings, self._order_options()
-        )
+        resources, options = self._resources, self.__order_options()
+        return explained(resources.plan(self, options.sampling), self, resources.options, resources.holdings, options)
 
     def set_epoch(self, epoch: int) -> None:
         """Name the epoch of the next pass."""
@@ -149,32 +201,32 @@ class DataLoader(data.DataLoader[T_co]):
             epoch = operator.index(epoch)
         except TypeError:
             raise ConfigError(f"set_epoch takes a whole number, not {epoch!r}.") from None
-        self._epochs.watch.tell(epoch)
-        self._epochs.name(epoch)
+        self.__epochs.watch.tell(epoch)
+        self.__epochs.name(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position in the pass that last delivered a batch, as plain data that any rank can load."""
-        options = self._order_options()
-        return state.dump(self._epochs, self._identity(options), options.rank)
+        options = self.__order_options()
+        return state.dump(self.__epochs, self.__identity(options), options.rank)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Let the next pass go on where `state_dict` was taken."""
-        options = self._order_options()
-        state.restore(self._epochs, state_dict, self._identity(options), options.rank)
+        options = self.__order_options()
+        state.restore(self.__epochs, state_dict, self.__identity(options), options.rank, self.num_workers)
 
-    @property
+    @_Overridable
     def bad_samples(self) -> list[BadSample]:
         """The samples that `on_error` has skipped or replaced, each with its `index` and its `error`."""
         return list(self._resources.bad_samples.values())
 
-    @property
+    @_Overridable
     def stats(self) -> Stats:
         """`batches`, `samples`, `samples_per_s` and `wait_share`, over all passes so far."""
-        return sum((one.stats for one in list(self._passes)), self._resources.stats)
+        return sum((one.stats for one in self.__live()), self._resources.stats)
 
     def close(self) -> None:
         """End all passes, and free threads, workers and device memory. The loader can be iterated again."""
-        for one in list(self._passes):
+        for one in self.__live():
             one.close()
         self._resources.close()
 
@@ -185,60 +237,64 @@ class DataLoader(data.DataLoader[T_co]):
         self.close()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _OPTIONS and "_resources" in vars(self):
+        """In a subclass, an attribute with the name of one of our options is the subclass's own."""
+        if type(self) is DataLoader and "_resources" in vars(self) and name in self.__given:
             raise ConfigError(f"`{name}` cannot be changed once the loader is built. Build another loader.")
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes on with the next epoch, or with a loaded state that has not been used yet."""
-        self._epochs.notice_naming()
-        kept = {name: value for name, value in vars(self).items() if name not in ("_resources", "_passes", "_epochs")}
-        return {**kept, "_position": (self._epochs.resume, self._epochs.next_epoch)}
+        self.__epochs.notice_naming()
+        running = ("_resources", "_DataLoader__passes", "_DataLoader__epochs")
+        kept = {name: value for name, value in vars(self).items() if name not in running}
+        return {**kept, "_position": (self.__epochs.resume, self.__epochs.next_epoch)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         position = vars(self).pop("_position")
-        self._set_up()
-        self._epochs.restore(*position)
+        self.__set_up()
+        self.__epochs.restore(*position)
 
     def check_worker_number_rationality(self) -> None:
         """Left to the `workers` engine, as the others start no process."""
 
-    def _set_up(self) -> None:
-        self._resources = LoaderResources(
-            LoaderOptions(**{name: getattr(self, name) for name in _OPTIONS}), self._forced_backend
-        )
-        self._epochs = EpochCounter(EpochWatch(*self._samplers()))
-        self._passes: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
+    def __set_up(self) -> None:
+        self._resources = LoaderResources(LoaderOptions(**self.__given), self.__forced_backend)
+        self.__epochs = EpochCounter(EpochWatch(*self.__samplers()))
+        self.__passes: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
 
-    def _samplers(self) -> list[Any]:
+    def __live(self) -> list[EpochIterator]:
+        with process.accounts:
+            return list(self.__passes)
+
+    def __samplers(self) -> list[Any]:
         found = (self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None))
         return list({id(sampler): sampler for sampler in found if sampler is not None}.values())
 
-    def _order_options(self) -> OrderOptions:
+    def __order_options(self) -> OrderOptions:
         rank, world = rank_and_world()
-        rank = next((part.rank for part in self._samplers() if isinstance(part, data.DistributedSampler)), rank)
-        seed, sampling = self._resources.options.seed, None
+        rank = next((part.rank for part in self.__samplers() if isinstance(part, data.DistributedSampler)), rank)
+        seed, sharding, sampling = self._resources.options.seed, self._resources.options.shard, None
         if not isinstance(self.dataset, data.IterableDataset):
-            shard = Shard(rank, world, self.shard == "even") if self.shard else Shard()
+            shard = Shard(rank, world, sharding != "exact", sharding == "fixed") if sharding else Shard()
             lookahead = self.num_workers * (self.prefetch_factor or 2)
             sampling = Sampling.of(self.sampler, self.batch_sampler, shard, lookahead)
-        return OrderOptions(
-            sampling, 0 if seed is None and self.shard else seed, self.generator, self.persistent_workers, rank
-        )
+        seed = 0 if seed is None and sharding else seed
+        pipe_seeds = 1 + bool(self.num_workers) if isinstance(self.dataset, data.IterDataPipe) else 0
+        return OrderOptions(sampling, seed, self.generator, self.persistent_workers, rank, pipe_seeds)
 
-    def _identity(self, options: OrderOptions) -> dict[str, Any]:
+    def __identity(self, options: OrderOptions) -> dict[str, Any]:
         samples, recipe, sampling = None, self._resources.recipe(self), options.sampling
-        with contextlib.suppress(TypeError, NotImplementedError):
+        with contextlib.suppress(*NO_LENGTH):
             samples = len(self.dataset)  # type: ignore[arg-type]
-        worlds = (part.num_replicas for part in self._samplers() if isinstance(part, data.DistributedSampler))
+        worlds = (part.num_replicas for part in self.__samplers() if isinstance(part, data.DistributedSampler))
         return {
             "samples": samples,
             "batch_size": self.batch_size if sampling is None else sampling.size,
             "drop_last": self.drop_last if sampling is None else sampling.drop_last,
             "sampler": None if sampling is None else sampling.kind,
             "seed": options.seed,
-            "shard": self.shard,
+            "shard": self._resources.options.shard,
             "world_size": next(worlds, 1 if sampling is None else sampling.shard.world),
             "data": recipe.marks() if isinstance(recipe, Recipe) else None,
         }

@@ -52,15 +52,19 @@ class Process:
         self.trials: dict[tuple[str, Any], str | None] = {}
         #: The libraries that were started here or in a parent and do not survive a fork, each with its witness.
         self.started: dict[str, ProcessBound] = {}
+        #: By a sampler's id, how often its `set_epoch` has been called.
+        self.namings: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         #: The warnings that are given once.
         self.said: set[str] = set()
         self._make_locks()
 
     def _make_locks(self) -> None:
-        #: Guards budgets and the caches' bookkeeping. It is re-entrant because a finalizer can run under it.
+        #: Guards the bookkeeping of budgets, caches and passes. It is re-entrant because a finalizer can run under it.
         self.accounts = threading.RLock()
         #: Held while a user's code runs, which was not written for threads.
         self.users_code = threading.RLock()
+        #: Held while the global random generators run on a private state.
+        self.drawing = threading.RLock()
         #: Held while something global is changed for a moment, as when threads start.
         self.setting_up = threading.RLock()
         #: Held while kernels compile.
@@ -80,9 +84,13 @@ class Process:
         self.begin_exit()
         for thing in list(self.bound):
             thing.stop()
+        self.wait_for(list(self.threads))
+
+    def wait_for(self, threads: list[threading.Thread], patience: float = _EXIT_PATIENCE_S) -> None:
+        """At the exit: until they have ended, or nothing in the process computes any more."""
         interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-        deadline = time.monotonic() + (0 if interrupted else _EXIT_PATIENCE_S)
-        for thread in list(self.threads):
+        deadline = time.monotonic() + (0 if interrupted else patience)
+        for thread in threads:
             while thread.is_alive() and time.monotonic() < deadline:
                 used = time.process_time()
                 thread.join(_IDLE_CHECK_S)

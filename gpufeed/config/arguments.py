@@ -6,17 +6,11 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import torch
-from torch.utils.data import WeightedRandomSampler
-
 from gpufeed.config.document import Description
 from gpufeed.errors import ConfigError, GpufeedError, suggest
 from gpufeed.loader import DataLoader
 from gpufeed.pipeline import Pipeline
-
-# torch.multinomial draws from no more.
-_MOST_WEIGHTS = 2**24
+from gpufeed.planning.balanced import named_sampler
 
 
 def check_keywords(keywords: Mapping[str, Any]) -> None:
@@ -41,10 +35,8 @@ def loader_arguments(split: Description, pipeline: Pipeline, keywords: Mapping[s
         displaced += ["persistent_workers", "prefetch_factor", "multiprocessing_context", "timeout"]
     arguments = {name: value for name, value in split.loader.items() if name not in displaced} | dict(keywords)
     if isinstance(name := arguments.get("sampler"), str):
-        if name != "balanced":
-            raise ConfigError(f"`sampler` cannot be {name!r}. Give 'balanced', or a torch sampler.", key="sampler")
         with split.locating("loader", but=keywords):
-            arguments["sampler"] = _balanced(pipeline, arguments.get("generator"))
+            arguments["sampler"] = named_sampler(name, pipeline, arguments.get("generator"))
         arguments.pop("shuffle", None)
     return arguments
 
@@ -61,22 +53,3 @@ def make_loader(split: Description, pipeline: Pipeline, keywords: Mapping[str, A
         except ValueError as error:  # torch's own refusals start with the argument's name
             named = sorted((name for name in arguments if name in str(error)), key=str(error).index)
             raise ConfigError(str(error), key=tuple(named[:1])) from None
-
-
-def _balanced(pipeline: Pipeline, generator: torch.Generator | None) -> WeightedRandomSampler:
-    samples = pipeline._recipe.samples
-    column = samples.columns.get(samples.label_field or "")
-    if column is None or column.data is None:
-        raise ConfigError(
-            f"`sampler: balanced` needs one class for each sample, which this {pipeline.source} does not have. "
-            "Remove it, or pass a torch sampler to `load`.",
-            key="sampler",
-        )
-    if len(samples) > _MOST_WEIGHTS:
-        raise ConfigError(
-            f"`sampler: balanced` takes at most {_MOST_WEIGHTS:,} samples, and there are {len(samples):,}. Remove it.",
-            key="sampler",
-        )
-    labels = np.asarray(column.data)[samples.rows_of(np.arange(len(samples)))]
-    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    return WeightedRandomSampler(1 / counts[classes], len(samples), generator=generator)  # type: ignore[arg-type]

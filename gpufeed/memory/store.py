@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,14 @@ from gpufeed.memory.holdings import Holdings
 from gpufeed.memory.uploads import Upload, upload_key
 from gpufeed.sources.columns import Array
 from gpufeed.sources.samples import Samples
+
+
+class Share(NamedTuple):
+    """The samples that one rank keeps for all epochs, and how many they are."""
+
+    rank: int
+    world: int
+    samples: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +49,15 @@ class Store:
     caches: Mapping[str, Hashable] = field(default_factory=dict)
     #: The user has declared the data constant.
     constant: bool = False
+    share: Share | None = None
+
+    def of(self, share: Share) -> Store:
+        """The store for one share. Its caches are its own, as one that is sized for all would leave no room."""
+        return replace(self, caches={name: (key, share) for name, key in self.caches.items()}, share=share)
+
+    def count(self, samples: Samples) -> int:
+        """How many samples its caches will be asked for."""
+        return len(samples) if self.share is None else min(self.share.samples, len(samples))
 
     def keys(self, device: torch.device) -> set[Hashable]:
         return {*self.caches.values(), *(upload_key(column, device) for column in self.uploads)}
@@ -58,6 +76,6 @@ class Store:
             uploads[column] = upload.tensor
 
         def cache() -> PictureCache:
-            return PictureCache(samples.length, len(samples), device, holdings.budget(device))
+            return PictureCache(samples.length, self.count(samples), device, holdings.budget(device))
 
         return Stored(uploads, {name: holdings.get(key, cache, owner) for name, key in self.caches.items()})

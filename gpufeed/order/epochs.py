@@ -12,9 +12,10 @@ import torch
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.rng import derive
 from gpufeed.errors import warn
+from gpufeed.order.bookmarks import Bookmarks
 from gpufeed.order.orders import Order
 from gpufeed.order.samplers import EpochWatch
-from gpufeed.order.sampling import Record, Sampling, draw_seed
+from gpufeed.order.sampling import NO_LENGTH, Record, Sampling, draw_seed
 
 _ORDER, _DRAWS, _WORKERS = range(3)
 
@@ -29,10 +30,12 @@ class OrderOptions:
     generator: torch.Generator | None
     persistent: bool
     rank: int
+    #: How many seeds torch draws for a DataPipe when it starts a pass with new workers or none.
+    pipe_seeds: int = 0
 
     @property
     def length(self) -> int | None:
-        with contextlib.suppress(TypeError, NotImplementedError):
+        with contextlib.suppress(*NO_LENGTH):
             return None if self.sampling is None else self.sampling.batch_count()
         return None
 
@@ -56,6 +59,15 @@ class Epoch:
     generator: torch.Generator | None = None
     #: With a seed: what a user's code on the loop's own thread draws from.
     randomness_key: int | None = None
+    #: The epoch that was last named when it began. A loader that is cycled through makes several passes under one.
+    named: int | None = None
+    #: How far each worker has come, and those of the pass before if this one is the first after a checkpoint.
+    bookmarks: Bookmarks | None = None
+    carried: Bookmarks | None = None
+    #: The delivered batches of a stream that no bookmark covers, and that have to be read and dropped.
+    unread: int = 0
+    #: A resumed stream only finds out by reading whether anything was left. If not, the next epoch takes its place.
+    gives_way: bool = False
 
     @property
     def complete(self) -> bool:
@@ -87,12 +99,21 @@ class EpochCounter:
     resume: Epoch | None = None
     #: Counts the times that an epoch was named, so that a pass can tell whether one was named under it.
     namings: int = 0
+    #: The epochs of passes that wait for their first batch, which a pass on another thread must not take.
+    starting: set[int] = field(default_factory=set)
+    _named: int | None = None
     _resume_named: bool = False
+    _carried: Bookmarks | None = None
     _persistent_seed: int | None = None
 
-    def name(self, epoch: int) -> None:
-        self.namings += 1
-        self._resume_named = self.resume is not None and self.resume.number == epoch and not self.resume.ended
+    def name(self, epoch: int, on_sampler: bool = False) -> None:
+        """Lightning names its own epoch on the sampler, and that is not the number of a pass that it has cycled to."""
+        self.namings, self._named = self.namings + 1, epoch
+        resume = self.resume
+        self._resume_named = False
+        if resume is not None and not resume.ended:
+            by_number = resume.number == epoch and not (on_sampler and resume.named is not None)
+            self._resume_named = by_number or resume.named == epoch
         if not self._resume_named:
             self.resume, self.next_epoch = None, epoch
 
@@ -102,12 +123,14 @@ class EpochCounter:
             self.watch.tell(sampler_epoch)
         self.current = self.resume = epoch
         self.next_epoch, self.live, self._resume_named = next_epoch, [], False
+        self._named = epoch.named if epoch else None
+        self._carried = epoch.bookmarks if epoch and epoch.complete else None
         self._persistent_seed = epoch and epoch.base_seed  # type: ignore[assignment]
         self.namings += 1
 
     def notice_naming(self) -> None:
         if (named := self.watch.named()) is not None:
-            self.name(named)
+            self.name(named, on_sampler=True)
 
     def open(self, options: OrderOptions) -> IterDraws | None:
         """Consume generators as the stock loader's `iter()` does. A pass that resumes has consumed them before."""
@@ -119,6 +142,8 @@ class EpochCounter:
         self.notice_naming()
         resumed, sampling = self._resumed(), options.sampling
         number = resumed.number if resumed else self.next_epoch
+        while not resumed and number in self.starting:
+            number += 1
         if resumed and resumed.sampler_epoch not in (None, self.watch.value):
             self.watch.tell(resumed.sampler_epoch)  # type: ignore[arg-type]
         record: Record = dict
@@ -134,9 +159,12 @@ class EpochCounter:
             base_seed = draws.base_seed
             order, record = draws.drawn or _draw(sampling, draws)
         order.key = derive(base_seed, number, _DRAWS, options.rank)
-        epoch = Epoch(number, base_seed, record, self.watch.value, options.length, order=order)
+        epoch = Epoch(number, base_seed, record, self.watch.value, options.length, order=order, named=self._named)
         if resumed:
             _catch_up(epoch, order, resumed)
+            epoch.gives_way = sampling is None and not self._resume_named
+        elif self._carried and (options.persistent or not self._carried.count):  # new workers would start afresh
+            epoch.carried = self._carried
         key = derive(base_seed, number, _WORKERS, options.rank)
         epoch.generator = draws.generator if draws and not resumed else torch.Generator().manual_seed(key)
         epoch.randomness_key = None if options.seed is None else key
@@ -157,6 +185,7 @@ class EpochCounter:
 
     def count(self, epoch: Epoch, namings: int) -> None:
         """The pass has used up its epoch, unless another was named since it began at `namings`."""
+        self._carried = None
         if namings == self.namings:
             self.resume, self._resume_named = None, False
             self.next_epoch = max(self.next_epoch, epoch.number + 1)
@@ -183,6 +212,8 @@ class EpochCounter:
         source = options.generator or torch.default_generator
         generator = torch.Generator(source.device).set_state(source.get_state())
         reused = options.persistent and self._persistent_seed is not None
+        for _ in range(min(options.pipe_seeds, 1) if reused else options.pipe_seeds):
+            draw_seed(options.generator)
         base_seed = self._persistent_seed if reused else draw_seed(options.generator)
         assert base_seed is not None
         self._persistent_seed = base_seed
@@ -210,7 +241,7 @@ def _draw(sampling: Sampling | None, draws: IterDraws) -> tuple[Order, Record]:
 
 def _catch_up(epoch: Epoch, order: Order, resumed: Epoch) -> None:
     order.skip(resumed.delivered)
-    epoch.delivered = resumed.delivered
+    epoch.delivered, epoch.bookmarks, epoch.unread = resumed.delivered, resumed.bookmarks, resumed.unread
     if resumed.checksum is not None and order.checksum(resumed.delivered) != resumed.checksum:
         warn(
             "the sampler gave another order than before the checkpoint, so the rest of this epoch may repeat or miss "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,8 +21,8 @@ class BatchRequest:
     #: Each sample's position in the epoch's order, and the epoch's key. All draws follow from these.
     positions: np.ndarray
     key: int
-    #: Samples of the same epoch, from which a stand-in for an unreadable one may come.
-    peers: Sequence[Any] | np.ndarray = ()
+    #: Gives the samples from which a stand-in for an unreadable one may come. See `Order.peers`.
+    peers: Callable[[], Sequence[Any] | np.ndarray] = tuple
 
     @classmethod
     def single(cls, index: int, key: int = 0) -> BatchRequest:

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from torch.utils.data import RandomSampler, SequentialSampler
+import numpy as np
+from torch.utils.data import RandomSampler, SequentialSampler, WeightedRandomSampler
+
+from gpufeed.base.process import process
 
 
 class _TakesEpoch:
@@ -26,19 +32,22 @@ class InOrder(_TakesEpoch, SequentialSampler):
     pass
 
 
-class _Seen(int):
-    """An epoch that has been read. `set_epoch` overwrites it with a plain int, which shows even a repeated call."""
+class Weighted(_TakesEpoch, WeightedRandomSampler):
+    pass
 
-    def __reduce__(self) -> tuple[type, tuple[int]]:
-        return int, (int(self),)
+
+@dataclass
+class _Calls:
+    count: int = 0
 
 
 class EpochWatch:
-    """Tells when `set_epoch` has been called on one of some samplers."""
+    """Tells when `set_epoch` has been called on one of some samplers, even with the epoch that it had already."""
 
     def __init__(self, *samplers: Any) -> None:
         self._samplers = [sampler for sampler in samplers if hasattr(sampler, "set_epoch")]
-        self._seen: list[int | None] = [None] * len(self._samplers)
+        self._calls = [_counted(sampler) for sampler in self._samplers]
+        self._seen: list[tuple[Any, int] | None] = [None] * len(self._samplers)
         if not self.value:
             self.named()
 
@@ -51,15 +60,13 @@ class EpochWatch:
     def named(self) -> int | None:
         """The epoch that was named since the last call, if any."""
         result = None
-        for number, sampler in enumerate(self._samplers):
+        for number, (sampler, calls) in enumerate(zip(self._samplers, self._calls, strict=True)):
             epoch = getattr(sampler, "epoch", None)
-            if not isinstance(epoch, Integral) or epoch is self._seen[number]:
-                continue
-            result = int(epoch)
-            if type(epoch) is not _Seen:
-                with contextlib.suppress(AttributeError):
-                    sampler.epoch = _Seen(result)
-            self._seen[number] = sampler.epoch
+            if isinstance(epoch, Integral) and (epoch, calls.count) != self._seen[number]:
+                result, self._seen[number] = int(epoch), (epoch, calls.count)
+                if isinstance(epoch, np.integer):  # DistributedSampler cannot seed with one
+                    with contextlib.suppress(AttributeError):
+                        sampler.epoch = result
         return result
 
     def tell(self, epoch: int) -> None:
@@ -67,3 +74,23 @@ class EpochWatch:
         for sampler in self._samplers:
             sampler.set_epoch(epoch)
         self.named()
+
+
+def _counted(sampler: Any) -> _Calls:
+    """The calls are counted in the class, as anything that we left on the sampler would end up in checkpoints."""
+    method = inspect.getattr_static(type(sampler), "set_epoch", None)
+    if inspect.isfunction(method) and hasattr(sampler, "epoch") and not hasattr(method, "counted"):
+
+        @functools.wraps(method)
+        def set_epoch(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            _count(self)
+            return method(self, *arguments, **keywords)
+
+        set_epoch.counted = True  # type: ignore[attr-defined]
+        type(sampler).set_epoch = set_epoch
+    return process.namings.setdefault(id(sampler), _Calls())
+
+
+def _count(sampler: Any) -> None:
+    if (calls := process.namings.get(id(sampler))) is not None:
+        calls.count += 1

@@ -7,26 +7,34 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
+from gpufeed.order.indices import Computed, Indices
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Shard:
-    """One rank's share. With `even`, the first items are dealt again until all ranks hold equally many."""
+    """One rank's share. With `even`, the first items are dealt again until all ranks hold equally many.
+
+    With `fixed`, it is the samples that are dealt, before the order is drawn, so each rank keeps its own.
+    """
 
     rank: int = 0
     world: int = 1
     even: bool = False
+    fixed: bool = False
 
     def count(self, total: int) -> int:
-        return -(-total // self.world) if self.even else len(range(self.rank, total, self.world))
+        return -(-(total - (0 if self.even else self.rank)) // self.world)
 
-    def of_array(self, items: np.ndarray) -> np.ndarray:
+    def own(self, total: int) -> range:
+        """Which of `total` items are dealt to this rank. Where there are fewer than ranks, some ranks share one."""
+        return range(self.rank % max(total, 1), total, self.world)
+
+    def of_indices(self, items: Indices) -> Indices:
         if self.world == 1:
             return items
-        return items.take(self.rank + self.world * np.arange(self.count(len(items))), mode="wrap")
+        return Computed(self.count(items.size), lambda at: items.take((self.rank + self.world * at) % items.size))
 
     def of_stream(self, items: Iterable[T]) -> Iterator[T]:
         return iter(items) if self.world == 1 else self._deal(iter(items))

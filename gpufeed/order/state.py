@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.errors import ConfigError
+from gpufeed.errors import ConfigError, warn
+from gpufeed.order.bookmarks import Bookmark, Bookmarks
 from gpufeed.order.epochs import Epoch, EpochCounter
 
 VERSION = 1
@@ -38,12 +39,14 @@ def dump(epochs: EpochCounter, identity: dict[str, Any], rank: int) -> dict[str,
             "generators": epoch.record(),
             "rank": rank,
             "checksum": epoch.order.checksum(epoch.delivered) if epoch.order else epoch.checksum,
+            "named": epoch.named,
+            "workers": epoch.bookmarks.dumped() if epoch.bookmarks and not epoch.unread else None,
         }
     position = {"next_epoch": epochs.next_epoch, "sampler_epoch": epochs.watch.value, "pass": described}
     return {"version": VERSION, "loader": identity, **position}
 
 
-def restore(epochs: EpochCounter, state: Mapping[str, Any], identity: dict[str, Any], rank: int) -> None:
+def restore(epochs: EpochCounter, state: Mapping[str, Any], identity: dict[str, Any], rank: int, workers: int) -> None:
     version = state.get("version") if isinstance(state, Mapping) else None
     if version != VERSION:
         advice = "Upgrade gpufeed." if isinstance(version, int) else "Pass what `loader.state_dict()` returned."
@@ -52,6 +55,8 @@ def restore(epochs: EpochCounter, state: Mapping[str, Any], identity: dict[str, 
         _check_identity(state["loader"], identity)
         epoch, next_epoch = _epoch(state["pass"], rank), int(state["next_epoch"])
         sampler_epoch = state["sampler_epoch"]
+        if epoch is not None:
+            _add_bookmarks(epoch, state["pass"], identity, rank, workers)
     except ConfigError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -73,7 +78,37 @@ def _epoch(described: Mapping[str, Any] | None, rank: int) -> Epoch | None:
         int(described["batches"]),
         bool(described["ended"]),
         described["checksum"] if own else None,
+        named=described.get("named"),
     )
+
+
+def _add_bookmarks(
+    epoch: Epoch, described: Mapping[str, Any], identity: dict[str, Any], rank: int, workers: int
+) -> None:
+    """The first release stored none, and another rank's say nothing about this one's part of the data."""
+    stream, stored = identity["sampler"] is None, described.get("workers")
+    saved = Bookmarks.parsed(stored) if stored else None
+    if saved and saved.count != workers and (saved.have_states or (stream and not epoch.ended)):
+        raise ConfigError(
+            f"The state was saved with num_workers={saved.count}, and this loader has {workers}. Each worker has its "
+            f"own place in this dataset, so use num_workers={saved.count}, or set state['pass'] = None to start the "
+            "next epoch."
+        )
+    if saved and saved.count == workers and described["rank"] == rank:
+        epoch.bookmarks = saved
+    elif stream and not epoch.ended:
+        epoch.unread = epoch.delivered
+        if saved and identity["seed"] is None:
+            epoch.bookmarks = Bookmarks(workers, tuple(map(_only_shared_generators, saved.workers)))
+            warn(
+                f"Rank {rank} resumes its stream from rank {described['rank']}'s state, which is exact only if the "
+                "ranks' generators were seeded alike. Give the loader a `seed`, or let each rank save its own state."
+            )
+
+
+def _only_shared_generators(bookmark: Bookmark) -> Bookmark:
+    at_start = bookmark.generators and not bookmark.ended
+    return Bookmark({**bookmark.generators, "own": None} if at_start else None)  # type: ignore[dict-item]
 
 
 def _check_identity(saved: Mapping[str, Any], own: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from gpufeed.base.units import counted, size_text
 from gpufeed.errors import DataError, plain
 from gpufeed.memory.holdings import Holdings
 from gpufeed.order.epochs import OrderOptions
+from gpufeed.order.sampling import NO_LENGTH
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.outline import Outline, outline
 from gpufeed.planning.plan import Plan
@@ -84,7 +85,7 @@ def _data(loader: data.DataLoader[Any]) -> str:
     dataset = loader.dataset
     source = dataset.source if isinstance(dataset, RecipeDataset) else dataset
     parts = [str(source)[:200] if hasattr(source, "_open") else type(source).__name__]
-    with contextlib.suppress(TypeError, NotImplementedError):
+    with contextlib.suppress(*NO_LENGTH):
         parts.append(counted(len(dataset), "sample"))  # type: ignore[arg-type]
         if isinstance(dataset, RecipeDataset) and (classes := dataset._recipe.samples.classes):
             parts.append(counted(len(classes), "class"))
@@ -100,6 +101,9 @@ def _order(order: OrderOptions, options: LoaderOptions) -> str:
     parts.append("drawing from torch's generator" if order.seed is None else f"seed {order.seed}")
     if options.shard:
         parts.append(f"{options.shard} shard {order.sampling.shard.rank} of {order.sampling.shard.world}")
+    if order.sampling.shard.fixed:
+        own = order.sampling.shard.own(order.sampling.population)
+        parts.append(f"the same {counted(len(own), 'sample')} in every epoch")
     return ", ".join(parts)
 
 
@@ -214,6 +218,8 @@ def _memory(
         yield "memory", f"{size}, uploaded once"
     else:
         yield "memory", f"{size}, copied again for each pass in case it was edited; cache=True copies it once"
+    if plan.store.share and plan.store.uploads:
+        yield "memory", "each rank uploads whole arrays: only decoded images are kept by share"
 
 
 def _cache(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], holdings: Holdings) -> str:
@@ -224,10 +230,12 @@ def _cache(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None
     for group, measured in outlines.items():
         stage = measured.stages[group.fixed]  # type: ignore[union-attr]
         masks = sum(recipe.columns[name].kind == "mask" for name in group.pixels)
-        estimate += stage.sizes.prod(axis=1).mean() * (stage.channels + masks) * len(recipe.samples)
-    caches = [cache for key in cache_keys(recipe, device, holdings).values() if (cache := holdings.find(key))]
+        estimate += stage.sizes.prod(axis=1).mean() * (stage.channels + masks) * plan.store.count(recipe.samples)
+    keys = plan.store.caches or cache_keys(recipe, device, holdings)
+    caches = [cache for key in keys.values() if (cache := holdings.find(key))]
     room = holdings.limit or holdings.budget(device).left + sum(cache.size for cache in caches)
-    sizes = f"about {size_text(estimate)} decoded, and the budget leaves {size_text(room)}"
+    whose = " for this rank's share" if plan.store.share else ""
+    sizes = f"about {size_text(estimate)} decoded{whose}, and the budget leaves {size_text(room)}"
     if plan.store.caches:
         share = "all images are kept" if estimate <= room else f"{room / estimate:.0%} are kept, and the rest stream"
         return f"cache: {sizes}, so {share}" + (f"; {caches[0].count:,} so far" if caches else "")

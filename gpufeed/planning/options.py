@@ -22,5 +22,5 @@ class LoaderOptions(Spec):
     cache: bool = False
     memory_budget: Annotated[ByteSize, BeforeValidator(no_flag)] | None = None
     on_error: Literal["raise", "skip", "replace"] = "raise"
-    shard: Literal["even", "exact"] | None = None
+    shard: Literal["even", "exact", "fixed"] | None = None
     tag = "loader"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -74,7 +74,7 @@ def mend(
         tried = [sample.index for sample in bad]
         for place in replaced:
             position = int(request.positions[place])
-            others = candidates.setdefault(position, stand_ins(request.key, position, request.peers))
+            others = candidates.setdefault(position, stand_ins(request.key, position, request.peers()))
             if (other := next((index for index in others if index not in tried), None)) is None:
                 raise mostly_unreadable(reasons[place])
             indices[place] = other
@@ -95,7 +95,7 @@ class ErrorPolicy:
     found: dict[Any, BadSample]
     _found_in_pass: set[Any] = field(default_factory=set)
 
-    def note(self, samples: list[BadSample]) -> None:
+    def note(self, samples: Sequence[BadSample]) -> None:
         for sample in samples:
             key = sample.index if isinstance(sample.index, Hashable) else repr(sample.index)
             self._found_in_pass.add(key)

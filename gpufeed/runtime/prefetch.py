@@ -21,10 +21,11 @@ from gpufeed.backends.host_decoder import HostDecoder
 from gpufeed.base import devices, private
 from gpufeed.base.nested import send_tensors, tensors_in
 from gpufeed.base.process import ProcessBound
-from gpufeed.base.threads import ThreadPool
+from gpufeed.base.threads import Stopped, ThreadPool
 from gpufeed.errors import DataError, Declined
 from gpufeed.memory.store import Stored
-from gpufeed.order.orders import Order
+from gpufeed.order.bookmarks import Bookmarks
+from gpufeed.order.orders import Order, PeersUnknown
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.plan import Plan
 from gpufeed.planning.recipe import Fallback, Recipe
@@ -35,6 +36,7 @@ from gpufeed.sources.fetching import Fetched, Known
 
 #: Requests that are worked on at once, so that one's reading overlaps another's decoding, and requests under way.
 _DRIVERS, DEPTH = 2, 3
+_MAPPED_READ_S = 10
 
 
 class TimedOut(RuntimeError):
@@ -56,8 +58,10 @@ class _Made:
 @dataclass(eq=False)
 class _Job:
     request: BatchRequest
-    #: What workers have fetched for it.
+    #: What workers have fetched for it, the samples that they found bad, and how far they had come then.
     fetched: Fetched | None = None
+    bad: Sequence[BadSample] = ()
+    bookmarks: Bookmarks | None = None
     future: concurrent.futures.Future[_Made] | None = None
     #: For a job that runs ahead of its epoch: what its files were like before it read them.
     stamps: list[Any] = field(default_factory=list)
@@ -82,12 +86,13 @@ class Prefetcher(ProcessBound):
         #: Jobs for the epoch after the one that has ended, and the recipe that they follow.
         self._ahead: list[_Job] = []
         self._recipe: Recipe | None = None
+        self._stopped = False
         self._finalizer = weakref.finalize(self, _free, self._workspace, self._drivers, self._decoder)
 
     def serves(self, plan: Plan) -> bool:
         """Whether it can be used again for `plan`, and is not busy with batches that the plan has no use for."""
         useful = self._recipe is plan.recipe or not self._ahead
-        return useful and not self.inherited and self._built_for == _shape_of(plan)
+        return useful and not (self.inherited or self._stopped) and self._built_for == _shape_of(plan)
 
     def begin(
         self,
@@ -106,8 +111,12 @@ class Prefetcher(ProcessBound):
         self._policy, self._timeout, self._pin = policy, 0 if workers else timeout, pin
         self._maker = BatchMaker(recipe, plan.backends, self._decoder, self._workspace, stored)
         constant = recipe.settled or (recipe.steady and plan.store.constant)
-        self._upcoming = upcoming if self._drivers and constant else iter(())
+        # Its user may save a mapped file again between passes, and a thread that read it then would die of SIGBUS.
+        self._reads_a_map = any(one.mapped and one not in plan.store.uploads for one in recipe.arrays.values())
+        self._upcoming = upcoming if self._drivers and constant and not self._reads_a_map else iter(())
         self._next_order: Order | None = None
+        #: As of the last batch that was handed over.
+        self.bookmarks = workers.bookmarks if workers else None
         # The loop may have queued writes to data that is on the device already.
         self._began = devices.mark(self._workspace.device) if self._drivers else None
         #: What was raised when a request was taken ahead. It belongs after the jobs that were under way then.
@@ -118,16 +127,23 @@ class Prefetcher(ProcessBound):
     def next(self) -> Block | None:
         """The next batches, or None at the end. An exception stands for one batch, and the pass can go on."""
         self._top_up()
+        if self._stopped:
+            raise Stopped
         action, fallback = self._policy.action, self._maker.recipe.fallback
         while self._jobs:
             job = self._jobs[0]
             self._wait(job)
             self._jobs.popleft()
+            self._policy.note(job.bad)
+            self.bookmarks = job.bookmarks
             try:
                 made = job.result() if job.future else _make(self._maker, job.request, job.fetched, action, self._pin)
             except Exception as error:
                 if len(job.request.sizes) > 1:  # the other batches of the block must still arrive
                     self._jobs.extendleft(_Job(request) for request in reversed(job.request.batches()))
+                    continue
+                if isinstance(error, PeersUnknown):  # it has no future now, so this thread makes it
+                    self._jobs.appendleft(job)
                     continue
                 falls_back = isinstance(error, Declined) or (isinstance(error, DataError) and action == "raise")
                 if isinstance(error, _NotPlain) and fallback is None:
@@ -145,10 +161,22 @@ class Prefetcher(ProcessBound):
                 self._late_error = None
         return None
 
+    def interrupt(self) -> None:
+        """Make a `next` on another thread raise."""
+        self._stopped = True
+        if (workers := self.workers) is not None:
+            workers.interrupt()
+
+    def stop(self) -> None:
+        self._stopped |= self._drivers is not None
+
     def end(self) -> bool:
         """End the pass. Returns whether it was through, so that the threads are free for another."""
         _cancel([*self._jobs, *self._early])
-        through = self._order.exhausted and not self._jobs
+        if self._reads_a_map and not self._stopped:
+            running = [job.future for job in self._jobs if job.future and not job.future.cancelled()]
+            concurrent.futures.wait(running, _MAPPED_READ_S)
+        through = self._order.exhausted and not self._jobs and not self._stopped
         self._jobs.clear()
         self._early.clear()
         self._upcoming, self._order, self.workers = iter(()), Order(), None
@@ -163,6 +191,8 @@ class Prefetcher(ProcessBound):
         """In short steps, as Windows does not interrupt a wait for Ctrl-C."""
         deadline = time.monotonic() + (self._timeout or float("inf"))
         while job.future is not None and not job.future.done():
+            if self._stopped:
+                raise Stopped
             with contextlib.suppress(concurrent.futures.TimeoutError):
                 job.future.exception(min(0.2, self._timeout or 1))
             if time.monotonic() > deadline and not job.future.done():
@@ -181,7 +211,7 @@ class Prefetcher(ProcessBound):
 
     def _top_up(self) -> None:
         depth = DEPTH if self._drivers else 1
-        while len(self._jobs) < depth and self._late_error is None:
+        while len(self._jobs) < depth and self._late_error is None and not self._stopped:
             try:
                 job = self._next_job()
             except Exception as error:
@@ -201,10 +231,12 @@ class Prefetcher(ProcessBound):
             request = self._order.take(self._plan.block)
             return None if request is None else _Job(request)
         try:
-            fetched, asked = self.workers.fetch()
+            report = self.workers.fetch()
         except StopIteration:
             return None
-        return _Job(asked, fetched)
+        assert report.request is not None
+        request = replace(report.request, peers=self._order.peers)
+        return _Job(request, report.batch, report.bad, self.workers.bookmarks)
 
     def _adopted(self, request: BatchRequest) -> _Job | None:
         """The job that the last pass began for this request, if nothing has changed since."""

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import dis
+import functools
 import sys
+import threading
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,12 +15,14 @@ import torch
 from torch.utils import data
 
 from gpufeed.backends import choice
-from gpufeed.base import devices
+from gpufeed.base import devices, private
+from gpufeed.base.process import ProcessBound, process
 from gpufeed.errors import warn
 from gpufeed.memory.holdings import Holdings
-from gpufeed.memory.store import Stored
+from gpufeed.memory.store import Share, Stored
 from gpufeed.order.epochs import Epoch
 from gpufeed.order.orders import Order
+from gpufeed.order.sampling import NO_LENGTH, Sampling
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import Planner
@@ -25,15 +30,19 @@ from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.runtime.error_policy import BadSample, ErrorPolicy
 from gpufeed.runtime.prefetch import Prefetcher
 from gpufeed.runtime.stats import Stats
+from gpufeed.runtime.worker_tasks import stateful_part
 from gpufeed.runtime.workers import WorkerPool, WorkerPrefetcher
 from gpufeed.swap import Opaque, recognise
 from gpufeed.swap.snapshot import Caching
 
 
-class LoaderResources:
+class LoaderResources(ProcessBound):
     """It holds no reference to its loader, so that dropping a loader frees its threads at once."""
 
     def __init__(self, options: LoaderOptions, forced_backend: str | None) -> None:
+        super().__init__()
+        #: Held while a pass takes its epoch, and while it plans and prepares.
+        self.starting = threading.RLock()
         self.options, self.holdings = options, Holdings(options.memory_budget)
         self.planner = Planner(options, self.holdings, forced_backend)
         self.bad_samples: dict[Any, BadSample] = {}
@@ -46,6 +55,9 @@ class LoaderResources:
         self._snapshot_keys: set[Hashable] = set()
         self._started = False
 
+    def disown(self) -> None:
+        self.starting = threading.RLock()
+
     def recipe(self, loader: data.DataLoader[Any]) -> Recipe | Refusal:
         """The dataset's recipe as it is now, or why it has none."""
         if isinstance(loader.dataset, data.IterableDataset):
@@ -54,14 +66,23 @@ class LoaderResources:
             )
         if loader.batch_sampler is None:
             return Refusal("With batch_size=None the dataset makes the batches. Let the loader make them.")
+        if self.options.engine == "auto" and (refusal := _needs_workers(loader, self.options.cache)):
+            return refusal
         try:
             self._recipe = recognise(loader.dataset, loader.collate_fn, self._recipe, self.options.cache)
         except Opaque as reason:
             return Refusal(str(reason))
         return self._recipe
 
-    def plan(self, loader: data.DataLoader[Any], reads: bool = False) -> Plan:
+    def plan(self, loader: data.DataLoader[Any], sampling: Sampling | None, reads: bool = False) -> Plan:
         """`reads` allows reading a dataset whole, which `cache=True` may need."""
+        plan = self._plan(loader, reads)
+        if sampling is None or not sampling.shard.fixed:
+            return plan
+        share = Share(sampling.shard.rank, sampling.shard.world, len(sampling.shard.own(sampling.population)))
+        return replace(plan, store=plan.store.of(share))
+
+    def _plan(self, loader: data.DataLoader[Any], reads: bool) -> Plan:
         wanted = self.options.device
         if wanted is None and isinstance(loader.dataset, RecipeDataset):
             wanted = "auto"
@@ -85,17 +106,21 @@ class LoaderResources:
         return replace(plan, refusals=(*plan.refusals, Refusal(f"It is not cached, as {snapshot.refusal}.")))
 
     def start(
-        self, loader: data.DataLoader[Any], epoch: Epoch, upcoming: Iterator[Order | None]
+        self, loader: data.DataLoader[Any], epoch: Epoch, upcoming: Iterator[Order | None], sampling: Sampling | None
     ) -> Prefetcher | WorkerPrefetcher:
         """Begin a pass. Give what this returns to `finish`."""
         assert epoch.order is not None
-        plan, stored = self._prepare(loader)
+        with self.starting:
+            plan, stored = self._prepare(loader, sampling)
+        if loader.pin_memory:
+            _let_torch_warn(loader)
         policy = ErrorPolicy(self.options.on_error, _length(loader.dataset), epoch.order.size, self.bad_samples)
         workers = self._start_workers(loader, plan, epoch) if plan.in_workers else None
         if plan.recipe is None:
             assert workers is not None
             return WorkerPrefetcher(workers, plan.device, policy)
-        prefetcher, self._prefetcher = self._prefetcher, None
+        with process.accounts:
+            prefetcher, self._prefetcher = self._prefetcher, None
         if prefetcher is not None and not prefetcher.serves(plan):
             prefetcher.close()
             prefetcher = None
@@ -104,31 +129,34 @@ class LoaderResources:
         prefetcher.begin(plan, stored, epoch.order, upcoming, workers, policy, loader.timeout, pin)
         return prefetcher
 
-    def finish(self, prefetcher: Prefetcher | WorkerPrefetcher) -> None:
-        """End a pass, and keep what the next one can use."""
+    def finish(self, prefetcher: Prefetcher | WorkerPrefetcher, keeps: bool) -> None:
+        """End a pass and, if it `keeps`, keep what the next one can use."""
         workers, through = prefetcher.workers, prefetcher.end()
-        if isinstance(prefetcher, Prefetcher):
-            spare, self._prefetcher = (self._prefetcher, prefetcher) if through else (prefetcher, self._prefetcher)
-            if spare is not None:
-                spare.close()
-        if workers is not None and workers.persistent and self._workers is None:
-            self._workers = workers
-        elif workers is not None:
-            workers.close()
+        spare = prefetcher if isinstance(prefetcher, Prefetcher) else None
+        with process.accounts:
+            if keeps and through and spare is not None:
+                spare, self._prefetcher = self._prefetcher, spare
+            if keeps and workers is not None and workers.persistent and self._workers is None:
+                self._workers, workers = workers, None
+        _close(spare, workers)
 
     def close(self) -> None:
-        for kept in (self._prefetcher, self._workers):
-            if kept is not None:
-                kept.close()
-        self._prefetcher = self._workers = self._recipe = None
-        self.holdings.keep_only(set())
+        with process.accounts:
+            kept, self._prefetcher, self._workers, self._recipe = (self._prefetcher, self._workers), None, None, None
+        _close(*kept)
+        # A pass that is being prepared on another thread holds on to what it finds, until it is closed as well.
+        if self.starting.acquire(blocking=False):
+            try:
+                self.holdings.keep_only(set())
+            finally:
+                self.starting.release()
         if self._device is not None:
             devices.release_cached(self._device)
 
-    def _prepare(self, loader: data.DataLoader[Any]) -> tuple[Plan, Stored]:
+    def _prepare(self, loader: data.DataLoader[Any], sampling: Sampling | None) -> tuple[Plan, Stored]:
         """The best plan whose data fits the device, with that data in place."""
         while True:
-            plan = self.plan(loader, reads=True)
+            plan = self.plan(loader, sampling, reads=True)
             self._say_if_slower(plan)
             if plan.recipe is None:
                 return plan, Stored()
@@ -154,16 +182,48 @@ class LoaderResources:
         self._started = True
 
     def _start_workers(self, loader: data.DataLoader[Any], plan: Plan, epoch: Epoch) -> WorkerPool:
-        workers, self._workers = self._workers, None
-        if workers is None or workers.inherited:
+        with process.accounts:
+            workers, self._workers = self._workers, None
+        if workers is None or workers.inherited or epoch.bookmarks or epoch.carried or epoch.unread:
+            _close(workers)
             # Without workers the samples may be on the GPU already, and the copy pins the others by itself.
-            pin = loader.pin_memory or bool(loader.num_workers and plan.device and plan.device.type == "cuda")
-            workers = WorkerPool(loader, pin, self.options.on_error, plan.recipe.samples if plan.recipe else None)
-        workers.begin(epoch, plan.device)
+            pin = loader.pin_memory and devices.pinning_device() is not None
+            pin |= bool(loader.num_workers and plan.device and plan.device.type == "cuda")
+            samples = plan.recipe.samples if plan.recipe else None
+            workers = WorkerPool(loader, pin, self.options.on_error, samples, epoch.randomness_key is not None)
+        workers.begin(epoch, plan.device, private.reported_length(loader))
         return workers
 
 
+def _close(*parts: Prefetcher | WorkerPool | None) -> None:
+    for part in parts:
+        if part is not None:
+            part.close()
+
+
 def _length(dataset: Any) -> int:
-    with contextlib.suppress(TypeError, NotImplementedError):
+    with contextlib.suppress(*NO_LENGTH):
         return len(dataset)
     return sys.maxsize
+
+
+def _let_torch_warn(loader: data.DataLoader[Any]) -> None:
+    """torch says what is wrong with its pinning arguments when it makes an iterator, which we may never ask for."""
+    pinning = {"pin_memory": True, "pin_memory_device": loader.pin_memory_device}
+    iter(data.DataLoader((), generator=torch.Generator(torch.get_default_device()), **pinning))  # type: ignore[arg-type]
+
+
+def _needs_workers(loader: data.DataLoader[Any], constant: bool) -> Refusal | None:
+    """Why a fast engine, which starts no worker and keeps no state but its own, might change the batches."""
+    if isinstance(loader.dataset, RecipeDataset):
+        return None
+    if stateful_part(loader.dataset) is not None and not constant:
+        return Refusal("It has a `state_dict` of its own, which is saved with each batch, so its code has to run.")
+    function: Any = loader.worker_init_fn if loader.num_workers else None
+    while isinstance(function, functools.partial):
+        function = function.func
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    for step in dis.get_instructions(code) if code else ():
+        if step.argval == "dataset" or step.opname in ("STORE_ATTR", "STORE_GLOBAL"):
+            return Refusal("Its `worker_init_fn` may change the dataset, so that has to run in workers.")
+    return None

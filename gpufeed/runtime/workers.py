@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from operator import itemgetter, methodcaller
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils import data
 
@@ -18,31 +16,57 @@ from gpufeed.base import devices, private
 from gpufeed.base.nested import send_objects, send_tensors, tensors_in
 from gpufeed.base.process import ProcessBound
 from gpufeed.base.randomness import PrivateRandomness
+from gpufeed.errors import ConfigError
+from gpufeed.order.bookmarks import Bookmark, Bookmarks
 from gpufeed.order.epochs import Epoch
 from gpufeed.order.orders import Order
 from gpufeed.order.requests import BatchRequest
-from gpufeed.runtime.error_policy import BadSample, ErrorPolicy, mend, stand_ins
-from gpufeed.sources.fetching import WORKER_ARGUMENTS, Fetched, Known, StockBatches, WorkerTask, unchanged
+from gpufeed.order.sampling import draw_seed
+from gpufeed.runtime.error_policy import ErrorPolicy
+from gpufeed.runtime.streams import PipeTask, StreamTask
+from gpufeed.runtime.worker_tasks import MapTask, Mendable, Opening, Report
+from gpufeed.sources.fetching import unchanged, worker_arguments
 from gpufeed.sources.samples import Samples
 
 #: Batches, and the number of samples in each.
 Block = tuple[list[Any], Sequence[int]]
 
-_PASSED_ON = (*WORKER_ARGUMENTS, "prefetch_factor", "persistent_workers", "in_order")
+_PASSED_ON = ("prefetch_factor", "persistent_workers", "in_order")
+_DIFFERS = (
+    "{name} gave other batches than before the checkpoint, so going on would repeat and miss samples. Give it "
+    "`state_dict` and `load_state_dict`, or let it draw from the global generators and give the loader a `seed`. With "
+    "this state, set state['pass'] = None to start the next epoch, or state['pass']['workers'] = None to go on "
+    "unchecked."
+)
 
 
 class _Relay:
-    """The inner loader's sampler. It gives what `message` makes of each batch that it can `take` from the order."""
+    """The inner loader's sampler: it gives the `first` messages, and then one for each batch of `order`."""
 
-    def __init__(self, take: Callable[[Order], Any], message: Callable[[Any], Any]) -> None:
-        self._take, self._message = take, message
+    def __init__(self, count: int, action: str, sends_requests: bool) -> None:
+        self._count, self._action, self._sends_requests = count, action, sends_requests
         self.order = Order()
-        self.sent: collections.deque[Any] = collections.deque()
+        self.first: list[Opening | None] = []
+        self.passes = 0
+        #: What the sampler raised. torch would raise it at once, and so lose the batches that are under way.
+        self.error: Exception | None = None
 
     def __iter__(self) -> Iterator[Any]:
-        while (taken := self._take(self.order)) is not None:
-            self.sent.append(taken)
-            yield self._message(taken)
+        order, informed = self.order, 0
+        yield from self.first
+        try:
+            if not self._sends_requests:
+                yield from iter(order.take_indices, None)
+            while request := order.take(1, force=True):
+                informs = informed < self._count and self._action != "raise" and order.knows_peers
+                informed += informs
+                yield self.message(request, informs)
+        except Exception as error:
+            self.error = error
+
+    def message(self, request: BatchRequest, informs: bool) -> Mendable:
+        sendable = replace(request, peers=tuple) if self._count else request
+        return Mendable(sendable, self.passes, self.order.peers() if informs else None)
 
 
 class WorkerPool(ProcessBound):
@@ -51,56 +75,81 @@ class WorkerPool(ProcessBound):
     Its workers fetch the columns of `samples` if those are given, and otherwise make the dataset's own batches.
     """
 
-    def __init__(self, loader: data.DataLoader[Any], pin: bool, action: str, samples: Samples | None) -> None:
+    def __init__(
+        self, loader: data.DataLoader[Any], pin: bool, action: str, samples: Samples | None, seeded: bool
+    ) -> None:
         super().__init__()
-        self.mends, self.count = action != "raise" and samples is None, loader.num_workers
-        arguments: dict[str, Any] = {name: getattr(loader, name) for name in _PASSED_ON}
-        arguments |= {"dataset": loader.dataset, "collate_fn": loader.collate_fn, "pin_memory": pin}
-        batched, requests = loader.batch_sampler is not None, methodcaller("take", 1, force=True)
-        self._relay = _Relay(methodcaller("take_indices"), unchanged if batched else itemgetter(0))
-        if isinstance(loader.dataset, data.IterableDataset):
-            arguments |= {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
-        elif samples is not None or self.mends:
-            task: Callable[[Any], Any]
-            if samples is not None:
-                self._relay, task = _Relay(requests, BatchRequest.listed), functools.partial(_fetch_columns, samples)
-                arguments |= {"in_order": True, "pin_memory": False}
-            else:
-                self._relay = _Relay(requests, _with_few_peers)
-                task = functools.partial(_mended, StockBatches(loader.dataset, loader.collate_fn, batched), action)
-            arguments |= {"dataset": WorkerTask(loader.dataset, task), "collate_fn": unchanged}
-            arguments |= {"batch_size": None, "sampler": self._relay}
+        self.count, self._seeded = loader.num_workers, seeded
+        self._relay = _Relay(self.count, action, samples is not None or action != "raise")
+        self._arguments = worker_arguments(loader) | {"batch_size": None, "collate_fn": unchanged}
+        self._arguments["pin_memory"] = pin and samples is None
+        arguments = self._arguments | {name: getattr(loader, name) for name in _PASSED_ON}
+        self._task: MapTask | StreamTask
+        self._streams = isinstance(loader.dataset, data.IterableDataset)
+        if self._streams:
+            self._task = (PipeTask if isinstance(loader.dataset, data.IterDataPipe) else StreamTask)(loader, seeded)
+            self._stateful = True
         else:
-            arguments |= {"batch_sampler": self._relay} if batched else {"batch_size": None, "sampler": self._relay}
-        self._loader = data.DataLoader(**arguments)
+            self._task = MapTask(loader, seeded, action, samples)
+            self._stateful = self._task.stateful is not None
+            arguments |= {"sampler": self._relay, "in_order": loader.in_order or samples is not None}
+        self._loader = data.DataLoader(self._task, **arguments)  # type: ignore[arg-type]
+        # A stream's `worker_init_fn` may seed all workers alike, so that they agree on an order.
+        self._task.reseeds = seeded and self.persistent and not (self._streams and loader.worker_init_fn)
         self._iterator: Any = None
-        self._randomness: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        self._randomness: PrivateRandomness | None = None
+        #: How far the workers had come with the last batch that was fetched. None where the order says it all.
+        self.bookmarks: Bookmarks | None = None
 
     @property
     def persistent(self) -> bool:
         return self._loader.persistent_workers
 
-    def begin(self, epoch: Epoch, device: torch.device | None) -> None:
-        assert epoch.order is not None
-        self._relay.order, self._loader.generator = epoch.order, epoch.generator
-        self._relay.sent.clear()
-        if epoch.randomness_key is not None and not self.count:
-            self._randomness = PrivateRandomness.seeded(epoch.randomness_key)
+    def begin(self, epoch: Epoch, device: torch.device | None, reported: int | None) -> None:
+        """A pass that has bookmarks to go on from needs a new pool. `reported` is the length that a stream claims."""
+        assert epoch.order is not None and epoch.generator is not None
+        task, resumed = self._task, (epoch.bookmarks or epoch.carried) if self._stateful else None
+        task.resumed, task.carried = resumed, epoch.bookmarks is None
+        if self._stateful:
+            self.bookmarks = epoch.bookmarks or Bookmarks(self.count, (Bookmark(),) * max(self.count, 1))
+        self._unread, self._fetched, self._reported = epoch.unread, epoch.delivered - epoch.unread, reported
+        self._differs = False
+        if epoch.randomness_key is not None:
+            same = torch.Generator().set_state(epoch.generator.get_state())
+            seed = draw_seed(same) if self.count else epoch.randomness_key
+            task.seed.fill_(seed - 2**64 * (seed >= 2**63))
+        elif self._streams and epoch.delivered and not resumed:  # the state has nothing but the workers' seed
+            task.seed.fill_(epoch.base_seed)
+            task.reseeds = True
+        if not self.count and (self._seeded or (self._streams and epoch.bookmarks)):
+            self._randomness = PrivateRandomness(task.to_seed)
+        if self._stateful or self._seeded:
+            turn = epoch.bookmarks.turn if epoch.bookmarks else 0
+            self._relay.first = [*[Opening()] * max(self.count, 1), *[None] * turn]
+        self._relay.order, self._relay.error, self._loader.generator = epoch.order, None, epoch.generator
+        self._relay.passes += 1
         # torch's pinning thread starts on the current GPU, which need not be ours.
-        with self._randomness, devices.using(device if self._loader.pin_memory else None):
-            self._iterator = iter(self._loader)
-        for _ in range(epoch.order.skipped if type(epoch.order) is Order else 0):  # an IterableDataset cannot seek
-            with contextlib.suppress(StopIteration):
-                self.fetch()
+        with self._randomness or contextlib.nullcontext(), devices.using(device if self._loader.pin_memory else None):
+            if self.count or self._loader.pin_memory or isinstance(task, PipeTask):
+                self._iterator = iter(self._loader)
+            else:  # torch's iterator would add nothing here but 20 microseconds a batch
+                self._iterator = map(task.__getitem__, self._relay) if isinstance(task, MapTask) else iter(task)
+        if self.count:  # they have their copies
+            task.resumed = None
 
-    def fetch(self) -> tuple[Any, Any]:
-        """The next result and its request or its indices, or StopIteration. An IterableDataset has neither."""
-        try:
-            with self._randomness:
-                result = next(self._iterator)
-        finally:
-            taken = self._relay.sent.popleft() if self._relay.sent else None
-        return result, taken
+    def fetch(self) -> Report:
+        """The next batch, or StopIteration."""
+        while self._unread:
+            self._unread -= 1
+            with contextlib.suppress(StopIteration):
+                self._next()
+        return self._next()
+
+    def interrupt(self) -> None:
+        """Make a `fetch` on another thread raise. The pool can only be closed after that."""
+        if self.count and (iterator := self._iterator) is not None:
+            with contextlib.suppress(ValueError):  # its queue has been closed already
+                private.wake(iterator)
 
     def close(self) -> None:
         if self.count and self._iterator is not None and not self.inherited:
@@ -108,25 +157,56 @@ class WorkerPool(ProcessBound):
         self._iterator = None
         private.forget_iterator(self._loader)
 
+    def _next(self) -> Report:
+        while not self._differs:
+            try:
+                if self._randomness is None:
+                    report: Report = next(self._iterator)
+                else:
+                    with self._randomness:
+                        report = next(self._iterator)
+            except StopIteration:
+                if self._relay.error is None:
+                    raise
+                break
+            if report.size is None and report.request is not None:
+                report = self._again(report.request)
+            if report.bookmark is not None:
+                self._note(report)
+            if report.size is not None:
+                self._fetched += 1
+                if self._reported is not None and self._fetched > self._reported:
+                    self._warn_of_length()
+                return report
+            self._differs = report.differs
+        try:
+            raise self._relay.error or ConfigError(_DIFFERS.format(name=type(self._task.dataset).__name__))
+        finally:
+            self._relay.error = None
 
-def _fetch_columns(samples: Samples, indices: list[int]) -> Fetched:
-    return samples.fetch(samples.rows_of(np.array(indices)), {})
+    def _again(self, request: BatchRequest) -> Report:
+        """Mend a batch that was sent before the pass's peers were known. The pool's own workers are busy."""
+        messages = [Opening(), self._relay.message(request, informs=True)]
+        arguments = self._arguments | {"num_workers": 1, "generator": torch.Generator().manual_seed(request.key)}
+        return list(data.DataLoader(self._task, sampler=messages, **arguments))[1]  # type: ignore[arg-type]
 
+    def _note(self, report: Report) -> None:
+        assert self.bookmarks is not None and report.bookmark is not None
+        workers, new = list(self.bookmarks.workers), report.bookmark
+        old = workers[report.worker]
+        workers[report.worker] = Bookmark(new.generators or old.generators, new.states or old.states, *new[2:])
+        turn = self.bookmarks.turn if report.size is None else (report.worker + 1) % len(workers)
+        self.bookmarks = Bookmarks(self.count, tuple(workers), turn)
 
-def _with_few_peers(request: BatchRequest) -> BatchRequest:
-    """The whole epoch's order is too much to send with each batch."""
-    peers = list(stand_ins(request.key, int(request.positions[0]), request.peers))
-    return replace(request, indices=request.listed(), peers=peers)
-
-
-def _mended(batches: StockBatches, action: str, request: BatchRequest) -> tuple[Any, int, list[BadSample]]:
-    """In a worker: a batch to which any exception in `dataset[i]` is an unreadable sample."""
-
-    def fetch(request: BatchRequest, known: Known) -> Fetched:
-        return batches.fetch(request.listed(), known)
-
-    batch, request, bad = mend(action, request, fetch, lambda request, fetched: fetched.batch)
-    return batch, request.sizes[0], bad
+    def _warn_of_length(self) -> None:
+        """torch's own warning would name our task, and count its bookkeeping."""
+        warnings.warn(
+            f"Length of IterableDataset {self._task.dataset} was reported to be {self._reported}, but {self._fetched} "
+            "samples have been fetched. "
+            + "Each worker reads its own copy, so split the stream with `get_worker_info()`."
+            * (self.count > 1),
+            stacklevel=2,
+        )
 
 
 class WorkerPrefetcher:
@@ -137,23 +217,27 @@ class WorkerPrefetcher:
         self._stream = None if device is None else devices.SideStream(device)
         # Without workers, reading ahead would run the user's code at another moment than the stock loader does.
         self._depth = 2 if workers.count and device is not None and devices.is_cuda(device) else 1
-        self._ready: collections.deque[tuple[Any, int, Any] | Exception] = collections.deque()
+        self._ready: collections.deque[tuple[Any, int, Any, Bookmarks | None] | Exception] = collections.deque()
+        #: As of the last batch that was handed over.
+        self.bookmarks = workers.bookmarks
 
     def next(self) -> Block | None:
         while len(self._ready) < self._depth:
             try:
-                self._ready.append(self._fetch())
+                self._ready.append((*self._fetch(), self.workers.bookmarks))
             except StopIteration:
                 break
             except Exception as error:
                 if not self._ready:
                     raise
                 self._ready.append(error)
+                break
         if not self._ready:
+            self.bookmarks = self.workers.bookmarks
             return None
         if isinstance(fetched := self._ready.popleft(), Exception):
             raise fetched
-        batch, size, mark = fetched
+        batch, size, mark, self.bookmarks = fetched
         if self._device is not None:
             if mark is not None:
                 devices.hand_over(mark, tensors_in(batch), self._device)
@@ -161,17 +245,18 @@ class WorkerPrefetcher:
                 batch = send_objects(batch, self._device)
         return [batch], [size]
 
+    def interrupt(self) -> None:
+        self.workers.interrupt()
+
     def end(self) -> bool:
         self._ready.clear()
         return False
 
     def _fetch(self) -> tuple[Any, int, Any]:
-        batch, indices = self.workers.fetch()
-        if self.workers.mends:
-            batch, size, bad = batch
-            self._policy.note([BadSample(*sample) for sample in bad])
-        else:
-            size = len(indices) if indices else next((len(found) for found in tensors_in(batch) if found.ndim), 1)
+        report = self.workers.fetch()
+        batch, size = report.batch, report.size or 0
+        if report.bad:
+            self._policy.note(report.bad)
         if self._stream is None or self._device is None:
             return batch, size, None
         on_host = all(tensor.is_cpu for tensor in tensors_in(batch))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from gpufeed.base.process import process
 from gpufeed.errors import DataError
@@ -128,3 +129,16 @@ class WorkerTask(Dataset[Any]):
 def unchanged(value: Any) -> Any:
     """The `collate_fn` for a WorkerTask."""
     return value
+
+
+def worker_arguments(loader: DataLoader[Any]) -> dict[str, Any]:
+    """How the loader's workers start, for a stock loader over one of our tasks."""
+    arguments = {name: getattr(loader, name) for name in WORKER_ARGUMENTS}
+    return arguments | {"worker_init_fn": functools.partial(_start_worker, loader.dataset, loader.worker_init_fn)}
+
+
+def _start_worker(dataset: Any, own: Callable[[int], None] | None, worker: int) -> None:
+    """From here on, `get_worker_info()` shows the user's dataset and not our task, which holds the same copy."""
+    object.__setattr__(get_worker_info(), "dataset", dataset)
+    if own is not None:
+        own(worker)

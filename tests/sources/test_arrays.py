@@ -240,8 +240,8 @@ def test_a_file_that_is_saved_again_between_passes_is_named(tmp_path, form, opti
     pipeline = Pipeline(Arrays({"x": given}, window=2 if form == "window" else None))
     loader = DataLoader(torch.utils.data.Subset(pipeline, range(4000, 4900)), 300, **options)
     assert all((batch == 1).all() for (batch,) in loader)
-    save(file.with_stem("new"), np.ones((10, 4), np.float64))
-    os.replace(file.with_stem("new"), file)
+    next(iter(loader))
+    save(file, np.ones((10, 4), np.float64))
     for read in lambda: list(loader), lambda: pipeline[4500]:
         with pytest.raises(DataError, match=r"x\.np.: the file has changed"):
             read()

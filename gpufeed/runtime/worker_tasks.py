@@ -1,0 +1,190 @@
+"""What runs where the stock loader runs a dataset: in each of torch's workers, or else on the loop's thread."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils import data
+
+from gpufeed.base import generators, private, randomness
+from gpufeed.base.rng import derive
+from gpufeed.order.bookmarks import Bookmark, Bookmarks
+from gpufeed.order.orders import PeersUnknown
+from gpufeed.order.requests import BatchRequest
+from gpufeed.planning.recipe import RecipeDataset
+from gpufeed.runtime.error_policy import BadSample, mend
+from gpufeed.sources.fetching import Fetched, Known, StockBatches
+from gpufeed.sources.samples import Samples
+
+
+@dataclass(eq=False, slots=True)
+class Report:
+    """What a worker sends for each turn. A turn that is only for bookkeeping has no `size`."""
+
+    worker: int
+    batch: Any = None
+    size: int | None = None
+    #: Its `generators` and `states` are left out while they stay the same.
+    bookmark: Bookmark | None = None
+    bad: Sequence[BadSample] = ()
+    #: With fetched columns for a batch, the request as it was mended. Without, one that needs the pass's peers.
+    request: BatchRequest | None = None
+    #: Whether a stream that was read again gave other batches than before the checkpoint.
+    differs: bool = False
+
+    def pin_memory(self) -> Report:
+        return replace(self, batch=private.pinned(self.batch))
+
+
+class Opening(NamedTuple):
+    """A worker's first message of a pass."""
+
+
+class Mendable(NamedTuple):
+    """A request under `on_error`. Each worker is sent the pass's peers once, with the `number` of the pass."""
+
+    request: BatchRequest
+    number: int
+    peers: Any = None
+
+
+class Task:
+    """The part that maps and streams share: seeding, and the dataset's own state."""
+
+    def __init__(self, loader: data.DataLoader[Any], seeded: bool) -> None:
+        self.dataset, self._collate, self._count = loader.dataset, loader.collate_fn, loader.num_workers
+        self._seeded, self._worker = seeded, 0
+        #: The seed of the pass. Persistent workers look here for each new one.
+        self.seed = torch.zeros((), dtype=torch.int64, device="cpu")
+        #: Whether the global generators need that seed, because torch has not just given it to them.
+        self.reseeds = False
+        #: What the first pass goes on from, and whether those bookmarks are of the pass before it.
+        self.resumed: Bookmarks | None = None
+        self.carried = False
+        self._to_seed: list[generators.Generator] | None = None
+        if loader.persistent_workers and seeded:
+            self.seed.share_memory_()
+
+    @property
+    def to_seed(self) -> list[generators.Generator]:
+        """The generators of the user's objects that the loader's `seed` reaches."""
+        if self._to_seed is None:
+            found = generators.held_by(self.dataset, self._collate) if self._seeded else {}
+            self._to_seed = [one for one, augments in found.items() if augments or self._may_seed(one)]
+        return self._to_seed
+
+    def _may_seed(self, generator: generators.Generator) -> bool:
+        return True
+
+    def _seed_pass(self) -> None:
+        seed = int(self.seed.item()) % 2**64
+        if self._count and (info := data.get_worker_info()):
+            self._worker = info.id
+            if self.reseeds:
+                _seed_as_torch(info, seed)
+            self.reseeds &= self._seeded
+            if self._seeded:
+                randomness.seed_all(derive(seed, info.id), self.to_seed, shared=False)
+            if self._seeded and "cv2" in sys.modules:
+                sys.modules["cv2"].setRNGSeed(derive(seed, info.id) % 2**31)
+        elif self._seeded:
+            randomness.seed_all(seed, self.to_seed)
+
+
+class MapTask(Task, data.Dataset[Report]):
+    """Makes the dataset's own batches or, if `samples` are given, fetches their columns."""
+
+    def __init__(self, loader: data.DataLoader[Any], seeded: bool, action: str, samples: Samples | None) -> None:
+        super().__init__(loader, seeded)
+        self._batches = StockBatches(loader.dataset, loader.collate_fn, loader.batch_sampler is not None)
+        self._action, self._samples = action, samples
+        self.stateful = stateful_part(loader.dataset)
+        self._peers: tuple[int, Any] = (-1, None)
+
+    def __getitem__(self, message: Any) -> Report:
+        if type(message) is list:
+            report = Report(self._worker, self._fetch(message, None).batch, len(message))
+        elif type(message) is Mendable:
+            report = self._mended(message)
+        else:
+            report = self._open() if type(message) is Opening else Report(self._worker)
+        if self.stateful is not None:
+            report.bookmark = Bookmark(states=pickled_states(self.stateful))
+        return report
+
+    def _open(self) -> Report:
+        self._seed_pass()
+        resumed, self.resumed = self.resumed, None
+        if resumed is not None:
+            load_state(self.stateful, resumed.workers[self._worker].states, 0)
+            if self.carried:  # the state is from before this pass was seeded
+                self._seed_pass()
+        return Report(self._worker)
+
+    def _fetch(self, indices: list[Any], known: Known | None) -> Fetched:
+        if self._samples is None:
+            return self._batches.fetch(indices, known)
+        return self._samples.fetch(self._samples.rows_of(np.array(indices)), known or {})
+
+    def _mended(self, message: Mendable) -> Report:
+        if message.peers is not None:
+            self._peers = message.number, message.peers
+
+        def peers() -> Any:
+            if self._peers[0] != message.number:
+                raise PeersUnknown
+            return self._peers[1]
+
+        request = message.request
+        try:
+            if self._action == "raise":  # the loop's side words the failure
+                fetched, bad = self._fetch(request.listed(), {}), list[BadSample]()
+            else:
+                fetched, request, bad = mend(
+                    self._action,
+                    replace(request, peers=peers) if self._count else request,
+                    lambda request, known: self._fetch(request.listed(), known),
+                    lambda request, fetched: fetched,
+                )
+        except PeersUnknown:
+            return Report(self._worker, request=message.request)
+        if self._samples is None:
+            return Report(self._worker, fetched.batch, request.sizes[0], bad=bad)
+        return Report(self._worker, fetched, request.sizes[0], bad=bad, request=replace(request, peers=tuple))
+
+
+def stateful_part(dataset: Any) -> Any:
+    """The user's dataset if it saves a state of its own, as torchdata's protocol has it, or else None."""
+    dataset = dataset.source if isinstance(dataset, RecipeDataset) else dataset
+    saves = all(callable(getattr(type(dataset), name, None)) for name in ("state_dict", "load_state_dict"))
+    return dataset if saves and not isinstance(dataset, torch.nn.Module) else None
+
+
+def pickled_states(*parts: Any) -> bytes | None:
+    """None if no part has a state, or one cannot give it: some libraries' `state_dict` takes arguments."""
+    with contextlib.suppress(Exception):
+        states = tuple(None if own is None else own.state_dict() for own in map(stateful_part, parts))
+        return pickle.dumps(states) if any(state is not None for state in states) else None
+    return None
+
+
+def load_state(part: Any, states: bytes | None, place: int) -> Any:
+    """Give `part` its state, which lies at `place` of `states`, and return that."""
+    state = pickle.loads(states)[place] if states else None
+    if state is not None:
+        part.load_state_dict(state)
+    return state
+
+
+def _seed_as_torch(info: Any, base_seed: int) -> None:
+    """Leave a worker as torch leaves one that it has just started with this seed."""
+    object.__setattr__(info, "seed", base_seed + info.id)
+    randomness.seed_all(info.seed, ())
+    np.random.seed(np.random.SeedSequence([info.id, base_seed % 2**32, base_seed >> 32, 0]).generate_state(4))
