@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +30,9 @@ from gpufeed.sources.dataset import open_dataset
 from gpufeed.sources.fitted import require_fitted, require_same_labels
 from gpufeed.sources.parts import stated_parts
 from gpufeed.sources.samples import Samples
-from gpufeed.transforms.base import Transform, moves_pixels
+from gpufeed.swap.translate import library_of
+from gpufeed.swap.translate.pipelines import may_move_pixels, translated
+from gpufeed.transforms.base import Transform
 
 
 class Pipeline(RecipeDataset):
@@ -38,7 +40,8 @@ class Pipeline(RecipeDataset):
 
     Args:
         source: One of `gpufeed.sources`, or a map-style Dataset whose samples hold an image.
-        transforms: Steps from `gpufeed.transforms`, in order.
+        transforms: Steps from `gpufeed.transforms`, in order. Those of torchvision, albumentations and timm are
+            translated, and one of their Composes can stand among the steps or in place of the list.
         output: A dict with any of `dtype`, `channels_last`, `fields` and `dict`, which say what a batch looks like.
         fit_on: The training Pipeline, or its `fitted`, from which this one takes class names, categories, means and
             fill values.
@@ -49,7 +52,7 @@ class Pipeline(RecipeDataset):
     def __init__(
         self,
         source: Source | Dataset[Any],
-        transforms: Iterable[Transform] = (),
+        transforms: Iterable[Any] | Callable[..., Any] = (),
         *,
         output: Mapping[str, Any] | None = None,
         fit_on: Pipeline | Mapping[str, Any] | None = None,
@@ -78,6 +81,7 @@ class Pipeline(RecipeDataset):
         return pipeline
 
     def _set_up(self, source: Any, transforms: Any, output: Any, fit_on: Any, split: Split) -> None:
+        transforms = [transforms] if library_of(transforms) else transforms
         if not isinstance(transforms, Iterable):
             raise ConfigError(f"`transforms` cannot be {transforms!r}. Give a list of steps from gpufeed.transforms.")
         if not isinstance(fit_on, Pipeline | Mapping | None):
@@ -96,6 +100,7 @@ class Pipeline(RecipeDataset):
         except GpufeedError as error:
             error.key = ("source", *error.key)
             raise
+        self.transforms = translated(self.transforms, samples.columns.values(), getattr(torch, self._output.dtype))
         recipe = compile_recipe(samples, self.transforms, self._output, self._fit_on)
         return replace(recipe, owner=recipe.samples)
 
@@ -106,7 +111,7 @@ class Pipeline(RecipeDataset):
             raise ConfigError(
                 f"`source` cannot be {self.source!r}. Give one of gpufeed.sources, or a map-style Dataset."
             )
-        samples, as_dicts = open_dataset(self.source, self._stated, moves_pixels(self.transforms))
+        samples, as_dicts = open_dataset(self.source, self._stated, may_move_pixels(self.transforms))
         if as_dicts and not self._dict_chosen:
             self._output = replace(self._output, dict=True)
         return samples

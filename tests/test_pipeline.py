@@ -93,7 +93,7 @@ def test_windows_are_standardized_once_and_pickled_without_being_copied_out(tmp_
         ({"output": {"fields": ["path"]}}, "no field 'path'"),
         ({"output": {"dtype": "uint8"}, "transforms": [T.Normalize([0], [1])]}, "floats by then"),
         ({"transforms": [T.RandomHorizontalFlip]}, r"RandomHorizontalFlip\(\)"),
-        ({"transforms": [torch.nn.Identity()]}, "not a gpufeed transform"),
+        ({"transforms": [torch.nn.ReLU()]}, "not a gpufeed transform"),
         ({"transforms": [T.Standardize()]}, "needs a table"),
         ({"transforms": [T.RandomCrop(64)]}, "pad_if_needed"),
         ({"source": "data/train"}, "gpufeed.sources"),

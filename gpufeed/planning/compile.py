@@ -133,11 +133,6 @@ def _check_needs(transforms: Sequence[Transform], columns: Mapping[str, Column],
     }
     for number, transform in enumerate(transforms):
         key = ("transforms", number)
-        if not isinstance(transform, Transform):
-            advice = "Use the class of the same name in gpufeed.transforms, or wrap a function on batches in OnBatch."
-            if isinstance(transform, type) and issubclass(transform, Transform):
-                advice = f"Call the class: {transform.__name__}()."
-            raise ConfigError(f"transforms[{number}] is {transform!r}, not a gpufeed transform. {advice}", key=key)
         if number and isinstance(transforms[number - 1], OnBatch) and not isinstance(transform, OnBatch):
             raise ConfigError(f"{transform.tag} follows OnBatch, which sees finished batches. Move it up.", key=key)
         for part in flatten([transform]):

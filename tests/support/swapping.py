@@ -1,5 +1,7 @@
 """Compare a swapped loader with the stock one."""
 
+import random
+
 import numpy as np
 import torch
 from PIL import Image
@@ -59,6 +61,19 @@ def assert_like_stock(dataset, fast, tolerance=0.0, stock=None, **arguments):
         assert (plan.engine != "workers") == fast, plan
         assert_same(epoch(loader), epoch(data.DataLoader(dataset, **stock)), tolerance)
     return str(plan)
+
+
+def moments(loader):
+    images = torch.cat(list(loader)).float()
+    return torch.stack([images.mean(), images.std(), images.std(0).mean(), images.diff(dim=-1).abs().mean()])
+
+
+def assert_alike_in_distribution(dataset):
+    torch.manual_seed(0)
+    random.seed(0)
+    np.random.seed(0)
+    ours = gpufeed.DataLoader(dataset, 100, engine="resident")
+    torch.testing.assert_close(moments(ours), moments(data.DataLoader(dataset, 100)), rtol=0.1, atol=0)
 
 
 class Counted(torch.utils.data.Dataset):

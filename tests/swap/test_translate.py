@@ -13,9 +13,9 @@ from torchvision.transforms import v2
 
 import gpufeed
 from gpufeed.swap.translate import albumentations as their_table
-from gpufeed.swap.translate import vision
+from gpufeed.swap.translate import timm, vision
 from tests.support.pixels import TRANSFORM_NAMES
-from tests.support.swapping import Stored, assert_like_stock
+from tests.support.swapping import Stored, assert_alike_in_distribution, assert_like_stock
 
 LEVEL = 1 / 255
 NEAREST, BILINEAR, BICUBIC = (v1.InterpolationMode[name] for name in ("NEAREST", "BILINEAR", "BICUBIC"))
@@ -146,17 +146,6 @@ def test_nearest_is_pillows_for_images_and_torchs_for_tensors_from_the_same_file
         assert_like_stock(datasets.ImageFolder(photo_folder, v1.Compose(steps)), fast=True, engine="torch")
 
 
-def moments(loader):
-    images = torch.cat(list(loader)).float()
-    return torch.stack([images.mean(), images.std(), images.std(0).mean(), images.diff(dim=-1).abs().mean()])
-
-
-def assert_alike_in_distribution(dataset):
-    torch.manual_seed(0)
-    ours = gpufeed.DataLoader(dataset, 100, engine="resident")
-    torch.testing.assert_close(moments(ours), moments(data.DataLoader(dataset, 100)), rtol=0.1, atol=0)
-
-
 @pytest.mark.parametrize("module", [v1, v2], ids=["v1", "v2"])
 @pytest.mark.parametrize(
     "steps",
@@ -283,4 +272,6 @@ def test_other_albumentations_steps_are_named(A):
 def test_the_docs_list_every_row():
     page = (pathlib.Path(__file__).parents[2] / "docs" / "swapping.md").read_text("utf-8")
     presets = {"ImageClassification", "SemanticSegmentation", "ObjectDetection"}
-    assert [name for name in {*vision.TABLE, *their_table.TABLE} - presets if f"`{name}`" not in page] == []
+    assert [
+        name for name in {*vision.TABLE, *their_table.TABLE, *timm.TABLE} - presets if f"`{name}`" not in page
+    ] == []

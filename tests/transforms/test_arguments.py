@@ -156,7 +156,7 @@ def arrays(kind="image", channels=3, **others):
         (arrays(), T.Pad(1, fill=0.5), "whole numbers from 0 to 255"),
         (arrays(), T.RandomSolarize(0.5), "8-bit here. Give 128"),
         (arrays(), T.RandomCrop(13), "too few for random_crop"),
-        (arrays(), v2.Resize(4), "not a gpufeed transform"),
+        (arrays(), v2.JPEG(50), "not a gpufeed transform"),
     ],
     ids=lambda value: getattr(value, "tag", ""),
 )

@@ -9,10 +9,10 @@ from torchvision.transforms import v2
 
 from gpufeed import transforms as T
 from gpufeed.transforms import auto_augment
+from tests.support.distributions import UNLIKELY, assert_distributed_alike, assert_shares
 from tests.support.pixels import ROUTES, executed, geometry, jitter_turns, lowered
 
 COUNT, HEIGHT, WIDTH = 1000, 60, 90
-UNLIKELY = 1e-4
 
 
 def ours(transform, height=HEIGHT, width=WIDTH, boxes=None):
@@ -24,18 +24,6 @@ def theirs(transform, keys, height=HEIGHT, width=WIDTH, others=(), default=None)
     sample = [torch.empty(3, height, width), *others]
     drawn = [transform.make_params(sample) or default for _ in range(COUNT)]
     return np.array([np.hstack([params[key] for key in keys]) for params in drawn], float)
-
-
-def assert_distributed_alike(own, other):
-    """Each column, and each product of neighbouring ones, which shows how they depend on each other."""
-    own, other = (np.reshape(rows, (len(rows), -1)).astype(float) for rows in (own, other))
-    own, other = (np.hstack([rows, rows[:, 1:] * rows[:, :-1]]) for rows in (own, other))
-    for column in range(own.shape[1]):
-        assert stats.ks_2samp(own[:, column], other[:, column], method="asymp").pvalue > UNLIKELY, column
-
-
-def assert_shares(counts, shares):
-    assert stats.chisquare(counts, np.sum(counts) * np.array(shares) / np.sum(shares)).pvalue > UNLIKELY
 
 
 RECTANGLE = ("top", "left", "height", "width")

@@ -12,20 +12,27 @@ import torch
 
 from gpufeed.errors import ConfigError
 from gpufeed.swap.opaque import Opaque, on_class, origin, place_of, require_unpatched
-from gpufeed.swap.translate import albumentations, forms, masks, vision
+from gpufeed.swap.translate import albumentations, forms, masks, timm, vision
+from gpufeed.swap.translate.choices import Translate
 from gpufeed.swap.values import TracedImage
 
 #: Follows a user's own object that is called with an image, or raises Opaque.
 Unwrap = Callable[[Any, TracedImage], TracedImage]
 
 _ENTRY_POINTS = ("__call__", "forward", "transform", "make_params", "apply")
+_TABLES: dict[str | None, Any] = {
+    "torchvision": vision.TABLE,
+    "albumentations": albumentations.TABLE,
+    "timm": timm.TABLE,
+}
 #: Where the classes of each table are found.
-_MODULES = {
+_MODULES: dict[str, Any] = {
     "torchvision.transforms": vision.TABLE,
     "torchvision.transforms.v2": vision.TABLE,
     "torchvision.transforms._presets": vision.TABLE,
     "albumentations": albumentations.TABLE,
     "albumentations.pytorch": albumentations.TABLE,
+    **dict.fromkeys(["timm.data.transforms", "timm.data.auto_augment", "timm.data.random_erasing"], timm.TABLE),
 }
 
 
@@ -34,7 +41,13 @@ def library_of(transform: Any) -> str | None:
     module = type(transform).__module__
     if module.startswith("torchvision.transforms.") or type(transform) in (torch.nn.Sequential, torch.nn.Identity):
         return "torchvision"
+    if module.startswith("timm.data."):
+        return "timm"
     return "albumentations" if module.startswith("albumentations.") else None
+
+
+def has_row(transform: Any) -> bool:
+    return type(transform).__name__ in _TABLES.get(library_of(transform), ())
 
 
 def require_as_shipped(transform: Any) -> None:
@@ -45,32 +58,38 @@ def require_as_shipped(transform: Any) -> None:
     for name in _ENTRY_POINTS if library_of(transform) else ():
         method = on_class(transform, name)
         if method is not None and not origin(method).startswith(
-            ("torch.", "torchvision.", "albumentations.", "albucore.")
+            ("torch.", "torchvision.", "albumentations.", "albucore.", "timm.")
         ):
             raise Opaque(f"{type(transform).__name__}.{name} was replaced{place_of(method)}. Remove the patch.")
+
+
+def by_table(transform: Any, pixels: TracedImage, inner: Translate, forced: bool = False) -> TracedImage:
+    """The image after a transform that has a row. `inner` translates the steps inside it."""
+    require_as_shipped(transform)
+    try:
+        if library_of(transform) == "albumentations":
+            return albumentations.apply(transform, pixels, inner, forced)
+        if library_of(transform) == "timm":
+            return timm.apply(transform, pixels)
+        return vision.apply(transform, pixels, inner)
+    except (ConfigError, AttributeError, TypeError) as error:
+        name = type(transform).__name__
+        raise Opaque(f"The transform {name} has arguments that gpufeed does not translate. {error}") from None
 
 
 def translate(transform: Any, value: Any, unwrap: Unwrap | None = None) -> TracedImage:
     """The image after `transform(value)`."""
     pixels, name = forms.as_pixels(value), type(transform).__name__
-    require_as_shipped(transform)
-    again = functools.partial(translate, unwrap=unwrap)
-    if library_of(transform) is None:
-        if unwrap is None or pixels.mask:
-            raise untranslated(transform)
+    if library_of(transform) is None and unwrap is not None and not pixels.mask:
+        require_as_shipped(transform)
         return unwrap(transform, pixels)
-    if type(transform) is torch.nn.Sequential:
-        return functools.reduce(lambda so_far, step: again(step, so_far), transform, pixels)
     if library_of(transform) == "albumentations":
         raise Opaque(f"albumentations' {name} is called without `image=`, which it refuses.")
-    if name in vision.NEED_MORE:
-        raise Opaque(f"The transform {name} needs {vision.NEED_MORE[name]}. Use gpufeed's own, in a Pipeline.")
-    if name not in vision.TABLE:
+    if library_of(transform) and name in vision.NEED_MORE:
+        raise Opaque(f"The transform {name} needs {vision.NEED_MORE[name]}. Use it in a Pipeline.")
+    if not has_row(transform):
         raise untranslated(transform)
-    try:
-        return vision.apply(transform, pixels, again)
-    except (ConfigError, AttributeError, TypeError) as error:
-        raise Opaque(f"The transform {name} has arguments that gpufeed does not translate. {error}") from None
+    return by_table(transform, pixels, functools.partial(translate, unwrap=unwrap))
 
 
 def without_effect(transform: Any, value: Any, unwrap: Unwrap) -> TracedImage:
@@ -84,14 +103,9 @@ def without_effect(transform: Any, value: Any, unwrap: Unwrap) -> TracedImage:
 
 def translate_by_keyword(transform: Any, pixels: TracedImage, forced: bool = False) -> TracedImage:
     """The image in `transform(image=pixels)`, for albumentations. `forced` applies it whatever its `p`."""
-    name = type(transform).__name__
-    if library_of(transform) != "albumentations" or name not in albumentations.TABLE:
+    if library_of(transform) != "albumentations" or not has_row(transform):
         raise untranslated(transform)
-    require_as_shipped(transform)
-    try:
-        return albumentations.apply(transform, pixels, translate_by_keyword, forced)
-    except (ConfigError, AttributeError, TypeError) as error:
-        raise Opaque(f"The transform {name} has arguments that gpufeed does not translate. {error}") from None
+    return by_table(transform, pixels, translate_by_keyword, forced)
 
 
 def steps_of(transform: Any) -> list[Any]:

@@ -195,14 +195,22 @@ def is_seeded(theirs: Any) -> bool:
 
 
 def _on_mask(theirs: Any, before: TracedImage, after: TracedImage) -> TracedImage:
-    name = type(theirs).__name__
+    name, rule = type(theirs).__name__, mask_rule(theirs)
     assert before.mask is not None
-    if "mask" not in theirs.targets:
-        return masks.following(before, after, 0, "opencv-nearest")
-    if name not in _GEOMETRY:
-        raise Opaque(f"{name} is not translated beside a mask. Move it to the front of the Compose.")
+    if rule is None:
+        return masks.following(before, after, masks.Rule(0, "opencv-nearest"))
     if before.mask.dtype == torch.int64 and name != "ToTensorV2":
         raise Opaque(f"{name} may turn an int64 mask into int32. Give it as uint8, and cast it after the transform.")
     forms.require(before.mask, "array")
+    return masks.following(before, after, rule)
+
+
+def mask_rule(theirs: Any) -> masks.Rule | None:
+    """How a step treats a mask, if it changes one."""
+    name = type(theirs).__name__
+    if name in _CONTAINERS or "mask" not in theirs.targets:
+        return None
+    if name not in _GEOMETRY:
+        raise Opaque(f"{name} is not translated beside a mask. Move it to the front of the Compose.")
     _only(theirs, mask_interpolation=0)
-    return masks.following(before, after, getattr(theirs, "fill_mask", 0), "opencv-nearest")
+    return masks.Rule(getattr(theirs, "fill_mask", 0) or 0, "opencv-nearest")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,13 @@ from gpufeed.swap.translate.steps import Group, OnMask
 from gpufeed.swap.values import TracedImage
 
 _DTYPES = (torch.uint8, torch.int32, torch.int64, torch.float32, torch.float64)
+
+
+class Rule(NamedTuple):
+    """How a library's step treats a mask: what it pads or paints it with, and which pixel a resize picks."""
+
+    fill: Any
+    nearest: str
 
 
 def moved(
@@ -31,10 +38,10 @@ def moved(
     return replace(after.mask, steps=(*mask.steps, *after.steps), draws=(*mask.draws, *draws))
 
 
-def following(before: TracedImage, after: TracedImage, fill: Any, nearest: str) -> TracedImage:
-    """`after`, with the steps that it has gained as they apply to a mask that is padded with `fill`."""
+def following(before: TracedImage, after: TracedImage, rule: Rule) -> TracedImage:
+    """`after`, with the steps that it has gained as they apply to a mask."""
     assert before.mask is not None
-    fill, dtype = fill or 0, before.mask.dtype
+    fill, dtype = rule.fill, before.mask.dtype
     whole = np.ndim(fill) == 0 and fill == int(fill) and (dtype != torch.uint8 or 0 <= fill <= 255)
     if not whole and (np.ndim(fill) or not dtype.is_floating_point):
         raise Opaque(f"A mask of {dtype} is padded with {fill!r}. Give it one number that its dtype holds.")
@@ -42,7 +49,7 @@ def following(before: TracedImage, after: TracedImage, fill: Any, nearest: str) 
     gained = (
         replace(step, pillow=False) if isinstance(step, Group) else step for step in after.steps[len(before.steps) :]
     )
-    steps = (OnMask(step, before.channels, before.dtype == torch.uint8, fill, nearest) for step in gained)
+    steps = (OnMask(step, *rule, before.channels, before.dtype == torch.uint8) for step in gained)
     return replace(after, steps=(*before.steps, *steps))
 
 

@@ -56,15 +56,27 @@ class Luma(Transform):
         return [primitives.Gray(self.channels, as_pillow=True)]
 
 
+class _Wrapper(Transform):
+    """Messages and `explain()` name only the steps inside it."""
+
+    needs = "nothing"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["tag"] = ", ".join(step.tag for step in self.children())
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.children()))
+
+
 @dataclass(frozen=True)
-class Group(Transform):
+class Group(_Wrapper):
     """Several steps as one. `pillow` says whose `nearest`, grey and warp they use, wherever the images come from."""
 
     transforms: Steps
     pillow: bool = False
     #: OpenCV has a third `nearest`.
     opencv: bool = False
-    needs = "nothing"
 
     def children(self) -> tuple[Transform, ...]:
         return tuple(self.transforms)
@@ -82,31 +94,53 @@ class Group(Transform):
             return [_changed(step, _as_pillow if self.pillow else _as_opencv) for step in steps]
         return steps
 
-    def __str__(self) -> str:
-        return ", ".join(map(str, self.transforms))
-
 
 @dataclass(frozen=True)
-class OnMask(Transform):
-    """What an image's `step` does to the mask beside it. It draws what the step draws, so they move together."""
+class BesideMask(_Wrapper):
+    """A step that pads or paints masks with `fill`, and resizes them by the interpolation `nearest`."""
 
     step: Any
-    #: Of the image that the step gets.
-    channels: int
-    eight_bit: bool
     fill: float
-    #: The interpolation of a Window that resizes.
     nearest: str
 
     def children(self) -> tuple[Transform, ...]:
         return (self.step,)
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        steps = self.step.lower(replace(batch, channels=self.channels, eight_bit=self.eight_bit), draws)
-        return [_changed(step, self._picking) for step in for_field(steps, "mask", self.fill)]
+        steps = self.step.lower(batch, draws)
+        return [_changed(step, lambda inner: _WithRule(inner, self.fill, self.nearest)) for step in steps]
 
-    def _picking(self, step: Primitive) -> Primitive:
-        return replace(step, interpolation=self.nearest) if isinstance(step, Window) and step.interpolation else step
+
+@dataclass(frozen=True, eq=False)
+class _WithRule(Primitive):
+    """No backend sees it, as `on` unwraps it."""
+
+    step: Primitive
+    fill: float
+    nearest: str
+
+    def move(self, batch: Geometry) -> Geometry:
+        return self.step.move(batch)
+
+    def take(self, rows: slice | np.ndarray) -> _WithRule:
+        return replace(self, step=self.step.take(rows))
+
+    def on(self, kind: str, fill: float) -> Primitive | None:
+        step = self.step.on(kind, self.fill if kind == "mask" else fill)
+        resizes = kind == "mask" and isinstance(step, Window) and step.interpolation
+        return replace(step, interpolation=self.nearest) if resizes else step  # type: ignore[type-var]
+
+
+@dataclass(frozen=True)
+class OnMask(BesideMask):
+    """What an image's `step` does to the mask beside it. It draws what the step draws, so they move together."""
+
+    #: Of the image that the step gets.
+    channels: int
+    eight_bit: bool
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        return for_field(super().lower(replace(batch, channels=self.channels, eight_bit=self.eight_bit), draws), "mask")
 
     def __str__(self) -> str:
         return f"{self.step}, on the mask"
@@ -137,6 +171,8 @@ def _as_opencv(step: Primitive) -> Primitive:
 
 @dataclass(frozen=True)
 class Transpose(Transform):
+    needs = "pixels"
+
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         return [primitives.Flip(transpose=np.ones(len(batch), bool))]
 
@@ -148,6 +184,7 @@ class ResizeSide(Transform):
     side: Literal["shorter", "longer"]
     length: Side
     interpolation: Interpolation
+    needs = "pixels"
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         now = (np.min if self.side == "shorter" else np.max)(batch.sizes, axis=1, keepdims=True)
@@ -160,6 +197,7 @@ class MiddleCrop(Transform):
 
     size: Size
     tag = "center_crop"
+    needs = "pixels"
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         size = np.broadcast_to(self.size, batch.sizes.shape)
@@ -176,6 +214,7 @@ class PadTo(Transform):
     size: Size
     fill: Numbers = 0
     mode: PaddingMode = "constant"
+    needs = "pixels"
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         return [replace(centring(batch.sizes, np.array(self.size), self._fill(self.fill, batch)), mode=self.mode)]

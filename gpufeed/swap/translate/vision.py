@@ -126,7 +126,8 @@ def _tone(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Tr
 
 
 def _compose(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-    return functools.reduce(lambda so_far, step: translate(step, so_far), theirs.transforms, pixels)
+    inner = theirs if isinstance(theirs, torch.nn.Sequential) else theirs.transforms
+    return functools.reduce(lambda so_far, step: translate(step, so_far), inner, pixels)
 
 
 def _random_choice(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
@@ -200,6 +201,7 @@ TABLE: dict[str, Row] = {
     "Grayscale": _grayscale,
     "RandomGrayscale": _random_grayscale,
     "Compose": _compose,
+    "Sequential": _compose,
     "RandomApply": lambda theirs, pixels, translate: sometimes(
         theirs.p, pixels, lambda start: _compose(theirs, start, translate)
     ),
@@ -225,7 +227,7 @@ NEED_MORE = {
     "RandomIoUCrop": "boxes",
 }
 
-_CONTAINERS = {"Compose", "RandomApply", "RandomChoice"}
+_CONTAINERS = {"Compose", "Sequential", "RandomApply", "RandomChoice"}
 #: Steps that do to floats outside 0 to 1 what ours do, and steps beside which a mask goes as `OnMask` takes it.
 _PLAIN = {
     *("Resize", "CenterCrop", "Pad", "RandomCrop", "RandomResizedCrop", "ScaleJitter", "RandomRotation"),
@@ -247,7 +249,14 @@ def apply(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage
     if name in _CONTAINERS:
         return after
     if mask:
-        mode = getattr(theirs, "interpolation", None)
-        nearest = "nearest-exact" if getattr(mode, "value", mode) == "nearest-exact" else "nearest"
-        return masks.following(pixels, after, _for_type(private.fills(theirs), mask), nearest)
+        return masks.following(pixels, after, mask_rule(theirs))  # type: ignore[arg-type]
     return after if _is_v2(theirs) else replace(after, tv_type="")
+
+
+def mask_rule(theirs: Any) -> masks.Rule | None:
+    """How a step treats a mask, if it takes one."""
+    if not _is_v2(theirs) or type(theirs).__name__ not in _BESIDE_MASKS:
+        return None
+    mode = getattr(theirs, "interpolation", None)
+    fill = _for_type(private.fills(theirs), TracedImage(None, "tensor", "CHW", 1, tv_type="Mask"))
+    return masks.Rule(fill or 0, "nearest-exact" if getattr(mode, "value", mode) == "nearest-exact" else "nearest")

@@ -1,0 +1,85 @@
+"""timm's resizes, crops and erasing, where they differ from torchvision's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpufeed.base.rng import Draws
+from gpufeed.errors import DataError
+from gpufeed.primitives import Geometry, Pad, Primitive, Window
+from gpufeed.transforms.arguments import Count, Interpolation, Number, Numbers, PaddingMode, Range, Size
+from gpufeed.transforms.base import Transform
+from gpufeed.transforms.resize import centring
+
+
+@dataclass(frozen=True)
+class ResizeKeepRatio(Transform):
+    """Resize to cover `size`, or with `longest` at 1 to fit inside it, and perhaps scale and stretch at random."""
+
+    size: Size
+    longest: Number
+    interpolation: Interpolation
+    scale_chance: Number = 0.0
+    scale: Range = (1.0, 1.0)
+    by_area: bool = False
+    aspect_chance: Number = 0.0
+    aspect: Range = (1.0, 1.0)
+    antialias: bool = True
+    needs = "pixels"
+
+    @property
+    def random(self) -> bool:  # type: ignore[override]
+        return self.scale_chance > 0 or self.aspect_chance > 0
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        ratios = batch.sizes / self.size
+        ratio = ratios.max(axis=1) * self.longest + ratios.min(axis=1) * (1 - self.longest)
+        scale = np.where(draws.uniform() < self.scale_chance, draws.uniform(*self.scale), 1)
+        stretch = np.exp(np.where(draws.uniform() < self.aspect_chance, draws.uniform(*np.log(self.aspect)), 0) / 2)
+        factors = (scale**-0.5 if self.by_area else scale)[:, None] * np.stack([1 / stretch, stretch], axis=1)
+        sizes = np.rint(batch.sizes * factors / ratio[:, None])
+        return [Window.resizing(batch, sizes, self.interpolation, self.antialias)]
+
+
+@dataclass(frozen=True)
+class CropOrPad(Transform):
+    """Crop or pad each side to `size`, evenly or `anywhere`."""
+
+    size: Size
+    fill: Numbers = 0
+    padding_mode: PaddingMode = "constant"
+    anywhere: bool = False
+    needs = "pixels"
+
+    @property
+    def random(self) -> bool:  # type: ignore[override]
+        return self.anywhere
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        size, fill = np.broadcast_to(self.size, batch.sizes.shape), self._fill(self.fill, batch)
+        room = batch.sizes - size
+        if self.anywhere:
+            corner = draws.integers(np.abs(room) + 1, 2)
+            before = corner * (room < 0)
+            pad = Pad(np.concatenate([before[:, ::-1], (-room - before).clip(0)[:, ::-1]], axis=1), fill)
+        else:
+            corner, pad = np.rint(room / 2).astype(np.int64), centring(batch.sizes, size, fill)
+        window = Window.cropping(np.concatenate([corner * (room > 0), size], axis=1))
+        return [replace(pad, mode=self.padding_mode), window] if pad.margins.any() else [window]
+
+
+@dataclass(frozen=True)
+class TrimBorder(Transform):
+    """Remove `width` pixels from each edge."""
+
+    width: Count
+    needs = "pixels"
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        inner = batch.sizes - 2 * self.width
+        if (empty := (inner < 1).any(axis=1)).any():
+            name = batch.name(int(empty.argmax()))
+            raise DataError(f"{name}: nothing is left of it without a border of {self.width} pixels. Trim less.")
+        return [Window.cropping(np.concatenate([np.full_like(inner, self.width), inner], axis=1))]
