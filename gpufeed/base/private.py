@@ -76,3 +76,11 @@ def reported_length(loader: Any) -> int | None:
 def learned_pairs(transform: Any) -> Any:
     """The pairs of operations from which torchvision's AutoAugment picks. v1 keeps them under a public name."""
     return vars(transform).get("_policies") or transform.policies
+
+
+def has_shuffle_buffer(dataset: Any) -> bool:
+    """Whether it is a Hugging Face stream with a shuffle buffer, whose content its `state_dict` leaves out."""
+    steps = [getattr(dataset, "__dict__", {}).get("_ex_iterable")]
+    for step in filter(None, steps):
+        steps += [getattr(step, "ex_iterable", None), *getattr(step, "ex_iterables", ())]
+    return any(type(step).__name__ == "BufferShuffledExamplesIterable" for step in steps)

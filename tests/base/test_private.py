@@ -100,3 +100,10 @@ def test_both_versions_of_auto_augment_hold_their_pairs():
     old, new = (module.AutoAugment(transforms.AutoAugmentPolicy.SVHN) for module in (transforms, transforms.v2))
     assert private.learned_pairs(old) == private.learned_pairs(new)
     assert private.learned_pairs(new)[0] == (("ShearX", 0.9, 4), ("Invert", 0.2, None))
+
+
+def test_a_shuffle_buffer_is_found_anywhere_in_a_hugging_face_stream():
+    datasets = pytest.importorskip("datasets")
+    stream = datasets.Dataset.from_dict({"x": [1, 2]}).to_iterable_dataset()
+    mixed = datasets.interleave_datasets([stream, stream.shuffle(0).map(dict)]).take(1)
+    assert [private.has_shuffle_buffer(one) for one in (mixed, stream.map(dict), [1])] == [True, False, False]
