@@ -6,12 +6,13 @@ import copy
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset, default_collate
 
+from gpufeed.backends.base import Workspace
 from gpufeed.backends.choice import on_the_cpu
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import uncollated
@@ -23,16 +24,19 @@ from gpufeed.planning.output import Output
 from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.primitives import Geometry
 from gpufeed.runtime.maker import BatchMaker
+from gpufeed.runtime.reading import gather_rows
 from gpufeed.runtime.sizes import require_equal_sizes
 from gpufeed.sources.base import Source, Split, whole
-from gpufeed.sources.columns import Column
+from gpufeed.sources.columns import Array, Column
 from gpufeed.sources.dataset import open_dataset
 from gpufeed.sources.fitted import require_fitted, require_same_labels
 from gpufeed.sources.parts import stated_parts
 from gpufeed.sources.samples import Samples
+from gpufeed.sources.table_source import TableSource
 from gpufeed.swap.translate import library_of
 from gpufeed.swap.translate.pipelines import may_move_pixels, translated
 from gpufeed.transforms.base import Transform
+from gpufeed.transforms.standardize import unstandardized
 
 
 class Pipeline(RecipeDataset):
@@ -42,7 +46,8 @@ class Pipeline(RecipeDataset):
         source: One of `gpufeed.sources`, or a map-style Dataset whose samples hold an image.
         transforms: Steps from `gpufeed.transforms`, in order. Those of torchvision, albumentations and timm are
             translated, and one of their Composes can stand among the steps or in place of the list.
-        output: A dict with any of `dtype`, `channels_last`, `fields` and `dict`, which say what a batch looks like.
+        output: A dict with any of `dtype`, `channels_last`, `fields`, `dict` and `rename`, which say what a batch
+            looks like.
         fit_on: The training Pipeline, or its `fitted`, from which this one takes class names, categories, means and
             fill values.
         fields: For a Dataset, what the parts of a sample are, by position or key. Each is a kind (image, map, mask or
@@ -72,10 +77,10 @@ class Pipeline(RecipeDataset):
         source: Source,
         transforms: Iterable[Transform],
         output: Output | None,
-        fit_on: Pipeline | None,
+        fit_on: Pipeline | Mapping[str, Any] | None,
         split: Split,
     ) -> Pipeline:
-        """Part of a source. An error's `key` starts with "source", "transforms" or "output"."""
+        """Part of a source. An error's `key` starts with "source", "splits", "transforms" or "output"."""
         pipeline = cls.__new__(cls)
         pipeline._set_up(source, transforms, output, fit_on, split)
         return pipeline
@@ -98,13 +103,15 @@ class Pipeline(RecipeDataset):
             samples = self._open()
             require_same_labels(samples.classes, self._fit_on or {})
         except GpufeedError as error:
-            error.key = ("source", *error.key)
+            error.key = error.key if error.key[:1] in (("splits",), ("output",)) else ("source", *error.key)
             raise
         self.transforms = translated(self.transforms, samples.columns.values(), getattr(torch, self._output.dtype))
         recipe = compile_recipe(samples, self.transforms, self._output, self._fit_on)
         return replace(recipe, owner=recipe.samples)
 
     def _open(self) -> Samples:
+        if isinstance(self.source, TableSource):
+            return self.source._open(self._fit_on, self._split, self._output.fields or ())
         if isinstance(self.source, Source):
             return self.source._open(self._fit_on, self._split)
         if isinstance(self.source, str | bytes | type | Mapping) or not hasattr(self.source, "__getitem__"):
@@ -138,6 +145,29 @@ class Pipeline(RecipeDataset):
         return list(self._described.samples.classes)
 
     @property
+    def labels(self) -> torch.Tensor | None:
+        """Each sample's label or target, without reading an image. None for boxes, masks and a Dataset's samples."""
+        samples = self._recipe.samples
+        column = samples.columns.get(samples.label_field or ("label" if "label" in samples.columns else "target"))
+        if column is None or column.kind != "value" or column.data is None or samples.fetcher is not None:
+            return None
+        return gather_rows(cast(Array, column).readable, samples.rows_of(np.arange(len(samples))), Workspace())
+
+    @property
+    def category_counts(self) -> dict[str, int]:
+        """For each column of a table's `categories`, in order, the `num_embeddings` of its `nn.Embedding`."""
+        samples = self._described.samples
+        names = getattr(samples.columns.get("categories"), "names", ())
+        return {name: len(samples.fitted["categories"][name]) + 1 for name in names}
+
+    def unstandardize(self, values: Any) -> Any:
+        """Targets or predictions in the table's own units, after `Standardize(target=True)`.
+
+        They may be a tensor on any device, or an array. With several targets, those are the last axis.
+        """
+        return unstandardized(values, {**(self._fit_on or {}), **self._described.samples.fitted})
+
+    @property
     def fitted(self) -> dict[str, Any]:
         """What was fitted, as data that JSON can hold."""
         return copy.deepcopy(self._described.samples.fitted)
@@ -153,7 +183,7 @@ class Pipeline(RecipeDataset):
         request = BatchRequest.single(index % len(self), _fresh_key(recipe.random))
         values = BatchMaker(recipe, on_the_cpu() if recipe.groups else ()).unmixed(request)
         sample = tuple(_only_sample(values[name], recipe.columns[name]) for name in recipe.fields)
-        return dict(zip(recipe.fields, sample, strict=True)) if self._output.dict else sample
+        return recipe.pack(sample) if self._output.dict else sample
 
     def collate(self, samples: Sequence[Any]) -> Any:
         """Make a batch of samples from `pipeline[i]`, and apply the steps that need a whole batch."""

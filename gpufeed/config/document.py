@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gpufeed.config.layers import HOMES, SECTIONS, TRAIN, Layered, layer, overridden
+from gpufeed.config.layers import HOMES, SECTIONS, Layered, for_new_rows, layer, overridden
 from gpufeed.config.loader_keys import LoaderKeys
 from gpufeed.config.nodes import Node, Problems
-from gpufeed.config.overrides import read_overrides
-from gpufeed.config.source import build_source, missing_paths
+from gpufeed.config.overrides import Override, read_overrides
+from gpufeed.config.source import SOURCES, build_source, missing_paths
 from gpufeed.config.specs import build
 from gpufeed.config.steps import build_steps
-from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
+from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest, warn
 from gpufeed.pipeline import Pipeline
 from gpufeed.planning.output import Output
 from gpufeed.sources.base import Source, whole
-from gpufeed.sources.splits import HeldOut, Holdout
+from gpufeed.sources.splits import TRAIN, HeldOut
+from gpufeed.sources.table_source import NoTarget, TableSource
 from gpufeed.transforms.base import Transform, is_random
 
 VERSION = 1
@@ -33,7 +34,7 @@ class Description:
     output: Output
     #: The DataLoader's arguments that the file gives.
     loader: dict[str, Any]
-    fraction: float | None
+    #: Its sections, and the file's `splits`.
     settings: Node
 
     @contextlib.contextmanager
@@ -61,11 +62,18 @@ class Description:
 class Document:
     """Checks all of a file, and raises one ConfigError with everything that is wrong.
 
-    `chosen` is the split that was asked for. `splits` has it and `train`, or with `every` all of them.
+    `chosen` is the split that was asked for. `splits` has it and, unless there is a `fit_on`, `train`. With `every` it
+    has them all.
     """
 
     def __init__(
-        self, root: Node, problems: Problems, split: str | None, overrides: Mapping[str, Any] | None, every: bool
+        self,
+        root: Node,
+        problems: Problems,
+        split: str | None,
+        overrides: Mapping[str, Any] | None,
+        every: bool,
+        fit_on: Pipeline | Mapping[str, Any] | None = None,
     ) -> None:
         given = read_overrides(overrides)
         if not isinstance(root.value, dict):
@@ -78,14 +86,17 @@ class Document:
         _check_top(root, problems)
 
         layers = layer(root, problems)
+        new_rows = fit_on is not None and split is None and any(map(_moves_source, given))
+        layers = for_new_rows(layers[TRAIN]) if new_rows else layers
         self.chosen = TRAIN if split is None else str(split)
         if self.chosen not in layers:
             place = root.nearest(("splits",)).place
             problems.add(place, f"there is no split {self.chosen!r}. {suggest(self.chosen, layers)}")
             self.chosen = TRAIN
         layers = overridden(layers, self.chosen, [one for one in given if one.path[0] in SECTIONS], problems)
-        needed = list(layers) if every else [TRAIN, self.chosen]
-        described = {name: _describe(name, own, problems, name in needed) for name, own in layers.items()}
+        needed = list(layers) if every else [TRAIN, self.chosen] if fit_on is None else [self.chosen]
+        listed = root.nearest(("splits",))
+        described = {name: _describe(name, own, listed, problems, name in needed) for name, own in layers.items()}
         if problems:
             for name in needed:
                 for node, message in missing_paths(layers[name].settings.entries["source"]):
@@ -93,18 +104,42 @@ class Document:
             raise problems.error()
 
         self.splits = {name: found for name, found in described.items() if found and name in needed}
-        self._shares = {name: Holdout(own.fraction) for name, own in layers.items() if own.fraction}
-        self._opened: dict[str, Pipeline] = {}
+        self._holdouts = {name: own.holdout for name, own in layers.items() if own.holdout}
+        self._fit_on, self._opened = fit_on, dict[str, Pipeline]()
+        if new_rows and (random := next(filter(is_random, self.splits[TRAIN].transforms), None)):
+            warn(
+                f"the new rows go through {random.tag}, which is random. For inference, override `transforms`. "
+                'To train on them, give split="train".'
+            )
 
     def pipeline(self, name: str) -> Pipeline:
-        """Open a split. Any other than `train` is fitted on `train`."""
+        """Open a split. Unless there is a `fit_on`, any other than `train` is fitted on `train`."""
         if name not in self._opened:
             split = self.splits[name]
-            fit_on = None if name == TRAIN else self.pipeline(TRAIN)
-            rows = HeldOut(self._shares, name) if split.fraction or (self._shares and name == TRAIN) else whole
+            fit_on = self.pipeline(TRAIN) if self._fit_on is None and name != TRAIN else self._fit_on
+            held_out = name in self._holdouts or (self._holdouts and name == TRAIN)
+            rows = HeldOut(self._holdouts, name) if held_out else whole
             with split.locating():
-                self._opened[name] = Pipeline._of_split(split.source, split.transforms, split.output, fit_on, rows)
+                try:
+                    opened = Pipeline._of_split(split.source, split.transforms, split.output, fit_on, rows)
+                except NoTarget:
+                    if self._fit_on is None or held_out:
+                        raise
+                    split = _unlabelled(split)
+                    opened = Pipeline._of_split(split.source, split.transforms, split.output, fit_on, rows)
+            self._opened[name] = opened
         return self._opened[name]
+
+
+def _moves_source(override: Override) -> bool:
+    path = override.path
+    return path[0] == "source" and any(path[1:2] == (key,) for spec in SOURCES.values() for key in spec.path_keys)
+
+
+def _unlabelled(split: Description) -> Description:
+    assert isinstance(split.source, TableSource)
+    fields = tuple(name for name in split.output.fields or () if name not in ("target", "label"))
+    return replace(split, source=split.source._without_target(), output=replace(split.output, fields=fields or None))
 
 
 def _check_top(root: Node, problems: Problems) -> None:
@@ -120,7 +155,7 @@ def _check_top(root: Node, problems: Problems) -> None:
     problems.known(root, "pipeline", ("version", *SECTIONS, "splits"), HOMES)
 
 
-def _describe(name: str, split: Layered, problems: Problems, needed: bool) -> Description | None:
+def _describe(name: str, split: Layered, listed: Node, problems: Problems, needed: bool) -> Description | None:
     nodes = split.settings.entries
     source = build_source(nodes["source"], problems, needed=needed)
     transforms = build_steps(nodes["transforms"], problems)
@@ -135,4 +170,4 @@ def _describe(name: str, split: Layered, problems: Problems, needed: bool) -> De
     if source is None or transforms is None or output is None or loader is None:
         return None
     arguments = {key: getattr(loader, key) for key in nodes["loader"].entries if hasattr(loader, key)}
-    return Description(source, transforms, output, arguments, split.fraction, split.settings)
+    return Description(source, transforms, output, arguments, split.settings.updated({"splits": listed}))

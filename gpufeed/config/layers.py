@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
 
-from pydantic import Field
-
-from gpufeed.base.spec import Spec
 from gpufeed.config.loader_keys import LoaderKeys
 from gpufeed.config.nodes import Node, Problems
 from gpufeed.config.overrides import Override
 from gpufeed.config.source import merge_source, spelt_out
 from gpufeed.config.specs import build, settings_of
 from gpufeed.planning.output import Output
+from gpufeed.sources.splits import TRAIN, Holdout
 
-TRAIN = "train"
 MAX_SPLITS = 100
 SECTIONS = ("source", "transforms", "loader", "output")
 
@@ -30,19 +26,11 @@ _TRAINING_ONLY = ("shuffle", "drop_last", "sampler")
 
 
 @dataclass(frozen=True)
-class Share(Spec):
-    """The share of the training source that this split holds out, stratified by class."""
-
-    fraction: Annotated[float, Field(gt=0, lt=1)]
-    tag = "splits"
-
-
-@dataclass(frozen=True)
 class Layered:
     """One split. `settings` maps each of the sections to its node."""
 
     settings: Node
-    fraction: float | None = None
+    holdout: Holdout | None = None
     inherits_steps: bool = False
 
 
@@ -60,7 +48,7 @@ def layer(root: Node, problems: Problems) -> dict[str, Layered]:
     for name, node in {TRAIN: Node(None, root.place), **listed.entries}.items():
         if name != TRAIN and name.lower() in (TRAIN, "training") and TRAIN not in listed.entries:
             problems.add(node.place, f"the split {name!r} would not be the one that is trained on. Call it `train`.")
-        own = problems.known(node, f"splits.{name}", (*SECTIONS, "fraction"), HOMES)
+        own = problems.known(node, f"splits.{name}", (*SECTIONS, *settings_of(Holdout)), HOMES)
         settings = dict(base.entries)
         if name != TRAIN:
             settings["loader"] = settings["loader"].without(_TRAINING_ONLY)
@@ -68,10 +56,11 @@ def layer(root: Node, problems: Problems) -> dict[str, Layered]:
             if section == "transforms" or own[section].value is not None:
                 merge = merge_source if section == "source" else Node.merged
                 settings[section] = merge(settings[section], own[section])
-        fraction = _fraction(name, own, splits, problems) if "fraction" in own else None
-        if "fraction" in own and name != TRAIN:
+        holds_out = bool(own.keys() - SECTIONS)
+        holdout = _holdout(name, own, splits, problems) if holds_out else None
+        if holds_out and name != TRAIN:
             settings["source"] = splits[TRAIN].settings.entries["source"]
-        splits[name] = Layered(Node(settings, node.place), fraction, name != TRAIN and "transforms" not in own)
+        splits[name] = Layered(Node(settings, node.place), holdout, name != TRAIN and "transforms" not in own)
     return splits
 
 
@@ -96,15 +85,33 @@ def overridden(
     return result
 
 
-def _fraction(name: str, own: dict[str, Node], earlier: dict[str, Layered], problems: Problems) -> float | None:
-    place = own["fraction"].place
-    if name == TRAIN:
-        problems.add(place, "`train` takes no `fraction`: it is what the other splits leave. Remove it.")
+def for_new_rows(train: Layered) -> dict[str, Layered]:
+    """The only split of data that a trained model is to see: all of it, in order."""
+    return {
+        TRAIN: Layered(train.settings.updated({"loader": train.settings.entries["loader"].without(_TRAINING_ONLY)}))
+    }
+
+
+def _holdout(name: str, own: dict[str, Node], earlier: dict[str, Layered], problems: Problems) -> Holdout | None:
+    keys = {key: node for key, node in own.items() if key not in SECTIONS}
+    key, place = next(iter(keys)), next(iter(keys.values())).place
+    if name == TRAIN and (other := next((key for key in keys if key != "where"), None)):
+        problems.add(keys[other].place, f"`train` takes no `{other}`: it is what the other splits leave. Remove it.")
         return None
-    if "source" in own and own["source"].value is not None:
-        problems.add(place, f"splits.{name}: a `fraction` is part of the training source. Remove it, or the `source`.")
-    share = build(Share, Node({"fraction": own["fraction"]}, place), problems)
-    total = sum(split.fraction or 0 for split in earlier.values()) + (share.fraction if share else 0)
-    if total > 1 - 1e-9:
+    if name != TRAIN and "source" in own and own["source"].value is not None:
+        problems.add(place, f"splits.{name}: a `{key}` is part of the training source. Remove it, or the `source`.")
+    typed = {"where": keys["where"].plain(as_typed=True)} if "where" in keys else {}  # 1.10 may be a name
+    holdout = build(Holdout, Node(keys, place), problems, typed)
+    if holdout == Holdout():
+        problems.add(place, f"splits.{name}: this `{key}` holds nothing out. Give it a value, or remove it.")
+    if holdout is None:
+        return None
+    others = {other: split.holdout for other, split in earlier.items() if split.holdout}
+    total = sum(one.fraction or 0 for one in (*others.values(), holdout))
+    if holdout.fraction and total > 1 - 1e-9:
         problems.add(place, f"the fractions add up to {total:g}, which leaves nothing to train on. Lower them.")
-    return share.fraction if share else None
+    for other, one in others.items() if holdout.folds else ():
+        if one.folds and ((one.folds, one.group) != (holdout.folds, holdout.group) or one.fold == holdout.fold):
+            fix = "Give both the same `folds` and `group`, and another `fold`."
+            problems.add(place, f"splits.{name}: its fold would overlap that of {other!r}. {fix}")
+    return holdout

@@ -20,6 +20,8 @@ def load(
     path: str | os.PathLike[str],
     split: str | None = None,
     overrides: Mapping[str, Any] | None = None,
+    *,
+    fit_on: Pipeline | Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> DataLoader[Any]:
     """The DataLoader that a pipeline file describes. Its `dataset` is the Pipeline.
@@ -28,9 +30,11 @@ def load(
         path: The pipeline file.
         split: One of the file's `splits`. The default is "train".
         overrides: Settings by dotted path, such as {"source.root": "data"}. Paths start from the working directory.
+        fit_on: The training Pipeline, or its `fitted`, in place of fitting on `train`. If `overrides` name other data
+            and there is no `split`, all of it is loaded, in order. A table may then lack its target.
         **keywords: Any argument of DataLoader, in place of the file's `loader`. `sampler` may be "balanced".
     """
-    document = read(path, split, overrides)
+    document = read(path, split, overrides, fit_on=fit_on)
     from gpufeed.config.arguments import check_keywords, make_loader
 
     check_keywords(keywords)
@@ -50,11 +54,16 @@ def pipeline_and_arguments(
 
 
 def read(
-    path: str | os.PathLike[str], split: str | None, overrides: Mapping[str, Any] | None, *, every: bool = False
+    path: str | os.PathLike[str],
+    split: str | None,
+    overrides: Mapping[str, Any] | None,
+    *,
+    every: bool = False,
+    fit_on: Pipeline | Mapping[str, Any] | None = None,
 ) -> Document:
     """The checked file, ready to open `split`, or with `every` any split."""
     problems = Problems()
     root = read_file(path, problems)
     from gpufeed.config.document import Document
 
-    return Document(root, problems, split, overrides, every)
+    return Document(root, problems, split, overrides, every, fit_on)

@@ -8,12 +8,12 @@ from typing import Any
 
 from gpufeed.base.spec import Spec, adapters
 from gpufeed.config.document import VERSION
-from gpufeed.config.layers import Share
 from gpufeed.config.loader_keys import LoaderKeys
 from gpufeed.config.source import SOURCES
 from gpufeed.config.specs import is_required, settings_of
 from gpufeed.config.steps import TRANSFORMS
 from gpufeed.planning.output import Output
+from gpufeed.sources.splits import Holdout
 
 Schema = dict[str, Any]
 
@@ -28,7 +28,7 @@ def json_schema() -> Schema:
     shared["loader"] = _mapping(LoaderKeys, shared)
     shared["output"] = _mapping(Output, shared)
     sections = {name: {"$ref": f"#/$defs/{name}"} for name in ("source", "transforms", "loader", "output")}
-    split = _mapping(Share, shared, **sections)
+    split = _mapping(Holdout, shared, **sections)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "gpufeed pipeline",

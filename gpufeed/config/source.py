@@ -13,6 +13,7 @@ from gpufeed.config.nodes import Node, Problems, advice
 from gpufeed.config.specs import WRONG, build, by_tag, look_up, settings_of
 from gpufeed.errors import ConfigError
 from gpufeed.sources.base import Source, existing
+from gpufeed.sources.table_source import TARGET_KEYS
 
 SOURCES: dict[str, type[Source]] = by_tag(sources)
 
@@ -52,6 +53,8 @@ def build_source(node: Node, problems: Problems, *, needed: bool) -> Source | No
             example = "`{type: image_folder, root: data}`"
             problems.add(node.place, f"`source` cannot be {node.brief()}. Give a mapping, such as {example}.")
         return None
+    if "target" in node.entries and node.entries["target"].value is None:
+        node = node.without(TARGET_KEYS)
     resolved, wrong = {}, {}
     for key in node.entries.keys() & spec.path_keys:
         try:

@@ -22,6 +22,7 @@ from gpufeed.sources.samples import Samples
 from gpufeed.transforms import OnBatch, Standardize
 from gpufeed.transforms.base import Transform, flatten, moves_pixels
 
+_TARGETS = ("target", "label")
 _NEEDED = {
     "pixels": "an image, a map or a mask (in `arrays`, give the field a `kind`)",
     "image": "an image (in `arrays`, a field with `kind: image`)",
@@ -37,6 +38,7 @@ def compile_recipe(
     """An error's `key` starts with "transforms" or "output"."""
     fields = output.fields or samples.fields
     columns = _with_extras(samples, fields)
+    _check_renamed(output, samples, fields)
     pixels = tuple(name for name, column in columns.items() if column.kind in PIXEL_KINDS)
     objects = next((name for name, column in columns.items() if column.kind == "objects"), None)
     labels = _mixable(samples)
@@ -68,7 +70,7 @@ def compile_recipe(
         replace(samples, columns=columns, fitted=own_fit),
         fields,
         groups,
-        functools.partial(_as_dict, fields) if output.dict else list,
+        functools.partial(_as_dict, output.keys(fields)) if output.dict else list,
         tuple(one.function for one in transforms if isinstance(one, OnBatch)),
         steady=not samples.in_workers,
     )
@@ -107,6 +109,15 @@ def _with_extras(samples: Samples, fields: tuple[str, ...]) -> dict[str, Column]
             hint = suggest(name, [*samples.columns, "index", *([] if files is None else ["path"])])
             raise ConfigError(f"output: the source has no field {name!r}. {hint}", key=("output", "fields"))
     return columns
+
+
+def _check_renamed(output: Output, samples: Samples, fields: tuple[str, ...]) -> None:
+    """A split without labels shares its `output` with those that have them."""
+    unlabelled = () if {*_TARGETS} & {*samples.fields} else _TARGETS
+    for name in output.rename or ():
+        if name not in {*fields, *samples.fields, *unlabelled}:
+            hint = suggest(name, fields)
+            raise ConfigError(f"output: there is no field {name!r} to rename. {hint}", key=("output", "rename"))
 
 
 def _mixable(samples: Samples) -> str | None:
@@ -152,8 +163,9 @@ def _standardize(
         raise ConfigError(
             "standardize has no statistics to use, as the training data is not standardized. Add it there."
         )
-    features = next(column for column in columns.values() if column.kind == "features")
-    return transform.apply(features, given and given["standardize"])
+    features = next((column for column in columns.values() if column.kind == "features"), None)
+    target = next((columns[name] for name in _TARGETS if getattr(columns.get(name), "names", ())), None)
+    return transform.apply(features, target, given and given["standardize"])
 
 
 def _cast_features(column: Column, dtype: torch.dtype) -> Column:

@@ -19,16 +19,29 @@ DType = Annotated[
 
 @dataclass(frozen=True)
 class Output(Spec):
-    """The dtype of images and features, the images' layout, and the fields of a batch, as a list or a dict."""
+    """The dtype of images and features, the images' layout, and the fields of a batch, as a list or a dict.
+
+    `rename` maps fields to their keys in the dict, so it makes a batch a dict.
+    """
 
     dtype: DType = "float32"
     channels_last: bool = False
     fields: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     dict: bool = False
+    rename: Mapping[str, str] | None = None
 
     def _check(self) -> None:
         if self.fields and len(set(self.fields)) < len(self.fields):
             raise ConfigError(f"output: `fields` names a field twice: {list(self.fields)}.", key="fields")
+        if self.rename:
+            object.__setattr__(self, "dict", True)
+
+    def keys(self, fields: tuple[str, ...]) -> tuple[str, ...]:
+        """What a dict calls `fields`."""
+        keys = tuple((self.rename or {}).get(name, name) for name in fields)
+        if twice := next((key for key in keys if keys.count(key) > 1), None):
+            raise ConfigError(f"output: two fields would be called {twice!r}. Rename one.", key=("output", "rename"))
+        return keys
 
     @classmethod
     def of(cls, given: Output | Mapping[str, Any] | None) -> Output:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from gpufeed.errors import ConfigError
 from gpufeed.sources.base import Split
 from gpufeed.sources.detection import Annotations, detection_samples, note_keypoints
 from gpufeed.sources.samples import Samples
+from gpufeed.sources.splits import with_columns
 from gpufeed.sources.table_source import ImageTableSource
 from gpufeed.sources.tables.options import Name, several
 from gpufeed.sources.tables.places import PlacesOf
@@ -60,7 +61,10 @@ class DetectionCsv(ImageTableSource):
     drop_empty: bool = False
     _pads = True
 
-    def _samples(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+    def _samples(
+        self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split, fields: tuple[str, ...]
+    ) -> Samples:
+        from gpufeed.sources.tables import further
         from gpufeed.sources.tables.boxes import box_columns, declared_sizes, read_boxes, size_columns
         from gpufeed.sources.tables.file_names import file_column, file_names, locate
 
@@ -103,7 +107,11 @@ class DetectionCsv(ImageTableSource):
         notes = list(sheet.notes)
         if points := next((column for column in sheet.columns if _KEYPOINTS.search(column.name)), None):
             note_keypoints(notes, f"{sheet.name}, column {points.name!r}")
-        return detection_samples(self._images(paths), annotations, fitted, split, notes)
+        split = with_columns(split, further.lookup_by_image(sheet, image))
+        samples = detection_samples(self._images(paths), annotations, fitted, split, notes)
+        passed = further.passed_columns(sheet, fields, ["image", "target", "index", "path"])
+        more = {name: further.as_field(column, further.image_rows(column, image)) for name, column in passed.items()}
+        return replace(samples, columns={**samples.columns, **more})
 
     def _classes(
         self, sheet: Sheet, rows: np.ndarray, fitted: Mapping[str, Any] | None

@@ -16,6 +16,10 @@ class _Statistics(TypedDict):
     std: dict[str, float]
 
 
+class _Standardized(_Statistics, total=False):
+    target: _Statistics
+
+
 class Fitted(TypedDict, total=False):
     """Users store this with their models. A key may be added, but none may change or be required."""
 
@@ -27,7 +31,7 @@ class Fitted(TypedDict, total=False):
     features: list[str]
     categories: dict[str, list[Any]]
     fill: dict[str, float]
-    standardize: _Statistics
+    standardize: _Standardized
     #: A table's settings that decide what its numbers mean.
     settings: dict[str, Any]
 

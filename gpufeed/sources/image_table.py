@@ -13,6 +13,7 @@ from gpufeed.sources.base import Split
 from gpufeed.sources.columns import Array, Column
 from gpufeed.sources.positions import named_as_positions
 from gpufeed.sources.samples import Samples
+from gpufeed.sources.splits import members_and_all, with_columns
 from gpufeed.sources.table_source import FillValue, ImageTableSource, check_target
 from gpufeed.sources.tables.options import Names, TargetType, several
 
@@ -54,8 +55,10 @@ class ImageTable(ImageTableSource):
     def _check(self) -> None:
         check_target(self.target, self.target_type, self.separator)
 
-    def _samples(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
-        from gpufeed.sources.tables import missing
+    def _samples(
+        self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split, fields: tuple[str, ...]
+    ) -> Samples:
+        from gpufeed.sources.tables import further, missing
         from gpufeed.sources.tables.file_names import file_column, file_names, locate
         from gpufeed.sources.tables.targets import Target
 
@@ -67,25 +70,28 @@ class ImageTable(ImageTableSource):
         if target and self.missing != "drop" and (self.missing == "error" or target.kind == "class"):
             missing.refuse(gaps, f"Set `missing` to drop{'' if target.kind == 'class' else ', keep or a number'}.")
         rows = missing.complete_rows(sheet, gaps if self.missing == "drop" else [])
-        members = split(len(rows), target.strata(rows) if target else None)
+        split = with_columns(split, further.lookup(sheet, rows))
+        members, in_any = members_and_all(split, len(rows), target.strata(rows) if target else None)
         if repeats := len(rows) - np.count_nonzero(np.bincount(codes[rows])):
             remark = f"{repeats:,} rows name an image that an earlier row names, and each is a sample of its own."
-            if members is None:
-                sheet.remarks.append(remark)
+            if members is not None and np.isin(codes[rows[members]], np.delete(codes[rows], members)).any():
+                sheet.warn(f"{remark} Some images are on both sides of the split. Give it `group: {files.name}`.")
             else:
-                sheet.warn(f"{remark} A `fraction` goes by row, so an image can be on both sides of it.")
-        rows = rows if members is None else rows[members]
+                sheet.remarks.append(remark)
+        rows, all_rows = rows if members is None else rows[members], rows[in_any]
 
         paths = locate([names[code] for code in codes[rows].tolist()], root, lambda at: files.place(rows[at]), sheet)
         columns: dict[str, Column] = {"image": self._images(paths)}
+        passed = further.passed_columns(sheet, fields, ["image", *["label"] * bool(target), "index", "path"])
+        columns |= {name: further.as_field(column, rows) for name, column in passed.items()}
         if members is not None:
             columns["index"] = Array(np.asarray(members, np.int64), constant=True)
         if target is None:
             return Samples(columns, ("image",), len(rows), notes=sheet.notes)
-        encoded = target.encode(rows)
+        encoded = target.encode(rows, all_rows)
         if not isinstance(self.missing, str) and gaps:
             encoded.values[np.isnan(encoded.values)] = self.missing
-        columns["label"] = Array(encoded.values, constant=True)
+        columns["label"] = Array(encoded.values, constant=True, names=tuple(encoded.fitted.get("targets", ())))
         label_field = "label" if target.kind == "class" else None
         samples = Samples(
             columns, ("image", "label"), len(rows), None, encoded.classes, label_field, encoded.fitted, sheet.notes

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -53,12 +53,8 @@ class Holdout(Spec):
         if self.group is not None and ways in ([], ["where"]):
             raise ConfigError("`group` needs a `fraction` or a `fold`. Add one, or remove it.", key="group")
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (*(self.where or ()), *(() if self.group is None else (str(self.group),)))
 
-
-class Cells(Protocol):
+class Cells(NamedTuple):
     """A column as a split reads it."""
 
     #: The distinct values in sorted order, how each is written, and each row's number among them, or -1.
@@ -194,6 +190,12 @@ def holdouts_of(split: Split) -> Mapping[str, Holdout]:
     return split.holdouts if isinstance(split, HeldOut) else {}
 
 
+def columns_of(split: Split) -> list[str]:
+    """The columns that the split, or one beside it, reads."""
+    holdouts = holdouts_of(split).values()
+    return [str(name) for own in holdouts for name in (*(own.where or ()), own.group) if name is not None]
+
+
 def members_and_all(split: Split, length: int, labels: np.ndarray | None) -> tuple[np.ndarray | None, Any]:
     """The split's rows, and an index of those that it or any split beside it has."""
     if not isinstance(split, HeldOut):
@@ -201,13 +203,6 @@ def members_and_all(split: Split, length: int, labels: np.ndarray | None) -> tup
         return members, slice(None) if members is None else members
     owners = split.owners(length, labels)
     return split.members(owners), owners != _UNUSED
-
-
-@dataclass
-class _Numbers:
-    values: list[Any]
-    spellings: list[str]
-    codes: np.ndarray
 
 
 def with_fields(split: Split, columns: Mapping[str, Column]) -> Split:
@@ -222,7 +217,7 @@ def with_fields(split: Split, columns: Mapping[str, Column]) -> Split:
         data = columns[name].data
         numbers = np.asarray(data.cpu() if isinstance(data, torch.Tensor) else data).reshape(-1)
         values, codes = np.unique(numbers, return_inverse=True)
-        return _Numbers(values.tolist(), list(map(str, values)), np.where(np.isnan(numbers), -1, codes))
+        return Cells(values.tolist(), list(map(str, values)), np.where(np.isnan(numbers), -1, codes))
 
     return with_columns(split, lookup)
 

@@ -36,23 +36,22 @@ def unbroken(positions: np.ndarray, span: int, name: str, stride: int = 1) -> np
     return starts[(starts - firsts[np.searchsorted(firsts, starts, "right") - 1]) % stride == 0]
 
 
-def rows_for_windows(split: Split, length: int) -> np.ndarray | None:
-    """The split's rows. A random share of them would leave no runs, and one of the windows would leak."""
-    if not (holdouts := holdouts_of(split)):
-        if split(length, None) is None:
-            return None
-    elif all(own.where or own.last or own.group is not None for own in holdouts.values()):
-        return split(length, None)
-    raise ConfigError(
-        "`window` cannot be combined with a random `fraction` or `fold`: neighbouring windows share rows, so the "
-        "held-out ones would be trained on. Give the split a `fraction` with `last: true`, a `group` or a `where`.",
-        key="window",
-    )
+def refuse_random(split: Split, length: int) -> None:
+    """A random share of the rows would leave no runs, and one of the windows would leak."""
+    holdouts = holdouts_of(split).values()
+    in_runs = all(own.where or own.last or own.group is not None for own in holdouts)
+    if not (in_runs if holdouts else split(length, None) is None):
+        raise ConfigError(
+            "`window` cannot be combined with a random `fraction` or `fold`: neighbouring windows share rows, so the "
+            "held-out ones would be trained on. Give the split a `fraction` with `last: true`, a `group` or a `where`.",
+            key="window",
+        )
 
 
 def over_windows(split: Split, length: int) -> Split:
     """From a split of `length` rows, that of the windows which lie wholly in it."""
-    rows = rows_for_windows(split, length)
+    refuse_random(split, length)
+    rows = split(length, None)
 
     def starts(count: int, labels: np.ndarray | None) -> np.ndarray | None:
         return None if rows is None else rows[unbroken(rows, length - count + 1, name_of(split, "The source"))]

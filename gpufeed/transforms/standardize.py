@@ -1,4 +1,4 @@
-"""Standardising a table's features."""
+"""Standardising a table's features and target."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from gpufeed.errors import ConfigError, suggest
 from gpufeed.transforms.base import Transform
@@ -20,52 +21,104 @@ class Standardize(Transform):
 
     Args:
         columns: The features to standardize. The name of a column of vectors stands for all its numbers.
+        target: Whether to standardize a table's float target too, or with `columns: []` alone.
+            `Pipeline.unstandardize` is the way back.
     """
 
     columns: tuple[str, ...] | None = None
+    target: bool = False
     needs = "features"
 
-    def apply(self, features: Any, fitted: Mapping[str, Any] | None) -> dict[str, Any]:
-        """Change the `features` column in place, and return the statistics: `fitted`'s if given, else its own."""
+    def _check(self) -> None:
+        if self.target and not self.columns:  # a table of images has a target but no features
+            object.__setattr__(self, "needs", "nothing")
+
+    def apply(self, features: Any, target: Any, fitted: Mapping[str, Any] | None) -> dict[str, Any]:
+        """Change the columns in place, and return the statistics: `fitted`'s if given, else its own.
+
+        `target` is a table's float target. Either column may be None.
+        """
+        names = () if features is None or (self.target and self.columns == ()) else self._chosen(features)
+        if fitted is not None and set(fitted["mean"]) != set(names):
+            raise ConfigError(
+                f"standardize: the training data was standardized on {list(fitted['mean'])}, not on {list(names)}. "
+                "Give both the same `columns`."
+            )
+        if self.target and target is None and fitted is None:
+            raise ConfigError("standardize: `target` needs a table's float target. Remove it.", key="target")
+        if fitted is not None and target is not None and self.target != ("target" in fitted):
+            raise ConfigError(
+                f"standardize: the training data's target is {'not ' * self.target}standardized. "
+                "Give both the same `target`.",
+                key="target",
+            )
+        fitted = dict(fitted) if fitted is not None else self._fit(features, names, target)
+        if names:
+            _scale(features, fitted)
+        if self.target and target is not None:
+            _scale(target, fitted["target"])
+        return fitted
+
+    def _chosen(self, features: Any) -> tuple[str, ...]:
         names = self.columns or tuple(name for name in features.names if name not in features.categorical)
         names = tuple(part for name in names for part in _parts(name, features.names))
         for name in names:
             if name not in features.names:
                 hint = suggest(name, features.names)
                 raise ConfigError(f"standardize: {name!r} is not a feature. {hint}", key="columns")
-        if fitted is not None and set(fitted["mean"]) != set(names):
-            raise ConfigError(
-                f"standardize: the training data was standardized on {list(fitted['mean'])}, not on {list(names)}. "
-                "Give both the same `columns`."
-            )
-        table, places = _table_under(np.asarray(features.data)), [features.names.index(name) for name in names]
-        blocks = np.array_split(table, table.size // _BLOCK_VALUES + 1)
-        if fitted is None:
-            mean, std = _moments(blocks)
-            fitted = {
-                key: dict(zip(names, values[places].tolist(), strict=True))
-                for key, values in (("mean", mean), ("std", std))
-            }
-        mean, std = np.zeros(table.shape[1]), np.ones(table.shape[1])
-        mean[places], std[places] = ([fitted[key][name] for name in names] for key in ("mean", "std"))
-        for block in blocks:
-            block[:] = (block - mean) / std
-        return dict(fitted)
+        return names
+
+    def _fit(self, features: Any, names: tuple[str, ...], target: Any) -> dict[str, Any]:
+        fitted: dict[str, Any] = _statistics(features, names) if names else {"mean": {}, "std": {}}
+        if self.target:
+            # A target that is a feature too shares its scale, so that a forecast can be fed back in.
+            own = _statistics(target, target.names)
+            fitted["target"] = {key: {name: fitted[key].get(name, own[key][name]) for name in own[key]} for key in own}
+        return fitted
+
+
+def unstandardized(values: Any, fitted: Mapping[str, Any]) -> Any:
+    """A tensor or an array of standardized targets, in the table's own units."""
+    statistics = fitted.get("standardize", {}).get("target")
+    if statistics is None:
+        raise ConfigError("The target is not standardized. Add the step `standardize: {target: true}`.")
+    names = fitted.get("targets", [*statistics["mean"]])
+    mean, std = (np.array([statistics[key][name] for name in names]) for key in ("mean", "std"))
+    values = values if isinstance(values, torch.Tensor) else np.asarray(values)
+    if len(names) == 1:
+        mean, std = mean.squeeze(), std.squeeze()
+    elif values.shape[-1:] != (len(names),):
+        raise ConfigError(
+            f"The values have the shape {list(values.shape)}, but their last axis must be the {len(names)} targets."
+        )
+    if not isinstance(values, torch.Tensor):
+        return values * std + mean
+    values = values.to(torch.promote_types(values.dtype, torch.float32))  # prices would overflow half precision
+    return values * values.new_tensor(std) + values.new_tensor(mean)
 
 
 def _parts(name: str, features: tuple[str, ...]) -> list[str]:
     return [name] if name in features else [part for part in features if part.startswith(f"{name}[")] or [name]
 
 
-def _table_under(data: np.ndarray) -> np.ndarray:
-    """The rows themselves, where `data` is a view of sliding windows over them."""
-    if data.ndim == 2:
-        return data
-    rows = (len(data) - 1) * data.strides[0] // max(data.strides[1], 1) + data.shape[1]
-    owner: Any = data
-    while not (isinstance(owner, np.ndarray) and owner.flags.writeable and owner.ndim == 2):
-        owner = owner.base
-    return owner[:rows]
+def _blocks(column: Any) -> list[np.ndarray]:
+    """Views of the rows themselves, also where the column's data is sliding windows over them."""
+    table = np.asarray(column.data)
+    if table.ndim == 3:
+        table = np.lib.stride_tricks.as_strided(table, (sum(table.shape[:2]) - 1, table.shape[2]), table.strides[1:])
+    return np.array_split(table, table.size // _BLOCK_VALUES + 1)
+
+
+def _statistics(column: Any, names: tuple[str, ...]) -> dict[str, dict[str, float]]:
+    mean, std = (dict(zip(column.names, values.tolist(), strict=True)) for values in _moments(_blocks(column)))
+    return {"mean": {name: mean[name] for name in names}, "std": {name: std[name] for name in names}}
+
+
+def _scale(column: Any, statistics: Mapping[str, Any]) -> None:
+    mean = np.array([statistics["mean"].get(name, 0.0) for name in column.names])
+    std = np.array([statistics["std"].get(name, 1.0) for name in column.names])
+    for block in _blocks(column):
+        block[:] = (block - mean) / std
 
 
 def _moments(blocks: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Encode a table's feature columns as one float32 matrix."""
+"""Encode a table's feature columns as one float32 matrix, and one of indices for embeddings."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpufeed.errors import ConfigError, DataError
+from gpufeed.sources.columns import Array
 from gpufeed.sources.tables import limits, vocabulary
 from gpufeed.sources.tables.column import Labels, SheetColumn
 from gpufeed.sources.tables.missing import gaps_in
@@ -25,9 +26,8 @@ _MOST_ERRORS = 10
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    values: np.ndarray
-    names: tuple[str, ...]
-    categorical: frozenset[str]
+    #: `features` and `categories`, unless one would be empty.
+    fields: dict[str, Array]
     fitted: dict[str, Any]
 
 
@@ -56,7 +56,8 @@ class Features:
     def _read(self, column: SheetColumn, values: np.ndarray) -> tuple[np.ndarray | Labels, np.ndarray | None]:
         if column in self.encodings:
             labels = column.labels()
-            return labels, labels.codes < 0
+            has_index = self.encodings[column] == "embedding" and self.missing != "drop"
+            return labels, None if has_index else labels.codes < 0
         values[:] = exact = column.numbers(_IF_TEXT)
         if np.fmax.reduce(values) >= _EXACT_UP_TO and not (exact % 1 > 0).any() and (np.abs(values - exact) > 0).any():
             self._rounded.add(column.name)
@@ -65,12 +66,14 @@ class Features:
 
     def encode(self, rows: np.ndarray, fitted: Mapping[str, Any] | None, ignore_unseen: bool) -> Matrix:
         """The features of `rows`, with categories and fill values fitted on them unless `fitted` is given."""
-        taken = slice(None) if len(rows) == len(self.sheet) else rows
+        is_all = len(rows) == len(self.sheet) and bool((rows[1:] > rows[:-1]).all())
+        taken = slice(None) if is_all else rows
         gappy = {column for column, _ in self.gaps}
         categories: dict[str, list[Any]] = {}
         fills: dict[str, float] = {}
         plain: dict[int, np.ndarray] = {}
         hot: dict[int, np.ndarray] = {}
+        embedded: dict[str, np.ndarray] = {}
         names: list[str] = []
         categorical: list[str] = []
         for name, column in self.columns.items():
@@ -82,6 +85,11 @@ class Features:
                     if fitted is None
                     else list(_fitted(fitted, "categories", name, "categorical"))
                 )
+                if self.encodings[column] == "embedding":
+                    if lacking := np.count_nonzero(codes < 0):
+                        self.sheet.remarks.append(f"{lacking:,} missing values in {name!r} have the index 0.")
+                    embedded[name] = (self._codes(column, values, rows, known, True) + 1).clip(min=0)
+                    continue
                 codes = self._codes(column, values, rows, known, ignore_unseen)
                 if self.encodings[column] == "codes":
                     plain[len(names)] = np.where(codes < 0, np.nan if self.missing == "keep" else -1, codes)
@@ -95,7 +103,7 @@ class Features:
             if fitted is not None and name in fitted.get("categories", ()):
                 raise ConfigError(f"{name!r} was fitted as a category. Name it in `categorical`.", key="categorical")
             fill = self.missing
-            if len(rows) < len(values):
+            if not is_all:
                 values[: len(rows)] = values[rows]
                 values = values[: len(rows)]
             if fill in ("mean", "median"):
@@ -122,10 +130,17 @@ class Features:
         limits.check_memory(
             4 * len(rows) * len(names),
             f"{self.sheet.name}: {len(rows):,} rows of {len(names):,} features",
-            "Encode columns with many categories as `codes`, or drop them.",
+            "Encode columns with many categories as `codes` or `embedding`, or drop them.",
         )
-        result = {"features": list(self.columns), "categories": categories, "fill": fills}
-        return Matrix(_assemble(len(rows), len(names), plain, hot), tuple(names), frozenset(categorical), result)
+        fields = {}
+        if names or not embedded:
+            matrix = _assemble(len(rows), len(names), plain, hot)
+            fields["features"] = Array(
+                matrix, "features", constant=True, names=tuple(names), categorical=frozenset(categorical)
+            )
+        if embedded:
+            fields["categories"] = Array(np.stack([*embedded.values()], axis=1), constant=True, names=tuple(embedded))
+        return Matrix(fields, {"features": list(self.columns), "categories": categories, "fill": fills})
 
     def _codes(
         self, column: SheetColumn, labels: Labels, rows: np.ndarray, known: list[Any], ignore: bool

@@ -76,13 +76,19 @@ class Target:
         """The classes of `rows`, numbered alike in every split."""
         return None if self.labels is None else self.labels.codes[rows]
 
-    def encode(self, rows: np.ndarray) -> Encoded:
-        """The targets of `rows`, fitted on them unless they were fitted before."""
+    def encode(self, rows: np.ndarray, all_rows: np.ndarray) -> Encoded:
+        """The targets of `rows`. Unless they were fitted before, the classes are those of `all_rows`.
+
+        Those are the rows of all the splits of this table, so that every fold gives a model the same classes.
+        """
         known = self.fitted.get("classes")
         if self.labels is not None:
+            if known is None:
+                known = vocabulary.fit(self.labels, self.labels.codes[all_rows], self.columns[0], self.sheet)
+                self._warn_of_held_out(self.labels.values, self.labels.codes[rows], self.labels.codes[all_rows])
             classes, values = vocabulary.class_labels(self.labels, rows, known, self.columns[0], self.sheet)
         elif self._numbers is None:
-            classes, values = self._listed(rows, known)
+            classes, values = self._listed(rows, all_rows, known)
         else:
             names = self._names_like(self.fitted.get("targets", known if self.kind == "multi_label" else None))
             classes, values = names if self.kind == "multi_label" else [], self._numbers[rows]
@@ -91,6 +97,11 @@ class Target:
         targets = names if self.kind == "float" else None
         fitted = {"target_type": self.kind, "classes": classes, "separator": self.separator, "targets": targets}
         return Encoded(values, tuple(classes), {key: value for key, value in fitted.items() if value})
+
+    def _warn_of_held_out(self, names: list[Any], trained: np.ndarray, everywhere: np.ndarray) -> None:
+        counts = [np.bincount(codes, minlength=len(names)) for codes in (trained, everywhere)]
+        if absent := [names[code] for code in np.flatnonzero((counts[0] == 0) & (counts[1] > 0))]:
+            self.sheet.warn(f"All rows of the classes {listing(absent)} are held out, so training never sees them.")
 
     def _names_like(self, trained: list[Any] | None) -> list[Any]:
         """The columns' names. One column may have another name than in the training data, but several are matched."""
@@ -107,7 +118,7 @@ class Target:
             )
         return list(trained or names)
 
-    def _listed(self, rows: np.ndarray, known: list[Any] | None) -> tuple[list[Any], np.ndarray]:
+    def _listed(self, rows: np.ndarray, all_rows: np.ndarray, known: list[Any] | None) -> tuple[list[Any], np.ndarray]:
         """Multi-hot rows from cells that list their labels."""
         column = self.columns[0]
         cells, codes = lists.distinct_lists(column)
@@ -124,8 +135,11 @@ class Target:
         values: list[Any] = [int(name.partition(".")[0]) for name in names] if numeric else names
         labels = sorted_labels(values, np.arange(len(names)), names)
         used = np.isin(owners, codes[rows])
-        owners, found = owners[used], labels.codes[used]
-        classes = vocabulary.fit(labels, found, column, self.sheet) if known is None else list(known)
+        if known is None:
+            everywhere = labels.codes[np.isin(owners, codes[all_rows])]
+            known = vocabulary.fit(labels, everywhere, column, self.sheet)
+            self._warn_of_held_out(labels.values, labels.codes[used], everywhere)
+        owners, found, classes = owners[used], labels.codes[used], list(known)
         numbers = vocabulary.renumber(labels, found, classes)
         if (numbers == vocabulary.UNSEEN).any():
             at = (numbers == vocabulary.UNSEEN).argmax()

@@ -15,7 +15,7 @@ from gpufeed.tools.cli import common
 Out = Annotated[str, typer.Option("--out", metavar="FILE", help="The PNG file to write.")]
 
 # What a preview needs, so that the source is opened only once.
-_ALL_FIELDS = {"output.fields": None, "output.dict": True}
+_ALL_FIELDS = {"output.fields": None, "output.dict": True, "output.rename": None}
 
 
 def preview(
