@@ -82,7 +82,10 @@ def validate(spec: type[Spec], given: dict[str, Any]) -> tuple[dict[str, Any], d
         try:
             values[name] = adapters(spec)[name].validate_python(value)
         except ValidationError as error:
-            problems[name] = f"`{name}` cannot be {reprlib.repr(value)}: {_reason(error)}"
+            shown = (
+                f"a {type(value).__name__}" if name == "storage_options" else reprlib.repr(value)
+            )  # it holds secrets
+            problems[name] = f"`{name}` cannot be {shown}: {_reason(error)}"
     return values, problems
 
 
