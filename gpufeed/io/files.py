@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import os
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 import numpy as np
 
 from gpufeed.errors import DataError
+from gpufeed.io import locations, remote
+from gpufeed.io.urls import Url
 
 #: A file of up to this size is read without a look at its header.
 SMALL_BYTES = 1 << 20
@@ -40,9 +43,19 @@ class Strings:
     def __getitem__(self, row: int) -> str:
         return self._text[self._ends[row] : self._ends[row + 1]].decode("utf-8", "surrogatepass")
 
+    def __iter__(self) -> Iterator[str]:
+        return map(self.__getitem__, range(len(self)))
+
+    def holds(self, text: str) -> bool:
+        """A quick look, which may also find `text` across two strings."""
+        return text.encode() in self._text
+
 
 class Files(ABC):
     """Encoded files by number. Any thread may read them."""
+
+    #: Whether `read` waits for a server, so that a loader calls it ahead of decoding, and may keep what it gives.
+    remote = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -60,7 +73,7 @@ class Files(ABC):
         return self.read(row)
 
     def holder(self, row: int) -> str:
-        """The path on disk that holds the file."""
+        """The path or the URL of what holds the file."""
         return self.name(row)
 
     def stamp(self, row: int) -> tuple[int, int] | None:
@@ -70,6 +83,10 @@ class Files(ABC):
         except (OSError, ValueError):
             return None
         return status.st_mtime_ns, status.st_size
+
+    def identity(self, row: int) -> bytes | None:
+        """A `digest` that no other content has, in any run. Without one, nothing of the file is kept on disk."""
+        return None
 
 
 class Paths(Files):
@@ -91,6 +108,9 @@ class Paths(Files):
     def read_judged(self, row: int, judge: Judge) -> bytearray:
         return read_file(self.name(row), judge)
 
+    def identity(self, row: int) -> bytes | None:
+        return locations.identity(self.name(row))
+
 
 class JoinedFiles(Files):
     """Some rows of each of several lists."""
@@ -99,6 +119,7 @@ class JoinedFiles(Files):
         self._files = [files for files, _ in pieces]
         self._owners = np.repeat(np.arange(len(pieces), dtype=np.int32), [len(rows) for _, rows in pieces])
         self._rows = np.concatenate([rows for _, rows in pieces])
+        self.remote = any(files.remote for files in self._files)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -115,9 +136,21 @@ class JoinedFiles(Files):
     def holder(self, row: int) -> str:
         return self._files[self._owners[row]].holder(int(self._rows[row]))
 
+    def identity(self, row: int) -> bytes | None:
+        return self._files[self._owners[row]].identity(int(self._rows[row]))
 
-def read_file(path: str, judge: Judge | None = None) -> bytearray:
+
+def judged(data: bytearray, name: str, judge: Judge | None) -> bytearray:
+    """For a file that has had to be fetched whole."""
+    if judge is not None and len(data) > SMALL_BYTES:
+        judge(io.BytesIO(data), name, len(data))
+    return data
+
+
+def read_file(path: str | Url, judge: Judge | None = None) -> bytearray:
     """A file's bytes, in a buffer that torch can wrap without a copy."""
+    if isinstance(path, Url):
+        return judged(bytearray(remote.read(path)), str(path), judge)
     try:
         descriptor = os.open(path, _READ_ONLY)
         try:

@@ -14,6 +14,7 @@ from pydantic import AfterValidator
 from gpufeed.errors import DataError, warn
 from gpufeed.io.files import read_file
 from gpufeed.io.formats import SIGNATURE_BYTES, refuse_other_format
+from gpufeed.io.urls import Url
 
 #: For files that describe one image, or list names. A crowded aerial scene's XML has a few megabytes.
 SMALL_FILE_BYTES = 32 << 20
@@ -39,20 +40,28 @@ Encoding = Annotated[str, AfterValidator(_known)]
 
 
 def read_text(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Url,
     limit: int | None = SMALL_FILE_BYTES,
     *,
     encoding: str | None = None,
     notes: list[str] | None = None,
 ) -> str:
     """A file's text, as `decode_text` gives it."""
-    return decode_text(read_small(path, limit), os.fspath(path), encoding, notes)
+    return decode_text(read_small(path, limit), str(path), encoding, notes)
 
 
-def read_small(path: str | os.PathLike[str], limit: int | None = SMALL_FILE_BYTES) -> bytearray:
-    if limit is not None and os.path.isfile(path) and os.path.getsize(path) > limit:
-        raise DataError(f"{path}: it is larger than the limit of {limit:,} bytes for such a file. Is it the right one?")
+def read_small(path: str | os.PathLike[str] | Url, limit: int | None = SMALL_FILE_BYTES) -> bytearray:
+    if isinstance(path, Url):  # to ask for its size would double the requests
+        data = read_file(path, judge_text)
+        _check_size(path, len(data), limit)
+        return data
+    _check_size(path, os.path.getsize(path) if os.path.isfile(path) else 0, limit)
     return read_file(os.fspath(path), judge_text)
+
+
+def _check_size(path: object, size: int, limit: int | None) -> None:
+    if limit is not None and size > limit:
+        raise DataError(f"{path}: it is larger than the limit of {limit:,} bytes for such a file. Is it the right one?")
 
 
 def judge_text(file: IO[bytes], name: str, size: int) -> None:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, overload
 
 import numpy as np
 from pydantic import Field
 
 from gpufeed.base.spec import Spec
-from gpufeed.errors import ConfigError, suggest
+from gpufeed.errors import ConfigError, DataError, suggest
+from gpufeed.io import remote
 from gpufeed.io.files import Files
+from gpufeed.io.locations import with_options
 from gpufeed.io.pictures import MAX_PIXELS, Decoding
+from gpufeed.io.urls import Url
 from gpufeed.sources import faults
 from gpufeed.sources.columns import ImageFiles
 from gpufeed.sources.samples import Samples
@@ -36,6 +40,11 @@ class Source(Spec):
     #: The settings that hold paths, which a pipeline file resolves against its own folder. In a mapping, each
     #: value is a path, or a mapping with a `path`.
     path_keys: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in self.path_keys:
+            object.__setattr__(self, key, with_options(getattr(self, key), getattr(self, "storage_options", None)))
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         """Read the source. Use `fitted` if it is given, and otherwise fit on the rows that `split` selects.
@@ -58,10 +67,31 @@ class ImageSource(Source):
         return ImageFiles(files, Decoding(self.mode, self.exif, self.max_pixels))
 
 
-def existing(path: str | os.PathLike[str], key: str, kind: Literal["file", "folder", "any"] = "any") -> Path:
-    """`path` made absolute, or a ConfigError that offers the closest name on disk."""
-    path = Path(os.path.abspath(os.path.expanduser(path)))
+_Kind = Literal["file", "folder", "any"]
+
+
+@overload
+def existing(path: str | os.PathLike[str], key: str, kind: _Kind = ...) -> Path: ...
+@overload
+def existing(path: Url, key: str, kind: _Kind = ...) -> Url: ...
+def existing(path: str | os.PathLike[str] | Url, key: str, kind: _Kind = "any") -> Path | Url:
+    """`path` made absolute, or a ConfigError that offers the closest name on disk.
+
+    A missing object is a DataError. A remote folder is taken on trust, as many servers give files but no folders.
+    """
+    if isinstance(path, Url):
+        try:
+            is_folder = kind == "folder" or remote.info(path).is_folder
+        except DataError as error:
+            error.key = (key,)
+            raise
+        if is_folder and kind == "file":
+            raise ConfigError(f"`{key}`: {path} is not a file. Give the URL of a file.", key=key)
+        return path
+    given, path = os.fspath(path), Path(os.path.abspath(os.path.expanduser(path)))
     if not os.path.exists(path):
+        if re.match(r"\w\w+:[/\\](?!/)", given):
+            raise ConfigError(f"`{key}` looks like a URL, of which `Path` drops a slash. Give it as a string.", key=key)
         missing = path
         while not os.path.exists(missing.parent) and missing.parent != missing:
             missing = missing.parent
