@@ -12,6 +12,8 @@ from gpufeed import sources
 from gpufeed.config.nodes import Node, Problems, advice
 from gpufeed.config.specs import WRONG, build, by_tag, look_up, settings_of
 from gpufeed.errors import ConfigError
+from gpufeed.io.locations import Location, location
+from gpufeed.io.urls import URL_START
 from gpufeed.sources.base import Source, existing
 from gpufeed.sources.table_source import TARGET_KEYS
 
@@ -56,7 +58,7 @@ def build_source(node: Node, problems: Problems, *, needed: bool) -> Source | No
     if "target" in node.entries and node.entries["target"].value is None:
         node = node.without(TARGET_KEYS)
     resolved, wrong = {}, {}
-    for key in node.entries.keys() & spec.path_keys:
+    for key in node.entries.keys() & {*spec.path_keys, "storage_options"}:
         try:
             resolved[key] = _with_paths(node.entries[key], key, needed)
         except _BadPath as error:
@@ -88,6 +90,10 @@ class _BadPath(Exception):
 
 
 def _with_paths(node: Node, key: str, needed: bool) -> Node:
+    if key == "storage_options":
+        if not isinstance(node.value, dict | None):
+            raise _BadPath(node, "`storage_options` must be a mapping, such as {anon: true}.")
+        return _with_variables(node, key) if needed else node
     if key != "fields":
         return _path(node, key, needed)
     fields = {}
@@ -110,13 +116,26 @@ def _path(node: Node, key: str, needed: bool) -> Node:
     return Node(_resolve(text, node, key) if needed else text, node.place)
 
 
-def _resolve(text: str, node: Node, key: str) -> Path:
+def _with_variables(node: Node, key: str) -> Node:
+    """So that a file need hold no credentials."""
+    if isinstance(node.value, dict):
+        return node.updated({name: _with_variables(entry, key) for name, entry in node.entries.items()})
+    return Node(_filled_in(node.value, node, key), node.place) if isinstance(node.value, str) else node
+
+
+def _filled_in(text: str, node: Node, key: str) -> str:
     def value(match: re.Match[str]) -> str:
         if not os.environ.get(match[1]):
             raise _BadPath(node, f"`{key}` uses {match[0]}, but that environment variable is not set. Set it.")
         return os.environ[match[1]]
 
-    text = re.sub(r"\$\{(\w+)\}", value, text)
+    return re.sub(r"\$\{(\w+)\}", value, text)
+
+
+def _resolve(text: str, node: Node, key: str) -> Location:
+    text = _filled_in(text, node, key)
+    if URL_START.match(text):
+        return location(text)
     if os.name != "nt" and not os.path.exists(node.place.folder / os.path.expanduser(text)):
         if re.match(r"[A-Za-z]:[\\/]|\\\\", text):
             raise _BadPath(node, f"`{key}` is {text}, which only Windows can find. Give its path on this machine.")
