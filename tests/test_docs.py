@@ -47,6 +47,8 @@ def project(tmp_path, monkeypatch):
     write(Path("pipeline.yaml"), blocks(ROOT / "docs/pipelines.md", "yaml")[0])
     penguins = {"species": ["Adelie", "Gentoo"] * 10, "island": "Dream", "sex": "male", "mass": range(20), "year": 2007}
     pd.DataFrame(penguins).to_csv("penguins.csv", index=False)
+    pd.DataFrame(penguins).drop(columns="species").to_csv("new.csv", index=False)
+    write(Path("pipelines/table.yaml"), (ROOT / "pipelines/table.yaml").read_text("utf-8"))
     return tmp_path
 
 
@@ -75,7 +77,11 @@ def write_source(kind, monkeypatch):
     elif kind == "yolo":
         datasets.yolo(Path("labels/train"), Path("images/train"), 2)
     elif kind == "table":
-        pd.DataFrame({"temperature": np.arange(30) + 0.5, "wind": 2.5}).to_csv("weather.csv", index=False)
+        weather = {"temperature": np.arange(300) + 0.5, "wind": 2.5, "station": "a"}
+        pd.DataFrame(weather).to_csv("weather.csv", index=False)
+        visits = {"patient": [*"abcde"] * 4, "year": [2022, 2023, 2024, 2025] * 5, "site": "north", "age": 50.5}
+        frame = pd.DataFrame(visits | {"outcome": ["ill"] * 10 + ["well"] * 10})
+        frame.to_csv("visits.csv", index=False)
     elif kind == "image_table":
         datasets.picture(Path("images/a.jpg"))
         write(Path("train.csv"), "image_id,tags\na,sky sea\n")
@@ -98,13 +104,16 @@ def test_each_piece_of_yaml_gives_a_batch_in_each_split(project, monkeypatch, te
         text = f"transforms:\n{text}"
     for key, value in ("version", 1), ("source", "{type: image_folder, root: data/train}"):
         text += "" if re.search(f"^{key}:", text, re.MULTILINE) else f"{key}: {value}\n"
-    if "fraction" in text:
+    if re.search("fraction|folds", text):
         datasets.classes(Path("data/train"), 20)
     written = YAML(typ="safe").load(text)
     write_source(written["source"]["type"], monkeypatch)
     for split in written.get("splits", [None]):
         with gpufeed.load(write(project / "shown.yaml", text), split) as loader:
-            assert len(next(iter(loader))[0]) == min(loader.batch_size, len(loader.dataset))
+            batch = next(iter(loader))
+            assert len(next(iter(batch.values() if isinstance(batch, dict) else batch))) == min(
+                loader.batch_size, len(loader.dataset)
+            )
 
 
 class Own(data.Dataset):
@@ -145,7 +154,6 @@ def test_each_pages_python_runs_in_order_and_its_loaders_give_batches(project, p
 def test_each_pages_commands_succeed(project, page):
     datasets.detection_csv(Path("data/raccoon/labels.csv"), Path("data/raccoon/images"), 10)
     write(Path("train.csv"), Path("penguins.csv").read_text())
-    write(Path("pipelines/table.yaml"), (ROOT / "pipelines/table.yaml").read_text("utf-8"))
     lines = re.findall(r"^(?:\$ )?gpufeed ([^>\n]*)", "".join(blocks(page, "sh", "console")), re.MULTILINE)
     for command, *arguments in (shlex.split(line, comments=True) for line in lines):
         if command in ("bench", "doctor", "run"):  # they take long, and have tests of their own
