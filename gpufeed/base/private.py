@@ -84,3 +84,8 @@ def has_shuffle_buffer(dataset: Any) -> bool:
     for step in filter(None, steps):
         steps += [getattr(step, "ex_iterable", None), *getattr(step, "ex_iterables", ())]
     return any(type(step).__name__ == "BufferShuffledExamplesIterable" for step in steps)
+
+
+def selected_rows(dataset: Any) -> Any:
+    """The rows of its Arrow table that a Hugging Face Dataset shows, as an Arrow column. None if it shows them all."""
+    return None if dataset._indices is None else dataset._indices.column(0)

@@ -107,3 +107,8 @@ def test_a_shuffle_buffer_is_found_anywhere_in_a_hugging_face_stream():
     stream = datasets.Dataset.from_dict({"x": [1, 2]}).to_iterable_dataset()
     mixed = datasets.interleave_datasets([stream, stream.shuffle(0).map(dict)]).take(1)
     assert [private.has_shuffle_buffer(one) for one in (mixed, stream.map(dict), [1])] == [True, False, False]
+
+
+def test_a_hugging_face_dataset_keeps_its_selection_apart_from_its_table():
+    dataset = pytest.importorskip("datasets").Dataset.from_dict({"x": [1, 2, 3]})
+    assert (private.selected_rows(dataset), private.selected_rows(dataset.select([2, 0])).to_pylist()) == (None, [2, 0])
