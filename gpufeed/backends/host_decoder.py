@@ -10,14 +10,12 @@ import torch
 from gpufeed.backends.base import Decoder, Workspace
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
-from gpufeed.io.decode import decode_into
+from gpufeed.io.decode import LEAST_ROOM, decode_into, decode_reduced
 from gpufeed.io.pictures import Decoding, Picture
 from gpufeed.primitives import Flip, Primitive, Window
 
-#: JPEGs with fewer pixels decode whole. They are cheap, and their detail is finer.
+#: JPEGs with fewer pixels decode whole. Their detail is mostly too fine for anything less.
 _LARGE = 2_000_000
-#: A reduced image keeps this many pixels for each of the output's, along both axes.
-_KEPT = 2
 #: By EXIF orientation: whether the rows, and whether the columns, are reversed. From 5 on, the axes are swapped first.
 _MIRRORED = np.array([[0, 0], [0, 0], [0, 1], [1, 1], [1, 0], [0, 0], [0, 1], [1, 1], [1, 0]], bool)
 
@@ -33,19 +31,19 @@ class HostDecoder(Decoder):
         sizes = np.array([(picture.height, picture.width) for picture in pictures], np.int64)
         turns = np.array([picture.orientation for picture in pictures])
         mirrored = _MIRRORED[turns]
-        factors = _reductions(pictures, sizes, steps[0] if steps else None)
+        pictures, factors = _reduced(pictures, how, steps[0] if steps else None, workspace)
         reduced = -(-sizes // factors[:, None])
         decoded = [picture.pixels for picture in pictures if picture.pixels is not None]
         dtype = np.result_type(np.uint8, *{pixels.dtype for pixels in decoded})
         channels = decoded[0].shape[2] if decoded else how.channels
         buffer = workspace.staging(int(reduced.prod(axis=1).sum()) * channels, getattr(torch, dtype.name))
         images = ImageBatch.packed(buffer, np.where(turns[:, None] >= 5, reduced[:, ::-1], reduced), channels, True)
-        values, rows = buffer.numpy(), np.column_stack([images.offsets, images.sizes, factors]).tolist()
+        values, rows = buffer.numpy(), np.column_stack([images.offsets, images.sizes]).tolist()
 
         def decode(place: int) -> None:
-            start, height, width, factor = rows[place]
+            start, height, width = rows[place]
             out = values[start : start + height * width * channels].reshape(height, width, channels)
-            decode_into(out, pictures[place], how, factor)
+            decode_into(out, pictures[place], how)
 
         workspace.each_sample(decode, range(len(pictures)))
         images = replace(images, buffers=(devices.send(buffer, workspace.device),))
@@ -56,15 +54,23 @@ class HostDecoder(Decoder):
         return images.flipped(Flip(mirrored[:, 1], mirrored[:, 0], turns >= 5)) if turns.max() > 1 else images, steps
 
 
-def _reductions(pictures: list[Picture], sizes: np.ndarray, first: Primitive | None) -> np.ndarray:
-    """By how much each picture can be reduced as it is decoded, so that the `first` step's result stays the same."""
-    factors = np.ones(len(pictures), np.int64)
-    if isinstance(first, Window) and first.interpolates and first.antialias:
-        large = np.array([picture.format == "jpeg" for picture in pictures]) & (sizes.prod(axis=1) >= _LARGE)
-        room = (first.source[:, 2:] / first.scaled).min(axis=1) / _KEPT
-        for factor in (2, 4, 8):
-            factors[large & (room >= factor)] = factor
-    return factors
+def _reduced(
+    pictures: list[Picture], how: Decoding, first: Primitive | None, workspace: Workspace
+) -> tuple[list[Picture], np.ndarray]:
+    """The pictures, with large JPEGs decoded at a reduced scale if the `first` step hides that, and their factors."""
+    pictures, factors = list(pictures), np.ones(len(pictures), np.int64)
+    if not (isinstance(first, Window) and first.interpolates and first.antialias):
+        return pictures, factors
+    shrinks = (first.source[:, 2:] / first.scaled).min(axis=1).tolist()
+
+    def reduce(place: int) -> None:
+        factors[place], pixels = decode_reduced(pictures[place], how, shrinks[place])
+        if pixels is not None:
+            pictures[place] = replace(pictures[place], pixels=pixels, data=None)
+
+    large = (at for at, one in enumerate(pictures) if one.format == "jpeg" and one.height * one.width >= _LARGE)
+    workspace.map(reduce, [place for place in large if shrinks[place] >= 2 * LEAST_ROOM])
+    return pictures, factors
 
 
 def _on_reduced(window: Window, factors: np.ndarray, lead: np.ndarray, reduced: np.ndarray) -> Window:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,15 +15,10 @@ from gpufeed.backends.passes import DTYPES, OPERATION, PASS, Border, Measure, Pa
 Rows = np.ndarray | slice
 
 
-class Stage(enum.IntEnum):
-    """How far a sample's open pass has come. A step that belongs at an earlier stage has to begin a new pass."""
-
-    FRESH = 0
-    READ = 1
-    PADDED = 2
-    COLOURED = 3
-    #: It has something that depends on where a pixel lies, so its frame is final.
-    PLACED = 4
+#: How far a sample's open pass has come. A step that belongs at an earlier stage has to begin a new pass. One that is
+#: PLACED has something that depends on where a pixel lies, so its frame is final.
+FRESH, READ, PADDED, COLOURED, PLACED = range(5)
+_ITEMSIZES = np.array([dtype.itemsize for dtype in DTYPES])
 
 
 class Schedule:
@@ -36,9 +30,14 @@ class Schedule:
         self._raw = np.zeros((len(images), PASS.itemsize // 8), np.int64)
         self.open = passes = self._raw.view(PASS)[:, 0]
         passes["source"], passes["strides"], passes["size"] = images.addresses(), images.strides, images.sizes
-        passes["out"], passes["step"], passes["sample"] = images.sizes, 1, np.arange(len(images))
+        passes["out"], passes["step"] = images.sizes, 1
         passes["channels"], passes["reads"] = self.channels, DTYPES.index(self.dtype)
         self._stages = np.zeros(len(images), np.int8)
+        #: Each open pass's number, which sorts as the table does: the sample in its upper half, and then the level.
+        self._numbers = np.arange(len(images), dtype=np.int64) << 32
+        #: Whether some fresh pass may have a crop or a mirror in its frame.
+        self._framed = False
+        self._closed_numbers: list[np.ndarray] = []
         self._closed: list[np.ndarray] = []
         self._operations: list[np.ndarray] = []
         self._owners: list[np.ndarray] = []
@@ -74,13 +73,15 @@ class Schedule:
 
     def crop(self, rows: Rows, rectangles: np.ndarray) -> None:
         require_inside(rectangles, self.sizes(rows))
-        self._reach(rows, Stage.COLOURED)
+        self._reach(rows, COLOURED)
+        self._framed = True
         self.open["origin"][rows] += self.open["step"][rows] * rectangles[:, :2]
         self.open["out"][rows] = rectangles[:, 2:]
 
     def mirror(self, rows: Rows, axis: int, mirrored: np.ndarray) -> None:
         rows = self.among(rows, mirrored)
-        self._reach(rows, Stage.COLOURED)
+        self._reach(rows, COLOURED)
+        self._framed = self._framed or not self._stages[rows].all()
         origin, step = self.open["origin"][:, axis], self.open["step"][:, axis]
         origin[rows] += step[rows] * (self.open["out"][rows, axis] - 1)
         step[rows] *= -1
@@ -97,12 +98,12 @@ class Schedule:
         self.open["channels"][rows] = self.channels = count
 
     def pad(self, rows: Rows, before: np.ndarray, after: np.ndarray, border: Border, fill: int) -> None:
-        self._reach(rows, Stage.READ)
+        self._reach(rows, READ)
         passes, sizes, step = self.open, self.sizes(rows).copy(), self.open["step"][rows]
         passes["low"][rows], passes["extent"][rows] = passes["origin"][rows] - (step < 0) * (sizes - 1), sizes
         passes["origin"][rows] -= step * before
         passes["out"][rows], passes["border"][rows], passes["fill"][rows] = sizes + before + after, border, fill
-        self._stages[rows] = Stage.PADDED
+        self._stages[rows] = PADDED
 
     def read(
         self,
@@ -121,7 +122,7 @@ class Schedule:
         passes["numbers"][rows, : numbers.shape[-1]] = numbers
         if out is not None:
             passes["out"][rows] = out
-        self._stages[rows] = Stage.PLACED if final else Stage.READ
+        self._stages[rows] = PLACED if final else READ
 
     def measure(self, rows: Rows, measure: Measure) -> None:
         """For the operation that comes next."""
@@ -130,14 +131,14 @@ class Schedule:
 
     def apply(self, rows: Rows, code: Any, *numbers: Any, at: Any = 0, key: Any = 0, placed: bool = False) -> None:
         """Add an operation. Each argument is one for all, or has one for each sample."""
-        self._owners.append(self._numbers_of(self.open["sample"][rows], self.open["level"][rows]))
+        self._owners.append(self._numbers[rows].copy())
         self._operations.append(np.zeros((len(self._owners[-1]), OPERATION.itemsize // 8), np.int64))
         added = self._operations[-1].view(OPERATION)[:, 0]
         added["code"], added["channels"], added["white"] = code, self.channels, self.white
         added["at"], added["key"] = at, key
         for place, values in enumerate(numbers):
             added["numbers"][:, place] = values
-        self._stages[rows] = Stage.PLACED if placed else np.maximum(self._stages[rows], Stage.COLOURED)
+        self._stages[rows] = PLACED if placed else np.maximum(self._stages[rows], COLOURED)
 
     def among(self, rows: Rows, chosen: np.ndarray) -> np.ndarray:
         """Those of `rows` for which `chosen` is true."""
@@ -145,42 +146,34 @@ class Schedule:
 
     def begin(self, rows: Rows) -> None:
         """Let the samples' passes start from their images as they are now: a crop or a mirror becomes their source."""
-        self._reach(rows, Stage.FRESH)
-        passes, strides = self.open, self.open["strides"][:, 1:]
-        moved = passes["origin"][rows] * strides[rows]
-        passes["offset"][rows] += moved[:, 0] + moved[:, 1]
-        strides[rows] *= passes["step"][rows]
-        passes["size"][rows], passes["origin"][rows], passes["step"][rows] = passes["out"][rows], 0, 1
+        self._reach(rows, FRESH)
+        if self._framed:  # for all fresh passes at once, as that costs no more
+            fresh = self._stages == FRESH
+            rows, self._framed = slice(None) if fresh.all() else fresh.nonzero()[0], False
+            passes, strides = self.open, self.open["strides"][:, 1:]
+            moved = passes["origin"][rows] * strides[rows]
+            passes["offset"][rows] += moved[:, 0] + moved[:, 1]
+            strides[rows] *= passes["step"][rows]
+            passes["size"][rows], passes["origin"][rows], passes["step"][rows] = passes["out"][rows], 0, 1
 
     def close(self, rows: Rows, dtype: torch.dtype) -> None:
         """End the samples' passes in scratch memory, as planes of `dtype`, and open ones that read them from there."""
-        raw = np.array(self._raw[rows])
-        done, kind = raw.view(PASS)[:, 0], DTYPES.index(dtype)
+        rows = np.arange(len(self._raw)) if isinstance(rows, slice) else rows
+        raw, kind = self._raw.take(rows, axis=0), DTYPES.index(dtype)
+        done, fresh_raw = raw.view(PASS)[:, 0], np.zeros(raw.shape, np.int64)
         done["out_channels"], done["writes"] = self.channels, kind
-        self._closed.append(raw)
-        fresh_raw, sizes = np.zeros_like(raw), done["out"]
-        fresh = fresh_raw.view(PASS)[:, 0]
-        fresh["size"], fresh["out"], fresh["step"], fresh["channels"], fresh["reads"] = (
-            sizes,
-            sizes,
-            1,
-            self.channels,
-            kind,
-        )
-        strides = fresh["strides"]
+        fresh, sizes = fresh_raw.view(PASS)[:, 0], done["out"]
+        fresh["size"], fresh["out"], fresh["step"] = sizes, sizes, 1
+        fresh["channels"], fresh["reads"], strides = self.channels, kind, fresh["strides"]
         strides[:, 0], strides[:, 1], strides[:, 2] = sizes[:, 0] * sizes[:, 1], sizes[:, 1], 1
-        fresh["sample"], fresh["level"] = done["sample"], done["level"] + 1
-        self._raw[rows], self._stages[rows] = fresh_raw, Stage.FRESH
+        self._closed.append(raw)
+        self._closed_numbers.append(self._numbers[rows])
+        self._raw[rows], self._stages[rows], self._numbers[rows] = fresh_raw, FRESH, self._closed_numbers[-1] + 1
 
-    def _reach(self, rows: Rows, stage: Stage) -> None:
+    def _reach(self, rows: Rows, stage: int) -> None:
         late = self.among(rows, self._stages[rows] > stage)
         if len(late):
             self.close(late, self.dtype)
-
-    @staticmethod
-    def _numbers_of(samples: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """A number for each pass, in the order of the table."""
-        return (samples.astype(np.int64) << 32) + levels
 
     def table(self, out: ImageBatch) -> PassTable:
         """End every sample's last pass in `out`."""
@@ -189,21 +182,24 @@ class Schedule:
             raise ValueError("The steps give images of other sizes than their `move` has said, or empty ones.")
         last["target"], last["out_channels"], last["writes"] = out.addresses(), self.channels, DTYPES.index(out.dtype)
         last["interleaved"] = out.strides[:, 2] > 1
-        numbers = self._numbers_of(last["sample"], last["level"])
+        numbers, levels = self._numbers, np.zeros(1, np.int64)
         if self._closed:
-            last["level"] = last["level"].max()
-            raw = np.concatenate([*self._closed, raw])
+            raw, numbers = np.concatenate([*self._closed, raw]), np.concatenate([*self._closed_numbers, numbers])
             closed, scratch = raw[: -len(last)].view(PASS)[:, 0], np.zeros(len(last), np.int64)
             values = closed["out"][:, 0].astype(np.int64) * closed["out"][:, 1] * closed["out_channels"]
-            np.maximum.at(scratch, closed["sample"], (values * _ITEMSIZES[closed["writes"]] + 63) // 64 * 64)
-            numbers = np.concatenate([self._numbers_of(closed["sample"], closed["level"]), numbers])
-            order = numbers.argsort()
-            raw, numbers = raw[order], numbers[order]
+            np.maximum.at(scratch, numbers[: -len(last)] >> 32, (values * _ITEMSIZES[closed["writes"]] + 63) & -64)
+            levels, order = numbers & 0xFFFFFFFF, numbers.argsort()
+            levels[-len(last) :] = levels.max()
+            raw, numbers, levels = raw.take(order, axis=0), numbers[order], levels[order]
         passes, operations = raw.view(PASS)[:, 0], np.zeros(1, OPERATION)
+        passes["sample"], passes["level"] = numbers >> 32, levels
         if self._operations:
             owners = np.concatenate(self._owners)
             order = owners.argsort(kind="stable")
-            operations, owners = np.concatenate(self._operations)[order].view(OPERATION)[:, 0], owners[order]
+            operations, owners = (
+                np.concatenate(self._operations).take(order, axis=0).view(OPERATION)[:, 0],
+                owners[order],
+            )
             passes["first_operation"] = owners.searchsorted(numbers)
             passes["end_operation"] = owners.searchsorted(numbers, "right")
         return PassTable(
@@ -214,6 +210,3 @@ class Schedule:
             scratch,
             [*self.memory, *out.buffers],
         )
-
-
-_ITEMSIZES = np.array([dtype.itemsize for dtype in DTYPES])

@@ -106,6 +106,11 @@ def name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
+def total_bytes(device: torch.device) -> int:
+    """All of a GPU's memory."""
+    return torch.cuda.get_device_properties(device).total_memory
+
+
 def free_bytes(device: torch.device) -> int:
     """The memory that new tensors could take."""
     if device.type == "cuda":

@@ -9,6 +9,8 @@ import numpy as np
 
 _MASK = 2**64 - 1
 _GAMMA, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+# NumPy converts a scalar anew for each operation, which costs more than the work on a batch.
+_AS_ARRAYS = [np.array(number, np.uint64) for number in (_GAMMA, _FIRST, _SECOND, 30, 27, 31)]
 
 
 def derive(*parts: int) -> int:
@@ -24,10 +26,14 @@ def derive(*parts: int) -> int:
 
 def scramble(key: int | np.ndarray, counters: np.ndarray) -> np.ndarray:
     """The uint64 at each of `counters` in the stream that `key` names."""
-    bits = (counters.astype(np.uint64) + np.uint64(1)) * np.uint64(_GAMMA) + np.asarray(key, np.uint64)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(_FIRST)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(_SECOND)
-    return bits ^ (bits >> np.uint64(31))
+    gamma, first, second, *shifts = _AS_ARRAYS
+    bits = (counters.astype(np.uint64) * gamma + gamma) + np.asarray(key, np.uint64)
+    bits ^= bits >> shifts[0]
+    bits *= first
+    bits ^= bits >> shifts[1]
+    bits *= second
+    bits ^= bits >> shifts[2]
+    return bits
 
 
 class Draws:
@@ -56,7 +62,7 @@ class Draws:
         self, low: float | np.ndarray = 0.0, high: float | np.ndarray = 1.0, count: int | None = None
     ) -> np.ndarray:
         """Floats in [low, high)."""
-        return low + (high - low) * ((self.bits(count) >> np.uint64(11)) * 2.0**-53)
+        return low + (high - low) * ((self.bits(count) >> np.uint64(11)).view(np.int64) * 2.0**-53)
 
     def integers(self, stop: int | np.ndarray, count: int | None = None) -> np.ndarray:
         """Whole numbers in [0, stop)."""

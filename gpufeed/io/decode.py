@@ -1,4 +1,4 @@
-"""Decode one picture on the host, into memory that the caller has."""
+"""Decode one picture on the host: into memory that the caller has, or at a reduced scale."""
 
 from __future__ import annotations
 
@@ -7,30 +7,35 @@ from dataclasses import replace
 
 import numpy as np
 import simplejpeg
-from PIL import Image
 
 from gpufeed.errors import DataError
 from gpufeed.io.pictures import Decoding, Picture, decode_with_pillow
 
+#: A reduced image keeps at least this many pixels for each of the output's, along both axes.
+LEAST_ROOM = 2
+# The rows on which an image's roughness is measured. A prime meets no pattern of the blocks or of a page's lines.
+_EVERY = 11
 
-def decode_into(out: np.ndarray, picture: Picture, how: Decoding, reduction: int = 1) -> None:
-    """Fill the contiguous (H, W, C) `out` with the pixels as stored, before any EXIF turn.
 
-    A JPEG can be decoded at 1/2, 1/4 or 1/8 of its size, rounded up. Pillow has the last word on any file about which
-    libjpeg-turbo complains.
+def stored_size(picture: Picture) -> tuple[int, int]:
+    """The height and width before any EXIF turn."""
+    return (picture.width, picture.height) if picture.orientation >= 5 else (picture.height, picture.width)
+
+
+def decode_into(out: np.ndarray, picture: Picture, how: Decoding) -> None:
+    """Fill the contiguous (H, W, C) `out` with the pixels as stored.
+
+    Pillow has the last word on any file about which libjpeg-turbo complains.
     """
     pixels = picture.pixels
     if picture.data is not None:
-        if picture.format == "jpeg":
-            least = {"min_height": out.shape[0], "min_width": out.shape[1], "min_factor": reduction}
-            with contextlib.suppress(ValueError):
-                made = simplejpeg.decode_jpeg(picture.data, how.mode, buffer=out, **(least if reduction > 1 else {}))
-                if made.shape == out.shape:
-                    return
+        with contextlib.suppress(ValueError):
+            if (
+                picture.format == "jpeg"
+                and simplejpeg.decode_jpeg(picture.data, how.mode, buffer=out).shape == out.shape
+            ):
+                return
         pixels = decode_with_pillow(picture.data, picture.name, replace(how, exif=False))
-        if reduction > 1:
-            image = Image.fromarray(pixels if how.channels > 1 else pixels[:, :, 0])
-            pixels = np.atleast_3d(np.asarray(image.reduce(reduction)))
     if pixels is None or pixels.shape != out.shape:
         raise DataError(f"{picture.name}: its pixels do not have the size in its header. Restore it or delete it.")
     out[...] = pixels
@@ -39,5 +44,40 @@ def decode_into(out: np.ndarray, picture: Picture, how: Decoding, reduction: int
 def check_decodes(picture: Picture, how: Decoding) -> None:
     """Raise what decoding the whole picture would raise."""
     if picture.data is not None:
-        sides = (picture.width, picture.height) if picture.orientation >= 5 else (picture.height, picture.width)
-        decode_into(np.empty((*sides, how.channels), np.uint8), picture, how)
+        decode_into(np.empty((*stored_size(picture), how.channels), np.uint8), picture, how)
+
+
+def decode_reduced(picture: Picture, how: Decoding, shrink: float) -> tuple[int, np.ndarray | None]:
+    """A JPEG that will be made `shrink` times smaller, at 1/8, 1/4 or 1/2 of its size, rounded up, and that factor.
+
+    It is the largest factor that should keep the result within a level, or else 1 with no pixels.
+    """
+    pixels = None
+    for factor in (8, 4, 2):
+        room = shrink / factor
+        if room < LEAST_ROOM or (pixels is not None and _levels_off(pixels, room) > 1):
+            continue
+        height, width = (-(-side // factor) for side in stored_size(picture))
+        try:
+            pixels = simplejpeg.decode_jpeg(
+                picture.data, how.mode, min_height=height, min_width=width, min_factor=factor
+            )
+        except ValueError:
+            break
+        if pixels.shape[:2] == (height, width) and _levels_off(pixels, room) <= 1:
+            return factor, pixels
+    return 1, None
+
+
+def _levels_off(pixels: np.ndarray, room: float) -> float:
+    """About the most by which a resize of reduced `pixels`, to 1 / `room` of their size, differs from the original's.
+
+    Reducing averages over boxes, which lets fine detail through that the resize would have removed, and keeps colour
+    edges sharper than a whole decode does. The weights are fitted to photographs, noise, print and flat colours.
+    """
+    middle, above, below = (pixels[start : len(pixels) - 2 + start : _EVERY].astype(np.int16) for start in (1, 0, 2))
+    bends = np.stack([middle[:, :-2] + middle[:, 2:], (above + below)[:, 1:-1]]) - 2 * middle[:, 1:-1]
+    if not bends.size:
+        return np.inf
+    colour = np.abs(bends[..., 0] - bends[..., -1]).mean()
+    return float(0.3 + 0.25 * np.abs(bends).mean() / room**2 + 0.18 * colour / room)

@@ -40,7 +40,7 @@ class PictureCache(Holding):
     def lookup(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The entries of these rows, and which of them are cached. An entry's `original` is its file's size."""
         with process.accounts:
-            entries = self._entries[keys]
+            entries = self._entries.take(keys)
         return entries, entries["slab"] >= 0
 
     def images(self, entries: np.ndarray) -> list[tuple[np.ndarray, ImageBatch]]:
@@ -48,7 +48,9 @@ class PictureCache(Holding):
         found, kinds = [], np.where(entries["slab"] >= 0, entries["dtype"], -1)
         for kind in sorted(set(kinds.tolist()) - {-1}):
             places, dtype = np.flatnonzero(kinds == kind), _DTYPES[kind]
-            numbers = (entries[name][places].astype(np.int64) for name in ("slab", "offset", "size", "strides"))
+            numbers = (
+                entries[name].take(places, axis=0).astype(np.int64) for name in ("slab", "offset", "size", "strides")
+            )
             slabs = tuple(slab if dtype == torch.uint8 else slab.view(dtype) for slab in self._slabs)
             homes, offsets, sizes, strides = numbers
             found.append((places, ImageBatch(slabs, homes, offsets, sizes, strides, self._channels)))

@@ -14,7 +14,9 @@ _XYXY = [1, 0, 1, 0]  # from (y, x) to a box's order
 
 def whole_of(sizes: np.ndarray) -> np.ndarray:
     """The rectangles (top, left, height, width) that cover images of these sizes."""
-    return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
+    rectangles = np.zeros((len(sizes), 4), sizes.dtype)
+    rectangles[:, 2:] = sizes
+    return rectangles
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +40,9 @@ class Window(Primitive):
     def resizing(cls, batch: Geometry, scaled: np.ndarray, interpolation: str, antialias: bool | None) -> Window:
         if batch.from_files and interpolation.startswith("nearest"):
             interpolation = "pillow-nearest"
-        scaled = np.broadcast_to(np.maximum(scaled, 1), batch.sizes.shape).astype(np.int64)
-        return cls(whole_of(batch.sizes), scaled, whole_of(scaled), interpolation, bool(antialias))
+        crop = np.zeros((len(batch), 4), np.int64)
+        crop[:, 2:] = np.maximum(scaled, 1)
+        return cls(whole_of(batch.sizes), crop[:, 2:], crop, interpolation, bool(antialias))
 
     @property
     def interpolates(self) -> bool:
@@ -47,9 +50,9 @@ class Window(Primitive):
 
     def grid(self) -> tuple[np.ndarray, np.ndarray]:
         """(N, 2) each: where the output's first pixel starts within `source`, and how much of it each pixel covers."""
-        span = whole_of(self.source[:, 2:]) if self.span is None else self.span
-        scale = span[:, 2:] / self.scaled
-        return span[:, :2] + self.crop[:, :2] * scale, scale
+        scale = (self.source if self.span is None else self.span)[:, 2:] / self.scaled
+        start = self.crop[:, :2] * scale
+        return start if self.span is None else start + self.span[:, :2], scale
 
     def picks(self, axis: int) -> np.ndarray:
         """(N, longest side): the nearest pixel of `source` for each of the output's, along the height (0) or width.

@@ -99,11 +99,12 @@ def read_pieces(
     Where a run ends depends on the files alone, and not on which thread was first.
     """
     found = {name: caches[name].lookup(keys) for name in columns if name in caches}
-    wanted = {
-        name: (~found[name][1]).tolist() if name in found else [True] * len(rows)
+    missing = {
+        name: ~found[name][1] if name in found else np.ones(len(rows), bool)
         for name, column in columns.items()
         if column.data is None
     }
+    wanted = {name: flags.tolist() for name, flags in missing.items() if flags.any()}
     waiting = [place for place, needs in enumerate(zip(*wanted.values(), strict=True)) if any(needs)]
     read: dict[int, dict[str, Picture]] = {}
     weights, reasons, start = [0] * len(rows), {}, 0

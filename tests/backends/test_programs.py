@@ -12,13 +12,12 @@ from torchvision.transforms import v2
 
 from gpufeed import transforms as T
 from gpufeed.backends.base import Workspace
-from gpufeed.backends.choice import BACKENDS
 from gpufeed.backends.images import ImageBatch
 from gpufeed.primitives import Convert, Flip, HostCall, Mix, Window
 from gpufeed.primitives.base import for_field
 from gpufeed.primitives.fusion import fuse
 from gpufeed.runtime.targets import mix_labels
-from tests.support.pixels import ROUTES, assert_alike, executed, geometry, lowered, pictures, run
+from tests.support.pixels import ROUTES, assert_alike, executed, geometry, lowered, pictures, routes, run
 
 FUSABLE = [
     T.Resize((19, 23)),
@@ -98,7 +97,7 @@ def test_random_programs_agree_on_every_route():
         x = pictures(5, 3, 16, 16, [torch.uint8, torch.float32][seed % 2], seed)
         steps = lowered(chain, x, seed)[0]
         expected = executed(steps, x, "torch singly")
-        for route in ROUTES:
+        for route in routes(seed < 6):
             assert_alike(executed(steps, x, route), expected, 1, f"{route}: {list(map(str, chain))}")
 
 
@@ -137,7 +136,7 @@ def test_the_last_step_casts_and_lays_out(dtype, channels_last):
         x = pictures(2, 3, *size)
         expected = x / 255 if mean is None else v2.functional.normalize(x / 255, mean, std)
         step = Convert(dtype, mean, std, channels_last=channels_last)
-        for backend in BACKENDS:
+        for backend in dict.fromkeys(route.split()[0] for route in ROUTES):
             result = run([step], ImageBatch.of(x), backend, interleaved=channels_last).tensor()
             assert result.is_contiguous(memory_format=layout)
             torch.testing.assert_close(result, expected.to(dtype))
@@ -152,7 +151,7 @@ def test_thin_and_tied_resizes_are_pillows(interpolation):
         x = pictures(2, 3, *before)
         resized = [v2.functional.to_pil_image(image).resize(after[::-1], filter_) for image in x]
         steps = lowered([T.Resize(after, interpolation)], geometry(2, *before, from_files=True))[0]
-        for route in ROUTES:
+        for route in routes(max(*before, *after) < 10 or (before, after) == ((30, 64), (45, 20))):
             within = 0 if "nearest" in interpolation else 1
             assert_alike(
                 executed(steps, x, route), map(v2.functional.pil_to_tensor, resized), within, f"{before} {after}"

@@ -60,6 +60,7 @@ def test_resident_images_take_as_many_operations_at_any_batch_size(chain):
 def test_resident_batches_mix_no_devices_and_wait_for_nothing(chain, monkeypatch):
     cuda, recipe = torch.device("cuda", 0), Pipeline(array_source(), chain)._recipe
     monkeypatch.setattr(torch.Tensor, "is_pinned", lambda self: True)  # pinning needs a driver
+    monkeypatch.setattr(devices, "total_bytes", lambda device: 2**33)
     with FakeTensorMode(allow_non_fake_inputs=True), Operations():
         uploads = {column: torch.empty_like(column.readable, device=cuda) for column in recipe.arrays.values()}
         maker = BatchMaker(recipe, [BACKENDS["torch"]], workspace=Workspace(cuda), stored=Stored(uploads))

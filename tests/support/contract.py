@@ -1,4 +1,4 @@
-"""What every engine must do on every device. A test module subclasses this and gives a `device` fixture."""
+"""What every engine and backend must do. A test module subclasses this, with the fixtures `device` and `backend`."""
 
 import gc
 import json
@@ -40,8 +40,16 @@ class Contract:
         return request.param
 
     @pytest.fixture
-    def make(self, way, folder, device):
-        return lambda **arguments: loader_for(way, folder, device=device, **arguments)
+    def make(self, way, folder, device, backend, monkeypatch):
+        def build(**arguments):
+            with monkeypatch.context() as patched:  # other loaders, such as references, keep the default
+                patched.setenv("GPUFEED_BACKEND", backend)
+                loader = loader_for(way, folder, device=device, **arguments)
+            if draws_by_position(way):
+                assert loader._resources.plan(loader).backend == backend
+            return loader
+
+        return build
 
     def test_each_sample_comes_once_an_epoch_with_its_own_label(self, make, device):
         loader = make(shuffle=True)

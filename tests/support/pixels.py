@@ -1,5 +1,9 @@
 """Made-up pixels, and transforms run on them without a loader."""
 
+import importlib.util
+import os
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -61,11 +65,16 @@ def lowered(transforms, batch, seed=0):
     return lower_all(transforms, batch, Draws(seed, np.arange(len(batch))))
 
 
+def only(backend):
+    """A backend that fails where it would otherwise let the torch backend stand in."""
+    return led_by(replace(BACKENDS[backend], required=True))
+
+
 def run(steps, images, backend="torch", workspace=None, interleaved=False):
     """The ImageBatch that one backend makes of another."""
     workspace = workspace or Workspace(images.device)
     out = room_for(steps, images, workspace, interleaved)
-    return run_steps(led_by(BACKENDS[backend]), steps, images, out, workspace)
+    return run_steps(only(backend), steps, images, out, workspace)
 
 
 def executed(steps, x, route="torch", kind="image", fill=0):
@@ -80,8 +89,12 @@ def executed(steps, x, route="torch", kind="image", fill=0):
     return results
 
 
-FUSED = ["native", "triton"]
-ROUTES = ["torch", "torch singly", "torch interleaved", "native", "native interleaved", "triton interleaved"]
+INTERPRETS = os.environ.get("TRITON_INTERPRET") == "1" and importlib.util.find_spec("triton") is not None
+needs_the_interpreter = pytest.mark.skipif(not INTERPRETS, reason="it needs Triton, with TRITON_INTERPRET=1")
+FUSED = ["native", pytest.param("triton", marks=needs_the_interpreter)]
+ON_THE_CPU = ["torch", *FUSED]
+ROUTES = ["torch", "torch singly", "torch interleaved", "native", "native interleaved"]
+ROUTES += ["triton interleaved"] * INTERPRETS
 
 
 def levels(ours, theirs):
@@ -123,3 +136,8 @@ def jitter_turns(steps, count):
 
 #: The exported transforms, without their base class.
 TRANSFORM_NAMES = [name for name in transforms.__all__ if name != "Transform"]
+
+
+def routes(with_triton):
+    """Triton's interpreter takes some 40 ms for each pass of each image, so it only gets some of a test's cases."""
+    return [route for route in ROUTES if with_triton or "triton" not in route]

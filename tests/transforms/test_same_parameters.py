@@ -12,7 +12,7 @@ from torchvision.transforms.v2 import functional as F
 
 from gpufeed import transforms as T
 from gpufeed.transforms import auto_augment
-from tests.support.pixels import ROUTES, assert_alike, executed, geometry, jitter_turns, lowered, pictures
+from tests.support.pixels import assert_alike, executed, geometry, jitter_turns, lowered, pictures, routes
 
 DTYPES = [torch.uint8, torch.float32]
 SIZES = [(21, 30), (90, 75), (1, 1), (2, 5)]
@@ -71,7 +71,8 @@ def torchvisions(name, **arguments):
 
 
 def check(steps, x, expected, within=1.0):
-    for route in ROUTES:
+    usual = x.shape[2:] == SIZES[0] and (x.dtype, x.shape[1]) == (torch.uint8, 3)
+    for route in routes(usual or (x.shape[2:] == SIZES[3] and (x.dtype, x.shape[1]) == (torch.float32, 1))):
         assert_alike(executed(steps, x, route), expected, within, f"{route}, {x.dtype} {list(x.shape)}")
 
 
@@ -109,7 +110,8 @@ def test_boxes_and_masks_are_torchvisions(name, arguments):
     masks = torch.randint(9, (2, 2, 21, 30), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
     exact = arguments.get("interpolation") == "nearest-exact"  # which older releases ignore for a Mask
     expected = theirs(masks if exact else tv_tensors.Mask(masks))
-    for dtype, route in itertools.product([torch.uint8, torch.int32, torch.int64, torch.float64], ROUTES):
+    dtypes = [torch.uint8, torch.int32, torch.int64, torch.float64]
+    for dtype, route in [(one, way) for one in dtypes for way in routes(one == torch.int64)]:
         ours = torch.stack(executed(steps, masks.to(dtype), route, "mask"))
         assert ours.dtype == dtype
         assert (ours != expected).float().mean() < 0.003, (dtype, route)

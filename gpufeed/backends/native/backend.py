@@ -10,6 +10,7 @@ import torch
 from gpufeed.backends.base import Workspace
 from gpufeed.backends.fused import FusedBackend
 from gpufeed.backends.passes import PASS, Operation, PassTable
+from gpufeed.base.devices import CPU
 from gpufeed.base.process import process
 
 #: Values in one plane of a strip. Three planes of floats leave room in a first cache of 32 KB.
@@ -24,7 +25,7 @@ class NativeBackend(FusedBackend):
     name = "native"
 
     def problem(self, device: torch.device) -> str | None:
-        if device.type != "cpu":
+        if device != CPU:
             return f"it runs on the CPU, and the device is {device}"
         if (self.name, None) not in process.trials:
             process.trials[self.name, None] = _try_numba()

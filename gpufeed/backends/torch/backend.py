@@ -38,8 +38,10 @@ _KERNELS: dict[type[Primitive], Kernel] = {
     primitives.Warp: spatial.WARP,
     primitives.Window: resample.WINDOW,
 }
-#: The most values in one temporary. A GPU wants few launches, and a CPU wants its work to stay in its caches.
-PIECE_VALUES = {"cpu": 2**20, "other": 2**27}
+#: The most values in one temporary. A CPU wants its work to stay in its caches, and a GPU wants few launches.
+_HOST_PIECE, _DEVICE_PIECE = 2**20, 2**28
+#: A few float temporaries are alive at once, so a piece has this many of the card's bytes for each value.
+_CARD_BYTES_PER_VALUE = 64
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class TorchBackend(Backend):
             images, steps[0] = images.cropped(first.source), replace(first, source=whole_of(first.source[:, 2:]))
         stages = list(itertools.accumulate(steps, lambda batch, step: step.move(batch), initial=images.geometry))
         on_host, mixes = workspace.device == devices.CPU, any(isinstance(step, Mix) for step in steps)
-        pieces = [slice(None)] if mixes else list(_pieces(stages, PIECE_VALUES["cpu" if on_host else "other"]))
+        pieces = [slice(None)] if mixes else list(_pieces(stages, _piece_values(workspace.device)))
 
         def work(part: slice) -> None:
             own = steps if len(pieces) == 1 else list(flattened(step.take(part) for step in steps))
@@ -64,6 +66,12 @@ class TorchBackend(Backend):
 
         # A GPU's work is queued on this thread's stream.
         list(workspace.map(work, pieces) if on_host and len(pieces) > 1 else map(work, pieces))
+
+
+def _piece_values(device: torch.device) -> int:
+    if device.type == "cuda":
+        return min(_DEVICE_PIECE, devices.total_bytes(device) // _CARD_BYTES_PER_VALUE)
+    return _HOST_PIECE if device == devices.CPU else _DEVICE_PIECE
 
 
 def _pieces(stages: list[Geometry], limit: int) -> Iterator[slice]:

@@ -59,7 +59,7 @@ def _blend(step: Blend, x: torch.Tensor, batch: Geometry, factor: torch.Tensor, 
         luma = _luma(x, values)
         mean = (torch.where(own[0] & own[1], luma, 0) if own else luma).sum((2, 3), keepdim=True).div_(area)
         dull = torch.where(to_gray, luma, torch.where(to_mean, mean, 0))
-    return (values - dull).mul_(factor).add_(dull).clamp_(0, white(x)).to(x.dtype)
+    return values.sub_(dull).mul_(factor).add_(dull).clamp_(0, white(x)).to(x.dtype)
 
 
 def _smoothed(x: torch.Tensor, values: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
@@ -76,8 +76,8 @@ BLEND = Kernel(_blend_numbers, _blend)
 
 
 def _hue_numbers(step: Hue, batch: Geometry, device: torch.device) -> list[np.ndarray]:
-    """The shift in sixths of a turn, less each channel's own hue."""
-    return [(6 * step.shift[:, None] - [0, 2, 4]).astype(np.float32)[:, :, None, None]]
+    """The shift in sixths of a turn, less each channel's own hue, plus half a turn."""
+    return [(6 * step.shift[:, None] - [0, 2, 4] + 3).astype(np.float32)[:, :, None, None]]
 
 
 def _hue(step: Hue, x: torch.Tensor, batch: Geometry, shift: torch.Tensor) -> torch.Tensor:
@@ -90,9 +90,8 @@ def _hue(step: Hue, x: torch.Tensor, batch: Geometry, shift: torch.Tensor) -> to
     sector = torch.where(highest == green, (blue - red).add_(spread, alpha=2), (red - green).add_(spread, alpha=4))
     sector = torch.where(highest == red, green - blue, sector)
     # Each channel is highest within one sixth of its own hue, and lowest from two sixths away.
-    away = torch.addcdiv(shift, sector, spread.clamp(min=1e-12))
-    away = away.sub_((away / 6).round_(), alpha=6).abs_()
-    turned = torch.addcmul(highest, away.sub_(1).clamp_(0, 1), spread, value=-1)
+    away = torch.addcdiv(shift, sector, spread.clamp(min=1e-12), out=values).remainder_(6).sub_(3).abs_()
+    turned = torch.addcmul(highest, away.sub_(1).clamp_(0, 1), spread, value=-1, out=values)
     return turned.add_(0.5).to(x.dtype) if x.dtype == torch.uint8 else turned
 
 

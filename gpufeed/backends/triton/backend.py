@@ -65,7 +65,7 @@ class TritonBackend(FusedBackend):
 
             if devices.is_cuda(device):
                 with activity("gpufeed checks its GPU kernels"), devices.using(device), torch.inference_mode(False):
-                    return self._disagreement(Workspace(device))
+                    return self.disagreement(Workspace(device))
         except ImportError as error:
             return "Triton is not installed" if str(error.name).startswith("triton") else f"Triton is broken ({error})"
         except _DoesNotCompile as error:
@@ -74,7 +74,7 @@ class TritonBackend(FusedBackend):
             return f"this Triton is too old ({error})"
         return None
 
-    def _disagreement(self, workspace: Workspace) -> str | None:
+    def disagreement(self, workspace: Workspace) -> str | None:
         """Take a few images of different sizes through each reader and operation, on both backends."""
         sizes = np.array([[37, 45], [52, 31], [40, 40]])
         ramp = np.arange(3 * sizes.prod(axis=1).sum())

@@ -18,7 +18,7 @@ from gpufeed.base.process import process
 
 _TYPES = [getattr(tl, str(dtype).removeprefix("torch.")) for dtype in DTYPES]
 #: The pixels of one program, by kernel. With fused multiply-adds, a warp would break its ties unlike torchvision.
-SIZES, OPTIONS = {"run_passes": 256, "measure": 1024}, {"num_warps": 4, "enable_fp_fusion": False}
+SIZES, OPTIONS = {"run_passes": 256, "measure": 512}, {"num_warps": 4, "enable_fp_fusion": False}
 # The interpreter's time goes by programs, and hardly by their size.
 _INTERPRETED_SIZE = 2**16
 
@@ -34,7 +34,7 @@ def launch(table: PassTable, workspace: Workspace) -> None:
     passes = table.passes
     groups = (passes["level"] * len(DTYPES) + passes["reads"]) * len(DTYPES) + passes["writes"]
     order = groups.argsort(kind="stable")
-    words = passes.view(np.int32).reshape(len(passes), -1)[order]
+    words = passes.view(np.int32).reshape(len(passes), -1).take(order, axis=0)
     passes, ends = words.view(PASS)[:, 0], [*(np.diff(groups[order]).nonzero()[0] + 1).tolist(), len(passes)]
     arrays = words, table.operations.view(np.int32), table.constants, table.fills
     rows, operations, constants, fills = devices.send_together(arrays, workspace.device)

@@ -10,6 +10,7 @@ from gpufeed.backends.triton.fields import code, in_operation
 from gpufeed.backends.triton.readers import nearest, whole
 
 _FIRST, _SECOND, _ANGLE_BITS = map(tl.constexpr, (noise.FIRST, noise.SECOND, noise.ANGLE_BITS))
+_ANGLES, _RADIUS_MASK = tl.constexpr(2**noise.ANGLE_BITS), tl.constexpr(2 ** (32 - noise.ANGLE_BITS) - 1)
 _RADIUS_UNIT, _ANGLE_UNIT = (
     tl.constexpr(2.0 ** (noise.ANGLE_BITS - 32)),
     tl.constexpr(2 * math.pi / 2**noise.ANGLE_BITS),
@@ -83,15 +84,15 @@ def _normal(operation: tl.tensor, places: tl.tensor, wanted: tl.tensor, drawn: t
         bits = ((bits ^ ((bits >> 16) & 0xFFFF)) * _FIRST) ^ tl.load(operation + 2 * in_operation("key") + 1)
         bits = (bits ^ ((bits >> 15) & 0x1FFFF)) * _SECOND
         bits = bits ^ ((bits >> 16) & 0xFFFF)
-        uniform = (((bits >> _ANGLE_BITS) & ((1 << (32 - _ANGLE_BITS)) - 1)).to(tl.float32) + 0.5) * _RADIUS_UNIT
-        value = tl.sqrt(-2.0 * tl.log(uniform)) * _cosine(bits & ((1 << _ANGLE_BITS) - 1))
+        uniform = (((bits >> _ANGLE_BITS) & _RADIUS_MASK).to(tl.float32) + 0.5) * _RADIUS_UNIT
+        value = tl.sqrt(-2.0 * tl.log(uniform)) * _cosine(bits & (_ANGLES - 1))
     return value
 
 
 @triton.jit
 def _cosine(steps: tl.tensor) -> tl.tensor:
     """As the sine of an angle within a quarter turn. The library's cosine needs a stack, for huge angles."""
-    angle = (tl.abs(steps - (1 << (_ANGLE_BITS - 1))) - (1 << (_ANGLE_BITS - 2))).to(tl.float32) * _ANGLE_UNIT
+    angle = (tl.abs(steps - _ANGLES // 2) - _ANGLES // 4).to(tl.float32) * _ANGLE_UNIT
     square = angle * angle
     return angle * (1.0 + square * (-1 / 6 + square * (1 / 120 + square * (-1 / 5040 + square * (1 / 362880)))))
 
