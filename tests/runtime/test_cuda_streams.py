@@ -1,0 +1,220 @@
+"""The device branches with real values: a second CPU device plays the GPU, with streams that record their use."""
+
+import contextlib
+import threading
+
+import pytest
+import torch
+from torch.utils import data
+
+import gpufeed
+from gpufeed import GpufeedError, Pipeline, sources
+from gpufeed import transforms as T
+from gpufeed.backends.base import Workspace
+from gpufeed.base import devices
+from gpufeed.base.process import process
+from gpufeed.memory.cache import PictureCache
+from gpufeed.memory.holdings import Budget
+from gpufeed.runtime.maker import BatchMaker
+from tests.support.pipelines import array_source, assert_same, loader_for, write_folder
+from tests.support.pixels import needs_the_interpreter
+
+CARD = torch.device("cpu", 0)
+
+
+class Stream:
+    """Each call goes into the log, as (what, this stream, its argument)."""
+
+    def __init__(self, log):
+        self.log = log
+
+    def note(self, what, argument=None):
+        self.log.append((what, self, argument))
+        return argument
+
+    def record_event(self):
+        return self.note("record", object())
+
+    def wait_event(self, event):
+        self.note("wait", event)
+
+    def synchronize(self):
+        self.note("drain")
+
+
+class Card:
+    def __init__(self):
+        self.log, self._own = [], threading.local()
+        self.loop = Stream(self.log)
+
+    def current(self, device=None):
+        return getattr(self._own, "stream", None) or self.loop
+
+    @contextlib.contextmanager
+    def on(self, stream):
+        self._own.stream = stream
+        yield
+        self._own.stream = None
+
+    def place(self, what, argument):
+        """Where that call is in the log, and on which stream it was."""
+        return next(
+            (at, stream) for at, (did, stream, given) in enumerate(self.log) if (did, given) == (what, argument)
+        )
+
+
+def memory_of(tensor):
+    return tensor.untyped_storage().data_ptr()
+
+
+@pytest.fixture
+def card(monkeypatch):
+    card, resolve, batches = Card(), devices.resolve, BatchMaker.batches
+
+    def noted(self, request, fetched):
+        made = batches(self, request, fetched)
+        for tensor in made[0]:
+            card.current().note("make", memory_of(tensor))
+        return made
+
+    monkeypatch.setenv("GPUFEED_BACKEND", "torch")
+    monkeypatch.setattr(process, "idle_streams", {})
+    monkeypatch.setattr(process, "trials", {})
+    monkeypatch.setattr(devices, "resolve", lambda wanted: CARD if wanted == "cpu:0" else resolve(wanted))
+    monkeypatch.setattr(devices, "is_cuda", lambda device: device == CARD)
+    monkeypatch.setattr(BatchMaker, "batches", noted)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: Stream(card.log))
+    monkeypatch.setattr(torch.cuda, "current_stream", card.current)
+    monkeypatch.setattr(torch.cuda, "stream", card.on)
+    monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: card.current().note("synchronize"))
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda self, stream: stream.note("keep", memory_of(self)))
+    return card
+
+
+@pytest.mark.parametrize(
+    ("way", "backend"),
+    [
+        *((way, "torch") for way in ("resident", "streamed", "torch", "dali", "dali-cached", "partly-cached")),
+        pytest.param("partly-cached", "triton", marks=needs_the_interpreter),
+    ],
+)
+def test_a_devices_batches_are_the_cpus(tmp_path, card, monkeypatch, way, backend):
+    if "dali" in way:
+        pytest.importorskip("nvidia.dali")
+    write_folder(tmp_path)
+    steps = [T.Resize(64), T.RandomCrop(40, 2), T.RandomHorizontalFlip(), T.Albumentations("ToGray"), T.CutMix()]
+    arguments = {"seed": 0, "shuffle": True}
+    on_host = loader_for(way, tmp_path, steps, **arguments)
+    monkeypatch.setenv("GPUFEED_BACKEND", backend)
+    on_card = loader_for(way, tmp_path, steps, device="cpu:0", **arguments)
+    assert (on_card.explain().device, on_card.explain().backend) == (CARD, backend)
+    for _ in range(2):
+        assert_same(on_card, on_host, levels=0.1)
+
+
+@pytest.mark.parametrize("way", ["torch", "dali", "torch-cached", "streamed"])
+def test_the_loop_waits_for_each_batch_and_keeps_its_memory_before_it_gets_it(tmp_path, card, way):
+    if way == "dali":
+        pytest.importorskip("nvidia.dali")
+    write_folder(tmp_path)
+    kept = []
+    with loader_for(way, tmp_path, [T.Resize((64, 64))], device="cpu:0", shuffle=True) as loader:
+        for batch in loader:
+            kept.append(batch)
+            card.loop.note("use", len(kept))
+    began = next(event for what, stream, event in card.log if (what, stream) == ("record", card.loop))
+    for number, batch in enumerate(kept, 1):
+        for tensor in batch:
+            made, side = card.place("make", memory_of(tensor))
+            assert side is not card.loop
+            assert ("wait", side, began) in card.log[:made]  # for what the loop has queued on the data
+            done = next(event for what, stream, event in card.log[made:] if (what, stream) == ("record", side))
+            (waited, waiter), (recorded, keeper) = card.place("wait", done), card.place("keep", memory_of(tensor))
+            assert waiter is keeper is card.loop
+            assert made < waited < recorded < card.place("use", number)[0]
+    assert ("synchronize", card.loop, None) in card.log
+
+
+def test_a_cached_image_is_listed_only_once_its_stream_has_written_it(card):
+    cache, keys = PictureCache(2, 2, CARD, Budget(1000)), torch.arange(2).numpy()
+    images = Workspace(CARD).images(torch.tensor([[2, 3], [4, 1]]).numpy(), 3, torch.uint8, True)
+    listed = []
+    card.loop.synchronize = lambda: listed.append(cache.lookup(keys)[1].tolist())
+    cache.store(keys, images.sizes, images)
+    assert listed == [[False, False]] * 2  # before a new slab is shared, and after the copy
+    assert cache.lookup(keys)[1].all()
+
+
+def test_dalis_output_is_copied_into_torchs_memory(tmp_path, card, monkeypatch):
+    pytest.importorskip("nvidia.dali")
+    write_folder(tmp_path)
+    expected = list(loader_for("dali", tmp_path, [T.Resize((64, 64))]))
+    monkeypatch.delattr(torch, "from_dlpack")
+    loader = loader_for("dali", tmp_path, [T.Resize((64, 64))], engine="auto", device="cpu:0")
+    assert (loader.explain().engine, loader.explain().backend) == ("dali", None)
+    assert_same(loader, expected)
+
+
+def test_a_devices_noise_resumes_in_the_middle_of_a_block(card):
+    pipeline = Pipeline(array_source(), [T.GaussianNoise(), T.RandomErasing(value="random")])
+    loader, resumed = (gpufeed.DataLoader(pipeline, 4, seed=0, device="cpu:0") for _ in range(2))
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert_same(resumed, batches)
+
+
+def test_a_wrong_label_for_mixup_is_found_on_the_host():
+    images = {"path": torch.zeros(2, 3, 4, 4), "kind": "image"}
+    pipeline = Pipeline(sources.Arrays({"image": images, "label": [0, -1]}), [T.MixUp(num_classes=3)])
+    with pytest.raises(gpufeed.DataError, match="from 0 to 2, but one is -1"):
+        list(gpufeed.DataLoader(pipeline, 2, device="meta"))
+
+
+@pytest.mark.parametrize(("failures", "survives"), [(1, True), (2, False)])
+def test_running_out_of_memory_frees_torchs_cache_and_tries_once_more(monkeypatch, failures, survives):
+    calls, images = [], Workspace.images
+
+    def scarce(self, *given):
+        calls.append("allocate")
+        if calls.count("allocate") <= failures:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has")
+        return images(self, *given)
+
+    monkeypatch.setattr(Workspace, "images", scarce)
+    monkeypatch.setattr(devices, "release_cached", lambda device: calls.append("free"))
+    loader = loader_for("resident", None, batch_size=22, device="meta")
+    with contextlib.nullcontext() if survives else pytest.raises(GpufeedError, match="Lower `batch_size`") as caught:
+        assert len(list(loader)) == 1
+    assert calls == ["allocate", "free", "allocate"]
+    assert survives or isinstance(caught.value, torch.OutOfMemoryError)
+
+
+def test_for_an_apple_gpu_batches_are_made_on_the_cpu_and_moved_on_the_loops_thread(tmp_path, monkeypatch):
+    moves, to = [], torch.Tensor.to
+
+    def move(self, *given, **named):
+        if given != (torch.device("mps"),):
+            return to(self, *given, **named)
+        moves.append(threading.current_thread())
+        return self
+
+    write_folder(tmp_path)
+    monkeypatch.setattr(torch.Tensor, "to", move)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda *given: pytest.fail("it pins"))
+    loader = loader_for("torch", tmp_path, engine="auto", device="mps", pin_memory=True, seed=0)
+    assert "native on cpu" in str(loader.explain())
+    assert_same(loader, loader_for("torch", tmp_path, seed=0))
+    assert moves == [threading.current_thread()] * 18
+    with pytest.raises(gpufeed.ConfigError, match="float64"):
+        list(gpufeed.DataLoader(data.TensorDataset(torch.zeros(2).double()), device="mps"))
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda", "cuda:1"])
+def test_building_a_loader_leaves_the_driver_alone(monkeypatch, device):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    for name in ("is_available", "current_device", "init"):
+        monkeypatch.setattr(torch.cuda, name, lambda: pytest.fail("a later fork could not use CUDA"))
+    assert len(loader_for("resident", None, device=device, pin_memory=True)) == 6
