@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -20,17 +21,17 @@ _MOST_WEIGHTS = 2**24
 def named_sampler(name: str, dataset: Any, generator: torch.Generator | None) -> Weighted:
     if name != "balanced":
         raise ConfigError(f"`sampler` cannot be {name!r}. Give 'balanced', or a torch sampler.", key="sampler")
+    if isinstance(dataset, Sized) and len(dataset) > _MOST_WEIGHTS:
+        raise ConfigError(
+            f"`sampler: balanced` takes at most {_MOST_WEIGHTS:,} samples, and there are {len(dataset):,}. Remove it.",
+            key="sampler",
+        )
     if (labels := _labels(dataset)) is None:
         owner = dataset.source if isinstance(dataset, RecipeDataset) else dataset
         owner = owner if isinstance(owner, Source) else type(owner).__name__
         raise ConfigError(
             f"`sampler: balanced` needs one class for each sample, which this {owner} does not have. "
             "Remove it, or pass a WeightedRandomSampler.",
-            key="sampler",
-        )
-    if len(labels) > _MOST_WEIGHTS:
-        raise ConfigError(
-            f"`sampler: balanced` takes at most {_MOST_WEIGHTS:,} samples, and there are {len(labels):,}. Remove it.",
             key="sampler",
         )
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)

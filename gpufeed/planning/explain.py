@@ -218,8 +218,8 @@ def _memory(
         yield "memory", f"{size}, uploaded once"
     else:
         yield "memory", f"{size}, copied again for each pass in case it was edited; cache=True copies it once"
-    if plan.store.share and plan.store.uploads:
-        yield "memory", "each rank uploads whole arrays: only decoded images are kept by share"
+    if plan.store.share and (plan.store.uploads or recipe.copied):
+        yield "memory", "each rank holds all of this: only images that gpufeed decodes are kept by share"
 
 
 def _cache(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], holdings: Holdings) -> str:

@@ -35,6 +35,8 @@ from gpufeed.runtime.workers import WorkerPool, WorkerPrefetcher
 from gpufeed.swap import Opaque, recognise
 from gpufeed.swap.snapshot import Caching
 
+_MOST_LISTED = 2**27
+
 
 class LoaderResources(ProcessBound):
     """It holds no reference to its loader, so that dropping a loader frees its threads at once."""
@@ -72,6 +74,8 @@ class LoaderResources(ProcessBound):
             self._recipe = recognise(loader.dataset, loader.collate_fn, self._recipe, self.options.cache)
         except Opaque as reason:
             return Refusal(str(reason))
+        except MemoryError:
+            return Refusal("A table with a row for each of its samples does not fit in memory.")
         return self._recipe
 
     def plan(self, loader: data.DataLoader[Any], sampling: Sampling | None, reads: bool = False) -> Plan:
@@ -214,9 +218,11 @@ def _let_torch_warn(loader: data.DataLoader[Any]) -> None:
 
 
 def _needs_workers(loader: data.DataLoader[Any], constant: bool) -> Refusal | None:
-    """Why a fast engine, which starts no worker and keeps no state but its own, might change the batches."""
+    """Why `auto` leaves a dataset to the workers engine, whatever its `__getitem__` does."""
     if isinstance(loader.dataset, RecipeDataset):
         return None
+    if isinstance(loader.dataset, data.Subset | data.ConcatDataset) and _length(loader.dataset) > _MOST_LISTED:
+        return Refusal(f"It picks more than {_MOST_LISTED:,} samples from other datasets, which are too many to list.")
     if stateful_part(loader.dataset) is not None and not constant:
         return Refusal("It has a `state_dict` of its own, which is saved with each batch, so its code has to run.")
     function: Any = loader.worker_init_fn if loader.num_workers else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+import pickle
 import time
 import zlib
 from collections.abc import Iterator, Mapping
@@ -60,7 +61,7 @@ class StreamTask(Task, data.IterableDataset[Report]):
 
     def _open(self, states: bytes | None = None) -> None:
         """The dataset's state is loaded before `__iter__`, and its iterator's after, as torchdata does."""
-        state = load_state(self.dataset, states, 0)
+        state = None if _is_in(self.dataset, states) else load_state(self.dataset, states, 0)
         # Hugging Face's datasets ignore a state of another epoch, and start every later pass from one of the same.
         self._unloads = state is not None and type(self.dataset).__module__.startswith("datasets.")
         if self._unloads and "epoch" in state:
@@ -173,6 +174,13 @@ class StreamTask(Task, data.IterableDataset[Report]):
 
 class PipeTask(StreamTask, data.IterDataPipe[Report]):
     """torch shards and seeds the DataPipes that it finds from one that it is given."""
+
+
+def _is_in(dataset: Any, states: bytes | None) -> bool:
+    """Whether there is nothing to load. A state from before the first read may not fit a worker's part of the data."""
+    with contextlib.suppress(Exception):  # arrays refuse to be compared
+        return states is not None and bool(pickle.loads(states)[0] == dataset.state_dict())
+    return False
 
 
 def _reads(bookmark: Bookmark) -> tuple[int, ...]:

@@ -164,7 +164,10 @@ def stateful_part(dataset: Any) -> Any:
     """The user's dataset if it saves a state of its own, as torchdata's protocol has it, or else None."""
     dataset = dataset.source if isinstance(dataset, RecipeDataset) else dataset
     saves = all(callable(getattr(type(dataset), name, None)) for name in ("state_dict", "load_state_dict"))
-    return dataset if saves and not isinstance(dataset, torch.nn.Module) else None
+    # A module's state is its weights, and one without its shuffle buffer would lose samples.
+    return (
+        dataset if saves and not (isinstance(dataset, torch.nn.Module) or private.has_shuffle_buffer(dataset)) else None
+    )
 
 
 def pickled_states(*parts: Any) -> bytes | None:

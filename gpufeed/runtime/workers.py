@@ -200,11 +200,10 @@ class WorkerPool(ProcessBound):
 
     def _warn_of_length(self) -> None:
         """torch's own warning would name our task, and count its bookkeeping."""
+        advice = " Each worker reads its own copy, so split the stream with `get_worker_info()`."
         warnings.warn(
             f"Length of IterableDataset {self._task.dataset} was reported to be {self._reported}, but {self._fetched} "
-            "samples have been fetched. "
-            + "Each worker reads its own copy, so split the stream with `get_worker_info()`."
-            * (self.count > 1),
+            f"samples have been fetched.{advice if self.count > 1 else ''}",
             stacklevel=2,
         )
 

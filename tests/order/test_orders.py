@@ -55,6 +55,8 @@ def as_rank(monkeypatch):
 LONG = {
     "stored": lambda: (Positions(9 * 10**9), None),
     "longest": lambda: (Positions(sys.maxsize), None),
+    "subset": lambda: (data.Subset(data.TensorDataset(torch.ones(1).expand(10**10)), range(5, 10**10)), None),
+    "joined": lambda: ((ones := data.TensorDataset(torch.ones(1).expand(10**10))) + ones, None),
     "range": lambda: (Positions(10**13), range(10**12, 0, -7)),
     "replacement": lambda: (tokens := Positions(9 * 10**9), data.RandomSampler(tokens, True)),
     "beyond len": lambda: (rows := numbers(24), data.RandomSampler(rows, True, 10**100)),
@@ -231,6 +233,7 @@ def test_balanced_draws_each_class_equally_often(name):
     ("dataset", "name", "message"),
     [
         (numbers(4), "balance", "Give 'balanced'"),
+        (Positions(10**10), "balanced", "at most 16,777,216"),
         (Positions(4), "balanced", "this Positions does not have"),
         (data.TensorDataset(torch.rand(4)), "balanced", "one class for each sample"),
     ],

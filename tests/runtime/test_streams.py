@@ -312,6 +312,24 @@ def test_a_hugging_face_stream_resumes_and_its_next_epoch_is_whole(workers):
     assert rest == whole[3:]
 
 
+@pytest.mark.parametrize(("shuffled", "workers", "stop"), [(True, 0, 3), (True, 2, 3), (False, 2, 1)])
+def test_a_hugging_face_stream_loses_neither_its_shuffle_buffer_nor_its_epoch(shuffled, workers, stop):
+    datasets = pytest.importorskip("datasets")
+
+    def collate(rows):
+        return torch.tensor([row["x"] for row in rows])
+
+    def make():
+        stream = datasets.Dataset.from_dict({"x": list(range(40))}).to_iterable_dataset(4)
+        stream = stream.shuffle(0, buffer_size=5) if shuffled else stream
+        stream.set_epoch(3)
+        return DataLoader(stream, 2, num_workers=workers, collate_fn=collate)
+
+    state, rest = stopped(make(), stop)
+    assert listed(again := resumed(make, state)) == rest
+    assert again.dataset.epoch == 3
+
+
 @pytest.mark.parametrize("workers", WORKERS)
 def test_a_datapipe_is_sharded_and_shuffled_as_by_the_stock_loader(workers):
     def batches(kind, **arguments):
