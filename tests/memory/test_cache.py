@@ -16,8 +16,8 @@ from tests.support.pipelines import COUNT, assert_same, loader_for, write_folder
 @pytest.fixture
 def reads(monkeypatch):
     """The row of each file that is read."""
-    rows, read = [], Paths.read
-    monkeypatch.setattr(Paths, "read", lambda self, row: (rows.append(row), read(self, row))[1])
+    rows, read = [], Paths.read_judged
+    monkeypatch.setattr(Paths, "read_judged", lambda self, row, judge: (rows.append(row), read(self, row, judge))[1])
     return rows
 
 
