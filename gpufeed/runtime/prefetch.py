@@ -63,7 +63,9 @@ class _Job:
     bad: Sequence[BadSample] = ()
     bookmarks: Bookmarks | None = None
     future: concurrent.futures.Future[_Made] | None = None
-    #: For a job that runs ahead of its epoch: what its files were like before it read them.
+    #: Whether it runs ahead of its epoch. If it then meets a bad file, the cache may have the image by now.
+    early: bool = False
+    #: For such a job: what its files were like before it read them.
     stamps: list[Any] = field(default_factory=list)
 
     def result(self) -> _Made:
@@ -139,7 +141,7 @@ class Prefetcher(ProcessBound):
             try:
                 made = job.result() if job.future else _make(self._maker, job.request, job.fetched, action, self._pin)
             except Exception as error:
-                if len(job.request.sizes) > 1:  # the other batches of the block must still arrive
+                if job.early or len(job.request.sizes) > 1:  # the other batches of a block must still arrive
                     self._jobs.extendleft(_Job(request) for request in reversed(job.request.batches()))
                     continue
                 if isinstance(error, PeersUnknown):  # it has no future now, so this thread makes it
@@ -152,6 +154,9 @@ class Prefetcher(ProcessBound):
                     raise
                 why = str(error)
             else:
+                if job.early and made.bad:
+                    self._jobs.appendleft(_Job(job.request))
+                    continue
                 return self._hand_over(made)
             return self._hand_over(_fall_back(fallback, job.request, why, action, self._workspace.device))
         if self._late_error is not None:
@@ -224,7 +229,7 @@ class Prefetcher(ProcessBound):
         while self._next_order and len(self._jobs) + len(self._ahead) < depth:
             if (request := self._next_order.take(self._plan.block)) is None:
                 break
-            self._ahead.append(self._submit(_Job(request), early=True))
+            self._ahead.append(self._submit(_Job(request, early=True)))
 
     def _next_job(self) -> _Job | None:
         if self.workers is None:
@@ -252,11 +257,11 @@ class Prefetcher(ProcessBound):
         _cancel([job])
         return None
 
-    def _submit(self, job: _Job, early: bool = False) -> _Job:
+    def _submit(self, job: _Job) -> _Job:
         if self._drivers:
             # Nothing here may refer to the prefetcher, or dropping a loader would not free its threads.
             task = functools.partial(_make, self._maker, job.request, job.fetched, self._policy.action, self._pin)
-            watched = (self._maker.recipe, job.request) if early and not self._plan.store.constant else None
+            watched = (self._maker.recipe, job.request) if job.early and not self._plan.store.constant else None
             streams, device, began, stamps = self._streams, self._workspace.device, self._began, job.stamps
 
             def drive() -> _Made:
