@@ -64,7 +64,7 @@ class StreamTask(Task, data.IterableDataset[Report]):
         state = None if _is_in(self.dataset, states) else load_state(self.dataset, states, 0)
         # Hugging Face's datasets ignore a state of another epoch, and start every later pass from one of the same.
         self._unloads = state is not None and type(self.dataset).__module__.startswith("datasets.")
-        if self._unloads and "epoch" in state:
+        if state is not None and self._unloads and "epoch" in state:
             self.dataset.set_epoch(state["epoch"])  # type: ignore[attr-defined]
         self._samples, self._exhausted = iter(self.dataset), False
         load_state(self._samples, states, 1)
