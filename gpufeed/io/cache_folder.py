@@ -120,9 +120,9 @@ class Entry(ProcessBound):
         super().disown()
         self._unmark.detach()
 
-    def lock(self, timeout: float = -1) -> FileLock:
+    def lock(self) -> FileLock:
         """Among processes. The system lets go of it when its holder is killed."""
-        return FileLock(self.path / "lock", timeout)
+        return FileLock(self.path / "lock")
 
     def make_room(self, size: int) -> None:
         """Remove the least recently used entries that nobody has open, if that makes `size` more bytes fit."""
