@@ -72,6 +72,10 @@ class Files(ABC):
         """As `read`, for lists that can show a file to `judge` first."""
         return self.read(row)
 
+    def location(self, row: int) -> str | Url:
+        """For a list of whole files: what `read_file` takes."""
+        return self.name(row)
+
     def holder(self, row: int) -> str:
         """The path or the URL of what holds the file."""
         return self.name(row)

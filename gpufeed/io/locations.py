@@ -97,6 +97,10 @@ def is_folder(place: Location | str) -> bool:
     return (found := info(place)) is not None and found.is_folder
 
 
+def is_inside(place: Location, folder: Location) -> bool:
+    return type(place) is type(folder) and place.is_relative_to(folder)  # type: ignore[arg-type]
+
+
 def identity(place: Location | str, known: remote.Info | None = None) -> bytes | None:
     """What a file is known by in the cache: its path, size and modification time. None if they cannot be had."""
     found = known if known and known.size is not None else info(place)

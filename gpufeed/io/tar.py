@@ -5,16 +5,20 @@ The standard library's reader is several times slower, and takes a damaged or mi
 
 from __future__ import annotations
 
+import io
 import os
 import zlib
 from array import array
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import IO, NamedTuple
 
 from PIL.ContainerIO import ContainerIO
 
 from gpufeed.errors import DataError
+from gpufeed.io import remote
+from gpufeed.io.cache_folder import digest
 from gpufeed.io.files import SMALL_BYTES, Files, Judge, Strings
+from gpufeed.io.urls import Url
 
 _BLOCK = 512
 _EMPTY_BLOCK = bytes(_BLOCK)
@@ -40,9 +44,9 @@ class Member(NamedTuple):
     plain: bool
 
 
-def members(file: BinaryIO, shard: str) -> Iterator[Member]:
+def members(file: IO[bytes], shard: str) -> Iterator[Member]:
     """Everything in the archive but its folders. The caller may move in the file between members."""
-    length, at, ended = os.fstat(file.fileno()).st_size, 0, False
+    length, at, ended = file.seek(0, os.SEEK_END), 0, False
     extensions: dict[bytes, bytes] = {}
     while at < length:
         file.seek(at)
@@ -124,13 +128,21 @@ def _unreadable(shard: str, header: bytes, at: int) -> DataError:
     return DataError(f"{shard}: not a tar file, or one that is damaged or cut short at its start. Copy it again.")
 
 
+class Shard(NamedTuple):
+    #: As the user knows it, and where it is read, which may be a download.
+    name: str
+    place: str | Url
+    identity: bytes | None
+
+
 class TarFiles(Files):
     """Members of tar files, with no Python object for any."""
 
-    def __init__(self, shards: list[str]) -> None:
+    def __init__(self, shards: list[Shard]) -> None:
         self._shards = shards
         self._names = Strings()
         self._shard, self._offset, self._size, self._signature = array("I"), array("q"), array("q"), array("I")
+        self.remote = any(isinstance(shard.place, Url) for shard in shards)
 
     def append(self, shard: int, member: Member) -> None:
         self._names.append(member.name)
@@ -146,16 +158,21 @@ class TarFiles(Files):
         return f"{self.holder(row)}/{self._names[row].removeprefix('./')}"
 
     def holder(self, row: int) -> str:
-        return self._shards[self._shard[row]]
+        return self._shards[self._shard[row]].name
+
+    def identity(self, row: int) -> bytes | None:
+        shard = self._shards[self._shard[row]].identity
+        return shard and digest(shard, self._offset[row])
 
     def read(self, row: int) -> bytearray:
         return self.read_judged(row, None)
 
     def read_judged(self, row: int, judge: Judge | None) -> bytearray:
-        offset, size = self._offset[row], self._size[row]
+        offset, size, place = self._offset[row], self._size[row], self._shards[self._shard[row]].place
         try:
             # A handle for each read, as handles that are kept would be shared by threads and by forked workers.
-            with open(self.holder(row), "rb") as file:
+            with self._fetched(row, place) if isinstance(place, Url) else open(place, "rb") as file:
+                offset = _BLOCK if isinstance(place, Url) else offset
                 file.seek(offset - _BLOCK)
                 unchanged = zlib.crc32(file.read(_BLOCK)) == self._signature[row]
                 if unchanged and judge is not None and size > SMALL_BYTES:
@@ -168,3 +185,7 @@ class TarFiles(Files):
         if not (unchanged and complete):
             raise DataError(f"{self.name(row)}: its shard has changed since it was indexed. Build the pipeline again.")
         return data
+
+    def _fetched(self, row: int, shard: Url) -> io.BytesIO:
+        """The member and its header, in one request."""
+        return io.BytesIO(remote.read(shard, self._offset[row] - _BLOCK, _BLOCK + self._size[row]))

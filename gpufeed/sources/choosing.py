@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpufeed.errors import DataError
+from gpufeed.io.locations import Location
 from gpufeed.sources import faults
 from gpufeed.sources.pairing import portable, tidy
 
 
-def in_folders(root: Path, pictures: list[str], folders: Sequence[str]) -> list[str]:
+def in_folders(root: Location, pictures: list[str], folders: Sequence[str]) -> list[str]:
     """Those that lie in one of `folders`, which start from `root`."""
     chosen: dict[str, None] = {}
     for folder in folders:
@@ -21,7 +22,7 @@ def in_folders(root: Path, pictures: list[str], folders: Sequence[str]) -> list[
     return list(chosen)
 
 
-def in_list(root: Path, pictures: list[str], file: Path, text: str) -> list[str]:
+def in_list(root: Location, pictures: list[str], file: Location, text: str) -> list[str]:
     """Those that the lines of `text` name. Their paths start anywhere above `root`, often on another machine."""
     known, chosen = {Path(tidy(name)).parts: name for name in pictures}, []
     for number, line in enumerate(text.splitlines(), 1):

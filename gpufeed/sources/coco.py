@@ -9,7 +9,6 @@ import reprlib
 from array import array
 from collections.abc import Callable, Mapping, Sized
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,10 @@ from pydantic.json_schema import SkipJsonSchema
 
 from gpufeed.base.progress import progress
 from gpufeed.errors import DataError, suggest, warn
-from gpufeed.io.files import Paths, Strings
+from gpufeed.io import locations
+from gpufeed.io.files import Files, Strings
+from gpufeed.io.locations import Location, PathOrUrl, StorageOptions
+from gpufeed.io.remote_files import files_at
 from gpufeed.io.text import Encoding, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
@@ -32,6 +34,8 @@ from gpufeed.sources.detection import (
 )
 from gpufeed.sources.pairing import distinct, portable
 from gpufeed.sources.samples import Samples
+
+_REMOTE_PROBES = 16
 
 Id = int | str
 Entry = Mapping[str, Any]
@@ -52,25 +56,27 @@ class Coco(ImageSource):
         max_pixels: The most pixels that an image may have.
         encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
             warning.
+        storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
 
-    path: Path | SkipJsonSchema[dict[str, Any]]
-    root: Path
+    path: PathOrUrl | SkipJsonSchema[dict[str, Any]]
+    root: PathOrUrl
     _: KW_ONLY
     masks: bool = False
     original_ids: bool = False
     drop_empty: bool = False
     encoding: Encoding | None = None
+    storage_options: StorageOptions = None
     path_keys = ("path", "root")
 
     def __str__(self) -> str:
-        return super().__str__() if isinstance(self.path, Path) else f"{self.tag}(path=dict, root={self.root})"
+        return super().__str__() if isinstance(self.path, Location) else f"{self.tag}(path=dict, root={self.root})"
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         root, notes = existing(self.root, "root", "folder"), list[str]()
-        if isinstance(self.path, Path):
-            file = str(existing(self.path, "path", "file"))
-            content = _load(file, self.encoding, notes)
+        if isinstance(self.path, Location):
+            path = existing(self.path, "path", "file")
+            file, content = str(path), _load(path, self.encoding, notes)
         else:
             file, content = "The COCO dictionary", self.path
         images = _Images()
@@ -192,7 +198,7 @@ class _Boxes:
         return found
 
 
-def _load(file: str, encoding: str | None, notes: list[str]) -> dict[str, Any]:
+def _load(file: Location, encoding: str | None, notes: list[str]) -> dict[str, Any]:
     try:
         content = json.loads(read_text(file, None, encoding=encoding, notes=notes))
     except RecursionError:
@@ -306,11 +312,13 @@ def _check_same_ids(classes: list[str], trained: list[Any], file: str) -> None:
             )
 
 
-def _located(names: Strings, root: Path) -> Paths:
+def _located(names: Strings, root: Location) -> Files:
     """The images under `root`. A few missing ones are left for `on_error`, but a wrong `root` is refused now."""
-    files = Paths(names, root)
-    if any(os.path.exists(files.name(row)) for row in range(len(files))):
+    files = files_at(names, root)
+    step = len(files) // _REMOTE_PROBES + 1 if files.remote else 1
+    if any(locations.is_file(files.location(row)) for row in range(0, len(files), step)):
         return files
+    locations.info(files.location(0))  # if access is denied, that is the cause
     raise DataError(
         f"{root} holds none of the annotated images, such as {names[0]}. Give the folder that `file_name` starts from "
         "as `root`.",

@@ -13,8 +13,11 @@ from pydantic.json_schema import SkipJsonSchema
 
 from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError, warn
-from gpufeed.io.files import Paths, Strings
+from gpufeed.io.files import Files, Strings
 from gpufeed.io.formats import advice_on
+from gpufeed.io.locations import Location, PathOrUrl, StorageOptions
+from gpufeed.io.overlap import overlapped
+from gpufeed.io.remote_files import files_at
 from gpufeed.sources.base import ImageSource, Split, existing
 from gpufeed.sources.labels import labelled
 from gpufeed.sources.samples import Samples
@@ -31,39 +34,43 @@ class ImageFolder(ImageSource):
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
+        storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
 
-    root: Path | SkipJsonSchema[list[Any]]
+    root: PathOrUrl | SkipJsonSchema[list[Any]]
     _: KW_ONLY
     labels: SkipJsonSchema[Any] = None
+    storage_options: StorageOptions = None
     path_keys = ("root",)
 
     def _check(self) -> None:
-        if self.labels is not None and (isinstance(self.root, Path) or len(self.labels) != len(self.root)):
+        if self.labels is not None and (isinstance(self.root, Location) or len(self.labels) != len(self.root)):
             raise ConfigError("`labels` needs a list of files of the same length as `root`.", key="labels")
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
-        if isinstance(self.root, Path):
+        root: Location
+        if isinstance(self.root, Location):
             root = existing(self.root, "root", "folder")
             files, names, codes, notes = _scan(root)
         else:
             root, notes = Path(), ()
-            files, names, codes = _listed(self.root, self.labels)
+            files, names, codes = _listed(self.root, self.labels, self.storage_options)
         images = self._images(files)
         if not names:
             return Samples({"image": images}, ("image",), len(files), split(len(files), None), notes=notes)
         return labelled(images, names, codes, fitted, split, lambda name: str(root / str(name)), notes)
 
 
-def _scan(root: Path) -> tuple[Paths, list[Any], np.ndarray, tuple[str, ...]]:
+def _scan(root: Location) -> tuple[Files, list[Any], np.ndarray, tuple[str, ...]]:
     """The files, the class folders, each file's folder by number, and what was left out."""
     folders, loose = entries(root)
     names, counts, others = Strings(), [], 0
+    walks = overlapped(lambda folder: list(walk(root / folder)), folders, root) if folders else [loose]
     with progress(f"Scanning {root}") as advance:
-        for folder in folders or [""]:
+        for folder, found in zip(folders or [""], walks, strict=True):
             before = len(names)
             prefix = os.path.join(folder, "")
-            for name in walk(root / folder):
+            for name in found:
                 if is_image(name):
                     names.append(prefix + name)
                 else:
@@ -73,7 +80,7 @@ def _scan(root: Path) -> tuple[Paths, list[Any], np.ndarray, tuple[str, ...]]:
     stray = [name for name in loose if is_image(name)] if folders else []
     if not len(names):
         if stray:
-            return Paths(stray, root), [], np.empty(0), (f"The subfolders of {root} hold no images, so no labels.",)
+            return files_at(stray, root), [], np.empty(0), (f"The subfolders of {root} hold no images, so no labels.",)
         raise DataError(
             f"{root} holds no images. Put them in it, in a subfolder for each class.{advice_on(walk(root))}", key="root"
         )
@@ -86,16 +93,16 @@ def _scan(root: Path) -> tuple[Paths, list[Any], np.ndarray, tuple[str, ...]]:
         warn(note)
     if others:
         notes.append(f"{others:,} files without an image's extension are left out.")
-    return Paths(names, root), list(folders), np.repeat(np.arange(len(counts)), counts), tuple(notes)
+    return files_at(names, root), list(folders), np.repeat(np.arange(len(counts)), counts), tuple(notes)
 
 
-def _listed(files: list[Any], labels: Any) -> tuple[Paths, list[Any], np.ndarray]:
+def _listed(files: list[Any], labels: Any, options: StorageOptions) -> tuple[Files, list[Any], np.ndarray]:
     if not files:
         raise DataError("The list of files is empty.", key="root")
     if labels is None and isinstance(files[0], tuple | list):
         files, labels = [pair[0] for pair in files], [pair[1] for pair in files]
     try:
-        paths = Paths((os.fspath(file) for file in files), os.getcwd())
+        paths = files_at(files, os.getcwd(), options)
     except TypeError as error:
         raise ConfigError(f"`root` must list paths: {error}. For pixels, use sources.Arrays.", key="root") from None
     if labels is None:

@@ -6,12 +6,15 @@ import os
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError, warn
 from gpufeed.io.formats import advice_on
+from gpufeed.io.locations import Location
+from gpufeed.io.urls import Url
 from gpufeed.sources.base import existing
 from gpufeed.sources.scan import walk
 
@@ -27,10 +30,12 @@ def tidy(name: str) -> str:
 
 
 def find_files(
-    given: Path | Sequence[Any], key: str, wanted: Callable[[str], bool], what: str
-) -> tuple[Path, list[str]]:
+    given: Location | Sequence[Any], key: str, wanted: Callable[[str], bool], what: str
+) -> tuple[Location, list[str]]:
     """A folder and the `wanted` files under it, or the working directory and the files of a list. Never none."""
-    if not isinstance(given, Path):
+    if not isinstance(given, Location):
+        if any(isinstance(file, Url) for file in given):
+            return _on_one_server(given, key)
         if not given or not all(isinstance(file, str | os.PathLike) for file in given):
             raise ConfigError(f"`{key}` must be a folder or a list of {what}. For pixels, use sources.Arrays.", key=key)
         return Path.cwd(), [os.fspath(file) for file in given]
@@ -46,10 +51,17 @@ def find_files(
     return folder, names
 
 
+def _on_one_server(urls: Sequence[Any], key: str) -> tuple[Url, list[str]]:
+    tops = [replace(url, path=url.host) for url in urls if isinstance(url, Url)]
+    if len(tops) < len(urls) or len(set(tops)) > 1:
+        raise ConfigError(f"The files of `{key}` must all be local, or all on one server. Correct the list.", key=key)
+    return tops[0], [os.path.join(*url.parts[1:]) for url in urls]
+
+
 class ByStem:
     """Files by their path without its extension, or by its last part alone where that is safe."""
 
-    def __init__(self, folder: Path, names: Iterable[str], partners: Iterable[str]) -> None:
+    def __init__(self, folder: Location, names: Iterable[str], partners: Iterable[str]) -> None:
         """`partners` are the stems that will be looked up."""
         self._folder = folder
         self._by_path: dict[str, list[str]] = {}
@@ -61,7 +73,7 @@ class ByStem:
         self._partners = Counter(map(os.path.basename, partners))
         self._mirrored = set(map(os.path.dirname, partners)).intersection(map(os.path.dirname, self._by_path))
 
-    def find(self, wanted: str, partner: str | os.PathLike[str]) -> str | None:
+    def find(self, wanted: str, partner: str | Location) -> str | None:
         """The file with the stem `wanted`, if there is one. It is an error if there are two."""
         wanted = tidy(wanted)
         found, last = self._by_path.get(wanted), os.path.basename(wanted)
@@ -76,7 +88,7 @@ class ByStem:
         return found[0] if found else None
 
 
-def note_unused(folder: Path, names: Iterable[str], used: Iterable[str | None], what: str) -> list[str]:
+def note_unused(folder: Location, names: Iterable[str], used: Iterable[str | None], what: str) -> list[str]:
     """A warning, and a note for the plan, if some of `names` have no image."""
     unused = sorted(set(names).difference(used))
     if not unused:

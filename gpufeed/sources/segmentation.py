@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from PIL import ImageColor
@@ -13,8 +12,9 @@ from pydantic import AfterValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from gpufeed.errors import ConfigError, DataError, warn
-from gpufeed.io.files import Paths
+from gpufeed.io.locations import Location, PathOrUrl, StorageOptions, is_inside
 from gpufeed.io.pictures import Decoding
+from gpufeed.io.remote_files import files_at
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split
 from gpufeed.sources.columns import Column, MaskFiles
@@ -50,20 +50,22 @@ class Segmentation(ImageSource):
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
+        storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
 
-    root: Path | SkipJsonSchema[list[Any]]
-    masks: Path | SkipJsonSchema[list[Any]]
+    root: PathOrUrl | SkipJsonSchema[list[Any]]
+    masks: PathOrUrl | SkipJsonSchema[list[Any]]
     _: KW_ONLY
     suffix: str = ""
     classes: tuple[str, ...] = ()
     colors: tuple[Color, ...] = ()
     ignore_index: Annotated[int, Field(ge=-(2**15), lt=2**16)] | None = None
     ignore_colors: tuple[Color, ...] = ()
+    storage_options: StorageOptions = None
     path_keys = ("root", "masks")
 
     def _check(self) -> None:
-        if isinstance(self.masks, list) and (isinstance(self.root, Path) or len(self.root) != len(self.masks)):
+        if isinstance(self.masks, list) and (isinstance(self.root, Location) or len(self.root) != len(self.masks)):
             raise ConfigError("A list of `masks` needs a list of images of the same length as `root`.", key="masks")
         if self.classes and self.colors and len(self.classes) != len(self.colors):
             raise ConfigError(
@@ -81,12 +83,12 @@ class Segmentation(ImageSource):
         root, images = find_files(self.root, "root", is_image, "images")
         folder, masks = find_files(self.masks, "masks", is_image, "masks")
         notes = []
-        if isinstance(self.masks, Path):
+        if isinstance(self.masks, Location):
             images, paired = self._pair(root, images, folder, masks)
-            if isinstance(self.root, Path):
+            if isinstance(self.root, Location):
                 others = [name for name in masks if stem(name).endswith(self.suffix)]
-                inside = root != folder and root.is_relative_to(folder)
-                others = [name for name in others if not (inside and (folder / name).is_relative_to(root))]
+                inside = root != folder and is_inside(root, folder)
+                others = [name for name in others if not (inside and is_inside(folder / name, root))]
                 notes += note_unused(folder, others, paired, "masks")
             masks = paired
         if lossy := [name for name in masks if name.lower().endswith((".jpg", ".jpeg"))]:
@@ -100,8 +102,8 @@ class Segmentation(ImageSource):
         decoding = Decoding("gray", self.exif, self.max_pixels)
         decode = MaskDecoder(decoding, index_of, len(self.classes), self.ignore_index)
         columns: dict[str, Column] = {
-            "image": self._images(Paths(images, root)),
-            "mask": MaskFiles(Paths(masks, folder), decode, self.ignore_index or 0, decoding),
+            "image": self._images(files_at(images, root)),
+            "mask": MaskFiles(files_at(masks, folder), decode, self.ignore_index or 0, decoding),
         }
         classes = list(self.classes or (fitted or {}).get("classes") or range(len(self.colors)))
         return Samples(
@@ -114,19 +116,21 @@ class Segmentation(ImageSource):
             notes=tuple(notes),
         )
 
-    def _pair(self, root: Path, images: list[str], folder: Path, masks: list[str]) -> tuple[list[str], list[str]]:
+    def _pair(
+        self, root: Location, images: list[str], folder: Location, masks: list[str]
+    ) -> tuple[list[str], list[str]]:
         """The images that are not masks themselves, and each one's mask."""
-        if isinstance(self.root, Path) and root == folder:
+        if isinstance(self.root, Location) and root == folder:
             if not self.suffix:
                 raise ConfigError(
                     f"Images and masks are both in {root}. Tell them apart with the masks' `suffix`, such as _mask.",
                     key="masks",
                 )
             images = [name for name in images if not stem(name).endswith(self.suffix)]
-        elif isinstance(self.root, Path) and folder.is_relative_to(root):
-            images = [name for name in images if not (root / name).is_relative_to(folder)]
-        elif isinstance(self.root, Path) and root.is_relative_to(folder):
-            masks = [name for name in masks if not (folder / name).is_relative_to(root)]
+        elif isinstance(self.root, Location) and is_inside(folder, root):
+            images = [name for name in images if not is_inside(root / name, folder)]
+        elif isinstance(self.root, Location) and is_inside(root, folder):
+            masks = [name for name in masks if not is_inside(folder / name, root)]
         if not images:
             raise DataError(f"{root} holds masks but no images. Give the images' folder as `root`.", key="root")
         wanted = [stem(name) + self.suffix for name in images]

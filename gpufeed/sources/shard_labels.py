@@ -6,7 +6,7 @@ import json
 import re
 import reprlib
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from gpufeed.errors import DataError, suggest
 from gpufeed.io.tar import Member
@@ -17,6 +17,12 @@ _USUAL_KEYS = ("label", "cls", "class", "class_id", "class_name", "category", "c
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
+def label_bytes(file: IO[bytes], member: Member) -> bytes:
+    """Of a member that is too large, only enough for a message."""
+    file.seek(member.offset)
+    return file.read(member.size if member.size <= _LONGEST_JSON else 40)
+
+
 @dataclass
 class LabelReader:
     #: A path of keys with dots between them. Without one, the first JSON object decides.
@@ -24,10 +30,9 @@ class LabelReader:
     encoding: str | None
     notes: list[str] = field(default_factory=list)
 
-    def text(self, file: BinaryIO, member: Member, shard: str) -> str:
+    def text(self, data: bytes, member: Member, shard: str) -> str:
+        """`data` is from `label_bytes`."""
         place = f"{shard}: {member.name}"
-        file.seek(member.offset)
-        data = file.read(member.size if member.size <= _LONGEST_JSON else 40)
         text = decode_text(data, place, self.encoding, self.notes).strip() if len(data) == member.size else ""
         if self.key or member.name.lower().endswith(".json") or re.match(r'\{\s*"|\[\s*["\d-]', text):
             text = text and self._in_json(text, place)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -13,9 +15,13 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from gpufeed.errors import ConfigError, DataError
+from gpufeed.io import locations
+from gpufeed.io.locations import Location, PathOrUrl, StorageOptions
+from gpufeed.io.urls import Url
 from gpufeed.sources.base import Source, Split, existing
 from gpufeed.sources.columns import Array
 from gpufeed.sources.samples import Samples
+from gpufeed.sources.scan import entries
 
 Name = Literal["MNIST", "FashionMNIST", "KMNIST", "QMNIST", "EMNIST", "CIFAR10", "CIFAR100", "SVHN"]
 
@@ -37,17 +43,21 @@ class Torchvision(Source):
         train: False gives the test set.
         download: Whether torchvision may fetch the files if they are missing.
         subset: For EMNIST: `byclass`, `bymerge`, `balanced`, `letters`, `digits` or `mnist`.
+        storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
 
     name: Annotated[Name, BeforeValidator(_proper_name)]
-    root: Path
+    root: PathOrUrl
     _: KW_ONLY
     train: bool = True
     download: bool = False
     subset: Literal["byclass", "bymerge", "balanced", "letters", "digits", "mnist"] | None = None
+    storage_options: StorageOptions = None
     path_keys = ("root",)
 
     def _check(self) -> None:
+        if self.download and isinstance(self.root, Url):
+            raise ConfigError("`download` needs a local `root`. Remove it, or give a folder.", key="download")
         if self.name == "EMNIST" and self.subset is None:
             raise ConfigError(
                 "EMNIST needs a `subset`: byclass, bymerge, balanced, letters, digits or mnist.", key="name"
@@ -56,13 +66,13 @@ class Torchvision(Source):
             raise ConfigError(f"{self.name} has no subsets. Remove `subset`, which is for EMNIST.", key="subset")
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
-        root = Path(os.path.abspath(os.path.expanduser(self.root)))
-        if not self.download and not root.exists():
+        root = self.root if isinstance(self.root, Url) else Path(os.path.abspath(os.path.expanduser(self.root)))
+        if isinstance(root, Path) and not self.download and not root.exists():
             try:
                 existing(root, "root")
             except ConfigError as error:
                 raise ConfigError(f"{error} To fetch {self.name} into it, set `download: true`.", key="root") from None
-        dataset = self._dataset(root)
+        dataset = self._from_server(root) if isinstance(root, Url) else self._dataset(root, root)
         pixels = np.asarray(dataset.data)
         if self.name == "SVHN":
             labels, classes = np.atleast_1d(dataset.labels), [str(digit) for digit in range(10)]
@@ -83,7 +93,18 @@ class Torchvision(Source):
         rows = split(len(labels), labels)
         return Samples(columns, ("image", "label"), len(labels), rows, tuple(classes), "label", {"classes": classes})
 
-    def _dataset(self, root: Path) -> Any:
+    def _from_server(self, root: Url) -> Any:
+        """torchvision reads local files, and holds all that they give in memory."""
+        place = _location(self.name, self.train)
+        names = [place] if self.name == "SVHN" else [f"{place}/{name}" for name in entries(root / place)[1]]
+        with tempfile.TemporaryDirectory() as folder:
+            for name in names:
+                if not name.endswith((".gz", ".zip")) and (self.subset is None or f"-{self.subset}-" in name):
+                    Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(locations.local_copy(root / name), Path(folder, name))
+            return self._dataset(Path(folder), root)
+
+    def _dataset(self, folder: Path, root: Location) -> Any:
         from torchvision import datasets
 
         options: dict[str, Any] = {"train": self.train}
@@ -96,7 +117,7 @@ class Torchvision(Source):
             # torchvision prefers the pickles that its old releases left in `processed`, and has no checksum for them.
             kind = type(self.name, (kind,), {"_check_legacy_exist": lambda dataset: False})
         try:
-            return kind(str(root), download=self.download, **options)
+            return kind(str(folder), download=self.download, **options)
         except ImportError as error:
             raise ConfigError(f"torchvision needs {error.name} to read {self.name}. Install it.", key="name") from None
         except Exception as error:  # torchvision checks its files with asserts and built-in errors of many types

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 from array import array
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
 from typing import Any, Literal
 from xml.etree.ElementTree import Element, ParseError
 
@@ -18,7 +18,12 @@ from pydantic.json_schema import SkipJsonSchema
 
 from gpufeed.base.progress import progress
 from gpufeed.errors import DataError, warn
-from gpufeed.io.files import Paths
+from gpufeed.io import locations
+from gpufeed.io.files import Files
+from gpufeed.io.locations import Location, PathOrUrl, StorageOptions
+from gpufeed.io.overlap import overlapped
+from gpufeed.io.remote import Unreachable
+from gpufeed.io.remote_files import files_at
 from gpufeed.io.text import Encoding, decode_text, is_utf8, read_small, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing, twins
@@ -47,30 +52,32 @@ class Voc(ImageSource):
         max_pixels: The most pixels that an image may have.
         encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
             warning.
+        storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
 
-    path: Path | SkipJsonSchema[list[Any]]
-    root: Path
+    path: PathOrUrl | SkipJsonSchema[list[Any]]
+    root: PathOrUrl
     _: KW_ONLY
-    image_set: Path | None = None
+    image_set: PathOrUrl | None = None
     difficult: Literal["keep", "crowd", "drop"] = "keep"
     drop_empty: bool = False
     encoding: Encoding | None = None
+    storage_options: StorageOptions = None
     path_keys = ("path", "root", "image_set")
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         given, notes = self.path, list[str]()
-        if isinstance(given, Path) and (path := existing(given, "path")).is_file():
+        if isinstance(given, Location) and locations.is_file(path := existing(given, "path")):
             given = [path]
         folder, names = find_files(given, "path", lambda name: name.lower().endswith(".xml"), "XML files")
         if self.image_set is not None:
             listing = existing(self.image_set, "image_set", "file")
             names = _in_set(listing, read_text(listing, encoding=self.encoding, notes=notes), folder, names)
         root, pictures = find_files(self.root, "root", is_image, "images")
-        files, boxes, written = Paths(names, folder), _Boxes(self.encoding, notes), []
+        files, boxes, written = files_at(names, folder), _Boxes(self.encoding, notes), []
         with progress(f"Reading {folder}", len(files)) as advance:
-            for row in range(len(files)):
-                written.append(boxes.add(row, files.name(row), self.difficult))
+            for row, data in enumerate(overlapped(functools.partial(_fetch, files), range(len(files)), folder)):
+                written.append(boxes.add(row, files.name(row), data, self.difficult))
                 advance(1)
         images = _find_images(files, names, written, root, pictures, notes)
         if boxes.dropped:
@@ -92,7 +99,7 @@ class Voc(ImageSource):
             declared_place=files.name,
             drop_empty=self.drop_empty,
         )
-        return detection_samples(self._images(Paths(images, root)), annotations, fitted, split, notes)
+        return detection_samples(self._images(files_at(images, root)), annotations, fitted, split, notes)
 
 
 class _Boxes:
@@ -107,10 +114,12 @@ class _Boxes:
         #: The first file that has some.
         self.with_keypoints = ""
 
-    def add(self, row: int, file: str, difficult: str) -> str:
+    def add(self, row: int, file: str, data: bytearray | DataError, difficult: str) -> str:
         """Read one file, and give the name that it has for its image."""
         try:
-            annotation = _parse(_read(file, self._encoding, self._notes), file)
+            if isinstance(data, DataError):
+                raise data
+            annotation = _parse(_decode(data, file, self._encoding, self._notes), file)
             size, filename = _size(annotation, file), _text(annotation, "filename", file)
         except DataError as error:
             faults.report("annotation", [str(error)])
@@ -151,8 +160,17 @@ def _size(annotation: Element, file: str) -> list[int]:
     return sides
 
 
-def _read(file: str, encoding: str | None, notes: list[str]) -> str:
-    data = read_small(file)
+def _fetch(files: Files, row: int) -> bytearray | DataError:
+    """One file's error is given back, so that `gpufeed check` can go on to the next."""
+    try:
+        return read_small(files.location(row))
+    except Unreachable:
+        raise
+    except DataError as error:
+        return error
+
+
+def _decode(data: bytearray, file: str, encoding: str | None, notes: list[str]) -> str:
     # A tool that saves a file again as UTF-8 often leaves its declaration as it was.
     if encoding is None and (declared := _DECLARED.match(data)) and not is_utf8(data):
         with contextlib.suppress(LookupError):
@@ -206,7 +224,7 @@ def _number(parent: Element, tag: str, place: str) -> float:
         raise DataError(f"{place}: <{tag}> {problem}. Give it in pixels, such as 12 or 12.5.") from None
 
 
-def _in_set(listing: Path, text: str, folder: Path, names: list[str]) -> list[str]:
+def _in_set(listing: Location, text: str, folder: Location, names: list[str]) -> list[str]:
     """The annotation files that a list like ImageSets/Main/train.txt names, in its order."""
     lines = [(number, portable(line)) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     if not lines:
@@ -224,7 +242,7 @@ def _in_set(listing: Path, text: str, folder: Path, names: list[str]) -> list[st
 
 
 def _find_images(
-    files: Paths, names: list[str], written: list[str], root: Path, pictures: list[str], notes: list[str]
+    files: Files, names: list[str], written: list[str], root: Location, pictures: list[str], notes: list[str]
 ) -> list[str]:
     """Each annotation's image. The file's own stem counts first, as renaming leaves <filename> stale."""
     index, present = ByStem(root, pictures, map(stem, names)), set(pictures)
@@ -242,7 +260,7 @@ def _find_images(
         # A missing image is an unreadable sample, which `on_error` decides about.
         images.append(found or named or stem(name) + ".jpg")
     used = present.intersection(images)
-    if not used and not os.path.exists(root / images[0]):
+    if not used and not locations.is_file(root / images[0]):
         raise DataError(
             f"{root} holds none of the annotated images, such as {images[0]} for {files.name(0)}. "
             "Give their folder as `root`.",

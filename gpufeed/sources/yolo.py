@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import os
+import itertools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,8 +15,11 @@ from pydantic.json_schema import SkipJsonSchema
 
 from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError, warn
-from gpufeed.io.files import Paths
-from gpufeed.io.text import Encoding, read_text
+from gpufeed.io import locations
+from gpufeed.io.locations import Location, PathOrUrl, StorageOptions
+from gpufeed.io.overlap import overlapped
+from gpufeed.io.remote_files import files_at
+from gpufeed.io.text import Encoding, decode_text, read_small, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing
 from gpufeed.sources.choosing import in_folders, in_list
@@ -60,18 +62,20 @@ class Yolo(ImageSource):
         max_pixels: The most pixels that an image may have.
         encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
             warning.
+        storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
 
-    path: Path
-    root: Path | SkipJsonSchema[list[Any]]
+    path: PathOrUrl
+    root: PathOrUrl | SkipJsonSchema[list[Any]]
     _: KW_ONLY
     classes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    classes_file: Path | None = None
+    classes_file: PathOrUrl | None = None
     folders: tuple[str, ...] | None = None
-    image_set: Path | None = None
+    image_set: PathOrUrl | None = None
     long_lines: LongLines | None = None
     drop_empty: bool = False
     encoding: Encoding | None = None
+    storage_options: StorageOptions = None
     path_keys = ("path", "root", "classes_file", "image_set")
 
     def _check(self) -> None:
@@ -102,17 +106,18 @@ class Yolo(ImageSource):
                 "Check `path` and `root`.",
                 key="path",
             )
-        if isinstance(self.root, Path) and not (self.folders or self.image_set):
+        if isinstance(self.root, Location) and not (self.folders or self.image_set):
             notes += note_unused(folder, texts, [*paired, *_NAME_FILES], "label files")
         if None in paired:
             example = pictures[paired.index(None)]
             notes.append(f"{paired.count(None):,} images, such as {example}, have no label file, and so no objects.")
-        files = Paths((text or "" for text in paired), folder)
+        files = files_at((text or "" for text in paired), folder)
         lines = Lines()
-        with progress(f"Reading {folder}", len(paired)) as advance:
-            for row, text in enumerate(paired):
-                if text:
-                    lines.add(row, files.name(row), read(files.name(row)))
+        rows = [row for row, text in enumerate(paired) if text]
+        fetched = overlapped(lambda row: read_small(files.location(row)), rows, folder)
+        with progress(f"Reading {folder}", len(rows)) as advance:
+            for row, data in zip(rows, fetched, strict=True):
+                lines.add(row, files.name(row), decode_text(data, files.name(row), self.encoding, notes))
                 advance(1)
         place = PlaceInFiles(files, np.array(lines.image), "line", np.array(lines.numbers))
         names = self._names(folder, read, notes)
@@ -133,9 +138,9 @@ class Yolo(ImageSource):
             relative=True,
             swapped_fix="Its width and height cannot be negative.",
         )
-        return detection_samples(self._images(Paths(pictures, root)), annotations, fitted, split, notes)
+        return detection_samples(self._images(files_at(pictures, root)), annotations, fitted, split, notes)
 
-    def _names(self, folder: Path, read: Callable[..., str], notes: list[str]) -> list[str] | None:
+    def _names(self, folder: Location, read: Callable[..., str], notes: list[str]) -> list[str] | None:
         if self.classes is not None:
             return list(self.classes)
         if self.classes_file is not None:
@@ -147,12 +152,12 @@ class Yolo(ImageSource):
         return None
 
     def _long_lines(
-        self, lines: Lines, place: PlaceInFiles, folder: Path, read: Callable[..., str], notes: list[str]
+        self, lines: Lines, place: PlaceInFiles, folder: Location, read: Callable[..., str], notes: list[str]
     ) -> LongLines:
         long = lines.long
         if self.long_lines or not len(long):
             return self.long_lines or "polygons"
-        files = [existing(self.classes_file, "classes_file")] if self.classes_file else []
+        files: list[Location] = [existing(self.classes_file, "classes_file")] if self.classes_file else []
         texts = (read(file, _NAME_FILE_BYTES) for file in files + _name_files(folder) if _is_yaml(file))
         if any(re.search(r"^kpt_shape\s*:", text, re.MULTILINE) for text in texts) or lines.guess(place) == "keypoints":
             note_keypoints(notes, place(long[0]), " Set `long_lines: keypoints` to accept that.")
@@ -161,13 +166,13 @@ class Yolo(ImageSource):
         return "polygons"
 
 
-def _name_files(folder: Path) -> list[Path]:
+def _name_files(folder: Location) -> list[Location]:
     """Exports keep them beside the labels, or at the top of `labels/train` or `train/labels`."""
-    files = (above / name for above in (folder, *folder.parents[:2]) for name in _NAME_FILES)
-    return [file for file in files if os.path.isfile(file)]
+    files: list[Location] = [above / name for above in (folder, *folder.parents[:2]) for name in _NAME_FILES]
+    return list(itertools.compress(files, overlapped(locations.is_file, files, folder)))
 
 
-def _is_yaml(file: Path) -> bool:
+def _is_yaml(file: Location) -> bool:
     return file.suffix.lower() in (".yaml", ".yml")
 
 
@@ -191,7 +196,7 @@ def _check_numbers(numbers: np.ndarray, place: PlaceInFiles, names: list[str] | 
     return known & shares
 
 
-def _read_names(file: Path, read: Callable[..., str], required: bool = True) -> list[str]:
+def _read_names(file: Location, read: Callable[..., str], required: bool = True) -> list[str]:
     """The names in a file that has one on each line, or in the `names` of a YAML file."""
     text = read(file, _NAME_FILE_BYTES)
     if _is_yaml(file):
