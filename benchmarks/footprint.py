@@ -30,6 +30,11 @@ def allocated() -> int:
     return getattr(memory, "private", memory.rss - getattr(memory, "shared", 0))
 
 
+def peak_resident() -> int:
+    """The most that this process has held, libraries included. Linux only: `ru_maxrss` would count the parent's."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def at_rest() -> int:
     gc.collect()
     return allocated()

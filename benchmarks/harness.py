@@ -20,6 +20,9 @@ from gpufeed.tools.bench import generated, timing
 from gpufeed.tools.bench.host import hardware
 from gpufeed.tools.bench.timing import Contender, Result
 
+PIPELINES = Path(__file__).resolve().parent.parent / "pipelines"
+DATA = Path(tempfile.gettempdir(), f"gpufeed-benchmarks-{getpass.getuser()}")
+
 
 @dataclass(frozen=True)
 class Row:
@@ -106,8 +109,7 @@ def main(description: str | None, *cases: Case) -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of: {', '.join(by_name)} (default: all)")
     parser.add_argument("--seconds", type=float, default=2, help="measuring time per contender (default: 2)")
     parser.add_argument("--device", default="cpu", help="the targets are set for the CPU, which is the default")
-    default_folder = Path(tempfile.gettempdir(), f"gpufeed-benchmarks-{getpass.getuser()}")
-    parser.add_argument("--data", type=Path, default=default_folder, help="where generated data is kept")
+    parser.add_argument("--data", type=Path, default=DATA, help="where generated data is kept")
     parser.add_argument("--scale", type=float, default=1, help="shrink the data to try a script; voids the verdicts")
     options = parser.parse_args()
     for name in options.cases:

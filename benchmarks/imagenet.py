@@ -32,27 +32,44 @@ def resized_training(library):
     return [library.Resize(256), *training(library)]
 
 
+def policy(library):
+    """A current recipe. Its erasing is moved behind the normalising."""
+    steps = [library.ColorJitter(0.4, 0.4, 0.4, 0.1), library.TrivialAugmentWide(), library.RandomErasing(0.25)]
+    return [*training(library), *steps]
+
+
+def resized_policy(library):
+    return [library.Resize(256), *policy(library)]
+
+
 def validation(library):
     return [library.Resize(256), library.CenterCrop(224)]
 
 
+def normalised(recipe, library, *scaling) -> list:
+    """The steps, with what makes normalised floats. Each library erases after that."""
+    steps = recipe(library)
+    at = len(steps) - isinstance(steps[-1], library.RandomErasing)
+    return [*steps[:at], *scaling, library.Normalize(MEAN, STD), *steps[at:]]
+
+
 def pipeline(root: Path, recipe) -> Pipeline:
-    return Pipeline(sources.ImageFolder(root), [*recipe(T), T.Normalize(MEAN, STD)])
+    return Pipeline(sources.ImageFolder(root), normalised(recipe, T))
 
 
 def with_v1(recipe) -> v1.Compose:
-    return v1.Compose([*recipe(v1), v1.ToTensor(), v1.Normalize(MEAN, STD)])
+    return v1.Compose(normalised(recipe, v1, v1.ToTensor()))
 
 
 def with_v2(recipe) -> v2.Compose:
     """On uint8 tensors, which is what torchvision recommends for speed."""
-    return v2.Compose([v2.PILToTensor(), *recipe(v2), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
+    return v2.Compose([v2.PILToTensor(), *normalised(recipe, v2, v2.ToDtype(torch.float32, scale=True))])
 
 
-def torchvision_loaders(run: Run, root: Path, recipe) -> list[Contender]:
+def torchvision_loaders(run: Run, root: Path, recipe, **arguments) -> list[Contender]:
     return [
-        *stock(V1, ImageFolder(root, with_v1(recipe)), run.device, BATCH, shuffle=True),
-        *stock(V2, ImageFolder(root, with_v2(recipe)), run.device, BATCH, shuffle=True),
+        *stock(V1, ImageFolder(root, with_v1(recipe)), run.device, BATCH, shuffle=True, **arguments),
+        *stock(V2, ImageFolder(root, with_v2(recipe)), run.device, BATCH, shuffle=True, **arguments),
     ]
 
 

@@ -14,27 +14,34 @@ from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.tools.bench.contenders import ours
 from gpufeed.tools.bench.timing import Contender, Manner
 
-CACHED = "cached"
+CACHED, RESIZED = "cached", "cached after a resize to 256"
 
 
-def compare(run: Run, work: str, cached_recipe, stock_recipe, at_least: float) -> Iterator[Row]:
+def compare(run: Run, work: str, recipe, resized_first, v1_target: float, v2_target: float | None) -> Iterator[Row]:
+    """The baselines never resize first. That step only makes the cache smaller, and would slow them."""
     root = run.photos()
-    cached = ours(CACHED, imagenet.pipeline(root, cached_recipe), run.device, BATCH, shuffle=True, cache=True)
-    results = run.race(
-        [*imagenet.torchvision_loaders(run, root, stock_recipe), jpeg_peers.plain_copy(run.device), cached]
-    )
-    yield ratio(work, results, CACHED, V1, at_least)
-    yield ratio(work, results, CACHED, V2, at_least)
+    recipes = {CACHED: recipe} | ({RESIZED: resized_first} if resized_first else {})
+    cached = [
+        ours(name, imagenet.pipeline(root, steps), run.device, BATCH, shuffle=True, cache=True)
+        for name, steps in recipes.items()
+    ]
+    results = run.race([*imagenet.torchvision_loaders(run, root, recipe), jpeg_peers.plain_copy(run.device), *cached])
+    for name in recipes:
+        yield ratio(work, results, name, V1, v1_target)
+        yield ratio(work, results, name, V2, v2_target)
     yield ratio(work, results, CACHED, jpeg_peers.COPY)
 
 
 def training(run: Run) -> Iterator[Row]:
-    work = "resize 256 (not in the baseline), random resized crop, flip, normalise"
-    return compare(run, work, imagenet.resized_training, imagenet.training, 8)
+    return compare(run, "random resized crop, flip, normalise", imagenet.training, imagenet.resized_training, 18, 8)
+
+
+def policy(run: Run) -> Iterator[Row]:
+    return compare(run, "with jitter, TrivialAugment and erasing", imagenet.policy, imagenet.resized_policy, 6, None)
 
 
 def validation(run: Run) -> Iterator[Row]:
-    return compare(run, "resize 256, centre crop, normalise", imagenet.validation, imagenet.validation, 25)
+    return compare(run, "resize 256, centre crop, normalise", imagenet.validation, None, 25, 25)
 
 
 def first_epoch(run: Run) -> Iterator[Row]:
@@ -55,4 +62,4 @@ def first_epoch(run: Run) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main(__doc__, training, validation, first_epoch)
+    main(__doc__, training, policy, validation, first_epoch)

@@ -10,6 +10,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import simplejpeg
 import torch
 from harness import Passes
 from imagenet import BATCH, MEAN, STD, training, with_v2
@@ -97,7 +98,7 @@ def decoding_alone(root: Path) -> Contender:
 
     def build():
         pool = ThreadPoolExecutor(usable_cores())
-        return Passes(len(batches), lambda: (list(pool.map(_decode, batch)) for batch in batches))
+        return Passes(len(batches), lambda: (list(pool.map(_decode_alone, batch)) for batch in batches))
 
     return Contender(DECODING, build, BATCH)
 
@@ -115,6 +116,10 @@ def plain_copy(device: torch.device) -> Contender:
 def _threaded(name: str, build, threads: int, ahead: int) -> Contender:
     manner = Manner(ahead, 1, f"{threads} threads")
     return Contender(name, functools.partial(build, threads), BATCH, lambda loader: manner)
+
+
+def _decode_alone(path: str) -> object:
+    return simplejpeg.decode_jpeg(Path(path).read_bytes())
 
 
 def _decode(path: str) -> torch.Tensor:

@@ -9,20 +9,23 @@ import imagenet
 import jpeg_peers
 from harness import Row, Run, main, ratio
 from imagenet import ALBUMENTATIONS, BATCH, V1, V2, training
-from jpeg_peers import COPY, DALI, DECODING, SPDL
+from jpeg_peers import DALI, DECODING, SPDL
 from torchvision.datasets import ImageFolder
 
 from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.tools.bench.contenders import ours, stock
 from gpufeed.tools.bench.timing import Contender
 
-WORK = "JPEGs, training recipe"
+WORK, DEFAULT, ON_DALI = "JPEGs, training recipe", "gpufeed", "dali engine"
 
 
-def engines(run: Run) -> list[Contender]:
+def default(run: Run, recipe=training) -> Contender:
+    return ours(DEFAULT, imagenet.pipeline(run.photos(), recipe), run.device, BATCH, shuffle=True)
+
+
+def on_dali(run: Run) -> list[Contender]:
     pipeline = imagenet.pipeline(run.photos(), training)
-    names = ["torch"] if dali_problem(run.device) else ["dali", "torch"]
-    return [ours(f"{name} engine", pipeline, run.device, BATCH, shuffle=True, engine=name) for name in names]
+    return [] if dali_problem(run.device) else [ours(ON_DALI, pipeline, run.device, BATCH, shuffle=True, engine="dali")]
 
 
 def against_stock(run: Run) -> Iterator[Row]:
@@ -30,29 +33,37 @@ def against_stock(run: Run) -> Iterator[Row]:
     swapped = ours(
         "swapped ImageFolder", ImageFolder(root, imagenet.with_v1(training)), run.device, BATCH, shuffle=True
     )
-    results = run.race([*imagenet.torchvision_loaders(run, root, training), *engines(run), swapped])
+    others = imagenet.torchvision_loaders(run, root, training)
+    if importlib.util.find_spec("albumentations"):
+        others += stock(ALBUMENTATIONS, imagenet.AlbumentationsFolder(root), run.device, BATCH, shuffle=True)
+    results = run.race([*others, default(run), *on_dali(run), swapped])
+    for baseline, at_least in (V1, 2.3), (V2, 1.5), (ALBUMENTATIONS, 1.6):
+        yield ratio(WORK, results, DEFAULT, baseline, at_least)
     for baseline in V1, V2:
-        yield ratio(WORK, results, "dali engine", baseline, 1.4)
-        yield ratio(WORK, results, "torch engine", baseline, 1.5)
+        yield ratio(WORK, results, ON_DALI, baseline, 1.4)
     yield ratio(WORK, results, swapped.name, V1, 1.4)
 
 
+def policy(run: Run) -> Iterator[Row]:
+    results = run.race(
+        [*imagenet.torchvision_loaders(run, run.photos(), imagenet.policy), default(run, imagenet.policy)]
+    )
+    for baseline, at_least in (V1, 2.3), (V2, None):
+        yield ratio("JPEGs, with jitter, TrivialAugment and erasing", results, DEFAULT, baseline, at_least)
+
+
 def against_dali(run: Run) -> Iterator[Row]:
-    results = run.race([*jpeg_peers.hand_written_dali(run.photos(), run.device), *engines(run)])
-    yield ratio(WORK, results, "dali engine", DALI, 0.93)
-    yield ratio(WORK, results, "torch engine", DALI)
+    results = run.race([*jpeg_peers.hand_written_dali(run.photos(), run.device), *on_dali(run), default(run)])
+    yield ratio(WORK, results, ON_DALI, DALI, 0.93)
+    yield ratio(WORK, results, DEFAULT, DALI)
 
 
 def against_others(run: Run) -> Iterator[Row]:
-    root, others = run.photos(), []
-    if importlib.util.find_spec("albumentations"):
-        others += stock(ALBUMENTATIONS, imagenet.AlbumentationsFolder(root), run.device, BATCH, shuffle=True)
-    others += [*jpeg_peers.spdl(root, run.device), jpeg_peers.decoding_alone(root), jpeg_peers.plain_copy(run.device)]
-    results = run.race([*others, *engines(run)])
-    for other in ALBUMENTATIONS, SPDL, DECODING, COPY:
-        for engine in "dali engine", "torch engine":
-            yield ratio(WORK, results, engine, other)
+    root = run.photos()
+    results = run.race([*jpeg_peers.spdl(root, run.device), jpeg_peers.decoding_alone(root), default(run)])
+    for other in SPDL, DECODING:
+        yield ratio(WORK, results, DEFAULT, other)
 
 
 if __name__ == "__main__":
-    main(__doc__, against_stock, against_dali, against_others)
+    main(__doc__, against_stock, policy, against_dali, against_others)

@@ -11,7 +11,17 @@ import sys
 from pathlib import Path
 
 SCRIPTS = (
-    *("table_speed", "small_images", "jpeg_streaming", "jpeg_cached", "waiting", "targets", "own_classes"),
+    *(
+        "table_speed",
+        "small_images",
+        "jpeg_streaming",
+        "jpeg_cached",
+        "large_photos",
+        "waiting",
+        "host_time",
+        "targets",
+        "own_classes",
+    ),
     *("workers_engine", "training_ceiling", "memory", "ten_times"),
 )
 

@@ -6,25 +6,21 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import boxed
 import numpy as np
 import pandas as pd
 import torch
-from harness import Row, Run, main, ratio
+from harness import PIPELINES, Row, Run, main, ratio
 from imagenet import ALBUMENTATIONS, V2
-from PIL import Image
 from torch.utils.data import Dataset
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpufeed
 from gpufeed.backends.dali.decoder import dali_problem
-from gpufeed.tools.bench import generated
 from gpufeed.tools.bench.contenders import ours, stock
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
-
-PIPELINES = Path(__file__).resolve().parent.parent / "pipelines"
-CORNERS = ["xmin", "ymin", "xmax", "ymax"]
 
 
 class Boxes(Dataset):
@@ -36,7 +32,7 @@ class Boxes(Dataset):
         table = pd.read_csv(root / "labels.csv")
         table["label"] = table["class"].astype("category").cat.codes + 1
         self.images = [
-            (str(root / name), rows[CORNERS].to_numpy(np.float32), rows["label"].to_numpy(np.int64))
+            (str(root / name), rows[boxed.CORNERS].to_numpy(np.float32), rows["label"].to_numpy(np.int64))
             for name, rows in table.groupby("filename")
         ]
         flips = [A.HorizontalFlip(), A.VerticalFlip(), A.RandomRotate90(p=0.5)]
@@ -67,22 +63,8 @@ def as_lists(samples):
     return tuple(zip(*samples, strict=True))
 
 
-def write_detection(root: Path, count: int) -> None:
-    rng, rows = np.random.default_rng(0), []
-    for path in generated.write_photos(root, count):
-        with Image.open(path) as image:
-            half = np.array(image.size) // 2
-        for _ in range(rng.integers(1, 6)):
-            corner, name = rng.integers(half), path.relative_to(root).as_posix()
-            rows.append([name, rng.choice(["cat", "dog"]), *corner, *(corner + rng.integers(16, half))])
-    pd.DataFrame(rows, columns=["filename", "class", *CORNERS]).to_csv(root / "labels.csv", index=False)
-
-
 def detection(run: Run) -> Iterator[Row]:
-    count = run.size(600, 32)
-    root = run.kept(f"detection-{count}", lambda root: write_detection(root, count))
-    paths = {"source.path": str(root / "labels.csv"), "source.root": str(root)}
-    example = gpufeed.load(PIPELINES / "detection_csv.yaml", overrides=paths)
+    root, example = boxed.photos(run), boxed.example(run)
     contenders = stock(ALBUMENTATIONS, Boxes(root), run.device, example.batch_size, shuffle=True, collate_fn=as_lists)
     for engine in ["torch"] if dali_problem(run.device) else ["torch", "dali"]:
         name = f"{engine} engine"

@@ -1,33 +1,37 @@
-"""How long a loop waits for streamed JPEGs when its own step takes 1.5 times the loader's time per batch."""
+"""How long a loop waits for streamed JPEGs when its own step takes longer than the loader needs for a batch."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import imagenet
 from harness import Row, Run, main, speed
 from imagenet import BATCH
 
 import gpufeed
-from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.tools.bench.contenders import ours
 
-AT_MOST = 0.03
+
+def hold_the_gil(seconds: float) -> None:
+    """Pure Python, which gives the interpreter away only when it is made to."""
+    until = time.perf_counter() + seconds
+    while time.perf_counter() < until:
+        pass
 
 
-def share_of_waiting(run: Run, engine: str) -> Iterator[Row]:
+def share_of_waiting(run: Run, step: Callable[[float], None], times: float, at_most: float) -> Iterator[Row]:
     pipeline = imagenet.pipeline(run.photos(), imagenet.training)
-    arguments = {"shuffle": True, "seed": 0, "engine": engine}
-    alone = run.race([ours(f"{engine} engine", pipeline, run.device, BATCH, **arguments)])[f"{engine} engine"]
-    step_s = 1.5 * BATCH / alone.samples_per_s
+    arguments = {"shuffle": True, "seed": 0}
+    alone = run.race([ours("gpufeed", pipeline, run.device, BATCH, **arguments)])["gpufeed"]
+    step_s = times * BATCH / alone.samples_per_s
 
     def epoch() -> float:
         """The time spent in steps."""
         stepping = 0.0
         for _ in loader:
             began = time.perf_counter()
-            time.sleep(step_s)
+            step(step_s)
             stepping += time.perf_counter() - began
         return stepping
 
@@ -38,20 +42,17 @@ def share_of_waiting(run: Run, engine: str) -> Iterator[Row]:
             stepping += epoch()
         share = 1 - stepping / (time.perf_counter() - began)
     work = f"waiting, over whole epochs of {len(loader)} batches after the first, seed 0"
-    yield Row(
-        work, speed(alone), f"a sleep of {step_s * 1000:.0f} ms", f"{share:.1%}", f"< {AT_MOST:.0%}", share < AT_MOST
-    )
+    against = f"{step.__name__.replace('_', ' ')} for {step_s * 1000:.0f} ms"
+    yield Row(work, speed(alone), against, f"{share:.1%}", f"< {at_most:.0%}", share < at_most)
 
 
-def dali(run: Run) -> Iterator[Row]:
-    if problem := dali_problem(run.device):
-        return iter([Row("waiting", "dali engine", "", problem, f"< {AT_MOST:.0%}", False)])
-    return share_of_waiting(run, "dali")
+def sleeping(run: Run) -> Iterator[Row]:
+    return share_of_waiting(run, time.sleep, 1.5, 0.03)
 
 
-def torch(run: Run) -> Iterator[Row]:
-    return share_of_waiting(run, "torch")
+def pure_python(run: Run) -> Iterator[Row]:
+    return share_of_waiting(run, hold_the_gil, 3, 0.05)
 
 
 if __name__ == "__main__":
-    main(__doc__, dali, torch)
+    main(__doc__, sleeping, pure_python)
