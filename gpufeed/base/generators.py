@@ -54,6 +54,19 @@ def held_by(*owners: Any, but: tuple[type, ...] = ()) -> dict[Generator, bool]:
     return found
 
 
+def reachable(owner: Any) -> list[Any]:
+    """The objects and the modules that it holds or that its code names, the nearest first, but not its samples."""
+    found = {id(owner): owner}
+    for value in (queue := [owner]):
+        if len(found) > _MOST_OBJECTS:
+            break
+        parts = () if issubclass(type(value), _DATA) else _parts(value)
+        for part in itertools.islice(parts, _LONG if issubclass(type(value), list | tuple | dict) else None):
+            if id(part) not in found:
+                queue.append(found.setdefault(id(part), part))
+    return queue
+
+
 def is_unseeded(generator: Generator) -> bool:
     """Whether it can be seen that nobody has chosen its seed."""
     if isinstance(generator, torch.Generator):
@@ -124,7 +137,7 @@ def _parts(value: Any) -> Iterable[Any]:
     if kind in (types.MethodType, types.BuiltinMethodType):
         return value.__self__, getattr(value, "__func__", None)
     if kind is types.FunctionType:
-        return _used_by(value)
+        return used_by(value)
     if issubclass(kind, type):
         return () if _package(value) in ("builtins", "gpufeed", "torch") else (*vars(value).values(), *value.__bases__)
     slots = (slot for base in kind.__mro__ for slot in vars(base).values() if type(slot) is types.MemberDescriptorType)
@@ -139,7 +152,7 @@ def _attributes(value: Any, slots: Iterable[Any]) -> Iterator[Any]:
             yield slot.__get__(value)
 
 
-def _used_by(function: types.FunctionType) -> Iterator[Any]:
+def used_by(function: types.FunctionType) -> Iterator[Any]:
     """Its closure and, if the user wrote it, the globals that it names, such as a transform at the top of a script."""
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):

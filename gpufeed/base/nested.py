@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -12,6 +13,8 @@ from typing import Any
 import torch
 
 from gpufeed.base.devices import send
+
+_ATOMS = {bool, int, float, str, type(None)}
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], batch: Any, other: Callable[[Any], Any] | None = None) -> Any:
@@ -105,3 +108,32 @@ def leaves(sample: Any, way: Way = (), container: type = list) -> Iterator[tuple
 
 def part_at(sample: Any, way: Way) -> Any:
     return functools.reduce(operator.getitem, way, sample)
+
+
+def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
+    """`value` with `change` applied to each object in its lists, tuples, dicts and dataclasses.
+
+    Numbers and strings are passed over. A container in which nothing changes is not copied.
+    """
+    kind = type(value)
+    if kind in _ATOMS:
+        return value
+    if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+        parts = [part if type(part) in _ATOMS else replaced(part, change) for part in value]
+        return value if all(map(operator.is_, parts, value)) else getattr(kind, "_make", kind)(parts)
+    is_record = hasattr(kind, "__dataclass_fields__") and hasattr(value, "__dict__")
+    if not is_record and kind not in (dict, collections.OrderedDict):
+        return change(value)
+    entries = vars(value) if is_record else value
+    changed = {key: new for key, part in entries.items() if (new := replaced(part, change)) is not part}
+    if changed:
+        value = copy.copy(value)
+        (vars(value) if is_record else value).update(changed)
+    return value
+
+
+def parts_of(value: Any) -> list[Any]:
+    """What `replaced` would change, in its order."""
+    parts: list[Any] = []
+    replaced(value, lambda part: parts.append(part) or part)  # type: ignore[func-returns-value]
+    return parts

@@ -89,3 +89,27 @@ def has_shuffle_buffer(dataset: Any) -> bool:
 def selected_rows(dataset: Any) -> Any:
     """The rows of its Arrow table that a Hugging Face Dataset shows, as an Arrow column. None if it shows them all."""
     return None if dataset._indices is None else dataset._indices.column(0)
+
+
+def tensor_without_data(kind: type, ndim: int, dtype: Any) -> Any:
+    """An instance of a Tensor subclass whose `__torch_dispatch__` is asked for everything, even its sizes."""
+    import torch
+
+    arguments: Any = {"dtype": dtype, "device": "cpu", "dispatch_sizes_strides_policy": "sizes"}
+    return torch.Tensor._make_wrapper_subclass(kind, (1,) * ndim, **arguments)  # type: ignore[type-var]
+
+
+def shared_bytes(count: int) -> Any:
+    """A uint8 tensor that is born in shared memory, as the batches of torch's workers are."""
+    import torch
+
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(torch.UntypedStorage._new_shared(count))
+
+
+#: What torch's modules and albumentations' transforms hold for their own bookkeeping. Leaving it out only saves time.
+UNUSED_BY_TRANSFORMS = (
+    *("_parameters", "_buffers", "_non_persistent_buffers_set", "_backward_pre_hooks", "_backward_hooks"),
+    *("_is_full_backward_hook", "_forward_hooks_with_kwargs", "_forward_hooks_always_called", "_state_dict_hooks"),
+    *("_forward_pre_hooks_with_kwargs", "_state_dict_pre_hooks", "_load_state_dict_pre_hooks"),
+    *("_load_state_dict_post_hooks", "_key2func", "_available_keys"),
+)

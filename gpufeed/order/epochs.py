@@ -226,6 +226,21 @@ class EpochCounter:
         return draws
 
 
+def follow_torchs_generator(epoch: Epoch, options: OrderOptions) -> bool:
+    """Let a swapped dataset's draws follow from the generator that its own transforms would use, and from no count.
+
+    True means that this is torch's global one and nothing has been drawn from it yet, so the caller has to draw.
+    """
+    assert epoch.order is not None
+    if options.seed is not None or options.sampling is None:
+        return False
+    owes = options.generator is not None and not options.sampling.lookahead and not epoch.delivered
+    if owes:  # `generator` reaches the transforms only through the seeds of workers
+        epoch.base_seed = draw_seed(torch.Generator().set_state(torch.get_rng_state()))
+    epoch.order.key = derive(epoch.base_seed, epoch.number * options.persistent, _DRAWS, options.rank)
+    return owes
+
+
 def _started(sampling: Sampling | None) -> tuple[Iterator[Any], PrivateRandomness] | tuple[None, None]:
     if sampling is None or sampling.kind != "custom":
         return None, None

@@ -112,3 +112,25 @@ def test_a_shuffle_buffer_is_found_anywhere_in_a_hugging_face_stream():
 def test_a_hugging_face_dataset_keeps_its_selection_apart_from_its_table():
     dataset = pytest.importorskip("datasets").Dataset.from_dict({"x": [1, 2, 3]})
     assert (private.selected_rows(dataset), private.selected_rows(dataset.select([2, 0])).to_pylist()) == (None, [2, 0])
+
+
+def test_a_tensor_without_data_is_asked_for_its_sizes():
+    class Asked(torch.Tensor):
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+        @classmethod
+        def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+            return function(torch.ones(4, 5), *args[1:])
+
+    tensor = private.tensor_without_data(Asked, 2, torch.float32)
+    assert tensor.size() == (4, 5) and tensor.sum() == 20
+
+
+def test_shared_bytes_are_shared():
+    block = private.shared_bytes(100)
+    assert block.is_shared() and (block.dtype, block.shape) == (torch.uint8, (100,))
+
+
+def test_what_transforms_do_not_use_is_what_the_libraries_hold():
+    albumentations = pytest.importorskip("albumentations")
+    assert set(private.UNUSED_BY_TRANSFORMS) <= {*vars(v2.Resize(3)), *vars(albumentations.Blur())}
