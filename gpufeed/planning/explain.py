@@ -36,9 +36,17 @@ _MEASURED_FILES = 32
 def explained(
     plan: Plan, loader: data.DataLoader[Any], options: LoaderOptions, holdings: Holdings, order: OrderOptions
 ) -> Plan:
-    lines = [("engine", _engine(plan, loader)), ("data", _data(loader)), ("order", _order(order, options))]
+    lines = [("engine", _engine(plan)), ("data", _data(loader)), ("order", _order(order, options))]
     notes = list(plan.reasons)
-    if (recipe := plan.recipe) is not None:
+    if (recipe := plan.recipe) is not None and recipe.lazy:
+        lines += [("steps", "your `__getitem__` runs for each sample, as written")]
+        if (example := recipe.example) is not None:
+            in_decoder = {
+                group: _in_decoder(plan, example, group, _measured(example, group)) for group in example.groups
+            }
+            lines += _steps(plan, example, in_decoder, None)
+        lines += [("memory", note) for note in recipe.samples.notes]
+    elif recipe is not None:
         outlines = {group: _measured(recipe, group) for group in recipe.groups}
         in_decoder = {group: _in_decoder(plan, recipe, group, measured) for group, measured in outlines.items()}
         if all(count > len(group.transforms) and len(group.pixels) == 1 for group, count in in_decoder.items()):
@@ -53,8 +61,8 @@ def explained(
             )
     elif not options.cache and not isinstance(loader.dataset, data.IterableDataset):
         notes.append("If each sample is the same in every epoch, cache=True reads it once and serves it resident.")
-        if not isinstance(loader.dataset, RecipeDataset) and not any("Pipeline(" in note for note in notes):
-            notes.append("If it gives images, Pipeline(dataset, transforms) runs their transforms on the device.")
+    if recipe is not None and recipe.collate is not None:
+        lines += [("collate", "your `collate_fn` gets the finished samples, on the loop's thread")]
     if options.device is None and not isinstance(loader.dataset, RecipeDataset) and devices.gpu_count():
         notes.append("This machine has a GPU, but `device` was not given, so batches are not moved to it.")
     lines += [("note", note) for note in notes]
@@ -68,12 +76,12 @@ def explained(
     )
 
 
-def _engine(plan: Plan, loader: data.DataLoader[Any]) -> str:
+def _engine(plan: Plan) -> str:
     parts = [plan.engine if plan.device is None else f"{plan.engine} on {plan.device}"]
     if plan.device is not None and plan.device.type == "cuda":
         parts[0] += f" ({devices.name(plan.device)})"
     if plan.in_workers:
-        parts.append(f"{loader.num_workers} worker processes" if loader.num_workers else "in the loop's own process")
+        parts.append(f"{plan.processes} worker processes" if plan.processes else "in the loop's own process")
     if plan.threads:
         parts.append(f"{plan.threads} threads")
     if plan.block > 1:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 
@@ -46,6 +47,8 @@ class Plan:
     recipe: Recipe | None = None
     #: Whether the user's code runs in torch's workers.
     in_workers: bool = False
+    #: Their number. With 0, that code runs on the loop's thread.
+    processes: int = 0
     #: None where there are no pictures.
     decoder: Decoder | None = None
     store: Store = field(default_factory=Store)
@@ -55,8 +58,17 @@ class Plan:
     #: Batches that are made at once.
     block: int = 1
     refusals: tuple[Refusal, ...] = ()
+    #: For a lazy recipe: what its batches show, which grows as a pass goes on.
+    findings: Any = None
     #: The explanation, as pairs of a heading and a line.
     lines: tuple[tuple[str, str], ...] = ()
+
+    def as_found(self) -> Plan:
+        """With what the `findings` show by now."""
+        if self.findings is None:
+            return self
+        refusals = (*map(Refusal, self.findings.blockers), *self.refusals)
+        return replace(self, accelerated=self.findings.accelerated, refusals=refusals, findings=None)
 
     @property
     def reasons(self) -> tuple[str, ...]:

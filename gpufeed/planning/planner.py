@@ -65,19 +65,19 @@ class Planner:
             if wanted not in ("auto", "workers"):
                 message = f"The {wanted} engine cannot run this dataset. {recipe.text} Or use engine='auto'."
                 raise ConfigError(message, key="engine")
-            return Plan("workers", device, in_workers=True, refusals=(recipe,))
+            return Plan("workers", device, in_workers=True, processes=loader.num_workers, refusals=(recipe,))
         if wanted == "workers" and not recipe.samples.in_workers:
             named = Refusal("The workers engine was asked for by name.")
-            return Plan("workers", device, in_workers=True, refusals=(named,))
-        device = device or _homes(recipe).pop()
-        working, refusals = devices.working_on(device), []
+            return Plan("workers", device, in_workers=True, processes=loader.num_workers, refusals=(named,))
+        device = device if recipe.lazy else device or _homes(recipe).pop()
+        working, refusals = devices.working_on(device or CPU), []
         for engine in _preference(recipe, working) if wanted == "auto" else [wanted]:
             if not (obstacle := self._obstacle(engine, recipe, working)):
                 break
             if wanted != "auto":
                 raise ConfigError(f"The {wanted} engine cannot run this: {obstacle}. Use engine='auto'.", key="engine")
             refusals.append(Refusal.of(engine, "engine", obstacle))
-        backends = self._backends(working, refusals) if recipe.groups else ()
+        backends = self._backends(working, refusals) if recipe.groups or recipe.lazy else ()
         store = self._store(recipe, working, resident=engine == "resident" and not recipe.files)
         return Plan(
             engine,
@@ -86,6 +86,7 @@ class Planner:
             _accelerated(recipe, store),
             recipe,
             recipe.samples.in_workers,
+            loader.num_workers * recipe.samples.in_workers,
             self._decoder(engine, recipe, working),
             store,
             backends,
@@ -116,6 +117,8 @@ class Planner:
         warn(f"{cause}, so the torch engine streams the data instead.")
 
     def _obstacle(self, engine: str, recipe: Recipe, device: torch.device) -> str | None:
+        if recipe.lazy:
+            return "its own code has to run for each sample" if engine == "resident" else self.failures.get(engine)
         if recipe.samples.in_workers and engine != "workers":
             return "a Dataset of your own has to run in workers, unless cache=True"
         if engine == "dali" and not recipe.files:
@@ -184,14 +187,14 @@ def _misplaced(recipe: Recipe, device: torch.device | None) -> Refusal | None:
 
 
 def _has_pictures(recipe: Recipe) -> bool:
-    return any(name not in recipe.arrays for group in recipe.groups for name in group.pixels)
+    return recipe.lazy or any(name not in recipe.arrays for group in recipe.groups for name in group.pixels)
 
 
 def _preference(recipe: Recipe, device: torch.device) -> list[str]:
     """On a GPU, DALI decodes there. On a CPU, libjpeg-turbo and the native backend are faster than DALI."""
-    if recipe.samples.in_workers:
+    if recipe.samples.in_workers and not recipe.lazy:
         return ["workers"]
-    if recipe.files:
+    if recipe.files or recipe.lazy:
         return ["dali", "torch"] if devices.is_cuda(device) else ["torch"]
     return ["resident", "torch"]
 
@@ -211,7 +214,7 @@ def _accelerated(recipe: Recipe, store: Store) -> tuple[str, ...]:
 
 
 def _threads(recipe: Recipe, store: Store, device: torch.device, asked: int) -> int:
-    if not recipe.groups and not recipe.steady:
+    if not (recipe.groups or recipe.steady or recipe.lazy):
         return 0  # all the work is the user's code, which keeps to the loop's thread
     on_host = any(isinstance(one, Albumentations) for group in recipe.groups for one in flatten(group.transforms))
     # After a fork, torch's own threads hang if the parent had used them. Our threads do without them.
@@ -222,7 +225,13 @@ def _threads(recipe: Recipe, store: Store, device: torch.device, asked: int) -> 
 
 
 def _block(recipe: Recipe, store: Store, loader: data.DataLoader[Any]) -> int:
-    if _has_pictures(recipe) or recipe.after or not recipe.steady or any(group.mixes for group in recipe.groups):
+    if (
+        _has_pictures(recipe)
+        or recipe.after
+        or recipe.collate
+        or not recipe.steady
+        or any(group.mixes for group in recipe.groups)
+    ):
         return 1
     size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
     row = 4 * sum(_most_values(recipe, group) for group in recipe.groups)

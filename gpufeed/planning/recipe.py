@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, cast
 
@@ -31,6 +31,10 @@ class Fallback(Protocol):
         """The finished batch. `why` is what the fast path met. Without `known`, a failure raises its own exception."""
 
 
+class Uncollated(list[Any]):
+    """A batch's finished samples."""
+
+
 @dataclass(frozen=True, eq=False)
 class FieldGroup:
     """Fields that one draw moves together: pixels, and perhaps the objects on them."""
@@ -45,6 +49,8 @@ class FieldGroup:
     #: For a swapped dataset: the stream of each random transform, which groups may share. Fixed steps have none, so
     #: adding one shifts no draw. With None, each group has streams of its own, numbered by the transforms' places.
     streams: tuple[int, ...] | None = None
+    #: Whether images of different sizes give a list, and not an error.
+    ragged: bool = False
 
     @functools.cached_property
     def numbers(self) -> list[int]:
@@ -91,10 +97,25 @@ class Recipe:
     steady: bool = True
     #: Whether the columns are copies that `cache=True` has made of a dataset's samples.
     copied: bool = False
+    #: Whether a batch may show the type of an index, so that it is only right for those that collate to int64.
+    shows_index: bool = False
+    #: For arrays that are read through a table of indices: the array's row for each row of the samples.
+    picks: Mapping[str, np.ndarray] = field(default_factory=dict)
+    #: Whether the fetcher gives a dataset's own samples, each of which says how its images are made.
+    lazy: bool = False
+    #: For `explain()`: how the images of some of those samples are made.
+    example: Recipe | None = None
+    #: The user's `collate_fn`, for the batches that are Uncollated.
+    collate: Callable[[Any], Any] | None = None
 
     @functools.cached_property
     def random(self) -> bool:
         return any(group.random for group in self.groups)
+
+    @property
+    def swapped(self) -> bool:
+        """Whether its transforms stand for another library's."""
+        return self.lazy or any(group.streams is not None for group in self.groups)
 
     @functools.cached_property
     def columns(self) -> dict[str, Column]:
@@ -115,7 +136,10 @@ class Recipe:
     @functools.cached_property
     def settled(self) -> bool:
         """Whether it refers to nothing that its user can edit, so that it can be kept from one pass to the next."""
-        return self.steady and all(column.constant for column in self.columns.values())
+        return self.steady and not self.picks and all(column.constant for column in self.columns.values())
+
+    def rows_in(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return self.picks[name][rows] if name in self.picks else rows
 
     def objects(self, group: FieldGroup) -> Objects | None:
         return cast(Objects, self.columns[group.objects]) if group.objects else None
@@ -135,7 +159,8 @@ class Recipe:
         if group.mixes:
             return replace(group.finish, dtype=torch.float32)
         # Only where nothing is drawn or decoded can a batch have the stock loader's very bits.
-        return replace(group.finish, exact=True) if name in self.arrays and not group.random else group.finish
+        held = name in self.arrays or (group.ragged and name not in self.files)
+        return replace(group.finish, exact=True) if held and not group.random else group.finish
 
     def marks(self) -> list[float] | None:
         """A number for each of a few samples, so that a checkpoint is not resumed on another dataset.
@@ -147,6 +172,7 @@ class Recipe:
         if not self.steady or not count:
             return None
         rows = self.samples.rows_of(np.arange(_PROBES) * (count - 1) // (_PROBES - 1))
+        rows = self.rows_in(self.fields[0], rows)
         marks = [mark for row in rows.tolist() if (mark := column.mark(row)) is not None]
         return marks or None
 

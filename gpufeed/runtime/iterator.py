@@ -103,7 +103,7 @@ class EpochIterator(ProcessBound):
                 epochs.starting.add(epoch.number)
                 self._reserved = epoch.number
         upcoming = (epochs.foresee(options, number) for number in [epoch.number + 1])  # drawn only if it is wanted
-        self._prefetcher = self._resources.start(self._loader, epoch, upcoming, options.sampling)
+        self._prefetcher = self._resources.start(self._loader, epoch, upcoming, options)
 
     def close(self) -> None:
         """Any thread may call it. One that waits for a batch gets a GpufeedError."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -15,18 +16,19 @@ from gpufeed.backends.images import ImageBatch
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import send_tensors
 from gpufeed.base.rng import Draws
-from gpufeed.errors import UnreadableSamples
+from gpufeed.errors import Declined, GpufeedError, UnreadableSamples
 from gpufeed.memory.store import Stored
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Convert, Geometry, Mix, Primitive, Window
-from gpufeed.primitives.base import for_field
+from gpufeed.primitives.base import all_equal, for_field
 from gpufeed.primitives.fusion import fuse
 from gpufeed.runtime.reading import FieldRows, array_images, gather_rows, read_pieces
 from gpufeed.runtime.sizes import require_equal_sizes, require_same_size, require_sane_size
 from gpufeed.runtime.targets import make_targets, mix_labels, read_boxes, require_classes
 from gpufeed.sources.columns import Array, Column
 from gpufeed.sources.fetching import Fetched, Known
+from gpufeed.swap.lazy import finishing
 from gpufeed.transforms.base import lower_all
 
 
@@ -46,10 +48,13 @@ class BatchMaker:
 
     def fetch(self, request: BatchRequest, known: Known) -> Fetched:
         samples = self.recipe.samples
-        return samples.fetch(samples.rows_of(request.indices), known)
+        rows: Any = request.listed() if self.recipe.lazy else samples.rows_of(request.indices)
+        return samples.fetch(rows, known)
 
     def batches(self, request: BatchRequest, fetched: Fetched) -> list[Any]:
         with torch.inference_mode(False):  # tensors made under it could never be trained on
+            if self.recipe.lazy:
+                return [self._lazy_batch(request, fetched)]
             values = self._fields(request, fetched)
             self.mix(values, Draws(request.key, request.positions), fetched)
             parts = [_split(values[name], request) for name in self.recipe.fields]
@@ -80,12 +85,41 @@ class BatchMaker:
                 out = self.workspace.images(batch.sizes, batch.channels, group.finish.dtype, group.finish.channels_last)
                 values[name] = self._run(fuse(for_field([*steps, group.finish], "image")), images, out).tensor()
 
+    def _lazy_batch(self, request: BatchRequest, fetched: Fetched) -> Any:
+        """Each part of the batch has a recipe of its own."""
+        if not fetched.known:
+            return fetched.batch if self.workspace.device == CPU else send_tensors(fetched.batch, self.workspace.device)
+        samples = [fetched.known[place] for place in range(len(fetched.known))]
+
+        def made(part: finishing.Part) -> list[Any] | None:
+            rows = np.arange(len(part.places))
+            own = BatchRequest(rows, [len(rows)], request.positions[part.places], request.key)
+            with contextlib.suppress(GpufeedError, Declined):
+                values = replace(self, recipe=part.recipe)._fields(own, Fetched(part.recipe.columns, rows))
+                return [values[name] for name in part.recipe.fields]
+            return None
+
+        parts = [(part, made(part)) for part in finishing.parts_of_batch(samples)]
+        if failed := [place for part, fields in parts if fields is None for place in part.places]:
+            raise finishing.HandedBack(
+                [at for at in failed if made(finishing.part_of(samples, [at])) is None] or failed
+            )
+        return finishing.batch_of(samples, parts, self.recipe.collate is None, self.workspace.device)  # type: ignore[arg-type]
+
+    def _sharing(self) -> Iterable[list[FieldGroup]]:
+        """The groups, with those together that start from the same pictures, which are then decoded only once."""
+        together: dict[Any, list[FieldGroup]] = {}
+        for group in self.recipe.groups:
+            columns = [self.recipe.columns[name] for name in group.pixels]
+            alone = any(one.data is not None for one in columns) or self.stored.caches.keys() & set(group.pixels)
+            together.setdefault(group if alone else tuple(map(id, columns)), []).append(group)
+        return together.values()
+
     def _fields(self, request: BatchRequest, fetched: Fetched) -> dict[str, Any]:
         values: dict[str, Any] = {}
-        for number, group in enumerate(self.recipe.groups):
+        for groups in self._sharing():
             keys = self.recipe.samples.rows_of(request.indices)
-            draws = Draws(request.key, request.positions).step(number if group.streams is None else 0)
-            values |= self._group(group, fetched, keys, draws)
+            values |= self._groups(groups, fetched, keys, Draws(request.key, request.positions))
         for name in self.recipe.fields:
             if name in values:
                 continue
@@ -94,33 +128,49 @@ class BatchMaker:
                 batches = [column.read_batch(fetched.rows[part]) for part in request.slices()]
                 values[name] = _PerBatch(batches if device == CPU else send_tensors(batches, device))
             else:
-                batch = gather_rows(self.stored.array(cast(Array, column)), fetched.rows, self.workspace)
+                rows = self.recipe.rows_in(name, fetched.rows)
+                batch = gather_rows(self.stored.array(cast(Array, column)), rows, self.workspace)
                 values[name] = batch if column.dtype is None else batch.to(column.dtype)
         return values
 
-    def _group(self, group: FieldGroup, fetched: Fetched, keys: np.ndarray, draws: Draws) -> dict[str, Any]:
+    def _groups(self, groups: list[FieldGroup], fetched: Fetched, keys: np.ndarray, draws: Draws) -> dict[str, Any]:
         """A batch of huge pictures is made in pieces, and only the results are joined."""
-        columns, pieces, first = {name: fetched.columns[name] for name in group.pixels}, [], None
+        columns = {name: fetched.columns[name] for name in groups[0].pixels}
+        pieces: dict[str, list[Any]] = {}
+        firsts: dict[FieldGroup, Geometry] = {}
         for part, fields in read_pieces(columns, fetched.rows, keys, self.stored.caches, self.workspace):
             try:
-                values, end = self._piece(group, columns, fields, fetched.rows[part], keys[part], draws.take(part))
+                shared = [self._decoded(columns[name], fields[name], [], False)[0] for name in columns if groups[1:]]
+                for group in groups:
+                    own = draws.take(part).step(self.recipe.groups.index(group) if group.streams is None else 0)
+                    named = (
+                        dict(zip(group.pixels, one, strict=False))
+                        for one in (columns.values(), fields.values(), shared)
+                    )
+                    values, end = self._piece(group, *named, fetched.rows[part], keys[part], own)  # type: ignore[call-arg,arg-type]
+                    if (first := firsts.setdefault(group, end)) is not end and not (group.objects or group.ragged):
+                        sizes, names = np.stack([first.sizes[0], end.sizes[0]]), (first.name(0), end.name(0))
+                        require_equal_sizes(Geometry(sizes, 0, False, name=names.__getitem__))
+                    for name, value in values.items():
+                        pieces.setdefault(name, []).append(value)
             except UnreadableSamples as error:
                 raise error.among(range(part.start, part.stop)) from None
-            if first is not None and not group.objects:
-                names = first.name(0), end.name(0)
-                require_equal_sizes(
-                    Geometry(np.stack([first.sizes[0], end.sizes[0]]), 0, False, name=names.__getitem__)
-                )
-            pieces.append(values)
-            first = first or end
             fields.clear()  # before the next piece is read
-        return pieces[0] if len(pieces) == 1 else {name: _joined([one[name] for one in pieces]) for name in pieces[0]}
+            shared.clear()
+        return {name: _joined(parts) for name, parts in pieces.items()}
+
+    def _decoded(
+        self, column: Column, own: FieldRows, steps: list[Primitive], finishes: bool
+    ) -> tuple[ImageBatch, list[Primitive]]:
+        decoder = HostDecoder() if column.files is None else self.decoder
+        return decoder.run(list(own.pictures.values()), column.decoding, steps, finishes, self.workspace)
 
     def _piece(
         self,
         group: FieldGroup,
         columns: Mapping[str, Column],
         fields: Mapping[str, FieldRows],
+        decoded: Mapping[str, ImageBatch],
         rows: np.ndarray,
         keys: np.ndarray,
         draws: Draws,
@@ -134,7 +184,8 @@ class BatchMaker:
         fixed, cacheable = _lowered(group, range(group.fixed), start, draws)
         rest, end = _lowered(group, range(group.fixed, group.per_sample), cacheable, draws)
         require_sane_size(end)
-        if objects is None:
+        apart = objects is not None or (group.ragged and not all_equal(end.sizes))
+        if not apart:
             require_equal_sizes(end)
 
         values: dict[str, Any] = {}
@@ -143,21 +194,22 @@ class BatchMaker:
             head, tail = for_field(fixed, column.kind, column.fill), [*for_field(rest, column.kind, column.fill), last]
             if column.data is not None:
                 base = self.stored.array(cast(Array, column))
-                images, steps = array_images(base, column, rows, fuse([*head, *tail]), self.workspace)
+                images, steps = array_images(
+                    base, column, recipe.rows_in(name, rows), fuse([*head, *tail]), self.workspace
+                )
+            elif name in decoded:
+                images, steps = decoded[name], fuse([*head, *tail])
             elif own.entries is not None:
                 images, steps = self._through_cache(name, column, own, keys, head, tail), fuse(tail)
             else:
-                pictures, steps = list(own.pictures.values()), fuse([*head, *tail])
-                images, steps = self.decoder.run(pictures, column.decoding, steps, objects is None, self.workspace)
+                images, steps = self._decoded(column, own, fuse([*head, *tail]), not apart)
             if steps:
                 follows = column.kind == "image" and own.geometry.channels == start.channels
                 channels = end.channels if follows else own.geometry.channels
                 out = self.workspace.images(end.sizes, channels, last.dtype, last.channels_last)
                 images = self._run(steps, images, out)
             flat = column.spec is not None and len(column.spec.shape) == 2 and images.channels == 1
-            values[name] = (
-                images.tensors() if objects is not None else images.tensor()[:, 0] if flat else images.tensor()
-            )
+            values[name] = images.tensors() if apart else images.tensor()[:, 0] if flat else images.tensor()
         if objects is not None and group.objects in recipe.fields:
             steps = fuse(for_field([*fixed, *rest], "mask")) if objects.mask else []
             values[group.objects] = make_targets(objects, rows, start, end, steps, self.backends, self.workspace)
@@ -203,7 +255,10 @@ def _wants_interleaved(steps: list[Primitive]) -> bool:
 
 
 def _joined(parts: list[Any]) -> Any:
-    return torch.cat(parts) if isinstance(parts[0], torch.Tensor) else [sample for part in parts for sample in part]
+    if len(parts) == 1:
+        return parts[0]
+    alike = all(isinstance(part, torch.Tensor) and part.shape[1:] == parts[0].shape[1:] for part in parts)
+    return torch.cat(parts) if alike else [sample for part in parts for sample in part]
 
 
 def _split(values: Any, request: BatchRequest) -> Iterable[Any]:

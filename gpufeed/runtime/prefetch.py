@@ -19,20 +19,23 @@ import torch
 from gpufeed.backends.base import Decoder, Workspace
 from gpufeed.backends.host_decoder import HostDecoder
 from gpufeed.base import devices, private
-from gpufeed.base.nested import send_tensors, tensors_in
+from gpufeed.base.nested import send_objects, send_tensors, tensors_in
 from gpufeed.base.process import ProcessBound
+from gpufeed.base.rng import derive
 from gpufeed.base.threads import Stopped, ThreadPool
-from gpufeed.errors import DataError, Declined
+from gpufeed.errors import DataError, Declined, UnreadableSamples
 from gpufeed.memory.store import Stored
 from gpufeed.order.bookmarks import Bookmarks
 from gpufeed.order.orders import Order, PeersUnknown
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.plan import Plan
-from gpufeed.planning.recipe import Fallback, Recipe
+from gpufeed.planning.recipe import Fallback, Recipe, Uncollated
+from gpufeed.runtime.collating import Collator
 from gpufeed.runtime.error_policy import BadSample, ErrorPolicy, mend
 from gpufeed.runtime.maker import BatchMaker
 from gpufeed.runtime.workers import Block, WorkerPool
 from gpufeed.sources.fetching import Fetched, Known
+from gpufeed.swap.lazy.finishing import HandedBack
 
 #: Requests that are worked on at once, so that one's reading overlaps another's decoding, and requests under way.
 _DRIVERS, DEPTH = 2, 3
@@ -106,8 +109,12 @@ class Prefetcher(ProcessBound):
         policy: ErrorPolicy,
         timeout: float,
         pin: torch.device | None,
+        apart: bool,
     ) -> None:
-        """`upcoming` gives the next epoch's order if it is known. `workers` walk `order` themselves, and fetch."""
+        """`upcoming` gives the next epoch's order if it is known. `workers` walk `order` themselves, and fetch.
+
+        `apart` says that torch would run the user's code in other processes.
+        """
         assert plan.recipe is not None
         recipe, self._plan, self._order, self.workers = plan.recipe, plan, order, workers
         self._policy, self._timeout, self._pin = policy, 0 if workers else timeout, pin
@@ -117,6 +124,10 @@ class Prefetcher(ProcessBound):
         self._reads_a_map = any(one.mapped and one not in plan.store.uploads for one in recipe.arrays.values())
         self._upcoming = upcoming if self._drivers and constant and not self._reads_a_map else iter(())
         self._next_order: Order | None = None
+        self._collator = recipe.collate and Collator(recipe.collate, apart)
+        # Without workers, reading ahead would run a user's code at another moment than the stock loader does.
+        self._reads_ahead = bool(self._drivers) and (apart or not recipe.lazy)
+        self._depth = DEPTH if self._reads_ahead else 1
         #: As of the last batch that was handed over.
         self.bookmarks = workers.bookmarks if workers else None
         # The loop may have queued writes to data that is on the device already.
@@ -139,12 +150,16 @@ class Prefetcher(ProcessBound):
             self._policy.note(job.bad)
             self.bookmarks = job.bookmarks
             try:
-                made = job.result() if job.future else _make(self._maker, job.request, job.fetched, action, self._pin)
+                made = (
+                    job.result()
+                    if job.future
+                    else _make(self._maker, job.request, job.fetched, action, self._pin, True)
+                )
             except Exception as error:
                 if job.early or len(job.request.sizes) > 1:  # the other batches of a block must still arrive
                     self._jobs.extendleft(_Job(request) for request in reversed(job.request.batches()))
                     continue
-                if isinstance(error, PeersUnknown):  # it has no future now, so this thread makes it
+                if isinstance(error, PeersUnknown | HandedBack):  # it has no future now, so this thread makes it
                     self._jobs.appendleft(job)
                     continue
                 falls_back = isinstance(error, Declined) or (isinstance(error, DataError) and action == "raise")
@@ -157,8 +172,8 @@ class Prefetcher(ProcessBound):
                 if job.early and made.bad:
                     self._jobs.appendleft(_Job(job.request))
                     continue
-                return self._hand_over(made)
-            return self._hand_over(_fall_back(fallback, job.request, why, action, self._workspace.device))
+                return self._hand_over(made, job.request)
+            return self._hand_over(_fall_back(fallback, job.request, why, action, self._workspace.device), job.request)
         if self._late_error is not None:
             try:
                 raise self._late_error
@@ -203,20 +218,25 @@ class Prefetcher(ProcessBound):
             if time.monotonic() > deadline and not job.future.done():
                 raise TimedOut(f"DataLoader timed out after {self._timeout} seconds")
 
-    def _hand_over(self, made: _Made) -> Block:
+    def _hand_over(self, made: _Made, request: BatchRequest) -> Block:
         recipe, device, batches = self._maker.recipe, self._workspace.device, made.batches
-        if self._drivers:
+        if self._depth > 1:
             self._top_up()
         if made.mark is not None:
             devices.hand_over(made.mark, tensors_in(batches), device)
-        if self._plan.device not in (None, device):
-            batches = send_tensors(batches, self._plan.device)  # type: ignore[arg-type]
+        wanted = self._plan.device or devices.CPU
+        if collates := bool(self._collator) and type(batches[0]) is Uncollated:
+            batches = [self._collator(batches[0], derive(request.key, request.positions[0]))]  # type: ignore[misc]
+            batches = private.pinned(batches) if self._pin else batches
+        if wanted != device or (collates and wanted != devices.CPU):
+            batches = send_tensors(batches, wanted)
+        if (recipe.lazy or recipe.collate) and wanted != devices.CPU:
+            batches = send_objects(batches, wanted)
         self._policy.note(made.bad)
         return [recipe.finished(batch) for batch in batches] if recipe.after else batches, made.sizes
 
     def _top_up(self) -> None:
-        depth = DEPTH if self._drivers else 1
-        while len(self._jobs) < depth and self._late_error is None and not self._stopped:
+        while len(self._jobs) < self._depth and self._late_error is None and not self._stopped:
             try:
                 job = self._next_job()
             except Exception as error:
@@ -226,7 +246,7 @@ class Prefetcher(ProcessBound):
             self._jobs.append(self._adopted(job.request) or self._submit(job))
         if self._order.exhausted and self._next_order is None:
             self._next_order = next(self._upcoming, None)
-        while self._next_order and len(self._jobs) + len(self._ahead) < depth:
+        while self._next_order and len(self._jobs) + len(self._ahead) < self._depth:
             if (request := self._next_order.take(self._plan.block)) is None:
                 break
             self._ahead.append(self._submit(_Job(request, early=True)))
@@ -241,7 +261,16 @@ class Prefetcher(ProcessBound):
             return None
         assert report.request is not None
         request = replace(report.request, peers=self._order.peers)
-        return _Job(request, report.batch, report.bad, self.workers.bookmarks)
+        if self._plan.findings is not None and report.batch.findings is not None:
+            self._plan.findings.merge(report.batch.findings)
+        job = _Job(request, report.batch, report.bad, self.workers.bookmarks)
+        self._depth = DEPTH if self._reads_ahead and not self._is_done(job) else 1
+        return job
+
+    def _is_done(self, job: _Job) -> bool:
+        """Whether the dataset's own code has left nothing for our threads to do."""
+        on_host = self._workspace.device == devices.CPU and not self._pin
+        return on_host and self._maker.recipe.lazy and job.fetched is not None and not job.fetched.known
 
     def _adopted(self, request: BatchRequest) -> _Job | None:
         """The job that the last pass began for this request, if nothing has changed since."""
@@ -258,9 +287,11 @@ class Prefetcher(ProcessBound):
         return None
 
     def _submit(self, job: _Job) -> _Job:
-        if self._drivers:
+        if self._drivers and not self._is_done(job):
             # Nothing here may refer to the prefetcher, or dropping a loader would not free its threads.
-            task = functools.partial(_make, self._maker, job.request, job.fetched, self._policy.action, self._pin)
+            task = functools.partial(
+                _make, self._maker, job.request, job.fetched, self._policy.action, self._pin, False
+            )
             watched = (self._maker.recipe, job.request) if job.early and not self._plan.store.constant else None
             streams, device, began, stamps = self._streams, self._workspace.device, self._began, job.stamps
 
@@ -299,13 +330,30 @@ def _cancel(jobs: Iterable[_Job]) -> None:
 
 
 def _make(
-    maker: BatchMaker, request: BatchRequest, fetched: Fetched | None, action: str, pin: torch.device | None
+    maker: BatchMaker,
+    request: BatchRequest,
+    fetched: Fetched | None,
+    action: str,
+    pin: torch.device | None,
+    on_loop: bool,
 ) -> _Made:
+    """Only `on_loop`, which is the loop's own thread, can a sample be handed back to the user's code."""
     recipe, device = maker.recipe, maker.workspace.device
-    request = replace(request, indices=_positions(request.indices, len(recipe.samples), recipe.fallback is None))
+    if not recipe.lazy:
+        request = replace(request, indices=_positions(request.indices, recipe))
 
     def finish(request: BatchRequest, fetched: Fetched) -> list[Any]:
-        return devices.with_memory(functools.partial(maker.batches, request, fetched), device)
+        try:
+            return devices.with_memory(functools.partial(maker.batches, request, fetched), device)
+        except HandedBack as back:
+            if not on_loop:
+                raise
+            places = back.places
+        fetcher: Any = recipe.samples.fetcher
+        fetched = fetcher.again(request, fetched.known, places, action == "raise")
+        if fetched.failures:
+            raise UnreadableSamples(reasons=fetched.failures)
+        return finish(request, fetched)
 
     try:
         with devices.using(pin or device):
@@ -326,12 +374,15 @@ def _fall_back(fallback: Fallback, request: BatchRequest, why: str, action: str,
     return _Made([send_tensors(batch, device)], request.sizes, bad)
 
 
-def _positions(indices: Any, length: int, wraps: bool) -> np.ndarray:
+def _positions(indices: Any, recipe: Recipe) -> np.ndarray:
     """Only a swapped dataset's own code knows what a negative index means to it, so its indices do not wrap."""
+    length, wraps = len(recipe.samples), recipe.fallback is None
     try:
         array = np.asarray(indices)
     except (TypeError, ValueError, RuntimeError):
         array = np.empty(0)
+    if recipe.shows_index and array is not indices and array.dtype != np.int64:
+        raise _NotPlain(f"the sampler gave indices of {array.dtype}, which reach the samples. Let it give Python's")
     if array.ndim == 1 and array.dtype.kind in "iu" and len(array):
         lowest, highest = array.min(), array.max()
         if -length * wraps <= lowest and highest < length:

@@ -20,19 +20,22 @@ from gpufeed.base.process import ProcessBound, process
 from gpufeed.errors import warn
 from gpufeed.memory.holdings import Holdings
 from gpufeed.memory.store import Share, Stored
-from gpufeed.order.epochs import Epoch
+from gpufeed.order.epochs import Epoch, OrderOptions, follow_torchs_generator
 from gpufeed.order.orders import Order
-from gpufeed.order.sampling import NO_LENGTH, Sampling
+from gpufeed.order.sampling import NO_LENGTH, Sampling, draw_seed
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import Planner
 from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.runtime.error_policy import BadSample, ErrorPolicy
+from gpufeed.runtime.lazy_plans import lazy_plan
 from gpufeed.runtime.prefetch import Prefetcher
 from gpufeed.runtime.stats import Stats
 from gpufeed.runtime.worker_tasks import stateful_part
 from gpufeed.runtime.workers import WorkerPool, WorkerPrefetcher
 from gpufeed.swap import Opaque, recognise
+from gpufeed.swap.lazy.fetcher import Keeping
+from gpufeed.swap.lazy.trial import Trial, may_hold_images, trial
 from gpufeed.swap.snapshot import Caching
 
 _MOST_LISTED = 2**27
@@ -71,7 +74,9 @@ class LoaderResources(ProcessBound):
         if self.options.engine == "auto" and (refusal := _needs_workers(loader, self.options.cache)):
             return refusal
         try:
-            self._recipe = recognise(loader.dataset, loader.collate_fn, self._recipe, self.options.cache)
+            self._recipe = recognise(
+                loader.dataset, loader.collate_fn, self._recipe, self.options.cache, loader.num_workers
+            )
         except Opaque as reason:
             return Refusal(str(reason))
         except MemoryError:
@@ -94,28 +99,73 @@ class LoaderResources(ProcessBound):
         if reads:
             self._device = device
         recipe = self.recipe(loader)
+        self._snapshot_keys = set()
         base = recipe if isinstance(recipe, Recipe) else None
         runs_as_it_is = base is None or base.samples.in_workers
         if not (self.planner.caches_samples and runs_as_it_is and 0 < _length(loader.dataset) < sys.maxsize):
-            self._snapshot_keys = set()
-            return self.planner.tried(recipe, loader, device)
+            return self._streamed(recipe, loader, device, reads)
         caching = Caching(loader, base, self.holdings)
         self._snapshot_keys = {caching.key}
         snapshot = caching.take(device and devices.working_on(device)) if reads else caching.find()
-        if snapshot is None:
+        tried = None if reads or (snapshot and not snapshot.draws) else trial(caching.dataset)
+        if snapshot is None and tried and not tried.draws:
             return self.planner.before_reading(device)
-        if snapshot.refusal is None:
+        if snapshot is not None and snapshot.refusal is None:
             return self.planner.tried(caching.recipe(snapshot, device), loader, device)
-        plan = self.planner.tried(recipe, loader, device)
+        if snapshot is None or snapshot.draws:
+            return self._keeping_images(recipe, loader, device, caching, tried)
+        plan = self._streamed(recipe, loader, device, reads)
         return replace(plan, refusals=(*plan.refusals, Refusal(f"It is not cached, as {snapshot.refusal}.")))
 
+    def _streamed(
+        self, recipe: Recipe | Refusal, loader: data.DataLoader[Any], device: torch.device | None, reads: bool
+    ) -> Plan:
+        if isinstance(recipe, Refusal) and self._may_put_off(loader):
+            return lazy_plan(self.planner, loader, device, recipe, None, None if reads else trial(loader.dataset))
+        return self.planner.tried(recipe, loader, device)
+
+    def _may_put_off(self, loader: data.DataLoader[Any]) -> bool:
+        batched = loader.batch_sampler is not None and not isinstance(loader.dataset, data.IterableDataset)
+        return batched and self.options.engine != "workers" and may_hold_images(loader.dataset)
+
+    def _keeping_images(
+        self,
+        recipe: Recipe | Refusal,
+        loader: data.DataLoader[Any],
+        device: torch.device | None,
+        caching: Caching,
+        tried: Trial | None,
+    ) -> Plan:
+        """For a dataset that draws. `tried` is None for a pass."""
+        possible = isinstance(recipe, Recipe) or self._may_put_off(loader)
+        if not possible or (tried and not tried.opens):
+            if tried is None:
+                warn(caching.why_nothing_is_kept)
+            plan = self._streamed(recipe, loader, device, tried is None)
+            return replace(plan, refusals=(*plan.refusals, Refusal(caching.why_nothing_is_kept)))
+        keeper = caching.keeper(begins=tried is None)
+        if isinstance(recipe, Recipe):
+            samples = replace(recipe.samples, fetcher=Keeping(recipe.samples.fetcher, keeper.images))  # type: ignore[arg-type]
+            plan = self.planner.tried(replace(recipe, samples=samples, copied=True), loader, device)
+        else:
+            tried and tried.findings.taken.add("cache")  # type: ignore[func-returns-value]
+            plan = lazy_plan(self.planner, loader, device, recipe, keeper.images, tried)
+        assert plan.recipe is not None
+        samples = replace(plan.recipe.samples, notes=(*plan.recipe.samples.notes, keeper.description))
+        return replace(plan, recipe=replace(plan.recipe, samples=samples))
+
     def start(
-        self, loader: data.DataLoader[Any], epoch: Epoch, upcoming: Iterator[Order | None], sampling: Sampling | None
+        self, loader: data.DataLoader[Any], epoch: Epoch, upcoming: Iterator[Order | None], options: OrderOptions
     ) -> Prefetcher | WorkerPrefetcher:
         """Begin a pass. Give what this returns to `finish`."""
         assert epoch.order is not None
         with self.starting:
-            plan, stored = self._prepare(loader, sampling)
+            plan, stored = self._prepare(loader, options.sampling)
+        if (recipe := plan.recipe) is not None and recipe.swapped and follow_torchs_generator(epoch, options):
+            if recipe.lazy:
+                recipe.samples.fetcher.owes_draw = True  # type: ignore[union-attr]
+            elif recipe.random:
+                draw_seed(None)
         if loader.pin_memory:
             _let_torch_warn(loader)
         policy = ErrorPolicy(self.options.on_error, _length(loader.dataset), epoch.order.size, self.bad_samples)
@@ -129,8 +179,10 @@ class LoaderResources(ProcessBound):
             prefetcher.close()
             prefetcher = None
         prefetcher = prefetcher or Prefetcher(plan)
-        pin = devices.pinning_device() if loader.pin_memory and plan.device == devices.CPU else None
-        prefetcher.begin(plan, stored, epoch.order, upcoming, workers, policy, loader.timeout, pin)
+        pin = devices.pinning_device() if loader.pin_memory and plan.device in (None, devices.CPU) else None
+        prefetcher.begin(
+            plan, stored, epoch.order, upcoming, workers, policy, loader.timeout, pin, bool(loader.num_workers)
+        )
         return prefetcher
 
     def finish(self, prefetcher: Prefetcher | WorkerPrefetcher, keeps: bool) -> None:
@@ -188,13 +240,14 @@ class LoaderResources(ProcessBound):
     def _start_workers(self, loader: data.DataLoader[Any], plan: Plan, epoch: Epoch) -> WorkerPool:
         with process.accounts:
             workers, self._workers = self._workers, None
-        if workers is None or workers.inherited or epoch.bookmarks or epoch.carried or epoch.unread:
+        useless = workers is None or workers.inherited or workers.fetches != (plan.recipe is not None)
+        if workers is None or useless or epoch.bookmarks or epoch.carried or epoch.unread:
             _close(workers)
             # Without workers the samples may be on the GPU already, and the copy pins the others by itself.
             pin = loader.pin_memory and devices.pinning_device() is not None
             pin |= bool(loader.num_workers and plan.device and plan.device.type == "cuda")
-            samples = plan.recipe.samples if plan.recipe else None
-            workers = WorkerPool(loader, pin, self.options.on_error, samples, epoch.randomness_key is not None)
+            own = loader if plan.processes == loader.num_workers else data.DataLoader(loader.dataset)
+            workers = WorkerPool(own, pin, self.options.on_error, plan.recipe, epoch.randomness_key is not None)
         workers.begin(epoch, plan.device, private.reported_length(loader))
         return workers
 

@@ -18,10 +18,9 @@ from gpufeed.base.rng import derive
 from gpufeed.order.bookmarks import Bookmark, Bookmarks
 from gpufeed.order.orders import PeersUnknown
 from gpufeed.order.requests import BatchRequest
-from gpufeed.planning.recipe import RecipeDataset
+from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.runtime.error_policy import BadSample, mend
 from gpufeed.sources.fetching import Fetched, Known, StockBatches
-from gpufeed.sources.samples import Samples
 
 
 @dataclass(eq=False, slots=True)
@@ -99,12 +98,13 @@ class Task:
 
 
 class MapTask(Task, data.Dataset[Report]):
-    """Makes the dataset's own batches or, if `samples` are given, fetches their columns."""
+    """Makes the dataset's own batches or, if there is a `recipe`, fetches for that."""
 
-    def __init__(self, loader: data.DataLoader[Any], seeded: bool, action: str, samples: Samples | None) -> None:
+    def __init__(self, loader: data.DataLoader[Any], seeded: bool, action: str, recipe: Recipe | None) -> None:
         super().__init__(loader, seeded)
         self._batches = StockBatches(loader.dataset, loader.collate_fn, loader.batch_sampler is not None)
-        self._action, self._samples = action, samples
+        self._action, self._lazy = action, bool(recipe and recipe.lazy)
+        self._samples = recipe.samples if recipe else None
         self.stateful = stateful_part(loader.dataset)
         self._peers: tuple[int, Any] = (-1, None)
 
@@ -131,6 +131,8 @@ class MapTask(Task, data.Dataset[Report]):
     def _fetch(self, indices: list[Any], known: Known | None) -> Fetched:
         if self._samples is None:
             return self._batches.fetch(indices, known)
+        if self._lazy:  # it takes the sampler's indices, and lets the dataset raise as torch does
+            return self._samples.fetch(indices, known)  # type: ignore[arg-type]
         return self._samples.fetch(self._samples.rows_of(np.array(indices)), known or {})
 
     def _mended(self, message: Mendable) -> Report:
@@ -144,8 +146,8 @@ class MapTask(Task, data.Dataset[Report]):
 
         request = message.request
         try:
-            if self._action == "raise":  # the loop's side words the failure
-                fetched, bad = self._fetch(request.listed(), {}), list[BadSample]()
+            if self._action == "raise":
+                fetched, bad = self._fetch(request.listed(), None), list[BadSample]()
             else:
                 fetched, request, bad = mend(
                     self._action,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader, Dataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset, Subset, get_worker_info
 
 from gpufeed.base.process import process
 from gpufeed.errors import DataError
@@ -32,6 +33,8 @@ class Fetched:
     known: Known = field(default_factory=dict)
     #: In place of columns: the finished batch, where the loader's `collate_fn` has made it.
     batch: Any = None
+    #: From a fetcher that finds out as it goes what can be taken over.
+    findings: Any = None
 
 
 class Fetcher:
@@ -87,6 +90,13 @@ def stock_samples(dataset: Any, indices: list[Any]) -> Any:
     return together(indices) if together else [dataset[index] for index in indices]
 
 
+def fetches_batches(dataset: Any) -> bool:
+    """Whether it has a `__getitems__` that does more than ask for each sample."""
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    return bool(getattr(dataset, "__getitems__", None))
+
+
 @dataclass(frozen=True, eq=False)
 class StockBatches:
     """Fetches finished batches, as the stock loader makes them. If it is not `batched`, each is one sample."""
@@ -101,7 +111,11 @@ class StockBatches:
             return Fetched(
                 batch=self.collate(stock_samples(self.dataset, indices) if self.batched else self.dataset[indices[0]])
             )
-        read = read_samples(self.dataset.__getitem__, indices, known)
+        if self.batched and not known and fetches_batches(self.dataset):
+            with contextlib.suppress(Exception):  # the samples are then asked for one by one
+                return Fetched(batch=self.collate(stock_samples(self.dataset, indices)))
+        one = (lambda index: stock_samples(self.dataset, [index])[0]) if self.batched else self.dataset.__getitem__
+        read = read_samples(one, indices, known)
         return (
             read
             if read.failures

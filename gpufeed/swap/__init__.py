@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import inspect
+import re
+import types
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import Subset, default_collate
 
 from gpufeed.base import private
+from gpufeed.errors import warn
 from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.sources.dataset import DatasetFetcher
 from gpufeed.sources.fetching import StockBatches
-from gpufeed.swap import containers
+from gpufeed.swap import containers, huggingface
 from gpufeed.swap.assemble import assemble
 from gpufeed.swap.fallback import OwnException, StockFallback
 from gpufeed.swap.known import KNOWN
@@ -22,6 +27,7 @@ from gpufeed.swap.lists import Stacker, listed
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, attribute, on_class, origin, place_of, require_unpatched
 from gpufeed.swap.syntax import own_class
+from gpufeed.swap.unbinding import for_collate
 from gpufeed.swap.values import Rows
 
 __all__ = ["Opaque", "recognise"]
@@ -32,18 +38,20 @@ _PIPELINE = "gpufeed.pipeline.Pipeline."
 
 
 def recognise(
-    dataset: Any, collate_fn: Callable[..., Any], previous: Recipe | None = None, constant: bool = False
+    dataset: Any,
+    collate_fn: Callable[..., Any],
+    previous: Recipe | None = None,
+    constant: bool = False,
+    workers: int = 0,
 ) -> Recipe:
     """The recipe for `dataset` as it is now, which may be `previous` itself if nothing has changed.
 
     `constant` says that the user has declared the data constant, so that a copy of it may be used again.
     """
+    _warn_if_skipped(dataset)
     walk = _Walk(constant)
     pipelines_own = origin(getattr(collate_fn, "__func__", None)) == f"{_PIPELINE}collate"
-    if collate_fn is not default_collate and not pipelines_own:
-        raise Opaque(
-            f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. If it only stacks the samples, remove it."
-        )
+    collates = collate_fn is not default_collate and not pipelines_own
     # A plain list has no memo to keep its copy in.
     same_list = type(dataset) in (list, tuple) and previous and previous.owner is dataset
     if constant and same_list and previous and len(previous.samples) == len(dataset):
@@ -51,6 +59,13 @@ def recognise(
     recipe = walk.recipe(dataset)
     if pipelines_own and not any(collate_fn.__self__ is pipeline for pipeline in walk.pipelines):  # type: ignore[attr-defined]
         raise Opaque("The loader's `collate_fn` belongs to another Pipeline. Remove it.")
+    if collates and (walk.pipelines or recipe.files or not recipe.steady):
+        raise Opaque(f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. Remove it, or use OnBatch.")
+    if collates and workers and not recipe.groups:
+        raise Opaque(
+            f"The `collate_fn`{place_of(collate_fn)} is most of the work, so it runs in the workers. With "
+            "num_workers=0 the samples would be gathered for it."
+        )
     if not walk.swapped:
         if isinstance(fetcher := recipe.samples.fetcher, DatasetFetcher):
             return replace(recipe, fallback=OwnException(fetcher.prepared.dataset, recipe.samples))
@@ -64,7 +79,33 @@ def recognise(
     last = previous and previous.fallback
     if previous and isinstance(last, StockFallback) and last.recipe is recipe and last.batches.dataset is dataset:
         return previous
-    return replace(recipe, fallback=StockFallback(StockBatches(dataset, collate_fn), recipe))
+    backed = replace(recipe, fallback=StockFallback(StockBatches(dataset, collate_fn), recipe))
+    return for_collate(backed, dataset, collate_fn) if collates else backed
+
+
+def _skips_own_getitem(dataset: Any) -> bool:
+    """Whether a `__getitems__` from a parent, or from a dataset that it wraps, goes past its `__getitem__`."""
+    batched = getattr(dataset, "__getitems__", None)
+    if not isinstance(batched, types.MethodType):
+        return False
+    if batched.__self__ is not dataset:
+        return True
+    nearest = next(vars(kind) for kind in type(dataset).__mro__ if {"__getitem__", "__getitems__"} & vars(kind).keys())
+    with contextlib.suppress(OSError, TypeError):
+        return "__getitems__" not in nearest and not re.search(r"self\[|__getitem__", inspect.getsource(batched))
+    return False
+
+
+def _warn_if_skipped(dataset: Any) -> None:
+    if _skips_own_getitem(dataset):
+        name = type(dataset).__name__
+        warn(
+            f"torch calls the `__getitems__` that {name} inherits or passes on, so its own `__getitem__`"
+            f"{place_of(on_class(dataset, '__getitem__'))} never runs, and gpufeed does the same. To have it run, add "
+            f"`__getitems__ = None` to {name}."
+        )
+    elif isinstance(dataset, Subset):
+        _warn_if_skipped(dataset.dataset)
 
 
 class _Walk:
@@ -85,7 +126,13 @@ class _Walk:
         name, source = type(dataset).__name__, origin(on_class(dataset, "__getitem__"))
         require_unpatched(dataset)
         batched = getattr(dataset, "__getitems__", None)
-        if batched and origin(getattr(batched, "__func__", None)) != f"{_TORCH}Subset.__getitems__":
+        if _skips_own_getitem(dataset):
+            raise Opaque(f"torch fetches the samples of {name} with an inherited `__getitems__`.")
+        if (
+            batched
+            and not huggingface.is_dataset(dataset)
+            and origin(getattr(batched, "__func__", None)) != f"{_TORCH}Subset.__getitems__"
+        ):
             raise Opaque(f"{name} fetches whole batches with its own `__getitems__`{place_of(batched)}.")
         if source == f"{_PIPELINE}__getitem__":
             self.pipelines.append(dataset)
@@ -119,6 +166,12 @@ class _Walk:
         method = on_class(dataset, "__getitem__")
         if origin(method) in KNOWN:
             return KNOWN[origin(method)](dataset, length)
+        if huggingface.is_dataset(dataset):
+            columns = huggingface.columns_of(dataset).items()
+            sample = {
+                name: listed(one) if type(one) is list else Rows(one, "tensor", constant=True) for name, one in columns
+            }
+            return assemble(sample, length, dataset, stacker)
         if method in (list.__getitem__, tuple.__getitem__):
             return assemble(listed(dataset), length, dataset, stacker)
         if type(dataset) in (torch.Tensor, np.ndarray, np.memmap):

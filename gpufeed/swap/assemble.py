@@ -42,12 +42,16 @@ class Packer:
 
 def _filled(shape: Any, values: tuple[Any, ...]) -> Any:
     if type(shape) is Slot:
-        value = values[shape.number]
-        return value if shape.axes == "CHW" else value[:, 0] if shape.axes == "HW" else value.permute(0, 2, 3, 1)
+        return in_axes(values[shape.number], shape.axes)
     if type(shape) is dict:
         return {key: _filled(part, values) for key, part in shape.items()}
     parts = [_filled(part, values) for part in shape]
     return type(shape)(*parts) if hasattr(shape, "_fields") else parts
+
+
+def in_axes(pixels: Any, axes: str) -> Any:
+    """An image, or a batch of them, from the backends' order of axes to the dataset's."""
+    return pixels if axes == "CHW" else pixels.squeeze(-3) if axes == "HW" else pixels.movedim(-3, -1)
 
 
 def packer(sample: Any) -> Callable[[tuple[Any, ...]], Any]:
@@ -73,6 +77,11 @@ def assemble(sample: Any, length: int, owner: object, stacker: Stacker | None = 
     tokens = list(dict.fromkeys(token for pixels in images.values() for token in pixels.draws))
     groups = tuple(group_of(name, pixels, map(tokens.index, pixels.draws)) for name, pixels in images.items())
     recipe = Recipe(Samples(columns, tuple(columns), length), tuple(columns), groups, packer(sample), owner=owner)
+    numbered = any(
+        isinstance(leaf, Unknown) or (isinstance(leaf, Rows) and leaf.numbered) for leaf, _ in parts.values()
+    )
+    picks = {name: _leading(leaf.picks, length) for name, (leaf, _) in parts.items() if _is_picked(leaf)}
+    recipe = replace(recipe, shows_index=numbered, picks=picks)
     for group in groups:
         try:
             outline(recipe, group)
@@ -85,13 +94,19 @@ def _column(leaf: Any, container: type, length: int) -> Column:
     if isinstance(leaf, Unknown):
         return Items((), container)
     if isinstance(leaf, Listed):
-        return Items(_leading(leaf.items, length), container)
+        return Items(list(_leading(leaf.items, length)), container)
     if isinstance(leaf, TracedImage):
         source = leaf.source
-        return replace(source, data=_leading(source.data, length)) if leaf.stored else source
+        return replace(source, data=_leading(source.data, length)) if leaf.stored and not _is_picked(leaf) else source
     if not isinstance(leaf, Rows) or (leaf.form == "python" and leaf.ndim):
         raise Opaque("A part of its samples is neither a number, a string, an array nor a tensor.")
-    return Array(_leading(leaf.data, length), dtype=leaf.cast, constant=leaf.constant)
+    return Array(
+        leaf.data if _is_picked(leaf) else _leading(leaf.data, length), dtype=leaf.cast, constant=leaf.constant
+    )
+
+
+def _is_picked(leaf: Any) -> bool:
+    return getattr(leaf, "picks", None) is not None
 
 
 def _leading(data: Any, length: int) -> Any:
@@ -101,15 +116,17 @@ def _leading(data: Any, length: int) -> Any:
     return data if count == length else data[:length]
 
 
-def group_of(name: str, pixels: TracedImage, streams: Iterable[int]) -> FieldGroup:
+def group_of(name: str, pixels: TracedImage, streams: Iterable[int], ragged: bool = False) -> FieldGroup:
     if pixels.form == "pillow":
         raise Opaque("Its samples hold Pillow images, which cannot be collated. End its transform with ToTensor().")
+    if pixels.backwards:
+        raise Opaque("Its arrays have their channels reversed by a slice, which torch refuses. Add `.copy()`.")
     if pixels.dtype == torch.float64 and any(step.leaves_eight_bits for step in pixels.steps):
         raise Opaque(f"Its images are {pixels.dtype}, and gpufeed computes in float32. Convert them to that.")
     steps, finish = pixels.steps, Convert(pixels.dtype, scaling="none", channels_last=pixels.axes == "HWC")
     if steps and isinstance(last := steps[-1], Cast):
         steps, finish = steps[:-1], replace(finish, scaling=last.scaling)
-    return FieldGroup((name,), steps, finish, streams=tuple(streams))
+    return FieldGroup((name,), steps, finish, streams=tuple(streams), ragged=ragged)
 
 
 def same_groups(first: Recipe, second: Recipe) -> bool:

@@ -26,7 +26,7 @@ _MOST_COPIED_BYTES = 2**29
 def subset(dataset: Any, parent: Recipe, length: int) -> Recipe:
     indices, kept = attribute(dataset, "indices"), memo(dataset)
     if type(indices) not in (list, tuple, range) or indices != kept.get("indices"):
-        rows = _as_rows(indices)
+        rows, kept["dtype"] = _as_rows(indices)
         if "rows" not in kept or not np.array_equal(rows, kept["rows"]):
             kept.update(rows=rows, parent=None, bounds=(rows.min(initial=0), rows.max(initial=-1)))
         plain = type(indices) is range or (type(indices) in (list, tuple) and set(map(type, indices)) == {int})
@@ -34,20 +34,22 @@ def subset(dataset: Any, parent: Recipe, length: int) -> Recipe:
     lowest, highest = kept["bounds"]
     if lowest < 0 or highest >= len(parent.samples) or length != len(kept["rows"]):
         raise Opaque(f"The indices of a Subset are not all from 0 to {len(parent.samples) - 1}. Correct them.")
+    if parent.shows_index and (kept["dtype"] != np.int64 or (isinstance(indices, torch.Tensor) and not parent.steady)):
+        raise Opaque("The indices of a Subset are not Python's integers, and reach its samples. Give it `.tolist()`.")
     if kept["parent"] is parent:
         return kept["recipe"]
-    recipe = parent.select(kept["rows"])
+    recipe = replace(parent.select(kept["rows"]), shows_index=False)
     if parent.settled:
         kept.update(parent=parent, recipe=recipe)
     return recipe
 
 
-def _as_rows(indices: Any) -> np.ndarray:
+def _as_rows(indices: Any) -> tuple[np.ndarray, np.dtype]:
     try:
         if type(indices) in (list, tuple, range, np.ndarray, torch.Tensor):
             rows = np.array(indices.cpu().numpy() if isinstance(indices, torch.Tensor) else indices)
             if rows.ndim == 1 and (rows.dtype.kind in "iu" or not len(rows)):
-                return rows.astype(np.int64, copy=False)
+                return rows.astype(np.int64, copy=False), rows.dtype
     except (TypeError, ValueError, RuntimeError):
         pass
     raise Opaque(f"The indices of a Subset are a {type(indices).__name__}, not plainly integers. Give a list of them.")
@@ -60,12 +62,15 @@ def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
     kept, first = memo(dataset), parts[0]
     if len(kept.get("parts", ())) == len(parts) and all(map(operator.is_, kept["parts"], parts)):
         return kept["recipe"]
+    if any(part.picks for part in parts):
+        raise Opaque("A part of the ConcatDataset reads through a table of indices. Make that part a Subset instead.")
     for part in parts[1:]:
         if not same_groups(first, part) or first.after != part.after:
             raise Opaque("The parts of the ConcatDataset have different transforms. Give them the same.")
         if _form(first) != _form(part):
             raise Opaque("The samples of the ConcatDataset's parts differ in structure, shape or dtype.")
 
+    first = replace(first, shows_index=any(part.shows_index for part in parts))
     # Subsets of one parent share its columns.
     wholes = list({id(part.samples.columns): part.samples for part in parts}.values())
     starts = np.cumsum([0, *(whole.length for whole in wholes)])

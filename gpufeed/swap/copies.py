@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import io
 import pickle
-import random
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,8 +19,10 @@ from torch.utils import data
 from gpufeed.base import private
 from gpufeed.base.nested import leaves, map_tensors, mapped
 from gpufeed.sources.fetching import WORKER_ARGUMENTS, WorkerTask, read_samples, stock_samples, unchanged
+from gpufeed.swap.drawing import DrawWatch
 from gpufeed.swap.lists import Stacker, listed
 from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.parcel import dumps
 from gpufeed.swap.values import Listed, Rows
 
 _MOST_ROWS = 256
@@ -79,7 +79,7 @@ def _size(value: Any) -> int:
         return sys.getsizeof(value)
     if isinstance(value, dict | list | tuple):
         return sum(map(_size, value.values() if isinstance(value, dict) else value))
-    return len(_dumps(value))
+    return len(dumps(value))
 
 
 def own_copy(value: Any) -> Any:
@@ -89,41 +89,25 @@ def own_copy(value: Any) -> Any:
     return map_tensors(lambda tensor: tensor.clone(), value, copy.deepcopy)
 
 
-class _Pickler(pickle.Pickler):
-    """torch would give each tensor a file descriptor of its own, or write out all the storage behind a view."""
-
-    def reducer_override(self, thing: Any) -> Any:
-        plain = type(thing) is torch.Tensor and thing.is_cpu and thing.layout == torch.strided
-        if plain and not thing.requires_grad and thing.dtype != torch.bfloat16:
-            return torch.from_numpy, (thing.numpy(force=True),)
-        return NotImplemented
-
-
-def _dumps(value: Any) -> bytes:
-    buffer = io.BytesIO()
-    _Pickler(buffer, 4).dump(value)
-    return buffer.getvalue()
-
-
-def _generators() -> tuple[Any, ...]:
-    numpy: Any = np.random.get_state()
-    return torch.get_rng_state().numpy().tobytes(), random.getstate(), numpy[1].tobytes(), numpy[2]
-
-
 def _read_chunk(dataset: Any, stacks: bool, rows: range) -> Chunk | bytes:
     def read(row: int) -> Any:
         [sample] = stock_samples(dataset, [row])
         return own_copy(sample)
 
-    before, fetched = _generators(), read_samples(read, rows, {})
+    watch = DrawWatch(dataset)
+    with watch:
+        first = read_samples(read, rows[:1], {})
+    if watch.drew:
+        return Chunk(0, [], None, {}, True)
+    fetched = read_samples(read, rows, first.known)
     samples, bad = list(fetched.known.values()), {rows[place]: why for place, why in fetched.failures.items()}
-    chunk = Chunk(len(samples), samples, None, bad, _generators() != before)
+    chunk = Chunk(len(samples), samples, None, bad, watch.drew)
     with contextlib.suppress(Opaque):
         if stacks and samples:
             stacked = Stacker().spread(listed(samples))
             chunk.stacked = mapped(stacked, lambda leaf: Texts(list(leaf.items)) if isinstance(leaf, Listed) else leaf)
             chunk.samples = []
-    return _dumps(chunk) if data.get_worker_info() else chunk
+    return dumps(chunk) if data.get_worker_info() else chunk
 
 
 def read_chunks(dataset: Any, loader: data.DataLoader[Any], stacks: bool) -> Iterator[Chunk]:

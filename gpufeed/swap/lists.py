@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -14,7 +16,7 @@ from gpufeed.swap.opaque import Opaque, attribute
 from gpufeed.swap.values import TORCH_DTYPES, Listed, Rows
 
 # A list is copied for each pass, in case it was edited. Beyond this, that costs more than it gains.
-_MOST_BYTES = 2**30
+MOST_BYTES = 2**30
 _NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
@@ -68,6 +70,18 @@ def _derived(items: Listed, step: Any, make: Callable[[Sequence[Any]], Sequence[
             raise Opaque(f"Not every item of its list has the entry {step!r}.") from None
 
     return Listed(items.stored, (*items.way, repr(step)), made)
+
+
+def picked(items: Listed, table: np.ndarray) -> Listed:
+    """`items[table[i]]` for the sample i."""
+    return _derived(items, f"at {zlib.crc32(table.tobytes())}", lambda found: [found[at] for at in table.tolist()])
+
+
+def looked_up(entries: dict[Any, Any], keys: Listed) -> Listed:
+    """`entries[key]` of each key."""
+    if kind_of(keys.items) not in (str, int, np.str_):
+        raise Opaque("It looks up a dict by something that is neither a text nor a whole number.")
+    return _derived(keys, f"in {id(entries)}", lambda found: [entries[key] for key in found])
 
 
 def part_of(items: Listed, key: Any) -> Listed:
@@ -139,7 +153,10 @@ def stack(items: Any) -> Rows:
     if len(set(map(attrgetter(*traits), items))) != 1:
         raise Opaque("The arrays in one of its lists differ in shape, dtype or device.")
     Rows.of(items[0][None])
-    if (size := items[0].nbytes * len(items)) > _MOST_BYTES:
+    if (size := items[0].nbytes * len(items)) > MOST_BYTES:
+        _, firsts, picks = np.unique(list(map(id, items)), return_index=True, return_inverse=True)
+        if len(firsts) < len(items):  # as where rare samples are listed several times
+            return replace(stack([items[first] for first in firsts]), picks=picks)
         raise Opaque(f"One of its lists holds {size_text(size)}, too much to copy. Stack it into one array.")
     if kind is np.ndarray:
         return Rows(torch.from_numpy(np.array(list(items))), "array", constant=True)

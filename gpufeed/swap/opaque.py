@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sysconfig
 import types
 from typing import Any
 
 from gpufeed.base import private
+from gpufeed.swap.hooks import Hook
 
 _MISSING = object()
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")} | {"<frozen"})
 
 
 class Opaque(Exception):
@@ -24,6 +28,19 @@ def origin(function: Any) -> str:
     return f"{function.__globals__.get('__name__')}.{function.__qualname__}"
 
 
+def is_installed(file: str) -> bool:
+    """Whether a source file is a library's, and not the user's own."""
+    return file.startswith(_INSTALLED) or "site-packages" in file or "dist-packages" in file
+
+
+def package_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def is_written_in_python(kind: type) -> bool:
+    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
 def place_of(thing: Any) -> str:
     """The file and line of a function, or of an object that is called, in brackets after a space."""
     candidates = thing, *(on_class(thing, name) for name in ("forward", "__call__"))
@@ -35,7 +52,8 @@ def on_class(thing: Any, name: str, default: Any = None) -> Any:
     """What the object's class holds under `name`, found without running any of its code."""
     for kind in type(thing).__mro__:
         if name in kind.__dict__:
-            return kind.__dict__[name]
+            found = kind.__dict__[name]
+            return found.original if type(found) is Hook else found
     return default
 
 

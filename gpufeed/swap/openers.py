@@ -35,7 +35,7 @@ def is_rgb_loader(function: Any) -> bool:
 class Named(Files):
     """The files of one batch, by row: paths, or the bytes of files that the user's code had open."""
 
-    def __init__(self, items: Mapping[int, str | bytearray]) -> None:
+    def __init__(self, items: Mapping[int, Any]) -> None:
         self._items = items
 
     def __len__(self) -> int:
@@ -47,7 +47,7 @@ class Named(Files):
 
     def read(self, row: int) -> bytearray:
         item = self._items[row]
-        return read_file(item) if isinstance(item, str) else item
+        return read_file(item) if isinstance(item, str) else bytearray(memoryview(item))
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-import random
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -15,6 +14,7 @@ import torch
 from torch.utils import data
 
 from gpufeed import transforms
+from gpufeed.base import generators
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import leaves, mapped, send_objects
 from gpufeed.base.progress import progress
@@ -30,26 +30,39 @@ from gpufeed.sources.samples import Samples
 from gpufeed.swap.assemble import assemble
 from gpufeed.swap.copies import Chunk, Texts, own_copy, read_chunks
 from gpufeed.swap.fallback import StockFallback
+from gpufeed.swap.fingerprint import fingerprint
+from gpufeed.swap.lazy.kept import ImageKeeper
 from gpufeed.swap.lists import listed
-from gpufeed.swap.translate import library_of
 from gpufeed.swap.values import Rows
 from gpufeed.transforms.base import flatten
 
 # The share of the samples after which their total size is estimated, so that a hopeless reading ends early.
 _ESTIMATED_AFTER = 0.05
+_QUIET_READINGS = 3
 
 
-class Snapshot(Holding):
+class Snapshot:
     """A dataset's readable samples, in order. It does not refer to the dataset, with which it is kept."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.stacked: Any = None
         self.samples: list[Any] = []
         self.bad: dict[int, str] = {}
         self.length = 0
         #: Why there is no copy after all.
         self.refusal: str | None = None
+        self.draws = False
+        #: What the dataset was like once it had been read.
+        self.fingerprint: dict[str, bytes] = {}
+
+
+class _Latest(Holding):
+    """The last snapshot of a dataset, and how many there have been."""
+
+    snapshot: Snapshot | None = None
+    count = 0
+    #: What is kept instead, if the dataset draws.
+    keeper: ImageKeeper | None = None
 
 
 class Caching:
@@ -58,24 +71,60 @@ class Caching:
     def __init__(self, loader: data.DataLoader[Any], base: Recipe | None, holdings: Holdings) -> None:
         self._loader, self._base, self._holdings = loader, base, holdings
         source: Any = base and base.samples.fetcher
-        self._dataset = cast(Any, source.prepared if base else loader.dataset)
-        self._owner = self._dataset.dataset if base else self._dataset
+        self._read_from = cast(Any, source.prepared if base else loader.dataset)
+        self.dataset = self._read_from.dataset if base else self._read_from
         self._stacks = bool(base) or (loader.collate_fn is data.default_collate and loader.batch_sampler is not None)
-        parts = self._dataset.parts if base else None
-        self.key: Hashable = ("snapshot", id(self._owner), len(self._dataset), parts, self._stacks, holdings.limit)
+        parts = self._read_from.parts if base else None
+        self.key: Hashable = ("snapshot", id(self.dataset), parts, self._stacks, holdings.limit)
 
     def find(self) -> Snapshot | None:
-        return self._holdings.find(self.key)
+        """The snapshot, if the dataset is still what was read."""
+        latest = self._holdings.find(self.key)
+        return latest.snapshot if latest and latest.snapshot and not self._changes(latest.snapshot) else None
 
     def take(self, device: torch.device | None) -> Snapshot:
-        return self._holdings.get(self.key, lambda: self._read(device or CPU), self._owner)
+        latest = self._holdings.get(self.key, _Latest, self.dataset)
+        if latest.snapshot is not None and (changes := self._changes(latest.snapshot)):
+            latest.snapshot = None  # so that the budget has room for the next
+            if latest.count == _QUIET_READINGS:
+                warn(
+                    f"{type(self.dataset).__name__} keeps changing between passes, last in {changes[0]}, so cache=True "
+                    "reads it again each time. Give each use a dataset of its own, or remove `cache`."
+                )
+        if latest.snapshot is None:
+            latest.snapshot, latest.count = self._read(device or CPU), latest.count + 1
+            latest.snapshot.fingerprint = fingerprint(self.dataset)
+        return latest.snapshot
+
+    def keeper(self, begins: bool) -> ImageKeeper:
+        """It knows its images by their files, so it outlasts any change to the dataset."""
+        latest = self._holdings.get(self.key, _Latest, self.dataset)
+        keeper = latest.keeper = latest.keeper or ImageKeeper(self._holdings.budget(CPU))
+        if begins:
+            keeper.begin()
+            if keeper.passes == _QUIET_READINGS and not keeper.images.size:
+                warn(self.why_nothing_is_kept)
+        return keeper
+
+    @property
+    def why_nothing_is_kept(self) -> str:
+        return (
+            f"{type(self.dataset).__name__} draws random numbers, so cache=True keeps only what `Image.open` and "
+            "`cv2.imread` give it, and it has kept nothing. Remove `cache`, or move the random steps into your loop."
+        )
+
+    def _changes(self, snapshot: Snapshot) -> list[str]:
+        if snapshot.refusal:  # its code runs in each pass and may keep state, which is no reason to read it twice
+            return []
+        changed = {name for name, _ in snapshot.fingerprint.items() ^ fingerprint(self.dataset).items()}
+        return sorted(changed) + ["its length"] * (snapshot.length != len(self._read_from))
 
     def recipe(self, snapshot: Snapshot, device: torch.device | None) -> Recipe:
         count = snapshot.length - len(snapshot.bad)
         if self._base is not None:
             recipe = _pipeline_recipe(self._base, snapshot)
         else:
-            stock = StockBatches(self._owner, self._loader.collate_fn, self._loader.batch_sampler is not None)
+            stock = StockBatches(self.dataset, self._loader.collate_fn, self._loader.batch_sampler is not None)
             collate = stock.collate if stock.batched else functools.partial(_convert_one, stock.collate)
             if snapshot.stacked is not None:
                 sample = mapped(snapshot.stacked, lambda leaf: listed(leaf.items) if isinstance(leaf, Texts) else leaf)
@@ -86,21 +135,24 @@ class Caching:
         if snapshot.bad:
             samples = replace(recipe.samples, length=snapshot.length, fetcher=_Gapped(recipe.samples, snapshot.bad))
             recipe = replace(recipe, samples=samples, steady=False)
-        return replace(recipe, owner=self._owner, copied=True)
+        return replace(recipe, owner=snapshot, copied=True)
 
     def _read(self, device: torch.device) -> Snapshot:
         snapshot, chunks, size, done = Snapshot(), [], 0, 0
-        snapshot.length = length = len(self._dataset)
+        snapshot.length = length = len(self._read_from)
         host = self._holdings.budget(CPU) if device == CPU else shared_budget(CPU)
-        room, name = min(host.left, self._holdings.budget(device).left), type(self._owner).__name__
-        reading = contextlib.closing(read_chunks(self._dataset, self._loader, self._stacks))  # type: ignore[type-var]
+        room, name = min(host.left, self._holdings.budget(device).left), type(self.dataset).__name__
+        reading = contextlib.closing(read_chunks(self._read_from, self._loader, self._stacks))  # type: ignore[type-var]
         with (
-            PrivateRandomness(),
+            PrivateRandomness(generators.held_by(self._read_from)),
             torch.inference_mode(False),
             progress(f"Caching {name}", length) as advance,
             reading as read,
         ):
             for chunk in read:
+                if chunk.drew:
+                    snapshot.refusal, snapshot.draws = "it draws random numbers", True
+                    return snapshot
                 chunks.append(chunk)
                 snapshot.bad |= chunk.bad
                 size, done = size + chunk.size, done + chunk.count + len(chunk.bad)
@@ -117,32 +169,9 @@ class Caching:
                     warn(f"{name} is not cached and keeps streaming, as {snapshot.refusal}.")
                     return snapshot
                 advance(chunk.count + len(chunk.bad))
-            drew = any(chunk.drew for chunk in chunks)
             _join([chunk for chunk in chunks if chunk.count], snapshot)
         host.charge(size, snapshot)
-        if drew or _holds_generator(self._owner):
-            warn(
-                f"{name} draws random numbers, and cache=True freezes its first draws for all epochs. Remove `cache`, "
-                "or give the random steps to Pipeline(dataset, transforms), which applies them after the cache."
-            )
         return snapshot
-
-
-def _holds_generator(dataset: Any) -> bool:
-    """Whether it has a generator of its own, as an albumentations step with a chance has."""
-    inner = (
-        [dataset.dataset] if isinstance(dataset, data.Subset) else getattr(dataset, "__dict__", {}).get("datasets", ())
-    )
-    own = np.random.Generator | np.random.RandomState | random.Random | torch.Generator
-    found = getattr(dataset, "__dict__", {}).values()
-    return any(isinstance(one, own) or _by_chance(one) for one in found) or any(map(_holds_generator, inner))
-
-
-def _by_chance(step: Any) -> bool:
-    if library_of(step) != "albumentations":
-        return False
-    drawn = 0 < getattr(step, "p", 1) < 1 or type(step).__name__.startswith(("Random", "OneOf"))
-    return drawn or any(map(_by_chance, getattr(step, "transforms", ())))
 
 
 def _join(chunks: list[Chunk], snapshot: Snapshot) -> None:

@@ -31,6 +31,10 @@ class Rows:
     cast: torch.dtype | None = None
     #: Whether `data` is our own copy.
     constant: bool = False
+    #: Whether it is computed from the sample's index, whose type is the sampler's choice.
+    numbered: bool = False
+    #: If there are any, sample i is `data[picks[i]]`.
+    picks: np.ndarray | None = None
 
     @classmethod
     def of(cls, data: Any) -> Rows:
@@ -86,6 +90,8 @@ class TracedImage:
     channels: int
     dtype: torch.dtype = torch.uint8
     steps: tuple[Transform, ...] = ()
+    #: If there are any, sample i starts from row `picks[i]` of a stored `source`.
+    picks: np.ndarray | None = None
     #: A token for each random step so far. Images that share one share its draws.
     draws: tuple[object, ...] = ()
     #: Whether it may lie in the memory that the transform was given, and whether a step has written there.
@@ -95,12 +101,16 @@ class TracedImage:
     bounded: bool | None = None
     #: Whether it is still the image that Pillow opened, with its file's mode, palette and EXIF tags.
     opened: bool = False
+    #: Whether it is an array with a negative stride, of which torch refuses to make a tensor.
+    backwards: bool = False
     #: Its class in torchvision's `tv_tensors`, if it has one.
     tv_type: Literal["", "Image", "Mask"] = ""
     #: A mask beside the image. Where there is one, `steps` are those that the mask takes.
     mask: TracedImage | None = None
 
     def __post_init__(self) -> None:
+        if self.backwards and self.form == "tensor":
+            raise Opaque("torch gets an array whose channels were reversed by a slice. Add `.copy()`.")
         object.__setattr__(self, "opened", self.opened and self.form == "pillow" and not self.steps)
         object.__setattr__(self, "tv_type", self.tv_type if self.form == "tensor" else "")
 
@@ -113,11 +123,11 @@ class TracedImage:
         if self.dtype not in (torch.uint8, torch.float32):
             raise Opaque(f"{step.tag} would run on {self.dtype} pixels. Convert to that dtype last.")
         draws = (*self.draws, object()) if is_random(step) else self.draws
-        return replace(self, steps=(*self.steps, step), draws=draws, **changes)
+        return replace(self, steps=(*self.steps, step), draws=draws, backwards=False, **changes)
 
     def as_form(self, form: Literal["pillow", "array"]) -> TracedImage:
         """Pillow's image, or the array that NumPy makes of it."""
-        return replace(self, form=form, axes="HW" if self.channels == 1 else "HWC")
+        return replace(self, form=form, backwards=False, axes="HW" if self.channels == 1 else "HWC")
 
 
 @dataclass(frozen=True, eq=False)

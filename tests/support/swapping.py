@@ -37,7 +37,7 @@ def assert_same(ours, theirs, tolerance=0.0):
             white = 255 if theirs.dtype == torch.uint8 else 1
             assert (ours.double() - theirs.double()).abs().flatten(1).mean(1).max() <= tolerance * white
         else:
-            assert torch.equal(ours, theirs)
+            assert torch.equal(ours, theirs) or ((ours == theirs) | (ours.isnan() & theirs.isnan())).all()
     elif isinstance(theirs, dict):
         assert list(ours) == list(theirs)
         assert_same(list(ours.values()), list(theirs.values()), tolerance)
@@ -54,11 +54,15 @@ def epoch(loader):
 
 
 def assert_like_stock(dataset, fast, tolerance=0.0, stock=None, **arguments):
-    """`stock` holds the arguments of both loaders, and `fast` says whether ours must avoid the workers engine."""
+    """`stock` holds the arguments of both loaders, and `fast` says whether the dataset's source can be read.
+
+    In its place may stand what is taken over in any way.
+    """
     stock = {"batch_size": 4, "shuffle": True, **(stock or {})}
     with gpufeed.DataLoader(dataset, **stock, **arguments) as loader:
         plan = loader.explain()
-        assert (plan.engine != "workers") == fast, plan
+        assert (plan.engine != "workers") == bool(plan.accelerated), plan
+        assert fast == (plan.accelerated if isinstance(fast, tuple) else not plan.in_workers), plan
         assert_same(epoch(loader), epoch(data.DataLoader(dataset, **stock)), tolerance)
     return str(plan)
 

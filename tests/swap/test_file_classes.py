@@ -4,6 +4,7 @@ import io
 import os
 import pathlib
 import random
+import re
 import warnings
 
 import numpy as np
@@ -16,6 +17,7 @@ from torchvision.datasets.folder import default_loader
 from torchvision.io import ImageReadMode, read_image
 
 import gpufeed
+from gpufeed.swap import Opaque, recognise
 from tests.support.swapping import assert_like_stock, assert_same, epoch, write_photos
 
 pd = pytest.importorskip("pandas")
@@ -229,7 +231,7 @@ class OverSubset(data.Dataset):
 def test_recognised_classes_give_the_stock_batches_and_stay_untouched(kind, photo_paths):
     dataset = kind(photo_paths)
     before = dict(vars(dataset))
-    assert_like_stock(dataset, True, LEVEL)
+    assert_like_stock(dataset, kind is not FromOpenFile or ("decode", "transforms"), LEVEL)
     assert vars(dataset).keys() == before.keys()
     assert all(vars(dataset)[name] is value for name, value in before.items())
 
@@ -280,7 +282,7 @@ def test_opencv_turns_by_exif_and_decodes_odd_files_itself(tmp_path):
     image.convert("CMYK").save(paths[1])
     Image.fromarray(np.asarray(image)[:, :, 0].astype(np.uint16) * 200).save(paths[2])
     for kind in (OpenCv, Frame, FromOpenFile):
-        assert_like_stock(kind(paths), True, LEVEL)
+        assert_like_stock(kind(paths), kind is not FromOpenFile, LEVEL)
 
 
 def test_unconverted_grey_files_keep_one_channel(tmp_path):
@@ -291,7 +293,7 @@ def test_unconverted_palette_files_run_as_they_are(tmp_path):
     paths = [str(tmp_path / f"{name}.png") for name in "ab"]
     for path in paths:
         Image.effect_noise((9, 9), 50).convert("P").save(path)
-    assert "Convert it" in assert_like_stock(DictResult(paths), fast=False)
+    assert "Convert the image" in assert_like_stock(DictResult(paths), fast=False)
 
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
@@ -477,10 +479,11 @@ class WithMask(OpenCv):
         *(ReplaysDraws, WrapperDoesMore, WithMask, ScalesThroughView, ScalesInHelper, UsesExtras),
     ],
 )
-def test_near_misses_run_as_they_are(kind, photo_paths):
-    explanation = assert_like_stock(kind(photo_paths), fast=False)
-    assert f"{__file__}:" in explanation
-    assert "Pipeline(dataset, transforms)" in explanation
+def test_near_misses_have_their_own_code_run(kind, photo_paths):
+    dataset = kind(photo_paths)
+    with pytest.raises(Opaque, match=f"{re.escape(__file__)}:"):
+        recognise(dataset, data.default_collate)
+    assert_same(epoch(gpufeed.DataLoader(dataset, 4, True)), epoch(data.DataLoader(dataset, 4, True)), LEVEL)
 
 
 def test_a_replaced_opener_is_noticed(photo_paths, monkeypatch):
@@ -490,4 +493,4 @@ def test_a_replaced_opener_is_noticed(photo_paths, monkeypatch):
         return original(path).rotate(90)
 
     monkeypatch.setattr(Image, "open", open)
-    assert_like_stock(Frame(photo_paths), fast=False)
+    assert_like_stock(Frame(photo_paths), ("transforms",), LEVEL)

@@ -146,7 +146,7 @@ def test_pipelines_in_subsets_and_concatenations(photo_folder):
 def test_concatenated_parts_that_differ_run_as_they_are(mnist, tmp_path):
     assert_like_stock(table() + data.TensorDataset(torch.rand(4, 3).double(), torch.arange(4)), fast=False)
     plain = datasets.MNIST(tmp_path, transform=transforms.ToTensor())
-    assert "different transforms" in assert_like_stock(mnist + plain, fast=False)
+    assert_like_stock(mnist + plain, ("transforms",))
 
 
 def test_plain_lists_and_arrays():
@@ -254,20 +254,20 @@ FOOLING = {
 
 @pytest.mark.parametrize("name", FOOLING)
 def test_lookalikes_give_what_the_stock_loader_gives(name, mnist):
-    assert_like_stock(FOOLING[name](mnist), fast=False)
+    keeps_a_tail = name in ("target_transform", "patched instance", "float labels", "patched transform")
+    assert_like_stock(FOOLING[name](mnist), ("transforms",) * keeps_a_tail)
 
 
 def test_a_patched_class_is_noticed(mnist, monkeypatch):
     original = datasets.MNIST.__getitem__
     wrapper = functools.wraps(original)(lambda self, index: original(self, index)[::-1])
     monkeypatch.setattr(datasets.MNIST, "__getitem__", wrapper)
-    assert_like_stock(mnist, fast=False)
+    assert_like_stock(mnist, ("transforms",))
 
 
-def test_a_custom_loader_or_collate_fn_is_named(photo_folder):
+def test_a_custom_loader_runs(photo_folder):
     dataset = datasets.ImageFolder(photo_folder, SQUARE, loader=lambda path: Image.open(path).convert("L"))
-    assert f"`loader` of its own ({__file__}:" in assert_like_stock(dataset, fast=False)
-    assert "`collate_fn`" in assert_like_stock(table(), fast=False, stock={"collate_fn": lambda samples: samples[0]})
+    assert_like_stock(dataset, ("decode", "transforms"), LEVEL)
 
 
 def test_a_transform_replaced_between_epochs_changes_the_engine(mnist):

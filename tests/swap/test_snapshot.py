@@ -1,12 +1,15 @@
 """cache=True on a dataset whose own code has to run."""
 
 import gc
+import random
+import types
 import weakref
 
 import numpy as np
 import pytest
 import torch
 from torch.utils import data
+from torchvision import transforms
 
 import gpufeed
 from tests.support.swapping import Counted, assert_same, epoch
@@ -78,9 +81,72 @@ def test_what_does_not_fit_keeps_streaming():
     assert "memory_budget" in str(loader.explain())
 
 
-def test_freezing_random_samples_is_warned_of():
-    with pytest.warns(UserWarning, match="freezes"):
-        list(gpufeed.DataLoader(Counted(lambda index: torch.rand(2)), 8, cache=True))
+GENERATOR = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda index: torch.rand(2),
+        lambda index: random.random() if index == 69 else 0.0,
+        lambda index: GENERATOR.random(2),
+        lambda index: np.random.default_rng().random(2),
+        lambda index: random.Random().random(),
+    ],
+    ids=["torch", "one sample", "a global's", "a new one", "Python's new one"],
+)
+def test_random_samples_are_never_frozen(draw):
+    loader = gpufeed.DataLoader(Counted(draw), 70, cache=True)
+    with pytest.warns(UserWarning, match="draws random numbers.*kept nothing"):
+        assert not torch.equal(*loader, *loader)
+    assert loader.explain().accelerated == ()
+
+
+class Scaled(data.Dataset):
+    def __init__(self):
+        self.rows, self.settings, self.reads = np.arange(8), types.SimpleNamespace(factor=1), []
+        self.transform = transforms.Compose([transforms.Lambda(lambda x: x + SHIFT[0]), transforms.CenterCrop(2)])
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        self.reads.append(index)
+        return self.transform(torch.full((1, 4, 4), self.rows[index] * self.settings.factor))
+
+
+SHIFT = [0]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda subset, inner: setattr(inner, "transform", transforms.CenterCrop(3)),
+        lambda subset, inner: setattr(inner.transform.transforms[1], "size", (1, 1)),
+        lambda subset, inner: inner.transform.transforms.pop(),
+        lambda subset, inner: setattr(inner.settings, "factor", 2),
+        lambda subset, inner: inner.rows.__setitem__(..., inner.rows[::-1]),
+        lambda subset, inner: subset.indices.reverse(),
+        lambda subset, inner: setattr(subset, "indices", [0, 7, 2]),
+        lambda subset, inner: SHIFT.__setitem__(0, SHIFT[0] + 1),
+    ],
+)
+def test_a_dataset_that_has_changed_is_read_again_and_only_then(edit):
+    subset = data.Subset(inner := Scaled(), [5, 1, 2])
+    loader = gpufeed.DataLoader(subset, 2, cache=True)
+    list(loader), list(loader)
+    assert len(inner.reads) == 3
+    edit(subset, inner)
+    batches = list(loader), list(gpufeed.DataLoader(subset, 2, cache=True))
+    assert len(inner.reads) == 6
+    assert_same(batches, (list(data.DataLoader(subset, 2)),) * 2)
+
+
+def test_a_dataset_that_changes_for_each_pass_is_named():
+    loader = gpufeed.DataLoader(dataset := Scaled(), 2, cache=True)
+    with pytest.warns(UserWarning, match="keeps changing between passes, last in `settings`"):
+        for dataset.settings.factor in range(5):
+            list(loader)
 
 
 def test_an_exception_arrives_with_its_batch():

@@ -17,8 +17,8 @@ from gpufeed.swap.lists import Stacker, listed
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, on_class, place_of
 from gpufeed.swap.syntax.arrays import as_rows
+from gpufeed.swap.syntax.binding import compiled
 from gpufeed.swap.syntax.deferred import deferred_recipe, probe
-from gpufeed.swap.syntax.effects import require_harmless
 from gpufeed.swap.syntax.frame import Reading
 from gpufeed.swap.syntax.images import Opening
 from gpufeed.swap.syntax.residue import Residue
@@ -27,6 +27,11 @@ from gpufeed.swap.syntax.symbols import Const, Index, inside
 from gpufeed.swap.values import Listed, Rows, TracedImage
 
 __all__ = ["own_class", "unwrap"]
+
+_PRECOMPUTE = (
+    " To have whole batches gathered, leave only indexing and casts in `__getitem__`: do the rest to the whole array "
+    "in `__init__`, or to each batch in your loop."
+)
 
 
 def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Recipe:
@@ -46,6 +51,8 @@ def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Reci
             sample, residue, reading = read(lambda site: 1)
         except Opaque:
             raise reason from None
+    if any(getattr(part, "table", None) is not None for part in inside(sample)):
+        reading.doubts.append(Opaque(f"Its `__getitem__`{place_of(function)} returns a value that it computes."))
     if not reading.doubts and not reading.openings:
         return _in_memory(sample, reading, dataset)
 
@@ -53,10 +60,9 @@ def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Reci
     openings = [image.source for image in images if isinstance(image.source, Opening)]
     if len({opening.site for opening in openings}) < reading.openings:
         raise Opaque(f"Its `__getitem__`{place_of(function)} opens an image that it does not return. Remove that.")
-    require_harmless(residue)
     if not images:
-        raise reading.doubts[0]
-    run = residue.compiled()
+        raise Opaque(" ".join(dict.fromkeys(map(str, reading.doubts))) + _PRECOMPUTE)
+    run = compiled(residue)
     try:
         channels = probe(sample, run, length, memo(dataset).setdefault("channels", {}) if cached else {})
         if any(channels[opening.site] != opening.channels for opening in openings if not opening.converts):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from gpufeed.sources.windows import windowed
-from gpufeed.swap.lists import Stacker, listed, part_of
+from gpufeed.swap.lists import Stacker, listed, part_of, picked
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.syntax.symbols import Const, Index, NoMatch, plain, whole
 from gpufeed.swap.values import TORCH_DTYPES, Listed, Rows
@@ -30,7 +30,8 @@ def indexed(stored: Any, key: Any, stacker: Stacker) -> Rows | Listed:
         if type(key) is tuple or (window and type(stored) is np.ndarray):
             raise NoMatch
         if not window:
-            return listed(stored, slice(start.offset, None, start.scale))
+            items = listed(stored, slice(start.offset, None, start.scale))
+            return items if start.table is None else picked(items, start.table)
         rows = stacker.rows(listed(stored))
         if rows.form != "python":
             raise NoMatch("It slices a list of arrays. Stack them into one array.")
@@ -39,8 +40,23 @@ def indexed(stored: Any, key: Any, stacker: Stacker) -> Rows | Listed:
     data = rows.data.movedim(axis, 0)
     if window:
         data = windowed(data, window, max(len(data) - window + 1, 0)).movedim(1, axis + 1)  # type: ignore[union-attr]
-    rows = replace(rows, data=data[start.offset :: start.scale])
+    rows = replace(rows, data=data[start.offset :: start.scale], picks=start.table)
+    if start.table is not None and start.table.max() >= len(rows.data):
+        raise NoMatch("Its table of indices reaches beyond the data.")
     return part(rows, (_EVERYTHING,) * (axis + bool(window)) + plain(keys[axis + 1 :])) if len(keys) > 1 else rows
+
+
+def as_index(value: Any, length: int) -> Any:
+    """A whole number that each sample looks up, as an Index. Anything else stays as it is."""
+    if not isinstance(value, Rows | Listed):
+        return value
+    rows = Stacker().rows(value) if isinstance(value, Listed) else value  # read anew, even if it is declared constant
+    if rows.ndim or rows.dtype not in (torch.int32, torch.int64) or not rows.data.is_cpu:
+        raise NoMatch
+    table = (rows.data[:length] if rows.picks is None else rows.data[rows.picks]).to(torch.int64, copy=True).numpy()
+    if not 0 < len(table) == length or table.min() < 0:
+        raise NoMatch("Its table of indices is too short, or has negative ones.")
+    return Index(table=table)
 
 
 def _varies(key: Any) -> bool:
@@ -52,7 +68,12 @@ def _window(key: Any) -> tuple[Index, int]:
     start, length = key, 0
     if type(key) is slice:
         start, stop = key.start, key.stop
-        if not isinstance(stop, Index) or stop.scale != start.scale or plain(key.step) not in (None, 1):
+        if (
+            not isinstance(stop, Index)
+            or stop.scale != start.scale
+            or not start.counts_like(stop)
+            or plain(key.step) not in (None, 1)
+        ):
             raise NoMatch("The windows differ in length, or have a step.")
         if (length := stop.offset - start.offset) < 1:
             raise NoMatch("The windows are empty.")
@@ -79,7 +100,23 @@ def cast(rows: Rows, dtype: Any, form: str | None = None) -> Rows:
         raise NoMatch
     if dtype != rows.dtype and rows.cast and not _holds(rows.cast, rows.data.dtype):
         raise NoMatch("It casts twice, and the first cast may round. Cast the stored data once instead.")
+    if dtype != rows.dtype and not _casts_alike(rows.data, dtype, form or rows.form):
+        raise NoMatch(f"Some of its values are missing or do not fit {dtype}, so the cast may raise, wrap or round.")
     return replace(rows, form=form or rows.form, cast=None if dtype == rows.data.dtype else dtype)  # type: ignore[arg-type]
+
+
+def _casts_alike(data: torch.Tensor, dtype: torch.dtype, form: str) -> bool:
+    """Whether Python, NumPy and torch on every device agree on the cast. They do where the values fit."""
+    floats = data.dtype.is_floating_point
+    if dtype in (torch.bool, torch.float32, torch.float64) or dtype.is_complex or data.dtype == torch.bool:
+        return True
+    if dtype.is_floating_point and (data.dtype, form) == (torch.float64, "array"):
+        return False  # NumPy rounds once, and torch goes through float32
+    limits = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype)
+    if not floats and limits.min <= torch.iinfo(data.dtype).min and torch.iinfo(data.dtype).max <= limits.max:
+        return True
+    values: Any = data.numpy() if data.dtype in (torch.uint16, torch.uint32) else data
+    return not data.numel() or limits.min <= values.min().item() <= values.max().item() <= limits.max
 
 
 def _holds(wide: torch.dtype, narrow: torch.dtype) -> bool:
@@ -109,8 +146,6 @@ def _need(rows: Rows, *forms: str) -> Rows:
 
 
 def _tensor(rows: Rows, dtype: Any = None) -> Rows:
-    if rows.form == "python" and dtype in (torch.uint8, torch.int8, torch.int16):  # these raise on overflow
-        raise NoMatch
     inferred = torch.get_default_dtype() if rows.form == "python" and rows.dtype.is_floating_point else rows.dtype
     return cast(rows, dtype or inferred, "tensor")
 
@@ -224,8 +259,10 @@ PATTERNS: dict[str, Callable[..., Rows]] = {
 
 def as_rows(value: Any, stacker: Stacker, length: int) -> Rows:
     """Also the index itself, a constant, and one number in a list, as in `torch.tensor([label])`."""
-    if isinstance(value, Index):
-        return Rows(torch.from_numpy(np.arange(length) * value.scale + value.offset), "python", constant=True)
+    if isinstance(value, Index) and value.table is None:
+        return Rows(
+            torch.from_numpy(np.arange(length) * value.scale + value.offset), "python", constant=True, numbered=True
+        )
     if isinstance(value, Const) and type(value.value) not in (list, tuple):
         one = Stacker().rows(listed([value.value]))
         return replace(one, data=one.data.expand(length, *one.data.shape[1:]), constant=False)

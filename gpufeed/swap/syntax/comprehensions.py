@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from gpufeed.swap.huggingface import as_dict
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.syntax.symbols import Const, NoMatch, plain
 
@@ -28,10 +29,10 @@ class Comprehension:
     def entries(self, value: Callable[[ast.expr], Any]) -> list[Const]:
         match self.source:
             case ast.Call(ast.Attribute(owner, "items" | "keys" | "values" as view), [], []):
-                stored = plain(value(owner))
+                stored = as_dict(plain(value(owner)))
                 found = getattr(stored, view)() if type(stored) in _DICTS else None
             case _:
-                stored = plain(value(self.source))
+                stored = as_dict(plain(value(self.source)))
                 found = stored if type(stored) in (tuple, list, *_DICTS) else None
         if found is None or len(found) > _MOST_FIELDS:
             raise NoMatch

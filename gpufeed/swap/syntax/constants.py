@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpufeed.swap.huggingface import as_dict
 from gpufeed.swap.opaque import attribute, on_class
 from gpufeed.swap.syntax.symbols import Const, Index, NoMatch, is_simple, plain, whole
 from gpufeed.swap.translate import library_of
@@ -41,6 +42,8 @@ def member(thing: Any, name: str) -> Any:
             return found
     if name == "shape" and type(thing) in (np.ndarray, np.memmap, torch.Tensor):
         return tuple(thing.shape)
+    if (entries := as_dict(thing)) is not thing and name in entries and on_class(thing, name) is None:
+        return entries[name]
     return attribute(thing, name)
 
 
@@ -61,18 +64,22 @@ def arithmetic(op: ast.operator, left: Any, right: Any) -> Any:
             raise NoMatch
         return Const(apply(left.value, right.value))
     first, second = (side if isinstance(side, Index) else Index(0, whole(plain(side))) for side in (left, right))
+    table = first.table if first.scale else second.table
+    if first.scale and second.scale and not first.counts_like(second):
+        raise NoMatch
     if isinstance(op, ast.Add | ast.Sub):
-        return Index(apply(first.scale, second.scale), apply(first.offset, second.offset))
+        return Index(apply(first.scale, second.scale), apply(first.offset, second.offset), table)
     if not isinstance(op, ast.Mult) or (first.scale and second.scale):
         raise NoMatch
-    return Index(first.scale * second.offset + second.scale * first.offset, first.offset * second.offset)
+    return Index(first.scale * second.offset + second.scale * first.offset, first.offset * second.offset, table)
 
 
 def comparison(op: ast.cmpop, left: Any, right: Any, length: int) -> bool:
     """A test of the index counts if it gives one answer for all `length` samples, as a check of its bounds does."""
     if isinstance(left, Index) or isinstance(right, Index):
         gap = arithmetic(ast.Sub(), left, right)
-        ends = gap.offset, gap.offset + gap.scale * (length - 1)
+        lowest, highest = (0, length - 1) if gap.table is None else (int(gap.table.min()), int(gap.table.max()))
+        ends = gap.offset + gap.scale * lowest, gap.offset + gap.scale * highest
         if type(op) not in _ORDERINGS or len(answers := {_ORDERINGS[type(op)](end, 0) for end in ends}) > 1:
             raise NoMatch
         return answers.pop()
@@ -91,7 +98,7 @@ def builtin(function: Any, values: list[Any]) -> Any:
         thing = plain(values[0])
         if isinstance(thing, list | tuple | np.ndarray | torch.Tensor | torch.utils.data.Dataset):
             return Const(len(thing))  # type: ignore[arg-type]
-    if values and isinstance(values[0], Index):
+    if values and isinstance(values[0], Index) and values[0].table is None:
         if function is isinstance and len(values) == 2:
             return Const(isinstance(0, plain(values[1])))
         if function in (torch.is_tensor, int) and len(values) == 1:

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from gpufeed.base.nested import Way, leaves, mapped, part_at
-from gpufeed.base.process import process
-from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.errors import DataError, Declined
 from gpufeed.planning.recipe import Recipe
 from gpufeed.sources.fetching import Fetched, UserCode
@@ -101,24 +99,21 @@ def _openings(sample: Any) -> list[tuple[Way, TracedImage]]:
 
 
 def probe(sample: Any, read: Callable[[int], Any], length: int, seen: dict[Any, int]) -> dict[int, int]:
-    """Run the user's code for one sample. Gives the channels of the files that it leaves unconverted, by site.
+    """By site, the channels of the files that the user's code leaves unconverted, from one sample.
 
     A path whose channels are in `seen` is not read again.
     """
+    unconverted = [(way, leaf.source) for way, leaf in _openings(sample) if not leaf.source.converts]
+    if not unconverted:
+        return {}
     failure = "It has no samples."
     for row in np.unique(np.linspace(0, length - 1, min(length, _TRIED)).astype(np.int64)).tolist():
-        randomness = PrivateRandomness()
-        before = randomness.encoded()
         try:
-            with process.users_code, randomness:
-                real = read(row)
+            real = read(row)
         except Exception as error:
             failure = f"Every sample that was tried fails, the last with {type(error).__name__}: {error}"
             continue
-        if randomness.encoded() != before:
-            raise Opaque("Something that its `__getitem__` calls draws random numbers. Make that a transform.")
         with contextlib.suppress(DataError):
-            unconverted = [(way, leaf.source) for way, leaf in _openings(sample) if not leaf.source.converts]
             return {opening.site: _channels(opening, part_at(real, way).content, seen) for way, opening in unconverted}
         failure = "None of the files that were tried can be read, so their channels are unknown."
     raise Opaque(failure)

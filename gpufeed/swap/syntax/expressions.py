@@ -6,16 +6,17 @@ import ast
 import contextlib
 import types
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from gpufeed.errors import GpufeedError
-from gpufeed.swap.lists import field_of
-from gpufeed.swap.opaque import Opaque, entry_point, on_class
-from gpufeed.swap.syntax import arrays, constants, images
+from gpufeed.swap import huggingface
+from gpufeed.swap.lists import field_of, looked_up
+from gpufeed.swap.opaque import Opaque, entry_point, is_installed, on_class
+from gpufeed.swap.syntax import arrays, constants, frames, images
 from gpufeed.swap.syntax.calls import pattern_name
-from gpufeed.swap.syntax.effects import is_installed
 from gpufeed.swap.syntax.frame import Frame
 from gpufeed.swap.syntax.residue import Residue
 from gpufeed.swap.syntax.symbols import Const, Index, NoMatch, holds_pixels, is_simple, plain
@@ -70,11 +71,18 @@ class Expressions(Frame):
 
     def _slice(self, node: ast.Slice) -> Any:
         parts = tuple(map(self.value, (node.lower, node.upper, node.step)))
-        return (
-            slice(*parts)
-            if all(isinstance(part, Const | Index) for part in parts)
-            else self.unknown(node, parts, _VARIES)
-        )
+
+        def pattern() -> slice:
+            if not all(isinstance(part, Const | Index | Rows | Listed) for part in parts):
+                raise NoMatch(_VARIES)
+            return slice(*map(self._index, parts))
+
+        return self.attempt(node, parts, pattern)
+
+    def _index(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(self._index, value))
+        return arrays.as_index(value, self.reading.length)
 
     def _dict(self, node: ast.Dict) -> Any:
         if None in node.keys:
@@ -87,6 +95,10 @@ class Expressions(Frame):
 
     def _member(self, node: ast.Attribute, owner: Any) -> Any:
         def pattern() -> Any:
+            if isinstance(owner, frames.TableRows):
+                return frames.member(owner, node.attr)
+            if isinstance(owner, Const) and frames.is_table(owner.value):
+                return frames.member(owner.value, node.attr)
             if isinstance(owner, Const):
                 return Const(constants.member(owner.value, node.attr))
             if isinstance(owner, Listed):
@@ -110,13 +122,29 @@ class Expressions(Frame):
                 return arrays.part(owner, plain(key))
             if type(owner) in (tuple, list, dict):
                 return owner[plain(key)]
+            if isinstance(owner, frames.TableRows):
+                return frames.part(owner, plain(key))
+            if isinstance(owner, frames.ByPosition):
+                return frames.at(owner.table, self._index(key))
             if not isinstance(owner, Const):
                 raise NoMatch
-            if isinstance(key, Const) and type(owner.value) in (tuple, list, dict) and is_simple(key.value):
-                return Const(owner.value[key.value])
-            return arrays.indexed(owner.value, key, self.reading.stacker)
+            return self._stored_part(owner.value, key)
 
         return self.attempt(node, (owner, key), pattern, node.value if isinstance(owner, TracedImage) else None)
+
+    def _stored_part(self, stored: Any, key: Any) -> Any:
+        entries, stacker = huggingface.as_dict(stored), self.reading.stacker
+        if frames.is_table(stored):
+            return frames.columns(stored, plain(key))
+        if huggingface.is_dataset(stored) and isinstance(index := self._index(key), Index):
+            return {
+                name: arrays.indexed(column, index, stacker) for name, column in huggingface.columns_of(stored).items()
+            }
+        if isinstance(key, Const) and type(entries) in (tuple, list, dict) and is_simple(key.value):
+            return Const(entries[key.value])
+        if type(stored) is dict and isinstance(key, Listed):
+            return looked_up(stored, key)
+        return arrays.indexed(stored, self._index(key), stacker)
 
     def _binop(self, node: ast.BinOp) -> Any:
         left, right = self.value(node.left), self.value(node.right)
@@ -128,9 +156,10 @@ class Expressions(Frame):
                 raise NoMatch
             if isinstance(node.op, ast.Add) and type(left) is tuple and type(right) is tuple:
                 return left + right
-            if not all(isinstance(side, Const | Index) for side in (left, right)):
+            sides = self._index((left, right))
+            if not all(isinstance(side, Const | Index) for side in sides):
                 raise NoMatch
-            return constants.arithmetic(node.op, left, right)
+            return constants.arithmetic(node.op, *sides)
 
         return self.attempt(node, (left, right), pattern, node.left)
 
@@ -174,7 +203,7 @@ class Expressions(Frame):
         nodes, name = list(node.args), None
         if isinstance(node.func, ast.Attribute):
             owner = self.value(node.func.value)
-            method = isinstance(owner, TracedImage | Rows | Listed)
+            method = isinstance(owner, TracedImage | Rows | Listed | frames.TableRows)
             callee = owner if method else self._member(node.func, owner)
             name, nodes = (f".{node.func.attr}", [node.func.value, *nodes]) if method else (None, nodes)
         else:
@@ -204,14 +233,19 @@ class Expressions(Frame):
         if not isinstance(function, types.FunctionType):
             return None
         neighbour = function.__globals__ is self.residue.function.__globals__
-        return callee if neighbour or function.__name__ == "__getitem__" or not is_installed(function) else None
+        return (
+            callee
+            if neighbour or function.__name__ == "__getitem__" or not is_installed(function.__code__.co_filename)
+            else None
+        )
 
     def _parent(self, given: list[Any]) -> Const:
         own = self.residue.function.__code__.co_varnames[0]
         return Const(super(*plain(given or [self.look_up("__class__"), self.look_up(own)])))
 
     def _pixels(self, value: Any) -> TracedImage:
-        return forms.as_pixels(self.reading.stacker.rows(value) if isinstance(value, Listed) else value)
+        value = self.reading.stacker.rows(value) if isinstance(value, Listed) else value
+        return replace(forms.as_pixels(value), picks=value.picks)
 
     def _pattern(
         self, node: ast.Call, name: str, first: ast.expr, given: list[Any], named: dict[str, Any], operands: Any
@@ -220,6 +254,8 @@ class Expressions(Frame):
             if name in images.OPENERS and not holds_pixels(operands):
                 site = self.reading.openings
                 table, subject = images.OPENERS, images.Opening(site, "pillow", self.reading.channels(site), False)
+            elif name == ".to_numpy" and isinstance(given[0], frames.TableRows):
+                table, subject = {name: frames.values}, given[0]  # type: ignore[dict-item,assignment]
             elif name in arrays.PATTERNS and not isinstance(given[0], TracedImage):
                 table, subject = arrays.PATTERNS, arrays.as_rows(given[0], self.reading.stacker, self.reading.length)  # type: ignore[assignment]
             elif name in images.PATTERNS:

@@ -14,8 +14,6 @@ from gpufeed.swap.syntax.source import outer_value, refusal
 from gpufeed.swap.syntax.symbols import Const, holds_pixels, inside
 from gpufeed.swap.values import Unknown
 
-ADVICE = "Return the image before this step, and give the transforms to Pipeline(dataset, transforms)."
-
 
 @dataclass(eq=False)
 class Reading:
@@ -58,11 +56,12 @@ class Frame:
     def unknown(self, node: ast.AST, operands: Any, reason: str | Opaque) -> Unknown:
         """Leave an operation to the user's code, which is only sound if it sees no image."""
         if holds_pixels(operands):
-            placed = isinstance(reason, Opaque) and reason.placed
-            advised = placed or "Pipeline(" in str(reason)
-            raise self.refusal(node, reason if advised else f"{reason} {ADVICE}")
+            raise self.refusal(node, reason)
         self.reading.escaped += [part for part in inside(operands) if type(part) in (dict, list)]
-        self.reading.doubts.append(self.refusal(node, reason))
+        if not any(isinstance(part, Unknown) for part in inside(operands)):  # that one is the cause
+            self.reading.doubts.append(self.refusal(node, reason))
+        else:
+            self.reading.doubts += self.reading.doubts[-1:] or [self.refusal(node, reason)]
         return Unknown()
 
     def skip(self, node: ast.AST, reason: str) -> Unknown:

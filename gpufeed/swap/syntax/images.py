@@ -33,6 +33,7 @@ class Opening:
     #: False where the file keeps its own channels, so that `channels` is a guess until a file is looked at.
     converts: bool
     exif: bool = False
+    eight_bit = True
 
 
 def _opened(opening: Opening, **changes: Any) -> TracedImage:
@@ -111,7 +112,7 @@ def _fromarray(pixels: TracedImage, mode: str | None = None) -> TracedImage:
 def _cvt_color(pixels: TracedImage, code: int) -> TracedImage:
     forms.require(pixels, "array")
     if (code, pixels.channels) == (4, 3):  # BGR2RGB and RGB2BGR
-        return forms.reordered(pixels, _BGR)
+        return _copied(forms.reordered(pixels, _BGR))
     if (code, pixels.channels) == (8, 1):  # GRAY2BGR and GRAY2RGB
         return forms.reordered(pixels, (0, 0, 0))
     if code not in (6, 7) or pixels.channels != 3:  # BGR2GRAY and RGB2GRAY
@@ -140,6 +141,10 @@ def _array(pixels: TracedImage, dtype: Any = None) -> TracedImage:
     return _cast(pixels, None if dtype is None else numpy_dtype(dtype), "array")
 
 
+def _copied(pixels: TracedImage) -> TracedImage:
+    return replace(pixels, backwards=False, borrowed=False)
+
+
 def _tensor(pixels: TracedImage, dtype: torch.dtype | None = None) -> TracedImage:
     return _cast(_need(pixels, "array", "tensor"), dtype, "tensor")
 
@@ -164,6 +169,13 @@ def _unsqueeze(pixels: TracedImage, dim: Any) -> TracedImage:
     return _with_axes(pixels, f"{pixels.axes[:at]}C{pixels.axes[at:]}")
 
 
+def _squeeze(pixels: TracedImage, dim: Any) -> TracedImage:
+    """Without `dim`, a side of one pixel would go too."""
+    if pixels.channels != 1 or pixels.axes[whole(dim)] != "C":
+        raise NoMatch
+    return _with_axes(pixels, "HW")
+
+
 def part(pixels: TracedImage, key: Any) -> TracedImage:
     """`image[:, :, ::-1]`, `image[None]` and `image[..., None]`."""
     keys = key if type(key) is tuple else (key,)
@@ -171,7 +183,8 @@ def part(pixels: TracedImage, key: Any) -> TracedImage:
         raise NoMatch
     if keys[:-1] in ((...,), (_EVERYTHING, _EVERYTHING)):
         if keys[-1] == slice(None, None, -1) and (pixels.form, pixels.axes) == ("array", "HWC"):
-            return forms.reordered(pixels, tuple(range(pixels.channels))[::-1])
+            turned = forms.reordered(pixels, tuple(range(pixels.channels))[::-1])
+            return replace(turned, backwards=not pixels.backwards)
         if keys[-1] is None:
             return _unsqueeze(pixels, 2)
     if keys[:1] == (None,) and keys[1:] in ((), (...,), (_EVERYTHING, _EVERYTHING)):
@@ -194,16 +207,16 @@ def divided(pixels: TracedImage, divisor: Any) -> TracedImage:
 PATTERNS: dict[str, Callable[..., TracedImage]] = {
     ".convert": _convert,
     ".resize": _resize,
-    ".copy": lambda pixels: _need(pixels, "pillow", "array"),
+    ".copy": lambda pixels: _copied(_need(pixels, "pillow", "array")),
     "PIL.Image.fromarray": _fromarray,
     "torchvision.utils._Image_fromarray": _fromarray,
     "PIL.ImageOps.exif_transpose": _exif_transpose,
     "cv2.cvtColor": _cvt_color,
     "cv2.resize": _cv_resize,
     "torchvision.transforms.functional.to_tensor": forms.to_tensor,
-    "numpy.array": _array,
+    "numpy.array": lambda pixels, dtype=None: _copied(_array(pixels, dtype)),
     "numpy.asarray": _array,
-    "numpy.ascontiguousarray": _array,
+    "numpy.ascontiguousarray": lambda pixels, dtype=None: replace(_array(pixels, dtype), backwards=False),
     "numpy.transpose": lambda pixels, axes: _permute("transpose", _array(_need(pixels, "array")), axes),
     "numpy.expand_dims": lambda pixels, axis: _unsqueeze(_array(pixels), axis),
     "torch.from_numpy": lambda pixels: _tensor(_need(pixels, "array")),
@@ -215,9 +228,10 @@ PATTERNS: dict[str, Callable[..., TracedImage]] = {
     **{f".{name}": functools.partial(_tensor_cast, getattr(torch, dtype)) for name, dtype in CASTS.items()},
     ".to": lambda pixels, dtype: _tensor_cast(torch_dtype(dtype), pixels),
     ".type": lambda pixels, dtype: _tensor_cast(torch_dtype(dtype), pixels),
-    ".astype": lambda pixels, dtype: _array(_need(pixels, "array"), dtype),
+    ".astype": lambda pixels, dtype: _copied(_array(_need(pixels, "array"), dtype)),
     **dict.fromkeys((".clone", ".contiguous"), lambda pixels: _need(pixels, "tensor")),
     ".unsqueeze": lambda pixels, dim: _unsqueeze(_need(pixels, "tensor"), dim),
+    ".squeeze": _squeeze,
     ".permute": functools.partial(_permute, "permute"),
     ".transpose": functools.partial(_permute, "transpose"),
 }

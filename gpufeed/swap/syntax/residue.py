@@ -74,21 +74,6 @@ class Residue:
             return [ast.copy_location(ast.Return(self._rewritten(self.definition.body)), self.definition.body)]
         return self._rewritten(self.definition.body)
 
-    def compiled(self) -> Callable[..., Any]:
-        """With the user's own globals, file name and line numbers."""
-        code, closure = self.function.__code__, self.function.__closure__ or ()
-        outer = {name: cell.cell_contents for name, cell in zip(code.co_freevars, closure, strict=True)}
-        outer |= {"_gpufeed_file": File.of, **{name: helper.compiled() for name, helper in self.helpers.items()}}
-        parameters = ", ".join(code.co_varnames[: code.co_argcount])
-        module: Any = ast.parse(f"def make({', '.join(outer)}):\n def _gpufeed({parameters}): pass\n return _gpufeed")
-        module.body[0].body[0].body = self.body()
-        scope: dict[str, Any] = {}
-        program = compile(ast.fix_missing_locations(module), code.co_filename, "exec", dont_inherit=True)
-        exec(program, self.function.__globals__, scope)
-        function = scope["make"](*outer.values())
-        function.__defaults__ = self.function.__defaults__
-        return types.MethodType(function, *self.receiver) if self.receiver else function
-
     def _rewritten(self, node: Any) -> Any:
         if isinstance(node, list):
             parts = [self._rewritten(part) for part in node]

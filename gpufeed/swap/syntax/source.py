@@ -19,7 +19,7 @@ Definition = ast.FunctionDef | ast.Lambda
 def syntax_of(function: Any) -> Definition:
     if not isinstance(function, types.FunctionType):
         raise Opaque(f"It calls a {type(function).__name__}, which is not a Python function that can be read.")
-    found = _find(function.__code__, function.__code__.co_filename)
+    found = definition_of(function.__code__)
     if hasattr(function, "__wrapped__") or getattr(found, "decorator_list", None):
         inner = getattr(function, "__wrapped__", function)
         decorators = {ast.unparse(node) for node in getattr(found, "decorator_list", ())}
@@ -31,6 +31,10 @@ def syntax_of(function: Any) -> Definition:
             "Define it in a file or a notebook cell, and restart after editing it."
         )
     return found
+
+
+def definition_of(code: types.CodeType) -> Definition | None:
+    return _find(code, code.co_filename)
 
 
 @functools.lru_cache(maxsize=512)

@@ -28,12 +28,16 @@ class Const:
     value: Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Index:
-    """`scale * i + offset` for the sample i."""
+    """`scale * i + offset` for the sample i, or with a `table` of numbers from 0 up, `scale * table[i] + offset`."""
 
     scale: int = 1
     offset: int = 0
+    table: np.ndarray | None = None
+
+    def counts_like(self, other: Index) -> bool:
+        return self.table is other.table or np.array_equal(self.table, other.table)  # type: ignore[arg-type]
 
 
 def inside(value: Any) -> Iterator[Any]:

@@ -38,7 +38,7 @@ _MODULES: dict[str, Any] = {
 
 def library_of(transform: Any) -> str | None:
     """The library whose own class this is an instance of. A user's subclass belongs to none."""
-    module = type(transform).__module__
+    module = str(type(transform).__module__)  # Cython's metaclasses have a descriptor there
     if module.startswith("torchvision.transforms.") or type(transform) in (torch.nn.Sequential, torch.nn.Identity):
         return "torchvision"
     if module.startswith("timm.data."):

@@ -1,0 +1,42 @@
+"""Call the user's `collate_fn` on finished samples."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gpufeed.base.nested import map_tensors, tensors_in
+from gpufeed.base.randomness import PrivateRandomness
+from gpufeed.planning.recipe import Uncollated
+
+
+class Collator:
+    """It gives the function tensors on the device, or on the host once that has failed."""
+
+    def __init__(self, collate: Callable[[Any], Any], workers: bool) -> None:
+        """With `workers`, torch would run it in them, and its draws would not touch the loop's generators."""
+        self._collate, self._workers = collate, workers
+        self._takes_device: bool | None = None
+
+    def __call__(self, samples: Uncollated, key: int) -> Any:
+        with PrivateRandomness.seeded(key) if self._workers else contextlib.nullcontext():
+            return self._collated(list(samples))
+
+    def _collated(self, samples: list[Any]) -> Any:
+        if all(tensor.is_cpu for tensor in tensors_in(samples)):
+            return self._collate(samples)
+        if self._takes_device is not False:
+            # An attempt may change its samples before it fails.
+            attempt = map_tensors((lambda tensor: tensor) if self._takes_device else torch.Tensor.clone, samples)
+            with contextlib.suppress(Exception):
+                batch, self._takes_device = self._collate(attempt), True
+                return batch
+        batch, self._takes_device = self._collate(map_tensors(_on_host, samples)), False
+        return batch
+
+
+def _on_host(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to("cpu")  # unlike `cpu()`, it keeps the class of torchvision's tensors

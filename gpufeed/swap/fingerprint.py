@@ -1,0 +1,101 @@
+"""Tell whether a dataset is still what it was: the same transforms, indices, settings and code."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import pickle
+import sys
+import types
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpufeed.base import generators
+from gpufeed.swap.opaque import is_installed, on_class, package_of
+
+#: Of a larger array, only this many rows are read. `cache=True` declares the data itself constant.
+_ROWS, _LARGE_BYTES = 64, 2**26
+_BY_VALUE = ("collections", "pathlib", "datetime", "decimal", "fractions", "re", "numpy", "pandas")
+
+
+def fingerprint(dataset: Any) -> dict[str, bytes]:
+    """A digest of each attribute and of all that it leads to, by the words for it."""
+    own = {f"`{name}`": value for name, value in _fields(dataset).items()}
+    items = {"its items": dataset} if isinstance(dataset, list | tuple) else {}
+    return {name: _digest(value, dataset) for name, value in {**own, **items, "its class": type(dataset)}.items()}
+
+
+def _digest(value: Any, dataset: Any) -> bytes:
+    digest = hashlib.sha1(usedforsecurity=False)
+    try:
+        _Describer(types.SimpleNamespace(write=digest.update), dataset).dump(value)
+    except Exception:  # it is nested too deeply, or a library refuses
+        digest.update(str(id(value)).encode())
+    return digest.digest()
+
+
+class _Describer(pickle.Pickler):
+    """Pickling walks millions of records quickly. It is never loaded, and runs none of the user's code."""
+
+    def __init__(self, file: Any, dataset: Any) -> None:
+        super().__init__(file, 5)
+        self._dataset = dataset
+
+    def reducer_override(self, thing: Any) -> Any:
+        kind = type(thing)
+        package = package_of(kind)
+        if thing is str or (package in _BY_VALUE and not issubclass(kind, generators.Generator | np.ndarray)):
+            return NotImplemented
+        if kind is np.ndarray and thing.nbytes <= _LARGE_BYTES:
+            return NotImplemented
+        # The parts are given as its state, which is written once the thing is known, so that cycles end.
+        return str, (kind.__qualname__,), None if thing is self._dataset else (_parts(thing),)
+
+
+def _parts(thing: Any) -> Any:
+    kind = type(thing)
+    if issubclass(kind, np.ndarray | torch.Tensor):
+        return _array_parts(thing)
+    if issubclass(kind, generators.Generator):
+        return None  # its state moves on by itself
+    if kind is types.FunctionType:
+        code = thing.__code__
+        return code.co_filename, hash(code), list(generators.used_by(thing))
+    if kind is types.MethodType:
+        return thing.__func__, thing.__self__
+    if issubclass(kind, functools.partial):
+        return thing.func, thing.args, thing.keywords
+    if issubclass(kind, type):
+        file = getattr(sys.modules.get(thing.__module__), "__file__", None)
+        own = thing.__module__ == "__main__" or (file and not is_installed(file))
+        members = {name: part for name, part in vars(thing).items() if name[:2] != "__" or callable(part)}
+        return (members, thing.__bases__) if own else (thing.__module__, thing.__qualname__)
+    if kind is types.ModuleType or package_of(kind) in sys.stdlib_module_names:
+        return _fields(thing) if kind.__name__.endswith("Namespace") else id(thing)
+    items = list(thing.items()) if issubclass(kind, dict) else list(thing) if issubclass(kind, list | tuple) else None
+    return kind, items, _fields(thing) or (items is None and not hasattr(thing, "__dict__") and id(thing))
+
+
+def _array_parts(array: Any) -> Any:
+    if array.nbytes > _LARGE_BYTES:
+        return id(array), tuple(array.shape), _corner(array[:: -(-len(array) // _ROWS)]).tolist()
+    if isinstance(array, np.ndarray):
+        return np.asarray(array)
+    return str(array.dtype), tuple(array.shape), array.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+
+
+def _corner(rows: Any) -> Any:
+    return rows[(slice(None), *[slice(2)] * (rows.ndim - 1))]
+
+
+def _fields(thing: Any) -> dict[str, Any]:
+    fields = {}
+    for name in (name for base in type(thing).__mro__ for name in vars(base).get("__slots__", ())):
+        with contextlib.suppress(AttributeError):
+            fields[name] = on_class(thing, name).__get__(thing)
+    with contextlib.suppress(AttributeError):
+        fields |= object.__getattribute__(thing, "__dict__")
+    return fields

@@ -1,0 +1,271 @@
+"""Fetch samples with the dataset's own code, and leave in each a slot for every image that is still to be made."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch.utils import data
+
+from gpufeed.base.nested import parts_of, replaced
+from gpufeed.base.randomness import PrivateRandomness
+from gpufeed.base.rng import derive
+from gpufeed.errors import warn
+from gpufeed.order.requests import BatchRequest
+from gpufeed.order.sampling import draw_seed
+from gpufeed.sources.fetching import Fetched, Fetcher, Known, StockBatches, fetches_batches, read_samples, stock_samples
+from gpufeed.swap.assemble import group_of
+from gpufeed.swap.hooks import running
+from gpufeed.swap.lazy.findings import Findings, Notes, exact_type_test
+from gpufeed.swap.lazy.intercepts import hooks
+from gpufeed.swap.lazy.kept import KeptImages
+from gpufeed.swap.lazy.run import Run
+from gpufeed.swap.lazy.values import StartOver, Value, value_of
+from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.parcel import Parcel
+from gpufeed.swap.twin import twin
+from gpufeed.swap.values import TracedImage
+
+#: After this many samples in a row of which nothing was put off, only one batch in so many is tried.
+_PATIENCE = 32
+_QUIET_BATCHES = 8
+
+
+class Slot(str):
+    """The number of an image in its sample. `default_collate` gathers strings, and leaves them as they are."""
+
+    __slots__ = ()
+
+
+class PendingImage(NamedTuple):
+    #: A file's bytes, or (H, W, C) pixels. Images that start from the same share this object.
+    data: np.ndarray
+    traced: TracedImage
+    streams: tuple[int, ...]
+
+
+class Sample(NamedTuple):
+    """What the dataset gave, with a Slot for each of the `images`."""
+
+    shape: Any
+    images: tuple[PendingImage, ...] = ()
+
+
+class LazyFetcher(Fetcher):
+    """It takes the sampler's own indices. A batch in which nothing was put off is collated at once, as torch does."""
+
+    in_workers = runs_users_code = True
+
+    def __init__(self, dataset: Any, collate: Callable[[Any], Any], workers: bool, kept: KeptImages | None) -> None:
+        """`workers` says that the user has asked for some, so that the dataset in this process is to stay as it is."""
+        self._dataset, self.collate, self._workers = dataset, collate, workers
+        self.run = Run(kept)
+        self._idle_samples = self._idle_batches = self._handed_back = 0
+        self._twin: Any = None
+        blocker = exact_type_test(dataset)
+        self._is_first, self._may_defer = True, blocker is None
+        self.run.defers = self._may_defer
+        #: What the batches that have arrived show.
+        self.findings = Findings(blockers={blocker: None} if blocker else {})
+        #: Whether the pass's draws have come from torch's global generator, which must move on if any are used.
+        self.owes_draw = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._dataset, self.collate, self._workers, self.run.kept)
+
+    @property
+    def dataset(self) -> Any:
+        if not self._workers or data.get_worker_info():
+            return self._dataset
+        self._twin = twin(self._dataset) if self._twin is None else self._twin
+        return self._twin
+
+    def fetch(self, rows: Any, known: Known | None) -> Fetched:
+        """With None for `known`, the dataset's exceptions are its own to raise."""
+        run = self.run
+        run.defers = self._may_defer and (self._idle_samples < _PATIENCE or self._idle_batches % _PATIENCE == 0)
+        if not run.defers and run.kept is None and not known:
+            self._idle_batches += 1
+            return StockBatches(self.dataset, self.collate).fetch(rows, known)
+        with self.noting() if self._is_first else hooks() as notes:
+            self._is_first = False
+            if known is not None:
+                read = read_samples(self._sample, rows, known)
+                if read.failures:
+                    return read
+                samples: Any = list(read.known.values())
+            elif fetches_batches(self.dataset):
+                samples = self.samples(rows)
+            else:
+                samples = [sample for index in rows for sample in self.samples([index])]
+        if type(samples) is Sample:
+            return Fetched(batch=self.collate(samples.shape))
+        findings = self.found_in(samples, notes)
+        if not any(sample.images for sample in samples):
+            self._idle_samples, self._idle_batches = self._idle_samples + len(rows), self._idle_batches + 1
+            return Fetched(batch=self.collate([sample.shape for sample in samples]), findings=findings)
+        self._idle_samples = self._idle_batches = 0
+        if self.owes_draw and any(image.streams for sample in samples for image in sample.images):
+            self.owes_draw = False
+            draw_seed(None)
+        if not (self._workers and data.get_worker_info()):
+            return Fetched(known=dict(enumerate(samples)), findings=findings)
+        with contextlib.suppress(Exception):
+            return Fetched(known=Parcel(dict(enumerate(samples))), findings=findings)  # type: ignore[arg-type]
+        self._may_defer = False  # only what the `collate_fn` makes of them can leave the worker
+        return self.fetch(rows, None if known is None else {})
+
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[Notes]:
+        self.run.notes = Notes(self._dataset)
+        try:
+            with hooks():
+                yield self.run.notes
+        finally:
+            self.run.notes = None
+
+    def found_in(self, samples: list[Sample], notes: Notes | None) -> Findings:
+        images = [image for sample in samples for image in sample.images]
+        taken = {
+            "decode": any(image.data.ndim == 1 for image in images),
+            "transforms": bool(images),
+            "cache": self.run.kept is not None and bool(notes and notes.opens),
+        }
+        return Findings({name for name in taken if taken[name]}, notes.blockers if notes else {})
+
+    def again(self, request: BatchRequest, known: Known, places: Collection[int], raises: bool) -> Fetched:
+        """Hand the samples at `places` back to the dataset, whose own `except` may know what to do."""
+        indices, self._handed_back = request.listed(), self._handed_back + 1
+        if self._handed_back == _QUIET_BATCHES:
+            warn(
+                f"Samples of {type(self._dataset).__name__} keep failing after their images were put off, as "
+                f"dataset[{indices[min(places)]!r}] did, and are then made again by its own code, without workers. If "
+                "most batches are like this, use engine='workers'."
+            )
+
+        def read(index: Any) -> Sample:
+            return Sample(stock_samples(self.dataset, [index])[0])
+
+        key = derive(request.key, request.positions[0])
+        with PrivateRandomness.seeded(key) if self._workers else contextlib.nullcontext():
+            if raises:
+                return Fetched(known={**known, **{place: read(indices[place]) for place in places}})
+            return read_samples(read, indices, {place: known[place] for place in known if place not in places})
+
+    def samples(self, indices: list[Any]) -> Any:
+        """A Sample for each index, or one for all if a `__getitems__` has made something else than a list."""
+        run = self.run
+        run.begin()
+        try:
+            with running(run):
+                made = self._detached(indices)
+            if not run.failed:
+                return made
+        except StartOver:
+            pass
+        except Exception as error:
+            if not (run.failed or (run.values and re.search("Lazy(Tensor|Image|Array)", str(error)))):
+                raise
+        finally:
+            _release(run)
+        made = stock_samples(self.dataset, indices)
+        return list(map(Sample, made)) if _is_list_of(made, indices) else Sample(made)
+
+    def _sample(self, index: Any) -> Sample:
+        if type(made := self.samples([index])) is Sample:
+            raise TypeError("`__getitems__` gives no list of samples, which `on_error` needs")
+        return made[0]
+
+    def _detached(self, indices: list[Any]) -> Any:
+        run, made = self.run, stock_samples(self.dataset, indices)
+        if not run.values:
+            return list(map(Sample, made)) if _is_list_of(made, indices) else Sample(made)
+        made = replaced(made, lambda part: value_of(part) or part)
+        _settle_kept(run)  # the sample has let go of its lazy objects
+        if not _is_list_of(made, indices):
+            return Sample(replaced(made, lambda part: part.real() if type(part) is Value else part))
+        owners: dict[int, int] = {}
+        for place, shape in enumerate(made):
+            for value in parts_of(shape):
+                if type(value) is Value and value.pending:
+                    shares = any(owners.setdefault(draw, place) != place for draw in value.draws)
+                    unfit = run.remembered((value.traced, "ends"), functools.partial(group_of, "", value.traced, ()))
+                    if shares or isinstance(unfit, Opaque):
+                        run.note("Two samples share the result of a random transform." if shares else unfit)
+                        value.real()
+        returned = {value.source for value in parts_of(made) if type(value) is Value}
+        for value in run.values:
+            if value.users and value.source.encoded and value.source not in returned:
+                value.users[0].outputs[0].real()  # nobody else would find out that the file is damaged
+        return list(map(_with_slots, made))
+
+
+@dataclass(frozen=True, eq=False)
+class Keeping(Fetcher):
+    """For a Pipeline over a Dataset that draws: its openers' results are kept, and nothing is put off."""
+
+    inner: Fetcher
+    kept: KeptImages
+    in_workers = runs_users_code = True
+
+    def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
+        run = Run(self.kept)
+        run.defers = False
+        try:
+            with hooks(), running(run):
+                return self.inner.fetch(rows, known)
+        except StartOver:
+            return self.inner.fetch(rows, known)
+        finally:
+            _release(run)
+
+
+def _with_slots(shape: Any) -> Sample:
+    values: list[Value] = []
+
+    def slot(part: Any) -> Any:
+        if type(part) is not Value:
+            return part
+        if not part.pending:
+            return part.real()
+        values.append(part)
+        return Slot(len(values) - 1)
+
+    shape = replaced(shape, slot)
+    draws = sorted({draw for value in values for draw in value.draws})
+    images = (PendingImage(one.source.data, one.traced, tuple(map(draws.index, one.draws))) for one in values)
+    return Sample(shape, tuple(images))
+
+
+def _settle_kept(run: Run) -> None:
+    for value in run.values:
+        if (lazy := value.lazy()) is not None:
+            if value.pending:
+                run.note(
+                    "Your code keeps an image beyond its sample, or returns it inside an object of its own, so it is "
+                    "made at once. Return it in a tuple, a dict or a dataclass, and leave the keeping to cache=True."
+                )
+            type(lazy)._settle(lazy)
+
+
+def _release(run: Run) -> None:
+    """After an exception some may still be lazy. Values and calls refer to each other, and hold whole files."""
+    whole = True
+    for value in run.values:
+        if (lazy := value.lazy()) is not None:
+            try:
+                type(lazy)._settle(lazy)
+            except Exception:
+                whole = False  # it raises again whenever it is used
+    for value in run.values if whole else ():
+        value.call, value.users = None, []
+    run.values = []
+
+
+def _is_list_of(made: Any, indices: list[Any]) -> bool:
+    return type(made) is list and len(made) == len(indices)

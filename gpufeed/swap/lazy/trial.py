@@ -1,0 +1,75 @@
+"""Whether a dataset is worth running lazily, and what would be taken over."""
+
+from __future__ import annotations
+
+import sys
+import types
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpufeed.base import generators
+from gpufeed.base.randomness import PrivateRandomness
+from gpufeed.planning.recipe import Recipe, RecipeDataset
+from gpufeed.swap.drawing import DrawWatch
+from gpufeed.swap.lazy.fetcher import LazyFetcher, Sample
+from gpufeed.swap.lazy.findings import Findings
+from gpufeed.swap.lazy.finishing import parts_of_batch
+from gpufeed.swap.twin import twin
+
+_TRIED = 4
+_IMAGE_MODULES = ("PIL", "cv2", "torchvision", "albumentations", "timm", "datasets.features.image")
+
+
+def may_hold_images(dataset: Any) -> bool:
+    """Whether it refers to a library for images. Any other dataset is spared the cost of finding out by running it."""
+    found = False
+    for thing in generators.reachable(dataset):
+        kind = type(thing)
+        if issubclass(kind, RecipeDataset):
+            return False
+        named = issubclass(kind, type | types.FunctionType)
+        module = thing.__name__ if issubclass(kind, types.ModuleType) else (thing if named else kind).__module__
+        found = found or str(module).startswith(_IMAGE_MODULES)
+    return found
+
+
+@dataclass(frozen=True)
+class Trial:
+    findings: Findings
+    #: How the images of some of the samples are made.
+    example: Recipe | None
+    #: Whether the dataset's own code, or a transform, draws random numbers, and whether it opens image files.
+    draws: bool
+    opens: bool
+    #: Why no sample could be read.
+    failure: str | None
+
+
+def trial(dataset: Any) -> Trial:
+    """It reads a few samples from a copy of the dataset, and leaves all generators as they are."""
+    copy, failure = twin(dataset), "it has no samples"
+    samples: list[Sample] = []
+    fetcher, count = LazyFetcher(copy, list, False, None), min(_length(dataset), sys.maxsize // _TRIED)
+    with PrivateRandomness(generators.held_by(copy)), fetcher.noting() as notes:
+        watch = DrawWatch(copy)
+        for index in dict.fromkeys(np.arange(_TRIED if count else 0) * (count - 1) // (_TRIED - 1)):
+            try:
+                with watch:
+                    made = fetcher.samples([int(index)])
+            except Exception as error:
+                failure = f"dataset[{index}] raised {type(error).__name__}: {error}"
+            else:
+                samples += [made] if type(made) is Sample else made
+    findings, parts = fetcher.found_in(samples, notes), parts_of_batch(samples)
+    findings.merge(fetcher.findings)
+    draws = watch.drew or any(part.recipe.random for part in parts)
+    return Trial(findings, parts[0].recipe if parts else None, draws, notes.opens, None if samples else failure)
+
+
+def _length(dataset: Any) -> int:
+    try:
+        return len(dataset)
+    except (TypeError, NotImplementedError, OverflowError):
+        return 1

@@ -1,0 +1,51 @@
+"""Take a gathered batch apart again, for a `collate_fn` that expects the dataset's own samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpufeed.base.randomness import PrivateRandomness
+from gpufeed.planning.recipe import Recipe, Uncollated
+from gpufeed.sources.fetching import stock_samples
+from gpufeed.swap.opaque import Opaque
+
+
+def for_collate(recipe: Recipe, dataset: Any, collate: Callable[[Any], Any]) -> Recipe:
+    """The dataset is known to be harmless, so one real sample can show the type of each part."""
+    try:
+        with PrivateRandomness():
+            [example] = stock_samples(dataset, [0])
+    except Exception as error:
+        raise Opaque(f"Its first sample raises {type(error).__name__}: {error}") from None
+    return replace(recipe, pack=Unbinder(recipe.pack, example), collate=collate)
+
+
+@dataclass(frozen=True, eq=False)
+class Unbinder:
+    pack: Callable[[tuple[Any, ...]], Any]
+    example: Any
+
+    def __call__(self, values: tuple[Any, ...]) -> Uncollated:
+        return Uncollated(_apart(self.pack(values), self.example))
+
+
+def _apart(batch: Any, example: Any) -> Iterator[Any]:
+    kind = type(example)
+    if kind is dict:
+        parts = (_apart(batch[key], part) for key, part in example.items())
+        return (dict(zip(example, row, strict=True)) for row in zip(*parts, strict=True))
+    if isinstance(example, tuple | list):
+        return map(getattr(kind, "_make", kind), zip(*map(_apart, batch, example), strict=True))
+    if isinstance(example, torch.Tensor):
+        return iter(batch.unbind()) if kind is torch.Tensor else (part.as_subclass(kind) for part in batch)
+    if isinstance(example, str | bytes):
+        return iter(batch)
+    if isinstance(example, np.ndarray):
+        array = batch.cpu().numpy()
+        return (array[row, ...] for row in range(len(array)))
+    return iter(batch.cpu().numpy() if isinstance(example, np.generic) else batch.tolist())

@@ -1,0 +1,551 @@
+"""A dataset's own code runs as written, whatever it does with the images that are put off."""
+
+import copy
+import dataclasses
+import io
+import os
+import pickle
+import random
+import threading
+import traceback
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw, ImageOps
+from torch.utils import data
+from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+import gpufeed
+from gpufeed.swap.lazy.values import Lazy
+from tests.support.scripts import run_python
+from tests.support.swapping import assert_same, photo
+
+A = pytest.importorskip("albumentations")
+cv2 = pytest.importorskip("cv2")
+
+from tests.support.todays import BOTH, COUNT, SQUARE, TRANSFORMS, ToTensorV2, side_by_side, write_files  # noqa: E402
+
+LEVEL = 1 / 255
+CROPPED = v1.Compose([v1.RandomCrop(24), v1.RandomHorizontalFlip(), v1.ToTensor()])
+TO_IMAGE = v2.Compose([v2.Resize((20, 20)), v2.ToImage()])
+SMALL = A.Compose([A.Resize(20, 24)])
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return write_files(tmp_path_factory.mktemp("lazy"))
+
+
+class Calls(data.Dataset):
+    """Its samples are what `make` gives for each path. It keeps state, so its code has to run."""
+
+    def __init__(self, make, paths):
+        self.make, self.paths, self.asked = make, paths, []
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        self.asked.append(index)
+        return self.make(self.paths[index])
+
+
+def rgb(path):
+    return Image.open(path).convert("RGB")
+
+
+def batches(loader):
+    torch.manual_seed(0), random.seed(0), np.random.seed(0)
+    return list(loader)
+
+
+def assert_like_stock(make, paths, accelerated, tolerance=LEVEL, **arguments):
+    ours, theirs = Calls(make, paths), Calls(make, paths)
+    with gpufeed.DataLoader(ours, 4, **arguments) as loader:
+        plan = loader.explain()
+        assert plan.accelerated == accelerated, plan
+        assert_same(batches(loader), batches(data.DataLoader(theirs, 4, **arguments)), tolerance if accelerated else 0)
+    assert ours.asked == theirs.asked
+    return str(plan)
+
+
+def asks_without_looking(path):
+    with open(path, "rb") as file, Image.open(file) as opened:
+        facts = opened.format, opened.mode, opened.size, len(opened.getbands()), isinstance(opened, Image.Image)
+        image = opened.convert("L").resize((30, 20)).copy()
+    tensor = v1.functional.to_tensor(image)
+    assert torch.is_tensor(tensor) and tensor.dtype == torch.float32 and tensor.dim() == tensor.ndim == 3
+    return tensor, facts, image.width, image.mode, tuple(tensor.shape), tensor.size(-1), SQUARE(image).shape[1]
+
+
+def casts_and_turns(path):
+    tensor = v1.PILToTensor()(rgb(path).resize((30, 20), Image.NEAREST))
+    scaled = tensor.float()
+    scaled /= 255
+    assert v1.Normalize(0.5, 1, inplace=True)(scaled) is scaled
+    return scaled, tensor.permute(1, 2, 0).contiguous(), (tensor / 255).to(torch.float16), tensor.long()
+
+
+def changes_the_image_after_a_view(path):
+    image = rgb(path)
+    before = SQUARE(image)
+    ImageDraw.Draw(image).rectangle((0, 0, 40, 40), fill="red")
+    return before, SQUARE(image)
+
+
+def changes_the_array_afterwards(path):
+    array = cv2.imread(path)
+    result = A.Compose([A.Resize(20, 20), ToTensorV2()])(image=array)["image"]
+    array[:] = 0
+    return result
+
+
+def writes_through_a_view(path):
+    tensor = SQUARE(rgb(path))
+    view = tensor.permute(1, 2, 0)
+    view[:9] = 0
+    return tensor, view.permute(2, 0, 1)
+
+
+def scales_what_a_view_shows(path):
+    tensor = v1.PILToTensor()(rgb(path).resize((9, 9))).float()
+    view = tensor.permute(1, 2, 0)
+    tensor /= 255
+    return view
+
+
+def looks_at_the_mask_alone(path):
+    mask = tv_tensors.Mask(torch.from_numpy(np.array(rgb(path))[:, :, 0]))
+    image, mask = v2.Compose([v2.RandomCrop(20), v2.ToImage()])(rgb(path), mask)
+    return image, mask > 100
+
+
+def restores_the_generator(path):
+    state = torch.get_rng_state()
+    first = CROPPED(rgb(path))
+    torch.set_rng_state(state)
+    return first, CROPPED(rgb(path))
+
+
+def forks_the_generator(path):
+    with torch.random.fork_rng():
+        first = CROPPED(rgb(path))
+    return first, CROPPED(rgb(path))
+
+
+def builds_its_transform(path):
+    side = 16 + len(path) % 2 + int(os.path.basename(path)[0]) % 3
+    return v1.Compose([v1.Resize((side, side)), v1.CenterCrop(16), v1.ToTensor()])(rgb(path))
+
+
+def edits_its_transform(path, transform=v1.Compose([v1.Resize((20, 20)), v1.Pad(0), v1.ToTensor()])):  # noqa: B008
+    transform.transforms[1].padding, transform.transforms[1].fill = 2, 20 * int(os.path.basename(path)[0])
+    return transform(rgb(path))
+
+
+def only_sometimes(path):
+    image = rgb(path)
+    return SQUARE(ImageOps.mirror(image) if random.random() < 0.5 else image), SQUARE(image).flip(0)
+
+
+def overwrites_its_file(path):
+    scratch = os.path.join(os.path.dirname(path), "..", "..", "scratch.png")
+    Image.fromarray(photo(40, 40, int(os.path.basename(path)[0]))).save(scratch)
+    return SQUARE(rgb(scratch))
+
+
+def through_a_thread(path):
+    results, tensor = [], SQUARE(rgb(path))
+    (thread := threading.Thread(target=lambda: results.append(tensor * 2))).start()
+    thread.join()
+    return results[0]
+
+
+def turns_an_array(path):
+    array = SMALL(image=cv2.imread(path))["image"]
+    height, width, _ = array.shape
+    return array[:, :, ::-1].transpose(2, 0, 1).astype(np.float32) / 255, np.expand_dims(array, 0)[0], height, width
+
+
+def asks_for_the_exact_type(path):
+    image = SQUARE(rgb(path))
+    return image if type(image) is torch.Tensor else torch.zeros(3, 32, 32)
+
+
+def hides_opencvs_error(path):
+    found = SMALL(image=cv2.imread(path))
+    try:
+        return cv2.flip(found["image"], 1)
+    except Exception:
+        return np.zeros((20, 24, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("make", "accelerated"),
+    [
+        *((make, BOTH) for make in (asks_without_looking, casts_and_turns, changes_the_image_after_a_view)),
+        *((make, BOTH) for make in (builds_its_transform, edits_its_transform, only_sometimes, overwrites_its_file)),
+        *((make, TRANSFORMS) for make in (changes_the_array_afterwards, restores_the_generator, forks_the_generator)),
+        *((make, ()) for make in (writes_through_a_view, scales_what_a_view_shows, looks_at_the_mask_alone)),
+        *((make, ()) for make in (through_a_thread, turns_an_array, hides_opencvs_error, asks_for_the_exact_type)),
+    ],
+)
+def test_whatever_the_code_does_it_gives_the_stock_batches(make, accelerated, files):
+    assert_like_stock(make, files.photos, accelerated)
+
+
+LOOKS = [
+    *(np.asarray, torch.tensor, torch.as_tensor, torch.FloatTensor, copy.copy, copy.deepcopy, tv_tensors.Image),
+    *(len, repr, list, torch.from_dlpack, v1.ToPILImage(), torch.nn.Parameter, v2.functional.invert),
+    lambda x: pickle.loads(pickle.dumps(x)),
+    lambda x: torch.cat([x, x]),
+    lambda x: torch.zeros(3, 32, 32).copy_(x),
+    lambda x: torch.ones(3, 32, 32)[x > 0.5].sum(),
+    lambda x: tv_tensors.Mask(torch.ones(32, 32)) * x,
+    lambda x: (x.numel(), x.stride(), x.is_contiguous(), x.requires_grad, x.data_ptr() > 0),
+    lambda x: torch.jit.CompilationUnit("def f(x): return x.view(x.size(1), -1)\n").f(x),
+]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("look", LOOKS, ids=lambda look: getattr(look, "__name__", type(look).__name__))
+def test_anything_that_looks_at_a_tensor_gets_the_real_one(look, files):
+    def make(path):
+        seen = look(SQUARE(rgb(path)))
+        return np.array(seen) if isinstance(seen, Image.Image) else seen.data if torch.is_tensor(seen) else seen
+
+    ours, theirs = (batches(kind(Calls(make, files.photos[:3]), 3)) for kind in (gpufeed.DataLoader, data.DataLoader))
+    assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("cache", [False, True])
+@pytest.mark.parametrize(
+    "look",
+    [
+        *(np.array, copy.deepcopy, ImageOps.invert, ImageOps.exif_transpose, v2.functional.to_image),
+        lambda image: pickle.loads(pickle.dumps(image)),
+        lambda image: image.load()[3, 4],
+        lambda image: image.thumbnail((20, 20)) or image,
+        lambda image: image.draft("L", (20, 20)) and None or image,  # noqa: RUF021
+        lambda image: image.verify() or 0,
+        lambda image: image.save(file := io.BytesIO(), "BMP") or file.getvalue(),
+        lambda image: (
+            image.copy().info == image.info,
+            getattr(image, "n_frames", 1),
+            sorted(image.info),
+            image.filename,
+        ),
+        lambda image: (canvas := Image.new("RGB", (30, 30))).paste(image) or canvas,
+        lambda image: image.convert("HSV").split()[0],
+        lambda image: setattr(image, "mine", 3) or image.mine,
+    ],
+)
+def test_anything_that_looks_at_an_image_gets_the_real_one(look, cache, files):
+    def make(path):
+        seen = look(Image.open(path))
+        return np.array(seen) if isinstance(seen, Image.Image) else seen, random.random()
+
+    theirs = batches(data.DataLoader(Calls(make, files.photos[:3])))
+    loader = gpufeed.DataLoader(Calls(make, files.photos[:3]), cache=cache)
+    assert_same([batches(loader), batches(loader)], [theirs, theirs])
+
+
+@dataclasses.dataclass
+class Record:
+    image: torch.Tensor
+
+
+class Box:
+    def __init__(self, image):
+        self.image = image
+
+
+@pytest.mark.parametrize(("kind", "accelerated"), [(Record, BOTH), (Box, ())])
+def test_no_lazy_value_reaches_a_collate_fn_in_an_object(kind, accelerated, files):
+    def collate(samples):
+        assert {type(sample.image) for sample in samples} == {torch.Tensor}
+        return torch.stack([sample.image for sample in samples])
+
+    assert_like_stock(lambda path: kind(SQUARE(rgb(path))), files.photos, accelerated, collate_fn=collate)
+
+
+def test_what_the_code_keeps_is_real_and_is_what_the_batch_holds(files):
+    kept = {}
+
+    def make(path):
+        kept[path] = Image.open(path), rgb(path), CROPPED(rgb(path)), TO_IMAGE(rgb(path))
+        return kept[path][2]
+
+    batch = next(iter(gpufeed.DataLoader(Calls(make, files.photos), COUNT)))
+    for path, made in zip(files.photos, batch, strict=True):
+        opened, image, tensor, tv = kept[path]
+        assert list(map(type, kept[path])) == [type(Image.open(path)), Image.Image, torch.Tensor, tv_tensors.Image]
+        assert opened.tobytes() == image.tobytes() == rgb(path).tobytes()
+        assert torch.equal(tensor, made) and torch.equal(tv, TO_IMAGE(image))
+
+
+def test_other_threads_and_the_loop_see_no_change(files):
+    def libraries():
+        image = rgb(files.photos[0])
+        functions = Image.open, cv2.imread, torch.manual_seed, v1.Compose.__call__, v2.Resize.__call__
+        return *functions, type(image), type(SQUARE(image))
+
+    def make(path):
+        image = rgb(path)
+        assert isinstance(image, Lazy)
+        (thread := threading.Thread(target=lambda: seen.append(libraries()))).start()
+        thread.join()
+        return SQUARE(image)
+
+    before, members, seen = libraries(), dict(vars(v1.Resize)), []
+    for _ in gpufeed.DataLoader(Calls(make, files.photos), 5):
+        seen.append(libraries())
+        assert (type(Image), type(torch), dict(vars(v1.Resize))) == (type(os), type(os), members)
+    assert seen == [before] * (COUNT + 2)
+
+
+def test_without_workers_the_code_runs_on_the_loops_thread_and_not_ahead(files):
+    def make(path):
+        return SQUARE(rgb(path)), setting[0], torch.rand(1), threading.get_ident()
+
+    def run(kind):
+        torch.manual_seed(0)
+        for setting[0], batch in enumerate(kind(Calls(make, files.photos), 2)):
+            yield batch, torch.rand(1)
+        setting[0] = -1
+
+    setting = [-1]
+    assert_same(list(run(gpufeed.DataLoader)), list(run(data.DataLoader)), LEVEL)
+
+
+def test_random_steps_are_drawn_for_each_view_and_follow_torchs_generator(files):
+    def views(start, **arguments):
+        torch.manual_seed(start)
+        return next(iter(loaders.setdefault(str(arguments), gpufeed.DataLoader(dataset, COUNT, **arguments))))
+
+    dataset, loaders = Calls(lambda path: [CROPPED(image := rgb(path)), CROPPED(image)], files.photos), {}
+    first, second = views(0)
+    assert (first != second).flatten(1).any(1).all()
+    assert torch.equal(views(0)[0], first) and not torch.equal(views(1)[0], first)
+    anew = [next(iter(gpufeed.DataLoader(dataset, COUNT, generator=torch.Generator())))[0] for _ in range(2)]
+    assert not torch.equal(*anew)
+    assert torch.equal(views(0, seed=3)[0], next(iter(gpufeed.DataLoader(dataset, COUNT, seed=3)))[0])
+
+
+@pytest.mark.parametrize("library", ["albumentations", "torchvision"])
+def test_a_mask_moves_with_its_image(library, files):
+    def make(path):
+        ids = cv2.imread(path, 0) // 16
+        if library == "albumentations":
+            both = by_keyword(image=np.dstack([ids] * 3), mask=ids)
+            return both["image"], both["mask"]
+        return by_type(tv_tensors.Image(np.stack([ids] * 3)), tv_tensors.Mask(ids, dtype=torch.int64))
+
+    by_keyword = A.Compose([A.RandomCrop(40, 40), A.HorizontalFlip(), A.RandomRotate90(), ToTensorV2()])
+    by_type = v2.Compose([v2.RandomCrop(40, 3), v2.RandomHorizontalFlip(), v2.RandomRotation(30)])
+    loader = gpufeed.DataLoader(Calls(make, files.photos[:1] * 20), 20, seed=0)
+    image, mask = next(iter(loader))
+    assert loader.explain().accelerated == TRANSFORMS
+    assert (image.dtype, mask.dtype) == (torch.uint8, torch.uint8 if library == "albumentations" else torch.int64)
+    assert torch.equal(image[:, 0].long(), mask.long()) and len(mask.unique(dim=0)) == 20
+
+
+def counts_its_failures(path, failures=[]):  # noqa: B006
+    try:
+        image = rgb(path)
+    except Exception as error:
+        failures.append(path)
+        return torch.zeros(3, 32, 32), type(error).__name__
+    return SQUARE(image), "fine"
+
+
+def looks_outside_its_try(path):
+    try:
+        image = rgb(path)
+    except OSError:
+        image = Image.new("RGB", (40, 40), "blue")
+    return SQUARE(image.crop((0, 0, 30, 30)))
+
+
+def tries_a_crop_that_is_too_large(path):
+    try:
+        return v1.Compose([v1.RandomCrop((80, 80)), v1.CenterCrop(9), v1.ToTensor()])(rgb(path)).shape[0], True
+    except (OSError, ValueError):
+        return 0, False
+
+
+@pytest.mark.parametrize("make", [counts_its_failures, looks_outside_its_try, tries_a_crop_that_is_too_large])
+def test_the_users_own_except_sees_a_failure_that_was_put_off(make, files):
+    ours, theirs = (batches(kind(Calls(make, files.damaged), 4)) for kind in (gpufeed.DataLoader, data.DataLoader))
+    assert_same(ours, theirs, LEVEL)
+    if make is counts_its_failures:
+        assert sorted(make.__defaults__[0]) == sorted([files.damaged[number] for number in (1, 4, 5)] * 2)
+
+
+def opens_and_transforms(path):
+    return SQUARE(rgb(path))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("bad", [1, 4, 5], ids=["cut", "text", "broken"])
+def test_an_exception_keeps_its_type_and_its_traceback(bad, workers, files):
+    dataset = Calls(opens_and_transforms, [files.photos[0], files.damaged[bad], files.photos[1]])
+    with pytest.raises(OSError) as theirs:
+        list(data.DataLoader(dataset))
+    ours = iter(gpufeed.DataLoader(dataset, num_workers=workers))
+    next(ours)
+    with pytest.raises(theirs.type) as raised:
+        next(ours)
+    assert "return SQUARE(rgb(path))" in "".join(traceback.format_exception(raised.value))
+    assert len(list(ours)) == 1
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(("on_error", "count"), [("skip", 7), ("replace", 10)])
+def test_on_error_covers_files_that_fail_early_and_late(on_error, count, workers, files):
+    loader = gpufeed.DataLoader(Calls(opens_and_transforms, files.damaged), 5, num_workers=workers, on_error=on_error)
+    with pytest.warns(UserWarning, match="see loader.bad_samples"):
+        assert sum(map(len, loader)) == count
+    assert sorted(sample.index for sample in loader.bad_samples) == [1, 4, 5]
+
+
+def test_images_of_unequal_sizes_raise_the_stock_error_unless_a_collate_fn_takes_them(files):
+    def make(path):
+        return TO_IMAGE.transforms[1](rgb(path)), SMALL(image=cv2.imread(path))["image"], 3, [1.5], None
+
+    with pytest.raises(RuntimeError, match="stack expects each tensor to be equal size"):
+        list(gpufeed.DataLoader(Calls(lambda path: make(path)[:1], files.photos), 4))
+    ours, theirs = (
+        next(iter(kind(Calls(make, files.photos), 4, collate_fn=side_by_side)))
+        for kind in (gpufeed.DataLoader, data.DataLoader)
+    )
+    assert_same(ours[0], theirs[0], LEVEL)
+    assert ours[2:] == theirs[2:] and type(ours[1][0]) is np.ndarray and ours[1][0].shape == (20, 24, 3)
+
+
+def test_samples_that_only_a_collate_fn_can_send(files):
+    def make(path):
+        return SQUARE(rgb(path)), lambda: 3
+
+    def collate(samples):
+        return torch.stack([image * number() for image, number in samples])
+
+    ours = gpufeed.DataLoader(Calls(make, files.photos), 4, collate_fn=collate, num_workers=1)
+    assert_same(list(ours), list(data.DataLoader(Calls(make, files.photos), 4, collate_fn=collate)))
+
+
+def test_indices_reach_the_dataset_as_the_sampler_gave_them(files):
+    by_name = Calls(opens_and_transforms, {"a": files.photos[0], (1, 2): files.photos[1]})
+    assert next(iter(gpufeed.DataLoader(by_name, 2, sampler=[(1, 2), "a"]))).shape == (2, 3, 32, 32)
+    assert by_name.asked == [(1, 2), "a"]
+
+
+def test_batches_reach_the_device(files):
+    loader = gpufeed.DataLoader(Calls(only_sometimes, files.photos), 4, device="meta")
+    assert {part.device.type for batch in loader for part in batch} == {"meta"}
+
+
+@pytest.mark.parametrize(
+    ("make", "code", "fix"),
+    [
+        (writes_through_a_view, "view[:9] = 0", "Move this before the transform"),
+        (looks_outside_its_try, "image.crop(", "leave the image to a transform"),
+        (restores_the_generator, "CROPPED(rgb(path))", "give the loader a `seed`"),
+        (hides_opencvs_error, "SMALL(image=", "ToTensorV2"),
+        (hides_opencvs_error, "cv2.imread(", "cache=True"),
+        (asks_for_the_exact_type, "type(image)", "isinstance"),
+        (lambda path: v1.Compose([SQUARE, v1.FiveCrop(4)])(rgb(path)), "v1.FiveCrop", "move it to the front"),
+    ],
+)
+def test_explain_names_each_blocker_at_its_line(make, code, fix, files):
+    reasons = gpufeed.DataLoader(dataset := Calls(make, files.photos)).explain().reasons
+    [reason] = [reason for reason in reasons if fix in reason]
+    file, line = reason.partition(": `")[0].rsplit(":", 1)
+    with open(file, encoding="utf-8") as source:
+        assert file == __file__ and code in source.readlines()[int(line) - 1]
+    assert dataset.asked == []
+
+
+UNGUARDED = """
+import multiprocessing, sys, gpufeed
+from PIL import Image
+from torchvision import transforms
+
+multiprocessing.set_start_method("spawn")
+
+class Photos:
+    def __len__(self):
+        return len(sys.argv) - 1
+
+    def __getitem__(self, index):
+        with open(sys.argv[1 + index], "rb") as file:
+            return transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])(Image.open(file))
+
+loader = gpufeed.DataLoader(Photos(), 4, num_workers=2)
+print(sum(map(len, loader)), *loader.explain().accelerated, "cannot start" in str(loader.explain()))
+"""
+
+
+def test_a_script_without_a_guard_runs_under_spawn(files, tmp_path):
+    (tmp_path / "train.py").write_text(UNGUARDED)
+    assert run_python(tmp_path / "train.py", *files.photos).split() == [str(COUNT), *BOTH, "True"]
+
+
+def crops_with_opencv(path):
+    image, top = cv2.imread(path), random.randrange(20)
+    image[:top] = 0
+    return torch.from_numpy(image[top : top + 30, :30].copy())
+
+
+def crops_with_pillow(path):
+    left = random.randrange(20)
+    return SQUARE(rgb(path).crop((left, 0, left + 30, 30))), SQUARE(rgb(path))
+
+
+def crops_a_palette(path):
+    image = Image.open(path)
+    return np.array(image.convert("RGB").crop((left := random.randrange(20), 0, left + 9, 9))), np.array(image)[:9, :9]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("make", [crops_with_opencv, crops_with_pillow, crops_a_palette])
+def test_the_cache_keeps_what_openers_return_and_the_rest_runs_anew(make, workers, tmp_path):
+    files = write_files(tmp_path)
+    paths, arguments = files.masks if make is crops_a_palette else files.photos, {"num_workers": workers}
+
+    def epochs(loader):
+        torch.manual_seed(0), random.seed(0)
+        return (list(loader) for _ in range(3))
+
+    theirs = list(epochs(data.DataLoader(Calls(make, paths), 2, True, **arguments)))
+    loader = gpufeed.DataLoader(Calls(make, paths), 2, True, cache=True, **arguments)
+    assert loader.explain().accelerated[-1] == "cache"
+    for ours, expected in zip(epochs(loader), theirs, strict=True):
+        assert_same(ours, expected, LEVEL)
+        for path in filter(os.path.exists, paths):
+            os.remove(path)
+
+
+def test_the_cache_stays_within_the_budget_and_notices_a_new_file(tmp_path):
+    paths = write_files(tmp_path).photos
+    loader = gpufeed.DataLoader(Calls(crops_with_opencv, paths), 5, cache=True, memory_budget=90_000)
+    batches(loader)
+    assert "3 images so far" in str(loader.explain())
+    Image.new("RGB", (70, 70), "white").save(paths[0])
+    assert_same(batches(loader), batches(data.DataLoader(Calls(crops_with_opencv, paths), 5)))
+
+
+def test_the_cache_never_freezes_a_pipelines_dataset_or_a_transform(tmp_path):
+    paths = write_files(tmp_path).photos
+    datasets = gpufeed.Pipeline(Calls(crops_with_opencv, paths)), Calls(lambda path: CROPPED(rgb(path)), paths)
+    loaders = [gpufeed.DataLoader(dataset, COUNT, cache=True) for dataset in datasets]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        firsts = [next(iter(loader))[0] for loader in loaders]
+        for path in paths:
+            os.remove(path)
+        assert not any(torch.equal(next(iter(loader))[0], first) for loader, first in zip(loaders, firsts, strict=True))
