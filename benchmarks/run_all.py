@@ -22,7 +22,7 @@ SCRIPTS = (
         "targets",
         "own_classes",
     ),
-    *("workers_engine", "training_ceiling", "memory", "ten_times"),
+    *("todays_code", "workers_engine", "training_ceiling", "memory", "ten_times"),
 )
 
 
