@@ -93,10 +93,17 @@ def _pad(schedule: Schedule, step: primitives.Pad, rows: Rows) -> None:
 
 
 def _warp(schedule: Schedule, step: primitives.Warp, rows: Rows) -> None:
-    edge = Edge.HARD if step.as_pillow and schedule.eight_bit else Edge.ZEROS if step.fill is None else Edge.FADING
-    mode = Edge.NEAREST if step.interpolation == "nearest" else edge
-    numbers = step.backwards(schedule.sizes(rows)).reshape(-1, 6)
-    schedule.read(rows, Reader.WARP, numbers, step.sizes, final=True, mode=mode, at=schedule.fill(step.fill))
+    edge, border = Edge.PLAIN if step.border or step.fill is None else Edge.FADING, step.border or "constant"
+    if step.interpolation == "nearest":
+        edge = Edge.NEAREST
+    elif step.has_hard_edge(schedule.eight_bit):
+        edge, border = Edge.HARD, "edge"
+    backwards = step.backwards(schedule.sizes(rows))
+    further = np.tile([0, 0, 1, Border[border.upper()], step.cubic], (len(backwards), 1))
+    if backwards.shape[1] == 3:
+        further[:, :3] = backwards[:, 2]
+    fields = {"mode": edge, "at": schedule.own(further), "fill": schedule.fill(step.fill)}
+    schedule.read(rows, Reader.WARP, backwards[:, :2].reshape(-1, 6), step.sizes, True, **fields)
 
 
 def _filter(schedule: Schedule, rows: Rows, weights: np.ndarray, factor: Any = 1, **fields: Any) -> None:
@@ -147,15 +154,21 @@ def _blend(schedule: Schedule, step: primitives.Blend, rows: Rows) -> None:
     to_mean, to_gray = step.kinds == DULL.index("mean"), step.kinds == DULL.index("gray")
     if to_mean.any():
         schedule.measure(schedule.among(rows, to_mean), Measure.MEAN)
+    offset = 0 if step.offset is None else step.offset * schedule.white
+    others = 0, offset, 0.5 * (step.as_pillow and schedule.eight_bit)
     if schedule.channels == 1:  # it is its own grey, and is only clipped
-        schedule.apply(rows, Operation.BLEND, np.where(to_gray, 1, step.factor))
+        schedule.apply(rows, Operation.BLEND, np.where(to_gray, 1, step.factor), *others)
     else:
-        schedule.apply(rows, np.where(to_gray, Operation.SATURATE.value, Operation.BLEND.value), step.factor)
+        schedule.apply(rows, np.where(to_gray, Operation.SATURATE.value, Operation.BLEND.value), step.factor, *others)
 
 
 def _hue(schedule: Schedule, step: primitives.Hue, rows: Rows) -> None:
     if schedule.channels > 1:
         schedule.apply(rows, Operation.HUE, 6 * step.shift)
+
+
+def _shift_hsv(schedule: Schedule, step: primitives.ShiftHsv, rows: Rows) -> None:
+    schedule.apply(rows, Operation.HSV, *step.shifts.T)
 
 
 def _gray(schedule: Schedule, step: primitives.Gray, rows: Rows) -> None:
@@ -185,31 +198,38 @@ def _tone(schedule: Schedule, step: primitives.Tone, rows: Rows) -> None:
         equalizes = step.curve == "equalize"
         room = schedule.own(np.zeros((len(step.amount), schedule.channels * (256 if equalizes else 2)), np.float32))
         schedule.measure(rows, Measure.HISTOGRAM if equalizes else Measure.RANGE)
-        schedule.apply(rows, Operation.LOOKUP if equalizes else Operation.STRETCH, at=room)
+        schedule.apply(rows, Operation.LOOKUP if equalizes else Operation.STRETCH, 256, at=room)
 
 
-def _keys(schedule: Schedule, keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _lookup(schedule: Schedule, step: primitives.Lookup, rows: Rows) -> None:
+    schedule.apply(rows, Operation.LOOKUP, at=schedule.own(step.table if schedule.eight_bit else step.table / 255))
+
+
+def _keys(schedule: Schedule, keys: np.ndarray, sizes: np.ndarray, channels: int, uniform: bool = False) -> np.ndarray:
     if not schedule.on_host:
         return keys.view(np.int64)
-    values, starts = noise.drawn_on_host(keys, sizes.prod(axis=1, dtype=np.int64) * schedule.channels)
+    values, starts = noise.drawn_on_host(keys, sizes.prod(axis=1, dtype=np.int64) * channels, uniform)
     schedule.memory.append(values)
     return values.data_ptr() + starts * values.itemsize
 
 
 def _noise(schedule: Schedule, step: primitives.Noise, rows: Rows) -> None:
-    keys, white = _keys(schedule, step.keys, schedule.sizes(rows)), schedule.white
-    schedule.apply(rows, Operation.NOISE, step.mean * white, step.sigma * white, step.clip, key=keys, placed=True)
+    keys = _keys(schedule, step.keys, schedule.sizes(rows), schedule.channels if step.per_channel else 1)
+    numbers = step.mean * schedule.white, step.sigma * schedule.white, step.clip, step.per_channel
+    schedule.apply(rows, Operation.NOISE, *numbers, key=keys, placed=True)
 
 
 def _erase(schedule: Schedule, step: primitives.Erase, rows: Rows) -> None:
     erased = (step.area[:, 2] > 0) & (step.area[:, 3] > 0)
-    rows, area = schedule.among(rows, erased), step.area[erased]
+    if not erased.any():
+        return
+    rows, step = schedule.among(rows, erased), step.take(erased)
     if step.value is None:
-        keys = _keys(schedule, step.keys[erased], area[:, 2:])
-        schedule.apply(rows, Operation.ERASE_WITH_NOISE, *area.T, key=keys, placed=True)
+        keys = _keys(schedule, step.keys, step.area[:, 2:], schedule.channels, step.uniform)
+        schedule.apply(rows, Operation.ERASE_WITH_NOISE, *step.area.T, at=step.uniform, key=keys, placed=True)
     else:
-        paint = schedule.shared(np.resize(step.value, schedule.channels))
-        schedule.apply(rows, Operation.ERASE, *area.T, at=paint, placed=True)
+        paint = schedule.own(np.broadcast_to(step.value, (len(rows), schedule.channels)))
+        schedule.apply(rows, Operation.ERASE, *step.area.T, at=paint, placed=True)
 
 
 _ADDERS: dict[type[Primitive], Callable[[Schedule, Any, Rows], None]] = {
@@ -221,10 +241,12 @@ _ADDERS: dict[type[Primitive], Callable[[Schedule, Any, Rows], None]] = {
     primitives.Flip: _flip,
     primitives.Gray: _gray,
     primitives.Hue: _hue,
+    primitives.Lookup: _lookup,
     primitives.Mix: _mix,
     primitives.Noise: _noise,
     primitives.Pad: _pad,
     primitives.Reorder: _reorder,
+    primitives.ShiftHsv: _shift_hsv,
     primitives.Tone: _tone,
     primitives.Warp: _warp,
     primitives.Window: _window,

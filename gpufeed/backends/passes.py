@@ -7,7 +7,7 @@ A sample's steps are cut into as few passes as they allow. One pass does this fo
 3. Its operations change the pixel's values, one after another.
 4. The pixel is stored, in the batch if this is the sample's last pass, and else in scratch memory.
 
-Values are float32 on the way, except those of a mask with wider numbers, which only ever move.
+Values are float32 on the way, except those of a mask with wider numbers, which only ever move or get erased.
 """
 
 from __future__ import annotations
@@ -27,7 +27,8 @@ class Reader(enum.IntEnum):
     PICK = 1
     #: For y and x: the first pixel's centre, then the scale, then the filter's stretch. `mode` is a Filter.
     RESAMPLE = 2
-    #: `Warp.backwards`, by rows. `mode` is an Edge, and `at` is the place of its fill.
+    #: `Warp.backwards`, by rows. At `at` are its divisor's row, a Border and `Warp.cubic`. `mode` is an Edge, and it
+    #: uses the frame's `fill`.
     WARP = 3
     #: The height and the width of the weights at `at`, and a factor for the sum. Borders are reflected.
     FILTER = 4
@@ -46,20 +47,21 @@ class Edge(enum.IntEnum):
     """How a warp samples, and what it does at the image's edge."""
 
     NEAREST = 0
-    #: Bilinear: fading to zero, or then also fading to the fill, as torchvision does; or with Pillow's hard edge.
-    ZEROS = 1
+    #: Interpolated: over the border; or fading to zero and then to the fill, as torchvision does; or as Pillow does.
+    PLAIN = 1
     FADING = 2
     HARD = 3
 
 
 class Border(enum.IntEnum):
-    """What a frame shows beyond the image: NumPy's padding modes."""
+    """What a frame or a warp shows beyond the image: NumPy's padding modes."""
 
     NONE = 0
     CONSTANT = 1
     EDGE = 2
     REFLECT = 3
     SYMMETRIC = 4
+    WRAP = 5
 
 
 class Operation(enum.IntEnum):
@@ -68,26 +70,28 @@ class Operation(enum.IntEnum):
     #: x * a + b, and (x / a - b) / c, with a row of constants for each of a, b and c.
     SCALE = 0
     DIVIDE = 1
-    #: Towards the value q, or towards the pixel's grey, with the factor p.
+    #: Towards the value q, or towards the pixel's grey, with the factor p, plus r. s is 0.5 where the grey is rounded.
     BLEND = 2
     SATURATE = 3
     #: By p sixths of a turn.
     HUE = 4
+    #: `ShiftHsv`, by p, q and r.
+    HSV = 5
     #: With the weights p, q and r, plus s.
-    GRAY = 5
+    GRAY = 6
     #: floor(x * p), within 0 and q, times r.
-    POSTERIZE = 6
+    POSTERIZE = 7
     #: From p upwards.
-    SOLARIZE = 7
+    SOLARIZE = 8
     #: (x - a) / b, with a row of constants for each of a and b.
-    STRETCH = 8
-    #: 256 constants for each channel.
-    LOOKUP = 9
-    #: Adds p + q * noise, and clips if r is 1.
-    NOISE = 10
-    #: The area (top, left, height, width) gets a constant for each channel, or noise.
-    ERASE = 11
-    ERASE_WITH_NOISE = 12
+    STRETCH = 9
+    #: 256 constants for each channel, which lie p apart.
+    LOOKUP = 10
+    #: Adds p + q * noise, and clips if r is 1. All channels get the same if s is 0.
+    NOISE = 11
+    #: The area (top, left, height, width) gets a constant for each channel, or noise, which is uniform if `at` is 1.
+    ERASE = 12
+    ERASE_WITH_NOISE = 13
 
 
 class Measure(enum.IntEnum):

@@ -1,4 +1,8 @@
-"""The few operations that transforms lower to, and that engines implement. They hold numbers and touch no pixel."""
+"""The few operations that transforms lower to, and that backends run. They hold numbers and touch no pixel.
+
+N is the number of samples. Sizes are (height, width), and rectangles (top, left, height, width), in int64. A fill or a
+paint has one value or one for each channel, on the image's own scale: up to 255 for 8-bit pixels, and to 1 for floats.
+"""
 
 from gpufeed.primitives.base import Branch, Primitive
 from gpufeed.primitives.geometry import Boxes, Geometry
@@ -11,9 +15,11 @@ from gpufeed.primitives.photometric import (
     Gray,
     HostCall,
     Hue,
+    Lookup,
     Mix,
     Noise,
     Reorder,
+    ShiftHsv,
     Tone,
 )
 from gpufeed.primitives.spatial import DropBoxes, Flip, Pad, Warp, Window
@@ -32,11 +38,13 @@ __all__ = [
     "Gray",
     "HostCall",
     "Hue",
+    "Lookup",
     "Mix",
     "Noise",
     "Pad",
     "Primitive",
     "Reorder",
+    "ShiftHsv",
     "Tone",
     "Warp",
     "Window",

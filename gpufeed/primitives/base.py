@@ -36,7 +36,12 @@ class Primitive:
 
 @dataclass(frozen=True, eq=False)
 class Branch(Primitive):
-    """Apply `steps`, whose rows are the chosen samples alone, to those samples."""
+    """Apply some steps to some of the samples.
+
+    Args:
+        chosen: (N,) flags.
+        steps: Primitives whose rows are the chosen samples alone.
+    """
 
     chosen: np.ndarray
     steps: tuple[Primitive, ...]

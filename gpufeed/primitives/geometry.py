@@ -12,7 +12,13 @@ _SMALLEST_SIDE = 1e-3  # any thinner, and float32 corners can coincide, which de
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """The boxes of a batch, in order of `number`, which is each one's place before any step dropped some."""
+    """The boxes of a batch.
+
+    Args:
+        xyxy: (boxes, 4) corners, in pixels.
+        owner: Each box's sample.
+        number: Each box's place before any step dropped some. The boxes are in this order.
+    """
 
     xyxy: np.ndarray
     owner: np.ndarray
@@ -24,17 +30,24 @@ class Boxes:
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """Sizes, channels and boxes. Transforms read it to draw, and primitives move it."""
+    """Sizes, channels and boxes. Transforms read it to draw, and primitives move it.
 
-    #: (N, 2) heights and widths.
+    Args:
+        sizes: (N, 2) heights and widths.
+        channels: The number of channels of the images.
+        eight_bit: Whether they are still 8-bit, and not floats.
+        boxes: The boxes, if the source has some.
+        classes: The number of classes for the mixing steps, or 0 if it is not known.
+        from_files: Whether torchvision would hold these images in Pillow, which has a `nearest` and a grey of its own.
+        name: What a message calls the sample at a place in the batch.
+    """
+
     sizes: np.ndarray
     channels: int
     eight_bit: bool
     boxes: Boxes | None = None
     classes: int = 0
-    #: Whether torchvision would hold these images in Pillow, which has a `nearest` and a grey of its own.
     from_files: bool = False
-    #: What a message calls the sample at a place in the batch.
     name: Callable[[int], str] = "sample {}".format
 
     def __len__(self) -> int:

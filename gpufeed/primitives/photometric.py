@@ -18,15 +18,23 @@ DULL: tuple[Dull, ...] = ("black", "mean", "gray", "smooth")
 
 @dataclass(frozen=True, eq=False)
 class Convert(Primitive):
-    """Scale 8-bit pixels to [0, 1], normalise if `mean` is given, and cast. A cast to an integer type only casts."""
+    """Scale 8-bit pixels to [0, 1], normalise, and cast.
+
+    Args:
+        dtype: That of the result. A cast to an integer type only casts. All but float32 come last.
+        mean: What to subtract after scaling, if anything.
+        std: What to divide by after that.
+        scaling: torchvision's ToTensor divides by 255 and its ToDtype multiplies by 1/255, which round differently.
+            "none" keeps the scale.
+        channels_last: In a last step: whether the batch gets that memory format.
+        exact: Round as torchvision does, to the bit, at the price of two more passes. It holds on the CPU only.
+    """
 
     dtype: torch.dtype = torch.float32
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
-    #: torchvision's ToTensor divides by 255 and its ToDtype multiplies by 1/255, which round differently.
     scaling: Literal["divide", "multiply", "none"] = "divide"
     channels_last: bool = False
-    #: Round as torchvision does, to the bit, at the price of two more passes. It holds on the CPU only.
     exact: bool = False
 
     def terms(self, eight_bit: bool, channels: int) -> tuple[np.ndarray, bool]:
@@ -52,11 +60,20 @@ class Convert(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Blend(Primitive):
-    """factor * image + (1 - factor) * a dull copy of it: brightness, contrast, saturation and sharpness."""
+    """factor * image + (1 - factor) * a dull copy of it. The result is clipped, and truncated to 8 bits.
+
+    Args:
+        factor: (N,) factors.
+        towards: "black" for brightness, "mean" for contrast, "gray" for saturation or "smooth" for sharpness. Or (N,)
+            numbers from 0 to 2, which give each sample one of the first three.
+        offset: (N,) shares of white to add before clipping. "smooth" takes none.
+        as_pillow: Round the grey and its mean as Pillow does. torchvision's tensors truncate the grey.
+    """
 
     factor: np.ndarray
-    #: One for all, or for each sample its number in DULL. Only a whole batch can go towards "smooth".
     towards: Dull | np.ndarray
+    offset: np.ndarray | None = None
+    as_pillow: bool = False
 
     @property
     def kinds(self) -> np.ndarray:
@@ -70,17 +87,37 @@ class Blend(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Hue(Primitive):
-    """Rotate the HSV hue by `shift` turns."""
+    """Rotate the HSV hue.
+
+    Args:
+        shift: (N,) turns.
+    """
 
     shift: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
+class ShiftHsv(Primitive):
+    """Take RGB pixels through OpenCV's 8-bit HSV, and add to each part there. Floats are rounded to 8 bits for it.
+
+    Args:
+        shifts: (N, 3) whole numbers for the hue, of which a turn has 180, the saturation and the value. A grey pixel
+            gains no saturation.
+    """
+
+    shifts: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Gray(Primitive):
-    """The luma, repeated in `channels` channels."""
+    """The luma.
+
+    Args:
+        channels: How often it is repeated.
+        as_pillow: Pillow rounds. torchvision's tensors truncate, which darkens even a pixel that was grey already.
+    """
 
     channels: int
-    #: Pillow rounds. torchvision's tensors truncate, which darkens even a pixel that was grey already.
     as_pillow: bool = False
 
     def move(self, batch: Geometry) -> Geometry:
@@ -89,7 +126,11 @@ class Gray(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Reorder(Primitive):
-    """Pick channels by number, as from RGB to OpenCV's BGR."""
+    """Pick channels by number, as from RGB to OpenCV's BGR.
+
+    Args:
+        order: For each channel of the result, its number in the image.
+    """
 
     order: tuple[int, ...]
 
@@ -99,15 +140,36 @@ class Reorder(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Tone(Primitive):
-    """A tone curve. `amount` is posterize's bits, or solarize's threshold as a share of white."""
+    """A tone curve.
+
+    Args:
+        curve: Its name.
+        amount: (N,) posterize's bits, or solarize's threshold as a share of white. The others ignore the values.
+    """
 
     curve: Literal["posterize", "solarize", "autocontrast", "equalize"]
     amount: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
+class Lookup(Primitive):
+    """Replace each value by its entry in a table. Floats from 0 to 1 are taken at 256 levels.
+
+    Args:
+        table: (N, 256) whole numbers from 0 to 255, which hold for all channels.
+    """
+
+    table: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Convolve(Primitive):
-    """A separable filter with reflected borders. The taps are (N, odd size)."""
+    """A separable filter with reflected borders.
+
+    Args:
+        vertical: (N, odd size) weights down the columns.
+        horizontal: (N, odd size) weights along the rows.
+    """
 
     vertical: np.ndarray
     horizontal: np.ndarray
@@ -115,33 +177,65 @@ class Convolve(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Average(Primitive):
-    """The mean over the neighbours that `support` (N, odd size, odd size) marks, with reflected borders."""
+    """The mean over some neighbours, with reflected borders.
+
+    Args:
+        support: (N, odd size, odd size) flags for the neighbours that count.
+    """
 
     support: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Noise(Primitive):
-    """Add normal noise, in units of white, that the device expands from `keys`."""
+    """Add normal noise, which the device makes.
+
+    Args:
+        keys: (N,) uint64 seeds, as `draws.bits()` gives them.
+        mean: In units of white: one for all, or (N,).
+        sigma: The deviation, in the same form.
+        clip: Whether floats are kept between 0 and 1. 8-bit pixels are always clipped, and rounded.
+        per_channel: Whether each channel gets noise of its own.
+    """
 
     keys: np.ndarray
-    mean: float
-    sigma: float
+    mean: float | np.ndarray
+    sigma: float | np.ndarray
     clip: bool
+    per_channel: bool = True
 
 
 @dataclass(frozen=True, eq=False)
 class Erase(Primitive):
-    """Paint `area` (top, left, height, width) with `value`, or if that is None with normal noise from `keys`."""
+    """Paint a rectangle.
+
+    Args:
+        area: (N, 4) rectangles. An empty one paints nothing.
+        value: One paint for all, an (N, channels) array, or None for noise.
+        keys: For the noise: (N,) uint64 seeds, as `draws.bits()` gives them.
+        uniform: Whether the noise is uniform from black to white. Otherwise it is standard normal, for floats.
+        on_masks: Whether masks are painted too, with their fill.
+    """
 
     area: np.ndarray
-    value: tuple[float, ...] | None
+    value: tuple[float, ...] | np.ndarray | None
     keys: np.ndarray
+    uniform: bool = False
+    on_masks: bool = False
+
+    def on(self, kind: str, fill: float) -> Primitive | None:
+        return replace(self, value=(fill,)) if kind == "mask" and self.on_masks else super().on(kind, fill)
 
 
 @dataclass(frozen=True, eq=False)
 class Mix(Primitive):
-    """Mix each image with the one before it, keeping `share` of its own: by blending, or by pasting `area`."""
+    """Mix each float image with the one before it, and its label likewise.
+
+    Args:
+        share: How much of its own it keeps.
+        classes: The width of the labels.
+        area: The rectangle to paste. With None, the whole images are blended.
+    """
 
     share: float
     classes: int
@@ -150,7 +244,12 @@ class Mix(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class HostCall(Primitive):
-    """Call `function(pixels, key)` on the host for each (H, W, C) image. It keeps the shape and the dtype."""
+    """Call a function on the host for each image.
+
+    Args:
+        function: It gets (H, W, C) pixels and a key, and returns pixels of the same shape and dtype.
+        keys: (N,) uint64 seeds, as `draws.bits()` gives them.
+    """
 
     function: Callable[[np.ndarray, int], np.ndarray]
     keys: np.ndarray

@@ -21,15 +21,23 @@ def whole_of(sizes: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Window(Primitive):
-    """Cut out `source`, resize it to `scaled`, and keep `crop` of that. Rectangles are (top, left, height, width)."""
+    """Crop, resize and crop again. `cropping` and `resizing` make the usual ones.
+
+    Args:
+        source: (N, 4) rectangles to cut out. They lie inside their images.
+        scaled: (N, 2) sizes to give them.
+        crop: (N, 4) rectangles to keep of that.
+        interpolation: One of torch's modes, "pillow-nearest" or "opencv-nearest". None for a plain crop, which `source`
+            describes.
+        antialias: Whether a reduction averages over all the pixels that it covers.
+        span: Where its edges fall between pixels, as after decoding at a reduced scale: its rectangle within `source`.
+    """
 
     source: np.ndarray
     scaled: np.ndarray
     crop: np.ndarray
-    #: One of torch's modes, "pillow-nearest" or "opencv-nearest". None for a plain crop, which `source` describes.
     interpolation: str | None = None
     antialias: bool = True
-    #: Where its edges fall between pixels, as after decoding at a reduced scale: its rectangle within `source`.
     span: np.ndarray | None = None
 
     @classmethod
@@ -87,12 +95,18 @@ class Window(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Flip(Primitive):
-    """Swap the axes, then mirror: any of the eight symmetries of a square. None means that no draw can ask for it."""
+    """Swap the axes, then mirror: any of the eight symmetries of a square. None means that no draw can ask for it.
+
+    Args:
+        horizontal: (N,) flags for a mirror of left and right.
+        vertical: (N,) flags for a mirror of top and bottom.
+        transpose: (N,) flags for a swap of the axes.
+        sizes: The images' sizes, which let a later window be taken before the flip.
+    """
 
     horizontal: np.ndarray | None = None
     vertical: np.ndarray | None = None
     transpose: np.ndarray | None = None
-    #: The images' sizes, which let a later window be taken before the flip.
     sizes: np.ndarray | None = None
 
     def move(self, batch: Geometry) -> Geometry:
@@ -118,7 +132,13 @@ class Flip(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Pad(Primitive):
-    """Add `margins` (left, top, right, bottom). `mode` is one of NumPy's: constant, edge, reflect or symmetric."""
+    """Add a margin.
+
+    Args:
+        margins: (N, 4) widths: left, top, right and bottom.
+        fill: The value of a constant margin.
+        mode: One of NumPy's: constant, edge, reflect or symmetric.
+    """
 
     margins: np.ndarray
     fill: tuple[float, ...] = (0,)
@@ -134,23 +154,50 @@ class Pad(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Warp(Primitive):
-    """Move each point (x, y) to `matrix` @ (x, y, 1), on a canvas of `sizes`. Pixel i spans i to i + 1."""
+    """Move each point (x, y) to `matrix` @ (x, y, 1). Pixel i spans i to i + 1.
+
+    Args:
+        matrix: (N, 2, 3) for affine maps, or (N, 3, 3) for perspectives.
+        sizes: (N, 2) sizes of the canvas.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The value where the canvas is uncovered. None fades to zero.
+        box_shift: (N, 2), added to the boxes' (x, y). torchvision places boxes and pixels a little differently on an
+            expanded canvas.
+        as_pillow: Pillow's bilinear warp has a hard edge and truncates. torchvision's tensors fade into the fill and
+            round. Bicubic is Pillow's anyway, as tensors have none.
+        border: Warp as OpenCV does instead, with its cubic, and with one of NumPy's modes beyond the image: constant,
+            edge, reflect, symmetric or wrap.
+    """
 
     matrix: np.ndarray
     sizes: np.ndarray
     interpolation: str = "nearest"
     fill: tuple[float, ...] | None = None
-    #: Added to the boxes' (x, y). torchvision places boxes and pixels a little differently on an expanded canvas.
     box_shift: np.ndarray | None = None
-    #: Pillow's bilinear warp has a hard edge and truncates. torchvision's tensors fade into the fill and round.
     as_pillow: bool = False
+    border: str | None = None
+
+    @property
+    def cubic(self) -> float:
+        """The parameter of its cubic filter, or 0 if it has none."""
+        return 0.0 if self.interpolation != "bicubic" else -1.0 if self.border is None else -0.75
+
+    def has_hard_edge(self, eight_bit: bool) -> bool:
+        """Whether it interpolates as Pillow does."""
+        return self.border is None and (self.interpolation == "bicubic" or (self.as_pillow and eight_bit))
 
     def backwards(self, inputs: np.ndarray) -> np.ndarray:
         """(N, 2, 3) float32: from an output pixel's (x, y, 1) to its place in an input of the size in `inputs`.
 
         x and y count from the canvas's centre, and the place g goes from -1 to 1, so it is pixel (g + 1) * side / 2
-        - 0.5. This is torchvision's arithmetic, whose rounding decides the ties of a quarter turn.
+        - 0.5. This is torchvision's arithmetic, whose rounding decides the ties of a quarter turn. A perspective has a
+        third row, which gives the divisor of the other two.
         """
+        if self.matrix.shape[1] == 3:
+            whole = np.linalg.inv(self.matrix)
+            whole[:, :, 2] += (whole[:, :, :2] * self.sizes[:, None, ::-1] / 2).sum(axis=2)
+            whole[:, :2] = whole[:, :2] / (inputs[:, ::-1, None] / 2) - whole[:, 2:]
+            return whole.astype(np.float32)
         (a, b), (c, d) = self.matrix[:, :, :2].transpose(1, 2, 0)
         back = np.stack([d, -b, -c, a], axis=1).reshape(-1, 2, 2) / (a * d - b * c)[:, None, None]
         half = inputs[:, ::-1, None] / 2
@@ -161,6 +208,8 @@ class Warp(Primitive):
         def boxes(xyxy: np.ndarray, owner: np.ndarray) -> np.ndarray:
             matrix = self.matrix[owner]
             corners = matrix[:, :, :2] @ xyxy[:, [[0, 2, 2, 0], [1, 1, 3, 3]]] + matrix[:, :, 2:]
+            if corners.shape[1] == 3:
+                corners = corners[:, :2] / corners[:, 2:]
             if self.box_shift is not None:
                 corners += self.box_shift[owner, :, None]
             return np.concatenate([corners.min(axis=2), corners.max(axis=2)], axis=1)
@@ -175,7 +224,11 @@ class Warp(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class DropBoxes(Primitive):
-    """Keep only the boxes for which `kept` is true. No engine ever sees it."""
+    """Drop some boxes. No backend ever sees it.
+
+    Args:
+        kept: A flag for each box of the batch.
+    """
 
     kept: np.ndarray
 

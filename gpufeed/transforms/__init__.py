@@ -12,6 +12,7 @@ from gpufeed.transforms.flip import RandomHorizontalFlip, RandomRotate90, Random
 from gpufeed.transforms.iou_crop import RandomIoUCrop
 from gpufeed.transforms.mix import CutMix, MixUp
 from gpufeed.transforms.noise import GaussianNoise, RandomErasing
+from gpufeed.transforms.perspective import RandomPerspective
 from gpufeed.transforms.resize import Letterbox, Resize, ScaleJitter
 from gpufeed.transforms.standardize import Standardize
 from gpufeed.transforms.tone import (
@@ -52,6 +53,7 @@ __all__ = [
     "RandomHorizontalFlip",
     "RandomInvert",
     "RandomIoUCrop",
+    "RandomPerspective",
     "RandomPosterize",
     "RandomResizedCrop",
     "RandomRotate90",

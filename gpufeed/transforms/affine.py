@@ -40,7 +40,7 @@ class RandomRotation(Transform):
 
     Args:
         degrees: The (lowest, highest) angle, or one number d for (-d, d).
-        interpolation: "nearest" or "bilinear".
+        interpolation: "nearest", "bilinear" or "bicubic".
         expand: Whether the canvas grows to hold the result.
         center: The point (x, y) to turn about. By default, and with `expand`, the middle.
         fill: The image's value where the canvas is uncovered: one number, or one for each channel.
@@ -76,7 +76,7 @@ class RandomAffine(Transform):
         translate: The largest shift, as shares of (width, height).
         scale: The (lowest, highest) factor.
         shear: Angles in degrees: as `degrees` for a shear along x, or four numbers for x and then y.
-        interpolation: "nearest" or "bilinear".
+        interpolation: "nearest", "bilinear" or "bicubic".
         fill: The image's value where the canvas is uncovered: one number, or one for each channel.
         center: The point (x, y) that stays in place. By default, the middle.
     """

@@ -77,7 +77,7 @@ Side = Annotated[int, Field(gt=0, le=MAX_SIDE), BeforeValidator(no_flag)]
 _Taps = Annotated[int, Field(gt=0, le=255), BeforeValidator(no_flag)]
 
 Interpolation = Annotated[Literal["nearest", "nearest-exact", "bilinear", "bicubic"], BeforeValidator(_filter_name)]
-WarpInterpolation = Annotated[Literal["nearest", "bilinear"], BeforeValidator(_filter_name)]
+WarpInterpolation = Annotated[Literal["nearest", "bilinear", "bicubic"], BeforeValidator(_filter_name)]
 PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
 
 # Type checkers see the normal forms as Any, so that callers may pass a bare number or a list.
@@ -94,6 +94,7 @@ Point: Any = _sequence(Number, (2,))
 Shares: Any = _sequence(Probability, (2,))
 #: (lowest, highest).
 Range: Any = _sequence(Positive, (2,), _ordered)
+Bounds: Any = _sequence(Number, (2,), _ordered)
 AreaRange: Any = _sequence(NonNegative, (2,), _ordered)
 Sigma: Any = _sequence(Positive, (1, 2), lambda values: _ordered(_both(values)))
 Direction: Any = _sequence(Annotated[float, Field(ge=-1, le=1), BeforeValidator(no_flag)], (2,), _ordered)

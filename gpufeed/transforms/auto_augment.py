@@ -88,7 +88,7 @@ class RandAugment(Transform):
         num_ops: How many operations each sample gets.
         magnitude: From 0 to `num_magnitude_bins` - 1.
         num_magnitude_bins: How many magnitudes there are, from no change to the strongest.
-        interpolation: For the operations that move pixels: "nearest" or "bilinear".
+        interpolation: For the operations that move pixels: "nearest", "bilinear" or "bicubic".
         fill: As for RandomAffine. None fades to zero.
     """
 
@@ -119,7 +119,7 @@ class TrivialAugmentWide(Transform):
 
     Args:
         num_magnitude_bins: How many magnitudes there are, from no change to the strongest.
-        interpolation: For the operations that move pixels: "nearest" or "bilinear".
+        interpolation: For the operations that move pixels: "nearest", "bilinear" or "bicubic".
         fill: As for RandomAffine. None fades to zero.
     """
 
@@ -161,7 +161,7 @@ class AutoAugment(Transform):
 
     Args:
         policy: "imagenet", "cifar10" or "svhn", or torchvision's AutoAugmentPolicy.
-        interpolation: For the operations that move pixels: "nearest" or "bilinear".
+        interpolation: For the operations that move pixels: "nearest", "bilinear" or "bicubic".
         fill: As for RandomAffine. None fades to zero.
     """
 

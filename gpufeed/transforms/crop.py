@@ -126,9 +126,14 @@ class RandomResizedCrop(Transform):
         return [replace(window, source=np.concatenate([corner, shape], axis=1))]
 
 
-def random_shapes(batch: Geometry, draws: Draws, scale: tuple[float, ...], ratio: tuple[float, ...]) -> np.ndarray:
-    """(N, attempts, 2) pairs of sides with a random share of the area. The first over the second is within `ratio`."""
-    area = (batch.heights * batch.widths)[:, None] * draws.uniform(scale[0], scale[1], _ATTEMPTS)
+def random_shapes(
+    batch: Geometry, draws: Draws, scale: tuple[float, ...], ratio: tuple[float, ...], parts: np.ndarray | int = 1
+) -> np.ndarray:
+    """(N, attempts, 2) pairs of sides with a random share of the area, or of one of its `parts`.
+
+    The first over the second is within `ratio`.
+    """
+    area = (batch.heights * batch.widths / parts)[:, None] * draws.uniform(scale[0], scale[1], _ATTEMPTS)
     aspect = np.exp(draws.uniform(np.log(ratio[0]), np.log(ratio[1]), _ATTEMPTS))
     return np.rint(np.sqrt(np.stack([area * aspect, area / aspect], axis=2))).astype(np.int64)
 

@@ -12,8 +12,9 @@ from gpufeed import transforms as T
 from gpufeed.backends.base import Workspace, room_for, run_steps
 from gpufeed.backends.images import ImageBatch
 from gpufeed.primitives import Convert, Window
+from gpufeed.primitives.base import for_field
 from tests.support.pixels import FUSED, ON_THE_CPU, levels, lowered, needs_the_interpreter, only, pictures, run
-from tests.support.programs import GUARD, guarded, random_case
+from tests.support.programs import CURVES, GUARD, PAINTS, WARPS, guarded, random_case
 
 
 def run_guarded(steps, images, backend, interleaved):
@@ -40,6 +41,19 @@ def test_random_programs_agree_and_stay_inside_their_images(backend, count):
             assert ours.dtype == theirs.dtype
             within = max(0.25, 3 / ours.numel()) if ours.is_floating_point() else 0
             assert levels(ours, theirs) <= min(within, 2), f"{seed}: {note}"
+
+
+@pytest.mark.parametrize("backend", FUSED)
+@pytest.mark.parametrize("step", WARPS + PAINTS + CURVES, ids=lambda step: step.tag)
+def test_each_warp_paint_and_curve_agrees_by_itself(backend, step):
+    """Few random programs can run on Triton's interpreter."""
+    cases = [("image", torch.uint8), ("image", torch.float32), ("mask", torch.int32)]
+    for kind, dtype in cases if backend == "native" else [cases[0], cases[1 + (step in PAINTS[:1] + WARPS[::2])]]:
+        image = pictures(1, 3, 9, 14, torch.float32 if dtype == torch.float32 else torch.uint8).to(dtype)
+        steps = for_field(lowered([step], image)[0], kind, -5)
+        images = guarded(list(image), 255, True, random.Random(0))
+        (ours,), (theirs,) = (run_guarded(steps, images, name, False) for name in (backend, "torch"))
+        assert levels(ours, theirs) <= 0.05 * (kind == "image"), dtype
 
 
 @pytest.mark.parametrize("backend", FUSED)
@@ -87,6 +101,14 @@ def test_half_floats_round_as_torch_rounds_them(backend, dtype):
     values[0, :8] = torch.tensor([torch.nan, torch.inf, -torch.inf, 0, 65519, 65520, 1 + 2**-11, 1 + 2**-8])
     found = run([Convert(dtype)], ImageBatch.of(values[None, None]), backend).tensor()
     torch.testing.assert_close(found[0, 0], values.to(dtype), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("backend", ["torch", FUSED[1]])
+def test_a_gpus_uniform_noise_has_all_levels_equally(backend):
+    gpu_like, images = Workspace(torch.device("cpu", 0)), ImageBatch.of(pictures(1, 3, 60, 70))
+    step = primitives.Erase(np.array([[0, 0, 60, 70]]), None, np.array([5], np.uint64), uniform=True)
+    counts = run([step], images, backend, gpu_like).tensor().flatten().bincount(minlength=256)
+    assert stats.chisquare(counts.numpy()).pvalue > 1e-3
 
 
 @pytest.mark.parametrize("backend", ["torch", FUSED[1]])

@@ -18,6 +18,7 @@ from gpufeed.primitives.base import for_field
 from gpufeed.primitives.fusion import fuse
 from gpufeed.runtime.targets import mix_labels
 from tests.support.pixels import ROUTES, assert_alike, executed, geometry, lowered, pictures, routes, run
+from tests.support.programs import CURVES, PAINTS, WARPS
 
 FUSABLE = [
     T.Resize((19, 23)),
@@ -113,7 +114,18 @@ class Operations(TorchDispatchMode):
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
 @pytest.mark.parametrize(
-    "transform", [*EVERY_KERNEL, T.GaussianNoise(), T.RandomErasing(value="random"), T.MixUp(), T.CutMix()], ids=str
+    "transform",
+    [
+        *EVERY_KERNEL,
+        *WARPS,
+        *PAINTS,
+        *CURVES,
+        T.GaussianNoise(),
+        T.RandomErasing(value="random"),
+        T.MixUp(),
+        T.CutMix(),
+    ],
+    ids=str,
 )
 def test_a_device_runs_no_more_operations_for_more_samples(transform, dtype):
     """The meta device holds no values, so anything that would wait for a GPU fails here."""

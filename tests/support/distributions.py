@@ -16,3 +16,20 @@ def assert_distributed_alike(own, other):
 
 def assert_shares(counts, shares):
     assert stats.chisquare(counts, np.sum(counts) * np.array(shares) / np.sum(shares)).pvalue > UNLIKELY
+
+
+def assert_images_distributed_alike(own, other):
+    """(N, C, H, W) results for one image, by their colours, their spread, their detail and some of their pixels.
+
+    Rounding may move a figure that is often the same by a level, so each is blurred by a little noise.
+    """
+    rng = np.random.default_rng(0)
+
+    def described(images):
+        x = np.asarray(images, float) * (1 if str(images.dtype).endswith("uint8") else 255)
+        detail = [np.abs(np.diff(x, axis=axis)).mean((1, 2, 3)) for axis in (2, 3)]
+        figures = [x.mean((2, 3)), x.std((1, 2, 3)), *detail, x[:, 0, 1, 1], x[:, -1, -2, 3], x[:, 0, 8, 9]]
+        figures = np.column_stack(figures)
+        return figures + rng.normal(0, 1, figures.shape)
+
+    assert_distributed_alike(described(own), described(other))

@@ -10,10 +10,32 @@ from gpufeed.backends.images import ImageBatch
 from gpufeed.primitives import Convert, Geometry
 from gpufeed.primitives.base import for_field
 from gpufeed.primitives.fusion import fuse
+from gpufeed.swap.translate import opencv_colour as opencv
+from gpufeed.swap.translate.opencv_warps import Affine
 from tests.support.pixels import lowered, pictures
 
 GUARD = 64
 SIDES = [1, 1, 2, 3, 7, 8, 9, 16, 23, 33, 41]
+WARPS = [
+    *(T.RandomPerspective(1, 0.8, filter_, 1) for filter_ in ("nearest", "bilinear", "bicubic")),
+    *(
+        Affine((-180, 180), ((0.3, 1.3),) * 2, ((-2, 2),) * 2, interpolation=filter_, border=border, fill=1)
+        for border, filter_ in [
+            *(("constant", "bicubic"), ("edge", "bilinear"), ("reflect", "bicubic"), ("reflect", "nearest")),
+            *(("symmetric", "bilinear"), ("wrap", "bicubic")),
+        ]
+    ),
+]
+PAINTS = [
+    *(opencv.CoarseDropout((1, 3), (0.1, 0.9), (0.1, 0.9), fill, True) for fill in (1, "random", "random_uniform")),
+    opencv.BrightnessContrast((-0.2, 0.2), (-0.5, 0.5)),
+    opencv.GaussNoise((0, 0.2), (-0.1, 0.1), per_channel=False),
+]
+CURVES = [
+    opencv.Gamma((50, 150)),
+    opencv.HueSaturationValue((-90, 90), (-50, 50), (-50, 50)),
+    opencv.ColorJitter(0.4, 0.4, 0.4),
+]
 GEOMETRIC = [
     *(T.Resize(size, filter_) for size in ((1, 1), (5, 37), 19) for filter_ in ("bilinear", "bicubic", "nearest")),
     *(T.Resize((11, 9), filter_, antialias=False) for filter_ in ("bilinear", "bicubic", "nearest-exact")),
@@ -24,6 +46,7 @@ GEOMETRIC = [
     T.RandomCrop(9, 2, pad_if_needed=True, padding_mode="reflect"),
     T.CenterCrop((6, 12)),
     T.Letterbox(14, fill=1),
+    *WARPS,
     T.RandomRotation(50, "bilinear", expand=True),
     T.RandomChoice([T.Pad(3), T.Resize((4, 21)), T.RandomApply([T.RandomRotate90(), T.CenterCrop(3)])]),
 ]
@@ -33,10 +56,13 @@ ANY_CHANNELS = [
     T.MotionBlur(p=0.8),
     T.GaussianNoise(),
     T.RandomErasing(0.8),
+    opencv.GaussianBlur((0, 4), (0.3, 2)),
+    *PAINTS,
 ]
 COLOUR = [T.ColorJitter(0.4, 0.4, 0.4, 0.1), T.ColorJitter(contrast=0.5), T.RandomGrayscale(0.5), T.Grayscale(3)]
 # A threshold turns a difference in the last bit into a large one, so these only ever come first.
 SENSITIVE = [T.TrivialAugmentWide(), T.TrivialAugmentWide(interpolation="bilinear", fill=1), T.Grayscale()]
+SENSITIVE += CURVES
 
 
 def guarded(images, guard, interleaved, rng):

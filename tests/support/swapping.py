@@ -8,6 +8,13 @@ from PIL import Image
 from torch.utils import data
 
 import gpufeed
+from gpufeed.backends.choice import BACKENDS
+from gpufeed.order.requests import BatchRequest
+from gpufeed.runtime.maker import BatchMaker
+from gpufeed.sources.columns import Array
+from gpufeed.swap.assemble import assemble
+from gpufeed.swap.translate import forms
+from gpufeed.swap.values import Rows, TracedImage
 
 
 def photo(height, width, seed=0):
@@ -111,3 +118,25 @@ class Stored(data.Dataset):
         return self.transform(
             Image.fromarray(image) if self.form == "pillow" else torch.from_numpy(image).permute(2, 0, 1)
         )
+
+
+def traced(array, form="array", tv_type=""):
+    """Stored samples, which are HWC or HW, as a transform would get them."""
+    if array.dtype.kind == "i":  # a wide mask
+        values = torch.from_numpy(array)
+        return TracedImage(Array(values[:, None], "image"), form, "HW", 1, values.dtype, tv_type=tv_type)
+    pixels = forms.as_pixels(Rows.of(array))
+    if form == "pillow":
+        return forms.to_pillow(pixels)
+    axes = "CHW" if form == "tensor" and pixels.axes == "HWC" else pixels.axes
+    return type(pixels)(pixels.source, form, axes, pixels.channels, pixels.dtype, tv_type=tv_type)
+
+
+def made(images, count, backend="torch"):
+    """One batch of traced images."""
+    recipe = assemble(tuple(images), count, None)
+    maker, request = (
+        BatchMaker(recipe, [BACKENDS[backend]]),
+        BatchRequest(np.arange(count), [count], np.arange(count), 5),
+    )
+    return maker.batches(request, maker.fetch(request, {}))[0]

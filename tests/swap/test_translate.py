@@ -97,8 +97,9 @@ def test_auto_augment_with_edited_pairs_runs_as_it_is():
     assert_like_stock(Stored(v1.Compose([policy, v1.ToTensor()])), fast=False)
 
 
-def test_a_bilinear_warp_has_pillows_hard_edge_which_shows_on_small_images():
-    warp = v1.RandomAffine((10, 10), interpolation=BILINEAR, fill=100)
+@pytest.mark.parametrize("interpolation", [BILINEAR, BICUBIC])
+def test_a_warp_has_pillows_hard_edge_which_shows_on_small_images(interpolation):
+    warp = v1.RandomAffine((10, 10), interpolation=interpolation, fill=100)
     assert_like_stock(Stored(ending(v1, "pillow", warp), size=(16, 20)), True, LEVEL / 4)
 
 
@@ -152,6 +153,7 @@ def test_nearest_is_pillows_for_images_and_torchs_for_tensors_from_the_same_file
     [
         lambda m: [m.RandomResizedCrop(12), m.RandomHorizontalFlip(), m.ToTensor()],
         lambda m: [m.AutoAugment(m.AutoAugmentPolicy.CIFAR10), m.ToTensor()],
+        lambda m: [m.RandomPerspective(p=0.9, fill=200), m.ToTensor()],
         lambda m: [m.RandAugment(), m.ToTensor()],
         lambda m: [m.TrivialAugmentWide(), m.ToTensor()],
         lambda m: [m.RandomApply([m.ColorJitter(0.4, 0.4, 0.4, 0.1), m.RandomInvert()], 0.7), m.ToTensor()],
@@ -169,7 +171,7 @@ def test_random_steps_match_in_distribution(module, steps):
     "steps",
     [
         [v1.Resize(20, v1.InterpolationMode.LANCZOS), v1.ToTensor()],
-        [v1.RandomPerspective(), v1.ToTensor()],
+        [v1.ElasticTransform(), v1.ToTensor()],
         [v1.Pad(-2), v1.ToTensor()],
         [v1.RandomRotation((90, 90), expand=True, center=(10, 30)), v1.ToTensor()],
         [v1.ToTensor(), v2.RandomRotation((90, 90), expand=True, center=(10, 30))],
@@ -191,6 +193,7 @@ def test_what_has_no_equal_runs_as_it_is(steps):
         [v1.Normalize(0, 1), v1.ToTensor()],
         [v1.PILToTensor(), v1.Normalize(0, 1)],
         [v1.ToTensor(), v1.ToTensor()],
+        [v1.ToTensor(), v1.RandomRotation(9, BICUBIC)],
         [v1.RandomCrop(500), v1.ToTensor()],
         [v1.ToTensor(), v2.MixUp(num_classes=2)],
     ],
@@ -270,7 +273,7 @@ def test_other_albumentations_steps_are_named(A):
 
 
 def test_the_docs_list_every_row():
-    page = (pathlib.Path(__file__).parents[2] / "docs" / "swapping.md").read_text("utf-8")
+    page = (pathlib.Path(__file__).parents[2] / "docs" / "translations.md").read_text("utf-8")
     presets = {"ImageClassification", "SemanticSegmentation", "ObjectDetection"}
     assert [
         name for name in {*vision.TABLE, *their_table.TABLE, *timm.TABLE} - presets if f"`{name}`" not in page

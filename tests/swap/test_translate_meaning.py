@@ -12,14 +12,9 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpufeed
-from gpufeed.backends.torch.backend import TorchBackend
-from gpufeed.order.requests import BatchRequest
-from gpufeed.runtime.maker import BatchMaker
 from gpufeed.swap import Opaque
-from gpufeed.swap.assemble import assemble
-from gpufeed.swap.translate import forms, steps_of, transform_classes, translate, translate_steps
-from gpufeed.swap.values import Rows
-from tests.support.swapping import Stored, assert_same, photo
+from gpufeed.swap.translate import steps_of, transform_classes, translate, translate_steps
+from tests.support.swapping import Stored, assert_same, made, photo, traced
 
 A = pytest.importorskip("albumentations")
 ToTensorV2 = pytest.importorskip("albumentations.pytorch").ToTensorV2
@@ -31,15 +26,6 @@ NEAREST = v1.InterpolationMode.NEAREST
 def whole(dataset, kind=gpufeed.DataLoader, **arguments):
     torch.manual_seed(0)
     return next(iter(kind(dataset, len(dataset), **arguments)))
-
-
-def traced(array, form="array", tv_type=""):
-    """Stored samples, which are HWC or HW, as a transform would get them."""
-    pixels = forms.as_pixels(Rows.of(array))
-    if form == "pillow":
-        return forms.to_pillow(pixels)
-    axes = "CHW" if form == "tensor" and pixels.axes == "HWC" else pixels.axes
-    return type(pixels)(pixels.source, form, axes, pixels.channels, pixels.dtype, tv_type=tv_type)
 
 
 def seeded_through_its_state():
@@ -189,12 +175,6 @@ def test_the_steps_of_a_compose_and_any_tail_of_them():
     assert {v1.ToTensor, v2.Compose, A.Compose, ToTensorV2} <= set(transform_classes())
 
 
-def made(images, count):
-    recipe = assemble(tuple(images), count, None)
-    maker, request = BatchMaker(recipe, [TorchBackend()]), BatchRequest(np.arange(count), [count], np.arange(count), 5)
-    return maker.batches(request, maker.fetch(request, {}))[0]
-
-
 IMAGES = np.stack([photo(33, 42, seed) for seed in range(3)])
 MASKS = np.random.default_rng(0).integers(1, 9, (3, 33, 42), np.uint8)
 
@@ -226,6 +206,7 @@ def test_a_mask_moves_as_albumentations_moves_it(steps, masks):
         [v2.Resize((27, 30)), v2.Grayscale(), v2.RandomHorizontalFlip(1)],
         [v2.Resize((27, 30), NEAREST), v2.Pad(3, 7), v2.ColorJitter((1.2, 1.2))],
         [v2.Resize(20, v2.InterpolationMode.NEAREST_EXACT), v2.CenterCrop(28)],
+        [v2.RandomPerspective(0, 1), v2.RandomSolarize(9, 1)],
         [v2.RandomRotation((20, 20), fill={tv_tensors.Mask: 255, "others": (1, 2, 3)})],
         [v2.ToImage(), v2.ToDtype({tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64}, True), v2.Pad(1)],
     ],

@@ -8,14 +8,18 @@ import torch
 from PIL import Image
 from torchvision import transforms as v1
 
+from gpufeed.base.rng import Draws
 from gpufeed.primitives.base import flattened
+from gpufeed.swap import Opaque
 from gpufeed.swap.translate import transform_classes, translate
+from gpufeed.swap.translate.timm_policies import AMOUNTS
 from gpufeed.swap.values import TracedImage
-from tests.support.distributions import assert_distributed_alike, assert_shares
-from tests.support.pixels import executed, geometry, lowered
-from tests.support.swapping import Stored, assert_alike_in_distribution, assert_like_stock
+from tests.support.distributions import assert_distributed_alike, assert_images_distributed_alike, assert_shares
+from tests.support.pixels import executed, geometry, levels, lowered
+from tests.support.swapping import Stored, assert_alike_in_distribution, assert_like_stock, photo
 
 timm = pytest.importorskip("timm.data")
+policies = timm.auto_augment
 
 LEVEL, COUNT = 1 / 255, 1000
 PLAIN = {"mean": (0, 0, 0), "std": (1, 1, 1)}
@@ -28,10 +32,18 @@ def seeded():
     torch.manual_seed(0)
 
 
-def drawn(transform, height=60, width=90, count=COUNT):
-    """The primitives for some RGB images."""
-    steps = translate(transform, TracedImage(None, "pillow", "HWC", 3)).steps
-    return lowered(steps, geometry(count, height, width))[0]
+def drawn(transform, height=60, width=90, count=COUNT, channels=3):
+    """The primitives for some Pillow images."""
+    steps = translate(transform, TracedImage(None, "pillow", "HWC", channels)).steps
+    return lowered(steps, geometry(count, height, width, channels=channels))[0]
+
+
+def both(transform, image, count, route="native"):
+    """Our results and timm's, for one Pillow image."""
+    x = v1.PILToTensor()(image).expand(count, -1, -1, -1)
+    ours = executed(drawn(transform, *x.shape[2:], count, x.shape[1]), x, route)
+    theirs = [transform(image) for _ in range(count)]
+    return torch.stack(ours), torch.stack(list(map(timm.MaybePILToTensor(), theirs)))
 
 
 @pytest.mark.parametrize(
@@ -70,6 +82,7 @@ def test_tensors_pass_through_the_conversions():
         {"interpolation": "random", "color_jitter_prob": 0.5, "grayscale_prob": 0.2, "gaussian_blur_prob": 0.3},
         {"train_crop_mode": "rkrc", "vflip": 0.5},
         {"train_crop_mode": "rkrr", "interpolation": "random"},
+        {"auto_augment": "rand-m9-mstd0.5-inc1", "interpolation": "bicubic", "re_prob": 0.25, "re_mode": "pixel"},
     ],
     ids=str,
 )
@@ -103,3 +116,74 @@ def test_a_random_crop_or_pad_gives_each_of_timms_results(size):
     found, counts = ours.unique(dim=0, return_counts=True)
     assert torch.equal(found, torch.stack([theirs(x) for _ in range(100)]).unique(dim=0))
     assert_shares(counts.numpy(), [1] * 6)
+
+
+def test_every_operation_of_timms_has_an_amount():
+    assert AMOUNTS.keys() == policies.NAME_TO_OP.keys()
+
+
+@pytest.mark.parametrize("name", sorted(AMOUNTS.keys() - {"GaussianBlurRand"}))
+def test_each_operation_gives_timms_pixels_with_either_sign(name):
+    for magnitude, interpolation, mode in [(9, 3, "RGB"), (3, 2, "RGB"), (10, 3, "L"), (5.5, 0, "RGB"), (17, 2, "L")]:
+        hparams = {"img_mean": (124, 116, 9)[: len(mode)], "translate_const": 15, "interpolation": interpolation}
+        operation = policies.AugmentOp(name, 1, magnitude, hparams | {"magnitude_max": 20})
+        for route in "native", "torch":
+            ours, theirs = (
+                one.unique(dim=0) for one in both(operation, Image.fromarray(photo(30, 37)).convert(mode), 16, route)
+            )
+            distances = np.array([[levels(own, other) for other in theirs] for own in ours])
+            within = 0.6 if name == "GaussianBlur" else 0.4  # Pillow rounds six times
+            assert max(distances.min(0).max(), distances.min(1).max()) < within, (magnitude, route)
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        *("rand-m9-mstd0.5-inc1", "rand-m7-n3-p0.9", "rand-m14-mmax20-mstd101-n1-p1", "rand-mstd3-n4-tweights"),
+        *("rand-m8-t3aw", "originalr-mstd0.5", "v0", "3a"),
+    ],
+)
+def test_policies_match_in_distribution(policy):
+    make = policies.rand_augment_transform if policy.startswith("rand") else policies.auto_augment_transform
+    transform = make(policy, {"translate_const": 7, "img_mean": (124, 116, 104)})
+    assert_images_distributed_alike(*both(transform, Image.fromarray(photo(16, 20)), 1500))
+
+
+def test_weighted_operations_are_picked_without_replacement():
+    transform = policies.rand_augment_transform("rand-n2-p1", transforms={"Invert": 5, "Rotate": 3, "Equalize": 1})
+    step = translate(transform, TracedImage(None, "pillow", "HWC", 3)).steps[0].transforms[0]
+    pairs, counts = np.unique(step._picks(Draws(0, np.arange(3000))), axis=0, return_counts=True)
+    weights = transform.choice_weights
+    assert_shares(counts, [weights[first] * weights[second] / (1 - weights[first]) for first, second in pairs])
+    assert len(pairs) == 6
+
+
+@pytest.mark.parametrize(("mode", "count"), [("const", 1), ("rand", 3), ("pixel", 2)])
+def test_erasing_matches_in_distribution(mode, count):
+    erasing = timm.random_erasing.RandomErasing(0.7, mode=mode, max_count=count, device="cpu")
+    ours, theirs = both(v1.Compose([v1.ToTensor(), erasing]), Image.new("RGB", (20, 16), "white"), 1500)
+    assert_images_distributed_alike(ours, theirs)
+    assert_distributed_alike(*((images != 1).sum((1, 2, 3)).numpy() for images in (ours, theirs)))
+
+
+def edited(change):
+    transform = policies.rand_augment_transform("rand-m9")
+    change(transform.ops[3])
+    return transform
+
+
+@pytest.mark.parametrize(
+    ("transform", "cause"),
+    [
+        (policies.augment_and_mix_transform("augmix-m5"), "AugMixAugment has no translation"),
+        (policies.rand_augment_transform("rand", {"interpolation": Image.Resampling.LANCZOS}), "`filters`"),
+        (policies.rand_augment_transform("rand", {"img_mean": (128,)}), "for 3 channels"),
+        (edited(lambda op: setattr(op, "aug_fn", policies.invert)), "Rotate was replaced"),
+        (edited(lambda op: op.kwargs.update(fillcolor=(0, 0, 0))), "differ in their fill"),
+        (timm.RandomResizedCropAndInterpolation(8, interpolation="hamming"), "hamming"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_has_no_equal_is_refused(transform, cause):
+    with pytest.raises(Opaque, match=cause):
+        drawn(transform)

@@ -76,6 +76,13 @@ def test_random_affine(shear):
     assert_distributed_alike(ours(T.RandomAffine(**arguments))[0].matrix, expected)
 
 
+@pytest.mark.parametrize("scale", [0.1, 0.7])
+def test_random_perspective(scale):
+    back = np.linalg.inv(ours(T.RandomPerspective(scale, 1))[0].steps[0].matrix).reshape(-1, 9)
+    expected = theirs(v2.RandomPerspective(scale), ["coefficients"])
+    assert_distributed_alike((back[:, :8] / back[:, 8:]).round(5), expected.round(5))
+
+
 def test_gaussian_blur():
     taps = ours(T.GaussianBlur(3, (0.5, 2)))[0].vertical
     sigma = np.sqrt(0.5 / np.log(taps[:, 1] / taps[:, 0]))

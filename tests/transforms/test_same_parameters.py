@@ -149,6 +149,30 @@ def test_random_affine_shifts_by_the_drawn_pixels():
             assert_same_boxes(after, move(boxes_of(xyxy, (21, 30))), row)
 
 
+@pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic"])
+def test_random_perspective_of_the_drawn_corners(interpolation):
+    xyxy, start = [[9.5, 6.25, 20.0, 15.0]], np.array([[0, 0, 1], [29, 0, 1], [29, 20, 1], [0, 20, 1]])
+    steps, after = lowered([T.RandomPerspective(0.6, 1, interpolation, 1)], geometry(2, 21, 30, xyxy))
+    ends = start @ steps[0].steps[0].matrix.transpose(0, 2, 1)
+    moves = [
+        functools.partial(F.perspective, startpoints=start[:, :2].tolist(), endpoints=end.round().tolist())
+        for end in ends[:, :, :2] / ends[:, :, 2:]
+    ]
+    mode = v2.InterpolationMode(interpolation)
+    for x in inputs(SIZES[:1]):
+        if interpolation != "bicubic":
+            expected = [move(image, interpolation=mode, fill=1) for move, image in zip(moves, x, strict=True)]
+        elif x.dtype == torch.uint8:  # only Pillow has it
+            pairs = zip(moves, map(F.to_pil_image, x), strict=True)
+            expected = [F.pil_to_tensor(move(image, interpolation=mode, fill=1)) for move, image in pairs]
+        else:
+            continue
+        for route in "torch", "native":
+            assert_alike(executed(steps, x, route), expected, 0.3)
+    for row, move in enumerate(moves):
+        assert_same_boxes(after, move(boxes_of(xyxy, (21, 30))), row)
+
+
 def test_iou_crop_keeps_the_boxes_whose_centres_are_in_its_window():
     xyxy = np.array([[5.0, 5, 45, 35], [50, 30, 78, 58], [30, 20, 50, 40]])
     (_, window), after = lowered([T.RandomIoUCrop()], geometry(40, 60, 80, xyxy))

@@ -40,8 +40,8 @@ class NativeBackend(FusedBackend):
         for kind in set(kinds.tolist()):
             addresses[kinds == kind] = kernels.for_pass(*map(int, np.unravel_index(kind, [8] * len(_KIND))))
         functions = np.zeros(len(Operation), np.int64)
-        for code in set(table.operations["code"].tolist()):
-            functions[code] = kernels.for_operation(code)
+        for code in set(table.operations["code"].tolist()) if passes["end_operation"].any() else ():
+            functions[code] = kernels.for_operation(code, int(passes["reads"][0]))
 
         shares = _shares(passes, len(workspace.threads or [0]))
         if table.scratch is not None:  # the samples of a share take turns on the same memory, which stays in the cache

@@ -25,6 +25,7 @@ from gpufeed.backends.passes import OPERATION, PASS, Border
 
 _PASS_BYTES, _OPERATION_BYTES = PASS.itemsize, OPERATION.itemsize
 _NONE, _CONSTANT, _EDGE, _SYMMETRIC = map(int, (Border.NONE, Border.CONSTANT, Border.EDGE, Border.SYMMETRIC))
+_WRAP = int(Border.WRAP)
 #: Readers may write this many values past a row's end.
 SLACK = 32
 
@@ -58,6 +59,8 @@ def _frame(places: Any, count: int, origin: int, step: int, border: int, low: in
 def extended(place: int, extent: int, border: int) -> int:
     if 0 <= place < extent or border in (_CONSTANT, _EDGE):
         return clamp(place, 0, extent - 1)
+    if border == _WRAP:
+        return place % extent
     repeats_edge = 1 if border == _SYMMETRIC else 0
     period = max(2 * (extent - 1 + repeats_edge), 1)
     place %= period

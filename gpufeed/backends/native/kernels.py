@@ -14,7 +14,7 @@ import numba
 import torch
 
 from gpufeed.backends import passes
-from gpufeed.backends.native import driver, operations, readers, resample
+from gpufeed.backends.native import driver, operations, readers, resample, warps
 from gpufeed.backends.native.machine import JobRecord, OperationRecord, PassRecord
 from gpufeed.backends.passes import Edge, Measure, Operation, Reader
 from gpufeed.base.process import process
@@ -26,7 +26,7 @@ _READERS = {
     Reader.COPY: readers.copy,
     Reader.PICK: readers.copy,
     Reader.RESAMPLE: resample.resample,
-    Reader.WARP: readers.warp_bilinear,
+    Reader.WARP: warps.interpolated,
     Reader.FILTER: readers.filtered,
     Reader.SHARPEN: readers.sharpen,
     Reader.MIX: readers.mix,
@@ -36,6 +36,10 @@ _STORES = {torch.float16: driver.store_float16, torch.bfloat16: driver.store_bfl
 
 def _pointer(dtype: torch.dtype) -> Any:
     return numba.types.CPointer(getattr(numba, "uint16" if dtype in _STORES else str(dtype).removeprefix("torch.")))
+
+
+def _strip(reads: int) -> Any:
+    return _pointer(torch.float32 if passes.DTYPES[reads] == torch.uint8 else passes.DTYPES[reads])
 
 
 @functools.cache
@@ -70,8 +74,8 @@ def entry() -> Callable[..., int]:
 def for_pass(measure: int, reader: int, mode: int, reads: int, writes: int) -> list[int]:
     """The addresses of the kernels that measure, read, finish and store."""
     source, target = passes.DTYPES[reads], passes.DTYPES[writes]
-    given, strip = _pointer(source), _pointer(torch.float32 if source == torch.uint8 else source)
-    read = readers.warp_nearest if (reader, mode) == (Reader.WARP, Edge.NEAREST) else _READERS[Reader(reader)]
+    given, strip = _pointer(source), _strip(reads)
+    read = warps.nearest_pixels if (reader, mode) == (Reader.WARP, Edge.NEAREST) else _READERS[Reader(reader)]
     measuring = getattr(operations, f"measure_{Measure(measure).name.lower()}", None)
     return [
         _compiled(measuring, PassRecord, given, JobRecord).address if measure else 0,
@@ -84,6 +88,6 @@ def for_pass(measure: int, reader: int, mode: int, reads: int, writes: int) -> l
 
 
 @functools.cache
-def for_operation(code: int) -> int:
+def for_operation(code: int, reads: int) -> int:
     function = getattr(operations, Operation(code).name.lower())
-    return _compiled(function, OperationRecord, _pointer(torch.float32), PassRecord, JobRecord, _INT, _INT).address
+    return _compiled(function, OperationRecord, _strip(reads), PassRecord, JobRecord, _INT, _INT).address

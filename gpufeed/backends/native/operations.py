@@ -22,8 +22,8 @@ def _limited(value: Any, white: Any) -> Any:
 
 
 @helper
-def _luma(red: Any, green: Any, blue: Any, white: Any) -> Any:
-    luma = red * f32(0.2989) + green * f32(0.587) + blue * f32(0.114)
+def _luma(red: Any, green: Any, blue: Any, white: Any, rounding: Any) -> Any:
+    luma = red * f32(0.299 if rounding else 0.2989) + green * f32(0.587) + blue * f32(0.114) + rounding
     return floor(luma) if white > 1 else luma
 
 
@@ -59,43 +59,71 @@ def divide(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int
 
 def blend(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int) -> int:
     factor, dull, white = operation.numbers_0, operation.numbers_1, operation.white
+    base = dull + operation.numbers_2
     for channel in range(operation.channels):
         plane = shifted(strip, channel * job.capacity)
         for at in range(height * row.out_x):
-            plane[at] = _limited((plane[at] - dull) * factor + dull, white)
+            plane[at] = _limited((plane[at] - dull) * factor + base, white)
     return 1
 
 
 def saturate(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int) -> int:
     (reds, greens, blues), factor, white = _planes(strip, job), operation.numbers_0, operation.white
+    offset, rounding = operation.numbers_2, operation.numbers_3
     for at in range(height * row.out_x):
         red, green, blue = reds[at], greens[at], blues[at]
-        dull = _luma(red, green, blue, white)
-        reds[at] = _limited((red - dull) * factor + dull, white)
-        greens[at] = _limited((green - dull) * factor + dull, white)
-        blues[at] = _limited((blue - dull) * factor + dull, white)
+        dull = _luma(red, green, blue, white, rounding)
+        reds[at] = _limited((red - dull) * factor + (dull + offset), white)
+        greens[at] = _limited((green - dull) * factor + (dull + offset), white)
+        blues[at] = _limited((blue - dull) * factor + (dull + offset), white)
     return 1
 
 
 @helper
-def _turned(away: Any, highest: Any, spread: Any, white: Any) -> Any:
+def _hsv(red: Any, green: Any, blue: Any) -> tuple[Any, Any, Any]:
+    """The highest value, the spread, and the hue in sixths of a turn times the spread."""
+    highest = clamp(red, clamp(green, blue, f32(np.inf)), f32(np.inf))
+    spread = highest - clamp(red, f32(-np.inf), clamp(green, f32(-np.inf), blue))
+    sector = blue - red + f32(2) * spread if highest == green else red - green + f32(4) * spread
+    return highest, spread, green - blue if highest == red else sector
+
+
+@helper
+def _turned(away: Any, highest: Any, spread: Any, white: Any, rounding: Any) -> Any:
     """A channel is highest within one sixth of a turn from its own hue, and lowest from two sixths away."""
     away = abs(away - f32(6) * nearest(away * f32(1 / 6)))
     value = highest - clamp(away - f32(1), f32(0), f32(1)) * spread
-    return floor(value + f32(0.5)) if white > 1 else value
+    return floor(value + f32(rounding)) if white > 1 else value
 
 
 def hue(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int) -> int:
     (reds, greens, blues), shift, white = _planes(strip, job), operation.numbers_0, operation.white
     for at in range(height * row.out_x):
-        red, green, blue = reds[at], greens[at], blues[at]
-        highest = clamp(red, clamp(green, blue, f32(np.inf)), f32(np.inf))
-        spread = highest - clamp(red, f32(-np.inf), clamp(green, f32(-np.inf), blue))
-        sector = blue - red + f32(2) * spread if highest == green else red - green + f32(4) * spread
-        sector = (green - blue if highest == red else sector) / clamp(spread, f32(1e-12), f32(np.inf)) + shift
-        reds[at] = _turned(sector, highest, spread, white)
-        greens[at] = _turned(sector - f32(2), highest, spread, white)
-        blues[at] = _turned(sector - f32(4), highest, spread, white)
+        highest, spread, sector = _hsv(reds[at], greens[at], blues[at])
+        sector = sector / clamp(spread, f32(1e-12), f32(np.inf)) + shift
+        reds[at] = _turned(sector, highest, spread, white, 0.5)
+        greens[at] = _turned(sector - f32(2), highest, spread, white, 0.5)
+        blues[at] = _turned(sector - f32(4), highest, spread, white, 0.5)
+    return 1
+
+
+@helper
+def _quotient(part: Any, unit: int, total: Any) -> Any:
+    """part * unit / total, rounded as in OpenCV's fixed-point arithmetic."""
+    return floor(nearest(f32(unit * 4096) / clamp(total, f32(1), f32(255))) * part * f32(1 / 4096) + f32(0.5))
+
+
+def hsv(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int) -> int:
+    (reds, greens, blues), up, down = _planes(strip, job), f32(255) / operation.white, operation.white / f32(255)
+    p, q, r = operation.numbers_0, operation.numbers_1, operation.numbers_2
+    for at in range(height * row.out_x):
+        highest, spread, sector = _hsv(whole(reds[at] * up), whole(greens[at] * up), whole(blues[at] * up))
+        saturation, sector = _quotient(spread, 255, highest), (_quotient(sector, 30, spread) + p) * f32(1 / 30)
+        highest = clamp(highest + r, f32(0), f32(255))
+        spread = clamp(saturation + q, f32(0), f32(255)) * highest * f32(1 / 255) if saturation > 0 else f32(0)
+        reds[at] = _turned(sector, highest, spread, 255, 1e-4) * down
+        greens[at] = _turned(sector - f32(2), highest, spread, 255, 1e-4) * down
+        blues[at] = _turned(sector - f32(4), highest, spread, 255, 1e-4) * down
     return 1
 
 
@@ -145,10 +173,8 @@ def _level(value: Any, white: Any) -> Any:
 def lookup(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int) -> int:
     white = operation.white
     for channel in range(operation.channels):
-        curve, plane = (
-            shifted(floats_at(job.constants), operation.at + 256 * channel),
-            shifted(strip, channel * job.capacity),
-        )
+        curve = shifted(floats_at(job.constants), operation.at + np.int64(operation.numbers_0) * channel)
+        plane = shifted(strip, channel * job.capacity)
         for at in range(height * row.out_x):
             plane[at] = curve[_level(plane[at], white)]
     return 1
@@ -157,7 +183,9 @@ def lookup(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int
 def noise(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int) -> int:
     mean, sigma, clips, white = operation.numbers_0, operation.numbers_1, operation.numbers_2, operation.white
     for channel in range(operation.channels):
-        drawn = shifted(floats_at(operation.key), (channel * row.out_y + top) * row.out_x)
+        drawn = shifted(
+            floats_at(operation.key), ((channel if operation.numbers_3 else 0) * row.out_y + top) * row.out_x
+        )
         plane = shifted(strip, channel * job.capacity)
         for at in range(height * row.out_x):
             value = drawn[at] * sigma + mean + plane[at]
@@ -183,13 +211,13 @@ def erase(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int)
 
 
 def erase_with_noise(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int) -> int:
-    first, left, tall, wide = _area(operation)
+    (first, left, tall, wide), levels = _area(operation), operation.at == 1 and operation.white > 1
     for channel in range(operation.channels):
         for y in range(max(first, top), min(first + tall, top + height)):
             line = shifted(strip, channel * job.capacity + (y - top) * row.out_x)
             drawn = shifted(floats_at(operation.key), (channel * tall + y - first) * wide - left)
             for x in range(max(left, 0), min(left + wide, row.out_x)):
-                line[x] = drawn[x]
+                line[x] = floor(drawn[x] * f32(256)) if levels else drawn[x]
     return 1
 
 
@@ -201,15 +229,16 @@ def _first_operation(row: Any, job: Any) -> Any:
 def measure_mean(row: Any, source: Any, job: Any) -> int:
     operation, width = _first_operation(row, job), np.int64(row.size_x)
     memory, sums, white = np.empty(3 * width, f32), np.zeros(width), operation.white
-    lines = floats_at(memory.ctypes.data)
+    lines, rounding = floats_at(memory.ctypes.data), operation.numbers_3
     for y in range(row.size_y):
         for channel in range(min(row.channels, 3)):
             copy_run(shifted(lines, channel * width), line_of(row, source, channel, y), row.strides_x, width)
         for x in range(width if row.channels > 1 else 0):
-            lines[x] = _luma(lines[x], lines[width + x], lines[2 * width + x], white)
+            lines[x] = _luma(lines[x], lines[width + x], lines[2 * width + x], white, rounding)
         for x in range(width):
             sums[x] += lines[x]
-    operation.numbers_1 = sums.sum() / (width * row.size_y)
+    mean = sums.sum() / (width * row.size_y)
+    operation.numbers_1 = np.floor(mean + rounding) if rounding else mean
     return min(len(memory), 1)  # which also keeps it alive until here
 
 

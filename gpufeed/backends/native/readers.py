@@ -1,4 +1,4 @@
-"""The readers other than the resampler. Each fills one strip after another, and passes it on to be finished."""
+"""The simpler readers. Like all readers, each fills one strip after another, and passes it on to be finished."""
 
 from __future__ import annotations
 
@@ -11,20 +11,17 @@ from gpufeed.backends.native.machine import (
     call,
     clamp,
     copy_eight,
-    doubles_at,
     floats_at,
     floor,
     helper,
     like,
     longs_at,
-    nearest,
     shifted,
 )
-from gpufeed.backends.passes import Border, Edge, Reader
+from gpufeed.backends.passes import Border, Reader
 
 f32 = np.float32
 _PICK, _REFLECT = int(Reader.PICK), int(Border.REFLECT)
-_ZEROS, _HARD = int(Edge.ZEROS), int(Edge.HARD)
 
 
 @helper
@@ -81,88 +78,6 @@ def copy(row: Any, source: Any, strip: Any, job: Any) -> int:
                     )
                 for x in range(end, width):
                     out[x] = line[columns[x] * across]
-        call(job.finish, (row, strip, job, top, height))
-    return 1
-
-
-@helper
-def _warp_places(row: Any, y: int, xs: Any, ys: Any) -> None:
-    """Where the pixels of one output row lie in the source."""
-    down, middle = f32(y) - f32(row.out_y - 1) / f32(2), f32(row.out_x - 1) / f32(2)
-    row_x, row_y = row.numbers_1 * down + row.numbers_2, row.numbers_4 * down + row.numbers_5
-    step_x, step_y, half_x, half_y = row.numbers_0, row.numbers_3, f32(row.size_x / 2), f32(row.size_y / 2)
-    for x in range(row.out_x):
-        across = f32(np.int32(x)) - middle
-        xs[x] = (row_x + step_x * across + f32(1)) * half_x - f32(0.5)
-        ys[x] = (row_y + step_y * across + f32(1)) * half_y - f32(0.5)
-
-
-@helper
-def _within(place: Any, side: int) -> Any:
-    """Even a NaN ends up inside."""
-    return min(place, f32(side - 1)) if place > 0 else f32(0)
-
-
-def warp_nearest(row: Any, source: Any, strip: Any, job: Any) -> int:
-    width, fills = np.int64(row.out_x), shifted(doubles_at(job.fills), row.at)
-    xs, ys, places, inside = (
-        np.empty(width, f32),
-        np.empty(width, f32),
-        np.empty(width, np.int64),
-        np.empty(width, np.bool_),
-    )
-    size_y, size_x, down, across = row.size_y, row.size_x, row.strides_y, row.strides_x
-    for top in range(0, row.out_y, strip_height(row, job)):
-        height = min(strip_height(row, job), row.out_y - top)
-        for y in range(height):
-            _warp_places(row, top + y, xs, ys)
-            for x in range(width):
-                u, v = nearest(ys[x]), nearest(xs[x])
-                places[x] = np.int32(_within(u, size_y)) * down + np.int32(_within(v, size_x)) * across
-                inside[x] = (_within(u, size_y) == u) & (_within(v, size_x) == v)
-            for channel in range(row.channels):
-                plane, out = line_of(row, source, channel, 0), shifted(strip, channel * job.capacity + y * width)
-                out[0] = fills[channel]
-                fill = out[0]  # in the strip's type, so that a wide mask's values never pass through a float
-                for x in range(width):
-                    out[x] = plane[places[x]]
-                for x in range(width):
-                    out[x] = out[x] if inside[x] else fill
-        call(job.finish, (row, strip, job, top, height))
-    return 1
-
-
-def warp_bilinear(row: Any, source: Any, strip: Any, job: Any) -> int:
-    width, fills, mode = np.int64(row.out_x), shifted(doubles_at(job.fills), row.at), row.mode
-    xs, ys, shares = np.empty(width, f32), np.empty(width, f32), np.empty(width, f32)
-    places, rights, belows = np.empty(width, np.int64), np.empty(width, np.int64), np.empty(width, np.int64)
-    size_y, size_x, down, across, eight_bit = row.size_y, row.size_x, row.strides_y, row.strides_x, row.eight_bit
-    for top in range(0, row.out_y, strip_height(row, job)):
-        height = min(strip_height(row, job), row.out_y - top)
-        for y in range(height):
-            _warp_places(row, top + y, xs, ys)
-            for x in range(width):
-                u, v = _within(ys[x], size_y), _within(xs[x], size_x)
-                beyond_y, beyond_x = abs(ys[x] - u), abs(xs[x] - v)
-                faded = max(f32(1) - beyond_y, f32(0)) * max(f32(1) - beyond_x, f32(0))
-                shares[x] = (f32(1) if max(beyond_y, beyond_x) <= 0.5 else f32(0)) if mode == _HARD else faded
-                places[x] = np.int32(u) * down + np.int32(v) * across
-                ys[x], xs[x] = u - floor(u), v - floor(v)
-                belows[x], rights[x] = down if ys[x] > 0 else 0, across if xs[x] > 0 else 0
-            for channel in range(row.channels):
-                plane, out = line_of(row, source, channel, 0), shifted(strip, channel * job.capacity + y * width)
-                for x in range(width):
-                    near, far = shifted(plane, places[x]), shifted(plane, places[x] + belows[x])
-                    upper = f32(near[0]) + (f32(near[rights[x]]) - f32(near[0])) * xs[x]
-                    lower = f32(far[0]) + (f32(far[rights[x]]) - f32(far[0])) * xs[x]
-                    out[x] = upper + (lower - upper) * ys[x]
-                fill = f32(fills[channel])
-                for x in range(width):
-                    share = shares[x]
-                    value = out[x] - f32(0.499) if mode == _HARD else out[x] * share
-                    value = value if mode == _ZEROS or share == 1 else fill + (value - fill) * share
-                    value = value if share > 0 else fill
-                    out[x] = whole(value) if eight_bit else value
         call(job.finish, (row, strip, job, top, height))
     return 1
 

@@ -121,6 +121,15 @@ def _store_block(out: Any, apart: int, block: Any) -> None:
 
 
 @helper
+def out_of_lanes(out: Any, apart: int, lanes: Any, count: int) -> None:
+    """Each lane of `count` vectors becomes a row. The count is rounded up to a multiple of eight."""
+    for x in range(0, count, 8):
+        s = shifted(lanes, 8 * x)
+        block = load(s, 0), load(s, 8), load(s, 16), load(s, 24), load(s, 32), load(s, 40), load(s, 48), load(s, 56)
+        _store_block(shifted(out, x), apart, transposed(block))
+
+
+@helper
 def _along(out: Any, lanes: Any, columns: Any, count: int, weights: Any, taps: int, across: int, careful: bool) -> None:
     """One channel of eight rows, four outputs at a time. Zero times a NaN is a NaN, so floats must be `careful`."""
     for x in range(0, count, 4):
@@ -200,19 +209,7 @@ def resample(row: Any, source: Any, strip: Any, job: Any) -> int:
                 _into_lanes(lanes, shifted(run, channel * plane), shifted(starts, first), count, stride)
             own = shifted(lanes, 8 * (channel * by_plane - left * by_pixel - lowest))
             _along(sums, own, columns, padded, across, wide, 8 * by_pixel, not eight_bit)
-            for x in range(0, padded, 8):
-                s = shifted(sums, 8 * x)
-                block = (
-                    load(s, 0),
-                    load(s, 8),
-                    load(s, 16),
-                    load(s, 24),
-                    load(s, 32),
-                    load(s, 40),
-                    load(s, 48),
-                    load(s, 56),
-                )
-                _store_block(shifted(narrow, first * length + channel * padded + x), length, transposed(block))
+            out_of_lanes(shifted(narrow, first * length + channel * padded), length, sums, padded)
 
     for top in range(0, row.out_y, strip_height(row, job)):
         height = min(strip_height(row, job), row.out_y - top)

@@ -14,7 +14,7 @@ from torch.nn import functional
 from gpufeed import primitives
 from gpufeed.backends.base import Backend, Workspace
 from gpufeed.backends.images import ImageBatch, require_inside
-from gpufeed.backends.torch import colour, filters, overlay, resample, spatial, transfer
+from gpufeed.backends.torch import colour, filters, overlay, resample, spatial, transfer, warp
 from gpufeed.backends.torch.kernel import Kernel
 from gpufeed.base import devices
 from gpufeed.primitives import Branch, Geometry, Mix, Primitive, Window
@@ -30,12 +30,14 @@ _KERNELS: dict[type[Primitive], Kernel] = {
     primitives.Flip: spatial.FLIP,
     primitives.Gray: colour.GRAY,
     primitives.Hue: colour.HUE,
+    primitives.Lookup: colour.LOOKUP,
     primitives.Mix: overlay.MIX,
     primitives.Noise: overlay.NOISE,
     primitives.Pad: spatial.PAD,
     primitives.Reorder: colour.REORDER,
+    primitives.ShiftHsv: colour.SHIFT_HSV,
     primitives.Tone: colour.TONE,
-    primitives.Warp: spatial.WARP,
+    primitives.Warp: warp.WARP,
     primitives.Window: resample.WINDOW,
 }
 #: The most values in one temporary. A CPU wants its work to stay in its caches, and a GPU wants few launches.

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from gpufeed.backends.torch.kernel import Kernel, inside, no_numbers, per_sample, planes, white
-from gpufeed.primitives import Blend, Convert, Geometry, Gray, Hue, Reorder, Tone
+from gpufeed.primitives import Blend, Convert, Geometry, Gray, Hue, Lookup, Reorder, ShiftHsv, Tone
 from gpufeed.primitives.base import all_equal
 from gpufeed.primitives.photometric import DULL
 
@@ -28,13 +28,13 @@ def _convert(step: Convert, x: torch.Tensor, batch: Geometry, *numbers: torch.Te
 CONVERT = Kernel(_convert_numbers, _convert)
 
 
-def _luma(x: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+def _luma(x: torch.Tensor, values: torch.Tensor, as_pillow: bool) -> torch.Tensor:
     """The grey of `x`, from its float copy `values`."""
     if x.shape[1] == 1:
         return values
-    red, green, blue = values.split(1, dim=1)
-    luma = red.mul(0.2989).add_(green, alpha=0.587).add_(blue, alpha=0.114)
-    return luma.floor_() if x.dtype == torch.uint8 else luma
+    (red, green, blue), rounds = values.split(1, dim=1), as_pillow and x.dtype == torch.uint8
+    luma = red.mul(0.299 if rounds else 0.2989).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+    return (luma.add_(0.5) if rounds else luma).floor_() if x.dtype == torch.uint8 else luma
 
 
 def _own_pixels(batch: Geometry) -> list[np.ndarray]:
@@ -46,20 +46,26 @@ def _blend_numbers(step: Blend, batch: Geometry, device: torch.device) -> list[n
     if step.sharpens:
         rows, columns = inside(batch.sizes)
         return [per_sample(step.factor), rows[:, :, 2:], columns[..., 2:]]
+    offset = np.zeros(len(batch)) if step.offset is None else step.offset * (255 if batch.eight_bit else 1)
     to_mean, to_gray = (per_sample(step.kinds == DULL.index(kind), bool) for kind in ("mean", "gray"))
-    return [per_sample(step.factor), to_mean, to_gray, per_sample(batch.sizes.prod(axis=1)), *_own_pixels(batch)]
+    areas = per_sample(batch.sizes.prod(axis=1))
+    return [per_sample(step.factor), per_sample(offset), to_mean, to_gray, areas, *_own_pixels(batch)]
 
 
 def _blend(step: Blend, x: torch.Tensor, batch: Geometry, factor: torch.Tensor, *numbers: torch.Tensor) -> torch.Tensor:
     values = planes(x)
     if step.sharpens:
         dull = _smoothed(x, values, *numbers)
+    elif x.shape[1] not in (1, 3):  # it has no grey, and can only go towards black
+        dull = torch.zeros_like(factor)
     else:
-        to_mean, to_gray, area, *own = numbers
-        luma = _luma(x, values)
+        _, to_mean, to_gray, area, *own = numbers
+        luma = _luma(x, values, step.as_pillow)
         mean = (torch.where(own[0] & own[1], luma, 0) if own else luma).sum((2, 3), keepdim=True).div_(area)
+        mean = mean.add_(0.5).floor_() if step.as_pillow and x.dtype == torch.uint8 else mean
         dull = torch.where(to_gray, luma, torch.where(to_mean, mean, 0))
-    return values.sub_(dull).mul_(factor).add_(dull).clamp_(0, white(x)).to(x.dtype)
+    values.sub_(dull).mul_(factor).add_(dull if step.offset is None or step.sharpens else dull.add_(numbers[0]))
+    return values.clamp_(0, white(x)).to(x.dtype)
 
 
 def _smoothed(x: torch.Tensor, values: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
@@ -84,27 +90,53 @@ def _hue(step: Hue, x: torch.Tensor, batch: Geometry, shift: torch.Tensor) -> to
     if x.shape[1] == 1:
         return x
     values = planes(x)
+    highest, spread, sector = _hsv(values)
+    # A rotation changes neither the highest value nor the spread.
+    turned = _rgb(torch.addcdiv(shift, sector, spread.clamp(min=1e-12), out=values), highest, spread)
+    return turned.add_(0.5).to(x.dtype) if x.dtype == torch.uint8 else turned
+
+
+def _hsv(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The highest value, the spread, and the hue in sixths of a turn times the spread."""
     (red, green, blue), highest = values.split(1, dim=1), values.amax(1, keepdim=True)
     spread = highest - values.amin(1, keepdim=True)
-    # The hue in sixths of a turn, times the spread. A rotation changes neither the highest value nor the spread.
     sector = torch.where(highest == green, (blue - red).add_(spread, alpha=2), (red - green).add_(spread, alpha=4))
-    sector = torch.where(highest == red, green - blue, sector)
-    # Each channel is highest within one sixth of its own hue, and lowest from two sixths away.
-    away = torch.addcdiv(shift, sector, spread.clamp(min=1e-12), out=values).remainder_(6).sub_(3).abs_()
-    turned = torch.addcmul(highest, away.sub_(1).clamp_(0, 1), spread, value=-1, out=values)
-    return turned.add_(0.5).to(x.dtype) if x.dtype == torch.uint8 else turned
+    return highest, spread, torch.where(highest == red, green - blue, sector)
+
+
+def _rgb(hues: torch.Tensor, highest: torch.Tensor, spread: torch.Tensor) -> torch.Tensor:
+    """Each channel is highest within one sixth of its own hue, and lowest from two sixths away."""
+    away = hues.remainder_(6).sub_(3).abs_()
+    return torch.addcmul(highest, away.sub_(1).clamp_(0, 1), spread, value=-1, out=hues)
 
 
 HUE = Kernel(_hue_numbers, _hue)
 
 
+def _shift_hsv_numbers(step: ShiftHsv, batch: Geometry, device: torch.device) -> list[np.ndarray]:
+    return [*_hue_numbers(Hue(step.shifts[:, 0] / 180), batch, device), *map(per_sample, step.shifts.T[1:])]
+
+
+def _shift_hsv(step: ShiftHsv, x: torch.Tensor, batch: Geometry, *shifts: torch.Tensor) -> torch.Tensor:
+    values = planes(x) if x.dtype == torch.uint8 else planes(x).mul_(255).add_(0.5).floor_().clamp_(0, 255)
+    highest, spread, sector = _hsv(values)
+    saturation, hue = _quotient(spread, 255, highest), _quotient(sector, 30, spread)
+    saturation = torch.where(saturation > 0, (saturation + shifts[1]).clamp_(0, 255), 0)
+    highest.add_(shifts[2]).clamp_(0, 255)
+    values = _rgb(hue.div_(30) + shifts[0], highest, saturation.mul_(highest).div_(255)).add_(1e-4).floor_()
+    return values.to(x.dtype) if x.dtype == torch.uint8 else values.div_(255)
+
+
+def _quotient(part: torch.Tensor, unit: int, whole: torch.Tensor) -> torch.Tensor:
+    """part * unit / whole, rounded as in OpenCV's fixed-point arithmetic."""
+    return torch.div(unit * 4096, whole.clamp(min=1)).round_().mul_(part).div_(4096).add_(0.5).floor_()
+
+
+SHIFT_HSV = Kernel(_shift_hsv_numbers, _shift_hsv)
+
+
 def _gray(step: Gray, x: torch.Tensor, batch: Geometry) -> torch.Tensor:
-    if step.as_pillow and x.dtype == torch.uint8 and x.shape[1] == 3:
-        red, green, blue = planes(x).split(1, dim=1)
-        luma = red.mul(0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114).add_(0.5)
-    else:
-        luma = _luma(x, planes(x))
-    return luma.to(x.dtype).repeat(1, step.channels, 1, 1)
+    return _luma(x, planes(x), step.as_pillow).to(x.dtype).repeat(1, step.channels, 1, 1)
 
 
 GRAY = Kernel(no_numbers, _gray)
@@ -143,9 +175,14 @@ def _stretched(x: torch.Tensor, own: torch.Tensor | None) -> torch.Tensor:
     return values.sub_(lowest.masked_fill_(flat, 0)).div_(spread.masked_fill_(flat, 1)).clamp_(0, white(x)).to(x.dtype)
 
 
+def _levels(x: torch.Tensor) -> torch.Tensor:
+    """(N, C, pixels) numbers from 0 to 255."""
+    return (x if x.dtype == torch.uint8 else (x * (256 - 1e-3)).nan_to_num_().clamp_(0, 255)).long().flatten(2)
+
+
 def _equalized(x: torch.Tensor, own: torch.Tensor | None) -> torch.Tensor:
     """Pillow's curve, on 256 levels for floats too."""
-    levels = (x if x.dtype == torch.uint8 else (x * (256 - 1e-3)).nan_to_num_().clamp_(0, 255)).long().flatten(2)
+    levels = _levels(x)
     counted = levels.new_ones(()) if own is None else own.long().flatten(2)
     counts = levels.new_zeros(*levels.shape[:2], 256).scatter_add_(2, levels, counted.expand_as(levels))
     below = counts.cumsum(2).sub_(counts)
@@ -156,3 +193,14 @@ def _equalized(x: torch.Tensor, own: torch.Tensor | None) -> torch.Tensor:
 
 
 TONE = Kernel(_tone_numbers, _tone)
+
+
+def _lookup_numbers(step: Lookup, batch: Geometry, device: torch.device) -> list[np.ndarray]:
+    return [step.table.astype(np.uint8) if batch.eight_bit else (step.table / 255).astype(np.float32)]
+
+
+def _lookup(step: Lookup, x: torch.Tensor, batch: Geometry, table: torch.Tensor) -> torch.Tensor:
+    return table.gather(1, _levels(x).flatten(1)).view(x.shape)
+
+
+LOOKUP = Kernel(_lookup_numbers, _lookup)

@@ -55,7 +55,7 @@ def _taps(step: Window, *numbers: torch.Tensor) -> tuple[torch.Tensor, torch.Ten
     centre = torch.addcmul(first, counter[: step.crop[:, 2:].max(), None].minimum(last_output), scale)
     taps = torch.add(centre, stretch, alpha=-radius).round_() + counter[:count]
     distance = (taps - centre).add_(0.5).div_(stretch).abs_()
-    weights = (1 - distance).clamp_(min=0) if radius == 1 else _cubic(distance, -0.5 if step.antialias else -0.75)
+    weights = (1 - distance).clamp_(min=0) if radius == 1 else cubic(distance, -0.5 if step.antialias else -0.75)
     within = taps.clamp(min=0).minimum(last_input)
     if step.antialias:  # it drops the taps beyond the edge, where plain interpolation repeats the edge
         weights.mul_(within == taps)
@@ -63,7 +63,7 @@ def _taps(step: Window, *numbers: torch.Tensor) -> tuple[torch.Tensor, torch.Ten
     return within.long().add_(line), weights.div_(weights.sum(3, keepdim=True))
 
 
-def _cubic(distance: torch.Tensor, a: float) -> torch.Tensor:
+def cubic(distance: torch.Tensor, a: float) -> torch.Tensor:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (distance - 1) * (distance - 2) ** 2
     return torch.where(distance < 1, near, far).mul_(distance < 2)

@@ -104,6 +104,10 @@ def _trial_programs(batch: primitives.Geometry) -> list[list[Primitive]]:
         [primitives.Blend(amounts, np.arange(count)), primitives.Hue(amounts / 9), primitives.Blend(amounts, "smooth")],
         [primitives.Tone("equalize", amounts), primitives.Warp(turn, batch.sizes, "bilinear", (7,))],
         [primitives.Tone("autocontrast", amounts), primitives.Average(np.ones((count, 3, 3), bool))],
+        [
+            primitives.ShiftHsv(np.tile([20, 9, -9], (count, 1))),
+            primitives.Warp(turn, batch.sizes, "bicubic", border="wrap"),
+        ],
         [primitives.Noise(keys, 0.0, 0.1, True), primitives.Erase(np.tile([3, 4, 9, 8], (count, 1)), (0,), keys)],
     ]
     return [[*steps, primitives.Convert()] for steps in programs]

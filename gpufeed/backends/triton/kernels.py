@@ -4,15 +4,9 @@ import triton
 import triton.language as tl
 
 from gpufeed.backends.triton.fields import OPERATION_WORDS, PASS_WORDS, at, code, in_operation
-from gpufeed.backends.triton.operations import across_channels, level, luma, on_channel
-from gpufeed.backends.triton.readers import extended, filtered, mixed, resample, sharpened, warp_bilinear, warp_places
-
-
-@triton.jit
-def _padded(place: tl.tensor, low: tl.tensor, extent: tl.tensor, border: tl.tensor) -> tl.tensor:
-    if border >= code("Border.REFLECT"):
-        place = low + extended(place - low, extent, (border == code("Border.SYMMETRIC")).to(tl.int32))
-    return tl.minimum(tl.maximum(place, low), low + extent - 1)
+from gpufeed.backends.triton.operations import across_channels, erased, level, luma, on_channel
+from gpufeed.backends.triton.readers import bordered, filtered, mixed, nearest, resample, sharpened
+from gpufeed.backends.triton.warps import warp_interpolated, warp_places
 
 
 @triton.jit
@@ -56,8 +50,9 @@ def run_passes(
     v = tl.load(row + at("origin_x")) + tl.load(row + at("step_x")) * x
     border, fill, filled = tl.load(row + at("border")), fills + tl.load(row + at("fill")), y < 0
     if border != code("Border.NONE"):
-        inner_u = _padded(u, tl.load(row + at("low_y")), tl.load(row + at("extent_y")), border)
-        inner_v = _padded(v, tl.load(row + at("low_x")), tl.load(row + at("extent_x")), border)
+        low_y, low_x = tl.load(row + at("low_y")), tl.load(row + at("low_x"))
+        inner_u = low_y + bordered(u - low_y, tl.load(row + at("extent_y")), border)
+        inner_v = low_x + bordered(v - low_x, tl.load(row + at("extent_x")), border)
         filled = (border == code("Border.CONSTANT")) & ((inner_u != u) | (inner_v != v))
         u, v = inner_u, inner_v
 
@@ -78,10 +73,16 @@ def run_passes(
             picks = constants + tl.load(row + at("at"))
             columns = picks + tl.load(row.to(tl.pointer_type(tl.float32)) + at("numbers_0")).to(tl.int32)
             u, v = tl.load(picks + u).to(tl.int32), tl.load(columns + v).to(tl.int32)
-        if turns_nearest:  # it has no frame, so its fill can take the frame's place
-            from_y, from_x, beyond_y, beyond_x = warp_places(row, y, x, True)
-            u, v, fill = from_y.to(tl.int32), from_x.to(tl.int32), fills + tl.load(row + at("at"))
-            filled = ~(beyond_y + beyond_x == 0.0)
+        if turns_nearest:
+            further = constants + tl.load(row + at("at"))
+            from_y, from_x = warp_places(row, further, y, x)
+            to_y, to_x, own = (
+                nearest(from_y).to(tl.int32),
+                nearest(from_x).to(tl.int32),
+                tl.load(further + 3).to(tl.int32),
+            )
+            u, v = bordered(to_y, tl.load(row + at("size_y")), own), bordered(to_x, tl.load(row + at("size_x")), own)
+            filled = (own == code("Border.CONSTANT")) & ((u != to_y) | (v != to_x))
         place = u * tl.load(longs + at("strides_y")) + v * tl.load(longs + at("strides_x"))
         r, g, b = tl.load(red + place).to(kind), tl.load(green + place).to(kind), tl.load(blue + place).to(kind)
         if computes:  # noqa: SIM102
@@ -95,10 +96,8 @@ def run_passes(
         if reader == code("Reader.RESAMPLE"):
             r, g, b = resample(row, red, green, blue, u, v)
         elif reader == code("Reader.WARP"):
-            own = fills + tl.load(row + at("at"))
-            r, g, b = warp_bilinear(
-                row, red, green, blue, y, x, (tl.load(own + channel), tl.load(own + second), tl.load(own + third))
-            )
+            paints = tl.load(fill + channel).to(kind), tl.load(fill + second).to(kind), tl.load(fill + third).to(kind)
+            r, g, b = warp_interpolated(row, constants + tl.load(row + at("at")), (red, green, blue), y, x, paints)
         elif reader == code("Reader.FILTER"):
             r, g, b = filtered(row, red, green, blue, y, x, constants)
         else:
@@ -108,18 +107,24 @@ def run_passes(
         g = tl.where(filled, tl.load(fill + second).to(kind), g)
         b = tl.where(filled, tl.load(fill + third).to(kind), b)
 
-    if computes:
-        number, end = tl.load(row + at("first_operation")), tl.load(row + at("end_operation"))
-        while number < end:
-            operation = operations + number.to(tl.int64) * OPERATION_WORDS
-            which = tl.load(operation + in_operation("code"))
+    number, end = tl.load(row + at("first_operation")), tl.load(row + at("end_operation"))
+    while number < end:
+        operation = operations + number.to(tl.int64) * OPERATION_WORDS
+        which = tl.load(operation + in_operation("code"))
+        if computes:
             if (which >= code("Operation.SATURATE")) & (which <= code("Operation.GRAY")):
                 r, g, b = across_channels(operation, r, g, b)
             else:
                 r = on_channel(operation, constants, r, channel, y, x, height, width, drawn)
                 g = on_channel(operation, constants, g, channel + 1, y, x, height, width, drawn)
                 b = on_channel(operation, constants, b, channel + 2, y, x, height, width, drawn)
-            number += 1
+        else:  # a wide mask, which has one paint for all its planes
+            inside, paint = (
+                erased(operation, y, x),
+                tl.load(constants + tl.load(operation + in_operation("at"))).to(kind),
+            )
+            r, g, b = tl.where(inside, paint, r), tl.where(inside, paint, g), tl.where(inside, paint, b)
+        number += 1
 
     if writes == tl.bfloat16:
         r, g, b = _as_bfloat16(r), _as_bfloat16(g), _as_bfloat16(b)
@@ -159,7 +164,7 @@ def measure(
         tl.full((256,), 0, tl.int32),
     )
     lows = sums + tl.load(plane).to(tl.float32)
-    highs, start = lows, 0
+    highs, start, rounding = lows, 0, tl.load(floats + in_operation("numbers_3"))
     while start < count:
         pixels = start + tl.arange(0, size)
         wanted, pixels = pixels < count, tl.minimum(pixels, count - 1)
@@ -167,9 +172,8 @@ def measure(
         value = tl.load(pointers).to(tl.float32)
         if what == code("Measure.MEAN"):
             if channels > 1:
-                value = luma(
-                    value, tl.load(pointers + apart).to(tl.float32), tl.load(pointers + 2 * apart).to(tl.float32), white
-                )
+                green, blue = tl.load(pointers + apart).to(tl.float32), tl.load(pointers + 2 * apart).to(tl.float32)
+                value = luma(value, green, blue, white, rounding)
             sums += tl.where(wanted, value, 0.0)
         elif what == code("Measure.RANGE"):
             lows, highs = tl.minimum(lows, value), tl.maximum(highs, value)
@@ -178,7 +182,8 @@ def measure(
         start += size
 
     if what == code("Measure.MEAN"):
-        tl.store(floats + in_operation("numbers_1"), tl.div_rn(tl.sum(sums), count.to(tl.float32)))
+        mean = tl.div_rn(tl.sum(sums), count.to(tl.float32))
+        tl.store(floats + in_operation("numbers_1"), tl.where(rounding > 0.0, tl.floor(mean + rounding), mean))
     elif what == code("Measure.RANGE"):
         lowest = tl.min(lows)
         spread = (tl.max(highs) - lowest) * tl.div_rn(1.0, white)

@@ -17,8 +17,10 @@ from gpufeed.base import devices
 from gpufeed.base.process import process
 
 _TYPES = [getattr(tl, str(dtype).removeprefix("torch.")) for dtype in DTYPES]
-#: The pixels of one program, by kernel. With fused multiply-adds, a warp would break its ties unlike torchvision.
-SIZES, OPTIONS = {"run_passes": 256, "measure": 512}, {"num_warps": 4, "enable_fp_fusion": False}
+#: The pixels of one program, by kernel.
+SIZES = {"run_passes": 256, "measure": 512}
+#: With fused multiply-adds, a warp would break its ties unlike torchvision. Without `maxnreg`, ptxas spills.
+OPTIONS = {"num_warps": 4, "enable_fp_fusion": False, "maxnreg": 96}
 # The interpreter's time goes by programs, and hardly by their size.
 _INTERPRETED_SIZE = 2**16
 

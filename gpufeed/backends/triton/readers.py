@@ -31,7 +31,17 @@ def extended(place: tl.tensor, extent: tl.tensor, repeats_edge: tl.tensor) -> tl
 
 
 @triton.jit
-def _cubic(distance: tl.tensor, a: tl.tensor) -> tl.tensor:
+def bordered(place: tl.tensor, extent: tl.tensor, border: tl.tensor) -> tl.tensor:
+    """The pixel that a Border shows at `place`, or for a constant one the nearest."""
+    if border == code("Border.WRAP"):
+        place = (place % extent + extent) % extent
+    elif border >= code("Border.REFLECT"):
+        place = extended(place, extent, (border == code("Border.SYMMETRIC")).to(tl.int32))
+    return tl.minimum(tl.maximum(place, 0), extent - 1)
+
+
+@triton.jit
+def cubic_weight(distance: tl.tensor, a: tl.tensor) -> tl.tensor:
     near = ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0
     far = a * (distance - 1.0) * (distance - 2.0) * (distance - 2.0)
     return tl.where(distance < 1.0, near, tl.where(distance < 2.0, far, 0.0))
@@ -66,7 +76,7 @@ def resample(row: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor, 
         while j < wide:
             tap = left + j
             inner, distance = tl.clamp(tap, 0.0, last_x), tl.abs(tap - centre_x) * shrink_x
-            weight = _cubic(distance, a) if cubic else tl.maximum(1.0 - distance, 0.0)
+            weight = cubic_weight(distance, a) if cubic else tl.maximum(1.0 - distance, 0.0)
             weight = tl.where(repeats | (inner == tap), weight, 0.0)
             place, counts = line + inner.to(tl.int32) * across, weight != 0.0  # zero times a NaN is a NaN
             line_r = tl.fma(weight, tl.load(red + place, counts, 0).to(tl.float32), line_r)
@@ -75,7 +85,7 @@ def resample(row: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor, 
             line_total += weight
             j += 1.0
         distance_y, share = tl.abs(tap_y - centre_y) * shrink_y, 1.0 / line_total
-        line_weight = _cubic(distance_y, a) if cubic else tl.maximum(1.0 - distance_y, 0.0)
+        line_weight = cubic_weight(distance_y, a) if cubic else tl.maximum(1.0 - distance_y, 0.0)
         line_weight = tl.where(repeats | (inner_y == tap_y), line_weight, 0.0)
         line_r, line_g, line_b = line_r * share, line_g * share, line_b * share
         if eight_bit:
@@ -94,63 +104,6 @@ def resample(row: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor, 
     if eight_bit:
         r, g, b = whole(r), whole(g), whole(b)
     return r, g, b
-
-
-@triton.jit
-def warp_places(row: tl.tensor, y: tl.tensor, x: tl.tensor, rounds: tl.constexpr) -> tl.tuple:
-    """The nearest place inside the image to where each pixel comes from, and how far beyond it that is."""
-    numbers = row.to(tl.pointer_type(tl.float32)) + at("numbers_0")
-    height, width = tl.load(row + at("size_y")).to(tl.float32), tl.load(row + at("size_x")).to(tl.float32)
-    down = y.to(tl.float32) - (tl.load(row + at("out_y")) - 1).to(tl.float32) * 0.5
-    across = x.to(tl.float32) - (tl.load(row + at("out_x")) - 1).to(tl.float32) * 0.5
-    v = (tl.load(numbers + 1) * down + tl.load(numbers + 2) + tl.load(numbers) * across + 1.0) * (width * 0.5) - 0.5
-    u = (tl.load(numbers + 4) * down + tl.load(numbers + 5) + tl.load(numbers + 3) * across + 1.0) * (
-        height * 0.5
-    ) - 0.5
-    if rounds:
-        u, v = nearest(u), nearest(v)
-    # Even a NaN ends up inside.
-    inner_u, inner_v = (
-        tl.where(u > 0.0, tl.minimum(u, height - 1.0), 0.0),
-        tl.where(v > 0.0, tl.minimum(v, width - 1.0), 0.0),
-    )
-    return inner_u, inner_v, tl.abs(u - inner_u), tl.abs(v - inner_v)
-
-
-@triton.jit
-def _bilinear(near: tl.tensor, below: tl.tensor, right: tl.tensor, down: tl.tensor, across: tl.tensor) -> tl.tensor:
-    upper, lower = tl.load(near).to(tl.float32), tl.load(near + below).to(tl.float32)
-    upper += (tl.load(near + right).to(tl.float32) - upper) * across
-    lower += (tl.load(near + below + right).to(tl.float32) - lower) * across
-    return upper + (lower - upper) * down
-
-
-@triton.jit
-def _faded(value: tl.tensor, share: tl.tensor, fill: tl.tensor, row: tl.tensor) -> tl.tensor:
-    mode, fill = tl.load(row + at("mode")), fill.to(tl.float32)
-    value = tl.where(mode == code("Edge.HARD"), value - 0.499, value * share)
-    value = tl.where((mode == code("Edge.ZEROS")) | (share == 1.0), value, fill + (value - fill) * share)
-    value = tl.where(share > 0.0, value, fill)
-    return tl.where(tl.load(row + at("eight_bit")) != 0, whole(value), value)
-
-
-@triton.jit
-def warp_bilinear(
-    row: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor, y: tl.tensor, x: tl.tensor, fills: tl.tuple
-) -> tl.tuple:
-    longs = row.to(tl.pointer_type(tl.int64))
-    down, across = tl.load(longs + at("strides_y")), tl.load(longs + at("strides_x"))
-    u, v, beyond_y, beyond_x = warp_places(row, y, x, False)
-    share = tl.maximum(1.0 - beyond_y, 0.0) * tl.maximum(1.0 - beyond_x, 0.0)
-    if tl.load(row + at("mode")) == code("Edge.HARD"):
-        share = tl.where((beyond_y <= 0.5) & (beyond_x <= 0.5), 1.0, 0.0)
-    place, u, v = u.to(tl.int32) * down + v.to(tl.int32) * across, u - tl.floor(u), v - tl.floor(v)
-    below, right = tl.where(u > 0.0, down, 0), tl.where(v > 0.0, across, 0)
-    return (
-        _faded(_bilinear(red + place, below, right, u, v), share, fills[0], row),
-        _faded(_bilinear(green + place, below, right, u, v), share, fills[1], row),
-        _faded(_bilinear(blue + place, below, right, u, v), share, fills[2], row),
-    )
 
 
 @triton.jit

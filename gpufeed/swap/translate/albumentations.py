@@ -11,39 +11,25 @@ import torch
 
 from gpufeed import transforms
 from gpufeed.swap.opaque import Opaque
-from gpufeed.swap.translate import forms, masks
+from gpufeed.swap.translate import forms, masks, opencv_rows
 from gpufeed.swap.translate.choices import Translate, one_of, sometimes
+from gpufeed.swap.translate.opencv_rows import BORDERS, filter_of, only
 from gpufeed.swap.translate.steps import Group, MiddleCrop, PadTo, ResizeSide, Transpose
 from gpufeed.swap.values import TracedImage
 from gpufeed.transforms.base import Transform
 
 Row = Callable[[Any, TracedImage, Translate], TracedImage]
 
-_FILTERS = {0: "nearest", 1: "bilinear", 2: "bicubic"}
-_BORDERS = {0: "constant", 1: "edge", 2: "symmetric", 4: "reflect"}
-
-
-def _filter(flag: int) -> Any:
-    if flag not in _FILTERS:
-        raise Opaque("Of OpenCV's interpolations, only INTER_NEAREST, INTER_LINEAR and INTER_CUBIC are translated.")
-    return _FILTERS[flag]
-
 
 def opencv_resize(ours: Callable[..., Transform], flag: int, **arguments: Any) -> Transform:
     """OpenCV never antialiases."""
-    step = ours(**arguments, interpolation=_filter(flag), antialias=False)
+    step = ours(**arguments, interpolation=filter_of(flag), antialias=False)
     return step if flag else Group([step], opencv=True)
-
-
-def _only(theirs: Any, **usual: Any) -> None:
-    for name, value in usual.items():
-        if getattr(theirs, name, value) != value:
-            raise Opaque(f"{type(theirs).__name__} is translated only with {name}={value!r}.")
 
 
 def _step(make: Callable[[Any], Transform], **usual: Any) -> Row:
     def row(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-        _only(theirs, **usual)
+        only(theirs, **usual)
         return pixels.then(make(theirs))
 
     return row
@@ -52,19 +38,19 @@ def _step(make: Callable[[Any], Transform], **usual: Any) -> Row:
 def _resize_side(side: Any) -> Row:
     def make(theirs: Any) -> Transform:
         lengths = np.atleast_1d(theirs.max_size).tolist()
-        steps = [Group([ResizeSide(side, length, _filter(theirs.interpolation))], opencv=True) for length in lengths]
+        steps = [Group([ResizeSide(side, length, filter_of(theirs.interpolation))], opencv=True) for length in lengths]
         return steps[0] if len(steps) == 1 else transforms.RandomChoice(steps)
 
     return _step(make, max_size_hw=None, area_for_downscale=None)
 
 
 def _pad(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-    _only(theirs, position="center", pad_height_divisor=None, pad_width_divisor=None)
-    if theirs.border_mode not in _BORDERS:
+    only(theirs, position="center", pad_height_divisor=None, pad_width_divisor=None)
+    if BORDERS.get(theirs.border_mode) in (None, "wrap"):
         raise Opaque("PadIfNeeded has a `border_mode` that is not translated.")
     if 1 < pixels.channels != np.size(theirs.fill) and np.ndim(theirs.fill):
         raise Opaque("PadIfNeeded has a `fill` that is no number, and has none for each channel. Give it either.")
-    step = PadTo((theirs.min_height, theirs.min_width), theirs.fill, _BORDERS[theirs.border_mode])  # type: ignore[arg-type]
+    step = PadTo((theirs.min_height, theirs.min_width), theirs.fill, BORDERS[theirs.border_mode])  # type: ignore[arg-type]
     return pixels.then(step) if pixels.dtype == torch.uint8 else forms.filled(pixels.then(step), theirs.fill)
 
 
@@ -76,7 +62,7 @@ def _scaled(pixels: TracedImage, mean: Any, std: Any, white: float) -> TracedIma
 
 
 def _normalize(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-    _only(theirs, normalization="standard")
+    only(theirs, normalization="standard")
     return _scaled(pixels, theirs.mean, theirs.std, theirs.max_pixel_value)
 
 
@@ -87,7 +73,7 @@ def _to_float(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedI
 
 
 def _to_gray(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-    _only(theirs, method="weighted_average", num_output_channels=3)
+    only(theirs, method="weighted_average", num_output_channels=3)
     return pixels if pixels.channels == 1 else forms.grey(pixels, 3)
 
 
@@ -106,7 +92,7 @@ def _to_tensor(theirs: Any, pixels: TracedImage, translate: Translate) -> Traced
 def _compose(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     if getattr(theirs, "processors", None):
         raise Opaque("The Compose has `bbox_params` or `keypoint_params`. For boxes, use a detection source.")
-    _only(theirs, save_applied_params=False)
+    only(theirs, save_applied_params=False)
     for step in theirs.transforms:
         pixels = translate(step, pixels)
     return pixels
@@ -116,6 +102,11 @@ def _one_of(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedIma
     """The chosen step is applied whatever its own `p`, which is only its weight."""
     options = [lambda start, step=step: translate(step, start, forced=True) for step in theirs.transforms]  # type: ignore[call-arg]
     return one_of(options, theirs.transforms_ps, pixels) if options else pixels
+
+
+def _of_one_release(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    opencv_rows.require_release(type(theirs).__name__)
+    return opencv_rows.TABLE[type(theirs).__name__](theirs, pixels)
 
 
 #: By the name of albumentations' class. Each row applies the step always, and `apply` adds its `p`.
@@ -154,17 +145,19 @@ TABLE: dict[str, Row] = {
     "Normalize": _normalize,
     "ToFloat": _to_float,
     "ToTensorV2": _to_tensor,
+    **dict.fromkeys(opencv_rows.TABLE, _of_one_release),
 }
 
 # Our steps for these have a `p` of their own, which is cheaper than a branch.
 _OWN_CHANCE = {"HorizontalFlip", "VerticalFlip", "RandomRotate90", "Blur", "MotionBlur", "InvertImg"}
 _CONTAINERS = {"Compose", "Sequential", "OneOf"}
-#: Steps that move a mask as `OnMask` does, if they move it at all. None of them clips floats.
+#: Steps that move or paint a mask as `OnMask` does, if at all. None of them clips floats.
 _GEOMETRY = {
     *("Resize", "SmallestMaxSize", "LongestMaxSize", "RandomResizedCrop", "CenterCrop", "RandomCrop", "PadIfNeeded"),
     *("HorizontalFlip", "VerticalFlip", "RandomRotate90", "Transpose", "NoOp", "ToTensorV2"),
+    *("Affine", "ShiftScaleRotate", "Rotate", "CoarseDropout"),
 }
-_ANY_RANGE = {*_GEOMETRY, *_CONTAINERS, "Blur", "ToGray", "Normalize"}
+_ANY_RANGE = {*_GEOMETRY, *_CONTAINERS, "Blur", "ToGray", "Normalize", "RandomBrightnessContrast", "GaussNoise"}
 
 
 def apply(theirs: Any, pixels: TracedImage, translate: Translate, forced: bool) -> TracedImage:
@@ -199,7 +192,7 @@ def _on_mask(theirs: Any, before: TracedImage, after: TracedImage) -> TracedImag
     assert before.mask is not None
     if rule is None:
         return masks.following(before, after, masks.Rule(0, "opencv-nearest"))
-    if before.mask.dtype == torch.int64 and name != "ToTensorV2":
+    if before.mask.dtype == torch.int64 and name not in ("ToTensorV2", "CoarseDropout"):
         raise Opaque(f"{name} may turn an int64 mask into int32. Give it as uint8, and cast it after the transform.")
     forms.require(before.mask, "array")
     return masks.following(before, after, rule)
@@ -212,5 +205,5 @@ def mask_rule(theirs: Any) -> masks.Rule | None:
         return None
     if name not in _GEOMETRY:
         raise Opaque(f"{name} is not translated beside a mask. Move it to the front of the Compose.")
-    _only(theirs, mask_interpolation=0)
+    only(theirs, mask_interpolation=0)
     return masks.Rule(getattr(theirs, "fill_mask", 0) or 0, "opencv-nearest")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from gpufeed.primitives import Boxes, Geometry
 from gpufeed.sources.columns import PIXEL_KINDS, Column, SampleSpec
 from gpufeed.swap.opaque import Opaque, place_of
 from gpufeed.swap.translate import albumentations, by_table, forms, has_row, library_of, steps_of, vision
+from gpufeed.swap.translate.opencv_rows import only
 from gpufeed.swap.translate.steps import BesideMask, Cast
 from gpufeed.swap.values import TracedImage
 from gpufeed.transforms.base import Transform, flatten, lower_all, moves_pixels
@@ -42,7 +43,7 @@ _BOX_FILTERS = ("min_area", "min_visibility", "min_width", "min_height", "max_ac
 _WAYS_ON = "apply it in a Dataset of your own and give that to the Pipeline, or call it on batches with OnBatch."
 
 
-def translated(given: Sequence[Any], columns: Iterable[Column], dtype: torch.dtype) -> tuple[Transform, ...]:
+def translated(given: Sequence[Any], columns: Collection[Column], dtype: torch.dtype) -> tuple[Transform, ...]:
     """Our steps for `given`, on a source with these `columns`, for an output of `dtype`."""
     if all(isinstance(step, Transform) for step in given):
         return tuple(given)
@@ -54,7 +55,9 @@ def translated(given: Sequence[Any], columns: Iterable[Column], dtype: torch.dty
     )
     names = {type(step).__name__ for one in given for step in steps_of(one)}
     pixels = _as(pixels, "pillow" if spec.size is None or names & _FROM_PILLOW else "tensor")
-    translator = _Translator(next((one.fill for one in pictures if one.kind == "mask"), None))
+    translator = _Translator(
+        next((one.fill for one in pictures if one.kind == "mask"), None), any(one.kind == "objects" for one in columns)
+    )
     for number, step in enumerate(given):
         try:
             pixels = translator.outermost(step, pixels)
@@ -93,6 +96,7 @@ def _as(pixels: TracedImage, form: str) -> TracedImage:
 class _Translator:
     #: What the source pads its masks with, if it has some.
     mask_fill: float | None
+    has_boxes: bool
 
     def outermost(self, step: Any, pixels: TracedImage) -> TracedImage:
         if isinstance(step, Transform):
@@ -120,6 +124,8 @@ class _Translator:
         if library != "albumentations" and _needs_floats(theirs) and start.dtype == torch.uint8:
             start = forms.to_dtype(start, torch.float32, "divide")
         try:
+            if self.has_boxes:
+                only(theirs, rotate_method="largest_box")
             after = by_table(theirs, replace(start, borrowed=False), self, forced)
             after = self._beside_masks(theirs, start, after)
         except Opaque as refusal:

@@ -91,7 +91,7 @@ class Group(_Wrapper):
                 batch = step.move(batch)
             drawn += is_random(transform)
         if self.pillow or self.opencv:
-            return [_changed(step, _as_pillow if self.pillow else _as_opencv) for step in steps]
+            return [changed(step, _as_pillow if self.pillow else _as_opencv) for step in steps]
         return steps
 
 
@@ -108,7 +108,7 @@ class BesideMask(_Wrapper):
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         steps = self.step.lower(batch, draws)
-        return [_changed(step, lambda inner: _WithRule(inner, self.fill, self.nearest)) for step in steps]
+        return [changed(step, lambda inner: _WithRule(inner, self.fill, self.nearest)) for step in steps]
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,22 +146,32 @@ class OnMask(BesideMask):
         return f"{self.step}, on the mask"
 
 
-def _changed(step: Primitive, change: Callable[[Primitive], Primitive]) -> Primitive:
+def changed(step: Primitive, change: Callable[[Primitive], Primitive]) -> Primitive:
     if isinstance(step, primitives.Branch):
-        return replace(step, steps=tuple(_changed(inner, change) for inner in step.steps))
+        return replace(step, steps=tuple(changed(inner, change) for inner in step.steps))
     return change(step)
 
 
+def whole_numbers(draws: Draws, lowest: Any, highest: Any, count: int | None = None) -> np.ndarray:
+    """With both ends included."""
+    return lowest + draws.integers(highest - lowest + 1, count)
+
+
+def later_on_ties(warp: primitives.Warp) -> primitives.Warp:
+    """After a quarter turn, pixels can land midway between two. Pillow and OpenCV pick the later, torch the even."""
+    if warp.matrix.shape[1] == 3:
+        return warp
+    linear, matrix = warp.matrix[:, :, :2], warp.matrix.copy()
+    halves = 2 * linear / np.linalg.det(linear)[:, None, None]  # the inverse has these numbers, in other places
+    ties = (np.abs(halves - halves.round()) < 1e-6).all(axis=(1, 2))
+    matrix[ties, :, 2] -= linear[ties].sum(axis=2) * _NUDGE
+    return replace(warp, matrix=matrix)
+
+
 def _as_pillow(step: Primitive) -> Primitive:
-    """After a quarter turn, pixels can land midway between two. Pillow picks the later one, and torch the even one."""
-    if not isinstance(step, primitives.Warp):
-        return step
-    linear, matrix = step.matrix[:, :, :2], step.matrix.copy()
-    if step.interpolation == "nearest":
-        halves = 2 * np.linalg.inv(linear)
-        ties = (np.abs(halves - halves.round()) < 1e-6).all(axis=(1, 2))
-        matrix[ties, :, 2] -= linear[ties].sum(axis=2) * _NUDGE
-    return replace(step, matrix=matrix, as_pillow=True)
+    if isinstance(step, primitives.Warp) and step.interpolation == "nearest":
+        step = later_on_ties(step)
+    return replace(step, as_pillow=True) if isinstance(step, primitives.Warp | primitives.Blend) else step
 
 
 def _as_opencv(step: Primitive) -> Primitive:

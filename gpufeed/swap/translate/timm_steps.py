@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from gpufeed.base.rng import Draws
 from gpufeed.errors import DataError
-from gpufeed.primitives import Geometry, Pad, Primitive, Window
-from gpufeed.transforms.arguments import Count, Interpolation, Number, Numbers, PaddingMode, Range, Size
+from gpufeed.primitives import Erase, Geometry, Pad, Primitive, Window
+from gpufeed.swap.translate.steps import whole_numbers
+from gpufeed.transforms.arguments import AreaRange, Count, Interpolation, Number, Numbers, PaddingMode, Range, Size
 from gpufeed.transforms.base import Transform
+from gpufeed.transforms.crop import first_fitting, random_shapes
 from gpufeed.transforms.resize import centring
+
+_Blocks = Annotated[int, Field(ge=0, le=1000)]
+
+
+def normal(draws: Draws, count: int | None = None) -> np.ndarray:
+    """Standard normal numbers, by Box and Muller's method."""
+    return np.sqrt(-2 * np.log1p(-draws.uniform(count=count))) * np.cos(draws.uniform(0, 2 * np.pi, count))
 
 
 @dataclass(frozen=True)
@@ -83,3 +94,27 @@ class TrimBorder(Transform):
             name = batch.name(int(empty.argmax()))
             raise DataError(f"{name}: nothing is left of it without a border of {self.width} pixels. Trim less.")
         return [Window.cropping(np.concatenate([np.full_like(inner, self.width), inner], axis=1))]
+
+
+@dataclass(frozen=True)
+class TimmErasing(Transform):
+    """Some rectangles, which share the area. They get zeros, a normal number for each channel, or normal noise."""
+
+    p: Number
+    scale: AreaRange
+    ratio: Range
+    blocks: tuple[_Blocks, _Blocks]
+    mode: Literal["const", "rand", "pixel"]
+    random = True
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        count = whole_numbers(draws, *self.blocks) * (draws.uniform() < self.p)
+        return [self._block(number, count, batch, draws) for number in range(self.blocks[1])]
+
+    def _block(self, number: int, count: np.ndarray, batch: Geometry, draws: Draws) -> Erase:
+        tried = random_shapes(batch, draws, self.scale, self.ratio, np.maximum(count, 1))
+        shape, found = first_fitting(tried, tried < batch.sizes[:, None])
+        shape = shape * (found & (number < count))[:, None]
+        area = np.concatenate([draws.integers(batch.sizes - shape + 1, 2), shape], axis=1)
+        paint = normal(draws, batch.channels) if self.mode == "rand" else (0,) if self.mode == "const" else None
+        return Erase(area, paint, draws.bits())

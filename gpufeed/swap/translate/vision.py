@@ -41,8 +41,10 @@ def _add(ours: type[Transform], arguments: dict[str, Any], pixels: TracedImage) 
         step = forms.resizing(step, pixels)
     elif isinstance(step, transforms.Grayscale | transforms.RandomGrayscale):
         step = Group([step])
-    elif pixels.form == "pillow" and hasattr(step, "interpolation"):
+    elif pixels.form == "pillow" and (hasattr(step, "interpolation") or ours is transforms.ColorJitter):
         step = Group([step], pillow=True)
+    elif getattr(step, "interpolation", None) == "bicubic":
+        raise Opaque(f"{ours.__name__} is bicubic, which it refuses for tensors. Put it before ToTensor.")
     if arguments.get("inplace"):
         pixels = replace(pixels, overwrites=pixels.overwrites or pixels.borrowed)
     elif ours is transforms.Normalize:
@@ -194,7 +196,7 @@ def _rows(row: Callable[..., TracedImage], *names: str) -> dict[str, Row]:
 TABLE: dict[str, Row] = {
     **_rows(_same, "Resize", "CenterCrop", "Pad", "RandomCrop", "RandomResizedCrop", "ScaleJitter"),
     **_rows(_same, "RandomHorizontalFlip", "RandomVerticalFlip", "RandomRotation", "RandomAffine"),
-    **_rows(_same, "ColorJitter", "GaussianBlur"),
+    **_rows(_same, "RandomPerspective", "ColorJitter", "GaussianBlur"),
     **_rows(_on_tensors, "Normalize", "GaussianNoise", "RandomErasing"),
     **_rows(_policy, "AutoAugment", "RandAugment", "TrivialAugmentWide"),
     **_rows(_tone, *_TONES),
@@ -233,7 +235,7 @@ _PLAIN = {
     *("Resize", "CenterCrop", "Pad", "RandomCrop", "RandomResizedCrop", "ScaleJitter", "RandomRotation"),
     *("RandomHorizontalFlip", "RandomVerticalFlip", "RandomAffine", "GaussianBlur", "GaussianNoise", "RandomErasing"),
     *("Grayscale", "RandomGrayscale", "Normalize", "Identity", "RGB", "ToPureTensor", "ToTensor", "PILToTensor"),
-    *("ToImage", "ToDtype", "ConvertImageDtype"),
+    *("ToImage", "ToDtype", "ConvertImageDtype", "RandomPerspective"),
 }
 _ANY_RANGE = {*_PLAIN, *_CONTAINERS, "ImageClassification", "SemanticSegmentation", "ObjectDetection"}
 _BESIDE_MASKS = {*_PLAIN, *_TONES, "ColorJitter"}

@@ -129,6 +129,7 @@ DRAWN = [
     T.RandomErasing(1),
     T.RandomErasing(1, value="random"),
     T.RandomIoUCrop(),
+    T.RandomPerspective(p=1),
     T.RandomRotate90(),
     T.TrivialAugmentWide(fill=9),
 ]

@@ -79,6 +79,12 @@ def _affine(A: Any, step: Any, at: _Context) -> Any:
     )
 
 
+def _perspective(A: Any, step: Any, at: _Context) -> Any:
+    """Its corners move by normal numbers, and the image is zoomed to their quadrangle. The work is the same."""
+    scale, interpolation = (0, step.distortion_scale / 4), _FILTERS[step.interpolation]
+    return A.Perspective(scale, interpolation=interpolation, p=step.p, **at.fills(step.fill))
+
+
 def _jitter(A: Any, step: Any, at: _Context) -> Any:
     factors = (factor or (1, 1) for factor in (step.brightness, step.contrast, step.saturation))
     return A.ColorJitter(*factors, step.hue or (0, 0), p=1)
@@ -144,6 +150,7 @@ STEPS: dict[type[Transform], Callable[[Any, Any, _Context], Any] | None] = {
     T.RandomHorizontalFlip: lambda A, step, at: A.HorizontalFlip(p=step.p),
     T.RandomInvert: lambda A, step, at: A.InvertImg(p=step.p),
     T.RandomIoUCrop: None,
+    T.RandomPerspective: _perspective,
     T.RandomPosterize: _posterize,
     T.RandomResizedCrop: lambda A, step, at: A.RandomResizedCrop(
         step.size, step.scale, step.ratio, interpolation=_FILTERS[step.interpolation]

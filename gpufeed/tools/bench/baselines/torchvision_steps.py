@@ -17,7 +17,7 @@ from torchvision.transforms.v2 import functional as F
 
 from gpufeed import transforms as T
 from gpufeed.planning.recipe import Recipe
-from gpufeed.tools.bench.baselines.reading import eight_bit_stages
+from gpufeed.tools.bench.baselines.reading import Inexpressible, eight_bit_stages
 from gpufeed.transforms.base import Transform
 
 
@@ -153,6 +153,8 @@ def _step(transform: Transform, recipe: Recipe) -> Any:
         arguments["transforms"] = [_step(child, recipe) for child in transform.children()]
     if "interpolation" in given:
         arguments["interpolation"] = v2.InterpolationMode(given["interpolation"])
+    if given.get("interpolation") == "bicubic" and "antialias" not in given:
+        raise Inexpressible(f"has no bicubic {transform.tag} for tensors")
     if "policy" in given:
         arguments["policy"] = v2.AutoAugmentPolicy(given["policy"])
     if given.get("fill") is not None:
