@@ -19,7 +19,8 @@ from gpufeed.pipeline import Pipeline
 from gpufeed.planning.output import Output
 from gpufeed.sources.base import Source, whole
 from gpufeed.sources.splits import TRAIN, HeldOut
-from gpufeed.sources.table_source import NoTarget, TableSource
+from gpufeed.sources.table_source import TableSource
+from gpufeed.sources.tables.options import NoTarget
 from gpufeed.transforms.base import Transform, is_random
 
 VERSION = 1

@@ -15,7 +15,8 @@ from gpufeed.errors import ConfigError
 from gpufeed.io.locations import Location, location
 from gpufeed.io.urls import URL_START
 from gpufeed.sources.base import Source, existing
-from gpufeed.sources.table_source import TARGET_KEYS
+from gpufeed.sources.scan import is_pattern
+from gpufeed.sources.table_source import TARGET_KEYS, TableSource
 
 SOURCES: dict[str, type[Source]] = by_tag(sources)
 
@@ -60,7 +61,7 @@ def build_source(node: Node, problems: Problems, *, needed: bool) -> Source | No
     resolved, wrong = {}, {}
     for key in node.entries.keys() & {*spec.path_keys, "storage_options"}:
         try:
-            resolved[key] = _with_paths(node.entries[key], key, needed)
+            resolved[key] = _with_paths(node.entries[key], key, needed, issubclass(spec, TableSource))
         except _BadPath as error:
             problems.add(error.node.place, f"{spec.tag}: {error}")
             wrong[key] = WRONG
@@ -75,7 +76,7 @@ def missing_paths(node: Node) -> Iterator[tuple[Node, str]]:
         return
     for key in node.entries.keys() & spec.path_keys:
         try:
-            if isinstance(path := _with_paths(node.entries[key], key, True).value, Path):
+            if isinstance(path := _with_paths(node.entries[key], key, True).value, Path) and not is_pattern(path):
                 existing(path, key)
         except _BadPath:
             continue
@@ -89,7 +90,9 @@ class _BadPath(Exception):
         self.node = node
 
 
-def _with_paths(node: Node, key: str, needed: bool) -> Node:
+def _with_paths(node: Node, key: str, needed: bool, of_table: bool = False) -> Node:
+    if of_table and key == "path" and isinstance(node.value, list) and node.value:
+        return Node([_path(item, key, needed) for item in node.value], node.place)
     if key == "storage_options":
         if not isinstance(node.value, dict | None):
             raise _BadPath(node, "`storage_options` must be a mapping, such as {anon: true}.")

@@ -30,7 +30,8 @@ class DetectionCsv(ImageTableSource):
     """One box a row: filename, class, xmin, ymin, xmax, ymax. A row without a box is an image without objects.
 
     Args:
-        path: A CSV or Parquet file. In Python also a DataFrame or an Arrow table.
+        path: A CSV or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python also a
+            DataFrame, an Arrow table or a `datasets.Dataset`.
         root: The folder that the file names start from. The default is the table's.
         file: The column of file names. The default is one with a usual name.
         label: The column of classes, or False if all boxes are of one class. The default is one with a usual name.
@@ -47,6 +48,7 @@ class DetectionCsv(ImageTableSource):
         skip_rows: The number of lines above the header. The default is guessed.
         na_values: More cells that count as missing, such as `?` or -999.
         keep_default_na: Whether `NA`, `null`, `NaN` and the like count as missing.
+        storage_options: What fsspec needs for URLs.
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
@@ -68,7 +70,7 @@ class DetectionCsv(ImageTableSource):
         from gpufeed.sources.tables.boxes import box_columns, declared_sizes, read_boxes, size_columns
         from gpufeed.sources.tables.file_names import file_column, file_names, locate
 
-        root, files = self._root(), file_column(sheet, self.file)
+        root, files = self._root(sheet), file_column(sheet, self.file)
         names, image = file_names(files)
         columns = box_columns(sheet, several(self.box), self.box_format)
         boxes = read_boxes(columns, self.box_format)
@@ -84,7 +86,7 @@ class DetectionCsv(ImageTableSource):
             fitted = {"classes": [fitted["classes"][0], *classes]}  # so that no unknown class is reported twice
         sizes = [] if self.size is False else size_columns(sheet, several(self.size), columns, boxes)
         declared, size_rows = declared_sizes(sizes, image, len(names)) if sizes else (None, rows)
-        paths = locate(names, root, lambda number: files.place((image == number).argmax()), sheet)
+        paths = locate(names, root, lambda number: files.place((image == number).argmax()), sheet, self.storage_options)
         if bare := len(names) - np.count_nonzero(np.bincount(image[rows])):
             sheet.remarks.append(f"Images without objects: {bare:,}.")
         annotations = Annotations(

@@ -1,4 +1,4 @@
-"""Images that a table names and labels."""
+"""Images that a table names or holds, and labels."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ import numpy as np
 from pydantic import Field
 
 from gpufeed.sources.base import Split
-from gpufeed.sources.columns import Array, Column
+from gpufeed.sources.columns import Array, Column, Host
 from gpufeed.sources.positions import named_as_positions
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.splits import members_and_all, with_columns
 from gpufeed.sources.table_source import FillValue, ImageTableSource, check_target
-from gpufeed.sources.tables.options import Names, TargetType, several
+from gpufeed.sources.tables.options import Name, Names, TargetType, several
 
 if TYPE_CHECKING:
+    from gpufeed.sources.tables.column import SheetColumn
     from gpufeed.sources.tables.sheet import Sheet
 
 
@@ -26,9 +27,11 @@ class ImageTable(ImageTableSource):
     """One image a row, with its class, floats or labels.
 
     Args:
-        path: A CSV or Parquet file. In Python also a DataFrame or an Arrow table.
+        path: A CSV or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python also a
+            DataFrame, an Arrow table or a `datasets.Dataset`.
         root: The folder that the file names start from. The default is the table's.
-        file: The column of file names. The default is one with a usual name.
+        file: The column of file names, of bytes, or of `{bytes, path}`. The default is one that holds images, or else
+            one with a usual name.
         target: The target's column, or a list of them.
         target_type: `class`, `float` or `multi_label`. The default is guessed, except for whole numbers.
         separator: What separates the labels in a `multi_label` cell. The default is guessed.
@@ -41,6 +44,7 @@ class ImageTable(ImageTableSource):
         skip_rows: The number of lines above the header. The default is guessed.
         na_values: More cells that count as missing, such as `?` or -999.
         keep_default_na: Whether `NA`, `null`, `NaN` and the like count as missing.
+        storage_options: What fsspec needs for URLs.
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
@@ -55,15 +59,19 @@ class ImageTable(ImageTableSource):
     def _check(self) -> None:
         check_target(self.target, self.target_type, self.separator)
 
+    def _used(self) -> tuple[Name, ...]:
+        from gpufeed.sources.tables.file_names import USUAL_FILES
+
+        return *(several(self.file) or USUAL_FILES), *several(self.target)
+
     def _samples(
         self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split, fields: tuple[str, ...]
     ) -> Samples:
         from gpufeed.sources.tables import further, missing
-        from gpufeed.sources.tables.file_names import file_column, file_names, locate
+        from gpufeed.sources.tables.file_names import file_column
         from gpufeed.sources.tables.targets import Target
 
-        root, files = self._root(), file_column(sheet, self.file)
-        names, codes = file_names(files)
+        files = file_column(sheet, self.file)
         targets = [sheet.column(name, "target") for name in several(self.target)]
         target = Target(sheet, targets, self.target_type, self.separator, fitted or {}) if targets else None
         gaps = target.gaps if target else []
@@ -72,16 +80,8 @@ class ImageTable(ImageTableSource):
         rows = missing.complete_rows(sheet, gaps if self.missing == "drop" else [])
         split = with_columns(split, further.lookup(sheet, rows))
         members, in_any = members_and_all(split, len(rows), target.strata(rows) if target else None)
-        if repeats := len(rows) - np.count_nonzero(np.bincount(codes[rows])):
-            remark = f"{repeats:,} rows name an image that an earlier row names, and each is a sample of its own."
-            if members is not None and np.isin(codes[rows[members]], np.delete(codes[rows], members)).any():
-                sheet.warn(f"{remark} Some images are on both sides of the split. Give it `group: {files.name}`.")
-            else:
-                sheet.remarks.append(remark)
+        columns = self._files(sheet, files, rows, members)
         rows, all_rows = rows if members is None else rows[members], rows[in_any]
-
-        paths = locate([names[code] for code in codes[rows].tolist()], root, lambda at: files.place(rows[at]), sheet)
-        columns: dict[str, Column] = {"image": self._images(paths)}
         passed = further.passed_columns(sheet, fields, ["image", *["label"] * bool(target), "index", "path"])
         columns |= {name: further.as_field(column, rows) for name, column in passed.items()}
         if members is not None:
@@ -103,3 +103,25 @@ class ImageTable(ImageTableSource):
             "those steps, use `detection_csv` for boxes, or rename the columns if they are not tied to the image."
         )
         return replace(samples, if_moved=(warning,))
+
+    def _files(
+        self, sheet: Sheet, files: SheetColumn, rows: np.ndarray, members: np.ndarray | None
+    ) -> dict[str, Column]:
+        """The images of the split's `members` among `rows`."""
+        from gpufeed.sources.tables.file_names import embedded_images, file_names, locate
+
+        root, own = self._root(sheet), rows if members is None else rows[members]
+        if files.embedded:
+            images = embedded_images(files, own, root, self.storage_options)
+            return {"image": self._images(images), "path": Host(images.stored_paths)}
+        names, codes = file_names(files)
+        if repeats := len(rows) - np.count_nonzero(np.bincount(codes[rows])):
+            remark = f"{repeats:,} rows name an image that an earlier row names, and each is a sample of its own."
+            if members is not None and np.isin(codes[own], np.delete(codes[rows], members)).any():
+                sheet.warn(f"{remark} Some images are on both sides of the split. Give it `group: {files.name}`.")
+            else:
+                sheet.remarks.append(remark)
+        wanted = [names[code] for code in codes[own].tolist()]
+        return {
+            "image": self._images(locate(wanted, root, lambda at: files.place(own[at]), sheet, self.storage_options))
+        }

@@ -30,7 +30,8 @@ class Table(TableSource):
     """A table's rows as float32 `features`, and its `target` columns as a class or as floats.
 
     Args:
-        path: A CSV or Parquet file. In Python also a DataFrame or an Arrow table.
+        path: A CSV or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python also a
+            DataFrame, an Arrow table or a `datasets.Dataset`.
         target: The target's column, or a list of them.
         target_type: `class`, `float` or `multi_label`. The default is guessed, except for whole numbers.
         separator: What separates the labels in a `multi_label` cell. The default is guessed.
@@ -54,6 +55,7 @@ class Table(TableSource):
         skip_rows: The number of lines above the header. The default is guessed.
         na_values: More cells that count as missing, such as `?` or -999.
         keep_default_na: Whether `NA`, `null`, `NaN` and the like count as missing.
+        storage_options: What fsspec needs for URLs.
     """
 
     _: KW_ONLY
@@ -90,7 +92,7 @@ class Table(TableSource):
         empty = sheet.places.empty
         if not len(empty):
             return sheet
-        count = f"{len(empty):,}, first row {empty[0]}"
+        count = f"{len(empty):,}, first {sheet.places.first_empty()}"
         if self._takes_empty_rows(sheet, fitted):
             sheet.warn(f"Rows without any value follow `missing`: {count}. If they are not samples, remove them.")
             return sheet.with_empty_rows()

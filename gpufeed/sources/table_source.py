@@ -8,14 +8,15 @@ from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, Field
-from pydantic.json_schema import SkipJsonSchema
+from pydantic import Field, PlainValidator, WithJsonSchema
 
 from gpufeed.errors import ConfigError, warn
+from gpufeed.io.locations import Location, PathOrUrl, StorageOptions, location
 from gpufeed.sources.base import ImageSource, Source, Split, existing
 from gpufeed.sources.samples import Samples
-from gpufeed.sources.splits import columns_of
-from gpufeed.sources.tables.options import Name, Names, Reading, several
+from gpufeed.sources.splits import columns_of, holdouts_of
+from gpufeed.sources.tables.finding import find_files
+from gpufeed.sources.tables.options import Name, Names, NoTarget, Reading, is_dataset, several
 
 if TYPE_CHECKING:
     from gpufeed.sources.tables.sheet import Sheet
@@ -25,30 +26,52 @@ FillValue = Annotated[float, Field(ge=-3e38, le=3e38)]
 TARGET_KEYS = ("target_type", "separator", "horizon", "target_steps")
 
 
-class NoTarget(ConfigError):
-    """The table has none of the target's columns, as with new rows."""
+def _table(value: Any) -> Any:
+    """A union would try to read a Dataset as a list of paths."""
+    if isinstance(value, list | tuple) and value:
+        return [location(item) for item in value]
+    if hasattr(value, "columns") or hasattr(value, "__arrow_c_stream__") or is_dataset(value):
+        return value
+    if isinstance(value, Mapping) and value and all(map(is_dataset, value.values())):
+        raise ValueError(f"it has several splits. Choose one, as in dataset[{next(iter(value))!r}]")
+    try:
+        return location(value)
+    except ValueError:
+        raise ValueError(
+            "it should be a path, a URL, a list of them, a DataFrame, an Arrow table or a datasets.Dataset"
+        ) from None
 
 
-def _in_memory(value: Any) -> Any:
-    if not hasattr(value, "columns") and not hasattr(value, "__arrow_c_stream__"):
-        raise ValueError("it should be a file's path, a DataFrame or an Arrow table")
-    return value
+_PATH = {"type": "string", "format": "path"}
+_PATHS = {"anyOf": [_PATH, {"type": "array", "items": _PATH, "minItems": 1}]}
 
 
 @dataclass(frozen=True)
 class TableSource(Source, Reading):
-    """Base of the sources that read a CSV file, a Parquet file, a DataFrame or an Arrow table."""
+    """Base of the sources that read CSV or Parquet files, or a table in memory."""
 
-    path: Path | SkipJsonSchema[Annotated[Any, AfterValidator(_in_memory)]]
+    path: Annotated[Any, PlainValidator(_table), WithJsonSchema(_PATHS)]
+    _: KW_ONLY
+    storage_options: StorageOptions = None
     path_keys: ClassVar[tuple[str, ...]] = ("path",)
     #: Whether a row may end before its last columns.
     _pads: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.path, list):
+            object.__setattr__(self, "path", tuple(self.path))
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split, fields: tuple[str, ...] = ()) -> Samples:
         """`fields` are those of a batch, which may name further columns."""
         from gpufeed.sources.tables.read import release_memory
 
-        source = existing(self.path, "path", "file") if isinstance(self.path, Path) else self.path
+        source = self.path
+        if isinstance(source, Location | tuple):
+            source = find_files(source)
+            in_time = getattr(self, "window", None) or any(own.last for own in holdouts_of(split).values())
+            if in_time and source.doubtful_order:
+                warn(source.doubtful_order)
         try:
             return self._read(source, fitted, split, fields)
         finally:
@@ -57,9 +80,12 @@ class TableSource(Source, Reading):
     def _read(self, source: Any, fitted: Mapping[str, Any] | None, split: Split, fields: tuple[str, ...]) -> Samples:
         from gpufeed.sources.tables.read import read_table
 
-        trained, spelled = (fitted or {}).get("decimal"), self._spelled()
-        spelled = None if spelled is None else (*spelled, *fields, *columns_of(split))
-        sheet = read_table(source, self, pad=self._pads, spelled=spelled, trained_mark=trained)
+        trained = (fitted or {}).get("decimal")
+        spelled, used = (
+            None if names is None else (*names, *fields, *columns_of(split))
+            for names in (self._spelled(), self._used())
+        )
+        sheet = read_table(source, self, pad=self._pads, spelled=spelled, trained_mark=trained, used=used)
         self._require_target(sheet)
         sheet = self._settle_empty_rows(sheet, fitted)
         samples, mark = self._samples(sheet, fitted, split, fields), sheet.origin.fitted_mark()
@@ -88,6 +114,10 @@ class TableSource(Source, Reading):
         """The only columns that may be read as something other than numbers, if the settings tell."""
         return None
 
+    def _used(self) -> tuple[Name, ...] | None:
+        """The only columns that are needed beside embedded images."""
+        return None
+
     def _samples(
         self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split, fields: tuple[str, ...]
     ) -> Samples:
@@ -99,15 +129,13 @@ class TableSource(Source, Reading):
 class ImageTableSource(ImageSource, TableSource):
     """Base of the sources whose table names image files, in the column `file`."""
 
-    root: Path | None = None
+    root: PathOrUrl | None = None
     _: KW_ONLY
     file: Name | None = None
     path_keys = ("path", "root")
 
-    def _root(self) -> Path:
-        if self.root is not None:
-            return existing(self.root, "root", "folder")
-        return existing(self.path, "path").parent if isinstance(self.path, Path) else Path.cwd()
+    def _root(self, sheet: Sheet) -> Location:
+        return (sheet.folder or Path.cwd()) if self.root is None else existing(self.root, "root", "folder")
 
 
 def check_target(target: Names | None, target_type: str | None, separator: str | None) -> None:

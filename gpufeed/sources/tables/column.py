@@ -81,10 +81,18 @@ class SheetColumn:
     origin: Origin
     #: True for the row labels that pandas writes, which are never a feature unless asked for.
     is_index: bool = False
+    #: The names that the table's metadata gives its numbers, or those in its lists.
+    classes: tuple[str, ...] = ()
+    #: If it holds files: where their bytes are, in each of the table's parts. The cells are then their paths.
+    embedded: tuple[Any, ...] = ()
     #: Set once `numbers` has read decimal commas in it.
     decimal_comma: bool = False
     #: Set once `numbers` has read points as decimal that may group thousands.
     doubt: str | None = None
+
+    @property
+    def holds(self) -> str:
+        return "embedded files" if self.embedded else str(self.cells.type)
 
     def place(self, position: int) -> str:
         return f"{self.origin.places(int(position))}, column {self.name!r}"
@@ -100,7 +108,7 @@ class SheetColumn:
     @functools.cached_property
     def kind(self) -> Kind:
         text = is_text(self.cells.type)
-        if not text and not _is_numeric(self.cells.type):
+        if self.embedded or (not text and not _is_numeric(self.cells.type)):
             return "other"
         if text and len(self.cells) > _SAMPLE and replace(self, cells=self.cells[:_SAMPLE]).kind == "text":
             return "text"
@@ -116,9 +124,9 @@ class SheetColumn:
 
     def numbers(self, if_text: str = "") -> np.ndarray:
         """float64 that float32 can hold, NaN where missing. `if_text` is the fix for a column of something else."""
-        if not is_text(self.cells.type) and not _is_numeric(self.cells.type):
+        if self.embedded or (not is_text(self.cells.type) and not _is_numeric(self.cells.type)):
             raise DataError(
-                f"{self.origin.places.name}, column {self.name!r}: it holds {self.cells.type}, not numbers. "
+                f"{self.origin.places.name}, column {self.name!r}: it holds {self.holds}, not numbers. "
                 f"{if_text or 'Convert it.'}"
             )
         try:
@@ -136,6 +144,11 @@ class SheetColumn:
     def text(self) -> pa.ChunkedArray:
         """The cells as trimmed strings, null where missing."""
         cells = self.cells
+        if self.embedded:
+            raise DataError(
+                f"{self.origin.places.name}, column {self.name!r}: it holds embedded files, which only the `file` of "
+                "an `image_table` can. Leave it out."
+            )
         if pa.types.is_floating(cells.type):
             cells = pa.chunked_array([pa.array(numerals.to_floats(cells), from_pandas=True)])
         try:
@@ -150,7 +163,7 @@ class SheetColumn:
 
     def distinct(self) -> tuple[list[str], np.ndarray]:
         """The distinct strings in order of appearance, and each row's number among them, or -1."""
-        cells = self.cells if is_text(self.cells.type) else self.text()
+        cells = self.cells if is_text(self.cells.type) and not self.embedded else self.text()
         raw = pc.unique(cells)
         trimmed = replace(self, cells=pa.chunked_array([raw])).text()
         found = pc.unique(trimmed).drop_null()
@@ -165,6 +178,19 @@ class SheetColumn:
         if self.origin.untyped or not is_text(self.cells.type):
             values = self._typed(spellings, codes)
         return sorted_labels(values, codes, spellings)
+
+    def named_labels(self) -> Labels:
+        """As `labels`, but with the names and the order of the table's own `classes`. There, -1 is no class."""
+        if not self.classes or not pa.types.is_integer(self.cells.type):
+            return self.labels()
+        codes = pc.fill_null(self.cells.cast(pa.int64(), safe=False), -1).to_numpy()
+        if (wrong := (codes < -1) | (codes >= len(self.classes))).any():
+            raise self.error(wrong.argmax(), self.not_a_class)
+        return Labels(list(self.classes), codes, list(map(str, range(len(self.classes)))))
+
+    @property
+    def not_a_class(self) -> str:
+        return f"is not among the {len(self.classes):,} classes that the table's metadata names. Correct it."
 
     def _typed(self, spellings: list[str], codes: np.ndarray) -> list[Any]:
         if all(spelling.lower() in numerals.BOOLEANS for spelling in spellings):

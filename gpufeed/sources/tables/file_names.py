@@ -10,22 +10,37 @@ from pathlib import Path
 import numpy as np
 
 from gpufeed.errors import DataError
-from gpufeed.io.files import Paths
+from gpufeed.io.files import Files, Strings
+from gpufeed.io.locations import Location, StorageOptions, is_file
+from gpufeed.io.overlap import overlapped
+from gpufeed.io.remote_files import files_at
+from gpufeed.io.urls import URL_START
 from gpufeed.sources.tables.column import SheetColumn
+from gpufeed.sources.tables.embedded import EmbeddedImages
 from gpufeed.sources.tables.missing import gaps_in, refuse
 from gpufeed.sources.tables.options import Name
 from gpufeed.sources.tables.sheet import Sheet
 
-_USUAL = (
+USUAL_FILES = (
     "filename", "file", "filepath", "path", "image_path", "img_path", "image_file", "image_name", "img_name", "image",
     "img", "image_id", "img_id", "id",
+)  # fmt: skip
+_OF_EMBEDDED = (
+    "image", "img", "image_bytes", "img_bytes", "jpg", "jpeg", "png", "webp", "photo", "picture", "pixel_values",
+    "bytes", "content", "data",
 )  # fmt: skip
 _EXTENSIONS = ("", ".jpg", ".jpeg", ".png", ".JPG", ".JPEG", ".PNG", ".tif", ".tiff", ".bmp", ".webp")
 _PROBES = 16
 
 
 def file_column(sheet: Sheet, given: Name | None) -> SheetColumn:
-    return sheet.usual(given, _USUAL, "file", "the images' file names")
+    embedded = [column for column in sheet.columns if column.embedded]
+    if given is None and embedded:
+        # Beside a column of file names, embedded files of another name may be masks or thumbnails.
+        names = [name for name in _OF_EMBEDDED if sheet.find(name) in embedded]
+        if names or not any(map(sheet.find, USUAL_FILES)):
+            return sheet.usual(None, [*names, embedded[0].name], "file", "the images")
+    return sheet.usual(given, USUAL_FILES, "file", "the images' file names")
 
 
 def file_names(column: SheetColumn) -> tuple[list[str], np.ndarray]:
@@ -37,26 +52,38 @@ def file_names(column: SheetColumn) -> tuple[list[str], np.ndarray]:
     return list(numbers), np.array(merged, np.int64)[codes]
 
 
-def locate(names: list[str], root: Path, place: Callable[[int], str], sheet: Sheet) -> Paths:
+def locate(
+    names: list[str], root: Location, place: Callable[[int], str], sheet: Sheet, options: StorageOptions
+) -> Files:
     """The files. A few are looked for, which shows a wrong `root`; one that is missing is left to `on_error`."""
-    names = [name if name.isascii() else _as_on_disk(name, root) for name in names]
+    if isinstance(root, Path):
+        names = [name if name.isascii() else _as_on_disk(name, root) for name in names]
     probes = names[:: max(1, len(names) // _PROBES)]
+    if all(map(URL_START.match, probes)):  # they need no root, and links die
+        return files_at(names, root, options)
+    probes = [name for name in probes if not URL_START.match(name)]
     for extension in _EXTENSIONS:
-        if any(os.path.isfile(os.path.join(root, name + extension)) for name in probes):
-            if not extension:
-                return Paths(names, root)
-            sheet.remarks.append(f"The file names lack an extension, so {extension} is added.")
-            return Paths((name + extension for name in names), root)
+        if any(overlapped(is_file, [root / (name + extension) for name in probes], root)):
+            if extension:
+                sheet.remarks.append(f"The file names lack an extension, so {extension} is added.")
+            return files_at((name + extension for name in names), root, options)
     bare = os.path.basename(names[0])
     fix = (
         f"{bare} is directly in {root}: remove the folders from the names, or set `root` to where they start."
-        if os.path.isfile(os.path.join(root, bare))
+        if is_file(root / bare)
         else "Set `root` to the folder that the names start from, and `file` to their column."
     )
+    if embedded := next((column.name for column in sheet.columns if column.embedded), None):
+        fix += f" If the images are the bytes in {embedded!r}, set `file` to that column."
     raise DataError(
-        f"{place(0)}: {os.path.join(root, names[0])} is not there, nor is any other image that was tried. {fix}",
+        f"{place(0)}: {root / names[0]} is not there, nor is any other image that was tried. {fix}",
         key="root",
     )
+
+
+def embedded_images(column: SheetColumn, rows: np.ndarray, root: Location, options: StorageOptions) -> EmbeddedImages:
+    paths = Strings(path or "" for path in column.cells.take(rows).to_pylist())
+    return EmbeddedImages(column.embedded, column.origin.places, rows, paths, files_at(paths, root, options))
 
 
 def _as_on_disk(name: str, root: Path) -> str:

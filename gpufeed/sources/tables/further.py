@@ -23,7 +23,7 @@ def lookup(sheet: Sheet, rows: np.ndarray) -> Lookup:
     """The columns, for a split of `rows`."""
 
     def cells(name: str, key: str) -> Cells:
-        labels = sheet.column(name, key).labels()
+        labels = sheet.column(name, key).named_labels()
         return Cells(labels.values, labels.spellings, labels.codes[rows])
 
     return cells

@@ -34,7 +34,7 @@ def is_list(kind: pa.DataType) -> bool:
 def holds_numbers(column: SheetColumn) -> bool:
     """Whether its cells are lists of numbers. Of text, the first cell decides."""
     kind = column.cells.type
-    if not is_text(kind):
+    if not is_text(kind) or column.embedded:
         while is_list(kind):
             kind = kind.value_type
         numbers = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
 from gpufeed.base.spec import Spec
+from gpufeed.errors import ConfigError
 from gpufeed.io.text import Encoding
 
 #: A column's name. YAML reads the name `2020` as a number.
@@ -16,6 +18,10 @@ Names = Name | tuple[Name, ...]
 TargetType = Literal["class", "float", "multi_label"]
 
 _MARKERS = ("NA", "N/A", "n/a", "null", "NULL", "Null", "NaN", "nan", "NAN", "#N/A", "<NA>")
+
+
+class NoTarget(ConfigError):
+    """The table lacks its target's columns or all their values, as with new rows."""
 
 
 def _delimiter(value: str) -> str:
@@ -43,6 +49,11 @@ def markers(reading: Reading, in_text_file: bool) -> list[str]:
     """The cells that count as missing. Formats with a null of their own need no usual markers."""
     usual = _MARKERS if reading.keep_default_na and in_text_file else ()
     return ["", *usual, *(str(value).strip() for value in several(reading.na_values))]
+
+
+def is_dataset(thing: Any) -> bool:
+    """Whether it is a Hugging Face Dataset. If that library has not been imported, nothing is."""
+    return isinstance(thing, getattr(sys.modules.get("datasets"), "Dataset", ()))
 
 
 def several(value: Any) -> tuple[Any, ...]:

@@ -7,8 +7,9 @@ import io
 import re
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -16,57 +17,105 @@ import pyarrow.compute as pc
 
 from gpufeed.errors import DataError
 from gpufeed.io.formats import SIGNATURE_BYTES
+from gpufeed.io.locations import Location, open_file
+from gpufeed.io.overlap import overlapped
 from gpufeed.io.text import judge_text
 from gpufeed.sources.tables import limits
 from gpufeed.sources.tables.clean import read_clean
 from gpufeed.sources.tables.column import Origin, SheetColumn, is_text
 from gpufeed.sources.tables.delimited import split_cells
+from gpufeed.sources.tables.finding import TableFile, TableFiles, find_files
+from gpufeed.sources.tables.joining import join
 from gpufeed.sources.tables.layout import Layout, find_layout
 from gpufeed.sources.tables.options import Name, Reading, markers
 from gpufeed.sources.tables.places import Places
 from gpufeed.sources.tables.sheet import Sheet
 from gpufeed.sources.tables.text import GZIP, to_utf8
-from gpufeed.sources.tables.typed import from_memory, from_parquet
+from gpufeed.sources.tables.typed import Typed, Used, from_memory, from_parquet
 
 _INDEX = re.compile(r"Unnamed: 0(\.[0-9]+)*|__index_level_[0-9]+__")
 
 
 def read_table(
-    source: Path | Any,
+    source: TableFiles | Any,
     reading: Reading | None = None,
     *,
     pad: bool = False,
     spelled: Iterable[Name] | None = None,
     trained_mark: str | None = None,
+    used: Used = None,
 ) -> Sheet:
-    """Read a CSV or Parquet file, told apart by content, or a table in memory.
+    """Read CSV or Parquet files, told apart by content, or a table in memory. A path stands for its files.
 
     Each of the sheet's `columns` has a `name` and a `kind`, and its `notes` say what was guessed. `pad` accepts rows
     that end early. `spelled` names the only columns in which 007 must stay apart from 7, which speeds up the others.
     `trained_mark` is the decimal mark of the training data.
+    Beside embedded files, columns that are not `used` are empty.
     """
     reading = reading or Reading()
-    notes: list[str] = []
-    index: set[str] = set()
-    delimiter = ""
-    if not isinstance(source, Path):
-        names, cells, index = from_memory(source)
+    source = find_files(source) if isinstance(source, Location | tuple) else source
+    if not isinstance(source, TableFiles):
         places = Places(f"the {type(source).__name__}")
-    elif _is_parquet(source):
-        names, cells, index = from_parquet(source)
-        places = Places(str(source))
-    else:
-        layout, cells, places = _from_text(source, reading, pad, spelled, notes)
-        names, delimiter = layout.names, layout.delimiter
-    if not cells or not len(cells[0]):
-        raise DataError(f"{places.name}: it has no rows of data. Check that the export finished.")
+        return _sheet(from_memory(source, used), places, reading, "", trained_mark, []) or _no_rows(places.name)
 
-    origin = Origin(places, reading, bool(delimiter), cells, delimiter, trained_mark)
+    def read(file: TableFile) -> Sheet | None:
+        return _read_file(file, reading, pad, spelled, trained_mark, used)
+
+    sheets, partitions, size = [], [], 0
+    for file, sheet in zip(source.files, overlapped(read, source.files, source.files[0].place), strict=True):
+        if sheet:
+            sheets.append(sheet)
+            partitions.append(source.partition(file))
+            size += sum(column.cells.get_total_buffer_size() for column in sheet.columns) * (len(source.files) > 1)
+            limits.check_memory(2 * size, f"{source.name}: its first {len(sheets):,} files", "Use a part of them.")
+    if not sheets:
+        _no_rows(source.name)
+    sheet = join(sheets, partitions, source.name) if len(source.files) > 1 or partitions[0] else sheets[0]
+    empty = [f"{len(source.files) - len(sheets):,} files have no rows."] * (len(sheets) < len(source.files))
+    return replace(sheet, remarks=[*sheet.remarks, *source.notes, *empty], folder=source.folder)
+
+
+def _no_rows(name: str) -> NoReturn:
+    raise DataError(f"{name}: it has no rows of data. Check that the export finished.")
+
+
+def _read_file(
+    source: TableFile, reading: Reading, pad: bool, spelled: Iterable[Name] | None, trained_mark: str | None, used: Used
+) -> Sheet | None:
+    place, notes = source.place, list[str]()
+    if isinstance(place, Path) and not place.is_file():
+        raise DataError(f"{place}: not a regular file. Save the table to a file first.")
+    try:
+        with open_file(*source) as file:
+            head = file.read(SIGNATURE_BYTES)
+            if _is_parquet(head):
+                return _sheet(from_parquet(file, source, used), Places(str(place)), reading, "", trained_mark, notes)
+            layout, cells, places = _from_text(file, head, place, reading, pad, spelled, notes)
+    except OSError as error:
+        raise DataError(f"{place}: cannot be read ({error.strerror}). Check that you may read it.") from None
+    return _sheet(list(map(Typed, layout.names, cells)), places, reading, layout.delimiter, trained_mark, notes)
+
+
+def _is_parquet(head: bytes) -> bool:
+    """A CSV file's first column may be called PAR1, and a Parquet file may be cut within its signature."""
+    if head and b"PAR1".startswith(head):
+        return True
+    return head[:4] == b"PAR1" and not (head[4:5].isascii() and head[4:5].decode().isprintable())
+
+
+def _sheet(
+    found: list[Typed], places: Places, reading: Reading, delimiter: str, trained_mark: str | None, notes: list[str]
+) -> Sheet | None:
+    """None if there are no rows."""
+    if not found or not len(found[0].cells):
+        return None
+    origin = Origin(places, reading, bool(delimiter), [one.cells for one in found], delimiter, trained_mark)
     columns = []
-    for number, (name, column) in enumerate(zip(names, cells, strict=True)):
-        if name or column.null_count < len(column):
-            name = name.strip() or f"Unnamed: {number}"
-            columns.append(SheetColumn(name, column, origin, is_index=name in index or bool(_INDEX.fullmatch(name))))
+    for number, one in enumerate(found):
+        if one.name or one.cells.null_count < len(one.cells):
+            name = one.name.strip() or f"Unnamed: {number}"
+            is_index = one.is_index or bool(_INDEX.fullmatch(name))
+            columns.append(SheetColumn(name, one.cells, origin, is_index, one.classes, one.embedded))
     if not columns:
         raise DataError(f"{places.name}: it has no column with a name or a value. Check that the export finished.")
     if origin.untyped:
@@ -82,33 +131,25 @@ def release_memory() -> None:
         trim(0)
 
 
-def _is_parquet(path: Path) -> bool:
-    if not path.is_file():
-        raise DataError(f"{path}: not a regular file. Save the table to a file first.")
-    start = _read(path, 5)
-    return start[:4] == b"PAR1" and not (start[4:].isascii() and start[4:].decode().isprintable())
-
-
 def _from_text(
-    path: Path, reading: Reading, pad: bool, spelled: Iterable[Name] | None, notes: list[str]
+    file: IO[bytes],
+    head: bytes,
+    place: Location,
+    reading: Reading,
+    pad: bool,
+    spelled: Iterable[Name] | None,
+    notes: list[str],
 ) -> tuple[Layout, list[pa.ChunkedArray], Places]:
-    head, size = _read(path, SIGNATURE_BYTES), path.stat().st_size
+    name, size = str(place), file.seek(0, io.SEEK_END)
     if not head.startswith(GZIP):
-        judge_text(io.BytesIO(head), str(path), size)
-    limits.check_memory(2 * size, f"{path}: reading it", "Use a part of it, or Parquet.")
-    if spelled is not None and (clean := read_clean(path, reading, spelled, notes)):
+        judge_text(io.BytesIO(head), name, size)
+    limits.check_memory(2 * size, f"{name}: reading it", "Use a part of it, or Parquet.")
+    if spelled is not None and isinstance(place, Path) and (clean := read_clean(place, reading, spelled, notes)):
         return clean
-    data = to_utf8(_read(path), str(path), reading.encoding, notes)
-    layout = find_layout(data, str(path), reading, notes)
-    return layout, *split_cells(data, str(path), layout, markers(reading, True), pad, notes)
-
-
-def _read(path: Path, size: int = -1) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(size)
-    except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror}). Check that you may read it.") from None
+    file.seek(0)
+    data = to_utf8(file.read(size), name, reading.encoding, notes)
+    layout = find_layout(data, name, reading, notes)
+    return layout, *split_cells(data, name, layout, markers(reading, True), pad, notes)
 
 
 def _refuse_repeated_header(columns: list[SheetColumn]) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpufeed.errors import ConfigError, DataError, suggest, warn
+from gpufeed.io.locations import Location
 from gpufeed.sources.tables.column import Origin, SheetColumn
 from gpufeed.sources.tables.options import Name
 from gpufeed.sources.tables.places import Places
@@ -24,6 +25,8 @@ class Sheet:
     places: Places
     #: What was guessed or left out so far, a sentence each.
     remarks: list[str]
+    #: The folder that holds its files, if it has files.
+    folder: Location | None = None
 
     def __len__(self) -> int:
         return len(self.columns[0].cells)
@@ -50,13 +53,12 @@ class Sheet:
         rows, empty = np.asarray(self.places.rows), self.places.empty
         at = np.searchsorted(rows, empty)
         shifts = (np.asarray(self.places.lines) - rows)[at.clip(max=len(rows) - 1)]
-        places = Places(
-            self.name, np.insert(rows, at, empty), np.insert(np.asarray(self.places.lines), at, empty + shifts)
-        )
+        lines = np.insert(np.asarray(self.places.lines), at, empty + shifts)
+        places = replace(self.places, rows=np.insert(rows, at, empty), lines=lines, empty=empty[:0])
         taken = np.insert(np.arange(len(rows)), at, -1)
         indices, origin = pa.array(taken, mask=taken < 0), replace(self.origin, places=places)
         columns = [replace(column, cells=column.cells.take(indices), origin=origin) for column in self.columns]
-        return Sheet(columns, places, self.remarks)
+        return replace(self, columns=columns, places=places)
 
     def positions_in_file(self, rows: np.ndarray) -> np.ndarray:
         """The positions that `rows` would have if the empty rows were there."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from gpufeed.errors import ConfigError
 from gpufeed.sources.tables import limits, lists, vocabulary
 from gpufeed.sources.tables.column import Labels, SheetColumn, sorted_labels
 from gpufeed.sources.tables.missing import Gap, gaps_in
+from gpufeed.sources.tables.options import NoTarget
 from gpufeed.sources.tables.sheet import Sheet, listing, name_key
 
 
@@ -58,7 +59,13 @@ class Target:
                     "A `class` target is one column. For several, set `target_type` to float or multi_label.",
                     key="target_type",
                 )
-            self.labels = columns[0].labels()
+            self.labels = columns[0].named_labels()
+            if columns[0].classes and (self.labels.codes < 0).all():
+                raise NoTarget(
+                    f"{sheet.name}: every {columns[0].name!r} is -1 or empty, so the labels are withheld. Set `target` "
+                    "to null for this data.",
+                    key="target",
+                )
             self.gaps = gaps_in([(columns[0], self.labels.codes < 0)])
         elif self.kind == "float" or len(columns) > 1:
             numbers = [column.numbers("For classes, give one column and `target_type: class`.") for column in columns]
@@ -70,7 +77,7 @@ class Target:
 
     def _is_multi_hot(self, column: SheetColumn) -> bool:
         known = self.fitted.get("classes")
-        return lists.is_multi_hot(column) if known is None else str(known[0]).endswith("[0]")
+        return not column.classes and lists.is_multi_hot(column) if known is None else str(known[0]).endswith("[0]")
 
     def strata(self, rows: np.ndarray) -> np.ndarray | None:
         """The classes of `rows`, numbered alike in every split."""
@@ -84,7 +91,7 @@ class Target:
         known = self.fitted.get("classes")
         if self.labels is not None:
             if known is None:
-                known = vocabulary.fit(self.labels, self.labels.codes[all_rows], self.columns[0], self.sheet)
+                known = self._fit(self.labels, self.labels.codes[all_rows])
                 self._warn_of_held_out(self.labels.values, self.labels.codes[rows], self.labels.codes[all_rows])
             classes, values = vocabulary.class_labels(self.labels, rows, known, self.columns[0], self.sheet)
         elif self._numbers is None:
@@ -97,6 +104,10 @@ class Target:
         targets = names if self.kind == "float" else None
         fitted = {"target_type": self.kind, "classes": classes, "separator": self.separator, "targets": targets}
         return Encoded(values, tuple(classes), {key: value for key, value in fitted.items() if value})
+
+    def _fit(self, labels: Labels, codes: np.ndarray) -> list[Any]:
+        """Classes that the table names keep their numbers, even if some do not occur."""
+        return list(self.columns[0].classes) or vocabulary.fit(labels, codes, self.columns[0], self.sheet)
 
     def _warn_of_held_out(self, names: list[Any], trained: np.ndarray, everywhere: np.ndarray) -> None:
         counts = [np.bincount(codes, minlength=len(names)) for codes in (trained, everywhere)]
@@ -134,10 +145,14 @@ class Target:
         numeric = all(re.fullmatch(r"-?[0-9]{1,18}(\.0?)?", name) for name in names)
         values: list[Any] = [int(name.partition(".")[0]) for name in names] if numeric else names
         labels = sorted_labels(values, np.arange(len(names)), names)
+        if column.classes:
+            for code in (code for code, value in enumerate(labels.values) if value not in range(len(column.classes))):
+                raise column.error((codes == owners[labels.codes == code][0]).argmax(), column.not_a_class)
+            labels = replace(labels, values=[column.classes[value] for value in labels.values])
         used = np.isin(owners, codes[rows])
         if known is None:
             everywhere = labels.codes[np.isin(owners, codes[all_rows])]
-            known = vocabulary.fit(labels, everywhere, column, self.sheet)
+            known = self._fit(labels, everywhere)
             self._warn_of_held_out(labels.values, labels.codes[used], everywhere)
         owners, found, classes = owners[used], labels.codes[used], list(known)
         numbers = vocabulary.renumber(labels, found, classes)
@@ -158,6 +173,8 @@ def _names(cell: list[str] | str, separator: str | None) -> list[str]:
 
 
 def _default_kind(sheet: Sheet, columns: list[SheetColumn]) -> str:
+    if len(columns) == 1 and columns[0].classes:
+        return "multi_label" if lists.is_list(columns[0].cells.type) else "class"
     kinds = {column.kind for column in columns}
     if len(columns) == 1 and (lists.is_list(columns[0].cells.type) or _starts_with_list(columns[0])):
         return _kind_of_lists(sheet, columns[0])

@@ -1,51 +1,187 @@
-"""Tables whose columns have types already: Parquet files, DataFrames and Arrow tables."""
+"""Tables whose columns have types already: Parquet files, DataFrames, Arrow tables and Hugging Face's Datasets."""
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Any
+import itertools
+import json
+from collections.abc import Collection, Iterable, Sequence
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gpufeed.errors import DataError
+from gpufeed.base import private
+from gpufeed.errors import DataError, warn
+from gpufeed.io import locations
 from gpufeed.sources.tables import limits
+from gpufeed.sources.tables.column import is_text
+from gpufeed.sources.tables.embedded import InParquet, InTable
+from gpufeed.sources.tables.finding import TableFile
+from gpufeed.sources.tables.options import Name, is_dataset
+from gpufeed.sources.tables.sheet import name_key
 
-#: The names, the columns, and which names are pandas' index.
-Typed = tuple[list[str], list[pa.ChunkedArray], set[str]]
+#: Binary cells that are larger than this on average are files, and no names or categories.
+_LONGEST_NAME = 1024
+_LONGEST_HASH, _PROBES = 64, 16
+#: Beside embedded files, only the columns of these names are read, as others may be as large. None means all.
+Used = Collection[Name] | None
 
 
-def from_parquet(path: Path) -> Typed:
+class Typed(NamedTuple):
+    """A column. Where it holds files, its cells are their paths, and its bytes stay where they are."""
+
+    name: str
+    cells: pa.ChunkedArray
+    is_index: bool = False
+    classes: tuple[str, ...] = ()
+    embedded: tuple[InParquet | InTable, ...] = ()
+
+
+def from_parquet(file: IO[bytes], source: TableFile, used: Used = None) -> list[Typed]:
     import pyarrow.parquet
 
     try:
-        with open(path, "rb") as file:
-            parquet = pyarrow.parquet.ParquetFile(file)
-            cells = parquet.metadata.num_rows * parquet.metadata.num_columns
-            limits.check_memory(4 * cells, f"{path}: its {cells:,} cells", "Use a part of it.")
-            table = parquet.read()
+        parquet = pyarrow.parquet.ParquetFile(file)
+        schema, count = parquet.schema_arrow, parquet.metadata.num_rows
+        cells = count * parquet.metadata.num_columns
+        limits.check_memory(4 * cells, f"{source.place}: its {cells:,} cells", "Use a part of it.")
+        stores = {field.name: store for field in schema if (store := _in_parquet(parquet, field, source))}
+        wanted = [name for name in schema.names if name not in stores and _is_used(name, used)]
+        wanted += [f"{name}.path" for name in stores if _has_field(schema.field(name).type, "path")]
+        table = parquet.read(wanted if stores else None)
         table.validate(full=True)
-        return _from_arrow(table)
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise DataError(f"{path}: the Parquet file is damaged or cut short ({error}). Restore it.") from None
+        if not stores:
+            return _described(table.columns, schema)
+        columns = [table[name] if name in table.column_names else _nulls(count) for name in schema.names]
+        return _with_stores(columns, schema, [stores.get(name) for name in schema.names])
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+        raise DataError(f"{source.place}: the Parquet file is damaged or cut short ({error}). Restore it.") from None
 
 
-def from_memory(frame: Any) -> Typed:
+def _in_parquet(parquet: Any, field: pa.Field, source: TableFile) -> InParquet | None:
+    """Where the column's files are, if it holds files."""
+    is_struct = _has_field(field.type, "bytes")
+    if not is_struct and not _is_binary(field.type):
+        return None
+    path, about = f"{field.name}.bytes" if is_struct else field.name, parquet.metadata
+    leaf = [about.schema.column(number).path for number in range(about.num_columns)].index(path)
+    groups = [about.row_group(number) for number in range(about.num_row_groups)]
+    chunks = [group.column(leaf) for group in groups]
+    sizes = tuple(chunk.total_uncompressed_size for chunk in chunks)
+    if not is_struct and sum(sizes) <= _LONGEST_NAME * about.num_rows:
+        batches = parquet.iter_batches(_PROBES, columns=[path], use_threads=False)
+        if not _holds_files(cell for batch in batches for cell in batch.column(0)):
+            return None
+    complete = all(chunk.is_stats_set and chunk.statistics.null_count == 0 for chunk in chunks)
+    lengths = tuple(group.num_rows for group in groups)
+    return InParquet(source.place, locations.identity(source.place, source.info), path, complete, lengths, sizes)
+
+
+def from_memory(frame: Any, used: Used = None) -> list[Typed]:
+    if is_dataset(frame):
+        if frame.format["type"] == "custom":
+            warn("The Dataset's own transform is not applied. Give its steps to the Pipeline.")
+        selected = private.selected_rows(frame)
+        order = None if selected is None else selected.to_numpy()
+        return _from_arrow(frame.data, frame.features.arrow_schema.metadata, used, order)
     if not hasattr(frame, "iloc"):
         try:
-            return _from_arrow(pa.table(frame))
+            table = pa.table(frame)
+            return _from_arrow(table, table.schema.metadata, used)
         except (pa.ArrowException, TypeError, ValueError) as error:
             raise DataError(f"The {type(frame).__name__} is not a table ({error}). Give a DataFrame.") from None
     index = [name for name in frame.index.names if name is not None and name not in frame.columns]
     series = [*frame.items(), *((name, frame.index.get_level_values(name).to_series()) for name in index)]
-    return [str(name) for name, _ in series], [_plain(_from_pandas(one)) for _, one in series], set(map(str, index))
+    table = pa.table([_from_pandas(one) for _, one in series], [str(name) for name, _ in series])
+    return [one._replace(is_index=at >= frame.shape[1]) for at, one in enumerate(_from_arrow(table, None, used))]
 
 
-def _from_arrow(table: pa.Table) -> Typed:
-    about = table.schema.pandas_metadata
+def _from_arrow(table: Any, metadata: Any, used: Used, order: np.ndarray | None = None) -> list[Typed]:
+    stores = [_in_table(table, number, order) for number in range(table.num_columns)]
+    columns = []
+    for name, cells, store in zip(table.column_names, table.columns, stores, strict=True):
+        if store:
+            cells = _paths(cells)  # taking rows of the bytes would copy them
+        elif any(stores) and not _is_used(name, used):
+            cells = _nulls(len(table))
+        columns.append(cells if order is None else cells.take(order))
+    return _with_stores(columns, pa.schema(table.schema, metadata), stores)
+
+
+def _in_table(table: Any, number: int, order: np.ndarray | None) -> InTable | None:
+    cells = table.column(number)
+    is_struct = _has_field(cells.type, "bytes")
+    if not is_struct and not (_is_binary(cells.type) and _holds_files(cells)):
+        return None
+    complete = not (pc.struct_field(cells, "bytes") if is_struct else cells).null_count
+    # Pickling the store must not copy the other columns, unless they are in a file.
+    own = (table.select([number]), 0) if isinstance(table, pa.Table) else (table, number)
+    return InTable(*own, complete, order)
+
+
+def _with_stores(columns: list[Any], schema: pa.Schema, stores: Sequence[InParquet | InTable | None]) -> list[Typed]:
+    return [
+        one._replace(cells=_paths(one.cells), embedded=(store,)) if store else one
+        for one, store in zip(_described(columns, schema), stores, strict=True)
+    ]
+
+
+def _is_used(name: str, used: Used) -> bool:
+    return used is None or name_key(name) in map(name_key, used)
+
+
+def _nulls(count: int) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.nulls(count)])
+
+
+def _described(columns: list[Any], schema: pa.Schema) -> list[Typed]:
+    """With what pandas and Hugging Face have noted of them."""
+    about = schema.pandas_metadata
     index = about.get("index_columns", ()) if isinstance(about, dict) else ()
-    columns = [_plain(column) for column in table.columns]
-    return table.column_names, columns, {name for name in index if isinstance(name, str)}
+    try:
+        features = dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    except (TypeError, KeyError, ValueError):
+        features = {}
+    return [
+        Typed(name, _plain(cells), name in index, _class_names(features.get(name), kind))
+        for name, kind, cells in zip(schema.names, schema.types, columns, strict=True)
+    ]
+
+
+def _class_names(feature: Any, kind: pa.DataType) -> tuple[str, ...]:
+    """Those of a ClassLabel, or of a list of them, if the column still holds their numbers."""
+    if isinstance(feature, list) and len(feature) == 1:
+        feature = {"feature": feature[0]}
+    if isinstance(feature, dict) and "feature" in feature:
+        feature, kind = feature["feature"], getattr(kind, "value_type", pa.null())
+    if not (isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and pa.types.is_integer(kind)):
+        return ()
+    names = tuple(map(str, feature["names"])) if isinstance(feature.get("names"), list) else ()
+    return names if len(set(names)) == len(names) else ()
+
+
+def _has_field(kind: pa.DataType, name: str) -> bool:
+    return pa.types.is_struct(kind) and kind.get_field_index(name) >= 0
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return str(kind) in ("binary", "large_binary", "binary_view")
+
+
+def _holds_files(cells: Iterable[pa.Scalar]) -> bool:
+    """Older writers save text as binary, and ids and hashes are binary too. The first cells decide."""
+    first = itertools.islice((cell.as_py() for cell in cells if cell.is_valid), _PROBES)
+    return any(
+        len(data) > _LONGEST_NAME or (len(data) > _LONGEST_HASH and data.decode(errors="ignore").encode() != data)
+        for data in first
+    )
+
+
+def _paths(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    if _has_field(cells.type, "path"):
+        cells = pc.struct_field(cells, "path")
+    return (cells if is_text(cells.type) else _nulls(len(cells))).cast(pa.string())
 
 
 def _from_pandas(series: Any) -> pa.ChunkedArray:
