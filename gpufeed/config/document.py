@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -107,7 +107,7 @@ class Document:
         self.splits = {name: found for name, found in described.items() if found and name in needed}
         self._holdouts = {name: own.holdout for name, own in layers.items() if own.holdout}
         self._fit_on, self._opened = fit_on, dict[str, Pipeline]()
-        if new_rows and (random := next(filter(is_random, self.splits[TRAIN].transforms), None)):
+        if new_rows and (random := _first_random(self.splits[TRAIN].transforms)):
             warn(
                 f"the new rows go through {random.tag}, which is random. For inference, override `transforms`. "
                 'To train on them, give split="train".'
@@ -130,6 +130,11 @@ class Document:
                     opened = Pipeline._of_split(split.source, split.transforms, split.output, fit_on, rows)
             self._opened[name] = opened
         return self._opened[name]
+
+
+def _first_random(steps: Iterable[Any]) -> Transform | None:
+    """Other libraries' steps come from `overrides`, so they were chosen for this very split."""
+    return next((step for step in steps if isinstance(step, Transform) and is_random(step)), None)
 
 
 def _moves_source(override: Override) -> bool:
@@ -162,7 +167,7 @@ def _describe(name: str, split: Layered, listed: Node, problems: Problems, neede
     transforms = build_steps(nodes["transforms"], problems)
     output = build(Output, nodes["output"], problems)
     loader = build(LoaderKeys, nodes["loader"], problems)
-    random = next((step for step in transforms or () if is_random(step)), None)
+    random = _first_random(transforms or ())
     if needed and split.inherits_steps and random:
         problems.add(
             split.settings.place,

@@ -7,6 +7,7 @@ import reprlib
 from gpufeed import transforms
 from gpufeed.config.nodes import Node, Problems, advice
 from gpufeed.config.specs import WRONG, build, by_tag, look_up, settings_of
+from gpufeed.swap.translate import library_of
 from gpufeed.transforms.base import Transform
 
 #: Those inside others included.
@@ -18,6 +19,8 @@ _NOT_NEEDED = {"totensor", "totensorv2", "toimage", "todtype", "piltotensor", "c
 
 def build_steps(node: Node, problems: Problems) -> tuple[Transform, ...] | None:
     """The transforms, or None once `problems` says why not."""
+    if library_of(node.value):  # a Compose from `overrides`
+        node = Node([node], node.place)
     if _count(node) > MAX_STEPS:
         problems.add(node.place, f"`transforms` holds more than the limit of {MAX_STEPS} steps. Use fewer.")
         return None
@@ -25,7 +28,7 @@ def build_steps(node: Node, problems: Problems) -> tuple[Transform, ...] | None:
         problems.add(node.place, f"`transforms` cannot be {node.brief()}. Give a list, with `- ` before each step.")
         return None
     steps = [_step(item, problems) for item in node.value or ()]
-    return None if None in steps else tuple(filter(None, steps))
+    return None if None in steps else tuple(step for step in steps if step is not None)
 
 
 def parts(step: Node) -> tuple[type[Transform], Node] | None:
@@ -55,7 +58,7 @@ def _count(steps: Node) -> int:
 
 
 def _step(node: Node, problems: Problems) -> Transform | None:
-    if isinstance(node.value, Transform):  # from `overrides`
+    if isinstance(node.value, Transform) or library_of(node.value):  # from `overrides`; the Pipeline translates it
         return node.value
     found = parts(node)
     if found is None:

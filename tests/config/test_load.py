@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torchvision import transforms
 
 import gpufeed
 from gpufeed import Pipeline, sources
@@ -55,6 +56,14 @@ def test_a_file_gives_the_batches_of_the_same_pipeline_in_python(folder, monkeyp
     monkeypatch.chdir(folder / "photos")
     pipeline = Pipeline(sources.ImageFolder(folder / "photos"), [T.Resize((16, 16)), T.RandomHorizontalFlip()])
     assert_same(gpufeed.load(path), gpufeed.DataLoader(pipeline, 5, shuffle=True, seed=3))
+
+
+@pytest.mark.parametrize("container", [transforms.Compose, list])
+def test_an_override_may_give_another_librarys_steps(folder, container):
+    path = write_pipeline(folder, PHOTOS, loader={"batch_size": 5, "seed": 3}, splits={"val": {"fraction": 0.5}})
+    theirs = container([transforms.Resize((16, 16)), transforms.RandomHorizontalFlip(), transforms.ToTensor()])
+    for split in "train", "val":
+        assert_same(gpufeed.load(path, split, {"transforms": theirs}), gpufeed.load(path, split, {"transforms": STEPS}))
 
 
 def test_other_splits_inherit_all_but_the_training_order(folder):
