@@ -115,3 +115,10 @@ def test_a_tables_rows_and_statistics_are_those_of_pandas(tmp_path, monkeypatch)
     assert columns["kind"]["first"] == list("uvuvu")
     text = run("preview").out
     assert ("[b]" in text, "Classes: u: 20, v: 20" in text, (tmp_path / "preview.png").exists()) == (True, True, False)
+
+
+def test_a_column_of_text_that_is_a_field_is_not_taken_for_a_feature(tmp_path):
+    (tmp_path / "t.csv").write_text("id,x,y\na,1,0.5\nb,3,1.5\n")
+    path = write_pipeline(tmp_path, {"type": "table", "path": "t.csv", "target": "y"}, output={"fields": ["id"]})
+    columns = run("preview", path, "--json").json["columns"]
+    assert [(column["name"], column["mean"]) for column in columns] == [("x", 2), ("y", 1)]

@@ -15,7 +15,7 @@ from gpufeed.tools.cli import common
 Out = Annotated[str, typer.Option("--out", metavar="FILE", help="The PNG file to write.")]
 
 # What a preview needs, so that the source is opened only once.
-_ALL_FIELDS = {"output.fields": None, "output.dict": True, "output.rename": None}
+_AS_DICTS = {"output.dict": True, "output.rename": None}
 
 
 def preview(
@@ -36,7 +36,7 @@ def preview(
     with common.quiet():
         given = common.overrides(settings)
         read(pipeline, split, given)  # the file's own `output` is checked too
-        document = read(pipeline, split, given | _ALL_FIELDS)
+        document = read(pipeline, split, given | _AS_DICTS)
         description, dataset = document.splits[document.chosen], document.pipeline(document.chosen)
         from gpufeed.tools.preview.result import of_pipeline
 

@@ -53,7 +53,8 @@ def summarise(pipeline: Pipeline, arguments: Mapping[str, Any]) -> Summary:
         progress("Reading", len(loader)) as advance,
     ):
         for batch in loader:
-            for name, tensor in batch.items():
+            for name in recipe.samples.fields:
+                tensor = batch[name]
                 values = (tensor.abs() if tensor.is_complex() else tensor).cpu().double().numpy()
                 # Of a window, the last row, so that each row of the table counts once.
                 values = values[:, -1] if arrays[name].names and values.ndim == 3 else values

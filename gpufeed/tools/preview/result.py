@@ -81,7 +81,9 @@ def preview(data: Any, split: str | None = None) -> Preview:
 def of_pipeline(pipeline: Pipeline, arguments: Mapping[str, Any]) -> Preview:
     # A picture needs the labels and the boxes, even if the training loop does not ask for them.
     steps = [step for step in pipeline.transforms if not isinstance(step, OnBatch)]
-    whole, output = copy.copy(pipeline), replace(pipeline._output, fields=None, dict=True, rename=None)
+    chosen = pipeline._output.fields  # they stay, as a column of text that is named there is no feature
+    fields = tuple(dict.fromkeys((*pipeline._recipe.samples.fields, *chosen))) if chosen else None
+    whole, output = copy.copy(pipeline), replace(pipeline._output, fields=fields, dict=True, rename=None)
     if (output, len(steps)) != (pipeline._output, len(pipeline.transforms)):
         whole._set_up(pipeline.source, steps, output, pipeline._fit_on, pipeline._split)
     kept = {name: arguments[name] for name in _KEPT if name in arguments}
