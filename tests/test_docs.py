@@ -1,5 +1,6 @@
 """The code, the YAML and the commands in the manual run, and its links lead somewhere."""
 
+import inspect
 import itertools
 import json
 import os
@@ -18,18 +19,15 @@ from torch.utils import data
 from torchvision.transforms import v2
 
 import gpufeed
+from docs import generate
 from gpufeed import sources
 from tests.support import datasets
 from tests.support.commands import run, write
+from tests.support.manual import GUIDES, README, REFERENCE, blocks
 from tests.support.torchvision_files import write_cifar
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, *languages):
-    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
-    return [text for language, text in found if language in languages]
+PAGES = [README, *REFERENCE]
 
 
 def pages_with(*languages):
@@ -168,7 +166,7 @@ def test_each_pages_commands_succeed(project, page):
 
 
 def test_ci_runs_the_readmes_test_command():
-    (command,) = (line for text in blocks(PAGES[0], "sh") for line in text.splitlines() if "pytest" in line)
+    (command,) = (line for text in blocks(README, "sh") for line in text.splitlines() if "pytest" in line)
     assert command in (ROOT / ".ci/run").read_text("utf-8").splitlines()
 
 
@@ -177,11 +175,23 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *GUIDES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), (path, anchor)
-    assert page == PAGES[0] or f"docs/{page.name}" in PAGES[0].read_text("utf-8")
+    assert page == README or f"({page.relative_to(ROOT).as_posix()})" in README.read_text("utf-8")
+
+
+PUBLIC = [getattr(module, name) for module in (gpufeed, sources, gpufeed.transforms) for name in module.__all__]
+
+
+@pytest.mark.parametrize(
+    "public",
+    [one for one in PUBLIC if callable(one) and one.__module__ != "gpufeed.errors"],
+    ids=lambda public: public.__name__,
+)
+def test_each_argument_is_documented(public):
+    assert sorted(generate.described(public)) == sorted(inspect.signature(public).parameters)

@@ -33,17 +33,17 @@ def test_the_real_cause_comes_first_on_its_line(name, steps, cause, others, tmp_
         assert "resident engine, and made a batch in" in first["fix"]
 
 
-def test_the_detectors_loader_is_not_the_limit(tmp_path):
-    runpy.run_path(EXAMPLES / "detection.py")["write_shapes"](tmp_path, 8)
-    done = doctor("--steps", 4, FAULTY / "detection.py", tmp_path)
+def test_the_detectors_loader_is_not_the_limit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = doctor("--steps", 4, FAULTY / "detection.py", runpy.run_path(EXAMPLES / "sample_data.py")["shapes"]())
     assert done.returncode == 0
     for sentence in ("Nothing is wrong", "The loader is not the limit", "Task Manager does not show CUDA load"):
         assert sentence in done.stdout
 
 
 @pytest.mark.parametrize("name", ["table_mlp", "mnist_cnn", "detection", "weather_unet", "iris"])
-def test_the_corrected_example_learns_and_gets_no_finding(name):
-    done = doctor("--steps", 10_000, "--seconds", 250, EXAMPLES / f"{name}.py")
+def test_the_corrected_example_learns_and_gets_no_finding(name, tmp_path):
+    done = doctor("--steps", 10_000, "--seconds", 250, EXAMPLES / f"{name}.py", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "ended by itself" in done.stdout
     losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", done.stdout)]

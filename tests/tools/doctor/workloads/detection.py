@@ -17,7 +17,8 @@ from torchvision.models.detection.rpn import AnchorGenerator
 class Boxes(Dataset):
     def __init__(self, root):
         table = pd.read_csv(root / "boxes.csv")
-        self.samples = [(root / name, rows.iloc[:, 2:].to_numpy()) for name, rows in table.groupby("filename")]
+        by_image = table.groupby("filename")
+        self.samples = [(root / "images" / name, rows.iloc[:, 2:].to_numpy()) for name, rows in by_image]
         self.augment = A.Compose([A.HorizontalFlip()], bbox_params=A.BboxParams("pascal_voc", ["labels"]))
 
     def __len__(self):

@@ -1,0 +1,35 @@
+site_name: gpufeed
+theme:
+  name: readthedocs
+  navigation_depth: 2
+hooks: [docs/generate.py]
+watch: [README.md, CONTRIBUTING.md, examples]
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+# Paths start from the repository's root: see the hook.
+nav:
+  - Start: README.md
+  - Guides:
+      - docs/guides/existing-script.md
+      - docs/guides/timm.md
+      - docs/guides/segmentation-detection.md
+      - docs/guides/tables.md
+  - Reference:
+      - docs/loader.md
+      - docs/swapping.md
+      - docs/pipelines.md
+      - docs/sources.md
+      - docs/tables.md
+      - docs/transforms.md
+      - docs/steps.md
+      - docs/translations.md
+      - docs/distributed.md
+      - docs/commands.md
+      - docs/troubleshooting.md
+  - The project:
+      - docs/performance.md
+      - docs/architecture.md
+      - CONTRIBUTING.md

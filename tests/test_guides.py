@@ -1,0 +1,104 @@
+"""Follow the README and each guide as a new user does, in a folder that holds only examples/."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import commands, manual
+from tests.support.scripts import REPOSITORY, run_python
+
+PROGRAMS = {"python": [], "gpufeed": ["-m", "gpufeed"]}
+#: A figure that may differ between machines: a loss, a price or a share.
+FIGURE = r"\d+(?:[.,]\d+)+|\d+%"
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch):
+    """Runs a guide's blocks in order, and gives what each command printed."""
+    shutil.copytree(REPOSITORY / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+    def follow(name):
+        printed, names = [], {}
+        for language, text in manual.written_blocks(REPOSITORY / f"docs/guides/{name}.md"):
+            assert language in ("console", "python", "csv")
+            if language == "python":
+                names = runpy.run_path(str(commands.write(Path(f"block{len(names)}.py").absolute(), text)), names)
+            for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
+                printed.append(output_of(command))
+                assert looks_like(printed[-1], shown), f"{command} printed:\n{printed[-1]}"
+        return printed
+
+    return follow
+
+
+def output_of(command):
+    program, *arguments = shlex.split(command, comments=True)
+    if program == "gpufeed" and arguments[0] not in ("run", "doctor"):  # this process has torch imported already
+        status, out, err = commands.run(*arguments)
+    else:
+        done = subprocess.run(
+            [sys.executable, *PROGRAMS[program], *arguments], capture_output=True, encoding="utf-8", timeout=300
+        )
+        status, out, err = done.returncode, done.stdout, done.stderr
+    assert status == 0, out + err
+    return out + "".join(re.findall(r"^gpufeed.*\n", err, re.MULTILINE))
+
+
+def looks_like(printed, shown):
+    """In `shown`, three dots stand for any text."""
+    printed, shown = (re.sub(FIGURE, "#", " ".join(text.split())) for text in (printed, shown))
+    return re.fullmatch(".*".join(re.escape(part.strip()) for part in shown.split("...")), printed)
+
+
+def figures(text, before):
+    return [float(number.replace(",", "")) for number in re.findall(rf"{before} ([\d.,]*\d)", text)]
+
+
+def learns(text, factor=2):
+    losses = figures(text, "loss")
+    return losses[-1] < losses[0] / factor
+
+
+def test_every_guide_has_a_test():
+    assert {f"test_{page.stem.replace('-', '_')}" for page in manual.GUIDES} <= set(globals())
+
+
+def test_the_readmes_first_python_runs_in_an_empty_folder(tmp_path):
+    printed = run_python("-c", manual.blocks(manual.README, "python")[0], cwd=tmp_path)
+    assert printed.startswith("engine    resident")
+    assert figures(printed, "loss")[0] < 0.01
+
+
+def test_existing_script(follow):
+    _, swapped = follow("existing-script")
+    assert learns(swapped)
+    assert Path("preview.png").exists()
+
+
+def test_timm(follow):
+    (printed,) = follow("timm")
+    assert min(figures(printed, "accuracy")) > 80
+
+
+def test_segmentation_detection(follow):
+    *_, segmentation, detection = follow("segmentation-detection")
+    assert learns(segmentation) and learns(detection, 1.1)
+    assert Path("segmentation.png").exists()
+
+
+def test_tables(follow):
+    *_, trained, predicted = follow("tables")
+    assert figures(trained, "houses:")[0] < 12_000  # the noise in the prices alone gives 6,400
+    # The made-up prices are the area times the district's rate, and 500 for each year after 1950.
+    assert figures(predicted, r"N[12]:") == pytest.approx([100 * 5200 + 500 * 40, 60 * 2500 + 500 * 35], rel=0.1)
+    (sample,) = manual.blocks(REPOSITORY / "docs/guides/tables.md", "csv")
+    assert Path("data/houses/sold.csv").read_text().startswith(sample)
