@@ -144,6 +144,28 @@ class JoinedFiles(Files):
         return self._files[self._owners[row]].identity(int(self._rows[row]))
 
 
+class FilesThrough(Files):
+    """The files of another list, which a subclass reads in a way of its own."""
+
+    def __init__(self, inner: Files) -> None:
+        self.inner, self.remote = inner, inner.remote
+
+    def __len__(self) -> int:
+        return len(self.inner)
+
+    def name(self, row: int) -> str:
+        return self.inner.name(row)
+
+    def read_judged(self, row: int, judge: Judge) -> bytearray:
+        return judged(self.read(row), self.name(row), judge)
+
+    def holder(self, row: int) -> str:
+        return self.inner.holder(row)
+
+    def identity(self, row: int) -> bytes | None:
+        return self.inner.identity(row)
+
+
 def judged(data: bytearray, name: str, judge: Judge | None) -> bytearray:
     """For a file that has had to be fetched whole."""
     if judge is not None and len(data) > SMALL_BYTES:

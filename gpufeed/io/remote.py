@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import html
 import math
 import os
@@ -173,11 +174,20 @@ def _defaults(extra: str) -> dict[str, Any]:
         from aiohttp import ClientTimeout
 
         timeout = ClientTimeout(sock_connect=TIMEOUT_S, sock_read=TIMEOUT_S)
-        return {"encoded": True, "client_kwargs": {"timeout": timeout, "trust_env": True}}
+        return {"encoded": True, "client_kwargs": {"timeout": timeout, "trust_env": _has_web_settings()}}
     if extra == "s3":
         config = {"max_pool_connections": REQUESTS, "read_timeout": TIMEOUT_S, "retries": {"total_max_attempts": 1}}
         return {"use_listings_cache": False, "max_concurrency": 1, "config_kwargs": config}
     return {"use_listings_cache": False, "requests_timeout": 15 * TIMEOUT_S} if extra == "gs" else {}
+
+
+@functools.cache
+def _has_web_settings() -> bool:
+    """Looking for a proxy and a login before each request costs aiohttp nearly as much as the request."""
+    from urllib.request import getproxies
+
+    logins = os.environ.get("NETRC"), *(os.path.expanduser(name) for name in ("~/.netrc", "~/_netrc"))
+    return bool(getproxies()) or any(path and os.path.exists(path) for path in logins)
 
 
 def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

@@ -37,6 +37,10 @@ class Stored:
         """Where the column's rows are gathered from."""
         return self.uploads.get(column, column.readable)
 
+    def lacks(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """For which of these rows the field's file will have to be read."""
+        return ~self.caches[name].lookup(rows)[1] if name in self.caches else np.ones(len(rows), bool)
+
 
 @dataclass(frozen=True, eq=False)
 class Store:

@@ -52,6 +52,10 @@ class Order:
         request = self.take(1, force=True)
         return None if request is None else request.listed()
 
+    def coming(self, count: int) -> Sequence[Any] | np.ndarray:
+        """Up to `count` of the indices that have not been taken yet, as far as they may be known. None is used up."""
+        return ()
+
     def skip(self, batches: int) -> None:
         """Leave out the batches that were delivered before a checkpoint."""
 
@@ -102,6 +106,9 @@ class IndexedOrder(Order):
 
     def take_indices(self) -> list[Any] | None:
         return None if self._at >= self._end else self._read(self._size).tolist()
+
+    def coming(self, count: int) -> np.ndarray:
+        return self._indices.take(np.arange(self._at, min(self._at + count, self._end)))
 
     def skip(self, batches: int) -> None:
         self._at = batches * self._size
@@ -172,6 +179,13 @@ class LazyOrder(Order):
         indices = list(itertools.chain.from_iterable(batches))
         start, self._position = self._position, self._position + len(indices)
         return BatchRequest(indices, list(map(len, batches)), np.arange(start, self._position), self.key, self.peers)
+
+    def coming(self, count: int) -> list[Any]:
+        while self._lookahead is None and self._batches is not None and sum(map(len, self._waiting)) < count:
+            if len(self._waiting) >= count:  # they are empty
+                break
+            self._pull(1)
+        return list(itertools.islice(itertools.chain.from_iterable(self._waiting), count))
 
     def skip(self, batches: int) -> None:
         for _ in range(batches):

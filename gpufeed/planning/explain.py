@@ -14,6 +14,7 @@ from gpufeed.base import devices
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.units import counted, size_text
 from gpufeed.errors import DataError, plain
+from gpufeed.io import remote
 from gpufeed.memory.holdings import Holdings
 from gpufeed.order.epochs import OrderOptions
 from gpufeed.order.sampling import NO_LENGTH
@@ -125,7 +126,10 @@ def _measured(recipe: Recipe, group: FieldGroup) -> Outline | None:
             # A user's code may run here, and may draw or fail.
             with contextlib.suppress(Exception), PrivateRandomness():
                 fetched = recipe.samples.fetch(np.array([row]), {})
-                picture = fetched.columns[name].read(int(fetched.rows[0]))
+                try:
+                    picture = fetched.columns[name].read(int(fetched.rows[0]))
+                except remote.Unreachable:  # each further file would be waited for as long
+                    break
                 sizes.append((picture.height, picture.width))
         if not sizes:
             return None
@@ -135,10 +139,13 @@ def _measured(recipe: Recipe, group: FieldGroup) -> Outline | None:
 
 
 def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], dataset: Any) -> Iterator[Line]:
-    device, rows = plan.working_device, []
+    device, rows = plan.working_device, list[Line]()
     for group, taken in in_decoder.items():
         leading = recipe.leading_field(group)
         cached = leading in plan.store.caches
+        if leading in recipe.files and recipe.files[leading].remote and not any(step == "fetch" for step, _ in rows):
+            kept = ", and kept in the cache folder" if plan.store.constant else ""
+            rows.append(("fetch", f"up to {remote.REQUESTS} requests at a time, ahead of decoding{kept}"))
         if plan.decoder and leading in recipe.files and recipe.columns[leading].kind == "image":
             rows.append(("decode", plan.decoder.description.format(device=device)))
         for number, transform in enumerate(group.transforms):

@@ -33,6 +33,7 @@ from gpufeed.planning.recipe import Fallback, Recipe, Uncollated
 from gpufeed.runtime.collating import Collator
 from gpufeed.runtime.error_policy import BadSample, ErrorPolicy, mend
 from gpufeed.runtime.maker import BatchMaker
+from gpufeed.runtime.read_ahead import ReadAhead
 from gpufeed.runtime.workers import Block, WorkerPool
 from gpufeed.sources.fetching import Fetched, Known
 from gpufeed.swap.lazy.finishing import HandedBack
@@ -91,6 +92,7 @@ class Prefetcher(ProcessBound):
         #: Jobs for the epoch after the one that has ended, and the recipe that they follow.
         self._ahead: list[_Job] = []
         self._recipe: Recipe | None = None
+        self._remote: ReadAhead | None = None
         self._stopped = False
         self._finalizer = weakref.finalize(self, _free, self._workspace, self._drivers, self._decoder)
 
@@ -118,6 +120,9 @@ class Prefetcher(ProcessBound):
         assert plan.recipe is not None
         recipe, self._plan, self._order, self.workers = plan.recipe, plan, order, workers
         self._policy, self._timeout, self._pin = policy, 0 if workers else timeout, pin
+        if self._remote is None or self._remote.given is not recipe:
+            self._remote = ReadAhead(recipe, plan.store.constant) if ReadAhead.suits(recipe) else None
+        recipe = self._remote.recipe if self._remote else recipe
         self._maker = BatchMaker(recipe, plan.backends, self._decoder, self._workspace, stored)
         constant = recipe.settled or (recipe.steady and plan.store.constant)
         # Its user may save a mapped file again between passes, and a thread that read it then would die of SIGBUS.
@@ -135,7 +140,7 @@ class Prefetcher(ProcessBound):
         #: What was raised when a request was taken ahead. It belongs after the jobs that were under way then.
         self._late_error: Exception | None = None
         self._jobs: collections.deque[_Job] = collections.deque()
-        self._early, self._ahead, self._recipe = collections.deque(self._ahead), [], recipe
+        self._early, self._ahead, self._recipe = collections.deque(self._ahead), [], plan.recipe
 
     def next(self) -> Block | None:
         """The next batches, or None at the end. An exception stands for one batch, and the pass can go on."""
@@ -205,6 +210,8 @@ class Prefetcher(ProcessBound):
     def close(self) -> None:
         _cancel(self._ahead)
         self._ahead, self._recipe = [], None
+        if self._remote:
+            self._remote.close()
         self._finalizer()
 
     def _wait(self, job: _Job) -> None:
@@ -250,6 +257,9 @@ class Prefetcher(ProcessBound):
             if (request := self._next_order.take(self._plan.block)) is None:
                 break
             self._ahead.append(self._submit(_Job(request, early=True)))
+        if self._remote:
+            taken = [job.request.indices for job in (*self._jobs, *self._early, *self._ahead)]
+            self._remote.expect(taken, self._order, self._maker.stored)
 
     def _next_job(self) -> _Job | None:
         if self.workers is None:

@@ -16,6 +16,7 @@ from gpufeed.base import devices
 from gpufeed.base.machine import cores_per_rank
 from gpufeed.errors import DataError, UnreadableSamples
 from gpufeed.io.pictures import Picture
+from gpufeed.io.remote import Unreachable
 from gpufeed.memory.cache import PictureCache
 from gpufeed.primitives import Geometry, Primitive, Window
 from gpufeed.primitives.base import all_equal
@@ -117,6 +118,8 @@ def read_pieces(
             return
         try:
             read[place] = {name: columns[name].read(int(rows[place])) for name in wanted if wanted[name][place]}
+        except Unreachable:
+            raise
         except DataError as error:
             reasons[place] = str(error)
             return

@@ -1,0 +1,63 @@
+"""Ask for the remote files of the coming samples, long before their batches are made."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpufeed.io import remote
+from gpufeed.io.downloads import DownloadedFiles, Downloads, Wanted
+from gpufeed.io.files import Files
+from gpufeed.io.kept_files import KeptFiles
+from gpufeed.memory.store import Stored
+from gpufeed.order.orders import Order
+from gpufeed.planning.recipe import Recipe
+
+#: The samples that are asked for beyond the batches under way. One slow reply then leaves no connection idle.
+_SAMPLES = 4 * remote.REQUESTS
+
+
+class ReadAhead:
+    """Its `recipe` is the one that it was `given`, but reads what has been downloaded. `keeps` stores that on disk."""
+
+    def __init__(self, given: Recipe, keeps: bool) -> None:
+        self.given, self._downloads = given, Downloads()
+        self.close = weakref.finalize(self, self._downloads.close)
+        self._files: dict[str, Files] = {}
+        columns: dict[int, Any] = {}  # views of one image are one column, and must stay so
+        for name, files in given.files.items():
+            if files.remote:
+                column: Any = given.columns[name]
+                if id(column) not in columns:
+                    downloaded = DownloadedFiles(KeptFiles(files) if keeps else files, self._downloads)
+                    columns[id(column)] = replace(column, files=downloaded)
+                self._files[name] = columns[id(column)].files.inner
+        every = {name: columns.get(id(column), column) for name, column in given.samples.columns.items()}
+        self.recipe = replace(given, samples=replace(given.samples, columns=every))
+
+    @staticmethod
+    def suits(recipe: Recipe) -> bool:
+        return recipe.samples.fetcher is None and any(files.remote for files in recipe.files.values())
+
+    def expect(self, batches: Iterable[Any], order: Order, stored: Stored) -> None:
+        """`batches` are the indices of all that has been taken from an order, and has not been handed over."""
+        samples, batches = self.given.samples, [*batches, order.coming(_SAMPLES)]
+        rows = samples.rows_of(np.concatenate([_plain(indices, len(samples)) for indices in batches]))
+        lacking = [(files, stored.lacks(name, rows).tolist()) for name, files in self._files.items()]
+        wanted: list[Wanted] = [
+            (files, row) for place, row in enumerate(rows.tolist()) for files, lacks in lacking if lacks[place]
+        ]
+        self._downloads.want(wanted)
+
+
+def _plain(indices: Any, length: int) -> np.ndarray:
+    """A sampler may give anything. What is wrong with it is said when its batch is made."""
+    try:
+        indices = np.asarray(indices, np.int64)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        return np.empty(0, np.int64)
+    return indices[(-length <= indices) & (indices < length)] % length
