@@ -34,15 +34,17 @@ class HostDecoder(Decoder):
         pictures, factors = _reduced(pictures, how, steps[0] if steps else None, workspace)
         reduced = -(-sizes // factors[:, None])
         decoded = [picture.pixels for picture in pictures if picture.pixels is not None]
-        dtype = np.result_type(np.uint8, *{pixels.dtype for pixels in decoded})
+        dtype = np.result_type(how.dtype, *{pixels.dtype for pixels in decoded})
         channels = decoded[0].shape[2] if decoded else how.channels
         buffer = workspace.staging(int(reduced.prod(axis=1).sum()) * channels, getattr(torch, dtype.name))
-        images = ImageBatch.packed(buffer, np.where(turns[:, None] >= 5, reduced[:, ::-1], reduced), channels, True)
+        stored = np.where(turns[:, None] >= 5, reduced[:, ::-1], reduced)
+        images = ImageBatch.packed(buffer, stored, channels, not how.planar)
         values, rows = buffer.numpy(), np.column_stack([images.offsets, images.sizes]).tolist()
 
         def decode(place: int) -> None:
             start, height, width = rows[place]
-            out = values[start : start + height * width * channels].reshape(height, width, channels)
+            out = values[start : start + height * width * channels]
+            out = out.reshape(-1, height, width).transpose(1, 2, 0) if how.planar else out.reshape(height, width, -1)
             decode_into(out, pictures[place], how)
 
         workspace.each_sample(decode, range(len(pictures)))

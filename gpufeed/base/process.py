@@ -69,6 +69,16 @@ class Process:
         self.setting_up = threading.RLock()
         #: Held while kernels compile.
         self.compiling = threading.RLock()
+        #: Held while h5py runs, so that no child inherits its lock from another thread.
+        self.hdf5 = threading.RLock()
+
+    def _before_fork(self) -> None:
+        self.hdf5.acquire()
+        self.accounts.acquire()
+
+    def _after_fork_in_parent(self) -> None:
+        self.accounts.release()
+        self.hdf5.release()
 
     def _after_fork(self) -> None:
         self.forked, self.idle_streams = True, {}
@@ -102,7 +112,7 @@ process = Process()
 atexit.register(process.shut_down)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=lambda: process.accounts.acquire(),
-        after_in_parent=lambda: process.accounts.release(),
+        before=process._before_fork,
+        after_in_parent=process._after_fork_in_parent,
         after_in_child=process._after_fork,
     )

@@ -7,7 +7,7 @@ from PIL import Image
 
 from gpufeed.errors import DataError
 from gpufeed.io import tiff
-from gpufeed.io.formats import AS_MAP
+from gpufeed.io.formats import AS_MAP, TIFFS_AS_MAPS
 
 
 def is_deep(image: Image.Image) -> bool:
@@ -16,11 +16,12 @@ def is_deep(image: Image.Image) -> bool:
 
 def to_eight_bits(image: Image.Image, name: str) -> Image.Image:
     """`image` itself if it has no more than 8 bits in a channel."""
+    as_map = TIFFS_AS_MAPS if image.format == "TIFF" else AS_MAP
     # Pillow holds a 16-bit PNG or PGM in its 32-bit mode too.
     if tiff.is_signed(image) or (image.mode == "I" and image.format not in ("PNG", "PPM")):
         raise DataError(
             f"{name}: its values are signed or have 32 bits, so it is not known which is black and which is white. "
-            f"Save it with 8 or 16 bits and no sign, or {AS_MAP}."
+            f"Save it with 8 or 16 bits and no sign, or {as_map}."
         )
     if not is_deep(image):
         return image
@@ -30,6 +31,6 @@ def to_eight_bits(image: Image.Image, name: str) -> Image.Image:
     if (outside := ~((levels >= 0) & (levels <= 255))).any():
         raise DataError(
             f"{name}: it holds the value {np.asarray(image)[outside][0]:g}, but an image goes from 0 (black) to "
-            f"{white} (white). Scale it to that, or {AS_MAP}."
+            f"{white} (white). Scale it to that, or {as_map}."
         )
     return Image.fromarray((255 - levels if tiff.is_inverted(image) else levels).astype(np.uint8))

@@ -1,11 +1,15 @@
-"""Open `.npy` files and `.npz` members in place. Nothing here loads a pickle."""
+"""Open `.npy` files and `.npz` members in place, or read them whole. Nothing here loads a pickle."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import io
 import math
 import os
 import struct
 import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
@@ -16,7 +20,7 @@ from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
 
 _ZIP_ENTRY = struct.Struct("<4s22xHH")
-_CHUNK_BYTES = 1 << 24
+_CHUNK_BYTES, _LONGEST_HEADER = 1 << 24, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -55,48 +59,103 @@ class MappedFile:
         except OSError:  # the map of a deleted file stays whole
             return
         if status.st_size != self.size or self.modified not in (None, status.st_mtime_ns):
-            raise DataError(
-                f"{self.path}: the file has changed since it was opened, and it is read in place. "
-                "Build the pipeline again, or save new data under another name."
-            )
+            raise changed(self.path)
 
 
-def open_array(path: Path, key: str | None, field: str) -> np.ndarray:
+def changed(path: object) -> DataError:
+    return DataError(
+        f"{path}: the file has changed since it was opened, and it is read in place. "
+        "Build the pipeline again, or save new data under another name."
+    )
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except GpufeedError:
+        raise
+    except Exception as error:  # NumPy's header parser and zipfile raise nearly every type on damaged input
+        reason = str(error)[:200].partition("\n")[0]
+        raise DataError(f"{name}: the file is damaged or cut short ({reason}). Save it again.") from None
+
+
+def open_array(path: Path, name: str, key: str | None, field: str) -> np.ndarray:
     """The array in a file: memory-mapped, unless it is compressed.
 
     In an archive it is the member `key`, else the one named like the `field`, else the only one.
     """
+    with _reading(name), open(path, "rb") as file:
+        if file.peek(2).startswith(b"PK"):
+            return _open_member(path, name, file, key, field)
+        if key is not None:
+            raise ConfigError(f"{name} is one array, not an archive. Remove `key`.", key=("fields", field, "key"))
+        header = _header(file, name, os.fstat(file.fileno()).st_size)
+        return _map(path, header, file.tell())
+
+
+def read_array(file: IO[bytes], name: str) -> np.ndarray:
+    with _reading(name):
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        return _values(file, _header(file, name, size))
+
+
+def read_member(file: IO[bytes], name: str, key: str | None, field: str) -> np.ndarray:
+    with _reading(name), zipfile.ZipFile(file) as archive:
+        info, name = _chosen(archive, name, key, field)
+        with archive.open(info) as stream:
+            return _values(stream, _header(stream, name, info.file_size))
+
+
+def member_names(file: IO[bytes], name: str) -> list[str]:
+    with _reading(name), zipfile.ZipFile(file) as archive:
+        return list(_members(archive, name))
+
+
+def read_like(path: str, header: bytes, out: np.ndarray) -> bool:
+    """Read the values of a file that starts with `header` into the contiguous `out`. False if that fails."""
     try:
-        with open(path, "rb") as file:
-            start = file.read(6)
-            file.seek(0)
-            if start.startswith(b"PK"):
-                return _member(path, file, key, field)
-            if start != np.lib.format.MAGIC_PREFIX:
-                raise DataError(f"{path}: not a .npy or .npz file. Write it with numpy.save. Pickles are never loaded.")
-            if key is not None:
-                raise ConfigError(f"{path} is one array, not an archive. Remove `key`.", key=("fields", field, "key"))
-            header = _header(file, str(path), os.fstat(file.fileno()).st_size)
-            return _map(path, header, file.tell())
-    except GpufeedError:
-        raise
-    except PermissionError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
-    except Exception as error:  # NumPy's header parser and zipfile raise nearly every type on damaged input
-        reason = str(error)[:200].partition("\n")[0]
-        raise DataError(f"{path}: the file is damaged or cut short ({reason}). Save it again.") from None
+        with open(path, "rb", buffering=0) as file:
+            return file.read(len(header)) == header and file.readinto(out.data) == out.nbytes
+    except OSError:
+        return False
+
+
+def header_for(shape: tuple[int, ...], dtype: np.dtype) -> bytes:
+    """As numpy.save writes it for an array in C order."""
+    described = {"descr": np.lib.format.dtype_to_descr(np.dtype(dtype.str)), "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), described)
+    return file.getvalue()
+
+
+def as_bytes(values: np.ndarray) -> bytearray:
+    return bytearray().join([header_for(values.shape, values.dtype), np.ravel(values).view(np.uint8).data])
+
+
+@functools.lru_cache(256)
+def _parsed(major: int, text: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Parsing takes longer than reading a small sample, and the samples of a field share their header."""
+    read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    return read(io.BytesIO(text))
+
+
+def _values(stream: IO[bytes], header: _Header) -> np.ndarray:
+    return np.frombuffer(stream.read(header.nbytes), header.dtype).reshape(header.shape, order=header.order)
 
 
 def _header(file: IO[bytes], name: str, size: int) -> _Header:
     major, _ = np.lib.format.read_magic(file)
-    read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    shape, fortran, dtype = read(file)
+    length = file.read(2 if major == 1 else 4)
+    shape, fortran, dtype = _parsed(major, length + file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER)))
     if dtype.hasobject:
         raise DataError(
             f"{name}: it holds Python objects, which are a pickle, and pickles are never loaded. "
             "Save a numeric array whose samples have equal sizes."
         )
     header = _Header(shape, dtype, "F" if fortran else "C")
+    if min(shape, default=0) < 0:
+        raise ValueError(f"its header declares the shape {shape}")
     if header.nbytes > size - file.tell():
         raise DataError(
             f"{name}: the file is cut short. Its header declares {dtype}{list(shape)}, which is {header.nbytes:,} "
@@ -111,19 +170,28 @@ def _map(path: Path, header: _Header, offset: int) -> np.ndarray:
     return np.memmap(path, header.dtype, "r", offset, header.shape, header.order)
 
 
-def _member(path: Path, file: IO[bytes], key: str | None, field: str) -> np.ndarray:
+def _members(archive: zipfile.ZipFile, name: str) -> dict[str, zipfile.ZipInfo]:
+    members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
+    if not members:
+        raise DataError(f"{name}: the archive holds no arrays. Use numpy.savez. Pickles are never loaded.")
+    return members
+
+
+def _chosen(archive: zipfile.ZipFile, name: str, key: str | None, field: str) -> tuple[zipfile.ZipInfo, str]:
+    members = _members(archive, name)
+    if key is None:
+        key = next(iter(members)) if len(members) == 1 else field
+    if key not in members:
+        raise ConfigError(
+            f"{name} has no array {key!r}. Give the field {field!r} a `key`. {suggest(key, members)}",
+            key=("fields", field),
+        )
+    return members[key], f"{name}[{key!r}]"
+
+
+def _open_member(path: Path, name: str, file: IO[bytes], key: str | None, field: str) -> np.ndarray:
     with zipfile.ZipFile(file) as archive:
-        members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
-        if not members:
-            raise DataError(f"{path}: the archive holds no arrays. Use numpy.savez. Pickles are never loaded.")
-        if key is None:
-            key = next(iter(members)) if len(members) == 1 else field
-        if key not in members:
-            raise ConfigError(
-                f"{path} has no array {key!r}. Give the field {field!r} a `key`. {suggest(key, members)}",
-                key=("fields", field),
-            )
-        info, name = members[key], f"{path}[{key!r}]"
+        info, name = _chosen(archive, name, key, field)
         with archive.open(info) as stream:
             header = _header(stream, name, info.file_size)
             if info.compress_type != zipfile.ZIP_STORED:

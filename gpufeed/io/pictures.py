@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import io
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import IO, Literal
+from typing import IO, ClassVar, Literal
 
 import numpy as np
 from PIL import Image
@@ -47,6 +48,11 @@ class Decoding:
     max_pixels: int = MAX_PIXELS
     #: Keep Pillow's own habits, as a swapped dataset must: it clips 16-bit grey, and has a size limit of its own.
     as_pillow: bool = False
+    #: What a picture's `fill` writes, and whether a channel at a time.
+    dtype: str = "uint8"
+    planar: bool = False
+    #: False for arrays, to which Pillow's ways of rounding do not apply.
+    from_images: ClassVar[bool] = True
 
     @property
     def channels(self) -> int:
@@ -81,10 +87,14 @@ class Picture:
     format: Literal["jpeg", "png", ""] = ""
     #: The EXIF orientation that the decoder has to apply.
     orientation: int = 1
+    #: In place of both, where the size is known without reading: what reads the pixels into given (H, W, C) memory.
+    fill: Callable[[np.ndarray], None] | None = None
 
-    def weight(self, channels: int) -> int:
+    def weight(self, how: Decoding) -> int:
         """The bytes that it takes while it is decoded."""
-        return self.pixels.nbytes if self.data is None else len(self.data) + self.height * self.width * channels  # type: ignore[union-attr]
+        if self.pixels is not None:
+            return self.pixels.nbytes
+        return len(self.data or b"") + self.height * self.width * how.channels * np.dtype(how.dtype).itemsize
 
 
 def inspect(data: bytearray, name: str, how: Decoding) -> Picture:
@@ -155,7 +165,7 @@ def _load(data: bytearray, name: str, how: Decoding) -> Image.Image:
 
 def _unreadable(file: IO[bytes], name: str, size: int, error: Exception) -> DataError:
     if kind := tiff.unreadable_kind(file, size, error):
-        return DataError(f"{name}: Pillow cannot read a TIFF of {kind}. Read it with tifffile, {formats.AS_MAP}.")
+        return DataError(f"{name}: Pillow cannot read a TIFF of {kind}. To read it, {formats.TIFFS_AS_MAPS}.")
     file.seek(0)
     found = formats.identify(file.read(formats.SIGNATURE_BYTES))
     # Once its plug-in is there, a failure has another cause.

@@ -14,7 +14,7 @@ from gpufeed.errors import warn
 from gpufeed.memory.holdings import Budget, Holding
 
 _ABSENT, _CLAIMED = -1, -2
-_DTYPES = (torch.uint8, torch.int32, torch.float32)
+_DTYPES = (torch.uint8, torch.int32, torch.float32, torch.int64, torch.float64)
 _ENTRY = np.dtype(
     [("slab", "i2"), ("dtype", "i2"), ("strides", "i4", 3), ("offset", "i8"), ("size", "i4", 2), ("original", "i4", 2)]
 )
@@ -98,7 +98,7 @@ class PictureCache(Holding):
         if len(batch) == 1 or min(batch) < max(batch):
             share = wanted * 3 // 4 if len(batch) >= 16 or self.count >= 64 else wanted // 8
             wanted = min(wanted * 5 // 4, max(share, _SMALLEST_SLAB))
-        wanted = min(max(wanted, size) + 3, self._budget.left) // 4 * 4
+        wanted = min(max(wanted, size) + 7, self._budget.left) // 8 * 8
         if wanted < size:
             self._full = self._budget.left < min(batch)
             return False

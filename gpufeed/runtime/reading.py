@@ -20,7 +20,7 @@ from gpufeed.io.remote import Unreachable
 from gpufeed.memory.cache import PictureCache
 from gpufeed.primitives import Geometry, Primitive, Window
 from gpufeed.primitives.base import all_equal
-from gpufeed.sources.columns import Column
+from gpufeed.sources.columns import Column, workable
 
 #: What the pictures of one piece of a batch may take, encoded and decoded: this much, or an eighth of it for each core.
 PIECE_BYTES = 2**28
@@ -48,7 +48,8 @@ def array_images(
     base: torch.Tensor | np.ndarray, column: Column, rows: np.ndarray, steps: list[Primitive], workspace: Workspace
 ) -> tuple[ImageBatch, list[Primitive]]:
     """Rows of a pixel array, in place if a backend can read them there, and the steps that they still need."""
-    base, dtype = base[:, None] if base.ndim == 3 else base, _workable(column)
+    assert column.spec is not None
+    base, dtype = base[:, None] if base.ndim == 3 else base, workable(column.kind, column.spec.dtype, column.fill)
     if isinstance(base, np.ndarray):
         x = gather_rows(base, rows, workspace)
     elif (base.device, base.dtype) == (workspace.device, dtype):
@@ -61,20 +62,6 @@ def array_images(
         x = gather_rows(starts, images.offsets, workspace).permute(back)
     sixteen_bit = column.kind == "image" and x.dtype == torch.uint16
     return ImageBatch.of(x.to(dtype).div_(65535) if sixteen_bit else x.to(dtype)), steps
-
-
-def _workable(column: Column) -> torch.dtype:
-    """A dtype that backends take: uint8 or float32, and for a mask the first that holds its values and its fill."""
-    assert column.spec is not None
-    stored = column.spec.dtype
-    if column.kind != "mask":
-        return torch.uint8 if column.kind == "image" and stored == torch.uint8 else torch.float32
-    if stored.is_floating_point:
-        return torch.float64 if stored == torch.float64 else torch.float32
-    if stored in (torch.uint8, torch.bool) and 0 <= column.fill <= 255:
-        return torch.uint8
-    narrow = (stored.itemsize < 4 or stored == torch.int32) and abs(column.fill) < 2**31
-    return torch.int32 if narrow else torch.int64
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +110,7 @@ def read_pieces(
         except DataError as error:
             reasons[place] = str(error)
             return
-        weights[place] = sum(picture.weight(columns[name].decoding.channels) for name, picture in read[place].items())
+        weights[place] = sum(picture.weight(columns[name].decoding) for name, picture in read[place].items())
         held += weights[place]
 
     while start < len(rows):
@@ -167,6 +154,5 @@ def _field_rows(
     def name(place: int) -> str:
         return names[place] if place in names or files is None else files.name(rows[place])
 
-    return FieldRows(
-        Geometry(sizes, spec.channels, spec.dtype == torch.uint8, from_files=True, name=name), pictures, entries
-    )
+    eight_bit, from_files = spec.dtype == torch.uint8, column.decoding.from_images
+    return FieldRows(Geometry(sizes, spec.channels, eight_bit, from_files=from_files, name=name), pictures, entries)

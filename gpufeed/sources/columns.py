@@ -180,19 +180,16 @@ class Array(Column):
         return self if count == len(self) else replace(self, data=self.data[:count])
 
     def mark(self, row: int) -> float:
-        sample = self.data[row]
-        if isinstance(sample, torch.Tensor):
-            sample = sample.detach().cpu()
-            sample = (sample.real if sample.is_complex() else sample).double().numpy()
-        values = np.nan_to_num(np.real(sample).astype(np.float64), posinf=0, neginf=0)
-        return float(values.mean()) if values.size else 0.0
+        return value_mark(self.data[row])
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "readable"}
 
 
 @dataclass(frozen=True, eq=False)
-class _FileColumn(Column):
+class FileColumn(Column):
+    """A file for each sample."""
+
     files: Files = field()
 
     def __len__(self) -> int:
@@ -202,12 +199,12 @@ class _FileColumn(Column):
     def form(self) -> object:
         return type(self), *(value for name, value in vars(self).items() if name != "files")
 
-    def joined(self, pieces: Sequence[tuple[_FileColumn, np.ndarray]]) -> Column:
+    def joined(self, pieces: Sequence[tuple[FileColumn, np.ndarray]]) -> Column:
         return replace(self, files=JoinedFiles([(column.files, rows) for column, rows in pieces]))
 
 
 @dataclass(frozen=True, eq=False)
-class ImageFiles(_FileColumn):
+class ImageFiles(FileColumn):
     """Encoded images."""
 
     decoding: Decoding = field(default_factory=Decoding)
@@ -221,12 +218,11 @@ class ImageFiles(_FileColumn):
         return inspect(self.files.read_judged(row, self.decoding.judge), self.files.name(row), self.decoding)
 
     def mark(self, row: int) -> float:
-        name = os.path.basename(self.files.name(row))  # so that the folder may move
-        return float(zlib.crc32(name.encode("utf-8", "surrogatepass")) % 10_000)
+        return name_mark(self.files.name(row))
 
 
 @dataclass(frozen=True, eq=False)
-class MaskFiles(_FileColumn):
+class MaskFiles(FileColumn):
     """Encoded masks of class indices. They arrive as int64, H×W."""
 
     #: From a file's bytes and name to (H, W) uint8 or int32, or a DataError. It must pickle.
@@ -304,5 +300,30 @@ class Items(Column):
         return replace(self, items=[column.items[row] for column, rows in pieces for row in rows.tolist()])
 
 
+def name_mark(path: str) -> float:
+    name = os.path.basename(path)  # so that the folder may move
+    return float(zlib.crc32(name.encode("utf-8", "surrogatepass")) % 10_000)
+
+
+def value_mark(sample: Any) -> float:
+    if isinstance(sample, torch.Tensor):
+        sample = sample.detach().cpu()
+        sample = (sample.real if sample.is_complex() else sample).double().numpy()
+    values = np.nan_to_num(np.real(sample).astype(np.float64), posinf=0, neginf=0)
+    return float(values.mean()) if values.size else 0.0
+
+
 def _torch_dtype(dtype: np.dtype | torch.dtype) -> torch.dtype:
     return dtype if isinstance(dtype, torch.dtype) else getattr(torch, dtype.name)
+
+
+def workable(kind: str, stored: torch.dtype, fill: float) -> torch.dtype:
+    """A dtype that backends take: uint8 or float32, and for a mask the first that holds its values and its fill."""
+    if kind != "mask":
+        return torch.uint8 if kind == "image" and stored == torch.uint8 else torch.float32
+    if stored.is_floating_point:
+        return torch.float64 if stored == torch.float64 else torch.float32
+    if stored in (torch.uint8, torch.bool) and 0 <= fill <= 255:
+        return torch.uint8
+    narrow = (stored.itemsize < 4 or stored == torch.int32) and abs(fill) < 2**31
+    return torch.int32 if narrow else torch.int64

@@ -26,12 +26,12 @@ def channels_first(data: Pixels, field: str, kind: str, layout: Layout | None, n
         )
     if len(shape) == 3:
         return data[:, None] if kind == "image" else data
-    if (layout or _guess(shape, field, notes)) == "NCHW":
+    if (layout or guessed_layout(shape, field, notes)) == "NCHW":
         return data
     return data.permute(0, 3, 1, 2) if isinstance(data, torch.Tensor) else data.transpose(0, 3, 1, 2)
 
 
-def _guess(shape: tuple[int, ...], field: str, notes: list[str]) -> Layout:
+def guessed_layout(shape: tuple[int, ...], field: str, notes: list[str]) -> Layout:
     _, first, middle, last = shape
     readings: list[tuple[Layout, int, int]] = [("NCHW", first, last), ("NHWC", last, first)]
     for layout, channels, side in readings:

@@ -94,7 +94,7 @@ def test_the_further_pages_of_a_tiff_are_mentioned(read, monkeypatch):
         (b"\xff\x0a" + bytes(99), "pillow-jxl-plugin"),
         (bytes(128) + b"DICM\x02\0", "pydicom"),
         (b"\x93NUMPY\x01\0", "`arrays`"),
-        (b"\x89HDF\r\n\x1a\n" + bytes(99), "h5py"),
+        (b"\x89HDF\r\n\x1a\n" + bytes(99), "`arrays` source reads it"),
         (encoded(PHOTO, "JPEG").replace(b"\xff\xc0\0\x11\x08", b"\xff\xc1\0\x11\x0c"), "more than 8 bits"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],

@@ -41,7 +41,9 @@ def arrays(survey: Survey) -> Iterator[Candidate]:
         for key in _members(path):
             name = without_split(key or path.stem) or "data"
             place = survey.name(path) + (f" ({key})" if key else "")
-            stored = _Stored({"path": path} | ({"key": key} if key else {}), open_array(path, key, name), place)
+            stored = _Stored(
+                {"path": path} | ({"key": key} if key else {}), open_array(path, str(path), key, name), place
+            )
             first = groups[split_named(key or "") or survey.split_of(path)].setdefault(name, stored)
             if first is not stored:
                 omissions.append(Omission(place, f"it is a further part of {first.place}. {_JOIN}", True))

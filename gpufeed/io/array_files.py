@@ -1,0 +1,170 @@
+"""Read the array in one sample's file, and hand it to a batch as a picture."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any, Literal, NamedTuple
+
+import numpy as np
+
+from gpufeed.errors import ConfigError, DataError, GpufeedError
+from gpufeed.io import formats, hdf5, npy, tiff
+from gpufeed.io.files import Files, Paths
+from gpufeed.io.packing import Packing
+from gpufeed.io.pictures import Decoding
+
+EXTENSIONS = (".npy", ".npz", ".tif", ".tiff", ".h5", ".hdf5", ".he5", ".nc", ".nc4")
+Format = Literal["npy", "npz", "tiff", "hdf5"]
+
+_STARTS: dict[Format, tuple[bytes, ...]] = {
+    "npy": (np.lib.format.MAGIC_PREFIX,),
+    "npz": (b"PK",),
+    "tiff": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+}
+
+
+class Stored(NamedTuple):
+    """An array as its file has it."""
+
+    values: np.ndarray
+    packing: Packing = Packing()
+    #: The axis of its bands, if the file tells.
+    bands: int | None = None
+    is_npy: bool = False
+
+
+def format_of(file: IO[bytes], name: str) -> Format:
+    """By its content. The file is left at its start."""
+    head = file.read(formats.SIGNATURE_BYTES)
+    file.seek(0)
+    if found := next((kind for kind, starts in _STARTS.items() if head.startswith(starts)), None):
+        return found
+    if any(head.startswith(hdf5.SIGNATURE, place) for place in hdf5.SIGNATURE_PLACES):
+        return "hdf5"
+    if not head:
+        raise DataError(f"{name}: the file is empty. Restore it or delete it.")
+    formats.refuse_other_format(head, name, "an array file")
+    raise DataError(f"{name}: not a .npy, .npz, TIFF or HDF5 file. Write it with numpy.save. Pickles are never loaded.")
+
+
+def read_array(file: IO[bytes], name: str, key: str | None, field: str, unpack: bool | None) -> Stored:
+    kind = format_of(file, name)
+    if key is not None and kind in ("npy", "tiff"):
+        raise ConfigError(f"{name} is one array, not an archive. Remove `key`.", key=("fields", field, "key"))
+    if kind == "tiff":
+        return Stored(*tiff.read_bands(file, name, unpack))
+    if kind == "npy":
+        return Stored(npy.read_array(file, name), is_npy=True)
+    if kind == "npz":
+        return Stored(npy.read_member(file, name, key, field))
+    with hdf5.opened(file, name) as root:
+        dataset = hdf5.dataset_in(root, name, key, field)
+        return Stored(np.asarray(dataset[()]), hdf5.packing_of(dataset, name, unpack))
+
+
+@contextlib.contextmanager
+def opened(files: Files, row: int) -> Iterator[IO[bytes]]:
+    """A file on disk is not read whole, as one member of an archive may be all that is wanted."""
+    if not isinstance(files, Paths):
+        yield io.BytesIO(files.read(row))
+        return
+    try:
+        with open(files.name(row), "rb") as file:
+            yield file
+    except OSError as error:
+        files.read(row)  # it words the usual causes
+        raise DataError(f"{files.name(row)}: cannot be read ({error}). Restore it or delete it.") from None
+
+
+@dataclass(frozen=True)
+class ArrayDecoding(Decoding):
+    """How the files of one field become samples. Caches tell them apart by its `repr`."""
+
+    field_name: str = ""
+    kind: str = "value"
+    key: str | None = None
+    unpack: bool | None = None
+    #: What a sample holds: for pixels (C, H, W) or (H, W), with None for sides that may vary.
+    shape: tuple[int | None, ...] = ()
+    held: str = "float32"
+    #: The start of a `.npy` file whose values can be read straight into a batch.
+    header: bytes = field(default=b"", repr=False)
+    #: The file whose shape and dtype the others must have.
+    model: str = field(default="", repr=False, compare=False)
+    from_images = False
+
+    @property
+    def channels(self) -> int:
+        return (self.shape[0] or 1) if self.kind != "value" and len(self.shape) == 3 else 1
+
+    @functools.cached_property
+    def sides(self) -> tuple[int, int] | None:
+        """The height and width of its pictures, if all share them."""
+        shape: Any = self.shape
+        if self.kind == "value":
+            return math.prod(shape[:-1]), math.prod(shape[-1:]) * np.dtype(self.held).itemsize
+        return None if None in shape else shape[-2:]
+
+    def judge(self, file: IO[bytes], name: str, size: int) -> None:
+        """A file may hold much besides the array."""
+
+    def values(self, files: Files, row: int) -> np.ndarray:
+        """The sample, with any channels first, or a DataError that names its file."""
+        name = files.name(row)
+        try:
+            with opened(files, row) as file:
+                stored = read_array(file, name, self.key, self.field_name, self.unpack)
+        except GpufeedError as error:  # other files have the `key`, so it is this one that is wrong
+            if isinstance(error, ConfigError) and error.key[:1] == ("fields",):
+                raise DataError(str(error)) from None
+            raise
+        values = self.arranged(stored)
+        sides = zip(self.shape, values.shape, strict=False)
+        if values.ndim != len(self.shape) or any(wanted not in (None, side) or not side for wanted, side in sides):
+            raise DataError(self._other_shape(name, stored.values.shape, values.shape))
+        held = np.dtype(self.held)
+        become_alike = self.dtype == "float32" and values.dtype.kind == held.kind == "f"
+        if values.dtype.name != held.name and not (become_alike and self.kind in ("image", "map")):
+            raise DataError(
+                f"{name}: it holds {values.dtype.name}, but {self.model} and others of the field {self.field_name!r} "
+                f"hold {held}. Save them all with one dtype."
+            )
+        return values
+
+    def arranged(self, stored: Stored) -> np.ndarray:
+        values = stored.packing.chosen(self.unpack, stored.values.dtype, self.kind).apply(stored.values)
+        if self.kind == "value":
+            return values
+        if values.ndim == 3:
+            return np.moveaxis(values, (0 if self.planar else 2) if stored.bands is None else stored.bands, 0)
+        return values[None] if values.ndim == 2 and self.kind == "image" else values
+
+    def _other_shape(self, name: str, stored: tuple[int, ...], arranged: tuple[int, ...]) -> str:
+        wanted = [("any" if side is None else side) for side in self.shape]
+        wanted = [*wanted[1:], wanted[0]] if not self.planar and len(wanted) == 3 else wanted
+        sides_only = self.kind != "value" and len(arranged) == len(self.shape) and arranged[:-2] == self.shape[:-2]
+        return (
+            f"{name}: its shape is {stored}, but {self.model} and others of the field {self.field_name!r} have "
+            f"({', '.join(map(str, wanted))}{',' * (len(wanted) == 1)}). Save them all with one shape"
+            + (", or set the source's `same_size` to false and add a crop or a resize." if sides_only else ".")
+        )
+
+    def read_into(self, files: Files, row: int, out: np.ndarray) -> None:
+        """Fill a picture's (H, W, C) pixels, which lie as `planar` says."""
+        direct = self.header and isinstance(files, Paths)
+        if not (direct and npy.read_like(files.name(row), self.header, out.transpose(2, 0, 1) if self.planar else out)):
+            self.copy_into(self.values(files, row), out)
+
+    def copy_into(self, values: np.ndarray, out: np.ndarray) -> None:
+        if self.kind == "value":  # its bytes pass for grey pixels
+            out.reshape(-1).view(self.held)[...] = values.reshape(-1)
+            return
+        with np.errstate(over="ignore"):
+            np.copyto(out, values.reshape(-1, *values.shape[-2:]).transpose(1, 2, 0), casting="unsafe")
+        if self.kind == "image" and self.held == "uint16":
+            out /= 65535

@@ -1,0 +1,105 @@
+"""The column of a field that is read sample by sample."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from gpufeed.errors import DataError, UnreadableSamples
+from gpufeed.io import npy
+from gpufeed.io.array_files import ArrayDecoding, Stored
+from gpufeed.io.files import Files
+from gpufeed.io.pictures import Picture
+from gpufeed.io.remote import Unreachable
+from gpufeed.sources.arrays.fields import ArrayField, check_values, delivered_dtype
+from gpufeed.sources.columns import FileColumn, Kind, SampleSpec, name_mark, value_mark, workable
+from gpufeed.sources.layout import channels_first, guessed_layout
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayFiles(FileColumn):
+    """An array in each file. A `value` is read as a grey picture of its bytes, so that it is cached as pixels are."""
+
+    decoding: ArrayDecoding = field(default_factory=ArrayDecoding)
+    kind: Kind = "value"
+    dtype: torch.dtype | None = None
+    fill: float = 0
+    #: Whether a file's name tells which sample it is. A dataset's rows are only numbered.
+    by_name: bool = True
+
+    @property
+    def spec(self) -> SampleSpec:
+        return SampleSpec(getattr(torch, self.decoding.held), self.decoding.shape)
+
+    def values(self, row: int) -> np.ndarray:
+        """As they are stored, with any channels first."""
+        return self.decoding.values(self.files, row)
+
+    def read(self, row: int) -> Picture:
+        how, name = self.decoding, self.files.name(row)
+        if how.sides is not None:
+            return Picture(name, *how.sides, fill=functools.partial(how.read_into, self.files, row))
+        values = self.values(row)
+        return Picture(name, *values.shape[-2:], fill=functools.partial(how.copy_into, values))  # type: ignore[misc]
+
+    def read_batch(self, rows: np.ndarray) -> torch.Tensor:
+        batch, reasons = np.empty((len(rows), *self.decoding.shape), self.decoding.held), {}  # type: ignore[type-var]
+        for place, row in enumerate(rows.tolist()):
+            try:
+                batch[place] = self.values(row)
+            except Unreachable:
+                raise
+            except DataError as error:
+                reasons[place] = str(error)
+        if reasons:
+            raise UnreadableSamples(reasons=reasons)
+        return torch.from_numpy(batch)
+
+    def mark(self, row: int) -> float:
+        if self.by_name:
+            return name_mark(self.files.name(row))
+        try:
+            return value_mark(self.values(row))  # as if the dataset were in memory, which depends on the machine
+        except Unreachable:
+            raise
+        except DataError:
+            return 0.0
+
+
+def files_column(
+    files: Files, model: Stored, model_name: str, name: str, own: ArrayField, notes: list[str], same_size: bool = True
+) -> ArrayFiles:
+    """`model` is one sample, like which the others must be."""
+    kind, fill, unpack, stored = own.get("kind", "value"), own.get("fill", 0), own.get("unpack"), model.values
+    model.packing.mention(unpack, stored.dtype, kind, model_name, notes)
+    packing = model.packing.chosen(unpack, stored.dtype, kind)
+    outline = np.broadcast_to(packing.apply(np.zeros((), stored.dtype)), (len(files), *stored.shape))
+    check_values(outline, f"{model_name}: the field {name!r}", name, own)
+    held, last = outline.dtype.name, False
+    if kind != "value" and stored.ndim == 3:
+        told = None if model.bands is None else "NHWC" if model.bands else "NCHW"
+        last = (told or own.get("layout") or guessed_layout(outline.shape, name, notes)) == "NHWC"
+    if kind != "value":
+        outline = channels_first(outline, name, kind, "NHWC" if last else "NCHW", notes)
+    elif not math.prod(stored.shape):
+        raise DataError(f"{model_name}: the field {name!r} has the shape {stored.shape}, so no values. Remove it.")
+    worked = "uint8" if kind == "value" else str(workable(kind, getattr(torch, held), fill)).removeprefix("torch.")
+    decoding = ArrayDecoding(
+        dtype=worked,
+        planar=not last,
+        field_name=name,
+        kind=kind,
+        key=own.get("key"),
+        unpack=unpack,
+        shape=outline.shape[1:] if same_size or kind == "value" else (*outline.shape[1:-2], None, None),
+        held=held,
+        header=npy.header_for(stored.shape, np.dtype(held))
+        if model.is_npy and (kind == "value" or worked == held)
+        else b"",
+        model=model_name,
+    )
+    return ArrayFiles(files, decoding, kind, delivered_dtype(outline, own), fill)
