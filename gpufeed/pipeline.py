@@ -21,13 +21,13 @@ from gpufeed.errors import ConfigError, GpufeedError
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.compile import compile_recipe
 from gpufeed.planning.output import Output
-from gpufeed.planning.recipe import Recipe, RecipeDataset
+from gpufeed.planning.recipe import FieldGroup, Recipe, RecipeDataset
 from gpufeed.primitives import Geometry
 from gpufeed.runtime.maker import BatchMaker
 from gpufeed.runtime.reading import gather_rows
 from gpufeed.runtime.sizes import require_equal_sizes
 from gpufeed.sources.base import Source, Split, whole
-from gpufeed.sources.columns import Array, Column
+from gpufeed.sources.columns import Array
 from gpufeed.sources.dataset import open_dataset
 from gpufeed.sources.fitted import require_fitted, require_same_labels
 from gpufeed.sources.parts import stated_parts
@@ -182,7 +182,7 @@ class Pipeline(RecipeDataset):
             raise IndexError(f"index {index} is out of range for a pipeline of {len(self)} samples")
         request = BatchRequest.single(index % len(self), _fresh_key(recipe.random))
         values = BatchMaker(recipe, on_the_cpu() if recipe.groups else ()).unmixed(request)
-        sample = tuple(_only_sample(values[name], recipe.columns[name]) for name in recipe.fields)
+        sample = tuple(_only_sample(values[name], name, recipe) for name in recipe.fields)
         return recipe.pack(sample) if self._output.dict else sample
 
     def collate(self, samples: Sequence[Any]) -> Any:
@@ -195,9 +195,14 @@ class Pipeline(RecipeDataset):
         return recipe.finished(recipe.pack(tuple(values.values())))
 
     def _collate(self, name: str, parts: list[Any]) -> Any:
-        group = next((group for group in self._described.groups if name in (*group.pixels, group.objects)), None)
+        group = _group_of(name, self._described)
         if group is None:
             return default_collate(parts)
+        if group.views:
+            return [self._pixels(name, group, list(view)) for view in zip(*parts, strict=True)]
+        return self._pixels(name, group, parts)
+
+    def _pixels(self, name: str, group: FieldGroup, parts: list[Any]) -> Any:
         if group.objects:
             return parts
         require_equal_sizes(Geometry(np.array([part.shape[-2:] for part in parts]), 0, False))
@@ -220,5 +225,12 @@ def _fresh_key(needed: bool) -> int:
     return int(torch.empty((), dtype=torch.int64, device=CPU).random_()) if needed else 0
 
 
-def _only_sample(values: Any, column: Column) -> Any:
+def _group_of(name: str, recipe: Recipe) -> FieldGroup | None:
+    return next((group for group in recipe.groups if name in (*group.pixels, group.objects)), None)
+
+
+def _only_sample(values: Any, name: str, recipe: Recipe) -> Any:
+    column, group = recipe.columns[name], _group_of(name, recipe)
+    if group is not None and group.views:
+        return [view[0] for view in values]
     return uncollated(values[0]) if column.kind == "value" and column.data is None else values[0]

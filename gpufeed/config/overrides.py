@@ -49,8 +49,8 @@ class Override:
             items = list(node.value)
             if not re.fullmatch(r"-?[0-9]{1,9}", part) or not -len(items) <= int(part) < len(items):
                 raise ConfigError(f"`{name}` is a list of {len(items)}, with no item {part!r}. Count its items from 0.")
-            item = items[int(part)]
-            items[int(part)] = self._in_step(item, rest) if name == "transforms" else self._set(item, rest, part)
+            item, inner = items[int(part)], "transforms" if name == "views" else part
+            items[int(part)] = self._in_step(item, rest) if name == "transforms" else self._set(item, rest, inner)
             return Node(items, node.place)
         if name == "transforms":
             raise ConfigError("there is no list of transforms to change. Set `transforms` to a whole list.")

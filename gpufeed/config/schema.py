@@ -17,6 +17,10 @@ from gpufeed.sources.splits import Holdout
 
 Schema = dict[str, Any]
 
+_STEPS = {"$ref": "#/$defs/transforms"}
+#: The settings that hold steps.
+_OF_STEPS: dict[str, Schema] = {"transforms": _STEPS, "views": {"type": "array", "minItems": 1, "items": _STEPS}}
+
 
 def json_schema() -> Schema:
     shared: Schema = {}
@@ -64,7 +68,7 @@ def _step(shared: Schema) -> Schema:
 def _mapping(spec: type[Spec], shared: Schema, **more: Schema) -> Schema:
     properties = dict(more)
     for name, field in settings_of(spec).items():
-        own: Schema = {"$ref": "#/$defs/transforms"} if name == "transforms" else adapters(spec)[name].json_schema()
+        own = dict(_OF_STEPS[name]) if name in _OF_STEPS else adapters(spec)[name].json_schema()
         shared.update(own.pop("$defs", {}))
         if field.default is not dataclasses.MISSING:
             own["default"] = list(field.default) if isinstance(field.default, tuple) else field.default

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+from typing import Any
 
 from gpufeed import transforms
 from gpufeed.config.nodes import Node, Problems, advice
@@ -53,8 +54,13 @@ def _count(steps: Node) -> int:
         return 0
     if len(steps.value) > MAX_STEPS:
         return len(steps.value)
-    inner = (found[1].find(("transforms",)) for step in steps.value if (found := parts(step)))
-    return len(steps.value) + sum(map(_count, filter(None, inner)))
+    arguments = [found[1] for step in steps.value if (found := parts(step))]
+    inner = [node for one in arguments if (node := one.find(("transforms",)))]
+    for views in (node.value for one in arguments if (node := one.find(("views",))) and isinstance(node.value, list)):
+        if len(views) > MAX_STEPS:
+            return len(views)
+        inner += views
+    return len(steps.value) + sum(map(_count, inner))
 
 
 def _step(node: Node, problems: Problems) -> Transform | None:
@@ -65,11 +71,22 @@ def _step(node: Node, problems: Problems) -> Transform | None:
         problems.add(node.place, _complaint(node))
         return None
     spec, arguments = found
-    ready = {}
+    ready: dict[str, Any] = {}
     if "transforms" in settings_of(spec) and "transforms" in arguments.entries:
         inner = build_steps(arguments.entries["transforms"], problems)
         ready["transforms"] = WRONG if inner is None else inner
+    if spec is transforms.Views and isinstance((views := arguments.entries.get("views", arguments)).value, list):
+        built = [_view(view, problems) for view in views.value]
+        ready["views"] = WRONG if None in built else built
     return build(spec, arguments, problems, ready)
+
+
+def _view(node: Node, problems: Problems) -> tuple[Transform, ...] | None:
+    if isinstance(node.value, str | dict):
+        fix = "Start each view with `- - `, or put its steps in square brackets."
+        problems.add(node.place, f"a view is a list of steps, and cannot be {node.brief()}. {fix}")
+        return None
+    return build_steps(node, problems)
 
 
 def _complaint(step: Node) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -19,10 +20,12 @@ from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Convert
 from gpufeed.sources.columns import PIXEL_KINDS, Array, Column, Host
 from gpufeed.sources.samples import Samples
-from gpufeed.transforms import OnBatch, Standardize
-from gpufeed.transforms.base import Transform, flatten, moves_pixels
+from gpufeed.transforms import OnBatch, Standardize, Views
+from gpufeed.transforms.base import Transform, flatten, is_per_batch, moves_pixels
 
 _TARGETS = ("target", "label")
+#: A step, after the key of its place.
+_Placed = tuple[tuple[str | int, ...], Transform]
 _NEEDED = {
     "pixels": "an image, a map or a mask (in `arrays`, give the field a `kind`)",
     "image": "an image (in `arrays`, a field with `kind: image`)",
@@ -60,12 +63,13 @@ def compile_recipe(
     dtype = getattr(torch, output.dtype)
     columns = {name: _cast_features(column, dtype) for name, column in columns.items()}
 
-    on_pixels = tuple(one for one in transforms if not isinstance(one, Standardize | OnBatch))
+    shared, views = _on_pixels(transforms, bool(pixels))
     groups: tuple[FieldGroup, ...] = ()
     if {*pixels, objects} & {*fields}:
         images = [name for name in pixels if columns[name].kind == "image"]
         read = tuple(name for name in pixels if name in fields or name in images[:1])
-        groups = (FieldGroup(read, on_pixels, Convert(dtype, channels_last=output.channels_last), objects, labels),)
+        finish = Convert(dtype, channels_last=output.channels_last)
+        groups = (FieldGroup(read, _steps(shared), finish, objects, labels, views=tuple(map(_steps, views))),)
     recipe = Recipe(
         replace(samples, columns=columns, fitted=own_fit),
         fields,
@@ -75,8 +79,40 @@ def compile_recipe(
         steady=not samples.in_workers,
     )
     for group in groups:
-        _try_group(recipe, group, transforms)
+        for view, own in zip(group.each_view, views or [[]], strict=True):
+            _try_group(recipe, view, [key for key, _ in shared + own])
     return recipe
+
+
+def _on_pixels(transforms: Sequence[Transform], has_pixels: bool) -> tuple[list[_Placed], list[list[_Placed]]]:
+    """The steps before `views`, and for each view its own steps and those that follow."""
+    placed: list[_Placed] = [
+        (("transforms", number), one)
+        for number, one in enumerate(transforms)
+        if not isinstance(one, Standardize | OnBatch)
+    ]
+    found = [(at, key, one) for at, (key, one) in enumerate(placed) if isinstance(one, Views)]
+    if not found:
+        return placed, []
+    at, key, step = found[0]
+    if not has_pixels:
+        raise ConfigError(f"views needs {_NEEDED['pixels']}, but the source has none. Remove the step.", key=key)
+    views = [
+        [*(((*key, "views", number, place), one) for place, one in enumerate(view)), *placed[at + 1 :]]
+        for number, view in enumerate(step.views)
+    ]
+    for key, one in itertools.chain(placed[:at], *views):
+        if is_per_batch(one):
+            raise ConfigError(f"{one.tag} mixes labels, which all views share. Remove it, or mix in OnBatch.", key=key)
+        if isinstance(one, Views):
+            raise ConfigError("views is listed twice. List all the views in one step.", key=key)
+        if isinstance(one, Standardize | OnBatch):
+            raise ConfigError(f"views cannot hold {one.tag}. Move it out.", key=key)
+    return placed[:at], views
+
+
+def _steps(placed: list[_Placed]) -> tuple[Transform, ...]:
+    return tuple(step for _, step in placed)
 
 
 def _as_dict(fields: tuple[str, ...], values: tuple[Any, ...]) -> dict[str, Any]:
@@ -182,16 +218,15 @@ def _cast_features(column: Column, dtype: torch.dtype) -> Column:
     return replace(cast(Array, column), dtype=dtype)
 
 
-def _try_group(recipe: Recipe, group: FieldGroup, transforms: Sequence[Transform]) -> None:
+def _try_group(recipe: Recipe, group: FieldGroup, keys: list[tuple[str | int, ...]]) -> None:
     """Lower ever more of the group, so that an error belongs to the transform added last."""
     images = [column for name in group.pixels if (column := recipe.columns[name]).kind == "image"]
     forms = {(spec.channels, spec.dtype == torch.uint8) for image in images if (spec := image.spec) and spec.size}
-    numbers = [number for number, one in enumerate(transforms) if not isinstance(one, Standardize | OnBatch)]
-    for count, number in enumerate(numbers, 1):
-        with _at("transforms", number):
-            if len(forms) > 1 and any(part.needs == "image" for part in flatten([transforms[number]])):
+    for count, (key, transform) in enumerate(zip(keys, group.transforms, strict=True), 1):
+        with _at(*key):
+            if len(forms) > 1 and any(part.needs == "image" for part in flatten([transform])):
                 raise ConfigError(
-                    f"{transforms[number].tag} would apply to `image` fields that differ in channels or dtype. "
+                    f"{transform.tag} would apply to `image` fields that differ in channels or dtype. "
                     "Give the others the kind `map`."
                 )
             try:

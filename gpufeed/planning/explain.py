@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -27,7 +28,7 @@ from gpufeed.primitives import Branch
 from gpufeed.primitives.base import all_equal, for_field
 from gpufeed.primitives.fusion import fuse
 from gpufeed.transforms import Albumentations, OnBatch, Standardize
-from gpufeed.transforms.base import flatten
+from gpufeed.transforms.base import Transform, flatten
 
 Line = tuple[str, str]
 
@@ -149,10 +150,11 @@ def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], datase
         if plan.decoder and leading in recipe.files and recipe.columns[leading].kind == "image":
             rows.append(("decode", plan.decoder.description.format(device=device)))
         for number, transform in enumerate(group.transforms):
-            where = f"DALI on {device}" if number < taken else f"{plan.backend} on {device}"
-            if any(isinstance(part, Albumentations) for part in flatten([transform])):
-                where = "albumentations on host threads"
+            where = f"DALI on {device}" if number < taken else _backend(plan, transform)
             rows.append((str(transform), where + (", once, then cached" if cached and number < group.fixed else "")))
+        for number, view in enumerate(group.views, 1):
+            steps = [(f"view {number}: {transform}", _backend(plan, transform)) for transform in view]
+            rows += steps or [(f"view {number}: unchanged", f"{plan.backend} on {device}")]
     for transform in dataset.transforms if isinstance(dataset, RecipeDataset) else ():
         if isinstance(transform, Standardize):
             rows.insert(0, (str(transform), "on the host, once"))
@@ -160,6 +162,12 @@ def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], datase
             rows.append((getattr(transform.function, "__name__", "function"), f"your function on {plan.device}"))
     width = min(max((len(step) for step, _ in rows), default=0), 64)
     return (("steps", f"{step:<{width}}  {where}") for step, where in rows)
+
+
+def _backend(plan: Plan, transform: Transform) -> str:
+    if any(isinstance(part, Albumentations) for part in flatten([transform])):
+        return "albumentations on host threads"
+    return f"{plan.backend} on {plan.working_device}"
 
 
 def _in_decoder(plan: Plan, recipe: Recipe, group: FieldGroup, measured: Outline | None) -> int:
@@ -172,7 +180,8 @@ def _in_decoder(plan: Plan, recipe: Recipe, group: FieldGroup, measured: Outline
         if any(isinstance(step, Branch) for step in lowered):  # even one that the measured sample did not take
             continue
         steps = for_field(lowered, "image")
-        for finishes in (True, False) if count == len(group.transforms) and not (cached or group.objects) else (False,):
+        whole = count == len(group.transforms) and not (cached or group.objects or group.views)
+        for finishes in (True, False) if whole else (False,):
             fused = fuse([*steps, group.finish] if finishes else steps)
             if plan.decoder.takes(fused, finishes) == len(fused):
                 return count + finishes
@@ -187,7 +196,11 @@ def _fields(recipe: Recipe, outlines: dict[FieldGroup, Outline | None], batch_si
         group = next((group for group in recipe.groups if name in (*group.pixels, group.objects, group.labels)), None)
         text = "made on the host"
         if group is not None and name == group.objects:
-            text = f"a list of {count} dicts of tensors"
+            text = "for each view, " * bool(group.views) + f"a list of {count} dicts of tensors"
+        elif group is not None and name in group.pixels and group.views:
+            texts = [_pixels(recipe, view, name, _measured(recipe, view), count) for view in group.each_view]
+            runs = ((len(list(same)), one) for one, same in itertools.groupby(texts))
+            text = "a list of views: " + "; ".join(f"{number} of {one}" for number, one in runs)
         elif group is not None and name in group.pixels:
             text = _pixels(recipe, group, name, outlines[group], count)
         elif group is not None and group.mixes:

@@ -206,7 +206,8 @@ def _accelerated(recipe: Recipe, store: Store) -> tuple[str, ...]:
         "decode": bool(recipe.files),
         # A swapped dataset's last transform is the conversion that ends every group.
         "transforms": any(
-            group.transforms or (recipe.fallback and not recipe.samples.in_workers) for group in recipe.groups
+            group.transforms or group.views or (recipe.fallback and not recipe.samples.in_workers)
+            for group in recipe.groups
         ),
         "cache": bool(store.caches or (store.constant and store.uploads) or recipe.copied),
     }
@@ -216,7 +217,8 @@ def _accelerated(recipe: Recipe, store: Store) -> tuple[str, ...]:
 def _threads(recipe: Recipe, store: Store, device: torch.device, asked: int) -> int:
     if not (recipe.groups or recipe.steady or recipe.lazy):
         return 0  # all the work is the user's code, which keeps to the loop's thread
-    on_host = any(isinstance(one, Albumentations) for group in recipe.groups for one in flatten(group.transforms))
+    steps = [step for group in recipe.groups for view in group.each_view for step in view.transforms]
+    on_host = any(isinstance(one, Albumentations) for one in flatten(steps))
     # After a fork, torch's own threads hang if the parent had used them. Our threads do without them.
     threaded = not store.resident or _has_pictures(recipe) or on_host or (device == CPU and process.forked)
     if device == CPU and not threaded:
@@ -243,6 +245,8 @@ def _block(recipe: Recipe, store: Store, loader: data.DataLoader[Any]) -> int:
 
 def _most_values(recipe: Recipe, group: FieldGroup) -> int:
     """The most values that one sample's pixels have at any step."""
+    if group.views:
+        return sum(_most_values(recipe, view) for view in group.each_view)
     measured = outline(recipe, group)
     first = measured.steps[0] if measured.steps else []
     cropped_as_gathered = len(first) == 1 and isinstance(first[0], Window) and first[0].interpolation is None

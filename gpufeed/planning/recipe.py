@@ -51,6 +51,13 @@ class FieldGroup:
     streams: tuple[int, ...] | None = None
     #: Whether images of different sizes give a list, and not an error.
     ragged: bool = False
+    #: The steps of each view, which follow `transforms`. With any, each field is a list with a batch for each.
+    views: tuple[tuple[Transform, ...], ...] = ()
+
+    @functools.cached_property
+    def each_view(self) -> tuple[FieldGroup, ...]:
+        """For each view, a group with all the steps that lead to it. Without views, this one."""
+        return tuple(replace(self, transforms=self.transforms + view, views=()) for view in self.views) or (self,)
 
     @functools.cached_property
     def numbers(self) -> list[int]:
@@ -72,7 +79,7 @@ class FieldGroup:
 
     @functools.cached_property
     def random(self) -> bool:
-        return any(map(is_random, self.transforms))
+        return any(map(is_random, itertools.chain(self.transforms, *self.views)))
 
     @property
     def mixes(self) -> bool:

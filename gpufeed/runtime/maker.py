@@ -36,6 +36,10 @@ class _PerBatch(list[Any]):
     """A field's value for each batch of a request."""
 
 
+class _PerView(list[Any]):
+    """A field's value for each view."""
+
+
 @dataclass(frozen=True, eq=False)
 class BatchMaker:
     """Runs a recipe on the calling thread, with a plan's parts. Any number of threads may call it."""
@@ -137,7 +141,7 @@ class BatchMaker:
         """A batch of huge pictures is made in pieces, and only the results are joined."""
         columns = {name: fetched.columns[name] for name in groups[0].pixels}
         pieces: dict[str, list[Any]] = {}
-        firsts: dict[FieldGroup, Geometry] = {}
+        firsts: dict[FieldGroup, list[Geometry]] = {}
         for part, fields in read_pieces(columns, fetched.rows, keys, self.stored.caches, self.workspace):
             try:
                 shared = [self._decoded(columns[name], fields[name], [], False)[0] for name in columns if groups[1:]]
@@ -147,10 +151,9 @@ class BatchMaker:
                         dict(zip(group.pixels, one, strict=False))
                         for one in (columns.values(), fields.values(), shared)
                     )
-                    values, end = self._piece(group, *named, fetched.rows[part], keys[part], own)  # type: ignore[call-arg,arg-type]
-                    if (first := firsts.setdefault(group, end)) is not end and not (group.objects or group.ragged):
-                        sizes, names = np.stack([first.sizes[0], end.sizes[0]]), (first.name(0), end.name(0))
-                        require_equal_sizes(Geometry(sizes, 0, False, name=names.__getitem__))
+                    values, ends = self._piece(group, *named, fetched.rows[part], keys[part], own)  # type: ignore[call-arg,arg-type]
+                    if (first := firsts.setdefault(group, ends)) is not ends and not (group.objects or group.ragged):
+                        _require_equal_pieces(first, ends)
                     for name, value in values.items():
                         pieces.setdefault(name, []).append(value)
             except UnreadableSamples as error:
@@ -174,7 +177,7 @@ class BatchMaker:
         rows: np.ndarray,
         keys: np.ndarray,
         draws: Draws,
-    ) -> tuple[dict[str, Any], Geometry]:
+    ) -> tuple[dict[str, Any], list[Geometry]]:
         recipe, objects = self.recipe, self.recipe.objects(group)
         start = fields[recipe.leading_field(group)].geometry
         for other in fields.values():
@@ -183,15 +186,19 @@ class BatchMaker:
             start = replace(start, boxes=read_boxes(objects, rows, start))
         fixed, cacheable = _lowered(group, range(group.fixed), start, draws)
         rest, end = _lowered(group, range(group.fixed, group.per_sample), cacheable, draws)
-        require_sane_size(end)
+        numbered = enumerate(group.views, len(group.transforms))
+        views = [lower_all(view, end, draws.step(number)) for number, view in numbered]
         apart = objects is not None or (group.ragged and not all_equal(end.sizes))
-        if not apart:
-            require_equal_sizes(end)
+        for _, after in views or [([], end)]:
+            require_sane_size(after)
+            if not apart:
+                require_equal_sizes(after)
 
         values: dict[str, Any] = {}
         for name in (name for name in group.pixels if name in recipe.fields):
             column, own, last = columns[name], fields[name], recipe.last_step(group, name)
-            head, tail = for_field(fixed, column.kind, column.fill), [*for_field(rest, column.kind, column.fill), last]
+            head, tail = (for_field(steps, column.kind, column.fill) for steps in (fixed, rest))
+            tail = tail if views else [*tail, last]
             if column.data is not None:
                 base = self.stored.array(cast(Array, column))
                 images, steps = array_images(
@@ -202,18 +209,27 @@ class BatchMaker:
             elif own.entries is not None:
                 images, steps = self._through_cache(name, column, own, keys, head, tail), fuse(tail)
             else:
-                images, steps = self._decoded(column, own, fuse([*head, *tail]), not apart)
-            if steps:
-                follows = column.kind == "image" and own.geometry.channels == start.channels
-                channels = end.channels if follows else own.geometry.channels
-                out = self.workspace.images(end.sizes, channels, last.dtype, last.channels_last)
-                images = self._run(steps, images, out)
-            flat = column.spec is not None and len(column.spec.shape) == 2 and images.channels == 1
-            values[name] = images.tensors() if apart else images.tensor()[:, 0] if flat else images.tensor()
+                images, steps = self._decoded(column, own, fuse([*head, *tail]), not (apart or views))
+            if views and steps:
+                images = self._run(steps, images, room_for(steps, images, self.workspace, interleaved=True))
+            follows = column.kind == "image" and own.geometry.channels == start.channels
+            made = []
+            for more, after in views or [([], end)]:
+                result = images
+                if steps := fuse([*for_field(more, column.kind, column.fill), last]) if views else steps:
+                    channels = after.channels if follows else own.geometry.channels
+                    out = self.workspace.images(after.sizes, channels, last.dtype, last.channels_last)
+                    result = self._run(steps, images, out)
+                flat = column.spec is not None and len(column.spec.shape) == 2 and result.channels == 1
+                made.append(result.tensors() if apart else result.tensor()[:, 0] if flat else result.tensor())
+            values[name] = _PerView(made) if views else made[0]
         if objects is not None and group.objects in recipe.fields:
-            steps = fuse(for_field([*fixed, *rest], "mask")) if objects.mask else []
-            values[group.objects] = make_targets(objects, rows, start, end, steps, self.backends, self.workspace)
-        return values, end
+            targets = []
+            for more, after in views or [([], end)]:
+                steps = fuse(for_field([*fixed, *rest, *more], "mask")) if objects.mask else []
+                targets.append(make_targets(objects, rows, start, after, steps, self.backends, self.workspace))
+            values[group.objects] = _PerView(targets) if views else targets[0]
+        return values, [after for _, after in views] or [end]
 
     def _through_cache(
         self, name: str, column: Column, own: FieldRows, keys: np.ndarray, head: list[Primitive], tail: list[Primitive]
@@ -250,13 +266,22 @@ def _lowered(group: FieldGroup, places: range, batch: Geometry, draws: Draws) ->
 
 def _wants_interleaved(steps: list[Primitive]) -> bool:
     """A resize reads a pixel's channels together. All else reads best what lies as the output does."""
-    resizes = any(isinstance(step, Window) and step.interpolates for step in steps)
-    return resizes or cast(Convert, steps[-1]).channels_last
+    if not steps or not isinstance(steps[-1], Convert):  # views follow, which mostly resize
+        return True
+    return steps[-1].channels_last or any(isinstance(step, Window) and step.interpolates for step in steps)
+
+
+def _require_equal_pieces(firsts: list[Geometry], others: list[Geometry]) -> None:
+    for first, other in zip(firsts, others, strict=True):
+        sizes, names = np.stack([first.sizes[0], other.sizes[0]]), (first.name(0), other.name(0))
+        require_equal_sizes(Geometry(sizes, 0, False, name=names.__getitem__))
 
 
 def _joined(parts: list[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
+    if isinstance(parts[0], _PerView):
+        return _PerView(_joined(list(view)) for view in zip(*parts, strict=True))
     alike = all(isinstance(part, torch.Tensor) and part.shape[1:] == parts[0].shape[1:] for part in parts)
     return torch.cat(parts) if alike else [sample for part in parts for sample in part]
 
@@ -264,6 +289,8 @@ def _joined(parts: list[Any]) -> Any:
 def _split(values: Any, request: BatchRequest) -> Iterable[Any]:
     if isinstance(values, _PerBatch):
         return values
+    if isinstance(values, _PerView):
+        return map(list, zip(*(_split(view, request) for view in values), strict=True))
     if len(request.sizes) == 1:
         return [values]
     if isinstance(values, torch.Tensor):

@@ -55,7 +55,7 @@ def array_images(
     elif (base.device, base.dtype) == (workspace.device, dtype):
         return ImageBatch.of(base, rows), steps
     else:
-        images, first = ImageBatch.of(base, rows), steps[0]
+        images, first = ImageBatch.of(base, rows), next(iter(steps), None)
         if isinstance(first, Window) and first.interpolation is None and all_equal(first.scaled):
             images, steps = images.cropped(first.source), steps[1:]
         starts, back = images.by_start()

@@ -23,6 +23,7 @@ from gpufeed.transforms.tone import (
     RandomPosterize,
     RandomSolarize,
 )
+from gpufeed.transforms.views import Views
 
 __all__ = [
     "Albumentations",
@@ -65,4 +66,5 @@ __all__ = [
     "Standardize",
     "Transform",
     "TrivialAugmentWide",
+    "Views",
 ]

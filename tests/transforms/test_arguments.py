@@ -70,7 +70,7 @@ def test_the_reference_lists_nothing_else():
     )
 
 
-@pytest.mark.parametrize("name", sorted(set(TRANSFORM_NAMES) - {"Standardize", "OnBatch", "RandomIoUCrop"}))
+@pytest.mark.parametrize("name", sorted(set(TRANSFORM_NAMES) - {"Standardize", "OnBatch", "RandomIoUCrop", "Views"}))
 def test_the_reference_says_where_a_first_step_runs(name, tmp_path):
     pytest.importorskip("nvidia.dali")
     if name == "Albumentations":

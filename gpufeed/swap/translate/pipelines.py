@@ -45,7 +45,8 @@ _WAYS_ON = "apply it in a Dataset of your own and give that to the Pipeline, or 
 
 def translated(given: Sequence[Any], columns: Collection[Column], dtype: torch.dtype) -> tuple[Transform, ...]:
     """Our steps for `given`, on a source with these `columns`, for an output of `dtype`."""
-    if all(isinstance(step, Transform) for step in given):
+    each = _with_those_of_views(given)
+    if all(isinstance(step, Transform) for step in each):
         return tuple(given)
     pictures = sorted((one for one in columns if one.kind in PIXEL_KINDS), key=lambda one: one.kind != "image")
     spec = (pictures[0].spec if pictures else None) or SampleSpec(torch.uint8, (3, None, None))
@@ -53,23 +54,42 @@ def translated(given: Sequence[Any], columns: Collection[Column], dtype: torch.d
     pixels = TracedImage(
         None, "tensor", "CHW", spec.channels, torch.uint8 if eight_bit else torch.float32, bounded=True
     )
-    names = {type(step).__name__ for one in given for step in steps_of(one)}
+    names = {type(step).__name__ for one in each for step in steps_of(one)}
     pixels = _as(pixels, "pillow" if spec.size is None or names & _FROM_PILLOW else "tensor")
     translator = _Translator(
         next((one.fill for one in pictures if one.kind == "mask"), None), any(one.kind == "objects" for one in columns)
     )
-    for number, step in enumerate(given):
-        try:
-            pixels = translator.outermost(step, pixels)
-        except Opaque as refusal:
-            raise ConfigError(f"transforms[{number}]: {refusal}", key=("transforms", number)) from None
+    placed = [(("transforms", number), step) for number, step in enumerate(given)]
+    at = next((number for number, step in enumerate(given) if isinstance(step, transforms.Views)), None)
+    if at is None:
+        return _finished(translator.through(placed, pixels), dtype)
+    # What a later step becomes depends on the view that it follows, so each view gets a copy of it.
+    last = next((number for number in range(at, len(given)) if isinstance(given[number], transforms.OnBatch)), None)
+    shared, views = translator.through(placed[:at], pixels), []
+    for number, view in enumerate(given[at].views):
+        own = [(("transforms", at, "views", number, place), step) for place, step in enumerate(view)]
+        views.append(_finished(translator.through([*own, *placed[at + 1 : last]], replace(shared, steps=())), dtype))
+    after = translator.through(placed[last:] if last else [], replace(shared, steps=())).steps
+    return _without_implied([*shared.steps, transforms.Views(views), *after])
+
+
+def _with_those_of_views(steps: Sequence[Any]) -> list[Any]:
+    inner = (view for step in steps if isinstance(step, transforms.Views) for view in step.views)
+    return [*steps, *itertools.chain(*inner)]
+
+
+def _finished(pixels: TracedImage, dtype: torch.dtype) -> tuple[Transform, ...]:
     if pixels.dtype not in (torch.uint8, torch.float32, dtype):
         raise ConfigError(
             f"The transforms end in {pixels.dtype}, but `output` decides a Pipeline's dtype. Remove that conversion, "
             "or give `output={'dtype': ...}` the same.",
             key="transforms",
         )
-    return tuple(step for step, after in itertools.pairwise([*pixels.steps, None]) if not _is_implied(step, after))  # type: ignore[misc]
+    return _without_implied(pixels.steps)
+
+
+def _without_implied(steps: Sequence[Transform]) -> tuple[Transform, ...]:
+    return tuple(step for step, after in itertools.pairwise([*steps, None]) if not _is_implied(step, after))  # type: ignore[misc]
 
 
 def may_move_pixels(given: Sequence[Any]) -> bool:
@@ -97,6 +117,16 @@ class _Translator:
     #: What the source pads its masks with, if it has some.
     mask_fill: float | None
     has_boxes: bool
+
+    def through(self, placed: Sequence[tuple[tuple[str | int, ...], Any]], pixels: TracedImage) -> TracedImage:
+        """Each step comes after the key of its place."""
+        for key, step in placed:
+            try:
+                pixels = self.outermost(step, pixels)
+            except Opaque as refusal:
+                place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)
+                raise ConfigError(f"{place[1:]}: {refusal}", key=key) from None
+        return pixels
 
     def outermost(self, step: Any, pixels: TracedImage) -> TracedImage:
         if isinstance(step, Transform):

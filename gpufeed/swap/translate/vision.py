@@ -57,7 +57,7 @@ def _add(ours: type[Transform], arguments: dict[str, Any], pixels: TracedImage) 
 
 def _for_type(table: Mapping[Any, Any], pixels: TracedImage) -> Any:
     """The entry that v2 picks from a dict of fills or of dtypes."""
-    kind = getattr(sys.modules["torchvision.tv_tensors"], pixels.tv_type) if pixels.tv_type else torch.Tensor
+    kind = getattr(sys.modules.get("torchvision.tv_tensors"), pixels.tv_type, torch.Tensor)  # v1 does not import it
     if pixels.form == "tensor" and kind in table:
         return table[kind]
     by_format = pixels.form == "pillow" and any(getattr(key, "__module__", "").startswith("PIL.") for key in table)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ import numpy as np
 from gpufeed.base.rng import Draws
 from gpufeed.errors import DataError, UnreadableSamples
 from gpufeed.planning.outline import outline
-from gpufeed.planning.recipe import Recipe
+from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Geometry
 from gpufeed.runtime.sizes import require_equal_sizes, require_sane_size
 from gpufeed.runtime.targets import read_boxes
@@ -34,14 +35,14 @@ class Sized:
     def faults(self, indices: np.ndarray, batch_size: int, shuffled: bool) -> tuple[list[Finding], list[Finding]]:
         """What goes wrong for these samples: the findings that `on_error` covers, and those that it does not."""
         errors: dict[int, DataError] = {}
-        unequal = None
+        unequal, views = None, self.recipe.groups[0].each_view
         epochs = min(max(_DRAWS // len(indices), _FEWEST_EPOCHS), _MOST_EPOCHS) if self.recipe.random else 1
-        for epoch in range(epochs):
+        for epoch, group in itertools.product(range(epochs), views):
             ends = np.zeros_like(self.sizes)
             for part in np.split(indices, range(_CHUNK, len(indices), _CHUNK)):
-                self._move(part, epoch, ends, errors)
+                self._move(group, part, epoch, ends, errors)
             indices = indices[ends[indices].all(axis=1)]
-            if not self.recipe.groups[0].objects and batch_size > 1:
+            if not group.objects and batch_size > 1:
                 unequal = unequal or self._unequal(
                     indices, ends, np.zeros_like(indices) if shuffled else indices // batch_size
                 )
@@ -53,11 +54,12 @@ class Sized:
             )
         return covered, uncovered
 
-    def _move(self, indices: np.ndarray, epoch: int, ends: np.ndarray, errors: dict[int, DataError]) -> None:
+    def _move(
+        self, group: FieldGroup, indices: np.ndarray, epoch: int, ends: np.ndarray, errors: dict[int, DataError]
+    ) -> None:
         """Fill in the final sizes. An error names one sample, so a part that fails is halved until all are found."""
         if not len(indices):
             return
-        group = self.recipe.groups[0]
         start = outline(self.recipe, replace(group, transforms=()), self.sizes[:1]).stages[0]
         batch = replace(start, sizes=self.sizes[indices], name=lambda place: self.name(int(indices[place])))
         try:
@@ -72,7 +74,7 @@ class Sized:
                 errors[int(indices[0])] = error
             else:
                 for half in np.array_split(indices, 2):
-                    self._move(half, epoch, ends, errors)
+                    self._move(group, half, epoch, ends, errors)
 
     def _unequal(self, indices: np.ndarray, ends: np.ndarray, batches: np.ndarray) -> str | None:
         sizes = ends[indices]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,7 @@ from gpufeed.errors import DataError
 from gpufeed.loader import DataLoader
 from gpufeed.order.requests import BatchRequest
 from gpufeed.pipeline import Pipeline
-from gpufeed.planning.recipe import Recipe
+from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Convert
 from gpufeed.runtime.maker import BatchMaker
 from gpufeed.tools.preview.drawing import Cell, Colour, as_rgb, colour, grid
@@ -37,24 +38,27 @@ def draw_preview(pipeline: Pipeline, arguments: Mapping[str, Any]) -> tuple[Imag
     """
     painter = _Painter(pipeline._recipe, getattr(pipeline.source, "ignore_index", None))
     originals = _originals(pipeline._recipe, max(_ROWS // len(painter.panels), 2), arguments.get("on_error"))
-    indices, versions = list(originals), _AUGMENTATIONS if pipeline._recipe.random else 1
+    recipe, indices = pipeline._recipe, list(originals)
+    views = len(recipe.groups[0].views)
+    versions = max(_AUGMENTATIONS // (views or 1), 1) if recipe.random else 1
     size = len(indices) if (arguments.get("batch_size") or 1) > 1 else 1
     fixed = {"sampler": indices * versions, "batch_size": size, "seed": arguments.get("seed") or 0, "on_error": "raise"}
     with DataLoader(pipeline, **{**arguments, **fixed}) as loader:
-        delivered = [_restored(sample, pipeline) for batch in loader for sample in _samples(batch)]
+        delivered = [sample for batch in loader for sample in _delivered(batch, recipe)]
     rows = [
         row
         for place, original in enumerate(originals.values())
-        for row in painter.rows([original, *delivered[place :: len(indices)]])
+        for row in painter.rows([original, *itertools.chain(*delivered[place :: len(indices)])])
     ]
     headings = [f"augmentation {number + 1}" for number in range(versions)] if versions > 1 else ["as delivered"]
+    headings = [f"view {number + 1}" for number in range(views)] * versions or headings
     legend = [entry for _, entry in sorted(painter.legend.items())[:_LEGEND]]
     return grid(["original", *headings], rows, legend), indices
 
 
 def _originals(recipe: Recipe, count: int, on_error: str | None) -> dict[int, Sample]:
     """Untransformed samples from all over the split, the same each time."""
-    groups = tuple(replace(group, transforms=(), finish=Convert(torch.float32)) for group in recipe.groups)
+    groups = tuple(replace(group, transforms=(), views=(), finish=Convert(torch.float32)) for group in recipe.groups)
     bare, found, problem = replace(recipe, groups=groups), {}, None
     for index in np.argsort(scramble(0, np.arange(len(recipe.samples))))[:_ATTEMPTS].tolist():
         try:
@@ -78,11 +82,20 @@ def _samples(batch: Mapping[str, Any]) -> Iterator[Sample]:
         yield map_tensors(on_host, dict(zip(batch, values, strict=True)))
 
 
-def _restored(sample: Sample, pipeline: Pipeline) -> Sample:
+def _delivered(batch: Mapping[str, Any], recipe: Recipe) -> Iterator[tuple[Sample, ...]]:
+    """Each sample's views, or the sample alone."""
+    group, views = recipe.groups[0], []
+    for number, view in enumerate(group.each_view):
+        own = {name: batch[name][number] for name in batch if group.views and name in (*group.pixels, group.objects)}
+        views.append([_restored(sample, recipe, view) for sample in _samples({**batch, **own})])
+    return zip(*views, strict=True)
+
+
+def _restored(sample: Sample, recipe: Recipe, group: FieldGroup) -> Sample:
     """With its images as floats in the originals' range again."""
-    for name in (name for name in sample if pipeline._recipe.columns[name].kind == "image"):
+    for name in (name for name in sample if recipe.columns[name].kind == "image"):
         image = sample[name] / 255 if sample[name].dtype == np.uint8 else sample[name]
-        for step in reversed(pipeline.transforms):
+        for step in reversed(group.transforms):
             if isinstance(step, Normalize):
                 mean, std = (np.resize(values, (len(image), 1, 1)) for values in (step.mean, step.std))
                 image = image * std + mean

@@ -162,8 +162,8 @@ def assert_alike(theirs, mine, values=True):
 
 def test_every_source_and_transform_has_a_baseline_and_a_case_here():
     assert set(SOURCES) == set(sources.__all__)
-    # Standardize changes the table once, and OnBatch is the user's own function.
-    steps = {getattr(T, name) for name in TRANSFORM_NAMES} - {T.Standardize, T.OnBatch}
+    # Standardize changes the table once, OnBatch is the user's own function, and Views only holds steps.
+    steps = {getattr(T, name) for name in TRANSFORM_NAMES} - {T.Standardize, T.OnBatch, T.Views}
     assert set(torchvision_steps.STEPS) == set(albumentations_steps.STEPS) == steps
     assert {type(step) for step in DECIDED + DRAWN} | {T.Albumentations} == steps
 
@@ -186,6 +186,14 @@ def test_each_decided_transform_gives_our_batches(root, name, step, library):
             baseline(pipeline, library)
     else:
         assert_alike(baseline(pipeline, library), our_batches(pipeline))
+
+
+@on_libraries
+@pytest.mark.parametrize("name", ["Coco", "ImageTable", "Segmentation"])
+def test_views_give_our_batches(root, name, library):
+    views = T.Views([[T.CenterCrop((26, 28))], [], [T.Normalize(0.5, 1, inplace=True), T.Pad(2)]])
+    pipeline = Pipeline(SOURCES[name](root), [T.RandomHorizontalFlip(1), views, T.RandomVerticalFlip(1)])
+    assert_alike(baseline(pipeline, library), our_batches(pipeline))
 
 
 @on_libraries

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpufeed import transforms as T
 from gpufeed.planning.recipe import Recipe
-from gpufeed.tools.bench.baselines.reading import Inexpressible, eight_bit_stages
+from gpufeed.tools.bench.baselines.reading import Inexpressible, Stage
 from gpufeed.transforms.base import Transform
 
 # OpenCV's constants.
@@ -165,12 +165,11 @@ STEPS: dict[type[Transform], Callable[[Any, Any, _Context], Any] | None] = {
 }
 
 
-def sample_steps(library: Any, recipe: Recipe) -> list[Any]:
-    """The steps before the first that needs a whole batch. The images become floats where ours do."""
-    group, eight_bit, steps = recipe.groups[0], eight_bit_stages(recipe), []
-    fills = [getattr(column, "fill", 0) for column in recipe.columns.values() if column.kind == "mask"]
-    for number, transform in enumerate(group.transforms[: group.per_sample]):
-        if eight_bit[number] and not eight_bit[number + 1] and not isinstance(transform, T.Normalize):
+def sample_steps(library: Any, recipe: Recipe, stages: list[Stage]) -> list[Any]:
+    """The images become floats where ours do."""
+    steps, fills = [], [getattr(column, "fill", 0) for column in recipe.columns.values() if column.kind == "mask"]
+    for transform, eight_bit, converts in stages:
+        if converts and not isinstance(transform, T.Normalize):
             steps.append(library.ToFloat(255))
-        steps += _Context(library, eight_bit[number], fills[0] if fills else 0).all([transform])
+        steps += _Context(library, eight_bit, fills[0] if fills else 0).all([transform])
     return steps

@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import Dataset, TensorDataset, default_collate
 from torchvision.transforms import v2
 
+from gpufeed.base.nested import map_tensors
 from gpufeed.pipeline import Pipeline
 from gpufeed.planning.recipe import Recipe
 from gpufeed.sources.columns import Column
@@ -68,16 +69,23 @@ class Collate:
 
     def __call__(self, samples: Sequence[tuple[Any, ...]]) -> Any:
         parts, group = zip(self._fields, zip(*samples, strict=True), strict=True), self._group
-        batch: dict[str, Any] = {
-            name: list(part) if name in self._listed else default_collate(list(part)) for name, part in parts
-        }
+        batch = {name: self._field(name, part) for name, part in parts}
         if self._mix and group and group.labels:
             labels = batch.get(group.labels, torch.zeros(len(samples), dtype=torch.int64))
             batch[group.pixels[0]], batch[group.labels] = self._mix(batch[group.pixels[0]], labels)
         for name in self._images if group and group.finish.channels_last and not self._listed else ():
-            if name in batch and batch[name].ndim == 4:
-                batch[name] = batch[name].contiguous(memory_format=torch.channels_last)
+            if name in batch:
+                batch[name] = map_tensors(_channels_last, batch[name])
         return self._pack(tuple(batch[name] for name in self._fields))
+
+    def _field(self, name: str, parts: Sequence[Any]) -> Any:
+        if name not in self._listed:
+            return default_collate(list(parts))
+        return list(map(list, zip(*parts, strict=True))) if self._group and self._group.views else list(parts)
+
+
+def _channels_last(images: torch.Tensor) -> torch.Tensor:
+    return images.contiguous(memory_format=torch.channels_last) if images.ndim == 4 else images
 
 
 def _values(column: Column, rows: Any) -> torch.Tensor:

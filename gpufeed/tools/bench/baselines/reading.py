@@ -3,24 +3,45 @@
 from __future__ import annotations
 
 import io
-from typing import Any
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 
 from gpufeed.planning.outline import outline
-from gpufeed.planning.recipe import Recipe
+from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.sources.objects import Objects
+from gpufeed.transforms.base import Transform
 
 
 class Inexpressible(Exception):
     """A library cannot do the work. The message completes "… is left out, as it"."""
 
 
-def eight_bit_stages(recipe: Recipe) -> list[bool]:
-    """Whether the images are still 8-bit before each transform, and after the last."""
-    return [stage.eight_bit for stage in outline(recipe, recipe.groups[0]).stages]
+class Stage(NamedTuple):
+    transform: Transform
+    #: Whether the images are 8-bit before it, and whether it makes floats of them.
+    eight_bit: bool
+    converts: bool
+
+
+def stages(recipe: Recipe) -> list[list[Stage]]:
+    """The steps before the first that needs a whole batch, and then those of each view."""
+    group = recipe.groups[0]
+
+    def of(whole: FieldGroup) -> list[Stage]:
+        pairs = itertools.pairwise(stage.eight_bit for stage in outline(recipe, whole).stages)
+        return [
+            Stage(step, before, before > after) for step, (before, after) in zip(whole.transforms, pairs, strict=True)
+        ]
+
+    return [of(group)[: group.per_sample], *(of(view)[group.per_sample :] for view in group.each_view if group.views)]
+
+
+def by_field(views: list[dict[str, Any]]) -> dict[str, Any]:
+    return {name: [view[name] for view in views] for name in views[0]}
 
 
 def output_dtypes(recipe: Recipe) -> dict[str, torch.dtype]:

@@ -17,7 +17,7 @@ from torchvision.transforms.v2 import functional as F
 
 from gpufeed import transforms as T
 from gpufeed.planning.recipe import Recipe
-from gpufeed.tools.bench.baselines.reading import Inexpressible, eight_bit_stages
+from gpufeed.tools.bench.baselines.reading import Inexpressible, Stage
 from gpufeed.transforms.base import Transform
 
 
@@ -129,11 +129,11 @@ def is_one_image(recipe: Recipe) -> bool:
     return [recipe.columns[name].kind for name in group.pixels] == ["image"] and not group.objects
 
 
-def sample_steps(recipe: Recipe) -> list[Any]:
-    """The steps before the first that needs a whole batch. The images become floats where ours do."""
-    group, eight_bit, steps = recipe.groups[0], eight_bit_stages(recipe), []
-    for number, transform in enumerate(group.transforms[: group.per_sample]):
-        if eight_bit[number] and not eight_bit[number + 1]:
+def sample_steps(recipe: Recipe, stages: list[Stage]) -> list[Any]:
+    """The images become floats where ours do."""
+    steps = []
+    for transform, _, converts in stages:
+        if converts:
             to_float = v2.ToDtype(torch.float32, scale=True)
             steps.append(to_float if is_one_image(recipe) else _OnImages(to_float))
         steps.append(_step(transform, recipe))
@@ -155,6 +155,8 @@ def _step(transform: Transform, recipe: Recipe) -> Any:
         arguments["interpolation"] = v2.InterpolationMode(given["interpolation"])
     if given.get("interpolation") == "bicubic" and "antialias" not in given:
         raise Inexpressible(f"has no bicubic {transform.tag} for tensors")
+    if "inplace" in given and recipe.groups[0].views:  # they start from one tensor
+        arguments["inplace"] = False
     if "policy" in given:
         arguments["policy"] = v2.AutoAugmentPolicy(given["policy"])
     if given.get("fill") is not None:

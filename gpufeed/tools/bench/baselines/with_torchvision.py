@@ -10,7 +10,6 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
 
 from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.objects import Objects
 from gpufeed.tools.bench.baselines import reading
 from gpufeed.tools.bench.baselines.torchvision_steps import Map, is_one_image, sample_steps
 
@@ -21,44 +20,43 @@ _BOXES, _MASKS = 0, 1
 
 class WithTorchvision:
     def __init__(self, recipe: Recipe) -> None:
-        self._steps, self._one_image = sample_steps(recipe), is_one_image(recipe)
-        self._dtypes = reading.output_dtypes(recipe)
+        self._steps, *self._views = (sample_steps(recipe, stages) for stages in reading.stages(recipe))
+        self._one_image, self._dtypes = is_one_image(recipe), reading.output_dtypes(recipe)
 
     def __call__(self, recipe: Recipe, row: int) -> dict[str, Any]:
+        group, columns, before = recipe.groups[0], recipe.columns, np.empty((0, 4))
+        sample: dict[Any, Any] = {name: _read(columns[name], row) for name in group.pixels}
+        if not self._one_image:  # a bare tensor spares the cost of dispatching on its type
+            sample = {name: _WRAPPERS[columns[name].kind](pixels) for name, pixels in sample.items()}
+        if (objects := recipe.objects(group)) is not None:
+            size = next(iter(sample.values())).shape[-2:]
+            before = objects.boxes_on(row, size[0], size[1], f"image {row}")
+            sample[_BOXES] = tv_tensors.BoundingBoxes(before.astype(np.float32), format="XYXY", canvas_size=size)
+            if objects.mask:
+                sample[_MASKS] = tv_tensors.Mask(reading.instance_masks(objects, row, *size))
+        sample = self._transformed(self._steps, sample)
+        views = [self._finished(self._transformed(steps, sample), recipe, row, before) for steps in self._views]
+        return reading.by_field(views) if views else self._finished(sample, recipe, row, before)
+
+    def _transformed(self, steps: list[Any], sample: dict[Any, Any]) -> dict[Any, Any]:
+        for step in steps:
+            sample = {name: step(image) for name, image in sample.items()} if self._one_image else step(sample)
+        return sample
+
+    def _finished(self, sample: dict[Any, Any], recipe: Recipe, row: int, before: np.ndarray) -> dict[str, Any]:
         group, columns = recipe.groups[0], recipe.columns
-        read = {name: _read(columns[name], row) for name in group.pixels}
         made: dict[str, Any] = {}
-        if self._one_image:  # a bare tensor spares the cost of dispatching on its type
-            sample = {name: self._transformed(image) for name, image in read.items()}
-        else:
-            sample = {name: _WRAPPERS[columns[name].kind](pixels) for name, pixels in read.items()}
-            if group.objects and (objects := recipe.objects(group)) is not None:
-                sample, made[group.objects] = self._with_objects(sample, objects, row)
-            else:
-                sample = self._transformed(sample)
         for name in group.pixels:
             pixels = sample[name] if self._one_image else sample[name].as_subclass(torch.Tensor)
             if pixels.dtype != self._dtypes[name]:
                 pixels = F.to_dtype_image(pixels, self._dtypes[name], scale=columns[name].kind == "image")
             made[name] = pixels[0] if len(pixels) == 1 and reading.is_flat(columns[name]) else pixels
+        if group.objects and (objects := recipe.objects(group)) is not None:
+            boxes = F.clamp_bounding_boxes(sample[_BOXES]).numpy()
+            kept = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
+            masks = sample[_MASKS].numpy()[kept] if objects.mask else None
+            made[group.objects] = reading.target(objects, row, before, boxes[kept], kept, masks)
         return made
-
-    def _transformed(self, sample: Any) -> Any:
-        for step in self._steps:
-            sample = step(sample)
-        return sample
-
-    def _with_objects(self, sample: dict[Any, Any], objects: Objects, row: int) -> tuple[Any, dict[str, torch.Tensor]]:
-        height, width = next(iter(sample.values())).shape[-2:]
-        before = objects.boxes_on(row, height, width, f"image {row}")
-        sample[_BOXES] = tv_tensors.BoundingBoxes(before.astype(np.float32), format="XYXY", canvas_size=(height, width))
-        if objects.mask:
-            sample[_MASKS] = tv_tensors.Mask(reading.instance_masks(objects, row, height, width))
-        sample = self._transformed(sample)
-        boxes = F.clamp_bounding_boxes(sample[_BOXES]).numpy()
-        kept = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
-        masks = sample[_MASKS].numpy()[kept] if objects.mask else None
-        return sample, reading.target(objects, row, before, boxes[kept], kept, masks)
 
 
 def _read(column: Any, row: int) -> torch.Tensor:
