@@ -99,7 +99,8 @@ class DetectionCsv(ImageTableSource):
             declared=declared,
             declared_place=PlacesOf(sheet.places, size_rows) if sizes else None,
             swapped_fix=(
-                "Give the left and top edges first. If the last two numbers are its sides, set `box_format` to xywh."
+                "Give the left and top edges first. If the last two numbers are its sides, set `box_format` to xywh"
+                + ("." if self.box else f" and `box` to {[column.name for column in columns]}.")
                 if self.box_format == "xyxy"
                 else "Its width and height must be positive."
             ),
