@@ -2,6 +2,7 @@ site_name: gpufeed
 theme:
   name: readthedocs
   navigation_depth: 2
+extra_css: [docs/site.css]
 hooks: [docs/generate.py]
 watch: [README.md, CONTRIBUTING.md, examples]
 validation:

@@ -97,7 +97,8 @@ def on_files(files: Any, config: Any) -> Any:
     """The site has the repository's layout, so that one link works in both."""
     from mkdocs.structure.files import File, Files
 
-    linked = [path for folder in ("docs/images", "examples", "pipelines") for path in (ROOT / folder).glob("*.*")]
+    patterns = "docs/*.css", "docs/images/*", "examples/*.py", "benchmarks/*.py", "*/*.yaml"
+    linked = [path for pattern in patterns for path in ROOT.glob(pattern)]
     paths = [path.relative_to(ROOT).as_posix() for path in [*pages(), *linked]]
     theme = [file for file in files if file.src_dir != config.docs_dir]
     return Files([*theme, *(File(path, str(ROOT), config.site_dir, config.use_directory_urls) for path in paths)])
