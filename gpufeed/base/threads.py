@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import queue
 import threading
 import time
@@ -11,12 +13,14 @@ from typing import Any, TypeVar
 
 import torch
 
+from gpufeed.base.machine import cores_per_rank
 from gpufeed.base.process import ProcessBound, process
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _JOIN_S = 0.8  # a thread that is stuck on a dead mount must not hold up Ctrl-C
+_LONG_S = 0.005  # how long a thread waits for the GIL before it may ask for it
 
 
 class Stopped(Exception):
@@ -24,9 +28,15 @@ class Stopped(Exception):
 
 
 class ThreadPool(ProcessBound):
-    """`count` threads, each of which runs torch's operations on itself alone."""
+    """`count` threads, each of which runs torch's operations on itself alone.
 
-    def __init__(self, count: int, name: str) -> None:
+    Beside a loop that holds the GIL, or on a slow disk, a thread mostly waits. Threads wait side by side, so `map` then
+    calls in spare ones, up to `most` in all. They would only crowd the cores otherwise.
+    """
+
+    def __init__(self, count: int, name: str, most: int = 0) -> None:
+        self._spare = ThreadPool(most - count, "spare") if most > count else None
+        self._cores = cores_per_rank() if self._spare else 0
         self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
         self._closed = False
         ready = threading.Barrier(count + 1)
@@ -55,21 +65,32 @@ class ThreadPool(ProcessBound):
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Share `items` among the threads and wait. Called by one of them, it does the work itself."""
-        if threading.current_thread() in self._threads:
+        spare = self._spare
+        if any(threading.current_thread() in pool._threads for pool in (self, spare) if pool):
             return [function(item) for item in items]
         results: list[Any] = [None] * len(items)
         remaining = iter(range(len(items)))
+        futures: collections.deque[Future[None]] = collections.deque()
+        idle = iter(range(min(len(spare or ()), len(items) - len(self))))
 
-        def work() -> None:
+        def work(after_waiting: Callable[[], None] | None = None) -> None:
             for number in remaining:
                 if self._closed:
                     raise Stopped
+                began = after_waiting and _clocks()
                 results[number] = function(items[number])
+                if after_waiting and began and _only_waited(began, self._cores):
+                    after_waiting()
+                    after_waiting = None
 
-        futures = [self.submit(work) for _ in self._threads[: len(items)]]
+        def call_spares() -> None:
+            futures.extend([spare.submit(work) for _ in idle if spare])
+
+        job = functools.partial(work, call_spares if spare else None)
         try:
+            futures.extend([self.submit(job) for _ in self._threads[: len(items)]])
             while futures:
-                futures.pop().result()
+                futures.popleft().result()
         finally:
             futures.clear()  # a failed future that this frame held would be in a cycle with its own traceback
         return results
@@ -84,15 +105,30 @@ class ThreadPool(ProcessBound):
             self._closed = True
             for _ in self._threads:
                 self._jobs.put(None)
+            if self._spare:
+                self._spare.stop()
 
-    def join(self) -> None:
-        deadline = time.monotonic() + _JOIN_S
+    def join(self, deadline: float | None = None) -> None:
+        deadline = deadline or time.monotonic() + _JOIN_S
+        if self._spare:
+            self._spare.join(deadline)
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join(max(deadline - time.monotonic(), 0))
         while not any(thread.is_alive() for thread in self._threads) and not self._jobs.empty():
             if late := self._jobs.get():  # submitted while the threads were ending
                 late[0].cancel()
+
+
+def _clocks() -> tuple[float, float, float]:
+    return time.perf_counter(), time.thread_time(), time.process_time()
+
+
+def _only_waited(began: tuple[float, float, float], cores: int) -> bool:
+    """Whether an item of little work took long, while cores were free."""
+    if (taken := time.perf_counter() - began[0]) < _LONG_S:
+        return False
+    return time.thread_time() - began[1] < _LONG_S / 2 and time.process_time() - began[2] < 0.75 * cores * taken
 
 
 def _serve(jobs: queue.SimpleQueue[Any], ready: threading.Barrier) -> None:

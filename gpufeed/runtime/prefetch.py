@@ -41,6 +41,8 @@ from gpufeed.swap.lazy.finishing import HandedBack
 #: Requests that are worked on at once, so that one's reading overlaps another's decoding, and requests under way.
 _DRIVERS, DEPTH = 2, 3
 _MAPPED_READ_S = 10
+#: Threads that read and decode, when they mostly wait.
+_MOST_WAITING = 16
 
 
 class TimedOut(RuntimeError):
@@ -86,7 +88,7 @@ class Prefetcher(ProcessBound):
     def __init__(self, plan: Plan) -> None:
         super().__init__()
         self._built_for, self._decoder = _shape_of(plan), plan.decoder or HostDecoder()
-        self._workspace = Workspace(plan.working_device, ThreadPool(plan.threads, "work") if plan.threads else None)
+        self._workspace = Workspace(plan.working_device, _work_threads(plan) if plan.threads else None)
         self._drivers = ThreadPool(_DRIVERS, "batch") if plan.threads else None
         self._streams = threading.local()
         #: Jobs for the epoch after the one that has ended, and the recipe that they follow.
@@ -321,6 +323,10 @@ class Prefetcher(ProcessBound):
 
 def _shape_of(plan: Plan) -> tuple[Any, ...]:
     return plan.working_device, plan.threads, plan.block, plan.parts
+
+
+def _work_threads(plan: Plan) -> ThreadPool:
+    return ThreadPool(plan.threads, "work", most=_MOST_WAITING if plan.decoder else 0)
 
 
 def _free(workspace: Workspace, drivers: ThreadPool | None, decoder: Decoder) -> None:
