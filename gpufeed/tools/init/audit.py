@@ -44,7 +44,7 @@ _ALTERNATIVE = _Verdict(f"other annotation of the same images. {_AS_DATA}")
 _MASKS = _Verdict("they look like masks. To use them instead, give their folder as DATA.")
 _MORE_CLASSES = _Verdict("they lie in class folders. Move them to the others, or write a split for their folder.", True)
 _MORE_SHARDS = _Verdict("further shards. Unpack any that are compressed, and put them beside the others.", True)
-_MORE_ROWS = _Verdict("further parts of the table. Join the files.", True)
+_MORE_ROWS = _Verdict("further parts of the table. Give `path` a glob or a list that has them too.", True)
 _MORE_IMAGES = _Verdict("annotation, it seems, of images that are left out. Merge it with the one in use.", True)
 _OTHER_DATA = _Verdict(f"named like a split or a shard, so it may be the real data. {_AS_DATA}", True)
 _SPLIT_LIST = _Verdict(
@@ -128,8 +128,9 @@ class Audit:
     def _unread(self) -> dict[tuple[Path, str], list[Path]]:
         """By folder and kind. What a recogniser or a dropped split has accounted for is not among them."""
         used, name_of = self._draft.used.values(), self._survey.name
-        dropped = [own.paths[0] for own, _ in self._draft.dropped if isinstance(own, Candidate)]
-        known = {path for one in used for path in one.paths if path.is_file()}
+        unused = [own for own, _ in self._draft.dropped if isinstance(own, Candidate)]
+        dropped = [path for own in unused for path in own.parts or own.paths[:1]]
+        known = {path for one in used for path in (*one.paths, *one.parts) if path.is_file()}
         known |= {path for one in used for path in one.lists} | set(dropped).difference(self._draft.train.paths)
         said = {omission.what for one in used for omission in one.omissions}
         annotations = [one.source["path"] for one in used if self._type in _SIDECARS]
@@ -180,7 +181,7 @@ class Audit:
             return _MORE_SHARDS
         if all(map(self._is_for_prediction, files)):
             return _NOT_FOR_TRAINING
-        if self._type == "table" and _without_numbers(self._draft.train.paths[0]) in map(_without_numbers, files):
+        if any(_without_numbers(part) in map(_without_numbers, files) for part in self._draft.train.parts[:1]):
             return _MORE_ROWS
         of_split = any(split_named(file.name) in ("train", "val") for file in files)
         sidecars = self._are_sidecars(files)

@@ -27,7 +27,7 @@ _REASONS = {
     "target": "a guess: name the column to predict, here or with --target",
     "target_type": "class, float or multi_label",
     "drop": "identifiers, dates, free text and mostly empty columns",
-    "categorical": "each becomes one-hot columns",
+    "categorical": "each becomes one-hot columns. For nn.Embedding, write {name: embedding}",
     "unseen": "a category that the training rows lack becomes zeros",
     "missing": "error, drop, mean, median, keep or a number",
     "box": "the columns of the boxes",
@@ -49,6 +49,8 @@ class Roles:
     wanted: list[str]
     settings: dict[str, Any] = field(default_factory=dict)
     omissions: list[Omission] = field(default_factory=list)
+    #: By split, the `where` that selects its rows.
+    where: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def reasons(self) -> dict[str, str]:
@@ -75,13 +77,17 @@ class Roles:
 
     def for_images(self, files: SheetColumn) -> None:
         columns = self._usable([files])
+        marks = [one for one in columns if one.embedded or (one.kind == "other" and "box" in str(one.cells.type))]
+        why = "masks and boxes are not read from inside a table. Save them as files, or name a class with --target."
+        self._leave_out([column.name for column in marks], why, not self.wanted)
+        columns = [column for column in columns if column not in marks]
         flags = [one for one in columns if one.kind in ("whole", "boolean") and np.isin(one.numbers(), (0, 1)).all()]
         named = any(name_key(column.name) in _USUAL_TARGETS for column in columns)
         # With a photograph for each breed or person, the classes may be many. Unlike captions, they repeat.
-        usable = [one for one in columns if one.kind in _NUMERIC or _repeats(one)]
+        usable = [one for one in columns if one.kind in _NUMERIC or one.classes or _repeats(one)]
         guess = (
             flags
-            if len(flags) > 1 and not named
+            if len(flags) > 1 and not named and not any(column.classes for column in columns)
             else [_usual_target(columns if named else usable)]
             if named or usable
             else []
@@ -122,8 +128,13 @@ class Roles:
     def _usable(self, taken: list[SheetColumn]) -> list[SheetColumn]:
         columns = [column for column in self.sheet.columns if not column.is_index and column not in taken]
         parts = [column for column in columns if names_splits(column) and column not in self._named()]
-        why = "it assigns the rows to splits. Save each split's rows as a file of its name, such as val.csv."
-        self._leave_out([column.name for column in parts], why, True)
+        for column in parts[:1]:
+            values: list[Any] = [*column.distinct()[0], *[None] * bool(_gaps(column))]
+            for split in "train", "val", "test":
+                if own := [value for value in values if _split_of(value or "train") == split]:
+                    self.where[split] = {column.name: own if own[1:] else own[0]}
+        why = "other splits of the same rows. To use one, name it in each `where`."
+        self._leave_out([column.name for column in parts[1:]], why)
         return [column for column in columns if column not in parts]
 
     def _named(self) -> list[SheetColumn]:
@@ -144,11 +155,18 @@ class Roles:
 
 def names_splits(column: SheetColumn) -> bool:
     values = column.distinct()[0] if column.kind == "text" else []
-    splits = {split_named(value.replace("Test", " test")) for value in values[:6]}
+    splits = set(map(_split_of, values[:6]))
     return len(values) <= 6 and "train" in splits and len(splits) > 1 and None not in splits
 
 
+def _split_of(cell: str) -> str | None:
+    return split_named(cell.replace("Test", " test"))
+
+
 def is_empty(column: SheetColumn | None) -> bool:
+    """The hub withholds a class as -1."""
+    if column is not None and column.classes and column.kind == "whole":
+        return bool(np.nanmax(column.numbers()) < 0)
     return column is None or column.kind == "empty"
 
 
@@ -172,7 +190,9 @@ def _has_no_names(columns: list[SheetColumn]) -> bool:
 
 def _usual_target(columns: list[SheetColumn]) -> SheetColumn:
     named = {name_key(column.name): column for column in columns}
-    usable = [one for one in columns if (_holds_numbers(one) or _is_categorical(one)) and len(one.distinct()[0]) > 1]
+    usable = [one for one in columns if one.classes][:1] or [
+        one for one in columns if (_holds_numbers(one) or _is_categorical(one)) and len(one.distinct()[0]) > 1
+    ]
     return next((named[name] for name in _USUAL_TARGETS if name in named), (usable or columns)[-1])
 
 
@@ -183,15 +203,17 @@ def _target_type(targets: list[SheetColumn]) -> str:
         return "multi_label" if flags else "float"
     if _lists_labels(first):
         return "multi_label"
-    if first.kind == "whole":
+    if first.kind == "whole" and not first.classes:
         classes = _is_categorical(first) or (
             _repeats(first) and re.search("label|class|category|id$", first.name, re.I)
         )
         return "class" if classes else "float"
-    return "float" if _holds_numbers(first) and first.kind != "boolean" else "class"
+    return "float" if _holds_numbers(first) and first.kind != "boolean" and not first.classes else "class"
 
 
 def _lists_labels(column: SheetColumn) -> bool:
+    if column.classes:
+        return column.kind == "other"
     if name_key(column.name) not in ("tags", "labels") or column.kind in _NUMERIC:
         return False
     return column.kind == "other" or any(re.search("[ |;,]", cell) for cell in column.distinct()[0])
@@ -199,7 +221,8 @@ def _lists_labels(column: SheetColumn) -> bool:
 
 def _why_no_feature(column: SheetColumn) -> str | None:
     if re.search(r"(^|[ _-])id$", column.name, re.I) or column.name.endswith(("Id", "ID")):
-        return "named like an identifier."
+        hint = f" To keep the rows of each in one split, give the split `group: {column.name}`."
+        return "named like an identifier." + hint * _repeats(column)
     if 2 * _gaps(column) > len(column.cells):
         return "mostly empty."
     if not _holds_numbers(column) and not _is_categorical(column):

@@ -104,6 +104,9 @@ def _draft(candidates: list[Candidate], survey: Survey) -> Draft:
         draft = replace(draft, others={**draft.others, name: replace(candidate, source=own)})
         if not candidate.labelled:
             draft = _without(draft, name, survey, "it has no labels.")
+    for name, where in train.where.items():
+        if name != TRAIN:
+            draft = replace(draft, others={**draft.others, f"{name}_rows" if name in draft.used else name: where})
     return draft
 
 
@@ -161,8 +164,11 @@ def _without(draft: Draft, name: str, survey: Survey, why: str, serious: bool = 
 def _used(draft: Draft, train: Pipeline | None, survey: Survey) -> list[str]:
     lines = []
     for name, own in {TRAIN: draft.train, **draft.others}.items():
-        places = f"{own:.0%} of train, held out" if isinstance(own, float) else ", ".join(map(survey.name, own.paths))
-        lines.append(f"{name}: {places}")
+        if isinstance(own, Candidate):
+            lines.append(f"{name}: {', '.join(map(survey.name, own.paths))}")
+        else:
+            share = f"{own:.0%} of train" if isinstance(own, float) else f"the rows where {own}"
+            lines.append(f"{name}: {share}, held out")
     if train is not None and train.classes:
         lines.append(f"classes: {listing([str(name) for name in train.classes], 12)}")
     elif train is not None and len(train._recipe.fields) == 1:

@@ -53,6 +53,10 @@ class Candidate:
     #: The data set's own lists of its splits, which were followed. What they lack is left out on purpose.
     lists: tuple[Path, ...] = ()
     labelled: bool = True
+    #: The files of a table, whose `path` may be a glob.
+    parts: tuple[Path, ...] = ()
+    #: By split, the `where` that selects its rows, if a column of the table assigns them.
+    where: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def paths(self) -> list[Path]:

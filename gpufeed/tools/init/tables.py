@@ -22,6 +22,7 @@ from gpufeed.sources.tables.options import Reading, markers, several
 from gpufeed.sources.tables.read import read_table
 from gpufeed.sources.tables.sheet import Sheet, name_key
 from gpufeed.tools.init.columns import Roles, is_empty, names_splits
+from gpufeed.tools.init.parts import grouped
 from gpufeed.tools.init.survey import PROBES, Candidate, Omission, Survey, kind_of, spread
 
 KINDS = ("csv", "tsv", "parquet", "pq", "data")
@@ -41,9 +42,9 @@ class _Table(NamedTuple):
 class _ImageTable(NamedTuple):
     path: Path
     table: _Table
-    #: The column of file names, and the folder that they start from.
+    #: The column of images, and unless it holds them itself, the folder that their names start from.
     files: SheetColumn
-    root: Path
+    root: Path | None
 
 
 class Tables:
@@ -54,23 +55,29 @@ class Tables:
         tops = [one for one in survey.holding("txt") if survey.root in (one.path, one.path.parent)]
         texts = [one.path / name for one in tops if one.counts["txt"] <= _MOST_TABLES for name in one.names("txt")]
         files = survey.files(*KINDS, "txt") if survey.file else survey.files(*KINDS) + texts
+        self._parts = grouped([file for file in files if file not in texts], survey, self._read)
+        self._parts |= {file: [file] for file in files if file in texts}
+        sizes = {path: sum(map(_size, parts)) for path, parts in self._parts.items()}
         # Those that a split's name marks come first, then the large ones, so that a sample submission comes last.
-        files = sorted(files, key=lambda path: (path in texts, not survey.split_of(path), -_size(path)))
+        files = sorted(sizes, key=lambda path: (path in texts, not survey.split_of(path), -sizes[path]))
         self._files = files[:_MOST_TABLES]
 
     def of_boxes(self, survey: Survey) -> Iterator[Candidate]:
         for path, table, files, root in self._naming_images:
-            if (roles := Roles(table.sheet, survey.target)).for_boxes(files):
+            if root and (roles := Roles(table.sheet, survey.target)).for_boxes(files):
                 yield self._candidate("detection_csv", path, table, roles, {"root": root, "file": files.name})
 
     def of_images(self, survey: Survey) -> Iterator[Candidate]:
         found = sorted(self._naming_images, key=lambda one: {"train": 0, None: 1}.get(survey.split_of(one.path), 2))
-        if not found or (not survey.file and _says_no_more_than_folders(found[0].table.sheet, survey)):
+        if not found or (
+            not survey.file and found[0].root and _says_no_more_than_folders(found[0].table.sheet, survey)
+        ):
             return
         (roles := Roles(found[0].table.sheet, survey.target)).for_images(found[0].files)
         for path, table, files, root in found:
             if "submission" not in path.name.lower() or survey.file:
-                yield self._candidate("image_table", path, table, roles, {"root": root, "file": files.name})
+                more = {"root": root} if root else {}
+                yield self._candidate("image_table", path, table, roles, {**more, "file": files.name})
 
     def of_features(self, survey: Survey) -> Iterator[Candidate]:
         # In a folder, a text file is more likely its description.
@@ -110,7 +117,7 @@ class Tables:
         for path in (path for path in tables if path not in firsts.values()):
             if path in alike and not _is_other_version(path, list(firsts.values()), rows):
                 first = firsts[survey.split_of(path) or "train"]
-                why = f"it has further rows like {first.name}'s. Join the files, or put `val` or `test` in its name."
+                why = f"it has further rows like {first.name}'s. List it in `path`, or put `val` or `test` in its name."
                 yield Omission(survey.name(path), why, True)
             elif path not in alike and rows[path] == rows[main] and _LABEL_FILE.search(path.stem):
                 why = f"it seems to hold the targets of {main.name}. Join them into one file, and give --target."
@@ -122,7 +129,9 @@ class Tables:
         targets = target if isinstance(target, list) else several(target)
         labelled = not any(is_empty(table.sheet.find(name)) for name in targets)
         omissions = tuple(roles.omissions) if table.sheet is roles.sheet else ()
-        return Candidate(source, self._survey.split_of(path), roles.reasons, omissions, labelled=labelled)
+        split, parts, reasons = self._survey.split_of(path), tuple(self._parts[path]), roles.reasons
+        reasons |= {"path": f"{len(parts):,} files with names alike are read as one table"} if parts[1:] else {}
+        return Candidate(source, split, reasons, omissions, labelled=labelled, parts=parts, where=roles.where)
 
     @functools.cached_property
     def _naming_images(self) -> list[_ImageTable]:
@@ -130,11 +139,16 @@ class Tables:
         for path in self._files:
             with contextlib.suppress(GpufeedError):
                 table = self._read(path)
-                if images := _find_images(table.sheet, path, self._survey):
+                embedded = [column for column in table.sheet.columns if column.embedded]
+                if embedded and (usual := file_column(table.sheet, None)).embedded:
+                    found.append(_ImageTable(path, table, usual, None))
+                elif images := _find_images(table.sheet, path, self._survey):
                     if "header" not in table.options and any(images[1].glob(f"{glob.escape(images[0].name)}.*")):
                         table = _read(path, header=False)  # its "name" is the first image's
                         images = _find_images(table.sheet, path, self._survey) or images
                     found.append(_ImageTable(path, table, *images))
+                elif embedded:
+                    found.append(_ImageTable(path, table, embedded[0], None))
         return found
 
 

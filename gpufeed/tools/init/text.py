@@ -50,14 +50,16 @@ _STEPS = {
     "arrays": _Steps(64),
 }
 
+Part = Candidate | float | dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Draft:
     train: Candidate
-    #: The other splits: each with its own data, or the fraction that it holds out.
-    others: dict[str, Candidate | float]
+    #: The other splits: each with its own data, or the fraction or the `where` that it holds out.
+    others: dict[str, Part]
     #: Splits that cannot be had, each with the reason.
-    dropped: tuple[tuple[Candidate | float, Omission], ...] = ()
+    dropped: tuple[tuple[Part, Omission], ...] = ()
 
     @property
     def used(self) -> dict[str, Candidate]:
@@ -82,12 +84,15 @@ def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[s
         yield "\ntransforms:"
         yield from (f"  - {step}" for step in steps.training)
     yield f"\nloader:  # any argument of gpufeed.DataLoader\n  batch_size: {steps.batch_size}\n  shuffle: true"
-    if draft.others:
-        yield "\nsplits:  # each overrides the above, and takes its classes and statistics from train\n  train: {}"
+    if draft.others or draft.train.where:
+        yield "\nsplits:  # each overrides the above, and takes its classes and statistics from train"
+        yield f"  train: {_value({'where': draft.train.where[TRAIN]} if draft.train.where else {}, folder)}"
     for name, own in draft.others.items():
         yield f"  {name}:"
         if isinstance(own, float):
             yield f"    fraction: {own:g}  # held out from train: the same samples in every run"
+        elif isinstance(own, dict):
+            yield f"    where: {_value(own, folder)}"
         else:
             yield "    source:"
             differing = {key: value for key, value in own.source.items() if source.get(key) != value}
@@ -118,7 +123,7 @@ def _settings(settings: Mapping[str, Any], reasons: Mapping[str, str], folder: P
 
 def _value(value: Any, folder: Path) -> str:
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{key}: {_value(item, folder)}' for key, item in value.items())}}}"
+        return f"{{{', '.join(f'{_value(key, folder)}: {_value(item, folder)}' for key, item in value.items())}}}"
     if isinstance(value, list):
         return f"[{', '.join(_value(item, folder) for item in value)}]"
     if isinstance(value, Path):

@@ -474,10 +474,11 @@ MISSED = {
     ),
     "a compressed shard": (compressed_shard, "1.tar.gz"),
     "shards with unknown parts": (lambda data: shard(data / "0.tar", 20, breed=lambda at: "ab"[at % 2]), "--target"),
-    "table parts": (lambda data: [rows(20, at).to_parquet(data / f"part-{at}.parquet") for at in range(2)], "part-"),
-    "many table parts": (
-        lambda data: [rows(20, at).to_csv(data / f"train-{at:05}.csv") for at in range(14)],
-        "train-00013",
+    "table parts without numbers": (lambda data: [rows(20).to_csv(data / f"{at}.csv") for at in "ab"], "b.csv"),
+    "versions of a table": (lambda data: [rows(20).to_csv(data / f"t_v{at}.csv") for at in range(14)], "t_v9"),
+    "table parts that differ": (
+        lambda data: [rows(20).iloc[:, at:].to_parquet(data / f"part-{at}.parquet") for at in range(2)],
+        "part-1.parquet: its columns differ",
     ),
     "targets in their own table": (
         lambda data: (
@@ -486,7 +487,6 @@ MISSED = {
         ),
         "y_train.csv",
     ),
-    "a column of splits": (lambda data: rows(20).assign(part=["train", "test"] * 10).to_csv(data / "t.csv"), "'part'"),
     "a typing error among numbers": (lambda data: rows(20).assign(a=[*range(19), "1O"]).to_csv(data / "t.csv"), "'1O'"),
     "array parts in folders": (
         lambda data: save(data, **{"a/x": np.ones((20, 3)), "b/x": np.ones((20, 3))}),
