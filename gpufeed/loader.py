@@ -24,7 +24,7 @@ from gpufeed.order.shards import Shard
 from gpufeed.pipeline import Pipeline
 from gpufeed.planning.balanced import named_sampler
 from gpufeed.planning.explain import explained
-from gpufeed.planning.options import Engine, LoaderOptions
+from gpufeed.planning.options import Cache, Engine, LoaderOptions
 from gpufeed.planning.plan import Plan
 from gpufeed.planning.recipe import Recipe
 from gpufeed.runtime.error_policy import BadSample
@@ -71,7 +71,8 @@ class DataLoader(data.DataLoader[T_co]):
         device: Where batches arrive, or "auto". None is "auto" for a Pipeline, and torch's placement otherwise.
         engine: "auto", or one of "resident", "dali", "torch" and "workers".
         seed: With a number, the order and all draws depend on it and the epoch alone. With None the order is torch's.
-        cache: Declares the data constant, and keeps on the device what is the same in every epoch.
+        cache: Declares the data constant, and keeps on the device what is the same in every epoch. With "disk",
+            decoded pixels are also kept in files, for later runs and the machine's other ranks.
         memory_budget: The most that resident and cached data may take, in bytes or as text such as "4GiB".
         on_error: What becomes of an unreadable sample: "raise", "skip" or "replace".
         shard: Splits the data between distributed ranks: "even" for equal batch counts, "exact" for each sample once,
@@ -81,7 +82,7 @@ class DataLoader(data.DataLoader[T_co]):
     device: devices.DeviceLike | None
     engine: Engine
     seed: int | None
-    cache: bool
+    cache: Cache
     memory_budget: int | str | None
     on_error: str
     shard: str | None
@@ -112,7 +113,7 @@ class DataLoader(data.DataLoader[T_co]):
         device: devices.DeviceLike | None = None,
         engine: Engine = "auto",
         seed: int | None = None,
-        cache: bool = False,
+        cache: Cache = False,
         memory_budget: int | str | None = None,
         on_error: Literal["raise", "skip", "replace"] = "raise",
         shard: Literal["even", "exact", "fixed"] | None = None,

@@ -1,41 +1,51 @@
 """Many values by key in one entry of the cache folder, which any number of processes read and add to at once.
 
-`data` holds the values, and `index` a record for each. Both only grow, under a lock, and a record is written after its
-value, so a killed writer leaves nothing that can be found. A checksum over the value, its key and the entry's key
-exposes whatever else may happen to the files.
+`data` holds the values, and `index` a header and then a record for each. Both grow under a lock, and a record is
+written after its value, so a killed writer leaves nothing that can be found. A checksum over the value, its record and
+the entry's key exposes whatever else may happen to the files, so readers need no lock and writers no fsync.
+
+Values are read, and not mapped: a mapped file that is cut short, or removed by another NFS client, ends the process
+with SIGBUS. Processes share the system's page cache either way.
 """
 
 from __future__ import annotations
 
 import contextlib
-import mmap
+import errno
 import os
 import threading
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 import xxhash
 
 from gpufeed.base.process import ProcessBound
 from gpufeed.errors import warn
-from gpufeed.io.cache_folder import Entry, digest, without_cache
+from gpufeed.io.cache_folder import Entry, digest, entry_path, without_cache
 
-_FORMAT = 1
+#: It is part of the entry's name too, so that two versions of gpufeed do not keep rebuilding each other's files.
+_FORMAT = b"gpufeed blobs 1\n"
+#: The format, the entry's key, and 16 random bytes that change whenever the files start anew.
+_HEADER = 48
 #: How many whole numbers can be kept with each value.
 NUMBERS = 8
-_RECORD = np.dtype(
-    [("key", "S16"), ("start", "<u8"), ("size", "<u8"), ("checksum", "<u8"), ("numbers", "<i4", NUMBERS)]
-)
+_DESCRIPTION = [("key", "<u8", 2), ("slot", "<u8"), ("size", "<u8"), ("numbers", "<i4", NUMBERS)]
+RECORD = np.dtype([*_DESCRIPTION, ("start", "<u8"), ("checksum", "<u8")])
+_DESCRIBED = np.dtype(_DESCRIPTION).itemsize
+_NO_KEY = bytes(16)
 _LOCK_S, _POLL_S = 60, 0.002
 
 
 class Blob(NamedTuple):
+    #: A `digest`.
     key: bytes
-    #: Its bytes: when it is found, a view of the mapped file.
+    #: Its bytes, as uint8.
     data: np.ndarray
     numbers: Sequence[int] = (0,) * NUMBERS
-    checksum: int = 0
+    #: Unless it is 0, a later value with this number outdates this one, whose room is then taken back.
+    slot: int = 0
 
 
 class Blobs(ProcessBound):
@@ -43,125 +53,217 @@ class Blobs(ProcessBound):
 
     def __init__(self, kind: str, key: bytes, about: str) -> None:
         super().__init__()
-        self._key, self._records = digest(_FORMAT, key), _Records()
-        self._map = np.empty(0, np.uint8)
-        self._mapped_file = 0
+        self._naming = kind, digest(_FORMAT, key), about
+        self.path = blobs_path(kind, key)
+        self._seed = xxhash.xxh3_64_intdigest(self._naming[1])
+        self._index = _Index(self.path / "index", _FORMAT + self._naming[1])
         self._damaged: set[bytes] = set()
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._entry: Entry | None = None
+        self._has_warned = False
         self.has_room = True
-        try:
-            self._entry = Entry(kind, self._key, about)
-        except OSError as error:
-            self._give_up(error)
+        with contextlib.suppress(OSError), self._locked():  # a folder that cannot be written to can still be read
+            self._compact()
 
     def disown(self) -> None:
-        self._reading, self._writing, self._records = threading.Lock(), threading.Lock(), _Records()
+        self._reading, self._writing = threading.Lock(), threading.Lock()
+        self._index = _Index(self._index.path, self._index.start)
 
-    def find(self, keys: Sequence[bytes | None]) -> list[Blob | None]:
-        """The values that any process has added. Each must pass `is_intact` before it is used."""
+    def find(self, keys: Sequence[bytes | None]) -> tuple[np.ndarray, np.ndarray]:
+        """A RECORD for each key, and which of them any process has added. Only `read` shows that a record is true."""
+        wanted = np.frombuffer(b"".join(key or _NO_KEY for key in keys), "<u8").reshape(-1, 2)
         with self._reading:
-            self._catch_up()
-            records, mapped = [self._records.get(key) if key else None for key in keys], self._map
-        return [
-            Blob(key, mapped[record[1] : record[1] + record[2]], record[4].tolist(), record[3])
-            if key and record
-            else None
-            for key, record in zip(keys, records, strict=True)
-        ]
+            self._index.catch_up()
+            records, found = self._index.look_up(wanted)
+            foreign = self._index.is_foreign
+        length = self._length()
+        beyond = found & ((records["size"] > length) | (records["start"] > length - records["size"]))
+        if foreign or beyond.any():
+            self._note_damage(records[beyond])
+        return records, found & ~beyond
 
-    def is_intact(self, blob: Blob) -> bool:
-        if self._checksum(blob) == blob.checksum:
-            return True
-        if not self._damaged and self._entry:
-            warn(f"Some of the cache in {self._entry.path} is damaged, and is made again.")
-        self._damaged.add(blob.key)
-        return False
+    def read(self, records: np.ndarray, out: np.ndarray) -> list[bool]:
+        """Put the values one after another into `out`. Gives which of them are whole."""
+        whole, at, view = [], 0, out.data
+        rows = zip(*(records[name].tolist() for name in ("start", "size", "checksum")), strict=True)
+        # A handle for each call, as one that is kept would be shared by threads and by forked workers.
+        with contextlib.suppress(OSError), open(self.path / "data", "rb", buffering=0) as file:
+            for (start, size, checksum), seed in zip(rows, self._seeds(records), strict=True):
+                file.seek(start)
+                value, at = view[at : at + size], at + size
+                whole.append(file.readinto(value) == size and xxhash.xxh3_64_intdigest(value, seed) == checksum)
+        whole += [False] * (len(records) - len(whole))
+        if not all(whole):
+            self._note_damage(records[~np.array(whole)])
+        return whole
 
     def get(self, key: bytes | None) -> np.ndarray | None:
-        (blob,) = self.find([key])
-        return blob.data if blob and self.is_intact(blob) else None
+        records, found = self.find([key])
+        value = np.empty(int(records["size"][0]) if found[0] else 0, np.uint8)
+        return value if found[0] and self.read(records, value)[0] else None
 
     def add(self, blobs: Sequence[Blob]) -> None:
         """Those that another process has added in the meantime are left out."""
-        if not (self.has_room and self._entry and blobs):
+        if not (self.has_room and blobs):
             return
-        sealed = {blob.key: blob._replace(checksum=self._checksum(blob)) for blob in blobs}
+        blobs = list({blob.key: blob for blob in blobs}.values())
+        described = [(np.frombuffer(one.key, "<u8"), one.slot, one.data.nbytes, one.numbers, 0, 0) for one in blobs]
+        records = np.array(described, RECORD)
+        seeds = self._seeds(records)
+        records["checksum"] = [xxhash.xxh3_64_intdigest(one.data.data, next(seeds)) for one in blobs]
         with self._writing:
-            try:
-                with self._entry.lock().acquire(_LOCK_S, _POLL_S):
-                    found = zip(sealed.values(), self.find([*sealed]), strict=True)
-                    new = [blob for blob, old in found if self.has_room and (old is None or blob.key in self._damaged)]
-                    self._append(self._entry, new)
-            except OSError as error:
-                self._give_up(error)
+            for cleared_before in (False, True):
+                try:
+                    if self.has_room:
+                        with self._locked() as entry:
+                            self._append(entry, blobs, records)
+                    return
+                except OSError as error:
+                    if cleared_before or not isinstance(error, FileNotFoundError):
+                        self.has_room = False
+                        warn(f"The loader goes on without keeping more on disk, as {without_cache(error)}")
 
-    def _append(self, entry: Entry, blobs: list[Blob]) -> None:
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[Entry]:
+        if self._entry is None or self._entry.is_removed:
+            self._entry = Entry(*self._naming)
+        with self._entry.lock().acquire(_LOCK_S, _POLL_S):
+            yield self._entry
+
+    def _append(self, entry: Entry, blobs: list[Blob], records: np.ndarray) -> None:
         """As many as fit, and then the OSError."""
-        records = []
-        with open(entry.path / "data", "ab") as data, open(entry.path / "index", "ab") as index:
-            try:
-                for blob in blobs:
-                    entry.make_room(blob.data.nbytes + _RECORD.itemsize)
-                    start = data.tell()
-                    data.write(blob.data.data)
-                    data.flush()
-                    records.append((blob.key, start, blob.data.nbytes, blob.checksum, blob.numbers))
-            finally:
-                if torn := index.tell() % _RECORD.itemsize:  # by a writer that was killed
-                    index.truncate(index.tell() - torn)
-                index.write(np.array(records, _RECORD).tobytes())
+        _, found = self.find([blob.key for blob in blobs])
+        with open(self.path / "data", "ab", buffering=0) as data, open(self._index.path, "ab", buffering=0) as index:
+            if not self._index.header or index.tell() < _HEADER:
+                data.truncate(0)
+                self._begin(index)
+            elif torn := (index.tell() - _HEADER) % RECORD.itemsize:  # by a writer that was killed
+                index.truncate(index.tell() - torn)
+            for place, blob in enumerate(blobs):
+                if not found[place] or blob.key in self._damaged:
+                    entry.make_room(blob.data.nbytes + RECORD.itemsize)
+                    records["start"][place] = _write(data, blob.data.data)
+                    _write(index, records[place].tobytes())
+                    self._damaged.discard(blob.key)
 
-    def _catch_up(self) -> None:
-        """Read the records that are new. The file is mapped anew if it has changed, as a shorter one means SIGBUS."""
-        if self._entry is None:
+    def _begin(self, index: IO[bytes]) -> None:
+        index.truncate(0)
+        _write(index, self._index.start + os.urandom(_HEADER - len(self._index.start)))
+
+    def _compact(self) -> None:
+        """Close the gaps, if outdated values and what killed writers left take more than a third of the file.
+
+        It needs no second copy. The index is empty meanwhile, so a kill only loses the values.
+        """
+        self.find([])
+        records, length = self._index.current(), self._length()
+        records = records[(records["size"] <= length) & (records["start"] <= length - records["size"])]
+        if int(records["size"].sum()) >= length * 2 // 3:
             return
+        with open(self.path / "data", "r+b") as data, open(self._index.path, "ab", buffering=0) as index:
+            self._begin(index)
+            end = 0
+            for place, (start, size) in enumerate(records[["start", "size"]].tolist()):
+                if start != end:
+                    data.seek(start)
+                    value = data.read(size)
+                    data.seek(end)
+                    data.write(value)
+                records["start"][place], end = end, end + size
+            data.truncate(end)
+            _write(index, records.tobytes())
+
+    def _length(self) -> int:
+        with contextlib.suppress(OSError):
+            return os.stat(self.path / "data").st_size
+        return 0
+
+    def _seeds(self, records: np.ndarray) -> Iterator[int]:
+        raw = records.tobytes()
+        starts = range(0, len(raw), RECORD.itemsize)
+        return (xxhash.xxh3_64_intdigest(raw[at : at + _DESCRIBED], self._seed) for at in starts)
+
+    def _note_damage(self, records: np.ndarray) -> None:
+        """Files that have been cleared or compacted since the records were found are not damaged."""
+        with self._reading:
+            self._index.catch_up()
+            now, listed = self._index.look_up(records["key"])
+            still = records[listed & (now == records)]
+            self._damaged.update(key.tobytes() for key in still["key"])
+            damaged = self._index.is_foreign or (len(still) and os.path.exists(self.path / "data"))
+            is_news, self._has_warned = damaged and not self._has_warned, bool(damaged or self._has_warned)
+        if is_news:
+            warn(f"Some of the cache in {self.path} is damaged, and is made again.")
+
+
+def blobs_path(kind: str, key: bytes) -> Path:
+    return entry_path(kind, digest(_FORMAT, key))
+
+
+def _write(file: IO[bytes], value: bytes | memoryview) -> int:
+    """Append all of it or nothing, and give where it starts."""
+    view, written = memoryview(value), 0
+    try:
+        while written < len(view):
+            if not (count := file.write(view[written:])):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            written += count
+    except OSError:
+        if written:
+            file.truncate(file.tell() - written)
+        raise
+    return file.tell() - written
+
+
+class _Index:
+    """The records of an index file, in a few sorted arrays, so that millions take no Python objects."""
+
+    def __init__(self, path: Path, start: bytes) -> None:
+        self.path, self.start = path, start
+        #: Empty unless the file is there, and is this entry's.
+        self.header, self.is_foreign = b"", False
+        #: The first halves of keys, in order, and their records. Each run is newer and smaller than the one before.
+        self._runs: list[tuple[np.ndarray, np.ndarray]] = []
+        self._count = 0
+
+    def catch_up(self) -> None:
         try:
-            self._records.read_on(self._entry.path / "index")
-            status = os.stat(self._entry.path / "data")
-            if (status.st_ino, status.st_size) != (self._mapped_file, len(self._map)):
-                self._map, self._mapped_file = np.empty(0, np.uint8), status.st_ino
-                with open(self._entry.path / "data", "rb") as file, contextlib.suppress(ValueError):  # it is empty
-                    self._map = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+            with open(self.path, "rb") as file:
+                header, count = file.read(_HEADER), (file.seek(0, os.SEEK_END) - _HEADER) // RECORD.itemsize
+                ours = len(header) == _HEADER and header.startswith(self.start)
+                if header != self.header or count < self._count:
+                    self.header, self._runs, self._count = header if ours else b"", [], 0
+                self.is_foreign = bool(header) and not ours
+                file.seek(_HEADER + self._count * RECORD.itemsize)
+                new = file.read((count - self._count) * RECORD.itemsize) if ours else b""
         except OSError:
-            self._records, self._map = _Records(), np.empty(0, np.uint8)
+            self.header, self.is_foreign, self._runs, self._count, new = b"", False, [], 0, b""
+        if records := len(new) // RECORD.itemsize:
+            self._count += records
+            self._extend(np.frombuffer(new, RECORD, records))
 
-    def _checksum(self, blob: Blob) -> int:
-        seed = int.from_bytes(digest(self._key, blob.key, [*blob.numbers])[:8], "little")
-        return xxhash.xxh3_64_intdigest(blob.data.data, seed)
+    def _extend(self, records: np.ndarray) -> None:
+        while self._runs and len(self._runs[-1][0]) <= 2 * len(records):
+            records = np.concatenate([self._runs.pop()[1], records])
+        records = records.take(records["key"][:, 0].argsort(kind="stable"))
+        self._runs.append((records["key"][:, 0].copy(), records))
 
-    def _give_up(self, error: OSError) -> None:
-        if self.has_room:
-            self.has_room = False
-            warn(f"The loader goes on without keeping more on disk, as {without_cache(error)}")
+    def look_up(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The last record of each of the (N, 2) keys, and which have one."""
+        result, found = np.zeros(len(keys), RECORD), np.zeros(len(keys), bool)
+        for halves, records in self._runs:
+            near = records.take(halves.searchsorted(keys[:, 0], "right") - 1)
+            same = (near["key"] == keys).all(axis=1)
+            result[same], found = near[same], found | same
+        return result, found & keys.any(axis=1)
 
-
-class _Records:
-    """The last record of each key. Most lie in one sorted array, so that millions take no Python objects."""
-
-    def __init__(self) -> None:
-        self._sorted, self._keys = np.empty(0, _RECORD), np.empty(0, "S16")
-        self._recent: dict[bytes, Any] = {}
-        self._read = 0
-
-    def get(self, key: bytes) -> Any:
-        key = key.rstrip(b"\0")  # as NumPy holds it
-        if key in self._recent:
-            return self._recent[key]
-        at = self._keys.searchsorted(key, "right") - 1  # type: ignore[call-overload]
-        return self._sorted[at].item() if at >= 0 and self._keys[at] == key else None
-
-    def read_on(self, path: os.PathLike[str]) -> None:
-        count = os.stat(path).st_size // _RECORD.itemsize
-        if count < self._read:
-            raise OSError("the index has been replaced")
-        if count == self._read:
-            return
-        new = np.fromfile(path, _RECORD, count - self._read, offset=self._read * _RECORD.itemsize)
-        self._read += len(new)
-        if len(self._recent) + len(new) <= max(4096, len(self._sorted) // 16):
-            self._recent.update((record[0], record) for record in new.tolist())
-            return
-        every = np.concatenate([self._sorted, np.array([*self._recent.values()], _RECORD), new])
-        self._sorted, self._recent = every[every["key"].argsort(kind="stable")], {}
-        self._keys = np.ascontiguousarray(self._sorted["key"])
+    def current(self) -> np.ndarray:
+        """The records that no later one outdates, in the order of their values."""
+        if not self._runs:
+            return np.empty(0, RECORD)
+        slots, halves, starts = (
+            np.concatenate([records[name] for _, records in self._runs]) for name in ("slot", "key", "start")
+        )
+        latest_first = starts.argsort()[::-1]
+        _, kept = np.unique(np.where(slots != 0, slots, halves[:, 0])[latest_first], return_index=True)
+        return np.concatenate([records for _, records in self._runs]).take(latest_first[np.sort(kept)[::-1]])

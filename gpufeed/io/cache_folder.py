@@ -41,6 +41,10 @@ def cache_folder() -> Path:
     return Path(os.path.abspath(os.path.expanduser(given))) if given else platformdirs.user_cache_path("gpufeed", False)
 
 
+def entry_path(kind: str, key: bytes) -> Path:
+    return cache_folder() / f"{kind}-{key.hex()}"
+
+
 def digest(*parts: object) -> bytes:
     """16 bytes that stand for values with a stable `repr`."""
     return xxhash.xxh3_128_digest(repr(parts).encode())
@@ -106,12 +110,12 @@ class Entry(ProcessBound):
     """
 
     def __init__(self, kind: str, key: bytes, about: str) -> None:
-        self.path = cache_folder() / f"{kind}-{key.hex()}"
+        self.path = entry_path(kind, key)
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         self.path.mkdir(exist_ok=True)
-        mark = self.path / f"{_USER} {os.getpid()} {uuid.uuid4().hex[:8]} {socket.gethostname()}"
-        mark.touch()
-        self._unmark = weakref.finalize(self, _unmark, mark)
+        self._mark = self.path / f"{_USER} {os.getpid()} {uuid.uuid4().hex[:8]} {socket.gethostname()}"
+        self._mark.touch()
+        self._unmark = weakref.finalize(self, _unmark, self._mark)
         (self.path / _ABOUT).write_text(about, "utf-8", "replace")
         self._granted = 0
         super().__init__()
@@ -119,6 +123,11 @@ class Entry(ProcessBound):
     def disown(self) -> None:
         super().disown()
         self._unmark.detach()
+
+    @property
+    def is_removed(self) -> bool:
+        """Whether somebody has cleared it since this object was made."""
+        return not self._mark.exists()
 
     def lock(self) -> FileLock:
         """Among processes. The system lets go of it when its holder is killed."""

@@ -11,6 +11,7 @@ from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.base.process import process
 from gpufeed.errors import warn
+from gpufeed.memory.disk import DiskCache
 from gpufeed.memory.holdings import Budget, Holding
 
 _ABSENT, _CLAIMED = -1, -2
@@ -27,8 +28,10 @@ class PictureCache(Holding):
     With a true shuffle every sample is equally likely to come next, so evicting one for another would gain nothing.
     """
 
-    def __init__(self, rows: int, expected: int, device: torch.device, budget: Budget) -> None:
+    def __init__(self, rows: int, expected: int, device: torch.device, budget: Budget, disk: DiskCache | None) -> None:
         super().__init__()
+        #: Where the pictures are kept too, and where those that it lacks are looked for.
+        self.disk = disk
         self._entries = np.zeros(rows, _ENTRY)
         self._entries["slab"] = _ABSENT
         self._expected, self._device, self._budget = expected, device, budget
@@ -56,9 +59,13 @@ class PictureCache(Holding):
             found.append((places, ImageBatch(slabs, homes, offsets, sizes, strides, self._channels)))
         return found
 
-    def store(self, keys: np.ndarray, originals: np.ndarray, images: ImageBatch) -> None:
-        """Keep as many of the packed `images` as the budget allows."""
-        if self._full:
+    def store(self, keys: np.ndarray, originals: np.ndarray, images: ImageBatch, on_disk: np.ndarray) -> None:
+        """Keep as many of the packed `images` as the budget allows.
+
+        The host has those that are `on_disk` in its page cache, once for all ranks, so it gets no second copy.
+        """
+        spared = on_disk & (self._device == devices.CPU)
+        if self._full or spared.all():
             return
         itemsize, entries = images.dtype.itemsize, np.zeros(len(keys), _ENTRY)
         entries["dtype"], entries["strides"] = _DTYPES.index(images.dtype), images.strides
@@ -69,7 +76,7 @@ class PictureCache(Holding):
         with process.accounts:
             self._channels, self._used = images.channels, -(-self._used // itemsize) * itemsize
             for place, (key, size, start) in enumerate(zip(keys.tolist(), sizes, starts, strict=True)):
-                if self._entries["slab"][key] != _ABSENT or not self._make_room(size, sizes):
+                if spared[place] or self._entries["slab"][key] != _ABSENT or not self._make_room(size, sizes):
                     continue
                 slab = len(self._slabs) - 1
                 entries["slab"][place], entries["offset"][place] = slab, self._used // itemsize

@@ -12,6 +12,7 @@ import torch
 
 from gpufeed.base import devices
 from gpufeed.memory.cache import PictureCache
+from gpufeed.memory.disk import DiskCache, DiskEntry
 from gpufeed.memory.holdings import Holdings
 from gpufeed.memory.uploads import Upload, upload_key
 from gpufeed.sources.columns import Array
@@ -54,10 +55,17 @@ class Store:
     #: The user has declared the data constant.
     constant: bool = False
     share: Share | None = None
+    #: For each cached field that is kept on disk too, its entry there.
+    on_disk: Mapping[str, DiskEntry] = field(default_factory=dict)
 
     def of(self, share: Share) -> Store:
         """The store for one share. Its caches are its own, as one that is sized for all would leave no room."""
         return replace(self, caches={name: (key, share) for name, key in self.caches.items()}, share=share)
+
+    def also_in(self, entries: Mapping[str, DiskEntry]) -> Store:
+        """The store that keeps these fields on disk too. A cache that another loader has filled would write nothing."""
+        caches = {name: (key, entries[name].path) if name in entries else key for name, key in self.caches.items()}
+        return replace(self, caches=caches, on_disk=entries)
 
     def count(self, samples: Samples) -> int:
         """How many samples its caches will be asked for."""
@@ -79,7 +87,9 @@ class Store:
                     devices.with_memory(upload.fill, device)
             uploads[column] = upload.tensor
 
-        def cache() -> PictureCache:
-            return PictureCache(samples.length, self.count(samples), device, holdings.budget(device))
+        def cache(name: str) -> PictureCache:
+            disk = DiskCache(self.on_disk[name], samples.length) if name in self.on_disk else None
+            return PictureCache(samples.length, self.count(samples), device, holdings.budget(device), disk)
 
-        return Stored(uploads, {name: holdings.get(key, cache, owner) for name, key in self.caches.items()})
+        caches = {name: holdings.get(key, functools.partial(cache, name), owner) for name, key in self.caches.items()}
+        return Stored(uploads, caches)

@@ -16,12 +16,14 @@ from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.units import counted, size_text
 from gpufeed.errors import DataError, plain
 from gpufeed.io import remote
+from gpufeed.io.cache_folder import cache_folder, listed, size_limit
+from gpufeed.memory.disk import unidentified
 from gpufeed.memory.holdings import Holdings
 from gpufeed.order.epochs import OrderOptions
 from gpufeed.order.sampling import NO_LENGTH
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.outline import Outline, outline
-from gpufeed.planning.plan import Plan
+from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import cache_keys
 from gpufeed.planning.recipe import FieldGroup, Recipe, RecipeDataset
 from gpufeed.primitives import Branch
@@ -56,6 +58,13 @@ def explained(
         lines += _steps(plan, recipe, in_decoder, loader.dataset)
         lines += _fields(recipe, outlines, loader.batch_size)
         lines += _memory(plan, recipe, outlines, holdings)
+        if plan.store.on_disk:
+            line, shortfalls = _disk(plan, recipe, outlines)
+            plan, notes = (
+                replace(plan, refusals=(*plan.refusals, *shortfalls)),
+                notes + [one.text for one in shortfalls],
+            )
+            lines.append(("disk", line))
         notes += recipe.samples.notes
         if order.sampling and order.sampling.kind == "custom" and order.seed is None and not loader.num_workers:
             notes.append(
@@ -250,22 +259,55 @@ def _memory(
         yield "memory", "each rank holds all of this: only images that gpufeed decodes are kept by share"
 
 
+def _cached_bytes(recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) -> float:
+    """What the cache takes for an average sample."""
+    size = 0.0
+    for group, measured in outlines.items():
+        if measured is not None:
+            stage = measured.stages[group.fixed]
+            masks = sum(recipe.columns[name].kind == "mask" for name in group.pixels)
+            size += stage.sizes.prod(axis=1).mean() * (stage.channels + masks)
+    return size
+
+
+def _disk(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) -> tuple[str, list[Refusal]]:
+    """A line on the cache folder, and why some samples will not be in it."""
+    folder, paths = cache_folder(), {entry.path for entry in plan.store.on_disk.values()}
+    entries, estimate = listed(folder), _cached_bytes(recipe, outlines) * len(recipe.samples)
+    there = sum(entry.size for entry in entries if entry.path in paths)
+    taken = sum(entry.size for entry in entries if entry.users and entry.path not in paths)
+    room = max(size_limit(folder, sum(entry.size for entry in entries)) - taken, 0)
+    reasons = []
+    if estimate > room:
+        reasons.append(
+            f"Only {room / estimate:.0%} of the samples fit the cache folder, and the rest are decoded in each run. "
+            "Raise GPUFEED_CACHE_LIMIT, move GPUFEED_CACHE_DIR to a larger disk, or start the steps with a resize."
+        )
+    if recipe.samples.fetcher is None and len(recipe.samples):
+        row = int(recipe.samples.rows_of(np.zeros(1, np.int64))[0])
+        for files in (recipe.files[name] for name in plan.store.on_disk):
+            with contextlib.suppress(DataError):  # a file that is missing has no identity either
+                if files.identity(row) is None and files.read(row):
+                    reasons.append(unidentified(files.name(row)))
+    line = f"about {size_text(estimate)} in {folder}, whose limit leaves {size_text(room)}; {size_text(there)} so far"
+    return line, [Refusal(text, "disk") for text in reasons]
+
+
 def _cache(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], holdings: Holdings) -> str:
     device = plan.working_device
     if None in outlines.values():
         return "files stream a batch at a time"
-    estimate = 0.0
-    for group, measured in outlines.items():
-        stage = measured.stages[group.fixed]  # type: ignore[union-attr]
-        masks = sum(recipe.columns[name].kind == "mask" for name in group.pixels)
-        estimate += stage.sizes.prod(axis=1).mean() * (stage.channels + masks) * plan.store.count(recipe.samples)
+    estimate = _cached_bytes(recipe, outlines) * plan.store.count(recipe.samples)
     keys = plan.store.caches or cache_keys(recipe, device, holdings)
     caches = [cache for key in keys.values() if (cache := holdings.find(key))]
     room = holdings.limit or holdings.budget(device).left + sum(cache.size for cache in caches)
     whose = " for this rank's share" if plan.store.share else ""
     sizes = f"about {size_text(estimate)} decoded{whose}, and the budget leaves {size_text(room)}"
+    if plan.store.on_disk and device == devices.CPU:
+        return f"cache: {sizes}, which only images that are not on disk take"
     if plan.store.caches:
-        share = "all images are kept" if estimate <= room else f"{room / estimate:.0%} are kept, and the rest stream"
+        rest = "come from disk" if plan.store.on_disk else "stream"
+        share = "all images are kept" if estimate <= room else f"{room / estimate:.0%} are kept, and the rest {rest}"
         return f"cache: {sizes}, so {share}" + (f"; {caches[0].count:,} so far" if caches else "")
     if estimate <= room:
         return f"files stream; they take {sizes}, so cache=True would decode each only once"

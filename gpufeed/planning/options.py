@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, ByteSize, WithJsonSchema
 from gpufeed.base.spec import Spec, no_flag
 
 Engine = Literal["auto", "resident", "dali", "torch", "workers"]
+Cache = bool | Literal["disk"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class LoaderOptions(Spec):
     device: Annotated[Any, WithJsonSchema({"type": ["string", "integer", "null"]})] = None
     engine: Engine = "auto"
     seed: Annotated[int, BeforeValidator(no_flag)] | None = None
-    cache: bool = False
+    cache: Cache = False
     memory_budget: Annotated[ByteSize, BeforeValidator(no_flag)] | None = None
     on_error: Literal["raise", "skip", "replace"] = "raise"
     shard: Literal["even", "exact", "fixed"] | None = None

@@ -19,7 +19,7 @@ class Refusal:
 
     #: A whole sentence or several, for `explain()`.
     text: str
-    #: The engine or backend that is refused, and the cause alone. Both are empty where the dataset has no recipe.
+    #: The engine, backend or "disk" that is refused, and the cause alone. Either may be empty.
     part: str = ""
     cause: str = ""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -23,6 +23,7 @@ from gpufeed.errors import ConfigError, GpufeedError, warn
 from gpufeed.memory.holdings import Holdings
 from gpufeed.memory.store import Store
 from gpufeed.memory.uploads import needs_upload, upload_key
+from gpufeed.planning.disk_entries import disk_entries
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.outline import outline
 from gpufeed.planning.plan import Plan, Refusal
@@ -54,7 +55,7 @@ class Planner:
     @property
     def caches_samples(self) -> bool:
         """Whether a dataset whose own code has to run is read once, and served from the copies."""
-        return self.options.cache and self.options.engine != "workers"
+        return bool(self.options.cache) and self.options.engine != "workers"
 
     def plan(self, recipe: Recipe | Refusal, loader: data.DataLoader[Any], device: torch.device | None) -> Plan:
         """It reads no data and starts nothing."""
@@ -79,6 +80,11 @@ class Planner:
             refusals.append(Refusal.of(engine, "engine", obstacle))
         backends = self._backends(working, refusals) if recipe.groups or recipe.lazy else ()
         store = self._store(recipe, working, resident=engine == "resident" and not recipe.files)
+        decoder = self._decoder(engine, recipe, working)
+        if self.options.cache == "disk" and working.type != "meta":
+            makers = working.type, *(part.name for part in (decoder, *backends) if part)
+            entries, left_out = disk_entries(recipe, store.caches, makers, loader.dataset)
+            store, refusals = store.also_in(entries), [*refusals, *(Refusal(text, "disk") for text in left_out)]
         return Plan(
             engine,
             device,
@@ -87,7 +93,7 @@ class Planner:
             recipe,
             recipe.samples.in_workers,
             loader.num_workers * recipe.samples.in_workers,
-            self._decoder(engine, recipe, working),
+            decoder,
             store,
             backends,
             _threads(recipe, store, working, loader.num_workers),
@@ -109,6 +115,17 @@ class Planner:
         note = Refusal("The first pass reads every sample once, and keeps them if they fit `memory_budget`.")
         engine = "resident" if self.options.engine == "auto" else self.options.engine
         return Plan(engine, device, accelerated=("cache",), refusals=(note,))
+
+    def noting_disk(self, plan: Plan) -> Plan:
+        """With a word on it, if `cache="disk"` cannot apply since the samples come from a user's code."""
+        recipe = plan.recipe
+        if self.options.cache != "disk" or (recipe and (recipe.files or not (recipe.copied or plan.in_workers))):
+            return plan
+        text = (
+            "Nothing is kept on disk, as the dataset's own code makes the samples, and a later run could not tell "
+            "whether they are still the same. Let gpufeed decode the files, as in a Pipeline, or use cache=True."
+        )
+        return replace(plan, refusals=(*plan.refusals, Refusal(text, "disk")))
 
     def give_up_uploads(self, cause: str) -> None:
         if self.options.engine == "resident":
@@ -158,7 +175,7 @@ class Planner:
     def _store(self, recipe: Recipe, device: torch.device, resident: bool) -> Store:
         uploads = tuple(column for column in recipe.arrays.values() if resident and needs_upload(column, device))
         caches = cache_keys(recipe, device, self.holdings) if self.options.cache else {}
-        return Store(resident, uploads, caches, self.options.cache)
+        return Store(resident, uploads, caches, bool(self.options.cache))
 
 
 def cache_keys(recipe: Recipe, device: torch.device, holdings: Holdings) -> dict[str, Hashable]:

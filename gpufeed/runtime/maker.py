@@ -151,7 +151,7 @@ class BatchMaker:
                         dict(zip(group.pixels, one, strict=False))
                         for one in (columns.values(), fields.values(), shared)
                     )
-                    values, ends = self._piece(group, *named, fetched.rows[part], keys[part], own)  # type: ignore[call-arg,arg-type]
+                    values, ends = self._piece(group, *named, fetched.rows[part], own)  # type: ignore[call-arg,arg-type]
                     if (first := firsts.setdefault(group, ends)) is not ends and not (group.objects or group.ragged):
                         _require_equal_pieces(first, ends)
                     for name, value in values.items():
@@ -175,7 +175,6 @@ class BatchMaker:
         fields: Mapping[str, FieldRows],
         decoded: Mapping[str, ImageBatch],
         rows: np.ndarray,
-        keys: np.ndarray,
         draws: Draws,
     ) -> tuple[dict[str, Any], list[Geometry]]:
         recipe, objects = self.recipe, self.recipe.objects(group)
@@ -206,8 +205,8 @@ class BatchMaker:
                 )
             elif name in decoded:
                 images, steps = decoded[name], fuse([*head, *tail])
-            elif own.entries is not None:
-                images, steps = self._through_cache(name, column, own, keys, head, tail), fuse(tail)
+            elif own.cached is not None:
+                images, steps = self._through_cache(column, own, head, tail), fuse(tail)
             else:
                 images, steps = self._decoded(column, own, fuse([*head, *tail]), not (apart or views))
             if views and steps:
@@ -232,12 +231,11 @@ class BatchMaker:
         return values, [after for _, after in views] or [end]
 
     def _through_cache(
-        self, name: str, column: Column, own: FieldRows, keys: np.ndarray, head: list[Primitive], tail: list[Primitive]
+        self, column: Column, own: FieldRows, head: list[Primitive], tail: list[Primitive]
     ) -> ImageBatch:
         """The images after the steps that never change: from the cache, or decoded now and then kept if they fit."""
-        assert own.entries is not None
-        cache, missing = self.stored.caches[name], np.array(list(own.pictures), np.int64)
-        parts = cache.images(own.entries)
+        assert own.cached is not None
+        parts, missing = own.cached.images(), np.array(list(own.pictures), np.int64)
         if own.pictures:
             pictures, steps = list(own.pictures.values()), fuse(step.take(missing) for step in head)
             try:
@@ -245,7 +243,7 @@ class BatchMaker:
             except UnreadableSamples as error:
                 raise error.among(missing.tolist()) from None
             fresh = self._run(steps, images, room_for(steps, images, self.workspace, _wants_interleaved(tail)))
-            cache.store(keys[missing], own.geometry.sizes[missing], fresh)
+            own.cached.keep(missing, own.geometry.sizes[missing], fresh)
             parts.append((missing, fresh))
         if len({images.dtype for _, images in parts}) > 1:  # masks, of which some need more than 8 bits
             wider = [Convert(torch.int32, scaling="none")]

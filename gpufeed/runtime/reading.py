@@ -18,6 +18,7 @@ from gpufeed.errors import DataError, UnreadableSamples
 from gpufeed.io.pictures import Picture
 from gpufeed.io.remote import Unreachable
 from gpufeed.memory.cache import PictureCache
+from gpufeed.memory.cached_rows import CachedRows
 from gpufeed.primitives import Geometry, Primitive, Window
 from gpufeed.primitives.base import all_equal
 from gpufeed.sources.columns import Column, workable
@@ -71,8 +72,8 @@ class FieldRows:
     geometry: Geometry
     #: The pictures that have been read, by place.
     pictures: dict[int, Picture]
-    #: The samples' entries in the field's cache, if it has one.
-    entries: np.ndarray | None = None
+    #: The others, if the field has a cache.
+    cached: CachedRows | None = None
 
 
 def read_pieces(
@@ -86,42 +87,53 @@ def read_pieces(
 
     Where a run ends depends on the files alone, and not on which thread was first.
     """
-    found = {name: caches[name].lookup(keys) for name in columns if name in caches}
+    cached = {
+        name: CachedRows(caches[name], column.files, rows, keys, workspace)
+        for name, column in columns.items()
+        if name in caches and column.files is not None
+    }
     missing = {
-        name: ~found[name][1] if name in found else np.ones(len(rows), bool)
+        name: cached[name].missing if name in cached else np.ones(len(rows), bool)
         for name, column in columns.items()
         if column.data is None
     }
-    wanted = {name: flags.tolist() for name, flags in missing.items() if flags.any()}
-    waiting = [place for place, needs in enumerate(zip(*wanted.values(), strict=True)) if any(needs)]
     read: dict[int, dict[str, Picture]] = {}
-    weights, reasons, start = [0] * len(rows), {}, 0
-    limit = max(PIECE_BYTES, PIECE_BYTES // 8 * cores_per_rank()) if waiting else 0
-    held = 0
+    weights: list[int] = sum((one.on_disk for one in cached.values()), np.zeros(len(rows), np.int64)).tolist()
+    reasons, start, held = {}, 0, sum(weights)
+    is_bounded = held or any(flags.any() for flags in missing.values())
+    limit = max(PIECE_BYTES, PIECE_BYTES // 8 * cores_per_rank()) if is_bounded else 0
 
     def read_sample(place: int) -> None:
         nonlocal held
         if held > limit and sum(weights[start:place]) > limit:
             return
         try:
-            read[place] = {name: columns[name].read(int(rows[place])) for name in wanted if wanted[name][place]}
+            read[place] = {name: columns[name].read(int(rows[place])) for name in missing if missing[name][place]}
         except Unreachable:
             raise
         except DataError as error:
             reasons[place] = str(error)
             return
-        weights[place] = sum(picture.weight(columns[name].decoding) for name, picture in read[place].items())
+        weights[place] += sum(picture.weight(columns[name].decoding) for name, picture in read[place].items())
         held += weights[place]
 
     while start < len(rows):
         end = len(rows)
-        if waiting:
+        if is_bounded:
+            waiting = np.flatnonzero(np.any([*missing.values()], axis=0)).tolist()
             workspace.map(read_sample, [place for place in waiting if place >= start and place not in read])
             if reasons:
                 raise UnreadableSamples(reasons=reasons)
             totals = enumerate(itertools.accumulate(weights[start:]), start + 1)
             end = next((after for after, total in totals if total > limit), end)
-        part, own = slice(start, end), {place - start: read.pop(place) for place in sorted(read) if place < end}
+        part = slice(start, end)
+        if failed := [name for name, one in cached.items() if not one.begin(part)]:
+            for place in [
+                place for place in read if any(missing[name][place] > (name in read[place]) for name in failed)
+            ]:
+                del read[place]  # another of its fields has to be read now
+            continue
+        own = {place - start: read.pop(place) for place in sorted(read) if place < end}
         yield (
             part,
             {
@@ -129,7 +141,7 @@ def read_pieces(
                     column,
                     rows[part],
                     {place: fields[name] for place, fields in own.items() if name in fields},
-                    found[name][0][part] if name in found else None,
+                    cached.get(name),
                 )
                 for name, column in columns.items()
             },
@@ -138,15 +150,13 @@ def read_pieces(
         own.clear()
 
 
-def _field_rows(
-    column: Column, rows: np.ndarray, pictures: dict[int, Picture], entries: np.ndarray | None
-) -> FieldRows:
+def _field_rows(column: Column, rows: np.ndarray, pictures: dict[int, Picture], cached: CachedRows | None) -> FieldRows:
     spec, files = column.spec, column.files
     assert spec is not None
     if column.data is not None:
         sizes = np.broadcast_to(column.data.shape[-2:], (len(rows), 2))
         return FieldRows(Geometry(sizes, spec.channels, spec.dtype == torch.uint8), {})
-    sizes = np.empty((len(rows), 2), np.int64) if entries is None else entries["original"].astype(np.int64)
+    sizes = np.empty((len(rows), 2), np.int64) if cached is None else cached.originals
     if pictures:
         sizes[list(pictures)] = [(picture.height, picture.width) for picture in pictures.values()]
     names = {place: picture.name for place, picture in pictures.items()}
@@ -155,4 +165,4 @@ def _field_rows(
         return names[place] if place in names or files is None else files.name(rows[place])
 
     eight_bit, from_files = spec.dtype == torch.uint8, column.decoding.from_images
-    return FieldRows(Geometry(sizes, spec.channels, eight_bit, from_files=from_files, name=name), pictures, entries)
+    return FieldRows(Geometry(sizes, spec.channels, eight_bit, from_files=from_files, name=name), pictures, cached)

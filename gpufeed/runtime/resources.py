@@ -71,11 +71,11 @@ class LoaderResources(ProcessBound):
             )
         if loader.batch_sampler is None:
             return Refusal("With batch_size=None the dataset makes the batches. Let the loader make them.")
-        if self.options.engine == "auto" and (refusal := _needs_workers(loader, self.options.cache)):
+        if self.options.engine == "auto" and (refusal := _needs_workers(loader, bool(self.options.cache))):
             return refusal
         try:
             self._recipe = recognise(
-                loader.dataset, loader.collate_fn, self._recipe, self.options.cache, loader.num_workers
+                loader.dataset, loader.collate_fn, self._recipe, bool(self.options.cache), loader.num_workers
             )
         except Opaque as reason:
             return Refusal(str(reason))
@@ -85,7 +85,7 @@ class LoaderResources(ProcessBound):
 
     def plan(self, loader: data.DataLoader[Any], sampling: Sampling | None, reads: bool = False) -> Plan:
         """`reads` allows reading a dataset whole, which `cache=True` may need."""
-        plan = self._plan(loader, reads)
+        plan = self.planner.noting_disk(self._plan(loader, reads))
         if sampling is None or not sampling.shard.fixed:
             return plan
         share = Share(sampling.shard.rank, sampling.shard.world, len(sampling.shard.own(sampling.population)))
@@ -235,6 +235,8 @@ class LoaderResources(ProcessBound):
                 choice.say_slower(refusal.part, refusal.cause)
             elif refusal.part == "dali" and sys.platform == "linux":
                 warn(f"{refusal.text} The torch engine runs instead. Ask for engine='torch' to silence this.")
+            elif refusal.part == "disk":
+                warn(refusal.text)
         self._started = True
 
     def _start_workers(self, loader: data.DataLoader[Any], plan: Plan, epoch: Epoch) -> WorkerPool:

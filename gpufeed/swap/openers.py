@@ -10,9 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+import xxhash
 from PIL import Image
 
 from gpufeed.errors import DataError, Declined
+from gpufeed.io import locations
 from gpufeed.io.files import Files, read_file
 from gpufeed.io.pictures import MAX_PIXELS, Decoding, Picture, decode_with_pillow, load_with_pillow, still_encoded
 from gpufeed.sources.columns import ImageFiles
@@ -44,6 +46,10 @@ class Named(Files):
     def name(self, row: int) -> str:
         item = self._items[row]
         return item if isinstance(item, str) else f"an open file of {len(item):,} bytes"
+
+    def identity(self, row: int) -> bytes | None:
+        item = self._items[row]
+        return locations.identity(item) if isinstance(item, str) else xxhash.xxh3_128_digest(item)
 
     def read(self, row: int) -> bytearray:
         item = self._items[row]

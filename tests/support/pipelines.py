@@ -80,6 +80,7 @@ WAYS = {
     "dali-cached": ("files", {"engine": "dali", "cache": True}),
     "torch-cached": ("files", {"engine": "torch", "cache": True}),
     "partly-cached": ("files", {"engine": "torch", "cache": True, "memory_budget": 150_000}),
+    "on-disk": ("files", {"engine": "torch", "cache": "disk"}),
     "workers": ("plain", {"engine": "workers"}),
     "workers-pipeline": ("dataset", {"engine": "workers", "num_workers": 1}),
 }

@@ -124,7 +124,8 @@ def _bench(
     arguments = own | {"batch_size": size, "shuffle": shuffled, "num_workers": loader.num_workers}
     workload = Workload("Pipeline", f"{len(dataset):,} samples", dataset, arguments)
     (comparison,) = run.comparisons(workload, None, plan.device or CPU, seconds, lambda doing, share: None)
-    return comparison, "gpufeed cached" if own["cache"] and dataset._recipe.files else f"gpufeed {plan.engine}"
+    cached = "from disk" if own["cache"] == "disk" else "cached"
+    return comparison, f"gpufeed {cached if own['cache'] and dataset._recipe.files else plan.engine}"
 
 
 def _race(

@@ -141,6 +141,10 @@ def lineup(workload: Workload, device: torch.device, longest_batch_s: float = ma
         shared["memory_budget"] = int(share * (shared_budget(device).limit if budget is None else budget))
         result.contenders.append(ours("gpufeed cached", measured, device, size, cache=True, **shared))
         result.notes.append("`cache: true` is timed from its second epoch on.")
+        if given.get("cache") == "disk":
+            unbudgeted = shared | {"memory_budget": 0}
+            result.contenders.append(ours("gpufeed from disk", measured, device, size, cache="disk", **unbudgeted))
+            result.notes.append("So is `cache: disk`, with every image read from the cache folder in each epoch.")
     return result
 
 

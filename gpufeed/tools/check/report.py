@@ -24,6 +24,7 @@ KINDS = {
     "non_finite": "non-finite values",
     "class": "classes without a training sample",
     "duplicate": "identical data in two splits",
+    "cache": "samples that `cache: disk` will not keep",
 }
 _LISTED = 20
 

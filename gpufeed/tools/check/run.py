@@ -48,7 +48,8 @@ def check_splits(document: Document, names: Sequence[str]) -> Report:
         reported.update(gathered)
         if name in loaders:
             with document.splits[name].locating("loader"):
-                loaders[name].explain()
+                refusals = loaders[name].explain().refusals
+            findings += [Finding("cache", refusal.text, False) for refusal in refusals if refusal.part == "disk"]
         elif name == TRAIN:  # the others are fitted on it
             return Report({name: report.splits[name]})
     contents = {}

@@ -10,13 +10,14 @@ import typer
 
 from gpufeed import __version__
 from gpufeed.tools.cli.bench import bench
+from gpufeed.tools.cli.cache import cache
 from gpufeed.tools.cli.check import check
 from gpufeed.tools.cli.common import guarded
 from gpufeed.tools.cli.doctor import doctor
 from gpufeed.tools.cli.explain import explain
 from gpufeed.tools.cli.init import init
 from gpufeed.tools.cli.preview import preview
-from gpufeed.tools.cli.run import run
+from gpufeed.tools.cli.run import run, with_cache_value
 from gpufeed.tools.cli.schema import schema
 
 app = typer.Typer(
@@ -49,6 +50,7 @@ app.command()(guarded(check))
 app.command()(guarded(preview))
 app.command()(guarded(explain))
 app.command()(guarded(bench))
+app.command()(guarded(cache))
 app.command()(guarded(schema))
 app.command(context_settings={"allow_interspersed_args": False})(guarded(doctor))
 app.command(context_settings={"allow_interspersed_args": False})(guarded(run))
@@ -59,4 +61,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words[:1] == ["--debug"] and len(words) > 1:  # each command has the option, and it may come before the name
         words[:2] = words[1], words[0]
+    if words[:1] == ["run"]:
+        words[1:] = with_cache_value(words[1:])
     app(words, prog_name="gpufeed", obj={"owns_process": arguments is None})

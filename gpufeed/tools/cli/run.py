@@ -16,6 +16,17 @@ from gpufeed.tools.run.environment import Options, variables
 from gpufeed.tools.scripts import read_script
 
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "fabric")
+_ON_DISK = "--cache-on-disk"
+
+
+def with_cache_value(words: list[str]) -> list[str]:
+    """Typer has no option that may or may not take a value, so `--cache=disk` and `--cache disk` become a flag."""
+    for at, word in enumerate(words):
+        if word == "--cache=disk" or words[at : at + 2] == ["--cache", "disk"]:
+            return [*words[:at], _ON_DISK, *words[at + 1 + (word == "--cache") :]]
+        if word == "--" or not (word.startswith("-") or words[at - 1 : at] == ["--device"]):
+            break  # the rest is the script's
+    return words
 
 
 def run(
@@ -30,8 +41,14 @@ def run(
         str | None, typer.Option(metavar="NAME", help="Where batches arrive: auto, cpu, cuda or cuda:1.")
     ] = None,
     cache: Annotated[
-        bool, typer.Option("--cache", help="Declare the data constant, and keep what every epoch shares.")
+        bool,
+        typer.Option(
+            "--cache",
+            help="Declare the data constant, and keep what every epoch shares. With --cache=disk, decoded images are "
+            "also kept in files, for later runs.",
+        ),
     ] = False,
+    on_disk: Annotated[bool, typer.Option(_ON_DISK, hidden=True)] = False,
     module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module's name, as for python -m.")] = False,
     debug: Debug = False,
 ) -> None:
@@ -44,7 +61,9 @@ def run(
     if not (module or launcher):
         read_script(script, "run")
     words = [launcher, *arguments] if launcher else [sys.executable, *["-m"] * module, script, *arguments]
-    environment = os.environ | variables(Options(device, cache, reports=True, expects_loaders=not launcher))
+    environment = os.environ | variables(
+        Options(device, "disk" if on_disk else cache, reports=True, expects_loaders=not launcher)
+    )
     # The script takes this process over, with its signals. On Windows, exec would return to the shell at once.
     if context.obj["owns_process"] and sys.platform != "win32":
         os.execve(words[0], words, environment)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 #: startup/sitecustomize.py reads it.
 _VARIABLE = "GPUFEED_PATCH"
@@ -14,7 +14,7 @@ _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 class Options(NamedTuple):
     device: str | int | None = None
-    cache: bool = False
+    cache: bool | Literal["disk"] = False
     #: Each process prints a line for each of its loaders when it ends.
     reports: bool = False
     #: The process is the script's own, so it also says if it had no loader.

@@ -12,7 +12,7 @@ import inspect
 import os
 import sys
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gpufeed.tools.run.environment import Options, variables
 from gpufeed.tools.run.report import Report
@@ -28,14 +28,16 @@ _options: list[Options] = []
 _report = Report()
 
 
-def patch(*, device: DeviceLike | None = None, cache: bool = False) -> contextlib.AbstractContextManager[Any]:
+def patch(
+    *, device: DeviceLike | None = None, cache: bool | Literal["disk"] = False
+) -> contextlib.AbstractContextManager[Any]:
     """From now on, torch's DataLoader and its subclasses are gpufeed's, here and in Python processes started from here.
 
     It takes effect at once. Used in a `with`, it ends with the block.
 
     Args:
         device: Where batches arrive, for each loader that does not say. None leaves them where torch would.
-        cache: Gives `cache=True` to each loader of a map-style dataset that does not say.
+        cache: True or "disk", for each loader of a map-style dataset that does not say.
     """
     before = _options[-1] if _options else Options()
     named = before.device if device is None else device if isinstance(device, int) else str(device)
@@ -96,7 +98,7 @@ def _hook_ours() -> None:
         if not _options or data.get_worker_info() or _caller(sys._getframe(1)).startswith("gpufeed.tools."):
             return build(loader, dataset, *args, **keywords)
         options = _options[-1]
-        cache = options.cache and not isinstance(dataset, data.IterableDataset)
+        cache = not isinstance(dataset, data.IterableDataset) and options.cache
         build(loader, dataset, *args, **{"device": options.device, "cache": cache, **keywords})
         if options.reports:
             _report.note_built(loader, sys._getframe(1))

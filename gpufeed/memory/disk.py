@@ -1,0 +1,163 @@
+"""Decoded pictures in the cache folder, where later runs and the other ranks of a machine find them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import xxhash
+
+from gpufeed.backends.base import Workspace
+from gpufeed.backends.images import ImageBatch
+from gpufeed.base import devices
+from gpufeed.errors import DataError, warn
+from gpufeed.io.blobs import Blob, Blobs, blobs_path
+from gpufeed.io.files import Files
+
+KIND = "pixels"
+#: The meaning of a record's numbers: the dtype's place here, whether the values lie as HWC, the channels, the height
+#: and width, and the height and width of the file.
+FORMAT = 1
+_DTYPES = (torch.uint8, torch.int32, torch.float32, torch.int64, torch.float64)
+#: How many files a thread looks at, or reads, in one go.
+_RUN = 16
+
+
+class DiskEntry(NamedTuple):
+    """Where a field's pixels are kept. The key stands for all that decides them, apart from the file."""
+
+    key: bytes
+    about: str
+
+    @property
+    def path(self) -> Path:
+        return blobs_path(KIND, self.key)
+
+
+class Loaded(NamedTuple):
+    """Pictures that have come from disk, packed on the device."""
+
+    places: np.ndarray
+    originals: np.ndarray
+    images: ImageBatch
+
+
+class DiskCache:
+    """Any thread may call it."""
+
+    def __init__(self, entry: DiskEntry, rows: int) -> None:
+        self._blobs = Blobs(KIND, entry.key, entry.about)
+        #: By row, the identity under which a picture is on disk. The data is constant, so its file is looked at once.
+        self._known = np.zeros(rows, "V16")
+        self._has_warned = False
+
+    def find(
+        self, files: Files, rows: np.ndarray, keys: np.ndarray, workspace: Workspace
+    ) -> tuple[np.ndarray, dict[int, bytes | None]]:
+        """Each sample's record, whose size is 0 if it has none, and by place the identities that were looked up."""
+        records, found = self._blobs.find(self._known[keys].tolist())
+        places = np.flatnonzero(~found)
+        if identities := identify(files, rows[places], workspace):
+            records[places], found[places] = self._blobs.find(identities)
+            self._remember(keys[places], identities, found[places])
+        records["size"] *= found
+        return records, dict(zip(places.tolist(), identities, strict=True))
+
+    def holds(self, files: Files, row: int) -> bool:
+        return bool(self._blobs.find([_identity(files, row)])[1][0])
+
+    def _remember(self, keys: np.ndarray, identities: Sequence[bytes | None], on_disk: np.ndarray) -> None:
+        self._known[keys[on_disk]] = np.array([*itertools.compress(identities, on_disk.tolist())], "V16")
+
+    def load(self, records: np.ndarray, workspace: Workspace) -> tuple[list[Loaded], np.ndarray]:
+        """The pictures of these records, or else the places of those that are damaged or gone."""
+        loaded, forms = [], records["numbers"][:, :3]
+        left = np.ones(len(records), bool)
+        while left.any():
+            places = np.flatnonzero((forms == forms[left.argmax()]).all(axis=1))
+            left[places], own = False, records[places]
+            buffer, whole = self._read(own, workspace)
+            if not whole.all():
+                return [], places[~whole]
+            numbers = own["numbers"].astype(np.int64)
+            dtype, interleaved, channels = numbers[0, :3].tolist()
+            values = devices.send(buffer, workspace.device).view(_DTYPES[dtype])
+            images = ImageBatch.packed(values, numbers[:, 3:5], channels, bool(interleaved))
+            loaded.append(Loaded(places, numbers[:, 5:7], images))
+        return loaded, np.empty(0, np.int64)
+
+    def _read(self, records: np.ndarray, workspace: Workspace) -> tuple[torch.Tensor, np.ndarray]:
+        starts = [0, *itertools.accumulate(records["size"].tolist())]
+        buffer = workspace.staging(starts[-1], torch.uint8)
+        values = buffer.numpy()
+
+        def read(run: slice) -> list[bool]:
+            return self._blobs.read(records[run], values[starts[run.start] : starts[run.stop]])
+
+        return buffer, np.concatenate(workspace.map(read, _runs(len(records))))
+
+    def keep(
+        self,
+        files: Files,
+        rows: np.ndarray,
+        keys: np.ndarray,
+        identities: Sequence[bytes | None],
+        originals: np.ndarray,
+        images: ImageBatch,
+    ) -> np.ndarray:
+        """Write the packed `images`, whose `identities` date from before they were read. Gives which are on disk."""
+        if None in identities and not self._has_warned:
+            self._has_warned = True
+            warn(unidentified(files.name(int(rows[identities.index(None)]))))
+        if not (self._blobs.has_room and any(identities)):
+            return np.zeros(len(rows), bool)
+        values, itemsize = images.buffers[0].view(torch.uint8).cpu().numpy(), images.dtype.itemsize
+        starts, sizes = (images.offsets * itemsize).tolist(), (images.volumes * itemsize).tolist()
+        form = _DTYPES.index(images.dtype), int((images.strides[:, 0] == 1).all()), images.channels
+        shapes = np.column_stack([images.sizes, originals]).tolist()
+        self._blobs.add(
+            [
+                Blob(identity, values[start : start + size], (*form, *shape, 0), _slot(files, row))
+                for identity, row, start, size, shape in zip(
+                    identities, rows.tolist(), starts, sizes, shapes, strict=True
+                )
+                if identity
+            ]
+        )
+        _, on_disk = self._blobs.find(identities)
+        self._remember(keys, identities, on_disk)
+        return on_disk
+
+
+def identify(files: Files, rows: np.ndarray, workspace: Workspace) -> list[bytes | None]:
+    def each(run: slice) -> list[bytes | None]:
+        return [_identity(files, row) for row in rows[run].tolist()]
+
+    return list(itertools.chain.from_iterable(workspace.map(each, _runs(len(rows))))) if len(rows) else []
+
+
+def unidentified(name: str) -> str:
+    return (
+        f"{name} is not kept on disk, as it has no size and version by which a later run could tell that it is "
+        "unchanged. Such samples are cached as with cache=True."
+    )
+
+
+def _identity(files: Files, row: int) -> bytes | None:
+    try:
+        return files.identity(row)
+    except DataError:  # reading it says what is wrong, where `on_error` applies
+        return None
+
+
+def _slot(files: Files, row: int) -> int:
+    """The same for each version of a file. Names alone may repeat, as in a tar file."""
+    return xxhash.xxh3_64_intdigest(files.name(row).encode("utf-8", "surrogatepass"), row)
+
+
+def _runs(count: int) -> list[slice]:
+    return [slice(start, min(start + _RUN, count)) for start in range(0, count, _RUN)]
