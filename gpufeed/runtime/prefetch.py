@@ -359,17 +359,17 @@ def _make(
         request = replace(request, indices=_positions(request.indices, recipe))
 
     def finish(request: BatchRequest, fetched: Fetched) -> list[Any]:
-        try:
-            return devices.with_memory(functools.partial(maker.batches, request, fetched), device)
-        except HandedBack as back:
-            if not on_loop:
-                raise
-            places = back.places
-        fetcher: Any = recipe.samples.fetcher
-        fetched = fetcher.again(request, fetched.known, places, action == "raise")
-        if fetched.failures:
-            raise UnreadableSamples(reasons=fetched.failures)
-        return finish(request, fetched)
+        while True:  # a closure that called itself would hold the cache until the garbage collector ran
+            try:
+                return devices.with_memory(functools.partial(maker.batches, request, fetched), device)
+            except HandedBack as back:
+                if not on_loop:
+                    raise
+                places = back.places
+            fetcher: Any = recipe.samples.fetcher
+            fetched = fetcher.again(request, fetched.known, places, action == "raise")
+            if fetched.failures:
+                raise UnreadableSamples(reasons=fetched.failures)
 
     try:
         with devices.using(pin or device):
