@@ -17,6 +17,7 @@ from gpufeed.base import devices
 from gpufeed.errors import DataError, warn
 from gpufeed.io.blobs import Blob, Blobs, blobs_path
 from gpufeed.io.files import Files
+from gpufeed.io.remote import Unreachable
 
 KIND = "pixels"
 #: The meaning of a record's numbers: the dtype's place here, whether the values lie as HWC, the channels, the height
@@ -66,6 +67,10 @@ class DiskCache:
             self._remember(keys[places], identities, found[places])
         records["size"] *= found
         return records, dict(zip(places.tolist(), identities, strict=True))
+
+    def has_met(self, keys: np.ndarray) -> np.ndarray:
+        """Which of these rows have been seen on disk. It touches no file."""
+        return self._known[keys] != np.zeros((), "V16")
 
     def holds(self, files: Files, row: int) -> bool:
         return bool(self._blobs.find([_identity(files, row)])[1][0])
@@ -150,6 +155,8 @@ def unidentified(name: str) -> str:
 def _identity(files: Files, row: int) -> bytes | None:
     try:
         return files.identity(row)
+    except Unreachable:  # each further file would be waited for as long
+        raise
     except DataError:  # reading it says what is wrong, where `on_error` applies
         return None
 

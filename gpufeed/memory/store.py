@@ -39,8 +39,13 @@ class Stored:
         return self.uploads.get(column, column.readable)
 
     def lacks(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """For which of these rows the field's file will have to be read."""
-        return ~self.caches[name].lookup(rows)[1] if name in self.caches else np.ones(len(rows), bool)
+        """For which of these rows the field's file may have to be read."""
+        if (cache := self.caches.get(name)) is None:
+            return np.ones(len(rows), bool)
+        return ~(cache.lookup(rows)[1] | (cache.disk is not None and cache.disk.has_met(rows)))
+
+    def disk(self, name: str) -> DiskCache | None:
+        return self.caches[name].disk if name in self.caches else None
 
 
 @dataclass(frozen=True, eq=False)

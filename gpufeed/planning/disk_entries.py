@@ -106,7 +106,7 @@ def _described(value: Any, without: str = "") -> object:
     if isinstance(value, types.FunctionType) and _is_ours(value) and not value.__closure__:
         return value.__module__, value.__qualname__
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare}
         fields.pop(without, None)
         return type(value).__qualname__, _described(fields), _users_methods(type(value))
     name = getattr(value, "__qualname__", None) or f"a {type(value).__name__}"

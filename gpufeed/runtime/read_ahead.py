@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from gpufeed.io import remote
 from gpufeed.io.downloads import DownloadedFiles, Downloads, Wanted
-from gpufeed.io.files import Files
+from gpufeed.io.files import FilesThrough
 from gpufeed.io.kept_files import KeptFiles
+from gpufeed.memory.disk import DiskCache
 from gpufeed.memory.store import Stored
 from gpufeed.order.orders import Order
 from gpufeed.planning.recipe import Recipe
@@ -21,19 +23,38 @@ from gpufeed.planning.recipe import Recipe
 _SAMPLES = 4 * remote.REQUESTS
 
 
+class _Undecoded(FilesThrough):
+    """A file whose pixels are on disk is not fetched, and reads as empty. Finding that out may take a request."""
+
+    #: For each field that is made from these files.
+    disks: Mapping[str, DiskCache | None] = MappingProxyType({})
+
+    def read(self, row: int) -> bytearray:
+        is_decoded = self.disks and all(disk and disk.holds(self.inner, row) for disk in self.disks.values())
+        return bytearray() if is_decoded else self.inner.read(row)
+
+
+class _Downloaded(DownloadedFiles):
+    inner: _Undecoded
+
+    def read(self, row: int) -> bytearray:
+        """The pixels on disk may have turned out to be damaged."""
+        return super().read(row) or self.inner.inner.read(row)
+
+
 class ReadAhead:
     """Its `recipe` is the one that it was `given`, but reads what has been downloaded. `keeps` stores that on disk."""
 
     def __init__(self, given: Recipe, keeps: bool) -> None:
         self.given, self._downloads = given, Downloads()
         self.close = weakref.finalize(self, self._downloads.close)
-        self._files: dict[str, Files] = {}
+        self._files: dict[str, _Undecoded] = {}
         columns: dict[int, Any] = {}  # views of one image are one column, and must stay so
         for name, files in given.files.items():
             if files.remote:
                 column: Any = given.columns[name]
                 if id(column) not in columns:
-                    downloaded = DownloadedFiles(KeptFiles(files) if keeps else files, self._downloads)
+                    downloaded = _Downloaded(_Undecoded(KeptFiles(files) if keeps else files), self._downloads)
                     columns[id(column)] = replace(column, files=downloaded)
                 self._files[name] = columns[id(column)].files.inner
         every = {name: columns.get(id(column), column) for name, column in given.samples.columns.items()}
@@ -47,6 +68,8 @@ class ReadAhead:
         """`batches` are the indices of all that has been taken from an order, and has not been handed over."""
         samples, batches = self.given.samples, [*batches, order.coming(_SAMPLES)]
         rows = samples.rows_of(np.concatenate([_plain(indices, len(samples)) for indices in batches]))
+        for name, files in self._files.items():
+            files.disks = {**files.disks, name: stored.disk(name)}
         lacking = [(files, stored.lacks(name, rows).tolist()) for name, files in self._files.items()]
         wanted: list[Wanted] = [
             (files, row) for place, row in enumerate(rows.tolist()) for files, lacks in lacking if lacks[place]

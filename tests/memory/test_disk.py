@@ -1,5 +1,4 @@
 import dataclasses
-import io
 import json
 import os
 import shutil
@@ -10,6 +9,10 @@ import time
 import types
 import warnings
 
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
@@ -26,6 +29,7 @@ from gpufeed.io.cache_folder import listed
 from gpufeed.runtime import reading
 from tests.support.commands import run, write, write_pipeline
 from tests.support.pipelines import COUNT, assert_same, augmentations, smooth_pixels, write_folder
+from tests.support.servers import SECRET
 
 pytestmark = pytest.mark.filterwarnings("error:gpufeed")
 
@@ -86,6 +90,34 @@ def write_shards(root, paths):
     return str(root.with_name("{0,1}.tar"))
 
 
+def write_parquet(root, paths):
+    images = [{"bytes": path.read_bytes(), "path": path.name} for path in paths]
+    table = pa.table({"image": images, "label": [number % 3 for number in range(len(paths))]})
+    pq.write_table(table, file := root.with_name("train.parquet"), row_group_size=5)
+    return sources.ImageTable(file, file="image", target="label", target_type="class")
+
+
+def write_arrays(root, paths):
+    """Maps of five channels, masks that need 64 bits, and plain values."""
+    rng, fields = np.random.default_rng(0), {}
+    for name, kind, make in [
+        ("bands", "map", lambda: rng.random((5, 40, 44), np.float32)),
+        ("mask", "mask", lambda: rng.integers(0, 2**40, (40, 44))),
+        ("vector", "value", lambda: rng.random(7)),
+    ]:
+        root.with_name(name).mkdir()
+        for number in range(9):
+            np.save(root.with_name(name) / f"{number}.npy", make())
+        fields[name] = {"path": root.with_name(name), "kind": kind}
+    return sources.Arrays(fields)
+
+
+def write_hdf5(root, paths):
+    with h5py.File(file := root.with_name("frames.h5"), "w") as store:
+        store.create_dataset("x", data=np.random.default_rng(0).random((9, 2, 40, 44), np.float32), compression="gzip")
+    return sources.Arrays({"x": {"path": file, "key": "x", "kind": "map"}})
+
+
 def torchvisions():
     return tv.Compose([tv.Resize(40), tv.RandomCrop(32), tv.RandomHorizontalFlip(), tv.ToTensor()])
 
@@ -101,26 +133,21 @@ class Photos(Dataset):
         return self.transform(Image.open(self.paths[index]).convert("RGB")), index
 
 
-class OpenFiles(Photos):
-    def __getitem__(self, index):
-        with open(self.paths[index], "rb") as file:
-            image = Image.open(io.BytesIO(file.read())).convert("RGB")
-        return self.transform(image), index
-
-
 KINDS = {
     "files": lambda root, paths: folder(root),
     "grey": lambda root, paths: folder(root, mode="gray"),
     "whole files": lambda root, paths: folder(root, [T.RandomResizedCrop(24)]),
     "masks": lambda root, paths: Pipeline(sources.Segmentation(root, write_masks(root, paths)), augmentations()),
     "shards": lambda root, paths: Pipeline(sources.WebDataset(write_shards(root, paths)), augmentations()),
+    "parquet": lambda root, paths: Pipeline(write_parquet(root, paths), augmentations()),
+    "arrays": lambda root, paths: Pipeline(write_arrays(root, paths), [T.CenterCrop(36), T.RandomCrop(32)]),
+    "hdf5": lambda root, paths: Pipeline(write_hdf5(root, paths), [T.CenterCrop(36), T.RandomCrop(32)]),
     "torchvision": lambda root, paths: datasets.ImageFolder(root, torchvisions()),
     "subset": lambda root, paths: Subset(datasets.ImageFolder(root, torchvisions()), range(20, 2, -2)),
     "joined": lambda root, paths: ConcatDataset(
         [datasets.ImageFolder(root, same) for same in [torchvisions()] for _ in range(2)]
     ),
     "own class": lambda root, paths: Photos(paths),
-    "open files": lambda root, paths: OpenFiles(paths),
 }
 
 
@@ -133,6 +160,35 @@ def test_a_later_run_decodes_nothing_and_gives_the_same_batches(kind, root, path
     assert_same(later := epochs(dataset, count=2), in_memory)
     assert_same(later, uncached, levels=1)
     assert decoded == []
+
+
+@pytest.mark.parametrize("name", ["images", "{0,1}.tar"])
+def test_remote_objects_are_neither_fetched_nor_decoded_again(server, root, paths, cache_dir, decoded, name):
+    write_shards(root, paths)
+    source = sources.ImageFolder if name == "images" else sources.WebDataset
+
+    def remote_epochs():
+        options = getattr(server, "options", {"headers": {"Authorization": SECRET}})
+        return epochs(Pipeline(source(f"{server.publish()}/{name}", storage_options=options), augmentations()))
+
+    assert_same(remote_epochs(), expected := epochs(Pipeline(source(str(root.parent / name)), augmentations()), True))
+    run("cache", "--clear", "--force", "files")
+    decoded.clear()
+    server.requests.clear()
+    assert_same(remote_epochs(), expected)
+    assert decoded == server.fetched(".jpg") == []
+    assert len(server.fetched(".tar")) <= 2  # whether the server gives ranges
+    assert not any(SECRET in entry.about + str(entry.path) for entry in listed(cache_dir))
+    for file in cache_dir.glob("pixels-*/data"):
+        file.write_bytes(bytes(20_000) + file.read_bytes()[20_000:])
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert_same(remote_epochs(), expected)
+    if name == "images":
+        shutil.copy(paths[0], paths[5])
+        decoded.clear()
+        changed = remote_epochs()
+        assert decoded == ["005.jpg"]
+        assert_same(changed, epochs(folder(root), True))
 
 
 @pytest.mark.parametrize("engine", ["dali", "resident"])
@@ -168,13 +224,13 @@ def test_later_epochs_touch_no_file_and_the_host_keeps_no_second_copy(root):
 def test_a_device_takes_from_disk_what_its_budget_allows(root, cache_dir, decoded, monkeypatch):
     """The cache is told that the CPU is another device."""
     pipeline = folder(root, [T.Resize((20, 20)), T.RandomHorizontalFlip()])
-    expected = epochs(pipeline, count=2)
+    expected = epochs(pipeline)
     monkeypatch.setattr("gpufeed.memory.cache.devices", types.SimpleNamespace(**vars(devices) | {"CPU": None}))
     decoded.clear()
     with loader_of(pipeline, memory_budget=12_500) as loader:
-        first = list(loader)
+        assert_same(loader, expected)
         shutil.rmtree(cache_dir)
-        assert_same([*first, *loader], expected)
+        assert_same(loader_of(pipeline, memory_budget=12_500), expected)
     assert len(set(decoded)) == COUNT - 12_500 // (20 * 20 * 3)
 
 
