@@ -15,6 +15,7 @@ SCRIPTS = (
         "table_speed",
         "small_images",
         "jpeg_streaming",
+        "hub_parquet",
         "jpeg_cached",
         "large_photos",
         "waiting",

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torchvision.models.detection import fasterrcnn_mobilenet_v3_large_320_fpn
 
 import gpufeed
-from tests.support import datasets
+from tests.support import datasets, hub
 from tests.support.commands import run
 from tests.support.pixels import one_thread  # noqa: F401
 from tests.support.torchvision_files import write_cifar
@@ -144,3 +144,47 @@ def test_paired_arrays(tmp_path):
     assert shapes(load("paired_arrays", "val", paths)) == [[1, 3, 64, 64], [1, 1, 64, 64]]
     found = losses(UNet(3, 1), load("paired_arrays", None, paths), functional.mse_loss, 30)
     assert found[-1] < found[0] / 3
+
+
+def passes_check_and_preview(name, paths):
+    settings = [f"--set={key}={path}" for key, path in paths.items()]
+    return [run(command, PIPELINES / f"{name}.yaml", *settings).status for command in ("check", "preview")] == [0, 0]
+
+
+def test_hub_parquet(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hub.write_shards(tmp_path, hub.dataset(12))
+    hub.write_shards(tmp_path, hub.dataset(3, 12), "validation", 1)
+    paths = {"splits.train.source.path": "train-*.parquet", "splits.val.source.path": "validation-*.parquet"}
+    (batch,) = load("hub_parquet", "val", paths)
+    assert (batch["pixel_values"].shape, batch["labels"].tolist()) == ((3, 3, 224, 224), [0, 1, 2])
+    assert passes_check_and_preview("hub_parquet", paths)
+
+
+def test_partitioned_table(tmp_path):
+    order = np.arange(40)
+    sales = {"order_id": order, "price": order / 4, "discount": order % 3, "shop": order % 5, "product": [*"abcd"] * 10}
+    frame = pd.DataFrame({**sales, "revenue": order * 10, "year": 2021 + order // 10})
+    frame.to_parquet(tmp_path, partition_cols=["year"])
+    ((features, categories, target, ids),) = loader = load("partitioned_table", "val", {"source.path": tmp_path})
+    assert (features.shape, categories.shape, ids.tolist()) == ((10, 2), (10, 2), list(range(30, 40)))
+    torch.testing.assert_close(loader.dataset.unstandardize(target)[:, 0], 10.0 * ids)
+    assert passes_check_and_preview("partitioned_table", {"source.path": tmp_path})
+
+
+def test_forecast(tmp_path):
+    weather = {"station": ["a", "b"] * 180, "temperature": np.arange(360), "wind": np.arange(360) % 7}
+    pd.DataFrame(weather).to_csv(path := tmp_path / "weather.csv", index=False)
+    assert shapes(load("forecast", "val", {"source.path": path})) == [[6, 24, 2], [6, 6, 1]]
+    assert passes_check_and_preview("forecast", {"source.path": path})
+
+
+def test_cross_validation(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = [datasets.picture(tmp_path / f"{stem}.png").name for stem in datasets.stems(20)]
+    scans = {"filename": names, "patient": np.arange(20) // 2, "diagnosis": np.arange(20) // 10}
+    pd.DataFrame(scans).to_csv("scans.csv", index=False)
+    settings = {"source.path": "scans.csv", "output.fields": ["patient"]}
+    folds = [next(iter(load("cross_validation", "val", {**settings, "splits.val.fold": at})))[0] for at in range(5)]
+    assert sorted(torch.cat([fold.unique() for fold in folds]).tolist()) == list(range(10))
+    assert passes_check_and_preview("cross_validation", {"source.path": "scans.csv"})
