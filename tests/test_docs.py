@@ -109,9 +109,8 @@ def test_each_piece_of_yaml_gives_a_batch_in_each_split(project, monkeypatch, te
     for split in written.get("splits", [None]):
         with gpufeed.load(write(project / "shown.yaml", text), split) as loader:
             batch = next(iter(loader))
-            assert len(next(iter(batch.values() if isinstance(batch, dict) else batch))) == min(
-                loader.batch_size, len(loader.dataset)
-            )
+            *_, last = batch.values() if isinstance(batch, dict) else batch  # the first may be a list of views
+            assert len(last) == min(loader.batch_size, len(loader.dataset))
 
 
 class Own(data.Dataset):

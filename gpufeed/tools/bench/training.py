@@ -40,6 +40,8 @@ class Training:
     """One model, which every contender trains in turn. A batch's first two fields are its input and target."""
 
     def __init__(self, name: str, workload: Workload, device: torch.device) -> None:
+        if any(group.views for group in workload.pipeline._recipe.groups):
+            raise Unsuited(f"--model {name} has no loss for several views. Leave it out, to time the loaders alone.")
         with DataLoader(workload.pipeline, workload.batch_size, device=device, on_error="skip") as loader:
             self._batch = next(iter(loader))
         inputs, targets = _split(self._batch)

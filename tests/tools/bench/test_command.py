@@ -61,6 +61,17 @@ def test_json_has_each_contender_with_its_ratio_to_the_fastest_baseline(photos):
         assert min(one["samples_per_s"], one["first_batch_s"], one["cpu_s_per_sample"]) > 0
 
 
+def test_views_are_timed_and_no_model_is_made_up_for_them(photos):
+    source, steps = {"type": "image_folder", "root": "images"}, [{"views": [[{"random_resized_crop": 16}]] * 2}]
+    file = write_pipeline(photos.parent, source, transforms=steps, loader={"batch_size": 4})
+    (workload,) = run("bench", file, "--json", *QUICK).json["workloads"]
+    assert {"DataLoader + torchvision", "gpufeed torch", "gpufeed cached"} <= {
+        one["name"] for one in workload["results"]
+    }
+    refused = run("bench", file, "--model", "mlp", *QUICK)
+    assert refused.status and "views" in refused.err
+
+
 def test_a_model_adds_the_ceiling_a_verdict_and_a_chart(table, tmp_path):
     result = run("bench", table, "--model", "mlp", "--plot", tmp_path / "chart.png", *QUICK)
     lines = result.out.splitlines()
