@@ -27,6 +27,7 @@ nav:
       - docs/transforms.md
       - docs/steps.md
       - docs/translations.md
+      - docs/backends.md
       - docs/distributed.md
       - docs/commands.md
       - docs/troubleshooting.md
