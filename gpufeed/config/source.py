@@ -84,6 +84,14 @@ def missing_paths(node: Node) -> Iterator[tuple[Node, str]]:
             yield node.entries[key], str(error)
 
 
+def storage_options(node: Node) -> dict[str, Any] | None:
+    """With their variables filled in."""
+    try:
+        return _with_paths(node, "storage_options", True).plain()
+    except _BadPath as error:
+        raise ConfigError(str(error)) from None
+
+
 class _BadPath(Exception):
     def __init__(self, node: Node, message: str) -> None:
         super().__init__(message)

@@ -125,6 +125,14 @@ def open_file(place: Location | str, known: remote.Info | None = None) -> IO[byt
     return RemoteFile(place, found.size or 0) if isinstance(place, Url) else open(place, "rb")  # type: ignore[return-value]
 
 
+def read_start(place: Location, size: int) -> bytes:
+    """Up to `size` bytes, in one request."""
+    if not isinstance(place, Url):
+        with open(place, "rb") as file:
+            return file.read(size)
+    return remote.request(place, lambda driver, target: driver.cat_file(target, start=0, end=size))[:size]
+
+
 def with_ranges(place: Location, known: remote.Info | None = None) -> Location:
     """Where parts of a file can be read: the file itself, or a copy if its server sends only whole files."""
     if not isinstance(place, Url) or not place.is_web:

@@ -20,7 +20,7 @@ from gpufeed.order.orders import Order
 from gpufeed.planning.recipe import Recipe
 
 #: The samples that are asked for beyond the batches under way. One slow reply then leaves no connection idle.
-_SAMPLES = 4 * remote.REQUESTS
+SAMPLES_AHEAD = 4 * remote.REQUESTS
 
 
 class _Undecoded(FilesThrough):
@@ -66,7 +66,7 @@ class ReadAhead:
 
     def expect(self, batches: Iterable[Any], order: Order, stored: Stored) -> None:
         """`batches` are the indices of all that has been taken from an order, and has not been handed over."""
-        samples, batches = self.given.samples, [*batches, order.coming(_SAMPLES)]
+        samples, batches = self.given.samples, [*batches, order.coming(SAMPLES_AHEAD)]
         rows = samples.rows_of(np.concatenate([_plain(indices, len(samples)) for indices in batches]))
         for name, files in self._files.items():
             files.disks = {**files.disks, name: stored.disk(name)}

@@ -66,11 +66,17 @@ def test_requests_run_far_ahead_of_small_batches_and_none_is_repeated(server, ph
 
 @pytest.mark.parametrize(
     "arguments",
-    [{}, {"sampler": [3, 3, -1, 7, 3]}, {"num_workers": 1, "engine": "workers"}, {"cache": True}],
-    ids=["shuffled", "repeats", "workers", "cached"],
+    [{}, {"sampler": [3, 3, -1, 7, 3]}, {"cache": True}],
+    ids=["shuffled", "repeats", "cached"],
 )
 def test_two_epochs_equal_the_local_ones(server, photos, tmp_path, arguments):
     assert_equal(epochs(remote(server), 2, **arguments), epochs(pipeline(tmp_path), 2, **arguments))
+
+
+def test_forked_workers_make_connections_of_their_own(server, photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUFEED_BACKEND", "torch")  # each worker would load the native kernels
+    arguments = {"num_workers": 1, "engine": "workers", "sampler": range(4)}
+    assert_equal(epochs(remote(server), **arguments), epochs(pipeline(tmp_path), **arguments))
 
 
 def test_a_samplers_own_order_is_read_ahead_and_its_wrong_index_is_named(web, photos):

@@ -15,6 +15,7 @@ from gpufeed.base.nested import map_tensors
 from gpufeed.base.units import counted
 from gpufeed.loader import DataLoader
 from gpufeed.runtime.prefetch import DEPTH
+from gpufeed.runtime.read_ahead import SAMPLES_AHEAD, ReadAhead
 from gpufeed.tools.bench.timing import Contender, Manner
 
 # More would exhaust most machines' memory, and Windows cannot wait for more than 63 handles at once.
@@ -68,7 +69,8 @@ def _manner(loader: DataLoader[Any]) -> Manner:
     block = min(plan.block, len(loader))
     if not plan.threads:
         return Manner(block, block, detail)
-    return Manner(in_workers + (DEPTH + 1) * block - 1, 2 * block, detail)  # two blocks are made at once
+    fetched = min(SAMPLES_AHEAD // (loader.batch_size or 1) + 1, len(loader)) if ReadAhead.suits(plan.recipe) else 0
+    return Manner(in_workers + fetched + (DEPTH + 1) * block - 1, 2 * block, detail)  # two blocks are made at once
 
 
 class Delivered:

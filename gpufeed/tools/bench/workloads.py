@@ -101,6 +101,15 @@ def lineup(workload: Workload, device: torch.device, longest_batch_s: float = ma
         began = time.process_time()
         distinct, share = _readable_files(workload, result.notes)
         sample_s = (time.process_time() - began) / len(distinct) / usable_cores()
+        if on_server := [files for files in recipe.files.values() if files.remote]:
+            began = time.perf_counter()
+            for files in on_server:
+                files.read(int(recipe.samples.rows_of(distinct)[0]))
+            sample_s += (time.perf_counter() - began) / usable_cores()
+            result.notes.append(
+                "The files are fetched in every epoch. Each of the stock loader's workers waits for one at a time, so "
+                "more workers than are tried here would speed it up."
+            )
         while size * sample_s > longest_batch_s and size // 2 >= _SMALLEST_BATCH:
             size = result.batch_size = size // 2
         if size < workload.batch_size:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ import numpy as np
 from gpufeed.base.machine import usable_cores
 from gpufeed.base.progress import progress
 from gpufeed.errors import DataError
+from gpufeed.io import remote
 from gpufeed.io.decode import check_decodes
 from gpufeed.io.pictures import Picture
 from gpufeed.planning.recipe import Recipe
@@ -48,33 +50,41 @@ def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | Non
     rows = recipe.samples.rows_of(np.arange(count))
     scan = FileScan(cast(ImageFiles, images), rows, np.zeros((count, 2), np.int64), np.zeros(count, np.uint64))
 
+    waits = any(files.remote for files in recipe.files.values())
+    threads = remote.REQUESTS if waits else usable_cores()
+    chunk = min(count // threads + 1, _CHUNK)
+    decoding = threading.Semaphore(usable_cores())  # the other threads hold encoded files alone
+
     def read(start: int) -> FileScan:
         part = replace(scan, findings=[], mask_pixels=Counter())
-        for index in range(start, min(start + _CHUNK, count)):
-            _read_sample(recipe, part, index, with_digests)
+        for index in range(start, min(start + chunk, count)):
+            _read_sample(recipe, part, index, with_digests, decoding)
         return part
 
-    pool, starts = ThreadPoolExecutor(usable_cores(), "gpufeed-check"), range(0, count, _CHUNK)
+    pool, starts = ThreadPoolExecutor(threads, "gpufeed-check"), range(0, count, chunk)
     try:
         with progress(title, count) as advance:
             for start, part in zip(starts, pool.map(read, starts), strict=True):
                 scan.findings += part.findings
                 scan.mask_pixels.update(part.mask_pixels)
-                advance(min(_CHUNK, count - start))
+                advance(min(chunk, count - start))
     finally:
         pool.shutdown(cancel_futures=True)
     return scan
 
 
-def _read_sample(recipe: Recipe, scan: FileScan, index: int, with_digest: bool) -> None:
+def _read_sample(recipe: Recipe, scan: FileScan, index: int, with_digest: bool, decoding: threading.Semaphore) -> None:
     row, picture, found = int(scan.rows[index]), None, []
     try:
         header = scan.images.read(row)
-        check_decodes(header, scan.images.decoding)
+        with decoding:
+            check_decodes(header, scan.images.decoding)
         if with_digest:
-            digest = hashlib.blake2b(scan.images.files.read(row), digest_size=8).digest()
+            digest = hashlib.blake2b(header.data or scan.images.files.read(row), digest_size=8).digest()
             scan.digests[index] = int.from_bytes(digest, "little")
         picture, scan.sizes[index] = header, (header.height, header.width)
+    except remote.Unreachable:
+        raise
     except DataError as error:
         found.append(("unreadable", str(error)))
     for column in recipe.columns.values():
@@ -88,6 +98,8 @@ def _read_sample(recipe: Recipe, scan: FileScan, index: int, with_digest: bool) 
 def _mask_faults(masks: Column, row: int, image: Picture | None, pixels: Counter[int]) -> list[tuple[str, str]]:
     try:
         mask = masks.read(row)
+    except remote.Unreachable:
+        raise
     except DataError as error:
         return [("mask", str(error))]
     if image is not None and (mask.height, mask.width) != (image.height, image.width):

@@ -9,15 +9,27 @@ from typing import Annotated
 
 import typer
 
+from gpufeed.config.nodes import Place
+from gpufeed.config.reading import read_value
 from gpufeed.errors import ConfigError
 from gpufeed.tools.cli import common
 
-Data = Annotated[str, typer.Argument(metavar="DATA", help="A folder of data, or a table, array or annotation file.")]
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="A folder of data, or a table, array or annotation file. It may be a URL.")
+]
 Out = Annotated[str, typer.Option("--out", metavar="FILE", help="The pipeline file to write. It must not exist.")]
 Target = Annotated[
     list[str] | None,
     typer.Option(
         "--target", metavar="NAME", help="The column, array or extension in shards to predict. May be repeated."
+    ),
+]
+Options = Annotated[
+    str | None,
+    typer.Option(
+        "--storage-options",
+        metavar="MAPPING",
+        help="For a URL, as in '{anon: true}'. It is written to the file, so give credentials as ${VARIABLE}.",
     ),
 ]
 
@@ -26,6 +38,7 @@ def init(
     data: Data,
     out: Out = common.DEFAULT_PIPELINE,
     target: Target = None,
+    storage_options: Options = None,
     as_json: common.Json = False,
     debug: common.Debug = False,
 ) -> None:
@@ -38,8 +51,9 @@ def init(
         raise ConfigError(f"{out} exists already, and is never overwritten. Give another name with --out.")
     from gpufeed.tools.init.run import propose
 
+    options = read_value(storage_options, Place("--storage-options", 0, Path.cwd())) if storage_options else None
     with common.quiet():
-        proposal = propose(data, file, target or ())
+        proposal = propose(data, file, target or (), options)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with open(file, "x", encoding="utf-8") as stream:

@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from gpufeed.errors import DataError
+from gpufeed.io.locations import local_copy
 from gpufeed.io.text import read_text
 from gpufeed.sources.pairing import portable, stem
+from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import (
     PROBES,
     Candidate,
@@ -60,7 +62,9 @@ def voc(survey: Survey) -> Iterator[Candidate]:
         source = {"type": "voc", "path": survey.file or path, "root": root}
         sets = {} if split or survey.file else _image_sets(path)
         others = tuple(
-            Omission(survey.name(folder.path), f"it has splits of its own. Run init on {folder.path.parent}.", True)
+            Omission(
+                survey.name(folder.path), f"it has splits of its own. Run init on {origin(folder.path.parent)}.", True
+            )
             for folder in folders
             if sets and folder.path != path and _image_sets(folder.path)
         )
@@ -132,6 +136,9 @@ def _holder(names: list[str], folders: list[Path]) -> Path | None:
 
 def _coco_images(path: Path) -> list[str]:
     """The first few. The files reach gigabytes, so they are searched and not parsed."""
+    if origin(path) != path and not re.search(rb'"(images|categories|annotations|info|licenses)"', start_of(path)):
+        return []  # not worth a download
+    path = local_copy(origin(path))
     with contextlib.suppress(OSError, ValueError, DataError), open(path, "rb") as file:  # noqa: SIM117
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             data: Any = read_text(path, None).encode() if b"\0" in mapped[:4] else mapped

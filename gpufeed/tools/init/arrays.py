@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpufeed.errors import ConfigError, DataError, suggest
+from gpufeed.io.locations import local_copy, open_file
 from gpufeed.io.npy import open_array
+from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import TARGET_NAME, Candidate, Omission, Survey, split_named, without_split
 
 _MOST_FIELDS, _SMALLEST_SIDE = 32, 8
@@ -42,7 +44,9 @@ def arrays(survey: Survey) -> Iterator[Candidate]:
             name = without_split(key or path.stem) or "data"
             place = survey.name(path) + (f" ({key})" if key else "")
             stored = _Stored(
-                {"path": path} | ({"key": key} if key else {}), open_array(path, str(path), key, name), place
+                {"path": path} | ({"key": key} if key else {}),
+                open_array(local_copy(origin(path)), str(origin(path)), key, name),
+                place,
             )
             first = groups[split_named(key or "") or survey.split_of(path)].setdefault(name, stored)
             if first is not stored:
@@ -107,7 +111,7 @@ def _numbered_parts(fields: dict[str, _Stored]) -> Iterator[Omission]:
 
 def _members(path: Path) -> list[str | None]:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with open_file(origin(path)) as file, zipfile.ZipFile(file) as archive:
             names: list[str | None] = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
     except (zipfile.BadZipFile, OSError):
         return [None]

@@ -14,6 +14,7 @@ from gpufeed.pipeline import Pipeline
 from gpufeed.sources.pairing import stem
 from gpufeed.sources.scan import entries, is_image
 from gpufeed.tools.init.masks import are_masks
+from gpufeed.tools.init.sketch import local_name
 from gpufeed.tools.init.survey import (
     PROBES,
     Candidate,
@@ -84,7 +85,7 @@ class Audit:
     def __init__(self, survey: Survey, draft: Draft, pipelines: list[Pipeline], recognised: list[Candidate]) -> None:
         self._survey, self._draft, self._type = survey, draft, draft.train.source["type"]
         stores = [column.files for one in pipelines for column in one._recipe.samples.columns.values()]
-        self._read = {os.path.normpath(files.holder(row)) for files in stores if files for row in range(len(files))}
+        self._read = {local_name(files.holder(row)) for files in stores if files for row in range(len(files))}
         self._classes = {str(name) for name in pipelines[0].classes}
         one_class = self._type == "image_folder" and len(self._classes) < 2
         self._unlabelled = one_class or len(pipelines[0]._recipe.fields) == 1

@@ -15,9 +15,13 @@ from PIL import Image
 
 from gpufeed.errors import DataError
 from gpufeed.io.files import read_file
+from gpufeed.io.locations import Location
+from gpufeed.io.overlap import overlapped
 from gpufeed.io.pictures import Decoding, load_with_pillow
+from gpufeed.io.remote import Unreachable
 from gpufeed.sources.pairing import stem
 from gpufeed.tools.init.annotated import paired
+from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import PROBES, Candidate, Folder, Survey, spread
 
 _FOLDERS_READ, _MASKS_READ = 30, 300
@@ -128,9 +132,19 @@ def _has_few_values(image: Image.Image) -> bool:
 
 
 def _opened(files: list[Path]) -> Iterator[Image.Image]:
-    for file in files:
+    places = list(map(origin, files))
+    for place, data in zip(places, overlapped(_bytes, places, next(iter(places), None)), strict=True):
         with contextlib.suppress(DataError):
-            yield load_with_pillow(read_file(str(file)), str(file), Decoding())
+            yield load_with_pillow(data, str(place), Decoding())
+
+
+def _bytes(place: Location) -> bytearray:
+    try:
+        return read_file(str(place) if isinstance(place, Path) else place)
+    except Unreachable:
+        raise
+    except DataError:
+        return bytearray()
 
 
 def _is_flat(image: Image.Image) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gpufeed.errors import GpufeedError
 from gpufeed.sources.tables.finding import find_files
+from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import Survey, split_named
 
 _COUNTER = r"(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z])[0-9a-f]{16,}|[0-9]+)"
@@ -45,6 +46,8 @@ def _are_parts(pattern: Path, files: list[Path], survey: Survey, read: Callable[
     name = pattern.relative_to(survey.root).as_posix()
     with contextlib.suppress(GpufeedError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if not _VERSIONS.search(name) and {found.place for found in find_files(pattern).files} == set(files):
+        if _VERSIONS.search(name):
+            return False
+        if {found.place for found in find_files(origin(pattern)).files} == set(map(origin, files)):
             return bool(_SURELY_PARTS.search(name) or read(pattern))
     return False

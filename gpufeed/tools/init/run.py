@@ -7,13 +7,17 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gpufeed.config.arguments import make_loader
 from gpufeed.config.document import Document
 from gpufeed.config.layers import TRAIN
-from gpufeed.config.nodes import Place, Problems
+from gpufeed.config.nodes import Node, Place, Problems
 from gpufeed.config.reading import read_text
+from gpufeed.config.source import storage_options
 from gpufeed.errors import ConfigError, DataError, GpufeedError
+from gpufeed.io.locations import location
+from gpufeed.io.urls import Url
 from gpufeed.pipeline import Pipeline
 from gpufeed.sources.base import existing
 from gpufeed.sources.tables.sheet import listing
@@ -23,6 +27,7 @@ from gpufeed.tools.init.audit import Audit
 from gpufeed.tools.init.masks import segmentation
 from gpufeed.tools.init.proposal import Proposal
 from gpufeed.tools.init.shards import webdataset
+from gpufeed.tools.init.sketch import origin, sketched, with_urls
 from gpufeed.tools.init.survey import Candidate, Omission, Survey, kind_of
 from gpufeed.tools.init.tables import Tables
 from gpufeed.tools.init.text import Draft, guesses, pipeline_text
@@ -32,16 +37,38 @@ _HELD_OUT = 0.1
 _OWN_KEYS = (TRAIN, "folders", "image_set", "file", "header", "delimiter")
 
 
-def propose(data: str | os.PathLike[str], file: Path, target: Sequence[str] = ()) -> Proposal:
-    """A pipeline for `data`, to be saved as `file`."""
-    survey = Survey(existing(data, "DATA"), target)
+def propose(
+    data: str | os.PathLike[str], file: Path, target: Sequence[str] = (), options: Node | None = None
+) -> Proposal:
+    """A pipeline for `data`, to be saved as `file`. `options` are a URL's `storage_options`, as the file gets them."""
+    place = location(data, storage_options(options) if options else None)
+    if isinstance(place, Url) and (place.login or place.end):
+        raise ConfigError(
+            "DATA has a login, a query or a chain, which may hold credentials and so is not written to a file. Give "
+            "credentials as in --storage-options '{headers: {Authorization: \"Bearer ${TOKEN}\"}}', or write the "
+            "pipeline file yourself, with ${DATA_URL} for the URL."
+        )
+    if options and not isinstance(place, Url):
+        raise ConfigError("--storage-options is for a URL, and DATA is a local path. Remove it.")
+    with sketched(place if isinstance(place, Url) else existing(place, "DATA")) as path:
+        try:
+            return _propose(Survey(path, target), file, {"storage_options": options.plain()} if options else {})
+        except GpufeedError as error:
+            error.args = (with_urls(str(error)),)
+            raise
+
+
+def _propose(survey: Survey, file: Path, access: dict[str, Any]) -> Proposal:
+    target = survey.target
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         if survey.file and kind_of(survey.file.name) in ("yaml", "yml") and not any(ultralytics.described(survey)):
             survey = Survey(survey.root, target)  # it only names the classes of the folder that holds it
         tables = Tables(survey)
         candidates = _recognise(survey, tables)
-        draft, pipelines, problem = _settle(_draft(candidates, survey), file, survey)
+        draft = _draft(candidates, survey)
+        draft = replace(draft, train=replace(draft.train, source=draft.train.source | access))
+        draft, pipelines, problem = _settle(draft, file, survey)
     left_out = [omission for one in draft.used.values() for omission in one.omissions]
     left_out += [omission for _, omission in draft.dropped]
     if problem is None:
@@ -50,9 +77,11 @@ def propose(data: str | os.PathLike[str], file: Path, target: Sequence[str] = ()
     notes = [note for pipeline in pipelines.values() for note in pipeline._recipe.samples.notes]
     said = [str(one.message).removeprefix("gpufeed: ") for one in warned if str(one.message).startswith("gpufeed: ")]
     notes += [text for text in said if not any(text.rpartition(": ")[2] in note for note in notes)]
+    root = origin(survey.root)
+    above = f"{root}{'/' if isinstance(root, Url) else os.sep}"
     guessed = [
         *guesses(draft.train, file.parent),
-        *dict.fromkeys(note.replace(f"{survey.root}{os.sep}", os.path.join(survey.root.name, "")) for note in notes),
+        *dict.fromkeys(note.replace(above, os.path.join(survey.root.name, "")) for note in notes),
     ]
     return Proposal(
         pipeline_text(draft, file, left_out),

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from gpufeed.errors import ConfigError, DataError, suggest
+from gpufeed.io.locations import open_file
 from gpufeed.io.tar import members
 from gpufeed.sources.scan import is_hidden, is_image
+from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import Candidate, Omission, Survey, common_folder
 
 _MEMBERS_READ, _LABEL_BYTES = 64, 2**16
@@ -61,7 +63,8 @@ def _pattern(own: list[Path], every: list[Path]) -> Path:
 def _parts(shard: Path) -> dict[str, bytes]:
     """By extension, an example of each part of the first samples, other than images."""
     found: dict[str, bytes] = {}
-    with contextlib.suppress(OSError, DataError), open(shard, "rb") as file:  # opening the source says what is wrong
+    # Opening the source says what is wrong.
+    with contextlib.suppress(OSError, DataError), open_file(origin(shard)) as file:
         for member in list(itertools.islice(members(file, str(shard)), _MEMBERS_READ)):
             name = member.name.rpartition("/")[2]
             if "." in name and not is_hidden(name) and not is_image(name):

@@ -14,8 +14,11 @@ from typing import Any, NamedTuple
 
 from gpufeed.base.progress import progress
 from gpufeed.errors import DataError
+from gpufeed.io import locations
+from gpufeed.io.remote import Unreachable
 from gpufeed.sources.pairing import stem
 from gpufeed.sources.scan import entries, is_image
+from gpufeed.tools.init import sketch
 
 PROBES = 8
 #: The name of a file or an array that holds what is to be predicted.
@@ -158,14 +161,19 @@ def common_folder(paths: Iterable[Path]) -> Path:
 
 def start_of(path: Path, size: int = 4096) -> bytes:
     """A file's first bytes, in which ASCII can be searched for whatever the encoding."""
-    with contextlib.suppress(OSError):
+    try:
         if path.is_file():  # a pipe would never end
-            with open(path, "rb") as file:
-                return file.read(size).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+            start = locations.read_start(sketch.origin(path), size)
+            return start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    except Unreachable:
+        raise
+    except (OSError, DataError):
+        pass
     return b""
 
 
 def _list(root: Path, depth: int) -> list[Folder]:
+    sketch.fill(root, depth, _MOST_FOLDERS)
     found: list[Folder] = []
     pending, seen = deque([(root, 0)]), set()
     with progress(f"Looking at {root}") as advance:

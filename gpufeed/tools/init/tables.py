@@ -23,6 +23,7 @@ from gpufeed.sources.tables.read import read_table
 from gpufeed.sources.tables.sheet import Sheet, name_key
 from gpufeed.tools.init.columns import Roles, is_empty, names_splits
 from gpufeed.tools.init.parts import grouped
+from gpufeed.tools.init.sketch import origin, size_of
 from gpufeed.tools.init.survey import PROBES, Candidate, Omission, Survey, kind_of, spread
 
 KINDS = ("csv", "tsv", "parquet", "pq", "data")
@@ -57,7 +58,7 @@ class Tables:
         files = survey.files(*KINDS, "txt") if survey.file else survey.files(*KINDS) + texts
         self._parts = grouped([file for file in files if file not in texts], survey, self._read)
         self._parts |= {file: [file] for file in files if file in texts}
-        sizes = {path: sum(map(_size, parts)) for path, parts in self._parts.items()}
+        sizes = {path: sum(map(size_of, parts)) for path, parts in self._parts.items()}
         # Those that a split's name marks come first, then the large ones, so that a sample submission comes last.
         files = sorted(sizes, key=lambda path: (path in texts, not survey.split_of(path), -sizes[path]))
         self._files = files[:_MOST_TABLES]
@@ -152,10 +153,6 @@ class Tables:
         return found
 
 
-def _size(path: Path) -> int:
-    return os.path.getsize(path) if os.path.exists(path) else 0
-
-
 def _names(sheet: Sheet) -> set[str]:
     return {name_key(column.name) for column in sheet.columns if not column.is_index}
 
@@ -178,7 +175,7 @@ def _read(path: Path, **options: Any) -> _Table:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # opening the source gives them again
         try:
-            sheet = read_table(path, Reading(**options), pad=True)
+            sheet = read_table(origin(path), Reading(**options), pad=True)
         except GpufeedError as error:
             if "header" in options or "`header` to false" not in str(error):
                 raise

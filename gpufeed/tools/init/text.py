@@ -10,10 +10,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from gpufeed.config.document import VERSION
 from gpufeed.config.layers import TRAIN
 from gpufeed.errors import plain
+from gpufeed.io.urls import Url
+from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import Candidate, Omission
 
 _NORMALIZE = "normalize: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}  # ImageNet's statistics"
@@ -78,7 +81,8 @@ def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[s
     yield f"# Try it with `gpufeed check {_one_line(file.name)}` and `gpufeed preview {_one_line(file.name)}`."
     yield from (f"# Left out: {_one_line(str(omission))}" for omission in left_out)
     yield f"version: {VERSION}\n"
-    yield "source:  # paths start from this file's folder"
+    is_remote = isinstance(origin(draft.train.paths[0]), Url)
+    yield "source:" if is_remote else "source:  # paths start from this file's folder"
     yield from _settings(source, draft.train.reasons, folder, "  ")
     if steps.training:
         yield "\ntransforms:"
@@ -127,7 +131,7 @@ def _value(value: Any, folder: Path) -> str:
     if isinstance(value, list):
         return f"[{', '.join(_value(item, folder) for item in value)}]"
     if isinstance(value, Path):
-        value = _from(folder, value)
+        value = _address(place) if isinstance(place := origin(value), Url) else _from(folder, value)
     if not isinstance(value, str):
         return "null" if value is None else str(value).lower()
     if _PLAIN_TEXT.fullmatch(value):
@@ -137,6 +141,11 @@ def _value(value: Any, folder: Path) -> str:
     return '"{}"'.format(
         "".join(one if one.isprintable() and one not in '"\\' else f"\\U{ord(one):08x}" for one in value)
     )
+
+
+def _address(url: Url) -> str:
+    """On the web a name's special characters stay quoted, but not the signs of a pattern or a partition."""
+    return re.sub("%(2A|2C|3D|7B|7D)", lambda sign: unquote(sign[0]), url.address) if url.is_web else url.address
 
 
 def _from(folder: Path, path: Path) -> str:

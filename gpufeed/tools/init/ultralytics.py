@@ -17,6 +17,7 @@ from gpufeed.io.text import read_text
 from gpufeed.sources.pairing import portable
 from gpufeed.sources.scan import is_image
 from gpufeed.tools.init.annotated import has_yolo_labels
+from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import Candidate, Omission, Survey, common_folder, split_named, start_of
 
 _MOST_FILES = 20
@@ -77,7 +78,7 @@ def _candidate(survey: Survey, split: str | None, places: list[Path], bases: lis
     lists = [place for place in places if place.is_file()]
     folders = [place / "images" if (place / "images").is_dir() else place for place in places if place.is_dir()]
     for file in lists:
-        named = {os.path.dirname(portable(line)) for line in read_text(file, None).splitlines() if line.strip()}
+        named = {os.path.dirname(portable(line)) for line in read_text(origin(file), None).splitlines() if line.strip()}
         folders += filter(None, (_find(name, [file.parent, *bases]) for name in sorted(named)))
     if not folders:
         return Candidate({"type": "yolo", "path": places[0]}, split, labelled=False)
@@ -118,7 +119,7 @@ def _content(file: Path) -> dict[Any, Any]:
         return {}
     try:
         # The base loader makes text of every value, so tags run no code.
-        content = YAML(typ="base").load(read_text(file, MAX_BYTES).replace("\xa0", " "))
+        content = YAML(typ="base").load(read_text(origin(file), MAX_BYTES).replace("\xa0", " "))
     except (YAMLError, RecursionError, TypeError) as error:
         cause = " ".join(str(error).split())
         raise DataError(f"{file}: it seems to name the splits, but is not valid YAML ({cause}). Correct it.") from None

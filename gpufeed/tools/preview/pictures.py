@@ -15,6 +15,7 @@ from gpufeed.backends.choice import on_the_cpu
 from gpufeed.base.nested import map_tensors
 from gpufeed.base.rng import scramble
 from gpufeed.errors import DataError
+from gpufeed.io.remote import Unreachable
 from gpufeed.loader import DataLoader
 from gpufeed.order.requests import BatchRequest
 from gpufeed.pipeline import Pipeline
@@ -64,7 +65,7 @@ def _originals(recipe: Recipe, count: int, on_error: str | None) -> dict[int, Sa
         try:
             found[index] = next(_samples(BatchMaker(bare, on_the_cpu()).unmixed(BatchRequest.single(index))))
         except DataError as error:
-            if on_error in (None, "raise"):
+            if on_error in (None, "raise") or isinstance(error, Unreachable):
                 raise
             problem = error
         if len(found) == count:
