@@ -15,6 +15,7 @@ from gpufeed.base.buffers import Buffers
 from gpufeed.base.threads import ThreadPool
 from gpufeed.errors import ConfigError, DataError, UnreadableSamples, warn_once
 from gpufeed.io.pictures import Decoding, Picture
+from gpufeed.io.remote import Unreachable
 from gpufeed.primitives import Convert, Primitive
 from gpufeed.primitives.base import flattened, leaf
 
@@ -41,6 +42,8 @@ class Workspace:
         def attempt(place: int) -> R | None:
             try:
                 return function(place)
+            except Unreachable:
+                raise
             except DataError as error:
                 reasons[place] = str(error)
                 return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from gpufeed.backends.array_reader import read_arrays
 from gpufeed.backends.base import Decoder, Workspace
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
@@ -28,23 +29,23 @@ class HostDecoder(Decoder):
     def run(
         self, pictures: list[Picture], how: Decoding, steps: list[Primitive], finishes: bool, workspace: Workspace
     ) -> tuple[ImageBatch, list[Primitive]]:
+        if pictures[0].load is not None:
+            return read_arrays(pictures, how, steps, finishes, workspace)
         sizes = np.array([(picture.height, picture.width) for picture in pictures], np.int64)
         turns = np.array([picture.orientation for picture in pictures])
         mirrored = _MIRRORED[turns]
         pictures, factors = _reduced(pictures, how, steps[0] if steps else None, workspace)
         reduced = -(-sizes // factors[:, None])
         decoded = [picture.pixels for picture in pictures if picture.pixels is not None]
-        dtype = np.result_type(how.dtype, *{pixels.dtype for pixels in decoded})
+        dtype = np.result_type(np.uint8, *{pixels.dtype for pixels in decoded})
         channels = decoded[0].shape[2] if decoded else how.channels
         buffer = workspace.staging(int(reduced.prod(axis=1).sum()) * channels, getattr(torch, dtype.name))
-        stored = np.where(turns[:, None] >= 5, reduced[:, ::-1], reduced)
-        images = ImageBatch.packed(buffer, stored, channels, not how.planar)
+        images = ImageBatch.packed(buffer, np.where(turns[:, None] >= 5, reduced[:, ::-1], reduced), channels, True)
         values, rows = buffer.numpy(), np.column_stack([images.offsets, images.sizes]).tolist()
 
         def decode(place: int) -> None:
             start, height, width = rows[place]
-            out = values[start : start + height * width * channels]
-            out = out.reshape(-1, height, width).transpose(1, 2, 0) if how.planar else out.reshape(height, width, -1)
+            out = values[start : start + height * width * channels].reshape(height, width, channels)
             decode_into(out, pictures[place], how)
 
         workspace.each_sample(decode, range(len(pictures)))

@@ -92,7 +92,7 @@ class ArrayDecoding(Decoding):
     #: What a sample holds: for pixels (C, H, W) or (H, W), with None for sides that may vary.
     shape: tuple[int | None, ...] = ()
     held: str = "float32"
-    #: The start of a `.npy` file whose values can be read straight into a batch.
+    #: The start of a `.npy` file whose rows can be read without a look at the rest.
     header: bytes = field(default=b"", repr=False)
     #: The file whose shape and dtype the others must have.
     model: str = field(default="", repr=False, compare=False)
@@ -154,17 +154,25 @@ class ArrayDecoding(Decoding):
             + (", or set the source's `same_size` to false and add a crop or a resize." if sides_only else ".")
         )
 
-    def read_into(self, files: Files, row: int, out: np.ndarray) -> None:
-        """Fill a picture's (H, W, C) pixels, which lie as `planar` says."""
-        direct = self.header and isinstance(files, Paths)
-        if not (direct and npy.read_like(files.name(row), self.header, out.transpose(2, 0, 1) if self.planar else out)):
-            self.copy_into(self.values(files, row), out)
+    def load(self, files: Files, row: int, name: str, top: int, height: int) -> np.ndarray:
+        """Some rows of the picture of the file `name`, where all samples have the same `sides`."""
+        if self.header and isinstance(files, Paths):
+            values = npy.read_lines(name, self.header, *self._in_c_order, slice(top, top + height))
+            if values is not None:
+                return self._scaled(values if self.planar else values[0].transpose(2, 0, 1))
+        return self.rows_of(self.values(files, row), top, height)
 
-    def copy_into(self, values: np.ndarray, out: np.ndarray) -> None:
+    @functools.cached_property
+    def _in_c_order(self) -> tuple[tuple[int, ...], np.dtype]:
+        """How a file holds the picture, with its rows along the second axis."""
+        assert self.sides is not None
+        shape = (self.channels, *self.sides) if self.planar else (1, *self.sides, self.channels)
+        return shape, np.dtype(np.uint8 if self.kind == "value" else self.held)
+
+    def rows_of(self, values: np.ndarray, top: int, height: int) -> np.ndarray:
         if self.kind == "value":  # its bytes pass for grey pixels
-            out.reshape(-1).view(self.held)[...] = values.reshape(-1)
-            return
-        with np.errstate(over="ignore"):
-            np.copyto(out, values.reshape(-1, *values.shape[-2:]).transpose(1, 2, 0), casting="unsafe")
-        if self.kind == "image" and self.held == "uint16":
-            out /= 65535
+            values = np.ravel(values).astype(self.held, copy=False).view(np.uint8).reshape(self._in_c_order[0])
+        return self._scaled(values.reshape(-1, *values.shape[-2:])[:, top : top + height])
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        return values / np.float32(65535) if self.kind == "image" and self.held == "uint16" else values

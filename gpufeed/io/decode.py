@@ -23,12 +23,10 @@ def stored_size(picture: Picture) -> tuple[int, int]:
 
 
 def decode_into(out: np.ndarray, picture: Picture, how: Decoding) -> None:
-    """Fill the (H, W, C) `out`, which is contiguous unless `how` is planar, with the pixels as stored.
+    """Fill the contiguous (H, W, C) `out` with the pixels as stored.
 
     Pillow has the last word on any file about which libjpeg-turbo complains.
     """
-    if picture.fill is not None:
-        return picture.fill(out)
     pixels = picture.pixels
     if picture.data is not None:
         with contextlib.suppress(ValueError):

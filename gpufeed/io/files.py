@@ -20,7 +20,7 @@ SMALL_BYTES = 1 << 20
 #: Raises a DataError if a large file should not be read whole. It gets the open file, its name and its size.
 Judge = Callable[[IO[bytes], str, int], None]
 
-_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _IMAGE_ENDS = (b"\xff\xd9", b"IEND\xaeB`\x82")
 
 
@@ -178,7 +178,7 @@ def read_file(path: str | Url, judge: Judge | None = None) -> bytearray:
     if isinstance(path, Url):
         return judged(bytearray(remote.read(path)), str(path), judge)
     try:
-        descriptor = os.open(path, _READ_ONLY)
+        descriptor = os.open(path, READ_ONLY)
         try:
             return _read(descriptor, path, judge)
         finally:

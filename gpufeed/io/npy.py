@@ -18,9 +18,12 @@ import numpy as np
 
 from gpufeed.base.progress import progress
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
+from gpufeed.io.files import READ_ONLY
 
 _ZIP_ENTRY = struct.Struct("<4s22xHH")
 _CHUNK_BYTES, _LONGEST_HEADER = 1 << 24, 1 << 16
+# Reading fewer bytes takes less time than another call.
+_WORTH_SKIPPING = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -113,13 +116,32 @@ def member_names(file: IO[bytes], name: str) -> list[str]:
         return list(_members(archive, name))
 
 
-def read_like(path: str, header: bytes, out: np.ndarray) -> bool:
-    """Read the values of a file that starts with `header` into the contiguous `out`. False if that fails."""
+def read_lines(path: str, header: bytes, shape: tuple[int, ...], dtype: np.dtype, lines: slice) -> np.ndarray | None:
+    """`array[:, lines]` of a whole file that starts with `header`. None for any other.
+
+    Each system call hands the GIL away, so it makes as few as it can.
+    """
+    start, line = len(header), math.prod(shape[2:]) * dtype.itemsize
+    plane, wanted = shape[1] * line, (lines.stop - lines.start) * line
+    size = start + shape[0] * plane
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(len(header)) == header and file.readinto(out.data) == out.nbytes
-    except OSError:
-        return False
+        file = os.open(path, READ_ONLY)
+        try:
+            if plane - wanted < _WORTH_SKIPPING:
+                data = os.read(file, size)
+                whole = len(data) == size and data.startswith(header)
+                return np.ndarray(shape, dtype, data, start)[:, lines] if whole else None
+            if os.read(file, start) != header or os.fstat(file).st_size < size:
+                return None
+            parts = []
+            for first in range(start + lines.start * line, size, plane):
+                os.lseek(file, first, os.SEEK_SET)
+                parts.append(os.read(file, wanted))
+            return np.frombuffer(b"".join(parts), dtype).reshape(shape[0], lines.stop - lines.start, *shape[2:])
+        finally:
+            os.close(file)
+    except (OSError, ValueError):
+        return None
 
 
 def header_for(shape: tuple[int, ...], dtype: np.dtype) -> bytes:

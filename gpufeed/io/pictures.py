@@ -48,7 +48,7 @@ class Decoding:
     max_pixels: int = MAX_PIXELS
     #: Keep Pillow's own habits, as a swapped dataset must: it clips 16-bit grey, and has a size limit of its own.
     as_pillow: bool = False
-    #: What a picture's `fill` writes, and whether a channel at a time.
+    #: What the values of a picture's `load` are cast to, and whether they lie a channel at a time.
     dtype: str = "uint8"
     planar: bool = False
     #: False for arrays, to which Pillow's ways of rounding do not apply.
@@ -87,8 +87,8 @@ class Picture:
     format: Literal["jpeg", "png", ""] = ""
     #: The EXIF orientation that the decoder has to apply.
     orientation: int = 1
-    #: In place of both, where the size is known without reading: what reads the pixels into given (H, W, C) memory.
-    fill: Callable[[np.ndarray], None] | None = None
+    #: For an array, in place of both: from a first row and a number of rows to their (C, H, W) values.
+    load: Callable[[int, int], np.ndarray] | None = None
 
     def weight(self, how: Decoding) -> int:
         """The bytes that it takes while it is decoded."""

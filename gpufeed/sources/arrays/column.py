@@ -42,9 +42,9 @@ class ArrayFiles(FileColumn):
     def read(self, row: int) -> Picture:
         how, name = self.decoding, self.files.name(row)
         if how.sides is not None:
-            return Picture(name, *how.sides, fill=functools.partial(how.read_into, self.files, row))
+            return Picture(name, *how.sides, load=functools.partial(how.load, self.files, row, name))
         values = self.values(row)
-        return Picture(name, *values.shape[-2:], fill=functools.partial(how.copy_into, values))  # type: ignore[misc]
+        return Picture(name, *values.shape[-2:], load=functools.partial(how.rows_of, values))  # type: ignore[misc]
 
     def read_batch(self, rows: np.ndarray) -> torch.Tensor:
         batch, reasons = np.empty((len(rows), *self.decoding.shape), self.decoding.held), {}  # type: ignore[type-var]
@@ -97,9 +97,7 @@ def files_column(
         unpack=unpack,
         shape=outline.shape[1:] if same_size or kind == "value" else (*outline.shape[1:-2], None, None),
         held=held,
-        header=npy.header_for(stored.shape, np.dtype(held))
-        if model.is_npy and (kind == "value" or worked == held)
-        else b"",
+        header=npy.header_for(stored.shape, np.dtype(held)) if model.is_npy else b"",
         model=model_name,
     )
     return ArrayFiles(files, decoding, kind, delivered_dtype(outline, own), fill)

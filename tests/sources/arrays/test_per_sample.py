@@ -61,6 +61,19 @@ def test_files_give_the_batches_of_their_stack(tmp_path, kind, dtype, shape, cac
             file.unlink()
 
 
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("shape", [(2, 200, 190), (200, 190, 2), (200, 190), (3, 20, 20)])
+def test_a_crop_that_is_read_alone_is_that_of_the_whole_array(tmp_path, shape, channels_last):
+    stack = numbers((5, *shape))
+    flips = [T.RandomHorizontalFlip(), T.RandomVerticalFlip()]
+    for steps in [T.RandomCrop((12, 9)), *flips], [*flips, T.RandomResizedCrop(8, scale=(0.05, 0.3))], flips:
+        sources = (Arrays({"x": maps(at)}) for at in (write_samples(tmp_path, stack), stack))
+        assert_fields(*(delivered(Pipeline(one, steps, output={"channels_last": channels_last})) for one in sources))
+    os.truncate(tmp_path / "002.npy", stack[0].nbytes)
+    with pytest.raises(DataError, match=r"002\.npy: the file is cut short"):
+        delivered(Arrays({"x": maps(tmp_path)}), [T.CenterCrop(4)])
+
+
 def test_one_archive_holds_all_fields_of_a_sample_and_its_label_stratifies(tmp_path):
     x, labels = numbers((20, 2, 8, 8)), np.arange(20) % 2
     for row in range(20):
