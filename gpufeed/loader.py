@@ -31,6 +31,7 @@ from gpufeed.runtime.error_policy import BadSample
 from gpufeed.runtime.iterator import EpochIterator
 from gpufeed.runtime.resources import LoaderResources
 from gpufeed.runtime.stats import Stats
+from gpufeed.sources.base import Source
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -118,6 +119,8 @@ class DataLoader(data.DataLoader[T_co]):
         on_error: Literal["raise", "skip", "replace"] = "raise",
         shard: Literal["even", "exact", "fixed"] | None = None,
     ) -> None:
+        if isinstance(dataset, Source):
+            raise ConfigError(f"{type(dataset).__name__} is a source, not a Dataset. Use DataLoader(Pipeline(source)).")
         iterable = isinstance(dataset, data.IterableDataset)
         if isinstance(sampler, str):
             sampler, shuffle = named_sampler(sampler, dataset, generator), None

@@ -80,7 +80,7 @@ def test_each_error_of_a_messy_table_leads_on_to_the_next_fix():
     }
     settings = {"target": "solt"}
     while fixes:
-        with advises("") as caught:
+        with advises("t.csv") as caught:
             batch(sources.Table("t.csv", **settings))
         settings |= setting(fixes.pop(next(words for words in fixes if words in str(caught.value))))
     features, target = batch(sources.Table("t.csv", **settings))
@@ -174,6 +174,12 @@ def test_a_loader_runs_with_the_argument_that_its_error_names(photos, given, wor
     with advises(words):
         list(DataLoader(Pipeline(photos), 2, **given))
     assert len(list(DataLoader(Pipeline(photos), 2, **given | fix))) == 3
+
+
+def test_a_source_needs_a_pipeline(photos):
+    with advises("DataLoader(Pipeline(source))"):
+        DataLoader(photos)
+    assert len(list(DataLoader(Pipeline(photos)))) == 6
 
 
 def test_arrays_follow_a_crop_once_they_have_a_kind_and_a_layout():
