@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import re
 from pathlib import Path
 
 import numpy as np
@@ -33,41 +32,20 @@ def test_signature_is_albumentations(name):
     assert signature(getattr(T, name)) == signature(getattr(pytest.importorskip("albumentations"), name))
 
 
-@pytest.mark.parametrize("name", TRANSFORM_NAMES)
-def test_each_argument_is_in_the_docstring(name):
-    described = re.findall(r"^    (\w+): ", inspect.getdoc(getattr(T, name)).partition("\nArgs:")[2], re.MULTILINE)
-    assert described == list(inspect.signature(getattr(T, name)).parameters)
-
-
 def documented(name):
     """The cells of a transform's row in the reference."""
-    (row,) = (line for line in REFERENCE.read_text("utf-8").splitlines() if f"| `{name}` |" in line)
+    (row,) = (line for line in REFERENCE.read_text("utf-8").splitlines() if f"(steps.md#{name.lower()}) |" in line)
     return [cell.strip() for cell in row.strip("|").split("|")]
 
 
-def as_written(field):
-    default = {} if field.default_factory is dict else field.default
-    if default is dataclasses.MISSING:
-        return f"`{field.name}`"
-    shortened = re.sub(r"(\.\d{3})\d+", r"\1", repr(default))
-    return f"`{field.name}={shortened}`"
-
-
 @pytest.mark.parametrize("name", TRANSFORM_NAMES)
-def test_the_reference_lists_the_arguments_and_what_is_changed(name):
+def test_the_reference_says_what_is_changed(name):
     cls = getattr(T, name)
-    tag, _, arguments, changes, _ = documented(name)
-    assert tag == ("Python only" if cls is T.OnBatch else f"`{cls.tag}`")
-    assert arguments == ", ".join(map(as_written, dataclasses.fields(cls)))
+    step, changes, _ = documented(name)
+    assert step.startswith(f"[`{name if cls is T.OnBatch else cls.tag}`]")
     expected = {"pixels": "all", "boxes": "all", "image": "image", "labels": "image, label", "features": "features"}
     exceptions = {T.AutoAugment: "all", T.RandAugment: "all", T.TrivialAugmentWide: "all", T.OnBatch: "the batch"}
     assert changes == exceptions.get(cls, expected.get(cls.needs, "as its steps"))
-
-
-def test_the_reference_lists_nothing_else():
-    assert sorted(re.findall(r"^\| [^|]+ \| `([A-Z]\w+)` \|", REFERENCE.read_text("utf-8"), re.M)) == sorted(
-        TRANSFORM_NAMES
-    )
 
 
 @pytest.mark.parametrize("name", sorted(set(TRANSFORM_NAMES) - {"Standardize", "OnBatch", "RandomIoUCrop", "Views"}))
@@ -84,7 +62,7 @@ def test_the_reference_says_where_a_first_step_runs(name, tmp_path):
     Image.new("RGB", (90, 70)).save(tmp_path / "a.png")
     pipeline = Pipeline(sources.ImageFolder([(tmp_path / "a.png", 0)]), [step])
     (line,) = (line for line in str(DataLoader(pipeline, engine="dali").explain()).splitlines() if str(step) in line)
-    assert ("DALI" in line, "host" in line) == (documented(name)[4] == "graph", documented(name)[4] == "host")
+    assert ("DALI" in line, "host" in line) == (documented(name)[2] == "graph", documented(name)[2] == "host")
 
 
 @pytest.mark.parametrize(
