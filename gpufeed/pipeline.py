@@ -90,7 +90,9 @@ class Pipeline(RecipeDataset):
         if not isinstance(transforms, Iterable):
             raise ConfigError(f"`transforms` cannot be {transforms!r}. Give a list of steps from gpufeed.transforms.")
         if not isinstance(fit_on, Pipeline | Mapping | None):
-            raise ConfigError(f"`fit_on` cannot be {type(fit_on).__name__}. Give a Pipeline, or its `fitted`.")
+            raise ConfigError(
+                f"`fit_on` cannot be {type(fit_on).__name__}. Give a Pipeline, as in `loader.dataset`, or its `fitted`."
+            )
         if isinstance(fit_on, Mapping):
             require_fitted(fit_on)
         self.source, self.transforms, self._output = source, tuple(transforms), Output.of(output)
@@ -148,7 +150,8 @@ class Pipeline(RecipeDataset):
     def labels(self) -> torch.Tensor | None:
         """Each sample's label or target, without reading an image. None for boxes, masks and a Dataset's samples."""
         samples = self._recipe.samples
-        column = samples.columns.get(samples.label_field or ("label" if "label" in samples.columns else "target"))
+        names = samples.label_field, "label", "target", "labels", "targets", "y"
+        column = next((samples.columns[name] for name in names if name in samples.fields), None)
         if column is None or column.kind != "value" or column.data is None or samples.fetcher is not None:
             return None
         return gather_rows(cast(Array, column).readable, samples.rows_of(np.arange(len(samples))), Workspace())

@@ -21,7 +21,7 @@ from torchvision.transforms import v2
 import gpufeed
 from docs import generate
 from gpufeed import sources
-from tests.support import datasets
+from tests.support import datasets, hub
 from tests.support.commands import run, write
 from tests.support.manual import GUIDES, README, REFERENCE, blocks
 from tests.support.torchvision_files import write_cifar
@@ -83,6 +83,7 @@ def write_source(kind, monkeypatch):
     elif kind == "image_table":
         datasets.picture(Path("images/a.jpg"))
         write(Path("train.csv"), "image_id,tags\na,sky sea\n")
+        hub.write_shards(Path("food101"), hub.dataset(3))
     elif kind == "detection_csv":
         write(Path("labels.csv"), *blocks(ROOT / "docs/tables.md", "csv"))
         for name in "ab":

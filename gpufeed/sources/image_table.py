@@ -30,8 +30,8 @@ class ImageTable(ImageTableSource):
         path: A CSV or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python also a
             DataFrame, an Arrow table or a `datasets.Dataset`.
         root: The folder that the file names start from. The default is the table's.
-        file: The column of file names, of bytes, or of `{bytes, path}`. The default is one that holds images, or else
-            one with a usual name.
+        file: The column of file names, of bytes, or of `{bytes, path}`. The default is one with a usual name, or
+            else the first that holds images.
         target: The target's column, or a list of them.
         target_type: `class`, `float` or `multi_label`. The default is guessed, except for whole numbers.
         separator: What separates the labels in a `multi_label` cell. The default is guessed.

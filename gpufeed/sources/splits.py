@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -223,12 +224,15 @@ def with_fields(split: Split, columns: Mapping[str, Column]) -> Split:
 
 
 def _codes_of(wanted: Any, cells: Cells) -> list[int]:
-    """The values that are `wanted`: as text, or else as a number or a flag. None stands for a missing one."""
+    """The values that are `wanted`: as text, or else as a time, a number or a flag. None is a missing one."""
     if wanted is None:
         return [-1] if (cells.codes < 0).any() else []
     text = str(wanted).strip()
     if found := [code for code, value in enumerate(cells.values) if str(value) == text]:
         return found
+    if re.match(r"\d{4}-\d\d-\d\d", text):  # a timestamp is spelt with all its zeros
+        moment = re.compile(re.escape(text.replace("T", " ")) + r"( 00)?(:00)*(\.?0*)(Z|[+-]\d{4})?")
+        return [code for code, value in enumerate(cells.values) if moment.fullmatch(str(value))]
     number = {"true": 1, "false": 0}.get(text.lower())
     for read in float, int:
         with contextlib.suppress(ValueError):

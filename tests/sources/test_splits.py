@@ -68,6 +68,13 @@ def test_where_reads_values_as_they_are_typed(tmp_path, cells, wanted):
     assert [sample[0].item() for sample in gpufeed.load(tmp_path / "p.yaml", "val").dataset] == [4.5, 6.5]
 
 
+@pytest.mark.parametrize("zone", [None, "UTC", "Europe/Paris"])
+@pytest.mark.parametrize(("wanted", "row"), [("2024-01-02", 4), ("2024-01-02T06:00", 5), ("2024-01-02 12:00:00", 6)])
+def test_where_finds_a_timestamp_as_people_write_it(tmp_path, zone, wanted, row):
+    FRAME.assign(at=pd.date_range("2024-01-01", periods=120, freq="6h", tz=zone)).to_parquet(tmp_path / "t.parquet")
+    assert rows_of(tmp_path, {"val": {"where": {"at": wanted}}}, TABLE | {"path": "t.parquet"})["val"] == [row]
+
+
 def test_where_on_train_leaves_other_rows_out_of_every_split(tmp_path):
     found = rows_of(tmp_path, {"train": {"where": {"part": "train"}}, "val": {"fraction": 0.25}})
     marked = FRAME.index[FRAME.part == "train"].tolist()

@@ -211,6 +211,8 @@ def test_labels_are_a_copy_of_those_of_the_split(tmp_path):
     val.labels.fill_(9)
     assert val.labels.tolist() == [label.item() for _, label in val] == [0, 0, 1, 1]
     assert Pipeline(Table(HOUSES[["area"]])).labels is None
+    assert Pipeline(Table(HOUSES[["area"]].assign(label=1), drop="label"), output={"fields": ["label"]}).labels is None
+    assert Pipeline(gpufeed.sources.Arrays({"x": np.ones((2, 3)), "y": np.array([0.5, 2])})).labels.tolist() == [0.5, 2]
 
 
 @pytest.fixture

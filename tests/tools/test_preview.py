@@ -117,6 +117,14 @@ def test_a_tables_rows_and_statistics_are_those_of_pandas(tmp_path, monkeypatch)
     assert ("[b]" in text, "Classes: u: 20, v: 20" in text, (tmp_path / "preview.png").exists()) == (True, True, False)
 
 
+def test_a_forecasts_target_is_told_from_the_feature_of_its_name(tmp_path):
+    pd.DataFrame({"x": np.arange(20) + 0.5}).to_csv(tmp_path / "t.csv", index=False)
+    path = write_pipeline(tmp_path, {"type": "table", "path": "t.csv", "features": "x", "target": "x", "window": 3})
+    columns = run("preview", path, "--json").json["columns"]
+    assert [(column["name"], column["first"][0]) for column in columns] == [("x", 2.5), ("x (target)", 3.5)]
+    assert "17 windows, each by its last row" in run("preview", path).out
+
+
 def test_a_column_of_text_that_is_a_field_is_not_taken_for_a_feature(tmp_path):
     (tmp_path / "t.csv").write_text("id,x,y\na,1,0.5\nb,3,1.5\n")
     path = write_pipeline(tmp_path, {"type": "table", "path": "t.csv", "target": "y"}, output={"fields": ["id"]})

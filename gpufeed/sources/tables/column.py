@@ -147,7 +147,7 @@ class SheetColumn:
         if self.embedded:
             raise DataError(
                 f"{self.origin.places.name}, column {self.name!r}: it holds embedded files, which only the `file` of "
-                "an `image_table` can. Leave it out."
+                "an `image_table` can. Leave it out, or save them as files and name those."
             )
         if pa.types.is_floating(cells.type):
             cells = pa.chunked_array([pa.array(numerals.to_floats(cells), from_pandas=True)])

@@ -89,7 +89,7 @@ def _read_file(
         with open_file(*source) as file:
             head = file.read(SIGNATURE_BYTES)
             if _is_parquet(head):
-                return _sheet(from_parquet(file, source, used), Places(str(place)), reading, "", trained_mark, notes)
+                return _sheet(from_parquet(file, place, used), Places(str(place)), reading, "", trained_mark, notes)
             layout, cells, places = _from_text(file, head, place, reading, pad, spelled, notes)
     except OSError as error:
         raise DataError(f"{place}: cannot be read ({error.strerror}). Check that you may read it.") from None

@@ -38,6 +38,8 @@ class Target:
         fitted: Mapping[str, Any],
     ) -> None:
         self.sheet, self.fitted, self.separator = sheet, fitted, separator
+        if any(isinstance(known, int) for known in fitted.get("classes", ())[:1]):  # trained without their names
+            columns = [replace(column, classes=()) if column.classes else column for column in columns]
         self.kind = kind or fitted.get("target_type") or _default_kind(sheet, columns)
         if self.kind != fitted.get("target_type", self.kind):
             raise ConfigError(

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from gpufeed.base import private
 from gpufeed.errors import DataError, warn
 from gpufeed.io import locations
+from gpufeed.io.locations import Location
 from gpufeed.sources.tables import limits
 from gpufeed.sources.tables.column import is_text
 from gpufeed.sources.tables.embedded import InParquet, InTable
-from gpufeed.sources.tables.finding import TableFile
 from gpufeed.sources.tables.options import Name, is_dataset
 from gpufeed.sources.tables.sheet import name_key
 
@@ -38,15 +38,15 @@ class Typed(NamedTuple):
     embedded: tuple[InParquet | InTable, ...] = ()
 
 
-def from_parquet(file: IO[bytes], source: TableFile, used: Used = None) -> list[Typed]:
+def from_parquet(file: IO[bytes], place: Location, used: Used = None) -> list[Typed]:
     import pyarrow.parquet
 
     try:
         parquet = pyarrow.parquet.ParquetFile(file)
         schema, count = parquet.schema_arrow, parquet.metadata.num_rows
         cells = count * parquet.metadata.num_columns
-        limits.check_memory(4 * cells, f"{source.place}: its {cells:,} cells", "Use a part of it.")
-        stores = {field.name: store for field in schema if (store := _in_parquet(parquet, field, source))}
+        limits.check_memory(4 * cells, f"{place}: its {cells:,} cells", "Use a part of it.")
+        stores = {field.name: store for field in schema if (store := _in_parquet(parquet, field, place))}
         wanted = [name for name in schema.names if name not in stores and _is_used(name, used)]
         wanted += [f"{name}.path" for name in stores if _has_field(schema.field(name).type, "path")]
         table = parquet.read(wanted if stores else None)
@@ -56,10 +56,10 @@ def from_parquet(file: IO[bytes], source: TableFile, used: Used = None) -> list[
         columns = [table[name] if name in table.column_names else _nulls(count) for name in schema.names]
         return _with_stores(columns, schema, [stores.get(name) for name in schema.names])
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
-        raise DataError(f"{source.place}: the Parquet file is damaged or cut short ({error}). Restore it.") from None
+        raise DataError(f"{place}: the Parquet file is damaged or cut short ({error}). Restore it.") from None
 
 
-def _in_parquet(parquet: Any, field: pa.Field, source: TableFile) -> InParquet | None:
+def _in_parquet(parquet: Any, field: pa.Field, place: Location) -> InParquet | None:
     """Where the column's files are, if it holds files."""
     is_struct = _has_field(field.type, "bytes")
     if not is_struct and not _is_binary(field.type):
@@ -75,7 +75,7 @@ def _in_parquet(parquet: Any, field: pa.Field, source: TableFile) -> InParquet |
             return None
     complete = all(chunk.is_stats_set and chunk.statistics.null_count == 0 for chunk in chunks)
     lengths = tuple(group.num_rows for group in groups)
-    return InParquet(source.place, locations.identity(source.place, source.info), path, complete, lengths, sizes)
+    return InParquet(place, locations.identity(place), path, complete, lengths, sizes)
 
 
 def from_memory(frame: Any, used: Used = None) -> list[Typed]:

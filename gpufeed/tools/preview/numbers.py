@@ -27,11 +27,13 @@ class Summary:
     #: Each with a `name`, the `first` rows' values, and the statistics.
     columns: list[dict[str, Any]]
     classes: dict[str, int]
+    windows: bool = False
 
     def lines(self) -> Iterator[str]:
         """A line for each column, as tables are often wider than a terminal."""
         count = len(self.columns[0]["first"])
-        yield f"The first {count} of {self.samples:,} rows, as the loader delivers them:"
+        samples = "windows, each by its last row" if self.windows else "rows"
+        yield f"The first {count} of {self.samples:,} {samples}, as the loader delivers them:"
         rows = [[column["name"], *column["first"]] for column in self.columns]
         yield from _aligned([["column", *(f"row {number}" for number in range(count))], *rows])
         yield "\nOver all rows:"
@@ -64,15 +66,17 @@ def summarise(pipeline: Pipeline, arguments: Mapping[str, Any]) -> Summary:
                     totals[name] = _Totals(values[:_ROWS] if apart else values[:_ROWS, :1])
                 totals[name].add(values if apart else values.reshape(-1, 1))
             advance(1)
-    columns = []
+    columns: list[dict[str, Any]] = []
     for name, total in totals.items():
         labels = recipe.samples.classes if name == recipe.samples.label_field else ()
         for at, title in enumerate(_titles(name, arrays[name], total.first.shape[1], pipeline)):
             first = [
                 labels[int(value)] if value < len(labels) and labels else _finite(value) for value in total.first[:, at]
             ]
-            columns.append({"name": title, "first": first, **total.statistics(at)})
-    return Summary(len(pipeline), columns, class_counts(recipe.samples, {})[1])
+            taken = title in (column["name"] for column in columns if name == "target")
+            columns.append({"name": f"{title} (target)" if taken else title, "first": first, **total.statistics(at)})
+    windows = any(column.names and column.data.ndim == 3 for column in arrays.values())
+    return Summary(len(pipeline), columns, class_counts(recipe.samples, {})[1], windows)
 
 
 class _Totals:

@@ -192,6 +192,28 @@ def test_a_table_takes_a_dataset_and_its_class_names(whole):
         Pipeline(Table(data, drop="caption", target="label"))
 
 
+def test_class_names_change_neither_a_fraction_nor_what_was_fitted_without_them(tmp_path):
+    named = hub.dataset(40, x=np.arange(40.0)).map(lambda label: {"label": [0, 2, 3][label]}, input_columns="label")
+    named.to_parquet(tmp_path / "named.parquet")
+    pd.read_parquet(tmp_path / "named.parquet").to_parquet(tmp_path / "plain.parquet")
+
+    def val(name, **more):
+        source = {
+            "type": "table",
+            "path": f"{name}.parquet",
+            "features": "x",
+            "target": "label",
+            "target_type": "class",
+        }
+        path = write_pipeline(tmp_path, source, splits={"val": {"fraction": 0.23}})
+        loader = gpufeed.load(path, "val", batch_size=40, device="cpu", **more)
+        return loader.dataset, [field.tolist() for field in next(iter(loader))]
+
+    plain, expected = val("plain")
+    assert plain.classes == [0, 2, 3] and val("named")[1][0] == expected[0]
+    assert val("named", fit_on=plain.fitted)[1] == expected
+
+
 def test_a_bad_image_is_named_and_on_error_covers_it(tmp_path):
     images = [b"broken", *map(hub.encoded, range(3))]
     pd.DataFrame({"image": images, "label": list("abab")}).to_parquet(tmp_path / "t.parquet")
