@@ -194,7 +194,7 @@ class Pipeline(RecipeDataset):
         rows = (sample.values() if self._output.dict else sample for sample in samples)
         values = {name: self._collate(name, list(parts)) for name, *parts in zip(recipe.fields, *rows, strict=True)}
         if any(group.mixes for group in recipe.groups):
-            BatchMaker(recipe, on_the_cpu()).mix(values, Draws(_fresh_key(True), np.arange(len(samples))))
+            BatchMaker(recipe, on_the_cpu()).pixels.mix(values, Draws(_fresh_key(True), np.arange(len(samples))))
         return recipe.finished(recipe.pack(tuple(values.values())))
 
     def _collate(self, name: str, parts: list[Any]) -> Any:

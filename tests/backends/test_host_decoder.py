@@ -102,12 +102,14 @@ def test_a_batch_beyond_the_bytes_in_flight_is_made_in_pieces(tmp_path, monkeypa
 
     def noted(*given):
         for part, fields in read(*given):
-            pieces.append(sum(picture.weight(3) for picture in fields["image"].pictures.values()))
+            pieces.append(
+                sum(picture.weight(given[0]["image"].decoding) for picture in fields["image"].pictures.values())
+            )
             yield part, fields
 
     monkeypatch.setattr(reading, "PIECE_BYTES", 20_000)
     monkeypatch.setattr(reading, "cores_per_rank", lambda: 1)
-    monkeypatch.setattr("gpufeed.runtime.maker.read_pieces", noted)
+    monkeypatch.setattr("gpufeed.runtime.pixels.read_pieces", noted)
     assert_same(loader_for(way, tmp_path, **arguments), expected)
     assert len(pieces) >= 8 and max(pieces) <= 20_000 + 12_500  # the limit, and the picture that passes it
 
