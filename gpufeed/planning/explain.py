@@ -158,6 +158,9 @@ def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], datase
             rows.append(("fetch", f"up to {remote.REQUESTS} requests at a time, ahead of decoding{kept}"))
         if plan.decoder and leading in recipe.files and recipe.columns[leading].kind == "image":
             rows.append(("decode", plan.decoder.description.format(device=device)))
+        if any(hasattr(part, "follows_image") for part in flatten(group.transforms)):
+            rows.append(("the mask moves with its image", f"{plan.backend} on {device}"))
+            continue
         for number, transform in enumerate(group.transforms):
             where = f"DALI on {device}" if number < taken else _backend(plan, transform)
             rows.append((str(transform), where + (", once, then cached" if cached and number < group.fixed else "")))

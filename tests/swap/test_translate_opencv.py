@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.utils import data
 
+import gpufeed
 from gpufeed.swap import Opaque
 from gpufeed.swap.translate import translate_steps
 from tests.support.distributions import assert_distributed_alike, assert_images_distributed_alike
@@ -166,6 +167,27 @@ def test_holes_are_painted_on_the_mask_where_they_are_in_the_image(dtype, fill_m
 def test_a_swapped_dataset_takes_them_over():
     steps = [A.Rotate((20, 20), border_mode=4, p=1), A.RandomGamma((90, 90), p=1), A.Normalize(0.5, 1)]
     assert_like_stock(Stored(A.Compose(steps), "array"), True, 1 / 255)
+
+
+class Segments(data.Dataset):
+    def __init__(self, transform):
+        self.transform = transform
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        return self.transform(image=MASKS[index % 2, :, :, None].repeat(3, 2), mask=MASKS[index % 2].copy())
+
+
+def test_a_swapped_datasets_mask_gets_its_images_warps_and_holes():
+    warps = A.OneOf([A.ShiftScaleRotate(interpolation=0, border_mode=4), A.Rotate(interpolation=0)], p=1)
+    loader = gpufeed.DataLoader(Segments(A.Compose([A.RandomGamma(p=1e-9), warps, A.CoarseDropout(fill_mask=0)])), 40)
+    (batch,) = loader
+    assert torch.equal(batch["image"][..., 0], batch["mask"]) and len(batch["mask"].unique(dim=0)) > 35
+    plan = loader.explain()
+    assert "transforms" in plan.accelerated
+    assert str(plan).count("gamma(") == str(plan).count("the mask moves with its image") == 1
 
 
 @pytest.mark.parametrize(

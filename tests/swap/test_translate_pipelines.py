@@ -123,6 +123,42 @@ def test_boxes_follow(theirs, ours, tmp_path):
     assert_same(one_batch(Pipeline(source, theirs), "torch"), one_batch(Pipeline(source, ours), "torch"))
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        A.Affine((0.7, 0.7), translate_px=(3, 3), rotate=(20, 20), shear=(5, 5), p=1),
+        A.Affine((0.4, 0.4), border_mode=3, p=1),
+        A.Rotate((30, 30), crop_border=True, p=1),
+    ],
+    ids=["affine", "wrapped", "cropped"],
+)
+def test_boxes_are_warped_as_albumentations_warps_them(step, tmp_path):
+    datasets.voc(tmp_path / "boxes", tmp_path / "images", 1)
+    source = sources.Voc(tmp_path / "boxes", tmp_path / "images")
+    (image,), (target,) = one_batch(Pipeline(source), "torch")
+    compose = A.Compose([step], A.BboxParams("pascal_voc", ["labels"]))
+    theirs = compose(image=image.permute(1, 2, 0).numpy(), bboxes=target["boxes"].numpy(), labels=[1])
+    np.testing.assert_allclose(
+        one_batch(Pipeline(source, compose), "torch")[1][0]["boxes"], theirs["bboxes"], atol=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (A.Rotate(border_mode=4), "mirrored objects"),
+        (A.OneOf([A.PadIfNeeded(border_mode=2)]), "mirrored objects"),
+        (A.Affine(rotate_method="ellipse"), "rotate_method"),
+        (A.CoarseDropout(), "shrinks boxes"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_step_that_does_more_to_boxes_than_move_them_is_refused(step, message, tmp_path):
+    datasets.voc(tmp_path / "boxes", tmp_path / "images", 1)
+    with pytest.raises(ConfigError, match=message):
+        Pipeline(sources.Voc(tmp_path / "boxes", tmp_path / "images"), [step])
+
+
 def test_masks_get_the_fill_and_the_pixels_that_albumentations_gives_them():
     compose = A.Compose([A.LongestMaxSize(77), A.PadIfNeeded(80, 80, fill_mask=255), A.Normalize(), ToTensorV2()])
     theirs = [compose(image=image, mask=mask.astype(np.uint8)) for image, mask in zip(IMAGES, MASKS, strict=True)]

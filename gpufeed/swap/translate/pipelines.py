@@ -19,7 +19,7 @@ from gpufeed.primitives import Boxes, Geometry
 from gpufeed.sources.columns import PIXEL_KINDS, Column, SampleSpec
 from gpufeed.swap.opaque import Opaque, place_of
 from gpufeed.swap.translate import albumentations, by_table, forms, has_row, library_of, steps_of, vision
-from gpufeed.swap.translate.opencv_rows import only
+from gpufeed.swap.translate.opencv_rows import BORDERS, only
 from gpufeed.swap.translate.steps import BesideMask, Cast
 from gpufeed.swap.values import TracedImage
 from gpufeed.transforms.base import Transform, flatten, lower_all, moves_pixels
@@ -154,8 +154,8 @@ class _Translator:
         if library != "albumentations" and _needs_floats(theirs) and start.dtype == torch.uint8:
             start = forms.to_dtype(start, torch.float32, "divide")
         try:
-            if self.has_boxes:
-                only(theirs, rotate_method="largest_box")
+            if self.has_boxes and library == "albumentations":
+                _require_boxes_just_move(theirs)
             after = by_table(theirs, replace(start, borrowed=False), self, forced)
             after = self._beside_masks(theirs, start, after)
         except Opaque as refusal:
@@ -216,6 +216,14 @@ def _require_plain_boxes(compose: Any) -> None:
             "The Compose's `bbox_params` filter boxes, or give them another format than pascal_voc. Remove "
             "`bbox_params`: a detection source's boxes follow by themselves, as xyxy, and OnBatch can filter them."
         )
+
+
+def _require_boxes_just_move(theirs: Any) -> None:
+    only(theirs, rotate_method="largest_box")
+    if BORDERS.get(getattr(theirs, "border_mode", 0)) in ("reflect", "symmetric"):
+        raise Opaque("It adds boxes for the mirrored objects, which gpufeed does not. Use BORDER_CONSTANT.")
+    if type(theirs).__name__ == "CoarseDropout":
+        raise Opaque("It shrinks boxes to what its holes leave. Use transforms.RandomErasing, which keeps them.")
 
 
 def _untranslated(theirs: Any) -> Opaque:

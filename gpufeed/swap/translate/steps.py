@@ -138,12 +138,11 @@ class OnMask(BesideMask):
     #: Of the image that the step gets.
     channels: int
     eight_bit: bool
+    #: `explain()` has one row for all such steps.
+    follows_image = True
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         return for_field(super().lower(replace(batch, channels=self.channels, eight_bit=self.eight_bit), draws), "mask")
-
-    def __str__(self) -> str:
-        return f"{self.step}, on the mask"
 
 
 def changed(step: Primitive, change: Callable[[Primitive], Primitive]) -> Primitive:
@@ -169,6 +168,8 @@ def later_on_ties(warp: primitives.Warp) -> primitives.Warp:
 
 
 def _as_pillow(step: Primitive) -> Primitive:
+    if isinstance(step, primitives.Hue):  # it truncates the shift and each pixel's hue to 255ths of a turn
+        return primitives.Hue((np.trunc(step.shift * 255) - 0.5) / 255)
     if isinstance(step, primitives.Warp) and step.interpolation == "nearest":
         step = later_on_ties(step)
     return replace(step, as_pillow=True) if isinstance(step, primitives.Warp | primitives.Blend) else step
