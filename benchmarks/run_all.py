@@ -23,7 +23,7 @@ SCRIPTS = (
         "targets",
         "own_classes",
     ),
-    *("todays_code", "workers_engine", "training_ceiling", "memory", "ten_times", "array_files"),
+    *("todays_code", "translations", "workers_engine", "training_ceiling", "memory", "ten_times", "array_files"),
 )
 
 

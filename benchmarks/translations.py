@@ -71,8 +71,8 @@ def views(run: Run) -> Iterator[Row]:
         return v1.Compose([*steps, v1.ToTensor(), v1.Normalize(0.45, 0.23)])
 
     large, small = [view(224, (0.4, 1))] * 2, [view(96, (0.05, 0.4))] * 6
-    for work, composes in ("two views with jitter", large), ("two large and six small views", large + small):
-        yield row(run, work, ImageFolder(run.photos(), Several(composes)), [transforms.Views(composes)], 2)
+    for work, composes, target in ("two views with jitter", large, 2), ("and six small ones", large + small, None):
+        yield row(run, work, ImageFolder(run.photos(), Several(composes)), [transforms.Views(composes)], target)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from gpufeed import Pipeline, sources
-from tests.support.pixels import levels, one_batch
+from tests.support.pixels import levels, one_batch, one_thread  # noqa: F401
 
 A = pytest.importorskip("albumentations")
 timm = pytest.importorskip("timm.data")
