@@ -68,7 +68,11 @@ def send_tensors(batch: Any, device: torch.device) -> Any:
 
 def send_objects(batch: Any, device: torch.device) -> Any:
     """Move the parts that know how to move themselves, such as a tokenizer's output or a graph."""
-    return map_tensors(lambda tensor: tensor, batch, lambda part: part.to(device) if hasattr(part, "to") else part)
+
+    def sent(part: Any) -> Any:
+        return part.to(device) if hasattr(part, "to") and not isinstance(part, type) else part
+
+    return map_tensors(lambda tensor: tensor, batch, sent)
 
 
 def uncollated(batch: Any) -> Any:
