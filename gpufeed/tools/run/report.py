@@ -8,6 +8,7 @@ import os
 import sys
 import traceback
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -34,7 +35,9 @@ class _Line:
     #: Of its loaders that are gone.
     ended: list[Stats] = field(default_factory=list)
     accelerated: tuple[str, ...] = ()
-    advice: str = ""
+    #: For a dataset whose own code runs, only its batches show what was taken over, and so which advice holds.
+    findings: Any = None
+    advise: Callable[[tuple[str, ...], tuple[str, ...]], str] = lambda accelerated, blockers: ""
 
     def absorb(self, resources: LoaderResources) -> None:
         self.ended[:] = [sum(self.ended, resources.stats)]
@@ -47,10 +50,12 @@ class _Line:
         stats = sum(self.ended, Stats() if loader is None else DataLoader.stats.__get__(loader))  # type: ignore[attr-defined]
         if not stats.batches:
             return None
+        accelerated = self.findings.accelerated if self.findings else self.accelerated
+        advice = self.advise(accelerated, tuple(self.findings.blockers) if self.findings else ())
         return (
-            f"{self.place}, {self.dataset}: took over {', '.join(self.accelerated) or 'nothing'}; waited "
+            f"{self.place}, {self.dataset}: took over {', '.join(accelerated) or 'nothing'}; waited "
             f"{stats.wait_share:.0%} of {duration(stats.seconds)} for {counted(stats.batches, 'batch')}. "
-            + (self.advice if stats.wait_share >= _WORTH_HELPING else "The loader is not the limit.")
+            + (advice if stats.wait_share >= _WORTH_HELPING else "The loader is not the limit.")
         )
 
 
@@ -91,7 +96,7 @@ class Report(ProcessBound):
             return
         if isinstance(line, str):
             line = self._known[id(loader)] = self._line_for(loader, line)
-        line.accelerated, line.advice = plan.accelerated, _advice(loader, plan)
+        line.accelerated, line.findings, line.advise = plan.accelerated, plan.findings, _adviser(loader, plan)
 
     def _line_for(self, loader: Any, place: str) -> _Line:
         dataset = type(loader.dataset).__name__
@@ -115,16 +120,21 @@ class Report(ProcessBound):
             os.write(2, text.encode(errors="backslashreplace"))  # in one piece, as ranks end together
 
 
-def _advice(loader: Any, plan: Plan) -> str:
+def _adviser(loader: Any, plan: Plan) -> Callable[[tuple[str, ...], tuple[str, ...]], str]:
     from gpufeed.base import devices, machine
 
-    # It is worked out now, as the plan holds the data.
-    cores = machine.cores_per_rank()
+    # These are worked out now, as the plan holds the data.
+    cores, reasons = machine.cores_per_rank(), plan.reasons
     workers = f"Try num_workers={cores}." if plan.in_workers and loader.num_workers < cores else ""
-    if not plan.accelerated:
-        return " ".join([*plan.reasons[:1], workers]).replace("\n", " ").strip()
-    if plan.device in (None, devices.CPU) and loader._resources.options.device is None and devices.gpus_in_use():
-        return "`gpufeed run --device auto` would make its batches on the GPU."
-    if "decode" in plan.accelerated and "cache" not in plan.accelerated:
-        return "If the files do not change, `gpufeed run --cache` would decode each only once."
-    return workers or "It is on the fastest path. Larger batches would cost less for each sample."
+    idle_gpu = plan.device in (None, devices.CPU) and loader._resources.options.device is None and devices.gpus_in_use()
+
+    def advise(accelerated: tuple[str, ...], blockers: tuple[str, ...]) -> str:
+        if not accelerated or blockers:
+            return " ".join([*(blockers or reasons)[:1], workers]).replace("\n", " ").strip()
+        if idle_gpu:
+            return "`gpufeed run --device auto` would make its batches on the GPU."
+        if "decode" in accelerated and "cache" not in accelerated:
+            return "If the files do not change, `gpufeed run --cache` would decode each only once."
+        return workers or "It is on the fastest path. Larger batches would cost less for each sample."
+
+    return advise
