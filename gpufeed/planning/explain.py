@@ -73,7 +73,8 @@ def explained(
     elif not options.cache and not isinstance(loader.dataset, data.IterableDataset):
         notes.append("If each sample is the same in every epoch, cache=True reads it once and serves it resident.")
     if recipe is not None and recipe.collate is not None:
-        lines += [("collate", "your `collate_fn` gets the finished samples, on the loop's thread")]
+        where = "in the workers" if plan.whole else "on the loop's thread"
+        lines += [("collate", f"your `collate_fn` gets the finished samples, {where}")]
     if options.device is None and not isinstance(loader.dataset, RecipeDataset) and devices.gpu_count():
         notes.append("This machine has a GPU, but `device` was not given, so batches are not moved to it.")
     lines += [("note", note) for note in notes]

@@ -49,6 +49,8 @@ class Plan:
     in_workers: bool = False
     #: Their number. With 0, that code runs on the loop's thread.
     processes: int = 0
+    #: Whether they make the recipe's whole batches, as they have a `collate_fn` to call on them.
+    whole: bool = False
     #: None where there are no pictures.
     decoder: Decoder | None = None
     store: Store = field(default_factory=Store)
@@ -71,6 +73,11 @@ class Plan:
         return replace(self, accelerated=self.findings.accelerated, refusals=refusals, findings=None)
 
     @property
+    def fetches(self) -> bool:
+        """Whether the workers only fetch, and leave the recipe's batches to this process."""
+        return self.recipe is not None and not self.whole
+
+    @property
     def reasons(self) -> tuple[str, ...]:
         """Why a faster path was not taken."""
         return tuple(refusal.text for refusal in self.refusals)
@@ -78,7 +85,7 @@ class Plan:
     @property
     def working_device(self) -> torch.device:
         """Where a recipe's batches are made."""
-        return devices.working_on(self.device or devices.CPU)
+        return devices.CPU if self.whole else devices.working_on(self.device or devices.CPU)
 
     @property
     def parts(self) -> tuple[Part, ...]:

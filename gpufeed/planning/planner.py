@@ -72,6 +72,10 @@ class Planner:
             return Plan("workers", device, in_workers=True, processes=loader.num_workers, refusals=(named,))
         device = device if recipe.lazy else device or _homes(recipe).pop()
         working, refusals = devices.working_on(device or CPU), []
+        # On the loop's thread a `collate_fn` would hold up each step, so only pixels for a GPU are worth that.
+        whole = bool(recipe.collate and loader.num_workers) and (working == CPU or not (recipe.groups or recipe.lazy))
+        working = CPU if whole else working
+        in_workers = whole or recipe.samples.in_workers
         for engine in _preference(recipe, working) if wanted == "auto" else [wanted]:
             if not (obstacle := self._obstacle(engine, recipe, working)):
                 break
@@ -91,12 +95,13 @@ class Planner:
             backends[0].name if backends else None,
             _accelerated(recipe, store),
             recipe,
-            recipe.samples.in_workers,
-            loader.num_workers * recipe.samples.in_workers,
-            decoder,
+            in_workers,
+            loader.num_workers * in_workers,
+            whole,
+            HostDecoder() if whole and recipe.lazy else decoder,
             store,
             backends,
-            _threads(recipe, store, working, loader.num_workers),
+            0 if whole else _threads(recipe, store, working, loader.num_workers),
             _block(recipe, store, loader),
             tuple(refusals),
         )

@@ -23,19 +23,19 @@ from gpufeed.base.nested import send_objects, send_tensors, tensors_in
 from gpufeed.base.process import ProcessBound
 from gpufeed.base.rng import derive
 from gpufeed.base.threads import Stopped, ThreadPool
-from gpufeed.errors import DataError, Declined, UnreadableSamples
 from gpufeed.memory.store import Stored
 from gpufeed.order.bookmarks import Bookmarks
 from gpufeed.order.orders import Order, PeersUnknown
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.plan import Plan
-from gpufeed.planning.recipe import Fallback, Recipe, Uncollated
+from gpufeed.planning.recipe import Recipe, Uncollated
 from gpufeed.runtime.collating import Collator
-from gpufeed.runtime.error_policy import BadSample, ErrorPolicy, mend
+from gpufeed.runtime.error_policy import BadSample, ErrorPolicy
 from gpufeed.runtime.maker import BatchMaker
+from gpufeed.runtime.making import Made, fall_back, falls_back, make
 from gpufeed.runtime.read_ahead import ReadAhead
 from gpufeed.runtime.workers import Block, WorkerPool
-from gpufeed.sources.fetching import Fetched, Known
+from gpufeed.sources.fetching import Fetched
 from gpufeed.swap.lazy.finishing import HandedBack
 
 #: Requests that are worked on at once, so that one's reading overlaps another's decoding, and requests under way.
@@ -49,18 +49,6 @@ class TimedOut(RuntimeError):
     """The batch is still to come."""
 
 
-class _NotPlain(Declined):
-    """A request's indices are not all positions in the dataset."""
-
-
-@dataclass(eq=False)
-class _Made:
-    batches: list[Any]
-    sizes: Sequence[int]
-    bad: list[BadSample]
-    mark: Any = None
-
-
 @dataclass(eq=False)
 class _Job:
     request: BatchRequest
@@ -68,13 +56,13 @@ class _Job:
     fetched: Fetched | None = None
     bad: Sequence[BadSample] = ()
     bookmarks: Bookmarks | None = None
-    future: concurrent.futures.Future[_Made] | None = None
+    future: concurrent.futures.Future[Made] | None = None
     #: Whether it runs ahead of its epoch. If it then meets a bad file, the cache may have the image by now.
     early: bool = False
     #: For such a job: what its files were like before it read them.
     stamps: list[Any] = field(default_factory=list)
 
-    def result(self) -> _Made:
+    def result(self) -> Made:
         assert self.future is not None
         try:
             return self.future.result()
@@ -149,7 +137,7 @@ class Prefetcher(ProcessBound):
         self._top_up()
         if self._stopped:
             raise Stopped
-        action, fallback = self._policy.action, self._maker.recipe.fallback
+        action = self._policy.action
         while self._jobs:
             job = self._jobs[0]
             self._wait(job)
@@ -158,9 +146,7 @@ class Prefetcher(ProcessBound):
             self.bookmarks = job.bookmarks
             try:
                 made = (
-                    job.result()
-                    if job.future
-                    else _make(self._maker, job.request, job.fetched, action, self._pin, True)
+                    job.result() if job.future else make(self._maker, job.request, job.fetched, action, self._pin, True)
                 )
             except Exception as error:
                 if job.early or len(job.request.sizes) > 1:  # the other batches of a block must still arrive
@@ -169,10 +155,7 @@ class Prefetcher(ProcessBound):
                 if isinstance(error, PeersUnknown | HandedBack):  # it has no future now, so this thread makes it
                     self._jobs.appendleft(job)
                     continue
-                falls_back = isinstance(error, Declined) or (isinstance(error, DataError) and action == "raise")
-                if isinstance(error, _NotPlain) and fallback is None:
-                    raise IndexError(str(error)) from None
-                if not falls_back or fallback is None:
+                if not falls_back(error, self._maker.recipe, action):
                     raise
                 why = str(error)
             else:
@@ -180,7 +163,7 @@ class Prefetcher(ProcessBound):
                     self._jobs.appendleft(_Job(job.request))
                     continue
                 return self._hand_over(made, job.request)
-            return self._hand_over(_fall_back(fallback, job.request, why, action, self._workspace.device), job.request)
+            return self._hand_over(fall_back(self._maker, job.request, why, action), job.request)
         if self._late_error is not None:
             try:
                 raise self._late_error
@@ -227,7 +210,7 @@ class Prefetcher(ProcessBound):
             if time.monotonic() > deadline and not job.future.done():
                 raise TimedOut(f"DataLoader timed out after {self._timeout} seconds")
 
-    def _hand_over(self, made: _Made, request: BatchRequest) -> Block:
+    def _hand_over(self, made: Made, request: BatchRequest) -> Block:
         recipe, device, batches = self._maker.recipe, self._workspace.device, made.batches
         if self._depth > 1:
             self._top_up()
@@ -273,8 +256,6 @@ class Prefetcher(ProcessBound):
             return None
         assert report.request is not None
         request = replace(report.request, peers=self._order.peers)
-        if self._plan.findings is not None and report.batch.findings is not None:
-            self._plan.findings.merge(report.batch.findings)
         job = _Job(request, report.batch, report.bad, self.workers.bookmarks)
         self._depth = DEPTH if self._reads_ahead and not self._is_done(job) else 1
         return job
@@ -301,13 +282,11 @@ class Prefetcher(ProcessBound):
     def _submit(self, job: _Job) -> _Job:
         if self._drivers and not self._is_done(job):
             # Nothing here may refer to the prefetcher, or dropping a loader would not free its threads.
-            task = functools.partial(
-                _make, self._maker, job.request, job.fetched, self._policy.action, self._pin, False
-            )
+            task = functools.partial(make, self._maker, job.request, job.fetched, self._policy.action, self._pin, False)
             watched = (self._maker.recipe, job.request) if job.early and not self._plan.store.constant else None
             streams, device, began, stamps = self._streams, self._workspace.device, self._began, job.stamps
 
-            def drive() -> _Made:
+            def drive() -> Made:
                 if watched:
                     stamps.append(_stamps(*watched))
                 if not hasattr(streams, "side"):
@@ -343,67 +322,6 @@ def _cancel(jobs: Iterable[_Job]) -> None:
     for job in jobs:
         if job.future is not None:
             job.future.cancel()
-
-
-def _make(
-    maker: BatchMaker,
-    request: BatchRequest,
-    fetched: Fetched | None,
-    action: str,
-    pin: torch.device | None,
-    on_loop: bool,
-) -> _Made:
-    """Only `on_loop`, which is the loop's own thread, can a sample be handed back to the user's code."""
-    recipe, device = maker.recipe, maker.workspace.device
-    if not recipe.lazy:
-        request = replace(request, indices=_positions(request.indices, recipe))
-
-    def finish(request: BatchRequest, fetched: Fetched) -> list[Any]:
-        while True:  # a closure that called itself would hold the cache until the garbage collector ran
-            try:
-                return devices.with_memory(functools.partial(maker.batches, request, fetched), device)
-            except HandedBack as back:
-                if not on_loop:
-                    raise
-                places = back.places
-            fetcher: Any = recipe.samples.fetcher
-            fetched = fetcher.again(request, fetched.known, places, action == "raise")
-            if fetched.failures:
-                raise UnreadableSamples(reasons=fetched.failures)
-
-    try:
-        with devices.using(pin or device):
-            batches, request, bad = mend(action, request, maker.fetch, finish, fetched)
-            return _Made(private.pinned(batches) if pin else batches, request.sizes, bad)
-    except torch.OutOfMemoryError as error:
-        raise devices.OutOfMemory(
-            f"{device} has no memory left for a batch of {request.sizes[0]}, even after freeing torch's cache. "
-            f"Lower `batch_size`, or `memory_budget` to keep less data there. ({str(error).partition('. GPU')[0]})"
-        ) from None
-
-
-def _fall_back(fallback: Fallback, request: BatchRequest, why: str, action: str, device: torch.device) -> _Made:
-    def fetch(request: BatchRequest, known: Known) -> Fetched:
-        return fallback.fetch(request.listed(), why, None if action == "raise" else known)
-
-    batch, request, bad = mend(action, request, fetch, lambda request, fetched: fetched.batch)
-    return _Made([send_tensors(batch, device)], request.sizes, bad)
-
-
-def _positions(indices: Any, recipe: Recipe) -> np.ndarray:
-    """Only a swapped dataset's own code knows what a negative index means to it, so its indices do not wrap."""
-    length, wraps = len(recipe.samples), recipe.fallback is None
-    try:
-        array = np.asarray(indices)
-    except (TypeError, ValueError, RuntimeError):
-        array = np.empty(0)
-    if recipe.shows_index and array is not indices and array.dtype != np.int64:
-        raise _NotPlain(f"the sampler gave indices of {array.dtype}, which reach the samples. Let it give Python's")
-    if array.ndim == 1 and array.dtype.kind in "iu" and len(array):
-        lowest, highest = array.min(), array.max()
-        if -length * wraps <= lowest and highest < length:
-            return (array % length if lowest < 0 else array).astype(np.int64, copy=False)
-    raise _NotPlain(f"the sampler gave {list(indices)[:8]}, which are not all indices below {length}")
 
 
 def _stamps(recipe: Recipe, request: BatchRequest) -> list[Any]:

@@ -74,9 +74,7 @@ class LoaderResources(ProcessBound):
         if self.options.engine == "auto" and (refusal := _needs_workers(loader, bool(self.options.cache))):
             return refusal
         try:
-            self._recipe = recognise(
-                loader.dataset, loader.collate_fn, self._recipe, bool(self.options.cache), loader.num_workers
-            )
+            self._recipe = recognise(loader.dataset, loader.collate_fn, self._recipe, bool(self.options.cache))
         except Opaque as reason:
             return Refusal(str(reason))
         except MemoryError:
@@ -107,7 +105,7 @@ class LoaderResources(ProcessBound):
         caching = Caching(loader, base, self.holdings)
         self._snapshot_keys = {caching.key}
         snapshot = caching.take(device and devices.working_on(device)) if reads else caching.find()
-        tried = None if reads or (snapshot and not snapshot.draws) else trial(caching.dataset)
+        tried = None if reads or (snapshot and not snapshot.draws) else trial(caching.dataset, loader)
         if snapshot is None and tried and not tried.draws:
             return self.planner.before_reading(device)
         if snapshot is not None and snapshot.refusal is None:
@@ -121,7 +119,9 @@ class LoaderResources(ProcessBound):
         self, recipe: Recipe | Refusal, loader: data.DataLoader[Any], device: torch.device | None, reads: bool
     ) -> Plan:
         if isinstance(recipe, Refusal) and self._may_put_off(loader):
-            return lazy_plan(self.planner, loader, device, recipe, None, None if reads else trial(loader.dataset))
+            return lazy_plan(
+                self.planner, loader, device, recipe, None, None if reads else trial(loader.dataset, loader)
+            )
         return self.planner.tried(recipe, loader, device)
 
     def _may_put_off(self, loader: data.DataLoader[Any]) -> bool:
@@ -170,7 +170,7 @@ class LoaderResources(ProcessBound):
             _let_torch_warn(loader)
         policy = ErrorPolicy(self.options.on_error, _length(loader.dataset), epoch.order.size, self.bad_samples)
         workers = self._start_workers(loader, plan, epoch) if plan.in_workers else None
-        if plan.recipe is None:
+        if not plan.fetches:
             assert workers is not None
             return WorkerPrefetcher(workers, plan.device, policy)
         with process.accounts:
@@ -242,14 +242,17 @@ class LoaderResources(ProcessBound):
     def _start_workers(self, loader: data.DataLoader[Any], plan: Plan, epoch: Epoch) -> WorkerPool:
         with process.accounts:
             workers, self._workers = self._workers, None
-        useless = workers is None or workers.inherited or workers.fetches != (plan.recipe is not None)
+        useless = workers is None or workers.inherited or workers.fetches != plan.fetches
         if workers is None or useless or epoch.bookmarks or epoch.carried or epoch.unread:
             _close(workers)
             # Without workers the samples may be on the GPU already, and the copy pins the others by itself.
             pin = loader.pin_memory and devices.pinning_device() is not None
             pin |= bool(loader.num_workers and plan.device and plan.device.type == "cuda")
             own = loader if plan.processes == loader.num_workers else data.DataLoader(loader.dataset)
-            workers = WorkerPool(own, pin, self.options.on_error, plan.recipe, epoch.randomness_key is not None)
+            workers = WorkerPool(own, pin, self.options.on_error, plan, epoch.randomness_key is not None)
+        elif plan.findings is not None and workers.findings is not None:
+            plan.findings.merge(workers.findings)
+            workers.findings = plan.findings
         workers.begin(epoch, plan.device, private.reported_length(loader))
         return workers
 

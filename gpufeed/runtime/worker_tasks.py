@@ -18,8 +18,10 @@ from gpufeed.base.rng import derive
 from gpufeed.order.bookmarks import Bookmark, Bookmarks
 from gpufeed.order.orders import PeersUnknown
 from gpufeed.order.requests import BatchRequest
-from gpufeed.planning.recipe import Recipe, RecipeDataset
+from gpufeed.planning.plan import Plan
+from gpufeed.planning.recipe import RecipeDataset
 from gpufeed.runtime.error_policy import BadSample, mend
+from gpufeed.runtime.whole_batches import WholeBatches
 from gpufeed.sources.fetching import Fetched, Known, StockBatches
 
 
@@ -37,6 +39,8 @@ class Report:
     request: BatchRequest | None = None
     #: Whether a stream that was read again gave other batches than before the checkpoint.
     differs: bool = False
+    #: What the batch shows of a lazy recipe.
+    findings: Any = None
 
     def pin_memory(self) -> Report:
         return replace(self, batch=private.pinned(self.batch))
@@ -98,13 +102,14 @@ class Task:
 
 
 class MapTask(Task, data.Dataset[Report]):
-    """Makes the dataset's own batches or, if there is a `recipe`, fetches for that."""
+    """Fetches for the plan's recipe, makes its whole batches, or makes the dataset's own."""
 
-    def __init__(self, loader: data.DataLoader[Any], seeded: bool, action: str, recipe: Recipe | None) -> None:
+    def __init__(self, loader: data.DataLoader[Any], seeded: bool, action: str, plan: Plan) -> None:
         super().__init__(loader, seeded)
+        recipe, self._whole = plan.recipe, WholeBatches(loader, plan) if plan.recipe and not plan.fetches else None
         self._batches = StockBatches(loader.dataset, loader.collate_fn, loader.batch_sampler is not None)
         self._action, self._lazy = action, bool(recipe and recipe.lazy)
-        self._samples = recipe.samples if recipe else None
+        self._samples = recipe.samples if recipe and plan.fetches else None
         self.stateful = stateful_part(loader.dataset)
         self._peers: tuple[int, Any] = (-1, None)
 
@@ -144,14 +149,18 @@ class MapTask(Task, data.Dataset[Report]):
                 raise PeersUnknown
             return self._peers[1]
 
-        request = message.request
+        request = replace(message.request, peers=peers) if self._count else message.request
+        self._whole = self._whole if self._whole and self._whole.ready() else None
         try:
+            if self._whole is not None:
+                made, findings = self._whole.make(request, self._action)
+                return Report(self._worker, made.batches[0], made.sizes[0], bad=made.bad, findings=findings)
             if self._action == "raise":
                 fetched, bad = self._fetch(request.listed(), None), list[BadSample]()
             else:
                 fetched, request, bad = mend(
                     self._action,
-                    replace(request, peers=peers) if self._count else request,
+                    request,
                     lambda request, known: self._fetch(request.listed(), known),
                     lambda request, fetched: fetched,
                 )
@@ -159,7 +168,8 @@ class MapTask(Task, data.Dataset[Report]):
             return Report(self._worker, request=message.request)
         if self._samples is None:
             return Report(self._worker, fetched.batch, request.sizes[0], bad=bad)
-        return Report(self._worker, fetched, request.sizes[0], bad=bad, request=replace(request, peers=tuple))
+        request = replace(request, peers=tuple)
+        return Report(self._worker, fetched, request.sizes[0], bad=bad, request=request, findings=fetched.findings)
 
 
 def stateful_part(dataset: Any) -> Any:

@@ -22,7 +22,7 @@ from gpufeed.order.epochs import Epoch
 from gpufeed.order.orders import Order
 from gpufeed.order.requests import BatchRequest
 from gpufeed.order.sampling import draw_seed
-from gpufeed.planning.recipe import Recipe
+from gpufeed.planning.plan import Plan
 from gpufeed.runtime.error_policy import ErrorPolicy
 from gpufeed.runtime.streams import PipeTask, StreamTask
 from gpufeed.runtime.worker_tasks import MapTask, Mendable, Opening, Report
@@ -72,17 +72,17 @@ class _Relay:
 class WorkerPool(ProcessBound):
     """A stock loader with the user's arguments. With persistent workers it is kept from one pass to the next.
 
-    Its workers fetch for the `recipe` if there is one, and otherwise make the dataset's own batches.
+    Its workers fetch for the plan's recipe, or else make whole batches.
     """
 
-    def __init__(
-        self, loader: data.DataLoader[Any], pin: bool, action: str, recipe: Recipe | None, seeded: bool
-    ) -> None:
+    def __init__(self, loader: data.DataLoader[Any], pin: bool, action: str, plan: Plan, seeded: bool) -> None:
         super().__init__()
-        self.count, self._seeded, self.fetches = loader.num_workers, seeded, recipe is not None
+        recipe, self.count, self._seeded, self.fetches = plan.recipe, loader.num_workers, seeded, plan.fetches
+        #: What its batches have shown of a lazy recipe.
+        self.findings = plan.findings
         self._relay = _Relay(self.count, action, recipe is not None or action != "raise")
         self._arguments = worker_arguments(loader) | {"batch_size": None, "collate_fn": unchanged}
-        self._arguments["pin_memory"] = pin and recipe is None
+        self._arguments["pin_memory"] = pin and not plan.fetches
         arguments = self._arguments | {name: getattr(loader, name) for name in _PASSED_ON}
         self._task: MapTask | StreamTask
         self._streams = isinstance(loader.dataset, data.IterableDataset)
@@ -90,9 +90,12 @@ class WorkerPool(ProcessBound):
             self._task = (PipeTask if isinstance(loader.dataset, data.IterDataPipe) else StreamTask)(loader, seeded)
             self._stateful = True
         else:
-            self._task = MapTask(loader, seeded, action, recipe)
+            self._task = MapTask(loader, seeded, action, plan)
             self._stateful = self._task.stateful is not None
-            arguments |= {"sampler": self._relay, "in_order": loader.in_order or bool(recipe and not recipe.lazy)}
+            arguments |= {
+                "sampler": self._relay,
+                "in_order": loader.in_order or bool(plan.fetches and recipe and not recipe.lazy),
+            }
         self._loader = data.DataLoader(self._task, **arguments)  # type: ignore[arg-type]
         # A stream's `worker_init_fn` may seed all workers alike, so that they agree on an order.
         self._task.reseeds = seeded and self.persistent and not (self._streams and loader.worker_init_fn)
@@ -173,6 +176,8 @@ class WorkerPool(ProcessBound):
                 report = self._again(report.request)
             if report.bookmark is not None:
                 self._note(report)
+            if report.findings is not None and self.findings is not None:
+                self.findings.merge(report.findings)
             if report.size is not None:
                 self._fetched += 1
                 if self._reported is not None and self._fetched > self._reported:

@@ -38,11 +38,7 @@ _PIPELINE = "gpufeed.pipeline.Pipeline."
 
 
 def recognise(
-    dataset: Any,
-    collate_fn: Callable[..., Any],
-    previous: Recipe | None = None,
-    constant: bool = False,
-    workers: int = 0,
+    dataset: Any, collate_fn: Callable[..., Any], previous: Recipe | None = None, constant: bool = False
 ) -> Recipe:
     """The recipe for `dataset` as it is now, which may be `previous` itself if nothing has changed.
 
@@ -61,11 +57,6 @@ def recognise(
         raise Opaque("The loader's `collate_fn` belongs to another Pipeline. Remove it.")
     if collates and (walk.pipelines or recipe.files or not recipe.steady):
         raise Opaque(f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. Remove it, or use OnBatch.")
-    if collates and workers and not recipe.groups:
-        raise Opaque(
-            f"The `collate_fn`{place_of(collate_fn)} is most of the work, so it runs in the workers. With "
-            "num_workers=0 the samples would be gathered for it."
-        )
     if not walk.swapped:
         if isinstance(fetcher := recipe.samples.fetcher, DatasetFetcher):
             return replace(recipe, fallback=OwnException(fetcher.prepared.dataset, recipe.samples))

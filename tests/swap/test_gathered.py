@@ -12,7 +12,7 @@ from torchvision import transforms
 import gpufeed
 from gpufeed.runtime.collating import Collator
 from gpufeed.swap import lists
-from tests.support.swapping import assert_like_stock, assert_same
+from tests.support.swapping import assert_like_stock, assert_same, epoch
 
 pd = pytest.importorskip("pandas")
 GATHER = ("gather",)
@@ -219,9 +219,16 @@ def test_a_collate_fn_gets_gathered_samples_of_the_datasets_own_types(dataset):
     assert list(loader) == list(data.DataLoader(dataset, 4, collate_fn=described))
 
 
-def test_a_collate_fn_that_is_all_the_work_stays_in_the_workers():
-    plan = gpufeed.DataLoader(list("abc"), 2, collate_fn=described, num_workers=2).explain()
-    assert plan.engine == "workers" and "num_workers=0" in str(plan)
+def draws_in_its_worker(samples):
+    return described(samples), torch.rand(1).item(), data.get_worker_info().id
+
+
+@pytest.mark.parametrize(("kind", "device"), [(EveryType, None), (TwoTables, "meta")])
+def test_with_workers_the_samples_are_gathered_and_collated_in_them(kind, device):
+    arguments = {"collate_fn": draws_in_its_worker, "num_workers": 2, "sampler": [3, 1, 8, -1, 0, 2], "batch_size": 2}
+    loader = gpufeed.DataLoader(kind(), device=device, **arguments)
+    assert "gather" in loader.explain().accelerated
+    assert epoch(loader) == epoch(data.DataLoader(kind(), **arguments))
 
 
 def test_a_collate_fn_gets_host_tensors_only_if_it_cannot_take_the_devices():

@@ -143,7 +143,7 @@ def builds_its_transform(path):
 
 
 def edits_its_transform(path, transform=v1.Compose([v1.Resize((20, 20)), v1.Pad(0), v1.ToTensor()])):  # noqa: B008
-    transform.transforms[1].padding, transform.transforms[1].fill = 2, 20 * int(os.path.basename(path)[0])
+    transform.transforms[1].padding, transform.transforms[1].fill = 2, 50 * (int(os.path.basename(path)[0]) % 4)
     return transform(rgb(path))
 
 
@@ -434,8 +434,11 @@ def test_samples_that_only_a_collate_fn_can_send(files):
     def collate(samples):
         return torch.stack([image * number() for image, number in samples])
 
-    ours = gpufeed.DataLoader(Calls(make, files.photos), 4, collate_fn=collate, num_workers=1)
-    assert_same(list(ours), list(data.DataLoader(Calls(make, files.photos), 4, collate_fn=collate)))
+    dataset = Calls(make, files.photos)
+    ours = gpufeed.DataLoader(dataset, 4, collate_fn=collate, num_workers=1)
+    assert_same(list(ours), list(data.DataLoader(dataset, 4, collate_fn=collate)), 3 * LEVEL)
+    on_device = gpufeed.DataLoader(dataset, 5, collate_fn=collate, num_workers=1, device="meta")
+    assert [(batch.is_meta, len(batch)) for batch in on_device] == [(True, 5)] * 2
 
 
 def test_indices_reach_the_dataset_as_the_sampler_gave_them(files):

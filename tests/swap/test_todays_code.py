@@ -9,6 +9,7 @@ import torch
 from torch.utils import data
 
 import gpufeed
+from gpufeed.base.nested import tensors_in
 from tests.support.swapping import assert_same
 
 for name in ("albumentations", "datasets", "pandas", "timm", "transformers"):
@@ -55,32 +56,41 @@ class Numbered(data.Dataset):
         return self.number, self.dataset[index]
 
 
-def every_style(styles, files):
-    return data.ConcatDataset([Numbered(number, style.make(files)) for number, style in enumerate(styles)])
-
-
 class EveryCollate:
     def __init__(self, styles):
-        self.functions = [style.collate or data.default_collate for style in styles]
+        self.functions = [style.collate for style in styles]
 
     def __call__(self, samples):
-        in_worker = data.get_worker_info() is not None
-        return self.functions[samples[0][0]]([sample for _, sample in samples]), in_worker
+        return self.functions[samples[0][0]]([sample for _, sample in samples])
 
 
-def test_each_style_under_spawn(files):
-    """A batch of which nothing was taken over is collated in its worker, so that shows what was."""
-    gathered = [style for style in STYLES.values() if "gather" in style.accelerated]
-    styles = [style for style in STYLES.values() if style not in gathered]
-    arguments = {"batch_size": COUNT, "num_workers": 2, "collate_fn": EveryCollate(styles)}
-    ours = batches(gpufeed.DataLoader(every_style(styles, files), multiprocessing_context="spawn", **arguments))
-    theirs = batches(data.DataLoader(every_style(styles, files), **arguments))
-    for style, (batch, in_worker), (expected, _) in zip(styles, ours, theirs, strict=True):
-        assert_same(batch, expected, LEVEL)
-        assert in_worker == (not style.accelerated)
-    for make, accelerated, collate in STYLES.values():
-        arguments = {"batch_size": 4, "collate_fn": collate}
-        loader = gpufeed.DataLoader(make(files), num_workers=2, multiprocessing_context="spawn", **arguments)
-        assert loader.explain().accelerated == accelerated
-        if "gather" in accelerated:
-            assert_same(list(loader), list(data.DataLoader(make(files), **arguments)))
+@pytest.mark.parametrize("collates", [False, True])
+def test_the_styles_with_images_under_spawn(collates, files):
+    def every_style():
+        return data.ConcatDataset([Numbered(number, style.make(files)) for number, style in enumerate(styles)])
+
+    styles = [one for one in STYLES.values() if "gather" not in one.accelerated and bool(one.collate) == collates]
+    arguments = {"batch_size": COUNT, "num_workers": 2, "collate_fn": EveryCollate(styles) if collates else None}
+    ours = batches(gpufeed.DataLoader(every_style(), multiprocessing_context="spawn", **arguments))
+    theirs = batches(data.DataLoader(every_style(), **arguments))
+    assert_same(ours, theirs, LEVEL)
+    # Our backends round otherwise than the libraries, which shows that the workers have put images off.
+    assert not all(map(torch.equal, tensors_in(ours), tensors_in(theirs)))
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_each_style_is_planned_alike_under_spawn(name, files):
+    make, accelerated, collate = STYLES[name]
+    loader = gpufeed.DataLoader(make(files), 4, collate_fn=collate, num_workers=2, multiprocessing_context="spawn")
+    plan = loader.explain()
+    assert (plan.accelerated, plan.processes) == (accelerated, 0 if "gather" in accelerated else 2)
+    if "gather" in accelerated:
+        assert_same(list(loader), list(data.DataLoader(make(files), 4, collate_fn=collate)))
+
+
+def test_a_spawned_worker_gathers_for_a_collate_fn():
+    dataset = data.TensorDataset(torch.rand(6, 2), torch.arange(6))
+    loader = gpufeed.DataLoader(dataset, 4, collate_fn=list, num_workers=1, multiprocessing_context="spawn")
+    first, second = loader
+    assert_same([first, second], list(data.DataLoader(dataset, 4, collate_fn=list)))
+    assert second[0][0].storage_offset() == 0  # a row of the dataset's own tensor would have its offset there

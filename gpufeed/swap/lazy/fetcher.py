@@ -7,9 +7,10 @@ import functools
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import torch
 from torch.utils import data
 
 from gpufeed.base.nested import parts_of, replaced
@@ -17,43 +18,34 @@ from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.rng import derive
 from gpufeed.errors import warn
 from gpufeed.order.requests import BatchRequest
-from gpufeed.order.sampling import draw_seed
-from gpufeed.sources.fetching import Fetched, Fetcher, Known, StockBatches, fetches_batches, read_samples, stock_samples
+from gpufeed.order.sampling import NO_LENGTH, draw_seed
+from gpufeed.sources.fetching import (
+    Fetched,
+    Fetcher,
+    Known,
+    StockBatches,
+    WorkerTask,
+    fetches_batches,
+    read_samples,
+    stock_samples,
+    unchanged,
+)
 from gpufeed.swap.assemble import group_of
 from gpufeed.swap.hooks import running
 from gpufeed.swap.lazy.findings import Findings, Notes, exact_type_test
 from gpufeed.swap.lazy.intercepts import hooks
 from gpufeed.swap.lazy.kept import KeptImages
 from gpufeed.swap.lazy.run import Run
+from gpufeed.swap.lazy.samples import PendingImage, Sample, Slot
 from gpufeed.swap.lazy.values import StartOver, Value, value_of
+from gpufeed.swap.lazy.worth import why_not_worth
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.parcel import Parcel
 from gpufeed.swap.twin import twin
-from gpufeed.swap.values import TracedImage
 
-#: After this many samples in a row of which nothing was put off, only one batch in so many is tried.
+#: After this many samples in a row of which nothing was worth putting off, only one batch in so many is tried.
 _PATIENCE = 32
 _QUIET_BATCHES = 8
-
-
-class Slot(str):
-    """The number of an image in its sample. `default_collate` gathers strings, and leaves them as they are."""
-
-    __slots__ = ()
-
-
-class PendingImage(NamedTuple):
-    #: A file's bytes, or (H, W, C) pixels. Images that start from the same share this object.
-    data: np.ndarray
-    traced: TracedImage
-    streams: tuple[int, ...]
-
-
-class Sample(NamedTuple):
-    """What the dataset gave, with a Slot for each of the `images`."""
-
-    shape: Any
-    images: tuple[PendingImage, ...] = ()
 
 
 class LazyFetcher(Fetcher):
@@ -61,10 +53,17 @@ class LazyFetcher(Fetcher):
 
     in_workers = runs_users_code = True
 
-    def __init__(self, dataset: Any, collate: Callable[[Any], Any], workers: bool, kept: KeptImages | None) -> None:
-        """`workers` says that the user has asked for some, so that the dataset in this process is to stay as it is."""
+    def __init__(
+        self, dataset: Any, collate: Callable[[Any], Any], workers: dict[str, Any] | None, kept: KeptImages | None
+    ) -> None:
+        """`workers` is None unless the user has asked for some, so that this process's dataset is to stay as it is.
+
+        It holds the arguments that start them if they have a `worker_init_fn`, and is empty otherwise.
+        """
         self._dataset, self.collate, self._workers = dataset, collate, workers
         self.run = Run(kept)
+        #: Whether its samples have to leave a worker.
+        self.sends = False
         self._idle_samples = self._idle_batches = self._handed_back = 0
         self._twin: Any = None
         blocker = exact_type_test(dataset)
@@ -76,18 +75,23 @@ class LazyFetcher(Fetcher):
         self.owes_draw = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._dataset, self.collate, self._workers, self.run.kept)
+        return type(self), (self._dataset, self.collate, self._workers, self.run.kept), {"sends": self.sends}
+
+    @property
+    def _is_beside_workers(self) -> bool:
+        return self._workers is not None and not data.get_worker_info()
 
     @property
     def dataset(self) -> Any:
-        if not self._workers or data.get_worker_info():
-            return self._dataset
-        self._twin = twin(self._dataset) if self._twin is None else self._twin
-        return self._twin
+        if self._is_beside_workers and self._twin is None:
+            self._twin = twin(self._dataset)
+        return self._twin if self._is_beside_workers else self._dataset
 
     def fetch(self, rows: Any, known: Known | None) -> Fetched:
         """With None for `known`, the dataset's exceptions are its own to raise."""
         run = self.run
+        if known is not None and self.sends and self._is_beside_workers:  # the stand-ins for samples that failed late
+            return read_samples(self._as_written, rows, known)
         run.defers = self._may_defer and (self._idle_samples < _PATIENCE or self._idle_batches % _PATIENCE == 0)
         if not run.defers and run.kept is None and not known:
             self._idle_batches += 1
@@ -105,15 +109,17 @@ class LazyFetcher(Fetcher):
                 samples = [sample for index in rows for sample in self.samples([index])]
         if type(samples) is Sample:
             return Fetched(batch=self.collate(samples.shape))
-        findings = self.found_in(samples, notes)
-        if not any(sample.images for sample in samples):
+        findings = self.found_in(samples, notes, len(samples))
+        if "transforms" in findings.taken:
+            self._idle_samples = self._idle_batches = 0
+        else:
             self._idle_samples, self._idle_batches = self._idle_samples + len(rows), self._idle_batches + 1
+        if not any(sample.images for sample in samples):
             return Fetched(batch=self.collate([sample.shape for sample in samples]), findings=findings)
-        self._idle_samples = self._idle_batches = 0
         if self.owes_draw and any(image.streams for sample in samples for image in sample.images):
             self.owes_draw = False
             draw_seed(None)
-        if not (self._workers and data.get_worker_info()):
+        if not self.sends:
             return Fetched(known=dict(enumerate(samples)), findings=findings)
         with contextlib.suppress(Exception):
             return Fetched(known=Parcel(dict(enumerate(samples))), findings=findings)  # type: ignore[arg-type]
@@ -129,8 +135,11 @@ class LazyFetcher(Fetcher):
         finally:
             self.run.notes = None
 
-    def found_in(self, samples: list[Sample], notes: Notes | None) -> Findings:
+    def found_in(self, samples: list[Sample], notes: Notes | None, batch_size: int) -> Findings:
         images = [image for sample in samples for image in sample.images]
+        if images and (reason := why_not_worth(samples, batch_size, length_of(self._dataset))):
+            images = []
+            notes and notes.add(reason)  # type: ignore[func-returns-value]
         taken = {
             "decode": any(image.data.ndim == 1 for image in images),
             "transforms": bool(images),
@@ -144,18 +153,26 @@ class LazyFetcher(Fetcher):
         if self._handed_back == _QUIET_BATCHES:
             warn(
                 f"Samples of {type(self._dataset).__name__} keep failing after their images were put off, as "
-                f"dataset[{indices[min(places)]!r}] did, and are then made again by its own code, without workers. If "
+                f"dataset[{indices[min(places)]!r}] did, and are then made again by its own code, one by one. If "
                 "most batches are like this, use engine='workers'."
             )
 
-        def read(index: Any) -> Sample:
-            return Sample(stock_samples(self.dataset, [index])[0])
-
         key = derive(request.key, request.positions[0])
-        with PrivateRandomness.seeded(key) if self._workers else contextlib.nullcontext():
+        with PrivateRandomness.seeded(key) if self._is_beside_workers else contextlib.nullcontext():
             if raises:
-                return Fetched(known={**known, **{place: read(indices[place]) for place in places}})
-            return read_samples(read, indices, {place: known[place] for place in known if place not in places})
+                return Fetched(known={**known, **{place: self._as_written(indices[place]) for place in places}})
+            others = {place: known[place] for place in known if place not in places}
+            return read_samples(self._as_written, indices, others)
+
+    def _as_written(self, index: Any) -> Sample:
+        """If a `worker_init_fn` may have given the dataset what it needs, a worker is started for this."""
+        if not (self._is_beside_workers and self._workers):
+            return _stock_sample(self.dataset, index)
+        task = WorkerTask(self._dataset, functools.partial(_stock_sample, self._dataset))
+        arguments: Any = self._workers | {"num_workers": 1, "collate_fn": unchanged}
+        arguments["generator"] = torch.Generator().set_state(torch.get_rng_state())
+        [sample] = data.DataLoader(task, None, sampler=[index], **arguments)
+        return sample
 
     def samples(self, indices: list[Any]) -> Any:
         """A Sample for each index, or one for all if a `__getitems__` has made something else than a list."""
@@ -223,6 +240,16 @@ class Keeping(Fetcher):
             return self.inner.fetch(rows, known)
         finally:
             _release(run)
+
+
+def length_of(dataset: Any) -> int:
+    with contextlib.suppress(*NO_LENGTH):
+        return len(dataset)
+    return 1
+
+
+def _stock_sample(dataset: Any, index: Any) -> Sample:
+    return Sample(stock_samples(dataset, [index])[0])
 
 
 def _with_slots(shape: Any) -> Sample:

@@ -20,7 +20,7 @@ from gpufeed.planning.recipe import Recipe, Uncollated
 from gpufeed.sources.columns import Column, Decoded
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.assemble import group_of, in_axes
-from gpufeed.swap.lazy.fetcher import PendingImage, Sample, Slot
+from gpufeed.swap.lazy.samples import PendingImage, Sample, Slot
 from gpufeed.swap.openers import Named, Opened, pillow_decoding
 from gpufeed.swap.values import TracedImage
 
@@ -45,8 +45,7 @@ def parts_of_batch(samples: Sequence[Sample]) -> list[Part]:
     alike: dict[Any, list[int]] = {}
     for place, sample in enumerate(samples):
         if sample.images:
-            kind = tuple((one.traced, one.streams, _first_alike(sample, one)) for one in sample.images)
-            alike.setdefault(kind, []).append(place)
+            alike.setdefault(sample.kind, []).append(place)
     return [part_of(samples, places) for places in alike.values()]
 
 
@@ -54,19 +53,11 @@ def part_of(samples: Sequence[Sample], places: list[int]) -> Part:
     first, groups = samples[places[0]], []
     columns: dict[str, Column] = {}
     for slot, image in enumerate(first.images):
-        name, twin = f"image {slot + 1}", _first_alike(first, image)
+        name, twin = f"image {slot + 1}", first.first_alike(image)
         data = [samples[place].images[slot].data for place in places]
         columns[name] = _column(image, data) if twin == slot else columns[f"image {twin + 1}"]
         groups.append(group_of(name, image.traced, image.streams, ragged=True))
     return Part(places, Recipe(Samples(columns, tuple(columns), len(places)), tuple(columns), tuple(groups)))
-
-
-def _first_alike(sample: Sample, image: PendingImage) -> int:
-    """The first slot whose image starts from the same pixels."""
-    channels = image.traced.source.channels
-    return next(
-        at for at, one in enumerate(sample.images) if one.data is image.data and one.traced.source.channels == channels
-    )
 
 
 def _column(image: PendingImage, data: list[np.ndarray]) -> Column:

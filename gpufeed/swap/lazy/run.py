@@ -15,6 +15,7 @@ import torch
 from gpufeed.base.rng import Draws
 from gpufeed.errors import GpufeedError
 from gpufeed.primitives import Branch, Geometry, Primitive
+from gpufeed.swap.lazy.settings import Steps
 from gpufeed.swap.lazy.values import Call, Source, Value
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.syntax.images import PATTERNS, divided, part
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from gpufeed.swap.lazy.kept import KeptImages
 
 #: A dataset that builds its transforms anew from random numbers never repeats a call.
-_MOST_REMEMBERED = 4096
+_MOST_REMEMBERED, _MOST_TRANSFORMS = 4096, 64
 _TRIED_DRAWS, _ANY_SIZE = 64, (8192, 8192)
 _OPERATIONS: dict[str, Callable[..., TracedImage]] = {**PATTERNS, "/": divided, "[]": part}
 #: What a pattern raises where the user's own call would fail, or has other arguments than the pattern knows.
@@ -47,6 +48,7 @@ class Run:
         self.torch_seed = 0
         self._draws = itertools.count()
         self._remembered: dict[Hashable, Any] = {}
+        self._steps: dict[int, Steps] = {}
 
     def begin(self) -> None:
         self.values, self.failed, self.seeded, self.torch_seed = [], False, set(), torch.initial_seed()
@@ -63,6 +65,13 @@ class Run:
                 found = Opaque(str(error))
             self._remembered[key] = found
         return found
+
+    def steps_of(self, transform: Any) -> Steps:
+        if (steps := self._steps.get(id(transform))) is None or not steps.are_current:
+            if len(self._steps) > _MOST_TRANSFORMS:
+                self._steps.clear()
+            steps = self._steps[id(transform)] = Steps(transform)
+        return steps
 
     def shared(self, traced: TracedImage) -> TracedImage:
         """One object for all that are equal, so that their samples are made together."""

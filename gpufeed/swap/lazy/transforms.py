@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import sys
-import types
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +12,6 @@ import numpy as np
 import torch
 from PIL import Image, ImageFile
 
-from gpufeed.base import private
 from gpufeed.base.nested import parts_of, replaced
 from gpufeed.swap.hooks import running
 from gpufeed.swap.lazy.arrays import LazyArray, real_array, stays_in_sight
@@ -23,16 +20,12 @@ from gpufeed.swap.lazy.run import Run, owns_memory
 from gpufeed.swap.lazy.tensors import lazy_tensor
 from gpufeed.swap.lazy.values import Source, Value, decoded, real_of, value_of
 from gpufeed.swap.opaque import Opaque, package_of
-from gpufeed.swap.translate import library_of, steps_of, translate_steps
-from gpufeed.swap.translate.albumentations import is_seeded
+from gpufeed.swap.translate import library_of, translate_steps
 from gpufeed.swap.values import TORCH_DTYPES, TracedImage
 
 #: A decoded image with more pixels takes longer to send than to shrink, so the user's steps shrink it first.
 _MOST_PIXELS = 1_000_000
 _LAZY: dict[str, Callable[[Value], Any]] = {"pillow": LazyImage, "tensor": lazy_tensor, "array": LazyArray}
-_ATOMS = {bool, int, float, str, type(None)}
-#: Attributes that change by themselves, or that say nothing about a transform's result.
-_UNSET = {"params", "random_generator", "py_random", *private.UNUSED_BY_TRANSFORMS}
 
 
 def call_transform(run: Run, original: Callable[..., Any], transform: Any, *given: Any, **named: Any) -> Any:
@@ -41,19 +34,23 @@ def call_transform(run: Run, original: Callable[..., Any], transform: Any, *give
         return _as_it_is(functools.partial(original, transform), given, named)
     by_keyword = library == "albumentations"
     inputs = named if by_keyword else given
-    steps = run.defers and not (given if by_keyword else named) and steps_of(transform)
-    if not steps or (by_keyword and not _fits_albumentations(run, named)):
+    known = run.defers and not (given if by_keyword else named) and run.steps_of(transform)
+    if not known or not known.steps or (by_keyword and not _fits_albumentations(run, named)):
         return _for_real(functools.partial(original, transform), given, named)
+    steps, keys = known.steps, known.keys
     if by_keyword and steps != [transform]:
         transform.py_random.random()  # its own `p`, from a generator that its steps may share
-    keys = tuple(map(_settings, steps))
+    reasons: dict[str, tuple[int, Any]] = {}  # of the steps that one reason holds up, the last is its cause
     for first, step in enumerate(steps):
         try:
-            return _put_off(run, steps[first:], keys[first:], inputs, library)
+            inputs = _put_off(run, steps[first:], keys[first:], inputs, library)
+            break
         except Opaque as reason:
             if reason.args and (first or not _is_users(step)):  # that one may not even look at the image
-                run.note(reason if first else str(reason).replace(", or move it to the front", ""), about=step)
+                reasons[str(reason)] = first, step
         inputs = _after(functools.partial(_as_it_is if _is_users(step) else _for_real, step), inputs)
+    for text, (first, step) in reasons.items():
+        run.note(text if first else text.replace(", or move it to the front", ""), about=step)
     return _result(inputs)
 
 
@@ -92,7 +89,7 @@ def _fits_albumentations(run: Run, named: dict[str, Any]) -> bool:
 
 
 def _put_off(run: Run, steps: list[Any], keys: Hashable, inputs: Any, library: str) -> Any:
-    """The result of `steps`, made of lazy values, or Opaque. That has no words where nothing is to be mended."""
+    """What a step after `steps` would get, made of lazy values, or Opaque. That is empty if nothing is amiss."""
     things, before, size = _pictures(run, steps, inputs)
     values = [value if (value := value_of(thing)) and value.pending else None for thing in things]
     after = run.remembered((keys, before), lambda: _translated(run, steps, before, library))
@@ -119,8 +116,8 @@ def _put_off(run: Run, steps: list[Any], keys: Hashable, inputs: Any, library: s
     form = replaced(inputs, lambda part: places.get(id(part), part))
     outputs = run.call(functools.partial(_compute, steps, form), sources, after)
     if after[0].overwrites:
-        return run.overwrite(things[0], outputs[0])
-    return _result(_filled(form, [_LAZY[value.traced.form](value) for value in outputs]))
+        return (run.overwrite(things[0], outputs[0]),)
+    return _filled(form, [_LAZY[value.traced.form](value) for value in outputs])
 
 
 def _name(step: Any) -> str:
@@ -203,26 +200,6 @@ def _held(run: Run, thing: Any, traced: TracedImage) -> Value:
         pixels[:, :, None] if traced.axes == "HW" else pixels.transpose(1, 2, 0) if traced.axes == "CHW" else pixels
     )
     return run.start(Source(pixels, pixels.shape[:2]), traced, compute)
-
-
-def _settings(value: Any) -> Any:
-    """Equal for transforms that translate alike. The user's code may edit one, or build it for each sample."""
-    kind = type(value)
-    if kind in _ATOMS:
-        return value
-    if kind in (list, tuple):
-        return tuple([part if type(part) in _ATOMS else _settings(part) for part in value])
-    if issubclass(kind, dict):
-        return _settings(list(value.items()))
-    if kind in (np.ndarray, torch.Tensor):
-        return _settings(value.tolist())
-    if library_of(value):
-        own = vars(value)
-        seeded = "random_generator" in own and is_seeded(value)
-        return kind, seeded, _settings([own[name] for name in own if name not in _UNSET])
-    if issubclass(kind, type | types.FunctionType | torch.dtype | enum.Enum):
-        return value
-    return kind if callable(value) else repr(value)
 
 
 def _replays_draws(run: Run, library: str) -> bool:

@@ -8,17 +8,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch.utils import data
 
 from gpufeed.base import generators
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.swap.drawing import DrawWatch
-from gpufeed.swap.lazy.fetcher import LazyFetcher, Sample
+from gpufeed.swap.lazy.fetcher import LazyFetcher, length_of
 from gpufeed.swap.lazy.findings import Findings
 from gpufeed.swap.lazy.finishing import parts_of_batch
+from gpufeed.swap.lazy.samples import Sample
 from gpufeed.swap.twin import twin
 
-_TRIED = 4
+_TRIED, _USUAL_BATCH = 8, 32
 _IMAGE_MODULES = ("PIL", "cv2", "torchvision", "albumentations", "timm", "datasets.features.image")
 
 
@@ -47,11 +49,11 @@ class Trial:
     failure: str | None
 
 
-def trial(dataset: Any) -> Trial:
+def trial(dataset: Any, loader: data.DataLoader[Any]) -> Trial:
     """It reads a few samples from a copy of the dataset, and leaves all generators as they are."""
     copy, failure = twin(dataset), "it has no samples"
     samples: list[Sample] = []
-    fetcher, count = LazyFetcher(copy, list, False, None), min(_length(dataset), sys.maxsize // _TRIED)
+    fetcher, count = LazyFetcher(copy, list, None, None), min(length_of(dataset), sys.maxsize // _TRIED)
     with PrivateRandomness(generators.held_by(copy)), fetcher.noting() as notes:
         watch = DrawWatch(copy)
         for index in dict.fromkeys(np.arange(_TRIED if count else 0) * (count - 1) // (_TRIED - 1)):
@@ -62,14 +64,10 @@ def trial(dataset: Any) -> Trial:
                 failure = f"dataset[{index}] raised {type(error).__name__}: {error}"
             else:
                 samples += [made] if type(made) is Sample else made
-    findings, parts = fetcher.found_in(samples, notes), parts_of_batch(samples)
+    batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or _USUAL_BATCH
+    findings = fetcher.found_in(samples, notes, batch_size)
+    parts = parts_of_batch(samples)
     findings.merge(fetcher.findings)
     draws = watch.drew or any(part.recipe.random for part in parts)
-    return Trial(findings, parts[0].recipe if parts else None, draws, notes.opens, None if samples else failure)
-
-
-def _length(dataset: Any) -> int:
-    try:
-        return len(dataset)
-    except (TypeError, NotImplementedError, OverflowError):
-        return 1
+    example = parts[0].recipe if "transforms" in findings.taken else None
+    return Trial(findings, example, draws, notes.opens, None if samples else failure)

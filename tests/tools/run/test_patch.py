@@ -10,6 +10,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader
 
 import gpufeed
+from tests.support.swapping import assert_same, write_photos
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -120,6 +121,18 @@ def test_accelerate_prepares_a_fast_loader(patched):
     assert torch.cat([labels for _, labels in accelerate.skip_first_batches(loader, 2)]).tolist() == list(range(12, 20))
 
 
+def test_accelerate_prepares_a_fast_loader_over_images_with_a_collate_fn(tmp_path):
+    accelerate, vision = pytest.importorskip("accelerate"), pytest.importorskip("torchvision")
+    write_photos(tmp_path)
+    steps = vision.transforms.Compose([vision.transforms.Resize((9, 9)), vision.transforms.ToTensor()])
+    arguments = {"dataset": vision.datasets.ImageFolder(tmp_path, steps), "batch_size": 4, "collate_fn": list}
+    expected = list(DataLoader(**arguments))
+    with gpufeed.patch():
+        loader = accelerate.Accelerator(cpu=True).prepare(DataLoader(**arguments))
+    assert loader.explain().accelerated == ("decode", "transforms")
+    assert_same(list(loader), expected, 1 / 255)
+
+
 class Tokens(data.Dataset):
     def __init__(self):
         self.ids = torch.randint(30, (16, 5), generator=torch.Generator().manual_seed(0))
@@ -132,7 +145,8 @@ class Tokens(data.Dataset):
         return {"input_ids": self.ids[index], "labels": self.labels[index]}
 
 
-def test_transformers_trainer_learns_the_same_weights(tmp_path):
+@pytest.mark.parametrize("workers", [0, 1])
+def test_transformers_trainer_is_fast_and_learns_the_same_weights(workers, tmp_path):
     transformers = pytest.importorskip("transformers")
 
     def trained():
@@ -142,15 +156,16 @@ def test_transformers_trainer_learns_the_same_weights(tmp_path):
         arguments = transformers.TrainingArguments(
             tmp_path, per_device_train_batch_size=4, num_train_epochs=2, use_cpu=True, report_to=[], save_strategy="no"
         )
+        arguments.dataloader_num_workers = workers
         trainer = transformers.Trainer(model, arguments, train_dataset=Tokens())
         trainer.train()
         return model.state_dict(), trainer.get_train_dataloader()
 
     expected, _ = trained()
-    with gpufeed.patch(cache=True):
+    with gpufeed.patch():
         weights, loader = trained()
     torch.testing.assert_close(weights, expected)
-    assert "cache" in loader.explain().accelerated
+    assert loader.explain().accelerated == ("gather",)
 
 
 def test_lightning_trains_alike_and_its_checkpoints_resume_without_the_patch(tmp_path):

@@ -1,0 +1,71 @@
+"""Tell whether workers can start where they are not forked, so that they run the script again and unpickle."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import linecache
+import multiprocessing
+import pickle
+import re
+import sys
+import threading
+import traceback
+import types
+from typing import Any
+
+import torch
+from torch.utils import data
+
+_GUARD = re.compile("__name__|process")
+
+
+def cannot_start_workers(loader: data.DataLoader[Any]) -> bool:
+    context = loader.multiprocessing_context
+    method = context.get_start_method() if context else multiprocessing.get_start_method(allow_none=True)
+    if not loader.num_workers or (method or multiprocessing.get_all_start_methods()[0]) == "fork":
+        return False
+    return _is_unguarded() or not _can_be_found(loader.dataset)
+
+
+def _is_unguarded() -> bool:
+    """Whether the script's top level has come here by a statement that a worker would run too."""
+    main = sys.modules["__main__"]
+    file = getattr(main, "__file__", None)
+    if file is None or getattr(main.__spec__, "name", "").rpartition(".")[2] == "__main__":  # these do not run again
+        return False
+    stack = traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0))
+    lines = [line for frame, line in stack if frame.f_globals is vars(main) and frame.f_code.co_filename == file]
+    with contextlib.suppress(SyntaxError, ValueError):
+        tree = ast.parse("".join(linecache.getlines(file)))
+        tests = [node for node in ast.walk(tree) if isinstance(node, ast.If) and _GUARD.search(ast.unparse(node.test))]
+        guarded = any(test.lineno <= line <= (test.end_lineno or 0) for test in tests for line in lines)
+        return bool(lines and tree.body) and not guarded
+    return False
+
+
+class _Finder(pickle.Pickler):
+    """It writes nothing, and raises at a lambda, and at what a function or a notebook has defined."""
+
+    def __init__(self) -> None:
+        super().__init__(types.SimpleNamespace(write=len), 5, buffer_callback=lambda buffer: False)
+        self._has_script = hasattr(sys.modules["__main__"], "__file__")
+
+    def reducer_override(self, thing: Any) -> Any:
+        named = issubclass(type(thing), type | types.FunctionType)
+        if named and ("<" in thing.__qualname__ or (thing.__module__ == "__main__" and not self._has_script)):
+            raise _Missing
+        return (str, ()) if issubclass(type(thing), torch.Tensor) else NotImplemented
+
+
+class _Missing(Exception):
+    pass
+
+
+def _can_be_found(dataset: Any) -> bool:
+    """Whether a worker finds all its classes and functions by name. Some objects pickle only as a worker starts."""
+    try:
+        _Finder().dump(dataset)
+    except Exception as error:
+        return not isinstance(error, _Missing)
+    return True
