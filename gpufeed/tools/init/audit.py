@@ -115,7 +115,7 @@ class Audit:
 
     def _other_splits(self, file: Path) -> Iterator[Omission]:
         """The user has chosen one file, but may not know that the folder would do."""
-        for name in entries(file.parent)[1] if split_named(file.name) else ():
+        for name in entries(file.parent)[1] if split_named(file.name) and file.is_file() else ():
             if name != file.name and kind_of(name) == kind_of(file.name) and split_named(name):
                 yield Omission(self._survey.name(file.parent / name), "to use it as a split, give the folder as DATA.")
 

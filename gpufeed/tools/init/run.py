@@ -20,6 +20,7 @@ from gpufeed.io.locations import location
 from gpufeed.io.urls import Url
 from gpufeed.pipeline import Pipeline
 from gpufeed.sources.base import existing
+from gpufeed.sources.scan import is_pattern
 from gpufeed.sources.tables.sheet import listing
 from gpufeed.tools.init import annotated, images, ultralytics
 from gpufeed.tools.init.arrays import arrays
@@ -29,7 +30,7 @@ from gpufeed.tools.init.proposal import Proposal
 from gpufeed.tools.init.shards import webdataset
 from gpufeed.tools.init.sketch import origin, sketched, with_urls
 from gpufeed.tools.init.survey import Candidate, Omission, Survey, kind_of
-from gpufeed.tools.init.tables import Tables
+from gpufeed.tools.init.tables import KINDS, Tables
 from gpufeed.tools.init.text import Draft, guesses, pipeline_text
 
 _HELD_OUT = 0.1
@@ -50,7 +51,10 @@ def propose(
         )
     if options and not isinstance(place, Url):
         raise ConfigError("--storage-options is for a URL, and DATA is a local path. Remove it.")
-    with sketched(place if isinstance(place, Url) else existing(place, "DATA")) as path:
+    if isinstance(place, Path):
+        is_glob = kind_of(place.name) in KINDS and is_pattern(place)
+        place = Path(os.path.abspath(os.path.expanduser(place))) if is_glob else existing(place, "DATA")
+    with sketched(place) as path:
         try:
             return _propose(Survey(path, target), file, {"storage_options": options.plain()} if options else {})
         except GpufeedError as error:

@@ -93,7 +93,7 @@ class Survey:
     def __init__(self, data: Path, target: Sequence[str] = ()) -> None:
         self.target = list(target)
         self.file = None if data.is_dir() else data
-        self.root = data if self.file is None else data.parent
+        self.root = data if self.file is None else next(folder for folder in data.parents if folder.is_dir())
 
     @functools.cached_property
     def folders(self) -> list[Folder]:

@@ -74,6 +74,19 @@ def test_a_filled_cache_needs_neither_the_shards_nor_their_copy(shards, whole, c
     assert sorted(order_of(loader, whole)) == list(range(30))
 
 
+def test_the_disk_cache_serves_another_loader_until_a_shard_changes(shards, whole, cache_dir):
+    def epoch(reference):
+        with loader_of(shards, cache="disk") as loader:
+            assert len(order_of(loader, reference)) == 30
+
+    epoch(whole)
+    shutil.rmtree(next(cache_dir.glob("unpacked-*")))
+    epoch(whole)
+    assert not list(cache_dir.glob("unpacked-*"))
+    (new := hub.dataset(10, 100, caption=["new"] * 10)).to_parquet(min(shards.iterdir()))
+    epoch(datasets.concatenate_datasets([new, whole.select(range(10, 30))]))
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -284,8 +297,8 @@ def test_remote_shards_give_the_local_batches_and_are_fetched_once(shards, whole
 
 
 def test_a_server_that_goes_away_is_no_fault_of_a_sample(shards, web, monkeypatch):
-    files = files_of(f"{web.publish()}/data")
+    loader = loader_of(f"{web.publish()}/data", on_error="skip")
     monkeypatch.setenv("GPUFEED_RETRY_SECONDS", "0.1")
     web.fault = lambda method, path: 503
     with pytest.raises(Unreachable):
-        files.read(0)
+        list(loader)

@@ -43,6 +43,21 @@ def test_parts_are_read_as_one_table(data, name, glob):
     assert f"path: 'data/{glob}'  # 15 files" in found["guessed"][0]
 
 
+def test_data_may_be_a_glob(data):
+    for name in "a/train-x.csv", "b/train-y.csv", "b/other.csv":
+        write(data / name, rows(10).to_csv())
+    result = run("init", "data/*/train-*.csv", "--json")
+    assert (result.status, result.json["samples"]) == (0, {"train": 18, "val": 2})
+    assert "gives no tables" in run("init", "data/*.csv", "--out", "none.yaml").err
+
+
+def test_shards_on_a_server(data, web):
+    hub.write_shards(hub.write_shards(data, hub.dataset(12)), hub.dataset(4, 12), "validation", 2)
+    result = run("init", f"{web.publish()}/data", "--json")
+    assert (result.status, result.json["samples"], result.json["left_out"]) == (0, {"train": 12, "val": 4}, [])
+    assert run("check", "pipeline.yaml").status == 0
+
+
 def test_partitions_that_name_splits_are_splits(data):
     table = rows(24, split=["train"] * 16 + ["val"] * 8, year=[1, 1, 2, 2] * 6)
     table.to_parquet(data, partition_cols=["split", "year"])
