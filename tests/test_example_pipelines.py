@@ -64,6 +64,12 @@ def test_image_classification(tmp_path, monkeypatch):
     assert run("preview", PIPELINES / "image_classification.yaml", "--set", "source.root=photos").status == 0
 
 
+def test_disk_cache(tmp_path):
+    datasets.classes(tmp_path / "photos", 4)
+    assert shapes(load("disk_cache", None, {"source.root": tmp_path / "photos"})) == [[4, 3, 224, 224], [4]]
+    assert f"images of {tmp_path / 'photos'}, after resize(size=[256])" in run("cache").out
+
+
 def test_imagenet(tmp_path):
     datasets.classes(tmp_path / "train", 6)
     datasets.classes(tmp_path / "val", 2)
