@@ -15,10 +15,13 @@ def usable_cores() -> int:
     return min(cores, _quota() or cores)
 
 
+def local_ranks() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+
+
 def cores_per_rank() -> int:
     """This rank's share of the machine."""
-    ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    cores = usable_cores()
+    ranks, cores = local_ranks(), usable_cores()
     if cores * ranks <= (os.cpu_count() or 1) and _quota() is None:
         return cores  # the launcher has bound each rank to cores of its own
     return max(1, cores // ranks)

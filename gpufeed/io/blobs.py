@@ -69,6 +69,10 @@ class Blobs(ProcessBound):
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._index = _Index(self._index.path, self._index.start)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._length()
+
     def find(self, keys: Sequence[bytes | None]) -> tuple[np.ndarray, np.ndarray]:
         """A RECORD for each key, and which of them any process has added. Only `read` shows that a record is true."""
         wanted = np.frombuffer(b"".join(key or _NO_KEY for key in keys), "<u8").reshape(-1, 2)

@@ -96,11 +96,16 @@ def _describe(path: Path, kind: str) -> Listed:
             size, last_used = size + status.st_size * file.is_file(), max(last_used, status.st_mtime)
             if file.name == _ABOUT:
                 about = file.read_text("utf-8", "replace")[:1000]
-            elif file.name.startswith(f"{_USER} "):
-                _, process_id, _, host = file.name.split(" ", 3)
-                here, recent = host == socket.gethostname(), time.time() - status.st_mtime < _STALE_S
-                users += [int(process_id)] if (psutil.pid_exists(int(process_id)) if here else recent) else []
+            elif file.name.startswith(f"{_USER} ") and (user := _user(file)) is not None:
+                users.append(user)
     return Listed(path, kind, about, size, last_used, tuple(users))
+
+
+def _user(mark: Path) -> int | None:
+    """The id of the process that made the mark, if it may still be running."""
+    _, number, _, host = mark.name.split(" ", 3)
+    here, recent = host == socket.gethostname(), time.time() - mark.stat().st_mtime < _STALE_S
+    return int(number) if (psutil.pid_exists(int(number)) if here else recent) else None
 
 
 class Entry(ProcessBound):
@@ -116,6 +121,10 @@ class Entry(ProcessBound):
         self._mark = self.path / f"{_USER} {os.getpid()} {uuid.uuid4().hex[:8]} {socket.gethostname()}"
         self._mark.touch()
         self._unmark = weakref.finalize(self, _unmark, self._mark)
+        for old in self.path.glob(f"{_USER} *"):  # killed processes and torch's workers leave theirs behind
+            with contextlib.suppress(OSError, ValueError):
+                if _user(old) is None:
+                    old.unlink()
         (self.path / _ABOUT).write_text(about, "utf-8", "replace")
         self._granted = 0
         super().__init__()

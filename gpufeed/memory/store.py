@@ -62,6 +62,8 @@ class Store:
     share: Share | None = None
     #: For each cached field that is kept on disk too, its entry there.
     on_disk: Mapping[str, DiskEntry] = field(default_factory=dict)
+    #: Whether a dataset's own code gets what it opens from a cache.
+    keeps_opened: bool = False
 
     def of(self, share: Share) -> Store:
         """The store for one share. Its caches are its own, as one that is sized for all would leave no room."""

@@ -58,12 +58,16 @@ def disk_entries(
     return entries, refusals
 
 
+def dataset_name(dataset: object) -> str:
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    return type(dataset).__name__
+
+
 def _origin(files: Files, dataset: object) -> str:
     """The folder that holds the files. It only keeps datasets apart, so that each can be removed by itself."""
     if not len(files):  # its code names them, batch by batch
-        while isinstance(dataset, Subset):
-            dataset = dataset.dataset
-        return type(dataset).__name__
+        return dataset_name(dataset)
     names = [files.holder(row) for row in (0, len(files) // 2, len(files) - 1)]
     shared = os.path.commonprefix([name if "://" in name else os.path.abspath(name) for name in names])  # noqa: RUF071
     return shared[: max(shared.rfind("/"), shared.rfind(os.sep), 1)]

@@ -12,6 +12,7 @@ import numpy as np
 from torch.utils import data
 
 from gpufeed.base import devices
+from gpufeed.base.machine import local_ranks
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.units import counted, size_text
 from gpufeed.errors import DataError, plain
@@ -277,7 +278,8 @@ def _cached_bytes(recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) ->
 def _disk(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) -> tuple[str, list[Refusal]]:
     """A line on the cache folder, and why some samples will not be in it."""
     folder, paths = cache_folder(), {entry.path for entry in plan.store.on_disk.values()}
-    entries, estimate = listed(folder), _cached_bytes(recipe, outlines) * len(recipe.samples)
+    count = min(plan.store.count(recipe.samples) * local_ranks(), len(recipe.samples))
+    entries, estimate = listed(folder), _cached_bytes(recipe, outlines) * count
     there = sum(entry.size for entry in entries if entry.path in paths)
     taken = sum(entry.size for entry in entries if entry.users and entry.path not in paths)
     room = max(size_limit(folder, sum(entry.size for entry in entries)) - taken, 0)

@@ -124,7 +124,8 @@ class Planner:
     def noting_disk(self, plan: Plan) -> Plan:
         """With a word on it, if `cache="disk"` cannot apply since the samples come from a user's code."""
         recipe = plan.recipe
-        if self.options.cache != "disk" or (recipe and (recipe.files or not (recipe.copied or plan.in_workers))):
+        from_code = recipe is None or (not recipe.files and (recipe.copied or plan.in_workers))
+        if self.options.cache != "disk" or plan.store.keeps_opened or not from_code:
             return plan
         text = (
             "Nothing is kept on disk, as the dataset's own code makes the samples, and a later run could not tell "

@@ -102,7 +102,7 @@ class LoaderResources(ProcessBound):
         runs_as_it_is = base is None or base.samples.in_workers
         if not (self.planner.caches_samples and runs_as_it_is and 0 < _length(loader.dataset) < sys.maxsize):
             return self._streamed(recipe, loader, device, reads)
-        caching = Caching(loader, base, self.holdings)
+        caching = Caching(loader, base, self.holdings, self.options.cache == "disk")
         self._snapshot_keys = {caching.key}
         snapshot = caching.take(device and devices.working_on(device)) if reads else caching.find()
         tried = None if reads or (snapshot and not snapshot.draws) else trial(caching.dataset, loader)
@@ -152,7 +152,7 @@ class LoaderResources(ProcessBound):
             plan = lazy_plan(self.planner, loader, device, recipe, keeper.images, tried)
         assert plan.recipe is not None
         samples = replace(plan.recipe.samples, notes=(*plan.recipe.samples.notes, keeper.description))
-        return replace(plan, recipe=replace(plan.recipe, samples=samples))
+        return replace(plan, recipe=replace(plan.recipe, samples=samples), store=replace(plan.store, keeps_opened=True))
 
     def start(
         self, loader: data.DataLoader[Any], epoch: Epoch, upcoming: Iterator[Order | None], options: OrderOptions

@@ -22,6 +22,7 @@ from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.units import size_text
 from gpufeed.errors import warn
 from gpufeed.memory.holdings import Holding, Holdings, shared_budget
+from gpufeed.planning.disk_entries import dataset_name
 from gpufeed.planning.recipe import Recipe
 from gpufeed.sources.columns import Array, Column, Host
 from gpufeed.sources.dataset import DatasetFetcher
@@ -68,14 +69,15 @@ class _Latest(Holding):
 class Caching:
     """One loader's use of a snapshot. `base` is the recipe of a Pipeline over a Dataset, or None for any other."""
 
-    def __init__(self, loader: data.DataLoader[Any], base: Recipe | None, holdings: Holdings) -> None:
+    def __init__(self, loader: data.DataLoader[Any], base: Recipe | None, holdings: Holdings, on_disk: bool) -> None:
+        self._on_disk = on_disk
         self._loader, self._base, self._holdings = loader, base, holdings
         source: Any = base and base.samples.fetcher
         self._read_from = cast(Any, source.prepared if base else loader.dataset)
         self.dataset = self._read_from.dataset if base else self._read_from
         self._stacks = bool(base) or (loader.collate_fn is data.default_collate and loader.batch_sampler is not None)
         parts = self._read_from.parts if base else None
-        self.key: Hashable = ("snapshot", id(self.dataset), parts, self._stacks, holdings.limit)
+        self.key: Hashable = ("snapshot", id(self.dataset), parts, self._stacks, holdings.limit, on_disk)
 
     def find(self) -> Snapshot | None:
         """The snapshot, if the dataset is still what was read."""
@@ -99,10 +101,11 @@ class Caching:
     def keeper(self, begins: bool) -> ImageKeeper:
         """It knows its images by their files, so it outlasts any change to the dataset."""
         latest = self._holdings.get(self.key, _Latest, self.dataset)
-        keeper = latest.keeper = latest.keeper or ImageKeeper(self._holdings.budget(CPU))
+        on_disk = dataset_name(self.dataset) if self._on_disk else None
+        keeper = latest.keeper = latest.keeper or ImageKeeper(self._holdings.budget(CPU), on_disk)
         if begins:
             keeper.begin()
-            if keeper.passes == _QUIET_READINGS and not keeper.images.size:
+            if keeper.passes == _QUIET_READINGS and keeper.is_empty:
                 warn(self.why_nothing_is_kept)
         return keeper
 

@@ -1,6 +1,8 @@
 import dataclasses
+import io
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import time
 import types
 import warnings
 
+import cv2
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -350,6 +353,38 @@ def test_without_room_it_warns_once_and_keeps_the_rest_in_memory(root, cache_dir
     assert_same([*first, *loader], expected)
     assert len(said) == 1
     assert sum(entry.size for entry in listed(cache_dir)) <= 100_000
+
+
+class Drawing(Photos):
+    """Its own code has to run."""
+
+    def __getitem__(self, index):
+        with open(self.paths[index], "rb") as file:
+            image = Image.open(file if index % 2 else io.BytesIO(file.read()))
+            dpi = float(image.info.get("dpi", [0])[0])
+            pixels = np.array(image.convert("RGB").rotate(random.uniform(0, 90)).resize((16, 16)))
+        return pixels, cv2.imread(self.paths[index])[:8, :8], dpi
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_what_a_drawing_dataset_opens_is_kept_for_later_runs(paths, cache_dir, workers):
+    (exif := Image.Exif()).update({0x011A: 300.0, 0x0128: 2})
+    Image.open(paths[0]).save(paths[0], exif=exif)
+    Image.open(paths[1]).quantize(9).save(paths[1], "PNG")
+    arguments = {"count": 3, "num_workers": workers}
+    assert_same(epochs(Drawing(paths), **arguments), epochs(Drawing(paths), False, **arguments))
+    shutil.copy(paths[2], paths[5])
+    expected = epochs(Drawing(paths), False, **arguments)
+    for path in paths[7::2]:  # the same size and time, so that decoding would show
+        status = path.stat()
+        path.write_bytes(bytes(status.st_size))
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert_same(epochs(Drawing(paths), **arguments), expected)
+    with loader_of(Drawing(paths)) as loader:
+        assert list(loader) and f"is kept in {cache_dir}" in str(loader.explain())
+    paths[3].unlink()
+    with pytest.raises(FileNotFoundError):
+        epochs(Drawing(paths), **arguments)
 
 
 class Computed(Dataset):

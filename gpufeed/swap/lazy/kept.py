@@ -19,7 +19,9 @@ import numpy as np
 
 from gpufeed.base.process import ProcessBound
 from gpufeed.base.units import size_text
+from gpufeed.io.cache_folder import cache_folder
 from gpufeed.memory.holdings import Budget
+from gpufeed.swap.lazy.on_disk import OpenedOnDisk
 
 #: The memory starts with where its records end, and where they may end. Each record starts with its key, its file's
 #: stamp, and the lengths of its description and of its pixels.
@@ -31,6 +33,8 @@ class FileKey(NamedTuple):
     digest: bytes
     #: It changes when the file does. 0 if there is no file to look at.
     stamp: int
+    #: Whether it shows the file to be unchanged in a later run too.
+    is_lasting: bool
 
 
 def file_key(opener: str, path: Any, content: bytes = b"") -> FileKey:
@@ -39,7 +43,7 @@ def file_key(opener: str, path: Any, content: bytes = b"") -> FileKey:
     with contextlib.suppress(OSError, ValueError):
         status = os.stat(path)
         stamp = hash((status.st_mtime_ns, status.st_size, status.st_ino))
-    return FileKey(hashlib.sha1(opener.encode() + name, usedforsecurity=False).digest(), stamp)
+    return FileKey(hashlib.sha1(opener.encode() + name, usedforsecurity=False).digest(), stamp, bool(stamp or not path))
 
 
 class KeptImages:
@@ -51,6 +55,8 @@ class KeptImages:
         self._index: dict[bytes, int] = {}
         self._indexed, self._full = _ENDS.size, False
         _ENDS.pack_into(self._bytes, 0, _ENDS.size, _ENDS.size)
+        #: With it, the memory only gets what finds no room there.
+        self.disk: OpenedOnDisk | None = None
 
     @property
     def _bytes(self) -> Any:
@@ -78,13 +84,18 @@ class KeptImages:
         if (found := self._find(key)) is None and not self._full:
             self._catch_up()
             found = self._find(key)
-        if found is not None or self._full:
+        disk = self.disk if key.is_lasting else None
+        if found is None and disk is not None:
+            found = disk.find(key.digest, key.stamp)
+        if found is not None or (self._full and not (disk and disk.has_room)):
             return found
         try:
             description, pixels = decode()
-            self._append(key, pickle.dumps(description), pixels := bytearray(pixels))
+            pickled, pixels = pickle.dumps(description), bytearray(pixels)
         except Exception:  # the user's code is to meet this by itself
             return None
+        if not (disk and disk.add(key.digest, key.stamp, pickled, pixels)):
+            self._append(key, pickled, pixels)
         return description, pixels
 
     def _find(self, key: FileKey) -> tuple[Any, bytearray] | None:
@@ -103,7 +114,7 @@ class KeptImages:
             if not locked or start + len(pixels) > limit:
                 self._full = True
                 return
-            self._bytes[at:start] = _RECORD.pack(*key, len(description), len(pixels)) + description
+            self._bytes[at:start] = _RECORD.pack(key.digest, key.stamp, len(description), len(pixels)) + description
             self._bytes[start : start + len(pixels)] = pixels
             _ENDS.pack_into(self._bytes, 0, start + len(pixels), limit)
 
@@ -128,7 +139,9 @@ class KeptImages:
 class ImageKeeper:
     """The loop's side: it pays for the memory, and frees it."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, on_disk: str | None) -> None:
+        """`on_disk` is the dataset's name, if the images are to be kept in the cache folder."""
+        self._on_disk = on_disk
         # Writing beyond what /dev/shm holds ends a process, and torch's workers need room there too.
         room = shutil.disk_usage("/dev/shm").free // 2 if sys.platform == "linux" else budget.limit
         self.capacity = min(budget.limit, room)
@@ -138,12 +151,20 @@ class ImageKeeper:
     @property
     def description(self) -> str:
         room = min(self.capacity, self._charged + self._budget.left)
+        if self._on_disk:
+            return f"cache: the dataset draws, so what its openers return is kept in {cache_folder()}, at full size"
         return (
             f"cache: the dataset draws, so what its openers return is kept, in up to {size_text(room)} of shared "
             f"memory, and the rest runs anew; {self.images.count:,} images so far"
         )
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.images.size and (self.images.disk is None or self.images.disk.is_empty)
+
     def begin(self) -> None:
+        if self._on_disk and self.images.disk is None:
+            self.images.disk = OpenedOnDisk(self._on_disk)
         self._budget.charge(self.images.size - self._charged, self)
         self._charged, self.passes = self.images.size, self.passes + 1
         self.images.allow(self._budget.left)
@@ -166,7 +187,7 @@ def imread(run: Any, original: Callable[..., Any], filename: Any = None, *given:
             image = original(filename, *given, **named)
             return (image.dtype.str, image.shape), image.data.cast("B")
 
-        if found := run.kept.get(file_key(f"opencv{flags}", filename), decode):
+        if found := run.kept.get(file_key(f"opencv {sys.modules['cv2'].__version__} {flags}", filename), decode):
             (dtype, shape), pixels = found
             return np.frombuffer(pixels, dtype).reshape(shape)
     return original(filename, *given, **named)
