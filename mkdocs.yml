@@ -20,6 +20,7 @@ nav:
       - docs/guides/tables.md
   - Reference:
       - docs/loader.md
+      - docs/caching.md
       - docs/swapping.md
       - docs/pipelines.md
       - docs/sources.md
