@@ -20,6 +20,8 @@ Schema = dict[str, Any]
 _STEPS = {"$ref": "#/$defs/transforms"}
 #: The settings that hold steps.
 _OF_STEPS: dict[str, Schema] = {"transforms": _STEPS, "views": {"type": "array", "minItems": 1, "items": _STEPS}}
+#: The arguments that a step needs unless it has a `field` to fit them on.
+_UNLESS_FITTED = {"normalize": ["mean", "std"]}
 
 
 def json_schema() -> Schema:
@@ -55,8 +57,9 @@ def _step(shared: Schema) -> Schema:
     for tag, spec in TRANSFORMS.items():
         arguments = _mapping(spec, shared)
         first = next(iter(arguments["properties"].values()))
-        if required := _required(spec):
-            arguments |= {"type": "object", "required": required}
+        if required := _required(spec) or _UNLESS_FITTED.get(tag, []):
+            either = [{"required": required}, *[{"required": ["field"]}] * (tag in _UNLESS_FITTED)]
+            arguments |= {"type": "object", **(either[0] if len(either) == 1 else {"anyOf": either})}
         else:
             bare += [tag, spec.__name__]
         shared[tag] = {"description": arguments["description"], "anyOf": [arguments, first][: 1 + (len(required) < 2)]}

@@ -14,13 +14,14 @@ import torch
 
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest, warn
 from gpufeed.io.files import Files
+from gpufeed.planning.normalizing import with_named_maps
 from gpufeed.planning.outline import outline
 from gpufeed.planning.output import Output
 from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Convert
 from gpufeed.sources.columns import PIXEL_KINDS, Array, Column, Host
 from gpufeed.sources.samples import Samples
-from gpufeed.transforms import OnBatch, Standardize, Views
+from gpufeed.transforms import Normalize, OnBatch, Standardize, Views
 from gpufeed.transforms.base import Transform, flatten, is_per_batch, moves_pixels
 
 _TARGETS = ("target", "label")
@@ -49,6 +50,7 @@ def compile_recipe(
     for warning in samples.if_moved if samples.if_moved and moves_pixels(transforms) else ():
         warn(warning)
 
+    samples, transforms = with_named_maps(samples, transforms, fitted)
     own_fit = dict(samples.fitted)
     for number, transform in enumerate(transforms):
         if isinstance(transform, Standardize):
@@ -135,7 +137,8 @@ def _at(*key: str | int) -> Iterator[None]:
 def _with_extras(samples: Samples, fields: tuple[str, ...]) -> dict[str, Column]:
     """The source's columns, with `index` and `path` if they are wanted."""
     columns = dict(samples.columns)
-    files = next((column.files for column in columns.values() if column.files and column.kind == "image"), None)
+    in_files = sorted((column for column in columns.values() if column.files), key=lambda one: one.kind != "image")
+    files = in_files[0].files if in_files else None
     for name in fields:
         if name == "index" and name not in columns:
             columns[name] = Array(np.arange(samples.length), constant=True)
@@ -185,8 +188,11 @@ def _check_needs(transforms: Sequence[Transform], columns: Mapping[str, Column],
         for part in flatten([transform]):
             if not has[part.needs]:
                 listed = ", ".join(f"{name} ({column.kind})" for name, column in columns.items())
+                fix = (
+                    "Name a map as its `field`" if isinstance(part, Normalize) and "map" in kinds else "Remove the step"
+                )
                 raise ConfigError(
-                    f"{part.tag} needs {_NEEDED[part.needs]}, but the source has: {listed}. Remove the step.", key=key
+                    f"{part.tag} needs {_NEEDED[part.needs]}, but the source has: {listed}. {fix}.", key=key
                 )
 
 

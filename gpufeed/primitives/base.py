@@ -66,6 +66,17 @@ class Branch(Primitive):
         return Branch(chosen, tuple(step.take(inner) for step in self.steps))
 
 
+@dataclass(frozen=True, eq=False)
+class OnField(Primitive):
+    """A step that moves no pixel and is the same for all samples, for the field of this `name` alone."""
+
+    name: str
+    step: Primitive
+
+    def on(self, kind: str, fill: float) -> None:
+        return None
+
+
 def flattened(steps: Iterable[Primitive]) -> Iterator[Primitive]:
     """An equal program in which each Branch has some samples and one step, which is no Branch."""
     for step in steps:
@@ -85,9 +96,10 @@ def leaf(step: Primitive) -> Primitive:
     return step.steps[0] if isinstance(step, Branch) else step
 
 
-def for_field(steps: Iterable[Primitive], kind: str, fill: float = 0) -> list[Primitive]:
-    """The steps as they apply to an `image`, a `map` or a `mask` that pads with `fill`."""
-    return [applied for step in steps if (applied := step.on(kind, fill)) is not None]
+def for_field(steps: Iterable[Primitive], kind: str, fill: float = 0, name: str | None = None) -> list[Primitive]:
+    """The steps as they apply to an `image`, a `map` or a `mask` that pads with `fill`, and is called `name`."""
+    own = (step.step if isinstance(step, OnField) and step.name == name else step.on(kind, fill) for step in steps)
+    return [step for step in own if step is not None]
 
 
 def all_equal(rows: np.ndarray) -> bool:

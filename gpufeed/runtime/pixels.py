@@ -131,7 +131,7 @@ class PixelMaker:
     def _field(self, group: FieldGroup, name: str, given: _Input, drawn: Drawn) -> list[Any]:
         """One pixel field's value for each ending."""
         (column, own, rows, decoded), last = given, self.recipe.last_step(group, name)
-        head, tail = (for_field(steps, column.kind, column.fill) for steps in (drawn.fixed, drawn.rest))
+        head, tail = (for_field(steps, column.kind, column.fill, name) for steps in (drawn.fixed, drawn.rest))
         tail = tail if group.views else [*tail, last]
         if column.data is not None:
             base, rows = self.stored.array(cast(Array, column)), self.recipe.rows_in(name, rows)
@@ -148,7 +148,7 @@ class PixelMaker:
         follows, made = column.kind == "image" and own.geometry.channels == drawn.start.channels, []
         for more, end in drawn.endings:
             result = images
-            if steps := fuse([*for_field(more, column.kind, column.fill), last]) if group.views else steps:
+            if steps := fuse([*for_field(more, column.kind, column.fill, name), last]) if group.views else steps:
                 channels = end.channels if follows else own.geometry.channels
                 out = self.workspace.images(end.sizes, channels, last.dtype, last.channels_last)
                 result = self._run(steps, images, out)

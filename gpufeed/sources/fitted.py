@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from gpufeed.errors import ConfigError
@@ -20,6 +20,11 @@ class _Standardized(_Statistics, total=False):
     target: _Statistics
 
 
+class _Channels(TypedDict):
+    mean: list[FiniteFloat]
+    std: list[Annotated[FiniteFloat, Field(gt=0)]]
+
+
 class Fitted(TypedDict, total=False):
     """Users store this with their models. A key may be added, but none may change or be required."""
 
@@ -32,6 +37,8 @@ class Fitted(TypedDict, total=False):
     categories: dict[str, list[Any]]
     fill: dict[str, float]
     standardize: _Standardized
+    #: By the name of a map.
+    normalize: dict[str, _Channels]
     #: A table's settings that decide what its numbers mean.
     settings: dict[str, Any]
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from gpufeed.base.rng import Draws
+from gpufeed.errors import ConfigError
 from gpufeed.primitives import Blend, Branch, Convert, Geometry, Gray, Hue, Primitive
 from gpufeed.transforms.arguments import Deviations, Factor, HueShift, Numbers, Probability
 from gpufeed.transforms.base import Transform
@@ -18,17 +19,31 @@ class Normalize(Transform):
     """(x - mean) / std for each channel, after 8-bit pixels are scaled to [0, 1].
 
     Args:
-        mean: One number, or one for each channel.
+        mean: One number, or one for each channel. With a `field`, leave out both to fit them on the training data.
         std: One number above 0, or one for each channel.
         inplace: Accepted as in torchvision. It has no effect.
+        field: The `map` that it applies to, in place of the images.
     """
 
-    mean: Numbers
-    std: Deviations
+    mean: Numbers | None = None
+    std: Deviations | None = None
     inplace: bool = False
+    _: KW_ONLY
+    field: str | None = None
     leaves_eight_bits = True
 
+    def _check(self) -> None:
+        lacking = [key for key in ("mean", "std") if getattr(self, key) is None]
+        if lacking and (self.field is None or len(lacking) == 1):
+            raise ConfigError(
+                f"normalize needs `{'` and `'.join(lacking)}`. Give both, or only the `field` of a map to fit them."
+            )
+        if self.field is not None:
+            object.__setattr__(self, "needs", "nothing")
+
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        if self.field is not None or self.mean is None or self.std is None:
+            raise ConfigError("normalize with a `field` only works among the steps of a Pipeline. Move it there.")
         return [
             Convert(mean=self._per_channel(self.mean, "mean", batch), std=self._per_channel(self.std, "std", batch))
         ]

@@ -24,6 +24,9 @@ def signature(cls):
 
 @pytest.mark.parametrize("name", [name for name in TRANSFORM_NAMES if hasattr(v2, name)])
 def test_signature_is_torchvisions(name):
+    if name == "Normalize":  # its numbers can be fitted on a `field`
+        assert [each[:2] for each in signature(T.Normalize)[:-1]] == [each[:2] for each in signature(v2.Normalize)]
+        return
     assert signature(getattr(T, name)) == [each for each in signature(getattr(v2, name)) if each[0] != "labels_getter"]
 
 

@@ -102,7 +102,8 @@ def may_move_pixels(given: Sequence[Any]) -> bool:
 
 def _is_implied(step: Transform | None, after: Transform | None) -> bool:
     scales = isinstance(step, Cast) and step.scaling != "none"
-    return scales and isinstance(after, transforms.Normalize | transforms.OnBatch | None)
+    on_images = getattr(after, "field", None) is None
+    return scales and on_images and isinstance(after, transforms.Normalize | transforms.OnBatch | None)
 
 
 def _as(pixels: TracedImage, form: str) -> TracedImage:

@@ -24,6 +24,7 @@ from gpufeed.primitives import Convert
 from gpufeed.runtime.maker import BatchMaker
 from gpufeed.tools.preview.drawing import Cell, Colour, as_rgb, colour, grid
 from gpufeed.transforms import Normalize
+from gpufeed.transforms.map_scaling import NormalizeMap
 
 _ROWS, _AUGMENTATIONS, _ATTEMPTS, _LEGEND = 8, 4, 64, 40
 _IGNORED = (255, 255, 255)
@@ -93,7 +94,7 @@ def _delivered(batch: Mapping[str, Any], recipe: Recipe) -> Iterator[tuple[Sampl
 
 
 def _restored(sample: Sample, recipe: Recipe, group: FieldGroup) -> Sample:
-    """With its images as floats in the originals' range again."""
+    """With its images and maps as floats in the originals' range again."""
     for name in (name for name in sample if recipe.columns[name].kind == "image"):
         image = sample[name] / 255 if sample[name].dtype == np.uint8 else sample[name]
         for step in reversed(group.transforms):
@@ -101,6 +102,10 @@ def _restored(sample: Sample, recipe: Recipe, group: FieldGroup) -> Sample:
                 mean, std = (np.resize(values, (len(image), 1, 1)) for values in (step.mean, step.std))
                 image = image * std + mean
         sample[name] = image
+    for step in group.transforms:
+        if isinstance(step, NormalizeMap):
+            shape = (*sample[step.field].shape[:-2], 1, 1)
+            sample[step.field] = sample[step.field] * np.resize(step.std, shape) + np.resize(step.mean, shape)
     return sample
 
 
@@ -178,4 +183,4 @@ class _Painter:
 
     def _holds_classes(self, name: str) -> bool:
         column = self._recipe.columns[name]
-        return column.kind == "mask" and "float" not in str(getattr(getattr(column, "data", None), "dtype", ""))
+        return column.kind == "mask" and not (column.spec and column.spec.dtype.is_floating_point)

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from gpufeed.planning.outline import outline
 from gpufeed.planning.recipe import FieldGroup, Recipe
+from gpufeed.sources.arrays.column import ArrayFiles
 from gpufeed.sources.objects import Objects
 from gpufeed.transforms.base import Transform
 
@@ -49,6 +50,10 @@ def output_dtypes(recipe: Recipe) -> dict[str, torch.dtype]:
     return {name: recipe.last_step(group, name).dtype for name in group.pixels}
 
 
+def is_encoded_image(column: Any) -> bool:
+    return column.files is not None and column.kind == "image" and column.decoding.from_images
+
+
 def with_pillow(column: Any, row: int) -> Image.Image:
     image = Image.open(io.BytesIO(column.files.read(row)))
     if column.decoding.exif:
@@ -59,7 +64,9 @@ def with_pillow(column: Any, row: int) -> Image.Image:
 
 def stored(column: Any, row: int) -> np.ndarray:
     """A mask file's or an array's pixels as (C, H, W), in a dtype that both libraries take."""
-    if column.files is not None:
+    if isinstance(column, ArrayFiles):
+        pixels = column.values(row)
+    elif column.files is not None:
         pixels = column.decode(column.files.read(row), column.files.name(row))
     else:
         pixels = np.asarray(column.data[row])

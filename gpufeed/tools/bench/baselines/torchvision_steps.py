@@ -19,6 +19,7 @@ from gpufeed import transforms as T
 from gpufeed.planning.recipe import Recipe
 from gpufeed.tools.bench.baselines.reading import Inexpressible, Stage
 from gpufeed.transforms.base import Transform
+from gpufeed.transforms.map_scaling import NormalizeMap
 
 
 class Map(tv_tensors.Image):
@@ -113,6 +114,15 @@ class _EachImage(_OnImages):
         return {key: self.step(part) if type(part) is tv_tensors.Image else part for key, part in sample.items()}
 
 
+class _OnMap(torch.nn.Module):
+    def __init__(self, step: NormalizeMap) -> None:
+        super().__init__()
+        self.name, self.step = step.field, v2.Normalize(step.mean, step.std)
+
+    def forward(self, sample: dict[Any, Any]) -> dict[Any, Any]:
+        return {key: self.step(part) if key == self.name else part for key, part in sample.items()}
+
+
 #: Standardize has no row, as it changes the table once, and OnBatch has none, as the loop calls it.
 STEPS: dict[type[Transform], Callable[..., Any]] = {
     T.Albumentations: _Albumentations,
@@ -147,7 +157,10 @@ def batch_steps(recipe: Recipe) -> list[Any]:
 
 
 def _step(transform: Transform, recipe: Recipe) -> Any:
+    if isinstance(transform, NormalizeMap):
+        return _OnMap(transform)
     given = {field.name: getattr(transform, field.name) for field in dataclasses.fields(transform)}
+    given.pop("field", None)
     arguments = {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
     if transform.children():
         arguments["transforms"] = [_step(child, recipe) for child in transform.children()]

@@ -14,6 +14,7 @@ from gpufeed.tools.bench.baselines import reading
 from gpufeed.tools.bench.baselines.albumentations_steps import sample_steps
 from gpufeed.transforms.base import flatten
 from gpufeed.transforms.escapes import import_albumentations
+from gpufeed.transforms.map_scaling import NormalizeMap
 
 # A spawned worker imports albumentations while it unpickles the steps, and must not ask the network for updates.
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
@@ -31,6 +32,8 @@ class WithAlbumentations:
         ours = flatten([stage.transform for part in stages for stage in part])
         if "map" in kinds.values() and any(step.needs == "image" for step in ours):
             raise reading.Inexpressible("cannot interpolate a map without recolouring it")
+        if any(isinstance(step, NormalizeMap) for step in ours):
+            raise reading.Inexpressible("cannot normalize one map alone")
         images = [name for name, kind in kinds.items() if kind != "mask"]
         if not images:
             raise reading.Inexpressible("needs an image")
@@ -83,7 +86,7 @@ def _read(column: Any, row: int) -> np.ndarray:
     """(H, W, C)."""
     import cv2
 
-    if column.files is None or column.kind != "image":
+    if not reading.is_encoded_image(column):
         return np.ascontiguousarray(reading.stored(column, row).transpose(1, 2, 0))
     colour = column.decoding.mode == "rgb"
     flags = cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE

@@ -60,6 +60,6 @@ class WithTorchvision:
 
 
 def _read(column: Any, row: int) -> torch.Tensor:
-    if column.files is not None and column.kind == "image":
+    if reading.is_encoded_image(column):
         return F.pil_to_tensor(reading.with_pillow(column, row))
     return torch.from_numpy(np.array(reading.stored(column, row)))
