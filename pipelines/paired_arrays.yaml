@@ -22,6 +22,6 @@ loader:
 splits:
   train: {}
   val:
-    fraction: 0.2  # for a time series, give the later samples files of their own instead
+    fraction: 0.2  # for a time series, add `last: true`
     transforms:
       - center_crop: {size: 64}

@@ -9,6 +9,7 @@ import runpy
 import shlex
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,6 +23,7 @@ import gpufeed
 from docs import generate
 from gpufeed import sources
 from tests.support import datasets, hub
+from tests.support.array_files import write_samples
 from tests.support.commands import run, write
 from tests.support.manual import GUIDES, README, REFERENCE, blocks
 from tests.support.torchvision_files import write_cifar
@@ -61,6 +63,10 @@ def write_source(kind, monkeypatch):
         np.save("forecast.npy", np.zeros((4, 16, 16, 3), np.float32))
         np.savez("observed.npz", rain=np.zeros((4, 1, 16, 16), np.float32))
         np.save("hour.npy", np.arange(4))
+        write_samples(Path("tiles/bands"), np.zeros((4, 5, 16, 16), np.uint16), "tiff")
+        write_samples(Path("tiles"), np.zeros((4, 16, 16), np.uint8), name="cover_{:03}")
+        with h5py.File("weather.nc", "w") as file:
+            file["t2m"] = np.zeros((8, 16, 16), np.float32)
     elif kind == "segmentation":
         datasets.segmentation(Path("images"), Path("masks"), 2, (128, 64, 128))
     elif kind == "coco":

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import torch
@@ -11,6 +12,7 @@ from torchvision.models.detection import fasterrcnn_mobilenet_v3_large_320_fpn
 
 import gpufeed
 from tests.support import datasets, hub
+from tests.support.array_files import numbers, write_samples
 from tests.support.commands import run
 from tests.support.pixels import one_thread  # noqa: F401
 from tests.support.torchvision_files import write_cifar
@@ -194,3 +196,26 @@ def test_cross_validation(tmp_path, monkeypatch):
     folds = [next(iter(load("cross_validation", "val", {**settings, "splits.val.fold": at})))[0] for at in range(5)]
     assert sorted(torch.cat([fold.unique() for fold in folds]).tolist()) == list(range(10))
     assert passes_check_and_preview("cross_validation", {"source.path": "scans.csv"})
+
+
+def test_array_files(tmp_path):
+    torch.manual_seed(0)
+    bands = numbers((10, 6, 70, 70), "uint16") * 100
+    paths = {
+        "source.fields.bands.path": write_samples(tmp_path / "bands", bands, "tiff"),
+        "source.fields.cover.path": write_samples(tmp_path / "cover", bands[:, 5] > 10_000),
+    }
+    assert shapes(load("array_files", "val", paths)) == [[2, 6, 64, 64], [2, 64, 64]]
+    found = losses(nn.Conv2d(6, 2, 1), load("array_files", None, paths), functional.cross_entropy, 30)
+    assert found[-1] < found[0] / 2
+
+
+def test_netcdf(tmp_path):
+    with h5py.File(tmp_path / "weather.nc", "w") as file:
+        file.attrs["_NCProperties"] = "version=2"
+        stored = file.create_dataset("t2m", data=numbers((30, 16, 20), "int16"), chunks=(1, 16, 20), compression="gzip")
+        stored.attrs.update(scale_factor=0.1, add_offset=270)
+    paths = {f"source.fields.{name}.path": tmp_path / "weather.nc" for name in ("past", "next")}
+    val = load("netcdf", "val", paths)
+    assert shapes(val) == [[2, 4, 16, 20], [2, 16, 20]]
+    assert abs(val.dataset.fitted["normalize"]["next"]["mean"][0] - 280) < 0.2

@@ -63,6 +63,8 @@ class Column:
     constant: bool = True
     #: What a map or a mask holds where geometry pads it.
     fill: float = 0
+    #: For a table's numbers: the name of each entry of the last axis.
+    names: tuple[str, ...] = ()
 
     @property
     def spec(self) -> SampleSpec | None:
@@ -71,7 +73,7 @@ class Column:
 
     @property
     def row_bytes(self) -> int:
-        """What one sample of `data` takes."""
+        """What one sample of `data`, or of a field of values in files, takes."""
         return 0
 
     @property
@@ -122,8 +124,8 @@ class Array(Column):
     dtype: torch.dtype | None = None
     constant: bool = False
     fill: float = 0
-    #: For `features`: the name of each entry of the last axis, and which of them encode categories.
     names: tuple[str, ...] = ()
+    #: For `features`: which of the `names` encode categories.
     categorical: frozenset[str] = frozenset()
     mapped: MappedFile | None = None
 

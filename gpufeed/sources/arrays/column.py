@@ -35,6 +35,10 @@ class ArrayFiles(FileColumn):
     def spec(self) -> SampleSpec:
         return SampleSpec(getattr(torch, self.decoding.held), self.decoding.shape)
 
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.decoding.sides or ()) if self.kind == "value" else 0
+
     def values(self, row: int) -> np.ndarray:
         """As they are stored, with any channels first."""
         return self.decoding.values(self.files, row)

@@ -1,4 +1,4 @@
-"""Read and decode every image of a split, with its mask or its boxes."""
+"""Read every file of a split: decode each image, with its mask or its boxes, or read each array."""
 
 from __future__ import annotations
 
@@ -18,37 +18,43 @@ from gpufeed.io import remote
 from gpufeed.io.decode import check_decodes
 from gpufeed.io.pictures import Picture
 from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.columns import Column, ImageFiles
+from gpufeed.sources.arrays.column import ArrayFiles
+from gpufeed.sources.columns import PIXEL_KINDS, Column, FileColumn
 from gpufeed.sources.objects import Objects
 from gpufeed.tools.check.report import Finding
 
 _CHUNK = 16
+# Smaller arrays may be equal by chance.
+_TELLING_BYTES = 64
 
 
 @dataclass
 class FileScan:
     """What reading found, by each sample's index in the split."""
 
-    images: ImageFiles
+    images: FileColumn
     rows: np.ndarray
     #: (N, 2) heights and widths, and (N,) digests of the files. Both are 0 where the image cannot be read.
     sizes: np.ndarray
     digests: np.ndarray
     findings: list[Finding] = field(default_factory=list)
     mask_pixels: Counter[int] = field(default_factory=Counter)
+    #: The field and the file of each array that holds NaN or infinity.
+    non_finite: list[tuple[str, str]] = field(default_factory=list)
 
     def name(self, index: int) -> str:
         return self.images.files.name(int(self.rows[index]))
 
 
 def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | None:
-    """None if the split reads no image files. Every finding is one that `on_error` covers."""
-    images = next((recipe.columns[name] for name in recipe.files if recipe.columns[name].kind == "image"), None)
+    """None if the split reads no file for each sample. Every finding is one that `on_error` covers."""
+    columns = [recipe.columns[name] for name in recipe.files]
+    images = next((column for column in columns if column.kind == "image" or isinstance(column, ArrayFiles)), None)
     if images is None:
         return None
     count = len(recipe.samples)
     rows = recipe.samples.rows_of(np.arange(count))
-    scan = FileScan(cast(ImageFiles, images), rows, np.zeros((count, 2), np.int64), np.zeros(count, np.uint64))
+    scan = FileScan(cast(FileColumn, images), rows, np.zeros((count, 2), np.int64), np.zeros(count, np.uint64))
 
     waits = any(files.remote for files in recipe.files.values())
     threads = remote.REQUESTS if waits else usable_cores()
@@ -56,9 +62,12 @@ def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | Non
     decoding = threading.Semaphore(usable_cores())  # the other threads hold encoded files alone
 
     def read(start: int) -> FileScan:
-        part = replace(scan, findings=[], mask_pixels=Counter())
+        part = replace(scan, findings=[], mask_pixels=Counter(), non_finite=[])
         for index in range(start, min(start + chunk, count)):
-            _read_sample(recipe, part, index, with_digests, decoding)
+            if isinstance(images, ArrayFiles):
+                _read_arrays(recipe, part, index)
+            else:
+                _read_sample(recipe, part, index, with_digests, decoding)
         return part
 
     pool, starts = ThreadPoolExecutor(threads, "gpufeed-check"), range(0, count, chunk)
@@ -66,11 +75,42 @@ def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | Non
         with progress(title, count) as advance:
             for start, part in zip(starts, pool.map(read, starts), strict=True):
                 scan.findings += part.findings
+                scan.non_finite += part.non_finite
                 scan.mask_pixels.update(part.mask_pixels)
                 advance(min(chunk, count - start))
     finally:
         pool.shutdown(cancel_futures=True)
     return scan
+
+
+def _read_arrays(recipe: Recipe, scan: FileScan, index: int) -> None:
+    row, digest, size, sides, faults = int(scan.rows[index]), hashlib.blake2b(digest_size=8), 0, {}, []
+    for name, column in recipe.columns.items():
+        if not isinstance(column, ArrayFiles):
+            if column.kind in PIXEL_KINDS:
+                sides[column.data.shape[-2:]] = f"the field {name!r}"
+            continue
+        try:
+            values = column.values(row)
+        except remote.Unreachable:
+            raise
+        except DataError as error:
+            faults.append(str(error))
+            continue
+        digest.update(np.ravel(values).view(np.uint8).data)
+        size += values.nbytes
+        if column.kind in PIXEL_KINDS:
+            sides[values.shape[-2:]] = column.files.name(row)
+        if values.dtype.kind in "fc" and not np.isfinite(values).all():
+            scan.non_finite.append((name, column.files.name(row)))
+    if len(sides) > 1:
+        listed = " and ".join(f"{name} has {width}×{height} pixels" for (height, width), name in sides.items())
+        faults.append(f"{listed}. One draw moves both, so save them at one size.")
+    if faults:
+        scan.findings += [Finding("unreadable", message, True, index) for message in dict.fromkeys(faults)]
+        return
+    scan.sizes[index] = next(iter(sides), 0)
+    scan.digests[index] = int.from_bytes(digest.digest(), "little") if size >= _TELLING_BYTES else 0
 
 
 def _read_sample(recipe: Recipe, scan: FileScan, index: int, with_digest: bool, decoding: threading.Semaphore) -> None:

@@ -20,7 +20,7 @@ from gpufeed.sources import faults
 from gpufeed.tools.check.files import FileScan, scan_files
 from gpufeed.tools.check.report import Finding, Report, SplitReport
 from gpufeed.tools.check.sizes import Sized
-from gpufeed.tools.check.values import class_counts, scan_arrays
+from gpufeed.tools.check.values import class_counts, non_finite_files, scan_arrays
 
 _TRIAL_BATCHES = 2
 
@@ -93,7 +93,7 @@ def _check_split(
     report.findings += uncovered
     if not any(finding.fatal for finding in report.findings):
         report.findings += _trial(loader)
-    report.findings += non_finite
+    report.findings += [*non_finite, *non_finite_files(files.non_finite if files else [])]
 
     report.counted, report.classes = class_counts(recipe.samples, files.mask_pixels if files else {})
     if name == TRAIN and (empty := [kind for kind, count in report.classes.items() if not count]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,15 @@ def scan_arrays(recipe: Recipe, title: str, gaps_are_meant: bool) -> tuple[list[
                 message = _non_finite(name, np.concatenate(wrong_rows), entries, gaps_are_meant)
                 findings.append(Finding("non_finite", message, not gaps_are_meant))
     return findings, digest.digest()
+
+
+def non_finite_files(found: list[tuple[str, str]]) -> Iterator[Finding]:
+    """A finding for each field, from the pairs of a field and a file."""
+    for name in dict(found):
+        files = [file for own, file in found if own == name]
+        examples = ", ".join(files[:_EXAMPLES]) + (", ..." if len(files) > _EXAMPLES else "")
+        message = f"The field {name!r} has NaN or infinity in {len(files):,} of its samples ({examples})."
+        yield Finding("non_finite", f"{message} Replace or remove them.", True)
 
 
 def class_counts(samples: Samples, mask_pixels: Mapping[int, int]) -> tuple[str, dict[str, int]]:

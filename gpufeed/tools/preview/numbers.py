@@ -13,7 +13,7 @@ from gpufeed.base.progress import progress
 from gpufeed.errors import plain
 from gpufeed.loader import DataLoader
 from gpufeed.pipeline import Pipeline
-from gpufeed.sources.columns import Array
+from gpufeed.sources.columns import Column
 from gpufeed.sources.tables.options import several
 from gpufeed.tools.check.values import class_counts
 
@@ -47,7 +47,7 @@ class Summary:
 def summarise(pipeline: Pipeline, arguments: Mapping[str, Any]) -> Summary:
     """The pipeline's batches must be dicts."""
     recipe = pipeline._recipe
-    arrays = recipe.arrays
+    arrays = recipe.columns
     size = max(_BATCH_BYTES // max(sum(column.row_bytes for column in arrays.values()), 1), _ROWS)
     totals: dict[str, _Totals] = {}
     with (
@@ -105,13 +105,14 @@ class _Totals:
         return dict(zip(_STATISTICS, (*values, self._rows - int(count)), strict=True))
 
 
-def _titles(name: str, column: Array, width: int, pipeline: Pipeline) -> list[str]:
+def _titles(name: str, column: Column, width: int, pipeline: Pipeline) -> list[str]:
     targets = several(getattr(pipeline.source, "target", None))
     for known in (column.names, targets, pipeline.classes if targets else ()):
         if len(known) == width:
             return [str(title) for title in known]
     if width == 1:
-        return [name if math.prod(column.data.shape[1:]) == 1 else f"{name}{list(column.data.shape[1:])}"]
+        shape = column.spec.shape if column.spec else ()
+        return [name if {*shape} <= {1} else f"{name}{list(shape)}"]
     return [f"{name}[{at}]" for at in range(width)]
 
 

@@ -99,7 +99,7 @@ def _restored(sample: Sample, recipe: Recipe, group: FieldGroup) -> Sample:
         image = sample[name] / 255 if sample[name].dtype == np.uint8 else sample[name]
         for step in reversed(group.transforms):
             if isinstance(step, Normalize):
-                mean, std = (np.resize(values, (len(image), 1, 1)) for values in (step.mean, step.std))
+                mean, std = (np.resize(values or (), (len(image), 1, 1)) for values in (step.mean, step.std))
                 image = image * std + mean
         sample[name] = image
     for step in group.transforms:

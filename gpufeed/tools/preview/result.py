@@ -70,7 +70,8 @@ def preview(data: Any, split: str | None = None) -> Preview:
     dataset = data.dataset if isinstance(data, DataLoader) else data
     with PrivateRandomness.seeded(0):
         if isinstance(dataset, Pipeline) and (
-            dataset._recipe.groups or dataset._recipe.arrays.keys() >= set(dataset._recipe.samples.fields)
+            dataset._recipe.groups
+            or {*dataset._recipe.arrays, *dataset._recipe.files} >= {*dataset._recipe.samples.fields}
         ):
             return of_pipeline(dataset, vars(data) if isinstance(data, DataLoader) else {"batch_size": 2})
         samples = datasets.some_samples(dataset)
