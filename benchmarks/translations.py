@@ -7,18 +7,20 @@ from collections.abc import Iterator
 from typing import Any
 
 import cv2
-import imagenet
 from harness import Row, Run, main, ratio
 from todays_code import Photos
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from gpufeed import Pipeline, sources, transforms
+from gpufeed.base.machine import usable_cores
 from gpufeed.tools.bench.contenders import ours, stock
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
 STOCK, PIPELINE = "stock loader", "Pipeline"
+# Timing takes many batches, and the stock loader's are slow here.
+BATCH = 16
 
 
 class WithOpenCv(Photos):
@@ -38,8 +40,8 @@ class Several:
 def row(run: Run, work: str, dataset: Any, steps: Any, target: float | None = None) -> Row:
     pipeline = Pipeline(sources.ImageFolder(run.photos()), steps)
     contenders = [
-        *stock(STOCK, dataset, run.device, imagenet.BATCH, shuffle=True),
-        ours(PIPELINE, pipeline, run.device, imagenet.BATCH, shuffle=True),
+        *stock(STOCK, dataset, run.device, BATCH, workers=[usable_cores()], shuffle=True),
+        ours(PIPELINE, pipeline, run.device, BATCH, shuffle=True),
     ]
     return ratio(work, run.race(contenders), PIPELINE, STOCK, target)
 

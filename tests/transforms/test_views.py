@@ -105,7 +105,8 @@ def test_a_sample_has_its_views_whatever_the_batch_size(images):
     assert labels.tolist() == list(range(10))
 
 
-def test_each_file_is_decoded_once_and_cached_once(root, monkeypatch):
+@pytest.mark.parametrize("cache", [True, "disk"])
+def test_each_file_is_decoded_once_and_cached_once(root, monkeypatch, cache):
     decoded, decode = [], HostDecoder.run
 
     def counting(self, pictures, *others):
@@ -116,7 +117,7 @@ def test_each_file_is_decoded_once_and_cached_once(root, monkeypatch):
     expected = one_batch(pipeline, "torch")
     monkeypatch.setattr(HostDecoder, "run", counting)
     assert len(pipeline[0][0]) == 3 and len(decoded) == 1
-    with DataLoader(pipeline, 8, engine="torch", seed=0, device="cpu", cache=True) as loader:
+    with DataLoader(pipeline, 8, engine="torch", seed=0, device="cpu", cache=cache) as loader:
         (first,), _ = list(loader), list(loader)
         decoded.clear()
         (later,) = list(loader)
