@@ -68,7 +68,8 @@ def _for_type(table: Mapping[Any, Any], pixels: TracedImage) -> Any:
 
 def _same(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     """Our transform has the name, the arguments and the result of theirs."""
-    arguments = {field.name: getattr(theirs, field.name) for field in dataclasses.fields(ours)}
+    names = [field.name for field in dataclasses.fields(ours) if field.name != "field"]  # that one is ours alone
+    arguments = {name: getattr(theirs, name) for name in names}
     if "fill" in arguments:
         arguments["fill"] = _for_type(private.fills(theirs), pixels)
     if arguments.get("fill", 0) is None and ours not in _POLICIES:
