@@ -16,6 +16,7 @@ SCRIPTS = (
         "small_images",
         "jpeg_streaming",
         "hub_parquet",
+        "remote_files",
         "jpeg_cached",
         "large_photos",
         "waiting",

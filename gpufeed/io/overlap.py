@@ -17,13 +17,15 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def overlapped(function: Callable[[T], R], items: Sequence[T], where: object) -> Iterator[R]:
+def overlapped(
+    function: Callable[[T], R], items: Sequence[T], where: object, most: int = remote.REQUESTS
+) -> Iterator[R]:
     """Like `map`. If `where` is a URL, so that `function` waits for a server, many calls are under way at once."""
     nested = threading.current_thread().name == "gpufeed-request"  # the outer calls keep the server busy already
     if nested or not isinstance(where, Url) or len(items) < 2:
         yield from map(function, items)
         return
-    threads = ThreadPool(min(len(items), remote.REQUESTS), "request")
+    threads = ThreadPool(min(len(items), most), "request")
     running: collections.deque[Future[R]] = collections.deque()
     try:
         for item in items:

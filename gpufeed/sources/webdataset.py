@@ -31,6 +31,9 @@ from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import entries, is_hidden, is_image, matching
 from gpufeed.sources.shard_labels import LabelReader, as_numbers, label_bytes
 
+#: Each holds some megabytes of its shard, and this many fill a network.
+_INDEXED_AT_ONCE = 16
+
 
 class _Part(NamedTuple):
     """A member of a sample."""
@@ -83,7 +86,7 @@ class WebDataset(ImageSource):
             kept = Blobs("index", digest(str(server.parent), index.label), f"the members of shards in {server.parent}")
             read = functools.partial(_kept_parts, label=index.label, kept=kept)
         with progress(f"Indexing {len(shards):,} shards", len(shards)) as advance:
-            for number, parts in enumerate(overlapped(lambda pair: read(*pair), shards, server)):
+            for number, parts in enumerate(overlapped(lambda pair: read(*pair), shards, server, _INDEXED_AT_ONCE)):
                 index.add(number, parts)
                 advance(1)
         files, codes = index.files, np.array(index.codes)
