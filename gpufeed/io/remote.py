@@ -19,6 +19,7 @@ from urllib.parse import unquote, urljoin
 
 from gpufeed.base.process import process
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
+from gpufeed.io import s3_reads
 from gpufeed.io.urls import Url
 
 R = TypeVar("R")
@@ -70,9 +71,11 @@ def read(url: Url, start: int | None = None, size: int = 0) -> bytes:
     """The whole object, or exactly `size` bytes from `start`."""
 
     def fetch(driver: Any, target: str) -> bytes:
+        is_s3 = url.start in ("s3://", "s3a://") and not url.end
+        cat_file = functools.partial(s3_reads.cat_file, driver) if is_s3 else driver.cat_file
         if start is None:
-            return driver.cat_file(target)
-        data = driver.cat_file(target, start=start, end=start + size)
+            return cat_file(target)
+        data = cat_file(target, start=start, end=start + size)
         if len(data) < size:
             raise EOFError(f"it gave {len(data):,} of {size:,} bytes, so it is cut short or has changed")
         return data if len(data) == size else data[start : start + size]  # a server may ignore the range
@@ -187,7 +190,7 @@ def _has_web_settings() -> bool:
     from urllib.request import getproxies
 
     logins = os.environ.get("NETRC"), *(os.path.expanduser(name) for name in ("~/.netrc", "~/_netrc"))
-    return bool(getproxies()) or any(path and os.path.exists(path) for path in logins)
+    return bool(getproxies().keys() - {"no"}) or any(path and os.path.exists(path) for path in logins)
 
 
 def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
