@@ -25,6 +25,7 @@ nav:
       - docs/pipelines.md
       - docs/sources.md
       - docs/tables.md
+      - docs/storage.md
       - docs/transforms.md
       - docs/steps.md
       - docs/translations.md

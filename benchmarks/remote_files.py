@@ -120,6 +120,10 @@ def against_litdata(run: Run) -> Iterator[Row]:
         scratch = {"DATA_OPTIMIZER_CACHE_FOLDER": f"{folder}/a", "DATA_OPTIMIZER_DATA_CACHE_FOLDER": f"{folder}/b"}
         os.environ.update(scratch, LITDATA_DISABLE_VERSION_CHECK="1")
         import litdata
+        from litdata.streaming import downloader
+
+        # Its fast client has no setting for a server without TLS.
+        getattr(downloader, "_OBSTORE_CLIENT_OPTIONS", {})["allow_http"] = "true"
 
         began = time.perf_counter()
         with quietly():

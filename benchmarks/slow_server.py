@@ -39,7 +39,7 @@ def serving(folder: Path, delay: float) -> Iterator[Server]:
             del os.environ[name]
         settings = {"ENDPOINT_URL": address, "ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy"}
         settings |= {"EC2_METADATA_DISABLED": "true", "REGION": "us-east-1", "DEFAULT_REGION": "us-east-1"}
-        settings |= {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull, "ALLOW_HTTP": "true"}
+        settings |= {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
         os.environ.update({f"AWS_{name}": value for name, value in settings.items()}, NO_PROXY="127.0.0.1")
         yield Server(f"{address}/{BUCKET}", f"s3://{BUCKET}", {"endpoint_url": address})
     finally:

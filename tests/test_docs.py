@@ -104,7 +104,12 @@ def write_source(kind, monkeypatch):
         for number, text in enumerate(blocks(page, "yaml"))
     ],
 )
-def test_each_piece_of_yaml_gives_a_batch_in_each_split(project, monkeypatch, text):
+def test_each_piece_of_yaml_gives_a_batch_in_each_split(project, monkeypatch, request, text):
+    if "s3://" in text:
+        s3 = request.getfixturevalue("s3")
+        datasets.classes(Path("photos"), 4)
+        monkeypatch.setenv("S3_ENDPOINT", s3.options["endpoint_url"])
+        text = text.replace("s3://my-bucket", s3.publish())
     if isinstance(YAML(typ="safe").load(text), list):
         text = f"transforms:\n{text}"
     for key, value in ("version", 1), ("source", "{type: image_folder, root: data/train}"):

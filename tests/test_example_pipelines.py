@@ -85,6 +85,14 @@ def test_imagenet(tmp_path):
     assert (result.status, [split["samples"] for split in result.json["splits"].values()]) == (0, [6, 2])
 
 
+def test_bucket(server, tmp_path, monkeypatch):
+    for name in "train-0", "train-1", "val-0":
+        datasets.shard(tmp_path / f"{name}.tar", 2)
+    monkeypatch.setenv("DATA_URL", server.publish())
+    assert shapes(load("bucket")) == [[4, 3, 224, 224], [4]]
+    assert shapes(load("bucket", "val")) == [[2, 3, 224, 224], [2]]
+
+
 def test_cifar10(tmp_path, monkeypatch):
     root = {"source.root": write_cifar(tmp_path, monkeypatch)}
     assert shapes(load("cifar10", None, root)) == [[60, 3, 32, 32], [60]]
