@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 from gpufeed import ConfigError, DataLoader, Pipeline, sources
 from gpufeed import transforms as T
 from tests.support import datasets
-from tests.support.pixels import one_batch
+from tests.support.pixels import FUSED, one_batch
 from tests.support.swapping import assert_same, photo, write_photos
 
 A = pytest.importorskip("albumentations")
@@ -187,6 +187,20 @@ def test_a_datasets_boxes_are_refused_beside_translated_geometry():
     with pytest.raises(ConfigError, match="boxes"):
         Pipeline(dataset, A.Compose([A.HorizontalFlip()]))
     assert len(Pipeline(dataset, A.Compose([A.Blur()]))) == 4
+
+
+@pytest.mark.parametrize("backend", FUSED)
+def test_whole_recipes_agree_on_every_backend_and_need_no_values_on_the_host(backend, monkeypatch):
+    policy = timm.create_transform(16, True, auto_augment="rand-m9-n3-p1", re_prob=1, re_mode="pixel", std=(1, 1, 1))
+    colours = [A.HueSaturationValue(p=1), A.RandomGamma(p=1), A.GaussNoise(p=1), A.CoarseDropout(p=1)]
+    warped = A.Compose([A.Rotate(border_mode=4, p=1), *colours])
+    pipeline = Pipeline(arrays(), [T.Views([policy, warped])])
+    on_meta = next(iter(DataLoader(pipeline, 4, device="meta")))
+    monkeypatch.setenv("GPUFEED_BACKEND", "torch")
+    expected = one_batch(pipeline)
+    monkeypatch.setenv("GPUFEED_BACKEND", backend)
+    assert_same(one_batch(pipeline), expected, LEVEL / 2)
+    assert [view.shape for view in on_meta[0]] == [view.shape for view in expected[0]]
 
 
 def test_explain_has_a_row_for_each_step():
