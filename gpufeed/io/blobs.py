@@ -234,7 +234,8 @@ class _Index:
         try:
             with open(self.path, "rb") as file:
                 header, count = file.read(_HEADER), (file.seek(0, os.SEEK_END) - _HEADER) // RECORD.itemsize
-                ours = len(header) == _HEADER and header.startswith(self.start)
+                header = header if count >= 0 else b""  # it is just starting anew
+                ours = header.startswith(self.start)
                 if header != self.header or count < self._count:
                     self.header, self._runs, self._count = header if ours else b"", [], 0
                 self.is_foreign = bool(header) and not ours

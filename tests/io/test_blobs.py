@@ -1,6 +1,10 @@
 import errno
+import multiprocessing
 import os
 import shutil
+import signal
+import sys
+import time
 import warnings
 
 import numpy as np
@@ -142,3 +146,36 @@ def test_a_full_disk_leaves_no_half_value(monkeypatch):
         store.add(blobs(range(6)))
     assert held(store, range(6)) == [0, 1, 2]
     assert (store.path / "data").stat().st_size == 900
+
+
+def churn(seed):
+    """Reads, writes and opens anew until it is killed. A wrong value ends it with another status."""
+    rng = np.random.default_rng(seed)
+    while True:
+        store = opened()
+        for _ in range(20):
+            numbers, version = rng.integers(0, 100, 8).tolist(), int(rng.integers(3))
+            store.add(blobs(set(numbers) - {*held(store, numbers, version)}, version))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_processes_that_are_killed_at_any_moment_while_the_entry_is_cleared_and_cut(cache_dir):
+    warnings.simplefilter("ignore")  # of the damage, and of forking
+    rng, context = np.random.default_rng(0), multiprocessing.get_context("fork")
+    for turn in range(15):
+        writers = [context.Process(target=churn, args=([turn, number],)) for number in range(3)]
+        for writer in writers:
+            writer.start()
+        for writer in writers:
+            time.sleep(rng.uniform(0.01, 0.06))
+            if turn % 5 == 1:
+                shutil.rmtree(cache_dir, ignore_errors=True)
+            for file in cache_dir.glob("*/data") if turn % 5 == 2 else ():
+                os.truncate(file, 3000)
+            writer.kill()
+        for writer in writers:
+            writer.join()
+        assert [writer.exitcode for writer in writers] == [-signal.SIGKILL] * 3
+    store = opened()
+    store.add(blobs(set(range(100)) - {*held(store, range(100))}))
+    assert held(store, range(100)) == list(range(100))
