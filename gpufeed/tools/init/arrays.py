@@ -1,9 +1,9 @@
-"""Recognise NumPy files, and which of their arrays are pixels."""
+"""Recognise NumPy and HDF5 files of many samples, and which of their arrays are pixels."""
 
 from __future__ import annotations
 
+import contextlib
 import re
-import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,42 +12,44 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpufeed.errors import ConfigError, DataError, suggest
+from gpufeed.io import hdf5
+from gpufeed.io.array_files import format_of
 from gpufeed.io.locations import local_copy, open_file
-from gpufeed.io.npy import open_array
+from gpufeed.io.npy import member_names, open_array
 from gpufeed.tools.init.sketch import origin
-from gpufeed.tools.init.survey import TARGET_NAME, Candidate, Omission, Survey, split_named, without_split
+from gpufeed.tools.init.survey import TARGET_NAME, Candidate, Omission, Survey, kind_of, split_named, without_split
 
+_NUMPY = ("npy", "npz")
+KINDS = (*_NUMPY, "h5", "hdf5", "he5", "nc", "nc4")
 _MOST_FIELDS, _SMALLEST_SIDE = 32, 8
 _PART_NUMBER = re.compile(r"(^|[-_. ]|part|shard|chunk|batch)[0-9]+$", re.I)
-_FIELDS = "in the order of a batch, with the target last (--target). Each `kind` is a guess: value, image, map or mask"
+FIELDS = "in the order of a batch, with the target last (--target). Each `kind` is a guess: value, image, map or mask"
 _JOIN = "Join the parts with numpy.concatenate, and save one array for each field."
 
 
-class _Stored(NamedTuple):
+class Found(NamedTuple):
     settings: dict[str, Any]
+    #: The samples, or an array of their shape and dtype.
     data: np.ndarray
     #: As messages name it.
     place: str
+    #: Whether its file says that it lies on a grid, and that its channels come first.
+    gridded: bool = False
+    channels_first: bool = False
 
 
 def arrays(survey: Survey) -> Iterator[Candidate]:
-    files = survey.files("npy", "npz")
+    # Beside a table, an HDF5 file alone is more likely a model.
+    files = survey.files(*KINDS) if survey.files(*_NUMPY) or not survey.files("csv", "parquet") else []
     if len(files) > 3 * _MOST_FIELDS:
         raise DataError(
-            f"{survey.root} holds {len(files):,} NumPy files, which look like one for each sample. Stack them into one "
-            "array for each field, with the samples along its first axis."
+            f"{survey.root} holds {len(files):,} array files, which seem to hold many samples each. {_JOIN}"
         )
-    groups: dict[str | None, dict[str, _Stored]] = defaultdict(dict)
+    groups: dict[str | None, dict[str, Found]] = defaultdict(dict)
     omissions = []
     for path in files:
-        for key in _members(path):
-            name = without_split(key or path.stem) or "data"
-            place = survey.name(path) + (f" ({key})" if key else "")
-            stored = _Stored(
-                {"path": path} | ({"key": key} if key else {}),
-                open_array(local_copy(origin(path)), str(origin(path)), key, name),
-                place,
-            )
+        for name, stored in arrays_in(survey, path):
+            key, place = stored.settings.get("key"), stored.place
             first = groups[split_named(key or "") or survey.split_of(path)].setdefault(name, stored)
             if first is not stored:
                 omissions.append(Omission(place, f"it is a further part of {first.place}. {_JOIN}", True))
@@ -58,35 +60,42 @@ def arrays(survey: Survey) -> Iterator[Candidate]:
     for found in groups.values():
         omissions += [_omission(name, one, used) for name, one in found.items() if not any(one is own for own in used)]
     main = next((fields[split] for split in ("train", None, *fields) if fields.get(split)), {})
-    for name in survey.target if main else ():
-        if name not in main:
-            raise ConfigError(f"--target {name}: there is no such array of samples. {suggest(name, main)}")
     for split, own in fields.items():
         if own:
-            kinds = {name: _kind(name, stored.data, name in survey.target) for name, stored in own.items()}
-            sides = {kind[1] for kind in kinds.values() if kind}
-            settings = {
-                name: own[name].settings | (kind[0] if kind and len(sides) == 1 else {}) for name, kind in kinds.items()
-            }
+            settings = field_settings(own, survey.target, own is main)
             missed = (*omissions, *_numbered_parts(own)) if own is main else ()
             yield Candidate(
                 {"type": "arrays", "fields": settings},
                 split,
-                {"fields": _FIELDS},
+                {"fields": FIELDS},
                 missed,
                 labelled=own.keys() >= main.keys(),
             )
 
 
-def _sample_arrays(found: dict[str, _Stored], target: list[str]) -> dict[str, _Stored]:
+def _sample_arrays(found: dict[str, Found], target: list[str]) -> dict[str, Found]:
     """Those with a row for each sample. Beside them there may be their mean, or the class names."""
     numeric = {name: one for name, one in found.items() if one.data.ndim and one.data.dtype.kind in "biuf"}
     largest = max((one.data for one in numeric.values()), key=lambda data: data.nbytes, default=())
-    names = sorted(numeric, key=lambda name: (name in target, bool(TARGET_NAME.search(name))))
-    return {name: numeric[name] for name in names if len(numeric[name].data) == len(largest)}
+    return in_batch_order({name: one for name, one in numeric.items() if len(one.data) == len(largest)}, target)
 
 
-def _omission(name: str, stored: _Stored, used: list[_Stored]) -> Omission:
+def in_batch_order(found: dict[str, Found], target: list[str]) -> dict[str, Found]:
+    return {
+        name: found[name] for name in sorted(found, key=lambda name: (name in target, bool(TARGET_NAME.search(name))))
+    }
+
+
+def field_settings(fields: dict[str, Found], target: list[str], is_main: bool) -> dict[str, dict[str, Any]]:
+    for name in target if is_main else ():
+        if name not in fields:
+            raise ConfigError(f"--target {name}: there is no such array of samples. {suggest(name, fields)}")
+    kinds = {name: _kind(name, found, name in target) for name, found in fields.items()}
+    sides = {kind[1] for kind in kinds.values() if kind}
+    return {name: fields[name].settings | (kind[0] if kind and len(sides) == 1 else {}) for name, kind in kinds.items()}
+
+
+def _omission(name: str, stored: Found, used: list[Found]) -> Omission:
     data = stored.data
     if data.ndim and data.dtype.kind not in "biuf" and any(len(data) == len(one.data) for one in used):
         fix = "Save it as numbers, as from numpy.unique(values, return_inverse=True)."
@@ -98,9 +107,9 @@ def _omission(name: str, stored: _Stored, used: list[_Stored]) -> Omission:
     return Omission(stored.place, f"with the shape {list(data.shape)}, it has no row for each sample.")
 
 
-def _numbered_parts(fields: dict[str, _Stored]) -> Iterator[Omission]:
+def _numbered_parts(fields: dict[str, Found]) -> Iterator[Omission]:
     """x_0.npy and x_1.npy of equal length would pass for two fields of the same samples."""
-    firsts: dict[Any, _Stored] = {}
+    firsts: dict[Any, Found] = {}
     for name, one in fields.items():
         if _PART_NUMBER.search(name):
             first = firsts.setdefault((_PART_NUMBER.sub("", name), one.data.shape), one)
@@ -109,24 +118,51 @@ def _numbered_parts(fields: dict[str, _Stored]) -> Iterator[Omission]:
                 yield Omission(one.place, why, True)
 
 
-def _members(path: Path) -> list[str | None]:
-    try:
-        with open_file(origin(path)) as file, zipfile.ZipFile(file) as archive:
-            names: list[str | None] = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-    except (zipfile.BadZipFile, OSError):
-        return [None]
-    return names or [None]
+def arrays_in(survey: Survey, path: Path) -> Iterator[tuple[str, Found]]:
+    """Each array of a file, with a name for its field."""
+    where = origin(path)
+    datasets = {} if kind_of(path.name) in _NUMPY else _datasets(path)
+    for key in members(path) if kind_of(path.name) in _NUMPY else datasets:
+        name = without_split((key or path.stem).replace("/", "_")) or "data"
+        data, gridded = (
+            datasets[key] if key in datasets else (open_array(local_copy(where), str(where), key, name), False)
+        )
+        place = survey.name(path) + (f" ({key})" if key else "")
+        yield name, Found({"path": path} | ({"key": key} if key else {}), data, place, gridded, gridded)
 
 
-def _kind(name: str, data: np.ndarray, target: bool) -> tuple[dict[str, str], tuple[int, ...]] | None:
+def _datasets(path: Path) -> dict[str | None, tuple[np.ndarray, bool]]:
+    """An outline of each, and whether its last two axes are NetCDF's dimensions. Coordinates are left out."""
+    found: dict[str | None, tuple[np.ndarray, bool]] = {}
+    with open_file(where := origin(path)) as file:
+        format_of(file, str(where))  # it names what else the file is
+        with hdf5.opened(file, str(where)) as root:
+            for key, dataset in hdf5.datasets(root).items():
+                if dataset.shape is not None and not dataset.is_scale:
+                    packing = hdf5.packing_of(dataset, str(where), None).chosen(None, dataset.dtype, "value")
+                    outline = np.broadcast_to(packing.apply(np.zeros((), dataset.dtype.base)), dataset.shape)
+                    found[key] = outline, "DIMENSION_LIST" in dataset.attrs
+    return found
+
+
+def members(path: Path) -> list[str | None]:
+    """The keys in a file, or None alone if it has none or cannot be read."""
+    with contextlib.suppress(DataError, OSError), open_file(origin(path)) as file:
+        if (kind := format_of(file, "")) in ("npz", "hdf5"):
+            return list(member_names(file, "") if kind == "npz" else _datasets(path)) or [None]
+    return [None]
+
+
+def _kind(name: str, found: Found, target: bool) -> tuple[dict[str, str], tuple[int, ...]] | None:
     """The settings of an array of pixels, and its height and width."""
+    data = found.data
     if data.ndim not in (3, 4):
         return None
-    last = data.ndim == 4 and data.shape[3] < data.shape[1]
+    last = data.ndim == 4 and not found.channels_first and data.shape[3] < data.shape[1]
     sides = data.shape[1:3] if last else data.shape[-2:]
     floats = data.dtype.kind == "f"
     # Three axes of floats are as often a series of feature vectors.
-    if min(sides) < _SMALLEST_SIDE or (data.ndim == 3 and floats and sides[0] != sides[1]):
+    if min(sides) < _SMALLEST_SIDE or (data.ndim == 3 and floats and sides[0] != sides[1] and not found.gridded):
         return None
     channels = 1 if data.ndim == 3 else data.shape[3 if last else 1]
     target = target or bool(TARGET_NAME.search(name))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from gpufeed.pipeline import Pipeline
 from gpufeed.sources.pairing import stem
 from gpufeed.sources.scan import entries, is_image
+from gpufeed.tools.init.arrays import KINDS as ARRAY_KINDS
 from gpufeed.tools.init.masks import are_masks
 from gpufeed.tools.init.sketch import local_name
 from gpufeed.tools.init.survey import (
@@ -145,7 +146,7 @@ class Audit:
                     continue
                 file, kind = folder / name, kind_of(name)
                 paired = kind == sidecar and (stem(name) in self._read_stems or (kind == "xml" and not self._listed))
-                of_arrays = self._type == "arrays" and kind in ("npy", "npz")
+                of_arrays = self._type == "arrays" and kind in ARRAY_KINDS
                 if not (paired or of_arrays or file in known or (said and name_of(file) in said)):
                     unread[folder, kind].append(file)
         return unread

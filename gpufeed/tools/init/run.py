@@ -27,6 +27,7 @@ from gpufeed.tools.init.arrays import arrays
 from gpufeed.tools.init.audit import Audit
 from gpufeed.tools.init.masks import segmentation
 from gpufeed.tools.init.proposal import Proposal
+from gpufeed.tools.init.sample_files import sample_files, tiff_maps
 from gpufeed.tools.init.shards import webdataset
 from gpufeed.tools.init.sketch import origin, sketched, with_urls
 from gpufeed.tools.init.survey import Candidate, Omission, Survey, kind_of
@@ -105,8 +106,8 @@ def _recognise(survey: Survey, tables: Tables) -> list[Candidate]:
         recognisers = [images.torchvision, ultralytics.described, annotated.coco, tables.of_boxes, annotated.voc]
         recognisers += [ultralytics.listed, annotated.yolo, segmentation, tables.of_images]
     if survey.target or not images.is_mostly_images(survey):
-        recognisers += [webdataset, arrays, tables.of_features]
-    for recognise in recognisers if survey.target else (*recognisers, images.image_folder):
+        recognisers += [webdataset, sample_files, arrays, tables.of_features]
+    for recognise in (tiff_maps, *recognisers, *(() if survey.target else [images.image_folder])):
         if found := list(recognise(survey)):
             return found
     if survey.target:
@@ -117,7 +118,7 @@ def _recognise(survey: Survey, tables: Tables) -> list[Candidate]:
     seen = f" among files that end in {listing(kinds)}" if kinds else ""
     raise DataError(
         f"{survey.file or survey.root}: no data was recognised here{seen}. Give a folder of images, with any "
-        "annotations, a CSV or Parquet table, NumPy files, tar shards, or torchvision's download folder."
+        "annotations, a CSV or Parquet table, NumPy or HDF5 files, tar shards, or torchvision's download folder."
     )
 
 
