@@ -236,4 +236,5 @@ def _only_sample(values: Any, name: str, recipe: Recipe) -> Any:
     column, group = recipe.columns[name], _group_of(name, recipe)
     if group is not None and group.views:
         return [view[0] for view in values]
-    return uncollated(values[0]) if column.kind == "value" and column.data is None else values[0]
+    on_the_host = column.kind == "value" and column.data is None and column.files is None
+    return uncollated(values[0]) if on_the_host else values[0]

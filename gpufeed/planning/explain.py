@@ -158,7 +158,9 @@ def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], datase
         if leading in recipe.files and recipe.files[leading].remote and not any(step == "fetch" for step, _ in rows):
             kept = ", and kept in the cache folder" if plan.store.constant else ""
             rows.append(("fetch", f"up to {remote.REQUESTS} requests at a time, ahead of decoding{kept}"))
-        if plan.decoder and leading in recipe.files and recipe.columns[leading].kind == "image":
+        if leading in recipe.files and not recipe.decodes_images:
+            rows.append(("read", "arrays on host threads"))
+        elif plan.decoder and leading in recipe.files and recipe.columns[leading].kind == "image":
             rows.append(("decode", plan.decoder.description.format(device=device)))
         if any(hasattr(part, "follows_image") for part in flatten(group.transforms)):
             rows.append(("the mask moves with its image", f"{plan.backend} on {device}"))
@@ -230,8 +232,8 @@ def _pixels(recipe: Recipe, group: FieldGroup, name: str, measured: Outline | No
     end = measured.stages[-1] if measured else None
     size = end.sizes[0].tolist() if end and all_equal(end.sizes) else ["H", "W"]
     channels: list[Any] = [end.channels if end else "C"] if column.kind == "image" else []
-    if name in recipe.arrays and column.kind != "image":
-        channels = list(column.data.shape[1:-2])
+    if column.spec and column.kind != "image" and (name in recipe.arrays or not column.decoding.from_images):
+        channels = list(column.spec.shape[:-2])
     if group.objects:
         return f"a list of {count} {_tensor(dtype, *channels, *size)}"
     text = _tensor(dtype, count, *channels, *size)
@@ -266,12 +268,12 @@ def _memory(
 
 def _cached_bytes(recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) -> float:
     """What the cache takes for an average sample."""
-    size = 0.0
+    size: float = sum(recipe.columns[name].row_bytes for name in recipe.value_files)
     for group, measured in outlines.items():
-        if measured is not None:
-            stage = measured.stages[group.fixed]
-            masks = sum(recipe.columns[name].kind == "mask" for name in group.pixels)
-            size += stage.sizes.prod(axis=1).mean() * (stage.channels + masks)
+        for name in recipe.files.keys() & group.pixels if measured else ():
+            stage, column = measured.stages[group.fixed], recipe.columns[name]  # type: ignore[union-attr]
+            channels = stage.channels if column.kind == "image" else column.decoding.channels
+            size += stage.sizes.prod(axis=1).mean() * channels * np.dtype(column.decoding.dtype).itemsize
     return size
 
 

@@ -82,7 +82,7 @@ class Planner:
             if wanted != "auto":
                 raise ConfigError(f"The {wanted} engine cannot run this: {obstacle}. Use engine='auto'.", key="engine")
             refusals.append(Refusal.of(engine, "engine", obstacle))
-        backends = self._backends(working, refusals) if recipe.groups or recipe.lazy else ()
+        backends = self._backends(working, refusals) if recipe.groups or recipe.files or recipe.lazy else ()
         store = self._store(recipe, working, resident=engine == "resident" and not recipe.files)
         decoder = self._decoder(engine, recipe, working)
         if self.options.cache == "disk" and working.type != "meta":
@@ -144,10 +144,10 @@ class Planner:
             return "its own code has to run for each sample" if engine == "resident" else self.failures.get(engine)
         if recipe.samples.in_workers and engine != "workers":
             return "a Dataset of your own has to run in workers, unless cache=True"
-        if engine == "dali" and not recipe.files:
+        if engine == "dali" and not recipe.decodes_images:
             return "it decodes image files, and this data has none"
         if engine == "resident" and recipe.files and not self.options.cache:
-            return "image files have to be decoded, so they are only resident with cache=True"
+            return "files have to be read and decoded, so they are only resident with cache=True"
         over_budget = self._over_budget(recipe, device) if engine == "resident" else None
         return self.failures.get(engine) or over_budget
 
@@ -187,12 +187,8 @@ class Planner:
 def cache_keys(recipe: Recipe, device: torch.device, holdings: Holdings) -> dict[str, Hashable]:
     """For each field that can be cached, a key that is equal wherever the cached pixels would be."""
     shared = "cache", device, id(recipe.owner), recipe.samples.length, holdings.limit
-    return {
-        name: (*shared, name, recipe.columns[name].decoding, repr(group.transforms[: group.fixed]))
-        for group in recipe.groups
-        for name in group.pixels
-        if name in recipe.files
-    }
+    steps = {name: group.transforms[: group.fixed] for group in recipe.groups for name in group.pixels}
+    return {name: (*shared, name, recipe.columns[name].decoding, repr(steps.get(name, ()))) for name in recipe.files}
 
 
 def _homes(recipe: Recipe) -> set[torch.device]:
@@ -210,7 +206,8 @@ def _misplaced(recipe: Recipe, device: torch.device | None) -> Refusal | None:
 
 
 def _has_pictures(recipe: Recipe) -> bool:
-    return recipe.lazy or any(name not in recipe.arrays for group in recipe.groups for name in group.pixels)
+    grouped = (name for group in recipe.groups for name in group.pixels)
+    return recipe.lazy or bool(recipe.files) or any(name not in recipe.arrays for name in grouped)
 
 
 def _preference(recipe: Recipe, device: torch.device) -> list[str]:
@@ -218,7 +215,7 @@ def _preference(recipe: Recipe, device: torch.device) -> list[str]:
     if recipe.samples.in_workers and not recipe.lazy:
         return ["workers"]
     if recipe.files or recipe.lazy:
-        return ["dali", "torch"] if devices.is_cuda(device) else ["torch"]
+        return ["dali", "torch"] if devices.is_cuda(device) and (recipe.decodes_images or recipe.lazy) else ["torch"]
     return ["resident", "torch"]
 
 

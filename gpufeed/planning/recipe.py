@@ -141,6 +141,16 @@ class Recipe:
         return {name: column.files for name, column in self.columns.items() if column.files is not None}
 
     @functools.cached_property
+    def value_files(self) -> list[str]:
+        """The columns with files that no step applies to."""
+        return [name for name in self.files if self.columns[name].kind == "value"]
+
+    @functools.cached_property
+    def decodes_images(self) -> bool:
+        """Whether some of its files are encoded images, and not arrays."""
+        return any(self.columns[name].decoding.from_images for name in self.files)
+
+    @functools.cached_property
     def settled(self) -> bool:
         """Whether it refers to nothing that its user can edit, so that it can be kept from one pass to the next."""
         return self.steady and not self.picks and all(column.constant for column in self.columns.values())

@@ -53,12 +53,30 @@ class PixelMaker:
     stored: Stored
 
     def fields(self, request: BatchRequest, fetched: Fetched) -> dict[str, Any]:
-        """Each grouped field, before any step that mixes samples."""
+        """Each grouped field, before any step that mixes samples, and each field of values in files."""
         values: dict[str, Any] = {}
         for groups in self._sharing():
             keys = self.recipe.samples.rows_of(request.indices)
             values |= self._in_pieces(groups, fetched, keys, Draws(request.key, request.positions))
+        for name in self.recipe.value_files:
+            values[name] = self._values(name, fetched, self.recipe.samples.rows_of(request.indices))
         return values
+
+    def _values(self, name: str, fetched: Fetched, keys: np.ndarray) -> torch.Tensor:
+        """Their bytes are read and cached as grey pictures."""
+        column, pieces = fetched.columns[name], []
+        assert column.spec is not None
+        for part, read in read_pieces({name: column}, fetched.rows, keys, self.stored.caches, self.workspace):
+            try:
+                if read[name].cached is None:
+                    images, _ = self._decoded(column, read[name], [], False)
+                else:
+                    kept = self._through_cache(column, read[name], [], [])
+                    images = self._run([], kept, room_for([], kept, self.workspace, False))
+            except UnreadableSamples as error:
+                raise error.among(range(part.start, part.stop)) from None
+            pieces.append(images.buffers[0].view(column.spec.dtype).view(len(images), *column.spec.shape))  # type: ignore[arg-type]
+        return _joined(pieces)
 
     @torch.inference_mode(False)
     def mix(self, values: dict[str, Any], draws: Draws, fetched: Fetched | None = None) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from gpufeed.errors import DataError, UnreadableSamples
+from gpufeed.errors import DataError
 from gpufeed.io import npy
 from gpufeed.io.array_files import ArrayDecoding, Stored
 from gpufeed.io.files import Files
@@ -49,19 +49,6 @@ class ArrayFiles(FileColumn):
             return Picture(name, *how.sides, load=functools.partial(how.load, self.files, row, name))
         values = self.values(row)
         return Picture(name, *values.shape[-2:], load=functools.partial(how.rows_of, values))  # type: ignore[misc]
-
-    def read_batch(self, rows: np.ndarray) -> torch.Tensor:
-        batch, reasons = np.empty((len(rows), *self.decoding.shape), self.decoding.held), {}  # type: ignore[type-var]
-        for place, row in enumerate(rows.tolist()):
-            try:
-                batch[place] = self.values(row)
-            except Unreachable:
-                raise
-            except DataError as error:
-                reasons[place] = str(error)
-        if reasons:
-            raise UnreadableSamples(reasons=reasons)
-        return torch.from_numpy(batch)
 
     def mark(self, row: int) -> float:
         if self.by_name:

@@ -138,7 +138,7 @@ def lineup(workload: Workload, device: torch.device, longest_batch_s: float = ma
 
     measured = _selected(pipeline, indices)
     shared = {**order, **{key: given[key] for key in ("num_workers", "seed", "memory_budget") if key in given}}
-    for engine in ("dali", "torch") if recipe.files else ("resident", "torch"):
+    for engine in ("dali", "torch") if recipe.decodes_images else ("torch",) if recipe.files else ("resident", "torch"):
         if problem := dali_problem(device) if engine == "dali" else _obstacle(measured, device, engine, shared):
             result.notes.append(f"The {engine} engine is left out: {problem}.")
         else:

@@ -1,6 +1,7 @@
 import os
 import pickle
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -10,6 +11,8 @@ from PIL import Image
 import gpufeed
 from gpufeed import ConfigError, DataError, DataLoader, GpufeedError, Pipeline
 from gpufeed import transforms as T
+from gpufeed.base.units import size_text
+from gpufeed.io.array_files import ArrayDecoding
 from gpufeed.sources import Arrays, ImageFolder
 from tests.support.array_files import WRITERS, assert_fields, delivered, numbers, write_samples
 from tests.support.commands import write_pipeline
@@ -72,6 +75,55 @@ def test_a_crop_that_is_read_alone_is_that_of_the_whole_array(tmp_path, shape, c
     os.truncate(tmp_path / "002.npy", stack[0].nbytes)
     with pytest.raises(DataError, match=r"002\.npy: the file is cut short"):
         delivered(Arrays({"x": maps(tmp_path)}), [T.CenterCrop(4)])
+
+
+@pytest.mark.parametrize("cache", [True, "disk"])
+def test_every_kind_of_field_is_cached_and_a_changed_file_is_read_again(tmp_path, monkeypatch, cache):
+    stacks = {
+        "map": numbers((6, 5, 12, 14)),
+        "mask": numbers((6, 12, 14), "int64") + 2**40,
+        "value": numbers((6, 3), "float64"),
+    }
+    fields = {kind: {"path": write_samples(tmp_path / kind, stack), "kind": kind} for kind, stack in stacks.items()}
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        for key, sign in ("a", 1), ("b", -1):
+            stacks[key] = sign * stacks["map"]
+            file.create_dataset(key, data=stacks[key], chunks=(1, 5, 12, 14))
+            fields[key] = maps(tmp_path / "d.h5")
+    monkeypatch.setattr("gpufeed.sources.arrays.stacked.SMALL_BYTES", 0)
+    loader = DataLoader(Pipeline(Arrays(fields)), 4, device="cpu", cache=cache)
+    assert_fields(delivered(loader), stacks.values())
+    assert f"about {size_text(sum(stack.nbytes for stack in stacks.values()))}" in str(loader.explain())
+    reads, load = [], ArrayDecoding.load
+    monkeypatch.setattr(ArrayDecoding, "load", lambda *given: reads.append(given[3]) or load(*given))
+    if cache == "disk":
+        loader.close()
+        stacks["value"][2] = 7
+        np.save(tmp_path / "value/002.npy", stacks["value"][2])
+        loader = DataLoader(Pipeline(Arrays(fields)), 4, device="cpu", cache=cache)
+    for batch in loader:
+        for tensor in batch:
+            tensor.zero_()
+    assert_fields(delivered(loader), stacks.values())
+    assert reads == [str(tmp_path / "value/002.npy")] * (cache == "disk")
+
+
+def test_values_alone_stream_a_batch_at_a_time_and_never_ask_for_dali(tmp_path):
+    x = numbers((9, 4), "complex64")
+    pipeline = Pipeline(Arrays({"x": write_samples(tmp_path, x)}), output={"fields": ["x", "path"]})
+    plan = DataLoader(pipeline, 4, device="cpu").explain()
+    assert (plan.engine, plan.block) == ("torch", 1)
+    assert pipeline[3][1] == str(tmp_path / "003.npy")
+    assert_fields(pipeline[3][:1], [x[3]])
+    with pytest.raises(ConfigError, match="decodes image files, and this data has none"):
+        DataLoader(pipeline, device="cpu", engine="dali").explain()
+
+
+def test_pipelines_of_files_can_be_joined(tmp_path):
+    x = numbers((8, 8, 9))
+    folders = [write_samples(tmp_path / name, part) for name, part in zip("ab", np.split(x, 2), strict=True)]
+    joined = torch.utils.data.ConcatDataset([Pipeline(Arrays({"x": maps(one), "y": one})) for one in folders])
+    assert_fields(delivered(DataLoader(joined, 3, device="cpu", cache=True)), [x, x])
 
 
 def test_one_archive_holds_all_fields_of_a_sample_and_its_label_stratifies(tmp_path):

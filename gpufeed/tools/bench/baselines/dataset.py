@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 from gpufeed.base.nested import map_tensors
 from gpufeed.pipeline import Pipeline
 from gpufeed.planning.recipe import Recipe
+from gpufeed.sources.arrays.column import ArrayFiles
 from gpufeed.sources.columns import Column
 from gpufeed.tools.bench.baselines.torchvision_steps import batch_steps
 
@@ -96,6 +97,8 @@ def _values(column: Column, rows: Any) -> torch.Tensor:
 
 
 def _value(column: Column, row: int) -> Any:
+    if isinstance(column, ArrayFiles):
+        return torch.from_numpy(np.array(column.values(row), column.decoding.held))
     return column.read_batch(np.array([row]))[0] if column.data is None else _values(column, row)
 
 
