@@ -16,10 +16,6 @@ from gpufeed.io.packing import Packing
 SIGNATURE, SIGNATURE_PLACES = b"\x89HDF\r\n\x1a\n", (0, 512, 1024, 2048)
 
 
-class LeavesTheFile(DataError):
-    """A dataset's values lie in other files, which HDF5 only finds from a path on disk."""
-
-
 @contextlib.contextmanager
 def reading(name: str) -> Iterator[None]:
     """Around every use of h5py. A child that was forked during one could never use it."""
@@ -91,7 +87,7 @@ def dataset_in(root: Any, name: str, key: str | None, field: str) -> Any:
 def _require_parts(name: str, parts: list[str], on_disk: bool) -> None:
     for part in parts:
         if not on_disk:
-            raise LeavesTheFile(f"{name}: its values lie in {part}. Give that file, or copy both to this machine.")
+            raise DataError(f"{name}: its values lie in {part}. Give that file, or copy both to this machine.")
         places = (part, *(os.path.join(os.path.dirname(name), end) for end in (part, os.path.basename(part))))
         if "%b" not in part and not any(map(os.path.isfile, places)):
             raise DataError(f"{name}: its values lie in {part}, which is not there. Put it beside this file.")

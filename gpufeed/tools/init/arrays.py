@@ -166,6 +166,7 @@ def _kind(name: str, found: Found, target: bool) -> tuple[dict[str, str], tuple[
         return None
     channels = 1 if data.ndim == 3 else data.shape[3 if last else 1]
     target = target or bool(TARGET_NAME.search(name))
-    picture = data.dtype == np.uint8 and channels in (1, 3) and not target
+    is_variable = found.gridded and "key" in found.settings
+    picture = data.dtype == np.uint8 and channels in (1, 3) and not (target or is_variable)
     kind = "image" if picture else "map" if floats or not target else "mask"
     return {"kind": kind} | ({"layout": "NHWC" if last else "NCHW"} if data.ndim == 4 else {}), sides
