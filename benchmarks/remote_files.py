@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import io
+import multiprocessing
 import os
 import statistics
 import sys
@@ -125,12 +126,13 @@ def against_litdata(run: Run) -> Iterator[Row]:
         # Its fast client has no setting for a server without TLS.
         getattr(downloader, "_OBSTORE_CLIENT_OPTIONS", {})["allow_http"] = "true"
 
-        began = time.perf_counter()
+        began, start_method = time.perf_counter(), multiprocessing.get_start_method()
         with quietly():
             litdata.optimize(
                 sample_of, sorted(root.rglob("*.jpg")), f"{folder}/chunks", chunk_bytes="64MB", num_workers=workers
             )
         converting = time.perf_counter() - began
+        multiprocessing.set_start_method(start_method, force=True)  # it leaves `spawn` set, which would slow its epoch
 
         def theirs(count: int) -> int:
             dataset = litdata.StreamingDataset(
