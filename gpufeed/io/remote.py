@@ -44,6 +44,8 @@ _LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)')""", re.I)
 
 #: The servers that have answered, each with the last object that was read from it.
 _answered: dict[tuple[str, str], Url | None] = {}
+#: The Hugging Face Hub's driver, by process and options.
+_hubs: dict[tuple[int, str], Any] = {}
 
 
 class Missing(DataError):
@@ -71,8 +73,11 @@ def read(url: Url, start: int | None = None, size: int = 0) -> bytes:
     """The whole object, or exactly `size` bytes from `start`."""
 
     def fetch(driver: Any, target: str) -> bytes:
-        is_s3 = url.start in ("s3://", "s3a://") and not url.end
-        cat_file = functools.partial(s3_reads.cat_file, driver) if is_s3 else driver.cat_file
+        cat_file = driver.cat_file
+        if url.start in ("s3://", "s3a://") and not url.end:
+            cat_file = functools.partial(s3_reads.cat_file, driver)
+        elif url.start == "hf://":  # it would look up the file's size, and fetch megabytes beyond a range
+            cat_file = functools.partial(cat_file, **{"block_size": 0} if start is None else {"size": start + size})
         if start is None:
             return cat_file(target)
         data = cat_file(target, start=start, end=start + size)
@@ -100,7 +105,8 @@ def listing(folder: Url) -> dict[str, Info]:
     if folder.is_web:
         return _links(folder)
     found = {}
-    for entry in request(folder, lambda driver, target: driver.ls(target, detail=True)):
+    anew = {"refresh": True} if folder.start == "hf://" else {}
+    for entry in request(folder, lambda driver, target: driver.ls(target, detail=True, **anew)):
         path = entry["name"].rstrip("/")
         # Consoles make an empty object of a folder's own name.
         if not folder.path.endswith(path) and (entry["type"] == "directory" or path == entry["name"]):
@@ -168,6 +174,8 @@ def _connect(url: Url) -> tuple[Any, str]:
         raise _wrong_options(url, url.hide(_gist(error))) from None
     if extra == "s3":
         driver.retries = 1  # its own attempts, each with botocore's, would multiply ours
+    if extra == "hf":  # it has an instance for each thread, of which each would list every folder that it reads from
+        driver = _hubs.setdefault((os.getpid(), fsspec.utils.tokenize(options)), driver)
     return driver, url.address if url.is_web else url.start + url.path
 
 
