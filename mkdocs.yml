@@ -16,8 +16,11 @@ nav:
   - Guides:
       - docs/guides/existing-script.md
       - docs/guides/timm.md
+      - docs/guides/hugging-face.md
       - docs/guides/segmentation-detection.md
       - docs/guides/tables.md
+      - docs/guides/weather.md
+      - docs/guides/large-data.md
   - Reference:
       - docs/loader.md
       - docs/caching.md

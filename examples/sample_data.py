@@ -8,6 +8,7 @@ Each function writes `data/NAME` under the working directory, unless it is there
 import argparse
 import csv
 import functools
+import os
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +23,10 @@ def made_once(write):
     def folder():
         root = Path("data", write.__name__)
         if not root.exists():
-            root.mkdir(parents=True)
-            write(root, np.random.default_rng(0))
+            partial = root.with_name(f".{root.name}-{os.getpid()}")
+            partial.mkdir(parents=True)
+            write(partial, np.random.default_rng(0))
+            partial.rename(root)  # so that an interrupted run leaves no half of a data set
         return root
 
     MAKERS[write.__name__] = folder
@@ -61,6 +64,19 @@ def photos(root, rng):
 
 
 @made_once
+def hub(root, rng):
+    """The photos as the Hugging Face Hub keeps a data set: in Parquet files, with the class names in their metadata."""
+    import datasets
+
+    features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=list(COLOURS)))
+    files = sorted(photos().glob("*/*.jpg"))
+    rows = {"image": [file.read_bytes() for file in files], "label": [file.parent.name for file in files]}
+    whole = datasets.Dataset.from_dict(rows, features)
+    for number in range(2):
+        whole.shard(2, number).to_parquet(root / f"train-{number:05}-of-00002.parquet")
+
+
+@made_once
 def shapes(root, rng):
     """JPEGs with two objects each, given both as masks and as boxes."""
     (root / "images").mkdir()
@@ -94,10 +110,11 @@ def weather(root, rng):
     """An HDF5 file with four forecast fields and the rain that fell, for 120 days in their order."""
     import h5py
 
-    forecast = rng.standard_normal((120, 4, 20, 20), np.float32).repeat(4, 2).repeat(4, 3)
+    anomalies = rng.standard_normal((120, 4, 20, 20), np.float32).repeat(4, 2).repeat(4, 3)
+    means, deviations = np.float32([[285, 1013, 0, 0], [5, 8, 3, 3]])[:, :, None, None]
     with h5py.File(root / "weather.h5", "w") as file:
-        file["forecast"] = forecast
-        file["observed/rain"] = np.maximum(forecast[:, :1] + forecast[:, 1:2], 0)
+        file["forecast"] = anomalies * deviations + means
+        file["observed/rain"] = np.maximum(anomalies[:, :1] - anomalies[:, 1:2], 0)
 
 
 if __name__ == "__main__":

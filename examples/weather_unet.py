@@ -1,18 +1,12 @@
-"""A UNet on paired weather arrays.
+"""A UNet on weather arrays in an HDF5 file. See docs/guides/weather.md."""
 
-`.cpu()` and `.item()` in each step make the host wait for the GPU, and then the GPU for the host. Here the sums stay on
-the device until the epoch ends. One draw crops and flips the input and the target alike.
-"""
+from pathlib import Path
 
-import argparse
-
-import numpy as np
+import sample_data
 import torch
 from torch import nn
 
 import gpufeed
-from gpufeed import Pipeline, sources
-from gpufeed import transforms as T
 
 
 class UNet(nn.Module):
@@ -27,36 +21,20 @@ class UNet(nn.Module):
         return self.last(torch.cat([skip, self.middle(skip)], 1))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=2)
-    args = parser.parse_args()
+file, weather = Path(__file__).with_suffix(".yaml"), sample_data.weather() / "weather.h5"
+paths = {"source.fields.input.path": weather, "source.fields.target.path": weather}
+train, val = gpufeed.load(file, "train", paths), gpufeed.load(file, "val", paths)
+print("fitted means:", [round(mean) for mean in train.dataset.fitted["normalize"]["input"]["mean"]])
 
-    forecast = np.random.default_rng(0).standard_normal((96, 4, 80, 80), np.float32)
-    rain = np.maximum(forecast[:, :1] + forecast[:, 1:2], 0)
-    # The path of a .npy file may stand in each array's place.
-    fields = {"input": {"data": forecast, "kind": "map"}, "target": {"data": rain, "kind": "map"}}
-    pipeline = Pipeline(sources.Arrays(fields), [T.RandomCrop(64), T.RandomHorizontalFlip()])
-    loader = gpufeed.DataLoader(pipeline, batch_size=8, shuffle=True, seed=0)
-    plan = loader.explain()
-    print(plan)
+torch.manual_seed(0)
+model = UNet().to(train.explain().device)
+optimizer = torch.optim.Adam(model.parameters(), 0.003)
+for epoch in range(2):
+    for inputs, target in train:
+        optimizer.zero_grad()
+        nn.functional.mse_loss(model(inputs), target).backward()
+        optimizer.step()
 
-    torch.manual_seed(0)
-    model = UNet().to(plan.device)
-    optimiser = torch.optim.Adam(model.parameters(), 0.003)
-    for epoch in range(args.epochs):
-        total, worst = 0, torch.zeros((), device=plan.device)
-        for inputs, target in loader:
-            output = model(inputs)
-            loss = nn.functional.mse_loss(output, target)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            total += loss.detach()
-            worst = torch.maximum(worst, (output.detach() - target).abs().max())
-        print(f"epoch {epoch}: loss {total.item() / len(loader):.4f}, worst error {worst.item():.2f}")
-    print(loader.stats)
-
-
-if __name__ == "__main__":
-    main()
+    with torch.no_grad():  # the sum stays on the device: an .item() for each batch would make the host wait for it
+        total = sum(nn.functional.mse_loss(model(inputs), target) for inputs, target in val)
+    print(f"epoch {epoch}: loss {total / len(val):.3f} on the last {len(val.dataset)} days")

@@ -13,29 +13,35 @@ import pytest
 from tests.support import commands, manual
 from tests.support.scripts import REPOSITORY, run_python
 
-PROGRAMS = {"python": [], "gpufeed": ["-m", "gpufeed"]}
+PROGRAMS = {
+    "python": [],
+    "gpufeed": ["-m", "gpufeed"],
+    "torchrun": ["-m", "torch.distributed.run", "--local-addr=127.0.0.1"],
+}
 #: A figure that may differ between machines: a loss, a price or a share.
 FIGURE = r"\d+(?:[.,]\d+)+|\d+%"
 
 
 @pytest.fixture
 def follow(tmp_path, monkeypatch):
-    """Runs a guide's blocks in order, and gives what each command printed."""
+    """Runs a guide's blocks in order, and yields what each command printed."""
     shutil.copytree(REPOSITORY / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
-    def follow(name):
-        printed, names = [], {}
+    def follow(name, bucket="s3://my-bucket"):
+        names = {}
         for language, text in manual.written_blocks(REPOSITORY / f"docs/guides/{name}.md"):
             assert language in ("console", "python", "csv")
             if language == "python":
                 names = runpy.run_path(str(commands.write(Path(f"block{len(names)}.py").absolute(), text)), names)
+            text = text.replace("s3://my-bucket", bucket)
             for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
-                printed.append(output_of(command))
-                assert looks_like(printed[-1], shown), f"{command} printed:\n{printed[-1]}"
-        return printed
+                printed = output_of(command)
+                assert looks_like(printed, shown), f"{command} printed:\n{printed}"
+                yield printed
 
     return follow
 
@@ -102,3 +108,25 @@ def test_tables(follow):
     assert figures(predicted, r"N[12]:") == pytest.approx([100 * 5200 + 500 * 40, 60 * 2500 + 500 * 35], rel=0.1)
     (sample,) = manual.blocks(REPOSITORY / "docs/guides/tables.md", "csv")
     assert Path("data/houses/sold.csv").read_text().startswith(sample)
+
+
+def test_large_data(follow, s3):
+    steps = follow("large-data", f"{s3.url}/data")
+    next(steps)
+    s3.publish()
+    next(steps)
+    assert len(set(s3.fetched(".jpg"))) == 120
+    s3.requests.clear()
+    _, resumed = steps
+    assert figures(resumed, "accuracy")[-1] > 90
+    assert s3.requests and not s3.fetched(".jpg")
+
+
+def test_hugging_face(follow):
+    (printed,) = follow("hugging-face")
+    assert figures(printed, "\nloss")[-1] < 0.3  # guessing gives 1.1
+
+
+def test_weather(follow):
+    printed, _ = follow("weather")
+    assert figures(printed, "loss")[-1] < 0.2  # the mean alone gives 0.68

@@ -7,7 +7,7 @@ from torch.utils import data
 import gpufeed
 from gpufeed.base.machine import _quota, cores_per_rank, usable_cores
 from tests.support.pipelines import COUNT, write_folder
-from tests.support.scripts import REPOSITORY, run_python
+from tests.support.scripts import run_python
 
 
 def test_two_real_ranks_share_the_data_alone_and_under_each_framework(tmp_path):
@@ -36,12 +36,6 @@ def test_two_real_ranks_share_the_data_alone_and_under_each_framework(tmp_path):
         assert first[name]["engine"] == "resident"
     for name in ("predict", "accelerate", "accelerate-shard"):
         assert sorted(first[name] + second[name]) == list(range(COUNT)), name
-
-
-def test_the_ddp_example_learns_and_counts_each_validation_sample_once(tmp_path):
-    output = run_python(REPOSITORY / "examples" / "ddp.py", "--checkpoint", tmp_path / "last.pt", ranks=2)
-    assert "epoch 1: accuracy 100.0% on 501 samples" in output
-    assert (tmp_path / "last.pt").exists()
 
 
 class Custom(data.Sampler):
