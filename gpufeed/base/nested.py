@@ -126,7 +126,7 @@ def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
         parts = [part if type(part) in _ATOMS else replaced(part, change) for part in value]
         return value if all(map(operator.is_, parts, value)) else getattr(kind, "_make", kind)(parts)
     is_record = hasattr(kind, "__dataclass_fields__") and hasattr(value, "__dict__")
-    if not is_record and kind not in (dict, collections.OrderedDict):
+    if not is_record and kind not in (dict, collections.OrderedDict, collections.defaultdict):
         return change(value)
     entries = vars(value) if is_record else value
     changed = {key: new for key, part in entries.items() if (new := replaced(part, change)) is not part}

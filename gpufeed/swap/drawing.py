@@ -19,11 +19,14 @@ class DrawWatch:
     def __init__(self, dataset: Any) -> None:
         idle = {id(thing.py_random) for thing in generators.reachable(dataset) if _only_tests_its_p(thing)}
         self._generators = [one for one in (*generators.shared(), *generators.held_by(dataset)) if id(one) not in idle]
+        self._dataset, self._held = dataset, len(generators.held_by(dataset))
         self._before, self._made_one = randomness.dumped(self._generators), False
 
     @property
     def drew(self) -> bool:
-        return self._made_one or randomness.dumped(self._generators) != self._before
+        """A dataset may also make a generator at its first sample, and keep that."""
+        moved = self._made_one or randomness.dumped(self._generators) != self._before
+        return moved or len(generators.held_by(self._dataset)) > self._held
 
     def __enter__(self) -> None:
         if sys.getprofile() is None:

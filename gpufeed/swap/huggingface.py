@@ -46,7 +46,10 @@ def columns_of(dataset: Any) -> dict[str, Any]:
 def _read(dataset: Any, names: list[str]) -> dict[str, torch.Tensor | list[str]]:
     for name in names:
         if not _is_whole(dataset.data.column(name)):
-            raise Opaque(f"Its column {name!r} holds missing values, or neither numbers nor text. Fill it or drop it.")
+            raise Opaque(
+                f"Its column {name!r} holds missing values, or neither numbers nor text. Fill it or drop it. For "
+                "images, use `with_transform` in place of the format."
+            )
     chunks: list[dict[str, Any]] = []
     for start in range(0, len(dataset), _CHUNK_ROWS):
         chunks.append(chunk := dataset[start : start + _CHUNK_ROWS])

@@ -176,6 +176,17 @@ def asks_for_the_exact_type(path):
     return image if type(image) is torch.Tensor else torch.zeros(3, 32, 32)
 
 
+def notes_the_exact_type(path):
+    kind = type(image := rgb(path))
+    return SQUARE(image), kind.__name__
+
+
+def asks_for_other_types(path):
+    if type(path) not in (str, bytes):
+        raise TypeError(f"a {type(path)} is no path")
+    return SQUARE(rgb(path))
+
+
 def hides_opencvs_error(path):
     found = SMALL(image=cv2.imread(path))
     try:
@@ -192,10 +203,54 @@ def hides_opencvs_error(path):
         *((make, TRANSFORMS) for make in (changes_the_array_afterwards, restores_the_generator, forks_the_generator)),
         *((make, ()) for make in (writes_through_a_view, scales_what_a_view_shows, looks_at_the_mask_alone)),
         *((make, ()) for make in (through_a_thread, turns_an_array, hides_opencvs_error, asks_for_the_exact_type)),
+        *((notes_the_exact_type, ()), (asks_for_other_types, BOTH)),
     ],
 )
 def test_whatever_the_code_does_it_gives_the_stock_batches(make, accelerated, files):
     assert_like_stock(make, files.photos, accelerated)
+
+
+AFTERWARDS = [
+    lambda x: x.unsqueeze(0),
+    lambda x: x[None].double(),
+    lambda x: x[0],
+    lambda x: x.transpose(1, 2).contiguous(),
+    lambda x: torch.movedim(x, 0, -1).detach().cpu(),
+    lambda x: x.to("cpu").flatten(1).to(dtype=torch.float64),
+    lambda x: x.permute(2, 0, 1).squeeze(),
+]
+
+
+@pytest.mark.parametrize("change", AFTERWARDS)
+def test_any_cast_or_change_of_axes_leaves_the_image_to_the_backends(change, files):
+    dataset = Calls(lambda path: change(SQUARE(rgb(path))), files.photos)
+    assert gpufeed.DataLoader(dataset).explain().accelerated == BOTH
+    [ours], [theirs] = (list(kind(dataset, COUNT)) for kind in (gpufeed.DataLoader, data.DataLoader))
+    assert_same(ours, theirs, LEVEL)
+    assert next(iter(gpufeed.DataLoader(dataset, COUNT, device="meta"))).shape == theirs.shape
+
+
+@pytest.mark.parametrize("change", AFTERWARDS)
+def test_what_follows_such_a_change_gets_the_real_tensor(change, files):
+    def make(path):
+        tensor = SQUARE(rgb(path))
+        changed = change(tensor)
+        return tuple(changed.shape), str(changed.dtype), v1.CenterCrop(9)(changed), changed.mul_(2), tensor
+
+    assert_same(*(batches(kind(Calls(make, files.photos), 4)) for kind in (gpufeed.DataLoader, data.DataLoader)), LEVEL)
+
+
+def test_an_opened_file_beside_its_tensor_is_not_decoded_for_nothing(files):
+    def collate(samples):
+        undecoded = [bool(image.tile) for image, _ in samples]
+        return undecoded, [image.tobytes() for image, _ in samples], torch.stack([tensor for _, tensor in samples])
+
+    dataset = Calls(lambda path: (image := Image.open(path), SQUARE(image.convert("RGB"))), files.photos)
+    [ours], [theirs] = (
+        list(kind(dataset, COUNT, collate_fn=collate)) for kind in (gpufeed.DataLoader, data.DataLoader)
+    )
+    assert all(ours[0]) and not any(theirs[0])
+    assert_same(ours[1:], theirs[1:], LEVEL)
 
 
 LOOKS = [
@@ -413,6 +468,54 @@ def test_on_error_covers_files_that_fail_early_and_late(on_error, count, workers
     assert sorted(sample.index for sample in loader.bad_samples) == [1, 4, 5]
 
 
+def gives_its_worker_a_colour(worker):
+    data.get_worker_info().dataset.colour = "red"
+
+
+class Coloured(Calls):
+    def __getitem__(self, index):
+        try:
+            return SQUARE(rgb(self.paths[index]))
+        except OSError:
+            return SQUARE(Image.new("RGB", (9, 9), self.colour))
+
+
+@pytest.mark.parametrize("collate", [None, torch.stack])
+def test_a_sample_that_is_handed_back_finds_what_the_worker_init_fn_set_up(collate, files):
+    arguments = {"num_workers": 1, "worker_init_fn": gives_its_worker_a_colour, "collate_fn": collate}
+    ours, theirs = (
+        list(kind(Coloured(None, files.damaged), 5, **arguments)) for kind in (gpufeed.DataLoader, data.DataLoader)
+    )
+    assert_same(ours, theirs, LEVEL)
+
+
+def test_a_collate_fn_runs_and_draws_in_the_workers(files):
+    def collate(samples):
+        return torch.stack(samples), np.random.rand(), random.random(), data.get_worker_info().id
+
+    assert_like_stock(opens_and_transforms, files.photos, BOTH, collate_fn=collate, num_workers=2)
+
+
+def converts_a_tiny_image(number):
+    return v1.ToTensor()(Image.new("L", (28, 28), number % 256))
+
+
+def resizes_by_a_draw(path):
+    return SQUARE(rgb(path).resize((random.randrange(40, 4000), 40)))
+
+
+def test_what_would_not_pay_runs_as_it_is(files):
+    for make, paths, why in (
+        (converts_a_tiny_image, range(2000), "little"),
+        (resizes_by_a_draw, files.photos * 9, "other"),
+    ):
+        loader = gpufeed.DataLoader(Calls(make, paths), 32)
+        assert loader.explain().accelerated == () and why in loader.explain().reasons[-1]
+        ours, theirs = batches(loader), batches(data.DataLoader(Calls(make, paths), 32))
+        assert_same(ours[0], theirs[0], LEVEL)
+        assert_same(ours[1:3], theirs[1:3])
+
+
 def test_images_of_unequal_sizes_raise_the_stock_error_unless_a_collate_fn_takes_them(files):
     def make(path):
         return TO_IMAGE.transforms[1](rgb(path)), SMALL(image=cv2.imread(path))["image"], 3, [1.5], None
@@ -461,7 +564,8 @@ def test_batches_reach_the_device(files):
         (hides_opencvs_error, "SMALL(image=", "ToTensorV2"),
         (hides_opencvs_error, "cv2.imread(", "cache=True"),
         (asks_for_the_exact_type, "type(image)", "isinstance"),
-        (lambda path: v1.Compose([SQUARE, v1.FiveCrop(4)])(rgb(path)), "v1.FiveCrop", "move it to the front"),
+        (lambda path: v1.Compose([SQUARE, v1.FiveCrop(4)])(rgb(path)), "v1.FiveCrop", "each batch in your loop"),
+        (lambda path: v1.Compose([v1.Pad(1), v1.TenCrop(4)])(rgb(path)), "v1.TenCrop", "move it to the front"),
     ],
 )
 def test_explain_names_each_blocker_at_its_line(make, code, fix, files):
@@ -480,6 +584,9 @@ from torchvision import transforms
 
 multiprocessing.set_start_method("spawn")
 
+if __name__ == "__main__":
+    print("this guards nothing", file=sys.stderr)
+
 class Photos:
     def __len__(self):
         return len(sys.argv) - 1
@@ -496,6 +603,13 @@ print(sum(map(len, loader)), *loader.explain().accelerated, "cannot start" in st
 def test_a_script_without_a_guard_runs_under_spawn(files, tmp_path):
     (tmp_path / "train.py").write_text(UNGUARDED)
     assert run_python(tmp_path / "train.py", *files.photos).split() == [str(COUNT), *BOTH, "True"]
+
+
+def test_a_dataset_that_no_spawned_worker_could_find_runs_here(files):
+    dataset = Calls(lambda path: SQUARE(rgb(path)), files.photos)
+    loader = gpufeed.DataLoader(dataset, 4, num_workers=2, multiprocessing_context="spawn", collate_fn=torch.stack)
+    assert "without lambdas" in str(loader.explain())
+    assert_same(list(loader), list(data.DataLoader(dataset, 4)), LEVEL)
 
 
 def crops_with_opencv(path):

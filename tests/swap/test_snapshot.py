@@ -92,8 +92,9 @@ GENERATOR = np.random.default_rng(0)
         lambda index: GENERATOR.random(2),
         lambda index: np.random.default_rng().random(2),
         lambda index: random.Random().random(),
+        lambda index, kept={}: kept.setdefault(0, np.random.default_rng(5)).random(),
     ],
-    ids=["torch", "one sample", "a global's", "a new one", "Python's new one"],
+    ids=["torch", "one sample", "a global's", "a new one", "Python's new one", "one that it keeps"],
 )
 def test_random_samples_are_never_frozen(draw):
     loader = gpufeed.DataLoader(Counted(draw), 70, cache=True)

@@ -32,7 +32,8 @@ from gpufeed.sources.fetching import (
 )
 from gpufeed.swap.assemble import group_of
 from gpufeed.swap.hooks import running
-from gpufeed.swap.lazy.findings import Findings, Notes, exact_type_test
+from gpufeed.swap.lazy.exact_types import exact_type_test
+from gpufeed.swap.lazy.findings import Findings, Notes
 from gpufeed.swap.lazy.intercepts import hooks
 from gpufeed.swap.lazy.kept import KeptImages
 from gpufeed.swap.lazy.run import Run
@@ -206,6 +207,8 @@ class LazyFetcher(Fetcher):
         _settle_kept(run)  # the sample has let go of its lazy objects
         if not _is_list_of(made, indices):
             return Sample(replaced(made, lambda part: part.real() if type(part) is Value else part))
+        if any(type(part) is Value and part.traced.opened for part in parts_of(made)):
+            made = _with_opened_files(made)
         owners: dict[int, int] = {}
         for place, shape in enumerate(made):
             for value in parts_of(shape):
@@ -252,6 +255,18 @@ def _stock_sample(dataset: Any, index: Any) -> Sample:
     return Sample(stock_samples(dataset, [index])[0])
 
 
+def _with_opened_files(made: Any) -> Any:
+    """A sample may hold an opened file beside a tensor of it, as Hugging Face's do. Pillow need not decode that."""
+    values = [part for part in parts_of(made) if type(part) is Value and part.pending]
+    decoded = {value.source for value in values if value.traced.form != "pillow"}
+
+    def opened(part: Any) -> Any:
+        untouched = type(part) is Value and part.pending and part.call and not part.call.inputs and part.source.encoded
+        return part.source.header if untouched and part.source in decoded else part
+
+    return replaced(made, opened)
+
+
 def _with_slots(shape: Any) -> Sample:
     values: list[Value] = []
 
@@ -265,7 +280,9 @@ def _with_slots(shape: Any) -> Sample:
 
     shape = replaced(shape, slot)
     draws = sorted({draw for value in values for draw in value.draws})
-    images = (PendingImage(one.source.data, one.traced, tuple(map(draws.index, one.draws))) for one in values)
+    images = (
+        PendingImage(one.source.data, one.traced, tuple(map(draws.index, one.draws)), one.methods) for one in values
+    )
     return Sample(shape, tuple(images))
 
 

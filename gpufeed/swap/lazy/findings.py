@@ -5,16 +5,13 @@ from __future__ import annotations
 import linecache
 import re
 import sys
-import types
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpufeed.base import generators
 from gpufeed.swap.lazy.values import Value
 from gpufeed.swap.opaque import is_installed, on_class
 
-_TYPE_TEST = re.compile(r"(?<![\w.])type\((?!(i|idx|index|self)\)).*(Image|Tensor|ndarray|__name__ *(==|!=|in ))")
 _DECODES = (
     "It needs the pixels, so Pillow decodes the file there. To have that taken over, leave the image to a transform: "
     "`.size`, `.mode`, `.convert` and `.resize` need no pixels."
@@ -85,18 +82,6 @@ class Notes:
                     return (file, found[0]) if len(found) == 1 else None
             frame = frame.f_back
         return None
-
-
-def exact_type_test(dataset: Any) -> str | None:
-    """`type(image)` is the one question that a lazy value cannot answer, so code that compares it is given none."""
-    for function in generators.reachable(dataset):
-        code = function.__code__ if type(function) is types.FunctionType else None
-        if code is not None and "type" in code.co_names and not is_installed(code.co_filename):
-            for line in sorted({line for _, _, line in code.co_lines() if line}):
-                if _TYPE_TEST.search(linecache.getline(code.co_filename, line)):
-                    place = _place(code.co_filename, line)
-                    return f"{place}. It asks for an exact type, so nothing is put off. Use `isinstance`."
-    return None
 
 
 def _frames() -> Iterator[Any]:

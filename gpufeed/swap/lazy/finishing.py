@@ -20,6 +20,7 @@ from gpufeed.planning.recipe import Recipe, Uncollated
 from gpufeed.sources.columns import Column, Decoded
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.assemble import group_of, in_axes
+from gpufeed.swap.lazy.afterwards import applied
 from gpufeed.swap.lazy.samples import PendingImage, Sample, Slot
 from gpufeed.swap.openers import Named, Opened, pillow_decoding
 from gpufeed.swap.values import TracedImage
@@ -71,7 +72,8 @@ def batch_of(
     samples: Sequence[Sample], made: list[tuple[Part, list[Any]]], collates: bool, device: torch.device
 ) -> Any:
     """`made` holds each part's fields. Unless it `collates` as torch does, the samples are left for a `collate_fn`."""
-    if collates and len(made) == 1 and len(made[0][0].places) == len(samples):
+    plain = not any(image.methods for sample in samples for image in sample.images)
+    if collates and plain and len(made) == 1 and len(made[0][0].places) == len(samples):
         fields = made[0][1]
         if all(isinstance(field, torch.Tensor) for field in fields):
             batch = _sent(default_collate([sample.shape for sample in samples]), device)
@@ -84,7 +86,8 @@ def batch_of(
     for part, fields in made:
         for place, *images in zip(part.places, *fields, strict=True):
             traced = [one.traced for one in samples[place].images]
-            images = [in_axes(image, one.axes) for image, one in zip(images, traced, strict=True)]
+            pairs = zip(images, samples[place].images, strict=True)
+            images = [applied(one.methods, in_axes(image, one.traced.axes)) for image, one in pairs]
             images = images if collates else [_in_form(image, one) for image, one in zip(images, traced, strict=True)]
             shapes[place] = _with_images(shapes[place], images)
     if not collates:

@@ -61,6 +61,8 @@ class LazyImage(Lazy, Image.Image):
                 return {1: "L", 3: "RGB"}.get(value.traced.channels) or value.source.header.mode
             if header is not None and (name in _HEADER or (name == "getexif" and _exif_is_known(header))):
                 return getattr(header, name)
+            if name == "getbands" and value.traced.channels:
+                return lambda: ("L",) if value.traced.channels == 1 else ("R", "G", "B")
             if name == "close" and value.users:
                 return lambda: None
         if reopen and value.pending and (name in _NEED_THE_FILE or not (name in vars(header) or name in _MEMBERS)):
@@ -130,7 +132,7 @@ def open_image(run: Run, original: Callable[..., Any], fp: Any, mode: str = "r",
         header = None
     if header is None or header.format not in ("JPEG", "PNG", "WEBP") or getattr(header, "n_frames", 1) > 1:
         image = original(fp)
-        run.note(f"Pillow decodes this {image.format} file. To have that taken over, save it as a plain JPEG or PNG.")
+        run.note(f"Pillow decodes this {image.format} file. To have that taken over, use whole, plain JPEGs or PNGs.")
         return image
     header.filename = name
     source = Source(np.frombuffer(data, np.uint8), (header.height, header.width), header)

@@ -15,6 +15,7 @@ import torch
 from gpufeed.base.rng import Draws
 from gpufeed.errors import GpufeedError
 from gpufeed.primitives import Branch, Geometry, Primitive
+from gpufeed.swap.lazy.afterwards import Method, example_after
 from gpufeed.swap.lazy.settings import Steps
 from gpufeed.swap.lazy.values import Call, Source, Value
 from gpufeed.swap.opaque import Opaque
@@ -32,7 +33,7 @@ _TRIED_DRAWS, _ANY_SIZE = 64, (8192, 8192)
 _OPERATIONS: dict[str, Callable[..., TracedImage]] = {**PATTERNS, "/": divided, "[]": part}
 #: What a pattern raises where the user's own call would fail, or has other arguments than the pattern knows.
 _MISFITS = (Opaque, GpufeedError, TypeError, ValueError, LookupError)
-_PLAIN = (int, float, str, type, type(None), type(...), slice, enum.Enum, torch.dtype, np.dtype)
+_PLAIN = (int, float, str, type, type(None), type(...), slice, enum.Enum, torch.dtype, torch.device, np.dtype)
 
 
 class Run:
@@ -94,7 +95,7 @@ class Run:
 
     def operation(self, value: Value, name: str, given: Any, named: Any, function: Callable[..., Any]) -> Value | None:
         """`function(value, *given, **named)`, put off if the pattern of that `name` covers it."""
-        if not (self.defers and value.pending) or name not in _OPERATIONS or not _is_plain([given, *named.values()]):
+        if value.methods or name not in _OPERATIONS or not self._may_wait(value, given, named):
             return None
 
         def work_out() -> TracedImage:
@@ -105,6 +106,25 @@ class Run:
         if isinstance(traced, Opaque):
             return None
         return self.call(lambda real: [function(real, *given, **named)], [value], [traced])[0]
+
+    def afterwards(self, value: Value, method: Method, function: Callable[..., Any]) -> Value | None:
+        """Like `operation`, for a tensor's `method` that can be called on the image once that is made."""
+        if not self._may_wait(value, method.given, method.named):
+            return None
+        traced, methods = value.traced, (*value.methods, method)
+
+        def work_out() -> TracedImage:
+            example_after(methods, traced)
+            return self.shared(replace(traced, tv_type="")) if traced.tv_type else traced
+
+        if isinstance(found := self.remembered((traced, repr(methods)), work_out), Opaque):
+            return None
+        [after] = self.call(lambda real: [function(real, *method.given, **method.named)], [value], [found])
+        after.methods = methods
+        return after
+
+    def _may_wait(self, value: Value, given: Any, named: Any) -> bool:
+        return self.defers and value.pending and _is_plain([given, *named.values()])
 
     def overwrite(self, lazy: Any, after: Value) -> Any:
         """Let `lazy` stand for the result of a call that works in place. It `owns_memory`, so nothing else changes."""
@@ -144,7 +164,7 @@ class Run:
 
 
 def owns_memory(value: Value) -> bool:
-    return value.pending and not value.traced.borrowed and not value.users
+    return value.pending and not (value.traced.borrowed or value.users or value.methods)
 
 
 def _has_untried_move(step: Primitive) -> bool:

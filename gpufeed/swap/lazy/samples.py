@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpufeed.swap.lazy.afterwards import Method
 from gpufeed.swap.values import TracedImage
 
 
@@ -20,6 +21,8 @@ class PendingImage(NamedTuple):
     data: np.ndarray
     traced: TracedImage
     streams: tuple[int, ...]
+    #: What the user's code has done to the result of those steps.
+    methods: tuple[Method, ...] = ()
 
 
 class Sample(NamedTuple):

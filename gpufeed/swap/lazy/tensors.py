@@ -14,6 +14,7 @@ import torch
 from gpufeed.base import private
 from gpufeed.base.nested import replaced
 from gpufeed.swap.hooks import this_thread
+from gpufeed.swap.lazy.afterwards import Method
 from gpufeed.swap.lazy.run import Run, owns_memory
 from gpufeed.swap.lazy.values import Lazy, Value, real_of, value_of
 
@@ -74,17 +75,25 @@ def _without_looking(run: Run, tensor: Any, value: Value, function: Any, given: 
     name = getattr(function, "__name__", "")
     if name == "__get__":
         name = getattr(function.__self__, "__name__", "")
-    if name in ("shape", "size") and not named and (shape := shape_of(run, value)):
-        return shape[given[0]] if given else torch.Size(shape)
     traced = value.traced
-    known = {"dtype": traced.dtype, "ndim": len(traced.axes), "dim": len(traced.axes), "device": torch.device("cpu")}
-    if name in known:
-        return known[name]
+    if not value.methods and (answer := _known(run, value, name, given, named)) is not _UNKNOWN:
+        return answer
     if name in _IN_PLACE and traced.dtype.is_floating_point and owns_memory(value):
         after = run.operation(value, ".div", given, named, _IN_PLACE[name])
         return _UNKNOWN if after is None else run.overwrite(tensor, after)
-    after = run.operation(value, _PATTERNS.get(name, f".{name}"), given, named, function)
+    doubles = name == "double" or any(one is torch.float64 for one in (*given, *named.values()))  # no backend does
+    after = None if doubles else run.operation(value, _PATTERNS.get(name, f".{name}"), given, named, function)
+    after = after or run.afterwards(value, Method(name, tuple(given), named), function)
     return _UNKNOWN if after is None else lazy_tensor(after)
+
+
+def _known(run: Run, value: Value, name: str, given: Any, named: Any) -> Any:
+    if name in ("shape", "size", "__len__", "numel") and not named and (shape := shape_of(run, value)):
+        size = torch.Size(shape)
+        return size[0] if name == "__len__" else size.numel() if name == "numel" else size[given[0]] if given else size
+    traced = value.traced
+    known = {"dtype": traced.dtype, "ndim": len(traced.axes), "dim": len(traced.axes), "device": torch.device("cpu")}
+    return (known | {"is_floating_point": traced.dtype.is_floating_point, "requires_grad": False}).get(name, _UNKNOWN)
 
 
 def making_tensor(name: str) -> Callable[..., Any]:

@@ -25,6 +25,7 @@ from gpufeed.swap.values import TORCH_DTYPES, TracedImage
 
 #: A decoded image with more pixels takes longer to send than to shrink, so the user's steps shrink it first.
 _MOST_PIXELS = 1_000_000
+_TO_THE_FRONT = ", or move it to the front"
 _LAZY: dict[str, Callable[[Value], Any]] = {"pillow": LazyImage, "tensor": lazy_tensor, "array": LazyArray}
 
 
@@ -40,18 +41,25 @@ def call_transform(run: Run, original: Callable[..., Any], transform: Any, *give
     steps, keys = known.steps, known.keys
     if by_keyword and steps != [transform]:
         transform.py_random.random()  # its own `p`, from a generator that its steps may share
-    reasons: dict[str, tuple[int, Any]] = {}  # of the steps that one reason holds up, the last is its cause
+    reasons: dict[str, tuple[str, Any]] = {}  # of the steps that one reason holds up, the last is its cause
     for first, step in enumerate(steps):
         try:
             inputs = _put_off(run, steps[first:], keys[first:], inputs, library)
             break
         except Opaque as reason:
             if reason.args and (first or not _is_users(step)):  # that one may not even look at the image
-                reasons[str(reason)] = first, step
+                reasons[str(reason)] = _way_out(steps, first), step
         inputs = _after(functools.partial(_as_it_is if _is_users(step) else _for_real, step), inputs)
-    for text, (first, step) in reasons.items():
-        run.note(text if first else text.replace(", or move it to the front", ""), about=step)
+    for text, (way_out, step) in reasons.items():
+        run.note(text.replace(_TO_THE_FRONT, way_out), about=step)
     return _result(inputs)
+
+
+def _way_out(steps: list[Any], place: int) -> str:
+    """A step that follows the conversion to a tensor would not work before it."""
+    if any("Tensor" in _name(step) or _name(step) == "ToImage" for step in steps[:place]):
+        return ", or apply it to each batch in your loop"
+    return _TO_THE_FRONT if place else ""
 
 
 def _is_users(step: Any) -> bool:
@@ -159,8 +167,8 @@ def _pictures(run: Run, steps: list[Any], inputs: Any) -> tuple[list[Any], tuple
     found: list[Any] = [_described(run, thing, len(things) > 1) for thing in things]
     if not (fits and found and all(found)) or found[0][0].tv_type == "Mask" or len(set(map(id, things))) < len(things):
         raise Opaque(
-            "The transform gets something other than one grey or RGB image and its masks. Convert the image first. "
-            "For boxes, use a detection source."
+            "The transform gets something other than one grey or RGB image and its masks. Convert the image first, "
+            "and give a mask to the same v2 call, as a `tv_tensors.Mask`. For boxes, use a detection source."
         )
     if any(size is None or size != found[0][1] for _, size in found[1:]):
         raise Opaque("The transform gets a mask that may differ in size from its image. Give both one size first.")
@@ -168,7 +176,7 @@ def _pictures(run: Run, steps: list[Any], inputs: Any) -> tuple[list[Any], tuple
 
 
 def _described(run: Run, thing: Any, sized: bool = True) -> tuple[TracedImage, Any] | None:
-    if (value := value_of(thing)) is not None and value.pending:
+    if (value := value_of(thing)) is not None and value.pending and not value.methods:
         return (value.traced, run.size(value) if sized else None) if value.traced.channels else None
     kind = type(thing := real_of(thing))
     if kind is Image.Image or issubclass(kind, ImageFile.ImageFile):

@@ -51,10 +51,12 @@ def decoded(form: Any, axes: Any, channels: int, dtype: torch.dtype = torch.uint
 class Value:
     """`source` after the steps of `traced`. `draws` holds a number for each random one, which others may share."""
 
-    __slots__ = ("_real", "call", "draws", "handle", "source", "traced", "users")
+    __slots__ = ("_real", "call", "draws", "handle", "methods", "source", "traced", "users")
 
     def __init__(self, source: Source, traced: TracedImage, draws: tuple[int, ...] = ()) -> None:
         self.source, self.traced, self.draws = source, traced, draws
+        #: What is done to it after those steps, as `afterwards` allows. No step can follow these.
+        self.methods: tuple[Any, ...] = ()
         self.call: Call | None = None
         self.users: list[Call] = []
         #: The object that stands for it in the user's code.

@@ -117,8 +117,6 @@ class Statements(Expressions):
             self.value(node.value)
         elif isinstance(node, ast.Assert) and (self._was_read(node.test) or self.decide(node.test)):
             self.residue.keep_only(node, [])
-        elif isinstance(node, ast.Try):
-            self._skip_try(node)
         elif not isinstance(node, ast.Pass):
             self.skip(node, "gpufeed does not follow this statement.")
         return _GOES_ON
@@ -172,13 +170,6 @@ class Statements(Expressions):
         if item.optional_vars is not None:
             self._assign(item.optional_vars, value)
         return True
-
-    def _skip_try(self, node: ast.Try) -> None:
-        reason = "It handles errors itself. For unreadable files, remove the `try` and give the loader `on_error`."
-        calls = (ast.unparse(part.func) for part in ast.walk(node) if isinstance(part, ast.Call))
-        if any(call.endswith(("Image.open", "imread", "_image", "loader")) for call in calls):
-            raise self.refusal(node, reason)
-        self.skip(node, reason)
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
