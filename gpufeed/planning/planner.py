@@ -74,6 +74,7 @@ class Planner:
         working, refusals = devices.working_on(device or CPU), []
         # On the loop's thread a `collate_fn` would hold up each step, so only pixels for a GPU are worth that.
         whole = bool(recipe.collate and loader.num_workers) and (working == CPU or not (recipe.groups or recipe.lazy))
+        whole &= wanted != "dali" and not (recipe.files and self.options.cache)  # these live in this process
         working = CPU if whole else working
         in_workers = whole or recipe.samples.in_workers
         for engine in _preference(recipe, working) if wanted == "auto" else [wanted]:
@@ -98,7 +99,7 @@ class Planner:
             in_workers,
             loader.num_workers * in_workers,
             whole,
-            HostDecoder() if whole and recipe.lazy else decoder,
+            decoder,
             store,
             backends,
             0 if whole else _threads(recipe, store, working, loader.num_workers),

@@ -41,6 +41,7 @@ from gpufeed.swap.lazy.finishing import HandedBack
 #: Requests that are worked on at once, so that one's reading overlaps another's decoding, and requests under way.
 _DRIVERS, DEPTH = 2, 3
 _MAPPED_READ_S = 10
+_NO_POSITIONS = np.zeros(1, np.int64)
 #: Threads that read and decode, when they mostly wait.
 _MOST_WAITING = 16
 
@@ -254,9 +255,11 @@ class Prefetcher(ProcessBound):
             report = self.workers.fetch()
         except StopIteration:
             return None
-        assert report.request is not None
-        request = replace(report.request, peers=self._order.peers)
-        job = _Job(request, report.batch, report.bad, self.workers.bookmarks)
+        if report.request is None:  # the dataset's own code has made the whole batch
+            request, fetched = BatchRequest((), [report.size or 0], _NO_POSITIONS, 0), Fetched(batch=report.batch)
+        else:
+            request, fetched = replace(report.request, peers=self._order.peers), report.batch
+        job = _Job(request, fetched, report.bad, self.workers.bookmarks)
         self._depth = DEPTH if self._reads_ahead and not self._is_done(job) else 1
         return job
 

@@ -39,8 +39,9 @@ class Report:
     request: BatchRequest | None = None
     #: Whether a stream that was read again gave other batches than before the checkpoint.
     differs: bool = False
-    #: What the batch shows of a lazy recipe.
+    #: What the batch shows of a lazy recipe, and whether the worker finds nothing to put off.
     findings: Any = None
+    idle: bool | None = None
 
     def pin_memory(self) -> Report:
         return replace(self, batch=private.pinned(self.batch))
@@ -108,16 +109,19 @@ class MapTask(Task, data.Dataset[Report]):
         super().__init__(loader, seeded)
         recipe, self._whole = plan.recipe, WholeBatches(loader, plan) if plan.recipe and not plan.fetches else None
         self._batches = StockBatches(loader.dataset, loader.collate_fn, loader.batch_sampler is not None)
-        self._action, self._lazy = action, bool(recipe and recipe.lazy)
+        self._action = action
+        self._lazy: Any = recipe.samples.fetcher if recipe and recipe.lazy else None
         self._samples = recipe.samples if recipe and plan.fetches else None
         self.stateful = stateful_part(loader.dataset)
         self._peers: tuple[int, Any] = (-1, None)
 
     def __getitem__(self, message: Any) -> Report:
         if type(message) is list:
-            report = Report(self._worker, self._fetch(message, None).batch, len(message))
+            fetched = self._lazy.as_it_is(message) if self._lazy else self._fetch(message, None)
+            report = Report(self._worker, fetched.batch, len(message))
         elif type(message) is Mendable:
             report = self._mended(message)
+            report.idle = self._lazy and self._lazy.is_idle
         else:
             report = self._open() if type(message) is Opening else Report(self._worker)
         if self.stateful is not None:
@@ -137,7 +141,7 @@ class MapTask(Task, data.Dataset[Report]):
         if self._samples is None:
             return self._batches.fetch(indices, known)
         if self._lazy:  # it takes the sampler's indices, and lets the dataset raise as torch does
-            return self._samples.fetch(indices, known)  # type: ignore[arg-type]
+            return self._lazy.fetch(indices, known)
         return self._samples.fetch(self._samples.rows_of(np.array(indices)), known or {})
 
     def _mended(self, message: Mendable) -> Report:

@@ -32,6 +32,7 @@ from gpufeed.sources.fetching import unchanged, worker_arguments
 Block = tuple[list[Any], Sequence[int]]
 
 _PASSED_ON = ("prefetch_factor", "persistent_workers", "in_order")
+_BARE_BATCHES = 30
 _DIFFERS = (
     "{name} gave other batches than before the checkpoint, so going on would repeat and miss samples. Give it "
     "`state_dict` and `load_state_dict`, or let it draw from the global generators and give the loader a `seed`. With "
@@ -48,6 +49,8 @@ class _Relay:
         self.order = Order()
         self.first: list[Opening | None] = []
         self.passes = 0
+        #: Whether the workers find nothing to put off. They then mostly get bare indices, which cost less to send.
+        self.idle = False
         #: What the sampler raised. torch would raise it at once, and so lose the batches that are under way.
         self.error: Exception | None = None
 
@@ -61,6 +64,10 @@ class _Relay:
                 informs = informed < self._count and self._action != "raise" and order.knows_peers
                 informed += informs
                 yield self.message(request, informs)
+                for _ in range(_BARE_BATCHES):
+                    if not self.idle or self._action != "raise" or (indices := order.take_indices()) is None:
+                        break
+                    yield indices
         except Exception as error:
             self.error = error
 
@@ -176,6 +183,8 @@ class WorkerPool(ProcessBound):
                 report = self._again(report.request)
             if report.bookmark is not None:
                 self._note(report)
+            if report.idle is not None:
+                self._relay.idle = report.idle
             if report.findings is not None and self.findings is not None:
                 self.findings.merge(report.findings)
             if report.size is not None:

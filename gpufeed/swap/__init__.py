@@ -27,7 +27,7 @@ from gpufeed.swap.lists import Stacker, listed
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, attribute, on_class, origin, place_of, require_unpatched
 from gpufeed.swap.syntax import own_class
-from gpufeed.swap.unbinding import for_collate
+from gpufeed.swap.unbinding import comes_apart, for_collate
 from gpufeed.swap.values import Rows
 
 __all__ = ["Opaque", "recognise"]
@@ -55,6 +55,9 @@ def recognise(
     recipe = walk.recipe(dataset)
     if pipelines_own and not any(collate_fn.__self__ is pipeline for pipeline in walk.pipelines):  # type: ignore[attr-defined]
         raise Opaque("The loader's `collate_fn` belongs to another Pipeline. Remove it.")
+    if collates and walk.pipelines and not walk.swapped and comes_apart(recipe):
+        groups = tuple(replace(group, ragged=True) for group in recipe.groups)
+        return for_collate(replace(recipe, groups=groups, after=()), dataset, collate_fn)
     if collates and (walk.pipelines or recipe.files or not recipe.steady):
         raise Opaque(f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. Remove it, or use OnBatch.")
     if not walk.swapped:

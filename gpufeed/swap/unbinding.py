@@ -15,6 +15,13 @@ from gpufeed.sources.fetching import stock_samples
 from gpufeed.swap.opaque import Opaque
 
 
+def comes_apart(recipe: Recipe) -> bool:
+    """Whether a Pipeline's batch holds each sample as `pipeline[i]` gives it, before any step on whole batches."""
+    grouped = {name for group in recipe.groups for name in (*group.pixels, group.objects)}
+    plain = all(name in grouped or name in recipe.arrays for name in recipe.fields)
+    return plain and not recipe.samples.in_workers and not any(group.mixes or group.views for group in recipe.groups)
+
+
 def for_collate(recipe: Recipe, dataset: Any, collate: Callable[[Any], Any]) -> Recipe:
     """The dataset is known to be harmless, so one real sample can show the type of each part."""
     try:
@@ -36,6 +43,10 @@ class Unbinder:
 
 def _apart(batch: Any, example: Any) -> Iterator[Any]:
     kind = type(example)
+    if type(batch) is list and kind is dict:  # a Pipeline's targets
+        return iter(batch)
+    if type(batch) is list and kind is torch.Tensor:  # its images or masks, of several sizes
+        return (part[0] if part.ndim > example.ndim else part for part in batch)
     if kind is dict:
         parts = (_apart(batch[key], part) for key, part in example.items())
         return (dict(zip(example, row, strict=True)) for row in zip(*parts, strict=True))

@@ -1,6 +1,7 @@
 """Data in memory that is gathered through a table, a frame, a tokenizer's result or Hugging Face's datasets."""
 
 import collections
+import pathlib
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ from torch.utils import data
 from torchvision import transforms
 
 import gpufeed
+from gpufeed import sources
+from gpufeed import transforms as T
 from gpufeed.runtime.collating import Collator
 from gpufeed.swap import lists
-from tests.support.swapping import assert_like_stock, assert_same, epoch
+from tests.support.swapping import assert_like_stock, assert_same, epoch, write_photos
 
 pd = pytest.importorskip("pandas")
 GATHER = ("gather",)
@@ -229,6 +232,30 @@ def test_with_workers_the_samples_are_gathered_and_collated_in_them(kind, device
     loader = gpufeed.DataLoader(kind(), device=device, **arguments)
     assert "gather" in loader.explain().accelerated
     assert epoch(loader) == epoch(data.DataLoader(kind(), **arguments))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("steps", [[], [T.Resize((8, 8)), T.OnBatch(len)]], ids=["ragged", "resized"])
+@pytest.mark.parametrize("kind", ["classes", "masks", "boxes"])
+def test_a_collate_fn_gets_a_pipelines_own_samples(kind, steps, workers, tmp_path):
+    paths = write_photos(tmp_path / "images", 4)
+    for path in map(pathlib.Path, paths):
+        for folder in ("masks", "labels"):
+            (tmp_path / folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+        name = path.relative_to(tmp_path / "images")
+        Image.open(path).convert("L").point(lambda level: level // 99).save(
+            (tmp_path / "masks" / name).with_suffix(".png")
+        )
+        (tmp_path / "labels" / name).with_suffix(".txt").write_text("0 0.5 0.5 0.4 0.2")
+    source = {
+        "classes": sources.ImageFolder(tmp_path / "images"),
+        "masks": sources.Segmentation(tmp_path / "images", tmp_path / "masks"),
+        "boxes": sources.Yolo(tmp_path / "labels", tmp_path / "images", classes=("thing",)),
+    }[kind]
+    pipeline = gpufeed.Pipeline(source, steps, output={"dict": kind == "classes"})
+    loader = gpufeed.DataLoader(pipeline, 4, collate_fn=list, num_workers=workers, device="cpu")
+    assert "decode" in loader.explain().accelerated
+    assert_same(list(loader), [[pipeline[index] for index in range(4)]])
 
 
 def test_a_collate_fn_gets_host_tensors_only_if_it_cannot_take_the_devices():

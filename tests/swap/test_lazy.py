@@ -20,6 +20,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpufeed
+from gpufeed.swap.lazy import worth
 from gpufeed.swap.lazy.values import Lazy
 from tests.support.scripts import run_python
 from tests.support.swapping import assert_same, photo
@@ -347,7 +348,7 @@ def test_other_threads_and_the_loop_see_no_change(files):
     def libraries():
         image = rgb(files.photos[0])
         functions = Image.open, cv2.imread, torch.manual_seed, v1.Compose.__call__, v2.Resize.__call__
-        return *functions, type(image), type(SQUARE(image))
+        return *functions, *map(type, (image, SQUARE(image)))
 
     def make(path):
         image = rgb(path)
@@ -506,7 +507,7 @@ def resizes_by_a_draw(path):
 
 def test_what_would_not_pay_runs_as_it_is(files):
     for make, paths, why in (
-        (converts_a_tiny_image, range(2000), "little"),
+        (converts_a_tiny_image, range(4000), "little"),
         (resizes_by_a_draw, files.photos * 9, "other"),
     ):
         loader = gpufeed.DataLoader(Calls(make, paths), 32)
@@ -514,6 +515,28 @@ def test_what_would_not_pay_runs_as_it_is(files):
         ours, theirs = batches(loader), batches(data.DataLoader(Calls(make, paths), 32))
         assert_same(ours[0], theirs[0], LEVEL)
         assert_same(ours[1:3], theirs[1:3])
+
+
+@pytest.mark.parametrize(("workers", "collate"), [(0, None), (2, None), (2, torch.stack)])
+def test_a_pass_that_has_given_up_finds_later_images_that_are_worth_it(workers, collate, files, monkeypatch):
+    monkeypatch.setattr(worth, "_UNNOTICED", float("inf"))
+
+    def make(number):
+        return torch.full((3, 32, 32), float(number)) if number < 40 * 4 else SQUARE(rgb(files.photos[0]))
+
+    arguments = {"batch_size": 4, "num_workers": workers, "collate_fn": collate}
+    ours, theirs = (list(kind(Calls(make, range(900)), **arguments)) for kind in (gpufeed.DataLoader, data.DataLoader))
+    assert_same(ours, theirs, LEVEL)
+    assert torch.equal(ours[41], theirs[41]) and not torch.equal(ours[-1], theirs[-1])
+
+
+def test_a_large_decoded_image_is_cropped_before_it_is_sent():
+    def make(_):
+        return steps(image=photo(400, 400))["image"]
+
+    steps = A.Compose([A.CenterCrop(20, 20), A.Normalize(0.5, 1), ToTensorV2()])
+    explanation = assert_like_stock(make, range(4), TRANSFORMS)
+    assert "normalize" in explanation and "crop" not in explanation
 
 
 def test_images_of_unequal_sizes_raise_the_stock_error_unless_a_collate_fn_takes_them(files):

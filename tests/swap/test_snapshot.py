@@ -98,6 +98,7 @@ GENERATOR = np.random.default_rng(0)
 )
 def test_random_samples_are_never_frozen(draw):
     loader = gpufeed.DataLoader(Counted(draw), 70, cache=True)
+    assert loader.explain().accelerated == ()
     with pytest.warns(UserWarning, match="draws random numbers.*kept nothing"):
         assert not torch.equal(*loader, *loader)
     assert loader.explain().accelerated == ()

@@ -44,8 +44,8 @@ from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.parcel import Parcel
 from gpufeed.swap.twin import twin
 
-#: After this many samples in a row of which nothing was worth putting off, only one batch in so many is tried.
-_PATIENCE = 32
+#: After this many samples in a row of which nothing was worth putting off, batches are tried ever more rarely.
+_PATIENCE, _FIRST_PAUSE = 32, 64
 _QUIET_BATCHES = 8
 
 
@@ -65,7 +65,7 @@ class LazyFetcher(Fetcher):
         self.run = Run(kept)
         #: Whether its samples have to leave a worker.
         self.sends = False
-        self._idle_samples = self._idle_batches = self._handed_back = 0
+        self._idle_samples = self._idle_batches = self._next_try = self._handed_back = 0
         self._twin: Any = None
         blocker = exact_type_test(dataset)
         self._is_first, self._may_defer = True, blocker is None
@@ -88,15 +88,23 @@ class LazyFetcher(Fetcher):
             self._twin = twin(self._dataset)
         return self._twin if self._is_beside_workers else self._dataset
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether it leaves the dataset as it is for now."""
+        return self.run.kept is None and (self._idle_samples >= _PATIENCE or not self._may_defer)
+
+    def as_it_is(self, rows: Any, known: Known | None = None) -> Fetched:
+        self._idle_batches += 1
+        return StockBatches(self.dataset, self.collate).fetch(rows, known)
+
     def fetch(self, rows: Any, known: Known | None) -> Fetched:
         """With None for `known`, the dataset's exceptions are its own to raise."""
         run = self.run
         if known is not None and self.sends and self._is_beside_workers:  # the stand-ins for samples that failed late
             return read_samples(self._as_written, rows, known)
-        run.defers = self._may_defer and (self._idle_samples < _PATIENCE or self._idle_batches % _PATIENCE == 0)
+        run.defers = self._may_defer and (self._idle_samples < _PATIENCE or self._idle_batches >= self._next_try)
         if not run.defers and run.kept is None and not known:
-            self._idle_batches += 1
-            return StockBatches(self.dataset, self.collate).fetch(rows, known)
+            return self.as_it_is(rows, known)
         with self.noting() if self._is_first else hooks() as notes:
             self._is_first = False
             if known is not None:
@@ -115,6 +123,7 @@ class LazyFetcher(Fetcher):
             self._idle_samples = self._idle_batches = 0
         else:
             self._idle_samples, self._idle_batches = self._idle_samples + len(rows), self._idle_batches + 1
+            self._next_try = max(_FIRST_PAUSE, 2 * self._idle_batches) if run.defers else self._next_try
         if not any(sample.images for sample in samples):
             return Fetched(batch=self.collate([sample.shape for sample in samples]), findings=findings)
         if self.owes_draw and any(image.streams for sample in samples for image in sample.images):

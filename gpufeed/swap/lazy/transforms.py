@@ -25,6 +25,9 @@ from gpufeed.swap.values import TORCH_DTYPES, TracedImage
 
 #: A decoded image with more pixels takes longer to send than to shrink, so the user's steps shrink it first.
 _MOST_PIXELS = 1_000_000
+#: A crop, and OpenCV's resize, read only the pixels that they keep. So they beat sending far smaller images.
+_MOST_PIXELS_TO_CROP, _CROPS = 100_000, ("RandomCrop", "CenterCrop")
+_OPENCVS_RESIZES = ("Resize", "RandomResizedCrop", "SmallestMaxSize", "LongestMaxSize")
 _TO_THE_FRONT = ", or move it to the front"
 _LAZY: dict[str, Callable[[Value], Any]] = {"pillow": LazyImage, "tensor": lazy_tensor, "array": LazyArray}
 
@@ -107,7 +110,9 @@ def _put_off(run: Run, steps: list[Any], keys: Hashable, inputs: Any, library: s
         raise Opaque(
             f"{_name(steps[0])} gets an image of {before[0].dtype}. Give it 8-bit pixels, and make floats last."
         )
-    if not values[0] and (not after[0].steps or size[0] * size[1] > _MOST_PIXELS):
+    shrinks = _name(steps[0]) in _CROPS + _OPENCVS_RESIZES * (library == "albumentations")
+    most = _MOST_PIXELS_TO_CROP if shrinks else _MOST_PIXELS
+    if not values[0] and (not after[0].steps or size[0] * size[1] > most):
         raise Opaque
     if after[0].overwrites and not (len(steps) == len(values) == 1 and values[0] and owns_memory(values[0])):
         raise Opaque("With inplace=True a transform writes into an image that your code holds. Remove `inplace`.")

@@ -64,10 +64,11 @@ def trial(dataset: Any, loader: data.DataLoader[Any]) -> Trial:
                 failure = f"dataset[{index}] raised {type(error).__name__}: {error}"
             else:
                 samples += [made] if type(made) is Sample else made
+        drew = watch.drew  # before the generators are put back
     batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or _USUAL_BATCH
     findings = fetcher.found_in(samples, notes, batch_size)
     parts = parts_of_batch(samples)
     findings.merge(fetcher.findings)
-    draws = watch.drew or any(part.recipe.random for part in parts)
+    draws = drew or any(part.recipe.random for part in parts)
     example = parts[0].recipe if "transforms" in findings.taken else None
     return Trial(findings, example, draws, notes.opens, None if samples else failure)
