@@ -36,7 +36,8 @@ def read_arrays(
 
     def read(place: int) -> None:
         start, top, left, height, width, down, across = rows[place]
-        area = pictures[place].load(top, height)[:, :, left : left + width][:, ::down, ::across]  # type: ignore[misc]
+        area = pictures[place].load(top, height)[:, ::down, left : left + width]  # type: ignore[misc]
+        area = area if across > 0 else area[:, :, ::-1]
         area = area if planar else area.transpose(1, 2, 0)
         values[start : start + area.size].reshape(area.shape)[...] = area
 

@@ -156,7 +156,7 @@ class ArrayDecoding(Decoding):
 
     def load(self, files: Files, row: int, name: str, top: int, height: int) -> np.ndarray:
         """Some rows of the picture of the file `name`, where all samples have the same `sides`."""
-        if self.header and isinstance(files, Paths):
+        if self.header and type(files) is Paths:
             values = npy.read_lines(name, self.header, *self._in_c_order, slice(top, top + height))
             if values is not None:
                 return self._scaled(values if self.planar else values[0].transpose(2, 0, 1))

@@ -97,6 +97,13 @@ def read_pieces(
         for name, column in columns.items()
         if column.data is None
     }
+    sizes = [columns[name].picture_bytes for name in missing]
+    if sizes and not cached and all(sizes) and sum(sizes) * len(rows) <= PIECE_BYTES:  # nothing has to be measured
+        listed = rows.tolist()
+        known = {name: dict(enumerate(map(columns[name].read, listed))) for name in missing}
+        fields = {name: _field_rows(column, rows, known.get(name, {}), None) for name, column in columns.items()}
+        yield slice(0, len(rows)), fields
+        return
     read: dict[int, dict[str, Picture]] = {}
     weights: list[int] = sum((one.on_disk for one in cached.values()), np.zeros(len(rows), np.int64)).tolist()
     reasons, start, held = {}, 0, sum(weights)

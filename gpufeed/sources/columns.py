@@ -77,6 +77,11 @@ class Column:
         return 0
 
     @property
+    def picture_bytes(self) -> int:
+        """What each picture will take, where all are alike and `read` touches no file. Otherwise 0."""
+        return 0
+
+    @property
     def stored_bytes(self) -> int:
         """What all of `data` takes."""
         return 0

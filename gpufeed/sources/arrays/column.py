@@ -37,7 +37,12 @@ class ArrayFiles(FileColumn):
 
     @property
     def row_bytes(self) -> int:
-        return math.prod(self.decoding.sides or ()) if self.kind == "value" else 0
+        return self.picture_bytes if self.kind == "value" else 0
+
+    @property
+    def picture_bytes(self) -> int:
+        how = self.decoding
+        return math.prod(how.sides) * how.channels * np.dtype(how.dtype).itemsize if how.sides else 0
 
     def values(self, row: int) -> np.ndarray:
         """As they are stored, with any channels first."""
