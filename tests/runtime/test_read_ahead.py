@@ -1,5 +1,6 @@
 """A loader over remote files: requests run ahead, faults are survived or named, and `cache` keeps the bytes."""
 
+import itertools
 import os
 import threading
 import time
@@ -11,6 +12,7 @@ import gpufeed
 from gpufeed import DataError, Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.io import downloads
+from tests.support import datasets
 from tests.support.pipelines import FIELDS, write_folder
 from tests.support.servers import KEY, SECRET
 
@@ -85,6 +87,31 @@ def test_a_samplers_own_order_is_read_ahead_and_its_wrong_index_is_named(web, ph
         assert [next(batches)[2].tolist() for _ in range(10)] == [[at, at + 1] for at in range(0, 20, 2)]
         with pytest.raises(IndexError, match="not all indices below 24"):
             next(batches)
+
+
+def test_views_share_one_request(web, photos):
+    views = T.Views([[T.RandomCrop(8)], [T.RandomCrop(16)]])
+    assert len(epochs(remote(web, [views]), sampler=iter(range(COUNT)))) == COUNT // 2
+    assert len(web.fetched(".jpg")) == COUNT
+
+
+def test_a_subset_fetches_its_own_files_alone(web, photos, tmp_path):
+    ours, theirs = (epochs(torch.utils.data.Subset(one, [9, 2, 20])) for one in (remote(web), pipeline(tmp_path)))
+    assert_equal(ours, theirs)
+    assert {path[-7:-4] for path in web.fetched(".jpg")} == {"002", "009", "020"}
+
+
+def test_shards_resume_as_the_local_ones_though_every_third_request_fails(server, tmp_path):
+    for number in range(3):
+        datasets.shard(tmp_path / f"shards/{number}.tar", 4)
+    faults = itertools.cycle([503, None, None, "cut", None, None])
+    server.fault = lambda method, path: next(faults)
+    steps = [T.RandomCrop(8)]
+    ours = Pipeline(sources.WebDataset(f"{server.publish()}/shards", storage_options=server.options), steps)
+    with loader(Pipeline(sources.WebDataset(tmp_path / "shards"), steps)) as local, loader(ours) as resumed:
+        next(batches := iter(local))
+        resumed.load_state_dict(local.state_dict())
+        assert_equal(list(resumed), list(batches))
 
 
 def test_a_run_resumes_on_either_side_without_fetching_what_it_has_had(server, photos, tmp_path):
