@@ -30,7 +30,11 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("kind", LAYOUTS)
+@pytest.mark.parametrize(
+    ("server", "kind"),
+    [*(("web", kind) for kind in LAYOUTS), ("s3", "image_folder"), ("s3", "webdataset")],
+    indirect=["server"],
+)
 def test_init_finds_what_it_finds_on_disk(server, tmp_path, kind):
     LAYOUTS[kind](tmp_path / "data")
     write(tmp_path / "data/notes.json", "{}")
