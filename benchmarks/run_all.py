@@ -11,20 +11,9 @@ import sys
 from pathlib import Path
 
 SCRIPTS = (
-    *(
-        "table_speed",
-        "small_images",
-        "jpeg_streaming",
-        "hub_parquet",
-        "remote_files",
-        "jpeg_cached",
-        "large_photos",
-        "waiting",
-        "host_time",
-        "targets",
-        "own_classes",
-    ),
-    *("todays_code", "translations", "workers_engine", "training_ceiling", "memory", "ten_times", "array_files"),
+    *("table_speed", "small_images", "jpeg_streaming", "jpeg_cached", "large_photos", "waiting", "host_time"),
+    *("targets", "translations", "own_classes", "todays_code", "workers_engine", "training_ceiling"),
+    *("hub_parquet", "remote_files", "array_files", "disk_cache", "memory", "ten_times"),
 )
 
 
