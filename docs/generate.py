@@ -29,6 +29,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SHARED = {
     "sources.md#image-files": ("mode", "exif", "max_pixels"),
     "sources.md#text": ("encoding",),
+    "storage.md#credentials": ("storage_options",),
     "tables.md#how-a-csv-file-is-read": ("delimiter", "decimal", "header", "skip_rows", "na_values", "keep_default_na"),
 }
 _PART = re.compile(r"^(<!-- (arguments|steps|script) ?(.*?) -->\n).*?(?=^<!-- end -->)", re.MULTILINE | re.DOTALL)
@@ -57,7 +58,11 @@ def _default(public: Any, parameter: inspect.Parameter) -> str:
 
 def _table(public: Any, names: list[str]) -> str:
     parameters, meanings = inspect.signature(public).parameters, described(public)
-    rows = [(f"`{name}`", _default(public, parameters[name]), meanings[name].replace("|", r"\|")) for name in names]
+    stars = {name: "**" * (parameters[name].kind is inspect.Parameter.VAR_KEYWORD) for name in names}
+    rows = [
+        (f"`{stars[name]}{name}`", _default(public, parameters[name]), meanings[name].replace("|", r"\|"))
+        for name in names
+    ]
     return "\n".join(f"| {' | '.join(row)} |" for row in [("argument", "default", "meaning"), ("---",) * 3, *rows])
 
 
