@@ -273,3 +273,8 @@ def test_a_class_in_memory_is_gathered_or_cached_as_explain_says():
     for loader, taken in (DataLoader(Prepared(), 4), "gather"), (DataLoader(Squares(), 4, cache=True), "cache"):
         torch.testing.assert_close(list(loader), list(torch.utils.data.DataLoader(Squares(), 4)))
         assert taken in loader.explain().accelerated
+
+
+def test_explain_names_the_keys_that_a_batch_has(photos):
+    loader = DataLoader(Pipeline(photos, output={"rename": {"image": "pixel_values"}}), 2)
+    assert re.findall(r"(\w+) +(?:float32|int64) \[", str(loader.explain())) == list(next(iter(loader)))

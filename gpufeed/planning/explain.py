@@ -24,6 +24,7 @@ from gpufeed.order.epochs import OrderOptions
 from gpufeed.order.sampling import NO_LENGTH
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.outline import Outline, outline
+from gpufeed.planning.output import Output
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import cache_keys
 from gpufeed.planning.recipe import FieldGroup, Recipe, RecipeDataset
@@ -57,7 +58,7 @@ def explained(
         if all(count > len(group.transforms) and len(group.pixels) == 1 for group, count in in_decoder.items()):
             plan = replace(plan, backend=None)
         lines += _steps(plan, recipe, in_decoder, loader.dataset)
-        lines += _fields(recipe, outlines, loader.batch_size)
+        lines += _fields(recipe, outlines, loader)
         lines += _memory(plan, recipe, outlines, holdings)
         if plan.store.on_disk:
             line, shortfalls = _disk(plan, recipe, outlines)
@@ -204,10 +205,11 @@ def _in_decoder(plan: Plan, recipe: Recipe, group: FieldGroup, measured: Outline
     return 0
 
 
-def _fields(recipe: Recipe, outlines: dict[FieldGroup, Outline | None], batch_size: int | None) -> Iterator[Line]:
-    count = batch_size or "N"
-    width = max(map(len, recipe.fields))
-    for name in recipe.fields:
+def _fields(recipe: Recipe, outlines: dict[FieldGroup, Outline | None], loader: data.DataLoader[Any]) -> Iterator[Line]:
+    count, output = loader.batch_size or "N", getattr(loader.dataset, "_output", None)
+    keys = output.keys(recipe.fields) if isinstance(output, Output) else recipe.fields
+    width = max(map(len, keys))
+    for name, key in zip(recipe.fields, keys, strict=True):
         column = recipe.columns[name]
         group = next((group for group in recipe.groups if name in (*group.pixels, group.objects, group.labels)), None)
         text = "made on the host"
@@ -223,7 +225,7 @@ def _fields(recipe: Recipe, outlines: dict[FieldGroup, Outline | None], batch_si
             text = f"float32 [{count}, classes]"
         elif column.spec is not None:
             text = _tensor(column.dtype or column.spec.dtype, count, *column.spec.shape)
-        yield "batch", f"{name:<{width}}  {text}"
+        yield "batch", f"{key:<{width}}  {text}"
 
 
 def _pixels(recipe: Recipe, group: FieldGroup, name: str, measured: Outline | None, count: int | str) -> str:
