@@ -28,6 +28,7 @@ nav:
       - docs/pipelines.md
       - docs/sources.md
       - docs/tables.md
+      - docs/arrays.md
       - docs/storage.md
       - docs/transforms.md
       - docs/steps.md

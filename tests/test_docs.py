@@ -206,3 +206,9 @@ PUBLIC = [getattr(module, name) for module in (gpufeed, sources, gpufeed.transfo
 )
 def test_each_argument_is_documented(public):
     assert sorted(generate.described(public)) == sorted(inspect.signature(public).parameters)
+
+
+@pytest.mark.parametrize("page", generate.pages(), ids=lambda page: page.name)
+def test_the_generated_parts_are_up_to_date(page):
+    text = page.read_text("utf-8")
+    assert generate.filled(text) == text, "Run `python docs/generate.py`."

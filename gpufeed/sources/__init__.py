@@ -1,4 +1,4 @@
-"""Where a pipeline's samples come from. docs/sources.md and docs/tables.md describe each."""
+"""Where a pipeline's samples come from. docs/sources.md lists them."""
 
 from gpufeed.sources.arrays import Arrays
 from gpufeed.sources.coco import Coco
