@@ -151,6 +151,15 @@ class StaysBgr(Base):
         return image, np.transpose(image[:, :, ::-1], (2, 0, 1)).astype(np.float32) / 255, grey
 
 
+class LabelFromAFile(Base):
+    def __getitem__(self, i):
+        if not os.path.exists(self.paths[i]):
+            raise FileNotFoundError(self.paths[i])
+        with open(self.paths[i], "rb") as file:
+            label = ord(file.read(1))
+        return cv2.resize(cv2.imread(self.paths[i]), (30, 20)), label
+
+
 class ScalesInPlace(Base):
     def __getitem__(self, i):
         small = cv2.resize(cv2.imread(self.paths[i]), (30, 20))
@@ -226,6 +235,7 @@ class OverSubset(data.Dataset):
     [
         *(Frame, DictResult, LabelFromName, FromOpenFile, TwoImages, TwoViews, HelperMethods, ReadImage, OpenCv),
         *(StaysBgr, PillowToAlbumentations, WrapperWithPhase, WithPaths, OverSubset, ScalesInPlace, AppendsPath),
+        LabelFromAFile,
     ],
 )
 def test_recognised_classes_give_the_stock_batches_and_stay_untouched(kind, photo_paths):
@@ -465,6 +475,12 @@ class WrapperDoesMore(Frame):
         super().__init__(paths, Brightens())
 
 
+class WritesALog(Base):
+    def __getitem__(self, i):
+        with open(os.devnull, mode="a"):
+            return cv2.resize(cv2.imread(self.paths[i]), (30, 20))
+
+
 class WithMask(OpenCv):
     def __getitem__(self, i):
         both = self.transform(image=cv2.imread(self.paths[i]), mask=cv2.imread(self.paths[i], 0))
@@ -476,7 +492,7 @@ class WithMask(OpenCv):
     [
         *(Crops, ReadsSize, PicksPartner, DrawsInHelper, DrawsInLibrary, OwnGenerator, WritesToSelf),
         *(AppendsThroughAlias, TransformsSomeSamples, CatchesErrors, EditsResult, HidesInDict, HidesInLambda),
-        *(ReplaysDraws, WrapperDoesMore, WithMask, ScalesThroughView, ScalesInHelper, UsesExtras),
+        *(ReplaysDraws, WrapperDoesMore, WithMask, ScalesThroughView, ScalesInHelper, UsesExtras, WritesALog),
     ],
 )
 def test_near_misses_have_their_own_code_run(kind, photo_paths):

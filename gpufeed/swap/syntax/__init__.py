@@ -17,7 +17,7 @@ from gpufeed.swap.lists import Stacker, listed
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, on_class, place_of
 from gpufeed.swap.syntax.arrays import as_rows
-from gpufeed.swap.syntax.binding import compiled
+from gpufeed.swap.syntax.binding import Binding, compiled
 from gpufeed.swap.syntax.deferred import deferred_recipe, probe
 from gpufeed.swap.syntax.frame import Reading
 from gpufeed.swap.syntax.images import Opening
@@ -62,7 +62,7 @@ def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Reci
         raise Opaque(f"Its `__getitem__`{place_of(function)} opens an image that it does not return. Remove that.")
     if not images:
         raise Opaque(" ".join(dict.fromkeys(map(str, reading.doubts))) + _PRECOMPUTE)
-    run = compiled(residue)
+    run = compiled(residue, Binding(any(opening.library != "pillow" for opening in openings)))
     try:
         channels = probe(sample, run, length, memo(dataset).setdefault("channels", {}) if cached else {})
         if any(channels[opening.site] != opening.channels for opening in openings if not opening.converts):

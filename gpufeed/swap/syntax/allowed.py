@@ -30,21 +30,21 @@ def _words(text: str) -> frozenset[str]:
 
 
 _FUNCTIONS = {
-    "builtins": "abs all any bool bytes dict divmod enumerate float format frozenset int isinstance len list max min "
-    "pow range repr reversed round set slice sorted str sum tuple zip",
+    "builtins": "abs all any bool bytes chr dict divmod enumerate float format frozenset int isinstance len list max "
+    "min ord pow range repr reversed round set slice sorted str sum tuple zip",
     "os": "fspath",
     "os.path": "abspath basename dirname expanduser join normpath relpath split splitext",
     "pathlib": "Path PurePath",
     "io": "BytesIO",
-    "math": "ceil exp floor isnan log log1p sqrt",
+    "math": "ceil cos exp floor isnan log log10 log1p log2 radians sin sqrt",
     "re": "findall fullmatch match search split sub",
     "ast": "literal_eval",
     "json": "loads",
     "collections": "OrderedDict",
-    "numpy": "argmax array asarray clip concatenate expand_dims eye full isnan log log1p ndarray ones squeeze stack "
-    "where zeros zeros_like",
-    "torch": "DoubleTensor FloatTensor IntTensor LongTensor Tensor argmax as_tensor cat eye from_numpy full is_tensor "
-    "ones squeeze stack tensor unsqueeze zeros zeros_like",
+    "numpy": "abs arange argmax array asarray clip concatenate cos exp expand_dims eye full hstack isnan log log1p max "
+    "mean min nan_to_num ndarray ones reshape round sin sqrt squeeze stack sum vstack where zeros zeros_like",
+    "torch": "DoubleTensor FloatTensor IntTensor LongTensor Tensor arange argmax as_tensor cat clamp eye from_numpy "
+    "full is_tensor log ones squeeze stack tensor unsqueeze zeros zeros_like",
     "torch.nn.functional": "one_hot",
     "torchvision.io": "read_file",
     "pandas": "isna notna",
@@ -55,8 +55,11 @@ METHODS = _words(
     "float format get group groups half index int isdigit item items join joinpath keys long lower lstrip max mean min "
     "numpy partition relative_to removeprefix removesuffix replace reshape rfind rpartition rsplit rstrip size split "
     "squeeze startswith strip sum to to_dict to_numpy tolist type unsqueeze upper values view with_name with_suffix "
-    "zfill"
+    "zfill capitalize clamp clip isalpha isnumeric ravel round splitlines title transpose"
 )
+#: These read files, in one thread. That is allowed only beside an opener whose decoding no other way takes over.
+_READERS = {"builtins": "open", "os.path": "exists isfile", "json": "load"}
+READING_METHODS = _words("exists is_file read read_text readline readlines")
 #: Methods that change their object, which has to be one that the function has made itself.
 CHANGES = _words("append extend insert update add pop sort fill_ scatter_")
 #: Functions and methods whose result is such an object.
@@ -88,6 +91,11 @@ def is_allowed(function: Any) -> bool:
         if named or raised or issubclass(function, np.generic):
             return True
     return id(function) in _functions(tuple(filter(sys.modules.__contains__, _FUNCTIONS)))
+
+
+def reads_files(function: Any) -> bool:
+    named = ((module, name) for module, names in _READERS.items() for name in _words(names))
+    return any(getattr(sys.modules.get(module), name, None) is function for module, name in named)
 
 
 @functools.cache
@@ -152,6 +160,6 @@ def _is_record(kind: type) -> bool:
         if isinstance(member, property | functools.cached_property):
             return False
         special = name.startswith("__") and name not in _OF_RECORDS
-        if callable(member) and (special or name in METHODS or name in CHANGES):
+        if callable(member) and (special or name in METHODS | CHANGES | READING_METHODS):
             return False
     return all(map(is_written_in_python, own))

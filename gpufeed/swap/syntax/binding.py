@@ -11,6 +11,7 @@ import contextlib
 import copy
 import types
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -32,9 +33,18 @@ _DEEPEST = 12
 _VARIES = object()
 
 
-def compiled(residue: Residue, copies: dict[int, Any] | None = None, depth: int = 0) -> Callable[..., Any]:
-    """With the user's own file name and line numbers. `copies` holds those that were made, by the original's id."""
-    function, binder = residue.function, _Binder(residue, {} if copies is None else copies, depth)
+@dataclass(frozen=True)
+class Binding:
+    """What a function shares with those that it calls."""
+
+    may_read_files: bool
+    #: The copies that were made, by the original's id.
+    copies: dict[int, Any] = field(default_factory=dict)
+
+
+def compiled(residue: Residue, binding: Binding, depth: int = 0) -> Callable[..., Any]:
+    """With the user's own file name and line numbers."""
+    function, binder = residue.function, _Binder(residue, binding, depth)
     code = function.__code__
     module: Any = ast.parse(f"def {'_' + code.co_name.strip('<>')}({', '.join(binder.parameters)}): pass")
     module.body[0].body = [binder.visit(statement) for statement in binder.body]
@@ -46,8 +56,11 @@ def compiled(residue: Residue, copies: dict[int, Any] | None = None, depth: int 
 
 
 class _Binder(ast.NodeTransformer):
-    def __init__(self, residue: Residue, copies: dict[int, Any], depth: int) -> None:
-        self._residue, self._copies, self._depth = residue, copies, depth
+    def __init__(self, residue: Residue, binding: Binding, depth: int) -> None:
+        self._residue, self._binding, self._copies, self._depth = residue, binding, binding.copies, depth
+        self._methods = (
+            allowed.METHODS | allowed.CHANGES | (allowed.READING_METHODS if binding.may_read_files else set())
+        )
         code = residue.function.__code__
         self.body, self.parameters = residue.body(), code.co_varnames[: code.co_argcount]
         self.bound: dict[str, Any] = {}
@@ -89,15 +102,18 @@ class _Binder(ast.NodeTransformer):
             raise Opaque(_UNKNOWN)
         name = getattr(node.func, "id", "")
         if name in self._residue.helpers:
-            callee = self._bind(node.func, compiled(self._residue.helpers[name], self._copies, self._depth + 1))
+            callee = self._bind(node.func, compiled(self._residue.helpers[name], self._binding, self._depth + 1))
             named = [ast.keyword(word.arg, self._for_helper(word.value)) for word in node.keywords]
             return ast.copy_location(ast.Call(callee, list(map(self._for_helper, node.args)), named), node)
         thing, given = File.of if name == "_gpufeed_file" else self._meaning(node.func), node.args
         if thing is len and given and isinstance(sized := self._meaning(given[0]), torch.utils.data.Dataset):
             return self._bind(node, len(sized))  # type: ignore[arg-type]
+        modes = [*given[1:2], *(word.value for word in node.keywords if word.arg == "mode")] if thing is open else []
+        if any(getattr(mode, "value", None) not in ("r", "rb", "rt") for mode in modes):
+            raise Opaque(_WRITES)
         if thing is not _VARIES:
             callee = self._bind(node.func, thing if name == "_gpufeed_file" or thing is map else self._function(thing))
-        elif isinstance(node.func, ast.Attribute) and node.func.attr in allowed.METHODS | allowed.CHANGES:
+        elif isinstance(node.func, ast.Attribute) and node.func.attr in self._methods:
             if node.func.attr in allowed.CHANGES:
                 self._require_own(node.func.value)
             callee = self.visit(node.func)
@@ -117,7 +133,7 @@ class _Binder(ast.NodeTransformer):
 
     def _function(self, thing: Any) -> Any:
         """One on the list, or else the user's own, compiled in the same way."""
-        if allowed.is_allowed(thing):
+        if allowed.is_allowed(thing) or (self._binding.may_read_files and allowed.reads_files(thing)):
             return thing
         receiver = (thing.__self__,) if isinstance(thing, types.MethodType) else ()
         function = thing.__func__ if receiver else thing
@@ -133,7 +149,7 @@ class _Binder(ast.NodeTransformer):
             raise Opaque(_UNKNOWN)
         allowed.own_copy(function.__defaults__)
         known = dict(zip(function.__code__.co_varnames, receiver, strict=False))
-        return compiled(Residue(function, definition, known, receiver), self._copies, self._depth + 1)
+        return compiled(Residue(function, definition, known, receiver), self._binding, self._depth + 1)
 
     def _meaning(self, node: Any) -> Any:
         """What a dotted name means, as far as it leads through modules, classes and the user's own objects."""
