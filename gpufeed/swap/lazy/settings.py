@@ -27,13 +27,18 @@ class Steps:
         self._containers: list[Any] = []
         self._copies: list[Any] = []
         self._arrays: list[tuple[Any, Any]] = []
+        #: The attributes of albumentations' steps, which note their last draws there.
+        self._noting: list[tuple[Any, Any]] = []
+        self._keys: dict[int, Any] = {}
         self._transform, self.steps = transform, steps_of(transform)
         self._key(transform)
         self.keys = tuple(map(self._key, self.steps))
 
     @property
     def are_current(self) -> bool:
-        """It takes a tenth of the time of finding the keys again."""
+        """Far quicker than finding the keys again."""
+        for own, copy in self._noting:
+            copy["params"] = own.get("params")
         with contextlib.suppress(ValueError, RuntimeError):  # an array has been replaced
             return self._containers == self._copies and all(array.tolist() == old for array, old in self._arrays)
         return False
@@ -51,14 +56,18 @@ class Steps:
             self._arrays.append((value, value.tolist()))
             return repr(value.tolist())
         if library_of(value):
-            self._watch(own := vars(value))
-            seeded = "random_generator" in own and is_seeded(value)
-            return kind, seeded, *(self._key(own[name]) for name in own if name not in _UNSET)
+            return self._keys.get(id(value)) or self._keys.setdefault(id(value), self._key_of_step(value))
         if issubclass(kind, type | types.FunctionType | torch.dtype | enum.Enum):
             return value
         return kind if callable(value) else repr(value)
 
+    def _key_of_step(self, step: Any) -> Any:
+        self._watch(own := vars(step))
+        if "params" in own:
+            self._noting.append((own, self._copies[-1]))
+        seeded = "random_generator" in own and is_seeded(step)
+        return type(step), seeded, *(self._key(own[name]) for name in own if name not in _UNSET)
+
     def _watch(self, container: Any) -> None:
-        if not any(container is other for other in self._containers):
-            self._containers.append(container)
-            self._copies.append(container.copy())
+        self._containers.append(container)
+        self._copies.append(container.copy())
