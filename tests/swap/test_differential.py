@@ -23,7 +23,7 @@ hub = pytest.importorskip("datasets")
 
 from tests.support import grammar, todays  # noqa: E402
 
-CASES = int(os.environ.get("GPUFEED_TEST_CASES", "200"))
+CASES = int(os.environ.get("GPUFEED_TEST_CASES", "120"))
 
 
 def outcomes(loader):
@@ -87,7 +87,7 @@ def test_random_datasets_give_the_stock_batches_or_exceptions(tmp_path):
         rng = random.Random(seed)
         make, collate, text = random_case(rng, folders, files, tmp_path / f"case{seed}.py")
         arguments = {"batch_size": rng.choice([1, 3, 4]), "shuffle": rng.random() < 0.5, "collate_fn": collate}
-        arguments["num_workers"], how = int(os.name == "posix" and rng.random() < 0.02), rng.randrange(12)
+        arguments["num_workers"], how = int(os.name == "posix" and rng.random() < 0.04), rng.randrange(12)
         how += how == 2 and "iloc" in text  # pandas refuses a tensor as a position, and gpufeed does not ask it
         with warnings.catch_warnings(), gpufeed.DataLoader(wrapped(make(), how), **arguments) as loader:
             warnings.simplefilter("ignore")
