@@ -1,12 +1,14 @@
 """Random Datasets give the stock loader's batches, or its type of exception.
 
-GPUFEED_TEST_CASES sets how many are tried. With `-s`, it prints how many reached each fast path.
+With GPUFEED_TEST_SECONDS, it goes on for that long. With `-s`, it prints how many reached each fast path.
 """
 
 import collections
+import itertools
 import os
 import pathlib
 import random
+import time
 import warnings
 
 import numpy as np
@@ -23,7 +25,7 @@ hub = pytest.importorskip("datasets")
 
 from tests.support import grammar, todays  # noqa: E402
 
-CASES = int(os.environ.get("GPUFEED_TEST_CASES", "120"))
+CASES, SECONDS = 120, float(os.environ.get("GPUFEED_TEST_SECONDS", "0"))
 
 
 def outcomes(loader):
@@ -83,7 +85,8 @@ def test_random_datasets_give_the_stock_batches_or_exceptions(tmp_path):
         images = [{"bytes": pathlib.Path(path).read_bytes(), "path": None} for path in paths]
         folders[name] = paths, hub.Dataset.from_dict({"image": images}).cast_column("image", hub.Image())
     counts, failures = collections.Counter(), []
-    for seed in range(CASES):
+    end = time.monotonic() + SECONDS
+    for seed in itertools.takewhile(lambda seed: seed < CASES or time.monotonic() < end, itertools.count()):
         rng = random.Random(seed)
         make, collate, text = random_case(rng, folders, files, tmp_path / f"case{seed}.py")
         arguments = {"batch_size": rng.choice([1, 3, 4]), "shuffle": rng.random() < 0.5, "collate_fn": collate}
