@@ -89,6 +89,12 @@ def own_copy(value: Any) -> Any:
     return map_tensors(lambda tensor: tensor.clone(), value, copy.deepcopy)
 
 
+def _differ(first: Any, second: Any) -> bool:
+    with contextlib.suppress(Exception):  # they do not pickle
+        return dumps(first) != dumps(second)
+    return False
+
+
 def _read_chunk(dataset: Any, stacks: bool, rows: range) -> Chunk | bytes:
     def read(row: int) -> Any:
         [sample] = stock_samples(dataset, [row])
@@ -97,7 +103,7 @@ def _read_chunk(dataset: Any, stacks: bool, rows: range) -> Chunk | bytes:
     watch = DrawWatch(dataset)
     with watch:
         first = read_samples(read, rows[:1], {})
-    if watch.drew:
+    if watch.drew or (watch.seeds and _differ(first.known, read_samples(read, rows[:1], {}).known)):
         return Chunk(0, [], None, {}, True)
     fetched = read_samples(read, rows, first.known)
     samples, bad = list(fetched.known.values()), {rows[place]: why for place, why in fetched.failures.items()}

@@ -8,6 +8,7 @@ import hashlib
 import pickle
 import sys
 import types
+from multiprocessing import sharedctypes
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,10 @@ def _parts(thing: Any) -> Any:
         own = thing.__module__ == "__main__" or (file and not is_installed(file))
         members = {name: part for name, part in vars(thing).items() if name[:2] != "__" or callable(part)}
         return (members, thing.__bases__) if own else (thing.__module__, thing.__qualname__)
+    if issubclass(kind, sharedctypes.SynchronizedBase):  # as where the loop tells the workers its epoch
+        return bytes(thing.get_obj())
+    if any(package_of(base) == "_ctypes" for base in kind.__mro__):
+        return bytes(thing)
     if kind is types.ModuleType or package_of(kind) in sys.stdlib_module_names:
         return _fields(thing) if kind.__name__.endswith("Namespace") else id(thing)
     items = list(thing.items()) if issubclass(kind, dict) else list(thing) if issubclass(kind, list | tuple) else None

@@ -1,6 +1,8 @@
 """cache=True on a dataset whose own code has to run."""
 
 import gc
+import itertools
+import multiprocessing
 import random
 import types
 import weakref
@@ -93,15 +95,28 @@ GENERATOR = np.random.default_rng(0)
         lambda index: np.random.default_rng().random(2),
         lambda index: random.Random().random(),
         lambda index, kept={}: kept.setdefault(0, np.random.default_rng(5)).random(),
+        lambda index, count=itertools.count(): np.random.default_rng(next(count)).random(),  # noqa: B008
     ],
-    ids=["torch", "one sample", "a global's", "a new one", "Python's new one", "one that it keeps"],
+    ids=["torch", "one sample", "a global's", "a new one", "Python's new one", "one that it keeps", "a counted seed"],
 )
 def test_random_samples_are_never_frozen(draw):
     loader = gpufeed.DataLoader(Counted(draw), 70, cache=True)
-    assert loader.explain().accelerated == ()
     with pytest.warns(UserWarning, match="draws random numbers.*kept nothing"):
         assert not torch.equal(*loader, *loader)
     assert loader.explain().accelerated == ()
+
+
+def test_explain_sees_the_draws_before_any_pass():
+    assert gpufeed.DataLoader(Counted(lambda index: random.random()), cache=True).explain().accelerated == ()
+
+
+def test_samples_that_follow_from_their_index_are_kept_until_a_shared_epoch_moves_on():
+    number = multiprocessing.Value("i", 0)
+    dataset = Counted(lambda index: np.random.default_rng([number.value, index]).random(2))
+    loader = gpufeed.DataLoader(dataset, 70, cache=True)
+    for number.value in range(2):
+        assert_same(list(loader), list(data.DataLoader(dataset, 70)))
+        assert "cache" in loader.explain().accelerated
 
 
 class Scaled(data.Dataset):
