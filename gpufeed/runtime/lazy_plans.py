@@ -25,6 +25,10 @@ _ALONE = (
 )
 
 
+def tried_out(loader: data.DataLoader[Any]) -> Trial:
+    return trial(loader.dataset, loader, bool(loader.num_workers) and not cannot_start_workers(loader))
+
+
 def lazy_plan(
     planner: Planner,
     loader: data.DataLoader[Any],
@@ -39,7 +43,7 @@ def lazy_plan(
     """
     alone = cannot_start_workers(loader)
     if tried is None and (alone or planner.options.engine != "auto"):
-        tried = trial(loader.dataset, loader)
+        tried = tried_out(loader)
     if tried is not None and tried.example is None and kept is None:
         blockers = [*map(Refusal, tried.findings.blockers)] or [refusal]
         if tried.failure:

@@ -28,7 +28,7 @@ from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import Planner
 from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.runtime.error_policy import BadSample, ErrorPolicy
-from gpufeed.runtime.lazy_plans import lazy_plan
+from gpufeed.runtime.lazy_plans import lazy_plan, tried_out
 from gpufeed.runtime.prefetch import Prefetcher
 from gpufeed.runtime.stats import Stats
 from gpufeed.runtime.worker_tasks import stateful_part
@@ -119,9 +119,7 @@ class LoaderResources(ProcessBound):
         self, recipe: Recipe | Refusal, loader: data.DataLoader[Any], device: torch.device | None, reads: bool
     ) -> Plan:
         if isinstance(recipe, Refusal) and self._may_put_off(loader):
-            return lazy_plan(
-                self.planner, loader, device, recipe, None, None if reads else trial(loader.dataset, loader)
-            )
+            return lazy_plan(self.planner, loader, device, recipe, None, None if reads else tried_out(loader))
         return self.planner.tried(recipe, loader, device)
 
     def _may_put_off(self, loader: data.DataLoader[Any]) -> bool:

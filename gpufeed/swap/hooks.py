@@ -74,6 +74,8 @@ class Hooks:
         with process.setting_up:
             self.users += 1
             for owner, name, value in self._changes if self.users == 1 else ():
+                if type(value) is Hook and getattr(owner, name) is not value.original:
+                    continue  # the user has patched it since
                 before = type(owner) if name == "__class__" else vars(owner).get(name)
                 self._undo.append((owner, name, before))
                 setattr(owner, name, value)

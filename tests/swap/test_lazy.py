@@ -497,6 +497,27 @@ def test_a_collate_fn_runs_and_draws_in_the_workers(files):
     assert_like_stock(opens_and_transforms, files.photos, BOTH, collate_fn=collate, num_workers=2)
 
 
+def test_explain_asks_a_worker_about_a_dataset_that_needs_one(files):
+    def make(path):
+        return SQUARE(rgb(path)), data.get_worker_info().id
+
+    assert_like_stock(make, files.photos, BOTH, num_workers=2)
+
+
+def test_a_patch_that_comes_between_two_passes_is_run(files, monkeypatch):
+    assert_like_stock(opens_and_transforms, files.photos, BOTH)
+    monkeypatch.setattr(v1.ToTensor, "__call__", lambda self, image: -v1.functional.to_tensor(image))
+    assert_like_stock(opens_and_transforms, files.photos, ())
+
+
+@pytest.mark.parametrize("policy", [None, "rand-m9-mstd0.5-inc1"])
+def test_timms_training_transforms_are_taken_over_whole(policy, files):
+    transform = pytest.importorskip("timm.data").create_transform(16, True, auto_augment=policy, re_prob=0.25)
+    loader = gpufeed.DataLoader(Calls(lambda path: transform(rgb(path)), files.photos), COUNT)
+    assert (loader.explain().accelerated, loader.explain().reasons) == (BOTH, ())
+    assert next(iter(loader)).shape == (COUNT, 3, 16, 16)
+
+
 def converts_a_tiny_image(number):
     return v1.ToTensor()(Image.new("L", (28, 28), number % 256))
 

@@ -14,7 +14,7 @@ from gpufeed.swap.opaque import is_installed, on_class
 
 _DECODES = (
     "It needs the pixels, so Pillow decodes the file there. To have that taken over, leave the image to a transform: "
-    "`.size`, `.mode`, `.convert` and `.resize` need no pixels."
+    "`.size`, `.mode`, `.convert` and `.resize` need no pixels. Or give the loader cache=True, to decode it once."
 )
 _TRANSFORMS = (
     "It needs the transform's result, so the transform runs as it is. Move this before the transform, or into your "

@@ -15,6 +15,7 @@ import torch
 from gpufeed.base.rng import Draws
 from gpufeed.errors import GpufeedError
 from gpufeed.primitives import Branch, Geometry, Primitive
+from gpufeed.swap.hooks import running
 from gpufeed.swap.lazy.afterwards import Method, example_after
 from gpufeed.swap.lazy.settings import Steps
 from gpufeed.swap.lazy.values import Call, Source, Value
@@ -61,7 +62,8 @@ class Run:
             if len(self._remembered) > _MOST_REMEMBERED:
                 self._remembered.clear()
             try:
-                found = work_out()
+                with running(None):  # a translation checks that the library is as it was shipped
+                    found = work_out()
             except _MISFITS as error:
                 found = Opaque(str(error))
             self._remembered[key] = found

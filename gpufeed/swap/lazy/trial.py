@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import pickle
 import sys
 import types
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils import data
 
 from gpufeed.base import generators
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.planning.recipe import Recipe, RecipeDataset
+from gpufeed.sources.fetching import WorkerTask, unchanged, worker_arguments
 from gpufeed.swap.drawing import DrawWatch
 from gpufeed.swap.lazy.fetcher import LazyFetcher, length_of
 from gpufeed.swap.lazy.findings import Findings
@@ -49,7 +54,25 @@ class Trial:
     failure: str | None
 
 
-def trial(dataset: Any, loader: data.DataLoader[Any]) -> Trial:
+def trial(dataset: Any, loader: data.DataLoader[Any], may_start_worker: bool = False) -> Trial:
+    """A dataset that fails here may need what only a worker gives it."""
+    batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or _USUAL_BATCH
+    tried = _trial(dataset, batch_size)
+    if tried.failure and may_start_worker and length_of(dataset):
+        arguments: Any = worker_arguments(loader) | {"num_workers": 1, "generator": torch.Generator()}
+        task = WorkerTask(dataset, functools.partial(_pickled_trial, dataset))
+        with contextlib.suppress(Exception):
+            [sent] = data.DataLoader(task, None, sampler=[batch_size], collate_fn=unchanged, **arguments)
+            return pickle.loads(sent)
+    return tried
+
+
+def _pickled_trial(dataset: Any, batch_size: int) -> bytes:
+    """If it failed to pickle in the worker's queue, nothing would ever arrive."""
+    return pickle.dumps(_trial(dataset, batch_size))
+
+
+def _trial(dataset: Any, batch_size: int) -> Trial:
     """It reads a few samples from a copy of the dataset, and leaves all generators as they are."""
     copy, failure = twin(dataset), "it has no samples"
     samples: list[Sample] = []
@@ -65,7 +88,6 @@ def trial(dataset: Any, loader: data.DataLoader[Any]) -> Trial:
             else:
                 samples += [made] if type(made) is Sample else made
         drew = watch.drew  # before the generators are put back
-    batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or _USUAL_BATCH
     findings = fetcher.found_in(samples, notes, batch_size)
     parts = parts_of_batch(samples)
     findings.merge(fetcher.findings)
