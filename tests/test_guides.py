@@ -1,5 +1,7 @@
 """Follow the README and each guide as a new user does, in a folder that holds only examples/."""
 
+import contextlib
+import io
 import re
 import runpy
 import shlex
@@ -7,10 +9,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from tests.support import commands, manual
+from tests.support.pixels import one_thread  # noqa: F401
 from tests.support.scripts import REPOSITORY, run_python
 
 PROGRAMS = {
@@ -27,6 +31,7 @@ def follow(tmp_path, monkeypatch):
     """Runs a guide's blocks in order, and yields what each command printed."""
     shutil.copytree(REPOSITORY / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "examples")
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
@@ -47,14 +52,19 @@ def follow(tmp_path, monkeypatch):
 
 
 def output_of(command):
+    """Importing torch takes longer than most commands, so only those that need a process of their own get one."""
     program, *arguments = shlex.split(command, comments=True)
-    if program == "gpufeed" and arguments[0] not in ("run", "doctor"):  # this process has torch imported already
-        status, out, err = commands.run(*arguments)
-    else:
+    if program == "torchrun" or arguments[0] in ("run", "doctor", "examples/houses_predict.py"):
         done = subprocess.run(
             [sys.executable, *PROGRAMS[program], *arguments], capture_output=True, encoding="utf-8", timeout=300
         )
         status, out, err = done.returncode, done.stdout, done.stderr
+    elif program == "gpufeed":
+        status, out, err = commands.run(*arguments)
+    else:
+        with contextlib.redirect_stdout(io.StringIO()) as printed, mock.patch.object(sys, "argv", arguments):
+            runpy.run_path(arguments[0], run_name="__main__")
+        return printed.getvalue()
     assert status == 0, out + err
     return out + "".join(re.findall(r"^gpufeed.*\n", err, re.MULTILINE))
 
