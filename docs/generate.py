@@ -8,7 +8,7 @@ these comments and `<!-- end -->`:
     <!-- arguments sources.Table -->             the arguments of a public class or function, less the shared ones
     <!-- arguments sources.Table: decimal -->    only the named ones
     <!-- steps -->                               a section for each transform
-    <!-- script examples/iris.py -->             a file, without its docstring
+    <!-- script examples/iris.py -->             a file, with its name in place of its docstring
 
 mkdocs loads this file as a hook.
 """
@@ -89,8 +89,8 @@ def steps(request: str) -> str:
 
 
 def script(path: str) -> str:
-    code = re.sub(r'\A""".*?"""\n+', "", (ROOT / path).read_text("utf-8"), flags=re.DOTALL)
-    return f"```{'yaml' if path.endswith('.yaml') else 'python'}\n{code}```"
+    code = re.sub(r'\A""".*?"""\n', "", (ROOT / path).read_text("utf-8"), flags=re.DOTALL)
+    return f"```{'yaml' if path.endswith('.yaml') else 'python'}\n# {path}\n{code}```"
 
 
 def filled(text: str) -> str:
