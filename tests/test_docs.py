@@ -129,15 +129,13 @@ class Own(data.Dataset):
     """The attributes that the manual's `__getitem__` functions read."""
 
     def __init__(self, transform):
-        self.x, self.y, self.n = np.zeros((8, 2)), torch.arange(8), 3
-        self.root, self.transform, self.label_of = "data/train/cat", transform, {"cat": 0}
-        self.frame = pd.DataFrame({"file": [path.name for path in Path(self.root).iterdir()], "kind": "cat"})
+        self.paths, self.transform = sorted(Path("data/train/cat").iterdir()), transform
 
     def __len__(self):
-        return len(self.frame)
+        return len(self.paths)
 
     def __getitem__(self, index):
-        return Image.open(Path(self.root, self.frame.file[index])), 0
+        return Image.open(self.paths[index]), 0
 
 
 @pages_with("python")
@@ -152,8 +150,8 @@ def test_each_pages_python_runs_in_order_and_its_loaders_give_batches(project, p
         made = {name: value for name, value in names.items() if value is not before.get(name)}
         if "__getitem__" in made:
             shown = type("Shown", (Own,), {"__getitem__": made["__getitem__"]})
-            made["loader"] = gpufeed.DataLoader(shown(v2.PILToTensor()), 2)
-            assert made["loader"].explain().engine != "workers"
+            made["loader"] = gpufeed.DataLoader(shown(v2.Compose([v2.Resize(224), v2.PILToTensor()])), 2)
+            assert made["loader"].explain().accelerated == ("decode", "transforms")
         for loader in (value for value in made.values() if isinstance(value, gpufeed.DataLoader)):
             with loader:
                 assert len(list(loader)) == len(loader)
