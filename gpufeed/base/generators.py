@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import random
+import sys
 import sysconfig
 import types
 from collections.abc import Iterable, Iterator
@@ -139,9 +140,17 @@ def _parts(value: Any) -> Iterable[Any]:
     if kind is types.FunctionType:
         return used_by(value)
     if issubclass(kind, type):
-        return () if _package(value) in ("builtins", "gpufeed", "torch") else (*vars(value).values(), *value.__bases__)
+        return () if _package(value) in ("builtins", "gpufeed", "torch") else (*_members(value), *value.__bases__)
     slots = (slot for base in kind.__mro__ for slot in vars(base).values() if type(slot) is types.MemberDescriptorType)
     return itertools.chain(_attributes(value, slots), [kind])
+
+
+def _members(kind: type) -> Iterable[Any]:
+    """A library's methods lead to all the rest of it, which would take a tenth of a second to search."""
+    file = getattr(sys.modules.get(str(kind.__module__)), "__file__", None) or ""
+    if not file.startswith(_LIBRARIES):
+        return vars(kind).values()
+    return [member for member in vars(kind).values() if issubclass(type(member), Generator)]
 
 
 def _attributes(value: Any, slots: Iterable[Any]) -> Iterator[Any]:

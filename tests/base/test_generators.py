@@ -83,3 +83,8 @@ def test_a_thread_that_cannot_get_its_turn_goes_on_with_a_warning(monkeypatch):
         (thread := threading.Thread(target=inner)).start()
         thread.join()
     assert random.getstate() == before
+
+
+def test_the_search_does_not_wander_through_a_librarys_classes():
+    frame = pytest.importorskip("pandas").DataFrame({"a": [1, 2]})
+    assert len(generators.reachable(frame)) < 200
