@@ -23,6 +23,7 @@ from gpufeed.backends import choice
 from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.tools.bench import timing
 from gpufeed.tools.bench.baselines.dataset import stock_arguments
+from gpufeed.tools.bench.baselines.reading import stages
 from gpufeed.tools.bench.baselines.torchvision_steps import sample_steps
 from gpufeed.tools.bench.baselines.with_torchvision import WithTorchvision
 from gpufeed.tools.bench.contenders import ours, stock, worker_counts
@@ -115,7 +116,8 @@ def detection(run: Run) -> dict[str, Any]:
         }
         for image, target in zip(images, targets, strict=True)
     ]
-    lineup.on_device(stored, v2.Compose([*sample_steps(pipeline._recipe), v2.ToDtype(torch.float32, scale=True)]), list)
+    steps = sample_steps(pipeline._recipe, stages(pipeline._recipe)[0])
+    lineup.on_device(stored, v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True)]), list)
     lineup.each_backend("gpufeed cached", pipeline, cache=True)
     return lineup.compare("detection", "pipelines/detection_csv.yaml")
 

@@ -128,7 +128,7 @@ def serves_ranges(url: Url) -> bool:
 
 def request(url: Url, send: Callable[[Any, str], R]) -> R:
     """What `send` gives when it is called with the driver, and with the driver's name for `url`."""
-    server, deadline, wait = (url.start, url.host), math.inf, _FIRST_WAIT_S
+    server, deadline, wait, serves_others = (url.start, url.host), math.inf, _FIRST_WAIT_S, False
     while True:
         try:
             result = send(*_connect(url))
@@ -146,7 +146,9 @@ def request(url: Url, send: Callable[[Any, str], R]) -> R:
         patience = _patience() if status or server in _answered else min(_patience(), _FIRST_CONTACT_S)
         deadline = min(deadline, time.monotonic() + patience)
         if time.monotonic() >= deadline or process.exiting:
-            raise _given_up(url, reason, patience, _answered.get(server))
+            if serves_others or not _answers(_answered.get(server)):
+                raise _given_up(url, reason, patience, serves_others)
+            serves_others = True  # but it may have come back only now
         # Threads that failed together must not come back together. The global generator is the user's.
         time.sleep(min(wait * random.SystemRandom().uniform(0.5, 1.5), max(deadline - time.monotonic(), 0)))
         wait = min(2 * wait, _LONGEST_WAIT_S)
@@ -259,14 +261,20 @@ def _wrong_options(url: Url, reason: str) -> ConfigError:
     return ConfigError(f"{url}: its driver refuses the URL or the `storage_options` ({reason}). Correct them.")
 
 
-def _given_up(url: Url, reason: str, patience: float, earlier: Url | None) -> DataError:
-    """It is one object's fault only if the server still answers for another."""
-    tried = f"({reason}), though it was tried for {patience:g} s"
+def _answers(earlier: Url | None) -> bool:
     with contextlib.suppress(Exception):
         if earlier is not None:
             driver, target = _connect(earlier)
             driver.cat_file(target, start=0, end=1)
-            return DataError(f"{url}: it cannot be read {tried} while other requests succeed. Upload it again.")
+            return True
+    return False
+
+
+def _given_up(url: Url, reason: str, patience: float, serves_others: bool) -> DataError:
+    """It is one object's fault only if the server answers for another."""
+    tried = f"({reason}), though it was tried for {patience:g} s"
+    if serves_others:
+        return DataError(f"{url}: it cannot be read {tried} while other requests succeed. Upload it again.")
     return Unreachable(
         f"{url}: the server does not answer {tried}. Check the address, the network and the server. "
         "GPUFEED_RETRY_SECONDS sets how long to try."

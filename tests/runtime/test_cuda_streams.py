@@ -138,7 +138,7 @@ def test_the_loop_waits_for_each_batch_and_keeps_its_memory_before_it_gets_it(tm
 
 
 def test_a_cached_image_is_listed_only_once_its_stream_has_written_it(card):
-    cache, keys = PictureCache(2, 2, CARD, Budget(1000)), torch.arange(2).numpy()
+    cache, keys = PictureCache(2, 2, CARD, Budget(1000), None), torch.arange(2).numpy()
     images = Workspace(CARD).images(torch.tensor([[2, 3], [4, 1]]).numpy(), 3, torch.uint8, True)
     listed = []
     card.loop.synchronize = lambda: listed.append(cache.lookup(keys)[1].tolist())

@@ -12,6 +12,8 @@ import gpufeed
 from gpufeed import DataError, Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.io import downloads
+from gpufeed.io.files import read_file
+from gpufeed.io.locations import location
 from tests.support import datasets
 from tests.support.pipelines import FIELDS, write_folder
 from tests.support.servers import KEY, SECRET
@@ -191,6 +193,15 @@ def test_a_pass_goes_on_when_the_server_is_back(web, photos, monkeypatch):
             except DataError:  # the batches that were under way
                 continue
     assert arrived >= COUNT - 6
+
+
+def test_a_server_that_is_back_just_as_patience_ends_costs_no_sample(web, photos, monkeypatch):
+    monkeypatch.setenv("GPUFEED_RETRY_SECONDS", "0")
+    first, second = (location(f"{web.url}/{path.relative_to(web.folder)}") for path in photos[:2])
+    read_file(first)
+    faults = iter([503])
+    web.fault = lambda method, path: next(faults, None)
+    assert read_file(second) == photos[1].read_bytes()
 
 
 def test_large_files_are_not_all_held_at_once(web, photos, tmp_path, monkeypatch):
