@@ -92,14 +92,16 @@ class NoisyRows(Dataset):
         return self.rows[index] + torch.randn(16)
 
 
-def rows(run: Run, work: str, dataset: Dataset, target: float, workers: tuple[int, ...] = (), **extra) -> Iterator[Row]:
+def rows(
+    run: Run, work: str, dataset: Dataset, target: float, workers: tuple = (), batch: int = imagenet.BATCH, **extra
+) -> Iterator[Row]:
     """A row without workers, and one with a worker for each core."""
     for count in workers or (0, usable_cores()):
         same = {"shuffle": True, "num_workers": count, "persistent_workers": count > 0}
         results = run.race(
             [
-                *stock(STOCK, dataset, run.device, imagenet.BATCH, workers=[count], shuffle=True),
-                ours(SWAPPED, dataset, run.device, imagenet.BATCH, **same, **extra),
+                *stock(STOCK, dataset, run.device, batch, workers=[count], shuffle=True),
+                ours(SWAPPED, dataset, run.device, batch, **same, **extra),
             ]
         )
         yield ratio(work, results, SWAPPED, STOCK, target)
@@ -126,7 +128,7 @@ def cached_opencv(run: Run) -> Iterator[Row]:
 
 def never_slower(run: Run) -> Iterator[Row]:
     recipe = imagenet.with_v1(imagenet.training)
-    yield from rows(run, "20 ms for each read", OverASlowNetwork(run.photos(), recipe), 0.95, (8,))
+    yield from rows(run, "20 ms for each read", OverASlowNetwork(run.photos(), recipe), 0.95, (8,), batch=8)
     yield from rows(run, "code that looks at each result", LooksAtTheResult(run.photos(), recipe), 0.95)
     yield from rows(run, "28×28 images and a last Lambda", TinyImages(run.size(60_000, 256)), 0.95)
     yield from rows(run, "rows with noise", NoisyRows(run.size(200_000, 256)), 0.95)
