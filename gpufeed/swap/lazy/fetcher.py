@@ -45,7 +45,7 @@ from gpufeed.swap.parcel import Parcel
 from gpufeed.swap.twin import twin
 
 #: After this many samples in a row of which nothing was worth putting off, batches are tried ever more rarely.
-_PATIENCE, _FIRST_PAUSE = 32, 64
+_PATIENCE, _FIRST_PAUSE, _RETRIED = 32, 64, 4
 _QUIET_BATCHES = 8
 
 
@@ -115,7 +115,7 @@ class LazyFetcher(Fetcher):
             elif fetches_batches(self.dataset):
                 samples = self.samples(rows)
             else:
-                samples = [sample for index in rows for sample in self.samples([index])]
+                samples = self._one_by_one(rows)
         if type(samples) is Sample:
             return Fetched(batch=self.collate(samples.shape))
         findings = self.found_in(samples, notes, len(samples))
@@ -135,6 +135,19 @@ class LazyFetcher(Fetcher):
             return Fetched(known=Parcel(dict(enumerate(samples))), findings=findings)  # type: ignore[arg-type]
         self._may_defer = False  # only what the `collate_fn` makes of them can leave the worker
         return self.fetch(rows, None if known is None else {})
+
+    def _one_by_one(self, rows: Any) -> list[Sample]:
+        """Once its patience is used up, a few samples of which nothing is put off decide for the rest."""
+        samples: list[Sample] = []
+        for place, index in enumerate(rows):
+            if place == max(_PATIENCE - self._idle_samples, _RETRIED) and self._finds_nothing(samples):
+                with running(None):
+                    return samples + list(map(Sample, stock_samples(self.dataset, list(rows[place:]))))
+            samples += self.samples([index])
+        return samples
+
+    def _finds_nothing(self, samples: list[Sample]) -> bool:
+        return self.run.kept is None and not any(sample.images for sample in samples)
 
     @contextlib.contextmanager
     def noting(self) -> Iterator[Notes]:
