@@ -142,7 +142,7 @@ def test_a_cached_image_is_listed_only_once_its_stream_has_written_it(card):
     images = Workspace(CARD).images(torch.tensor([[2, 3], [4, 1]]).numpy(), 3, torch.uint8, True)
     listed = []
     card.loop.synchronize = lambda: listed.append(cache.lookup(keys)[1].tolist())
-    cache.store(keys, images.sizes, images)
+    cache.store(keys, images.sizes, images, keys < 0)
     assert listed == [[False, False]] * 2  # before a new slab is shared, and after the copy
     assert cache.lookup(keys)[1].all()
 
