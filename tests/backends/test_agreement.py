@@ -43,6 +43,16 @@ def test_random_programs_agree_and_stay_inside_their_images(backend, count):
             assert levels(ours, theirs) <= min(within, 2), f"{seed}: {note}"
 
 
+def test_a_large_batch_is_stored_as_a_small_one_is(monkeypatch):
+    cases = [random_case(seed)[:2] for seed in range(60)]
+    cases = [(guarded(images, 0, True, random.Random(0)), steps) for images, steps in cases]
+    expected = [run_guarded(steps, images, "native", False) for images, steps in cases]
+    monkeypatch.setattr("gpufeed.backends.native.backend._LARGE", 0)
+    found = [run_guarded(steps, images, "native", False) for images, steps in cases]
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+    assert sum(images[0].dtype == torch.float32 for images in found) > 20
+
+
 @pytest.mark.parametrize("backend", FUSED)
 @pytest.mark.parametrize("step", WARPS + PAINTS + CURVES, ids=lambda step: step.tag)
 def test_each_warp_paint_and_curve_agrees_by_itself(backend, step):

@@ -9,7 +9,7 @@ import torch
 
 from gpufeed.backends.base import Workspace
 from gpufeed.backends.fused import FusedBackend
-from gpufeed.backends.passes import PASS, Operation, PassTable
+from gpufeed.backends.passes import DTYPES, PASS, Operation, PassTable
 from gpufeed.base.devices import CPU
 from gpufeed.base.process import process
 
@@ -17,6 +17,8 @@ from gpufeed.base.process import process
 _STRIP_VALUES = 1536
 #: Less work than this, in pixels, is not worth waking another thread for.
 _SMALLEST_SHARE = 2**16
+#: Values in a batch that the last cache would not keep until the loop reads it.
+_LARGE = 2**22
 _KIND = ("measure", "reader", "mode", "reads", "writes")
 
 
@@ -39,6 +41,8 @@ class NativeBackend(FusedBackend):
         addresses = np.empty((len(passes), 4), np.int64)
         for kind in set(kinds.tolist()):
             addresses[kinds == kind] = kernels.for_pass(*map(int, np.unravel_index(kind, [8] * len(_KIND))))
+        if (large := _large_floats(passes)) is not None:
+            addresses[large, 3] = kernels.for_large_batch()
         functions = np.zeros(len(Operation), np.int64)
         for code in set(table.operations["code"].tolist()) if passes["end_operation"].any() else ():
             functions[code] = kernels.for_operation(code, int(passes["reads"][0]))
@@ -69,6 +73,15 @@ class NativeBackend(FusedBackend):
                 raise MemoryError("There is no memory left to transform an image.")
 
         work(shares[0]) if len(shares) == 1 else workspace.map(work, shares)
+
+
+def _large_floats(passes: np.ndarray) -> np.ndarray | None:
+    """The passes that write the batch, if that is large and in planes of floats."""
+    last, floats = passes[-1], DTYPES.index(torch.float32)
+    if last["interleaved"] or last["writes"] != floats or passes["reads"].max() > floats:
+        return None
+    final = passes["level"] == last["level"]
+    return final if passes["out"][final].prod(axis=1, dtype=np.int64).sum() * last["out_channels"] >= _LARGE else None
 
 
 def _shares(passes: np.ndarray, threads: int) -> list[tuple[int, int]]:

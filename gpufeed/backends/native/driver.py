@@ -14,12 +14,15 @@ from gpufeed.backends.native.machine import (
     call,
     clamp,
     doubles_at,
+    fence,
     helper,
     job_at,
+    load,
     longs_at,
     operation_at,
     pass_at,
     shifted,
+    store_past_caches,
 )
 from gpufeed.backends.passes import OPERATION, PASS, Border
 
@@ -42,6 +45,7 @@ def run_passes(passes: int, kernels: int, count: int, job_address: int, strip: i
             return 0
         if not call(own[1], (row, row.source, strip, job)):
             return 0
+    fence()
     return 1
 
 
@@ -120,6 +124,22 @@ def _store(row: Any, strip: Any, target: Any, job: Any, top: int, height: int) -
 
 def store(row: Any, strip: Any, target: Any, job: Any, top: int, height: int) -> int:
     return _store(row, strip, target, job, top, height)
+
+
+def store_large(row: Any, strip: Any, target: Any, job: Any, top: int, height: int) -> int:
+    """Planes of floats, in a batch that no cache holds. A plain store would first read what it overwrites."""
+    count = height * row.out_x
+    for channel in range(row.out_channels):
+        plane, start = shifted(strip, channel * job.capacity), (channel * row.out_y + top) * row.out_x
+        out, head = shifted(target, start), min(-(row.target // 4 + start) % 8, count)
+        tail = count - (count - head) % 8
+        for at in range(head):
+            out[at] = plane[at]
+        for at in range(head, tail, 8):
+            store_past_caches(out, at, load(plane, at))
+        for at in range(tail, count):
+            out[at] = plane[at]
+    return 1
 
 
 def store_float16(row: Any, strip: Any, target: Any, job: Any, top: int, height: int) -> int:

@@ -88,6 +88,12 @@ def for_pass(measure: int, reader: int, mode: int, reads: int, writes: int) -> l
 
 
 @functools.cache
+def for_large_batch() -> int:
+    floats = _pointer(torch.float32)
+    return _compiled(driver.store_large, PassRecord, floats, floats, JobRecord, _INT, _INT).address
+
+
+@functools.cache
 def for_operation(code: int, reads: int) -> int:
     function = getattr(operations, Operation(code).name.lower())
     return _compiled(function, OperationRecord, _strip(reads), PassRecord, JobRecord, _INT, _INT).address

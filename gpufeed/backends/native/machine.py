@@ -170,6 +170,38 @@ def store(typing: Any, pointer: Any, at: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def store_past_caches(typing: Any, pointer: Any, at: Any, lanes: Any) -> Any:
+    """Eight floats, to a multiple of 32 bytes. Other threads are sure to see them only after `fence`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = builder.store(args[2], _vector_at(context, builder, pointer, *args[:2]), align=32)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+    return types.void(pointer, types.int64, _LANES), generate
+
+
+@intrinsic
+def fence(typing: Any) -> Any:
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any, at: Any) -> Any:
+    """Ask for memory that will soon be read. It reads nothing, so any address will do."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _I32(0), _I32(2), _I32(1)])
+
+    return types.void(pointer, types.int64), generate
+
+
+@intrinsic
 def rounded(typing: Any, lanes: Any) -> Any:
     """To whole numbers from 0 to 255."""
     return _LANES(_LANES), lambda context, builder, _, args: builder.sitofp(_eight_bit(builder, args[0]), _FLOATS)

@@ -22,6 +22,7 @@ from gpufeed.backends.native.machine import (
     load,
     longs_at,
     plus_times,
+    prefetch,
     rounded,
     shifted,
     store,
@@ -207,6 +208,10 @@ def resample(row: Any, source: Any, strip: Any, job: Any) -> int:
             if channel == 0 or not together:
                 count, stride = (span * channels, 1) if together else (span, abs(pixel))
                 _into_lanes(lanes, shifted(run, channel * plane), shifted(starts, first), count, stride)
+            if together:  # short runs, far apart, which the processor does not foresee
+                for line in range(first + 8 + channel, min(first + 16, needed), channels):
+                    for at in range(0, span * channels + 63, 64 // bytes_of(source)):
+                        prefetch(run, starts[line] + at)
             own = shifted(lanes, 8 * (channel * by_plane - left * by_pixel - lowest))
             _along(sums, own, columns, padded, across, wide, 8 * by_pixel, not eight_bit)
             out_of_lanes(shifted(narrow, first * length + channel * padded), length, sums, padded)
