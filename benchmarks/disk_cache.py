@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import imagenet
-from harness import Row, Run, main, ratio
+from harness import Row, Run, into_page_cache, main, ratio
 from imagenet import BATCH, V1, V2
 
 import gpufeed
@@ -51,6 +51,7 @@ def first_epoch(root: Path, device: str) -> tuple[int, float, float]:
 
 
 def in_new_process(root: Path, run: Run) -> tuple[int, float, float]:
+    into_page_cache(Path(os.environ["GPUFEED_CACHE_DIR"]))
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(first_epoch, (root, str(run.device)))
 

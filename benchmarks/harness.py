@@ -71,6 +71,14 @@ class Run:
         return outcome.results
 
 
+def into_page_cache(folder: Path) -> None:
+    """Read every file, as some machines drop pages that have lain unused for a minute."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with open(path, "rb") as file:
+            while file.read(2**24):
+                pass
+
+
 def ratio(work: str, results: dict[str, Result], measured: str, against: str, at_least: float | None = None) -> Row:
     """The speed of one contender over another's."""
     target = f"≥ {at_least:g}×" if at_least else ""

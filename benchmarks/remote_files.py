@@ -21,7 +21,7 @@ from pathlib import Path
 
 import imagenet
 from footprint import MB, apart, watching
-from harness import Row, Run, main
+from harness import Row, Run, into_page_cache, main
 from imagenet import BATCH, MEAN, STD, training
 from slow_server import serving
 
@@ -32,7 +32,7 @@ from gpufeed.base.machine import usable_cores
 
 DELAY, TURNS, PHOTOS = 0.05, 3, 3072
 WORK = "JPEGs at 50 ms a request, first epoch"
-#: The allocator's unrest, with 64 threads that take and free buffers.
+#: The allocator's unrest, with many threads that take and free buffers.
 FLAT = 1.25
 
 
@@ -71,6 +71,7 @@ def warm_up(run: Run, *places: str) -> None:
 
 def against_disk(run: Run) -> Iterator[Row]:
     root = run.photos(PHOTOS)
+    into_page_cache(root)
     with serving(run.folder, DELAY) as server:
         places = {"on disk": str(root), "HTTP": f"{server.http}/{root.name}", "S3": f"{server.s3}/{root.name}"}
         warm_up(run, *places.values())

@@ -13,6 +13,9 @@ from gpufeed.io.pictures import Decoding, Picture, decode_with_pillow
 
 #: A reduced image keeps at least this many pixels for each of the output's, along both axes.
 LEAST_ROOM = 2
+# Bytes for each pixel. Such a file is mostly too rough for the least room, and costs nearly as much at any scale, so a
+# wasted attempt would double its time.
+_DENSE = 0.25
 # The rows on which an image's roughness is measured. A prime meets no pattern of the blocks or of a page's lines.
 _EVERY = 11
 
@@ -52,10 +55,11 @@ def decode_reduced(picture: Picture, how: Decoding, shrink: float) -> tuple[int,
 
     It is the largest factor that should keep the result within a level, or else 1 with no pixels.
     """
-    pixels = None
+    pixels, dense = None, len(picture.data or b"") > _DENSE * picture.height * picture.width
+    least = LEAST_ROOM * (2 if dense else 1)
     for factor in (8, 4, 2):
         room = shrink / factor
-        if room < LEAST_ROOM or (pixels is not None and _levels_off(pixels, room) > 1):
+        if room < least or (pixels is not None and _levels_off(pixels, room) > 1):
             continue
         height, width = (-(-side // factor) for side in stored_size(picture))
         try:

@@ -24,8 +24,8 @@ from gpufeed.io.urls import Url
 
 R = TypeVar("R")
 
-#: Requests that are under way at once.
-REQUESTS = 64
+#: Requests that are under way at once. aiohttp opens at most 100 connections.
+REQUESTS = 96
 #: How long a server may stay silent.
 TIMEOUT_S = 20.0
 _RETRY_S, _FIRST_CONTACT_S, _FIRST_WAIT_S, _LONGEST_WAIT_S = 20.0, 3.0, 0.05, 4.0

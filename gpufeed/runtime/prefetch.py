@@ -308,7 +308,9 @@ def _shape_of(plan: Plan) -> tuple[Any, ...]:
 
 
 def _work_threads(plan: Plan) -> ThreadPool:
-    return ThreadPool(plan.threads, "work", most=_MOST_WAITING if plan.decoder else 0)
+    """Spare threads that wait for downloads would only take the cores from those that download."""
+    spares = plan.decoder and plan.recipe and not ReadAhead.suits(plan.recipe)
+    return ThreadPool(plan.threads, "work", most=_MOST_WAITING if spares else 0)
 
 
 def _free(workspace: Workspace, drivers: ThreadPool | None, decoder: Decoder) -> None:
