@@ -8,6 +8,7 @@ import numpy as np
 
 from gpufeed.backends.native.driver import extended, shown, strip_height
 from gpufeed.backends.native.machine import (
+    bytes_of,
     call,
     clamp,
     copy_eight,
@@ -16,6 +17,7 @@ from gpufeed.backends.native.machine import (
     helper,
     like,
     longs_at,
+    prefetch,
     shifted,
 )
 from gpufeed.backends.passes import Border, Reader
@@ -70,6 +72,10 @@ def copy(row: Any, source: Any, strip: Any, job: Any) -> int:
                     line_of(row, source, channel, rows[top + y]),
                     shifted(strip, channel * job.capacity + y * width),
                 )
+                if abs(across) == 1 and top + y + height < row.out_y:
+                    later = line_of(row, source, channel, rows[top + y + height])
+                    for x in range(first, end, 64 // bytes_of(source)):
+                        prefetch(later, columns[x] * across)
                 for x in range(first):
                     out[x] = line[columns[x] * across]
                 if first < end:
