@@ -19,6 +19,7 @@ import torch
 from gpufeed.backends.base import Decoder, Workspace
 from gpufeed.backends.host_decoder import HostDecoder
 from gpufeed.base import devices, private
+from gpufeed.base.machine import cores_per_rank
 from gpufeed.base.nested import send_objects, send_tensors, tensors_in
 from gpufeed.base.process import ProcessBound
 from gpufeed.base.rng import derive
@@ -44,6 +45,8 @@ _MAPPED_READ_S = 10
 _NO_POSITIONS = np.zeros(1, np.int64)
 #: Threads that read and decode, when they mostly wait.
 _MOST_WAITING = 16
+#: Threads that share a block of small images, which is a millisecond or two of work.
+_MOST_SHARING = 4
 
 
 class TimedOut(RuntimeError):
@@ -77,7 +80,7 @@ class Prefetcher(ProcessBound):
     def __init__(self, plan: Plan) -> None:
         super().__init__()
         self._built_for, self._decoder = _shape_of(plan), plan.decoder or HostDecoder()
-        self._workspace = Workspace(plan.working_device, _work_threads(plan) if plan.threads else None)
+        self._workspace = Workspace(plan.working_device, _work_threads(plan))
         self._drivers = ThreadPool(_DRIVERS, "batch") if plan.threads else None
         self._streams = threading.local()
         #: Jobs for the epoch after the one that has ended, and the recipe that they follow.
@@ -307,18 +310,23 @@ def _shape_of(plan: Plan) -> tuple[Any, ...]:
     return plan.working_device, plan.threads, plan.block, plan.parts
 
 
-def _work_threads(plan: Plan) -> ThreadPool:
-    """Spare threads that wait for downloads would only take the cores from those that download."""
+def _work_threads(plan: Plan) -> ThreadPool | None:
+    if not plan.threads:
+        # The loop waits for its batches, so the native kernels may use the cores as torch's own operations would.
+        count = min(torch.get_num_threads(), cores_per_rank(), _MOST_SHARING)
+        return ThreadPool(count, "work") if plan.backend == "native" and count > 1 else None
+    # Spare threads that wait for downloads would only take the cores from those that download.
     spares = plan.decoder and plan.recipe and not ReadAhead.suits(plan.recipe)
     return ThreadPool(plan.threads, "work", most=_MOST_WAITING if spares else 0)
 
 
 def _free(workspace: Workspace, drivers: ThreadPool | None, decoder: Decoder) -> None:
-    if drivers and workspace.threads:  # after a fork they have no thread, and count as false
-        for threads in (drivers, workspace.threads):
-            threads.stop()
-        workspace.threads.join()
-        drivers.join()
+    pools = [pool for pool in (drivers, workspace.threads) if pool]  # after a fork they have no thread, and are false
+    for pool in pools:
+        pool.stop()
+    for pool in reversed(pools):
+        pool.join()
+    if drivers:
         devices.synchronize(workspace.device)  # side streams may still read what is about to be freed
         decoder.close()
 

@@ -11,6 +11,7 @@ from gpufeed import primitives
 from gpufeed import transforms as T
 from gpufeed.backends.base import Workspace, room_for, run_steps
 from gpufeed.backends.images import ImageBatch
+from gpufeed.backends.native.backend import NativeBackend
 from gpufeed.primitives import Convert, Window
 from gpufeed.primitives.base import for_field
 from tests.support.pixels import FUSED, ON_THE_CPU, levels, lowered, needs_the_interpreter, only, pictures, run
@@ -41,6 +42,18 @@ def test_random_programs_agree_and_stay_inside_their_images(backend, count):
             assert ours.dtype == theirs.dtype
             within = max(0.25, 3 / ours.numel()) if ours.is_floating_point() else 0
             assert levels(ours, theirs) <= min(within, 2), f"{seed}: {note}"
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_small_images_that_are_only_converted_keep_their_places(interleaved):
+    whole = pictures(5, 3, 9, 14)
+    last = whole.contiguous(memory_format=torch.channels_last)
+    views = whole, last, whole[:, :, 2:7], whole[..., 3:9], last[..., ::2], whole.transpose(2, 3), whole[..., :1]
+    for view in views:
+        images, steps = ImageBatch.of(view), [Convert(torch.float32)]
+        out = room_for(steps, images, Workspace(), interleaved)
+        NativeBackend().run(steps, images, out, Workspace())
+        assert torch.equal(out.tensor(), view / 255)
 
 
 def test_a_large_batch_is_stored_as_a_small_one_is(monkeypatch):

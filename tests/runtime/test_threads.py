@@ -12,7 +12,8 @@ import pytest
 import torch
 from torch.utils import data
 
-from gpufeed import DataLoader, GpufeedError
+from gpufeed import DataLoader, GpufeedError, Pipeline, sources
+from gpufeed import transforms as T
 from tests.support.pipelines import loader_for, write_folder
 from tests.support.scripts import ENVIRONMENT
 
@@ -174,3 +175,18 @@ def test_a_script_that_ends_with_passes_under_way_prints_nothing_of_ours(tmp_pat
     write_folder(tmp_path)
     done = subprocess.run([sys.executable, "-c", ENDS, tmp_path], capture_output=True, text=True, env=ENVIRONMENT)
     assert (done.returncode, done.stdout, done.stderr) == (0, "6\n", "")
+
+
+@pytest.mark.parametrize("cores", [1, 3])
+def test_threads_share_small_images_as_torchs_own_would(cores, monkeypatch):
+    monkeypatch.setattr("gpufeed.runtime.prefetch.cores_per_rank", lambda: 8)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: cores)
+    images = torch.randint(256, (900, 3, 16, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    source = sources.Arrays({"image": {"data": images, "kind": "image"}})
+    before = set(threading.enumerate())
+    with DataLoader(Pipeline(source, [T.Normalize([0.5] * 3, [0.25] * 3)]), 100, device="cpu") as loader:
+        found = torch.cat([batch[0] for batch in loader])
+        started = set(threading.enumerate()) - before
+        assert (loader.explain().backend, len(started)) == ("native", cores if cores > 1 else 0)
+    torch.testing.assert_close(found, (images / 255 - 0.5) / 0.25)
+    assert not any(thread.is_alive() for thread in started)

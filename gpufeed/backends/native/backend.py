@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from gpufeed.backends.base import Workspace
 from gpufeed.backends.fused import FusedBackend
+from gpufeed.backends.images import ImageBatch
 from gpufeed.backends.passes import DTYPES, PASS, Operation, PassTable
 from gpufeed.base.devices import CPU
 from gpufeed.base.process import process
+from gpufeed.primitives import Convert, Primitive
+from gpufeed.primitives.base import all_equal
 
 #: Values in one plane of a strip. Three planes of floats leave room in a first cache of 32 KB.
 _STRIP_VALUES = 1536
 #: Less work than this, in pixels, is not worth waking another thread for.
 _SMALLEST_SHARE = 2**16
-#: Values in a batch that the last cache would not keep until the loop reads it.
-_LARGE = 2**22
+#: Values in a batch, or a block of batches, that a core's own caches would not keep until the loop reads it.
+_LARGE = 2**18
 _KIND = ("measure", "reader", "mode", "reads", "writes")
 
 
@@ -33,18 +38,23 @@ class NativeBackend(FusedBackend):
             process.trials[self.name, None] = _try_numba()
         return process.trials[self.name, None]
 
+    def run(self, steps: Sequence[Primitive], images: ImageBatch, out: ImageBatch, workspace: Workspace) -> None:
+        """Short rows cost more than their pixels, so a small image that is only converted is taken as one row."""
+        if all(type(step) is Convert for step in steps) and _is_small_and_solid(images):
+            images, out = _as_one_row(images), _as_one_row(out)
+        super().run(steps, images, out, workspace)
+
     def launch(self, table: PassTable, workspace: Workspace) -> None:
         from gpufeed.backends.native import driver, kernels
 
         passes = table.passes
-        kinds = np.ravel_multi_index([passes[name] for name in _KIND], [8] * len(_KIND))
         addresses = np.empty((len(passes), 4), np.int64)
-        for kind in set(kinds.tolist()):
-            addresses[kinds == kind] = kernels.for_pass(*map(int, np.unravel_index(kind, [8] * len(_KIND))))
+        for rows, kind in _kinds(passes):
+            addresses[rows] = kernels.for_pass(*kind)
         if (large := _large_floats(passes)) is not None:
-            addresses[large, 3] = kernels.for_large_batch()
+            addresses[:, 3][large] = kernels.for_large_batch()
         functions = np.zeros(len(Operation), np.int64)
-        for code in set(table.operations["code"].tolist()) if passes["end_operation"].any() else ():
+        for code in _present(table.operations["code"]) if passes["end_operation"].any() else ():
             functions[code] = kernels.for_operation(code, int(passes["reads"][0]))
 
         shares = _shares(passes, len(workspace.threads or [0]))
@@ -75,20 +85,42 @@ class NativeBackend(FusedBackend):
         work(shares[0]) if len(shares) == 1 else workspace.map(work, shares)
 
 
+def _present(numbers: np.ndarray) -> list[int]:
+    return np.bincount(numbers).nonzero()[0].tolist()
+
+
+def _kinds(passes: np.ndarray) -> list[tuple[np.ndarray | slice, tuple[int, ...]]]:
+    """The passes that need the same kernels, with what picks those."""
+    kinds = functools.reduce(lambda kinds, name: kinds * 8 + passes[name], _KIND[1:], passes[_KIND[0]])
+    groups = [slice(None)] if all_equal(kinds) else [kinds == kind for kind in set(kinds.tolist())]
+    return [(rows, tuple(int(passes[name][rows][0]) for name in _KIND)) for rows in groups]
+
+
+def _is_small_and_solid(images: ImageBatch) -> bool:
+    (heights, widths), strides = images.sizes.T, images.strides
+    return bool((heights * widths).max() <= _STRIP_VALUES and (strides[:, 1] == widths * strides[:, 2]).all())
+
+
+def _as_one_row(images: ImageBatch) -> ImageBatch:
+    sizes = np.ones(images.sizes.shape, np.int64)
+    sizes[:, 1] = images.sizes[:, 0] * images.sizes[:, 1]
+    return replace(images, sizes=sizes)
+
+
 def _large_floats(passes: np.ndarray) -> np.ndarray | None:
     """The passes that write the batch, if that is large and in planes of floats."""
     last, floats = passes[-1], DTYPES.index(torch.float32)
     if last["interleaved"] or last["writes"] != floats or passes["reads"].max() > floats:
         return None
-    final = passes["level"] == last["level"]
-    return final if passes["out"][final].prod(axis=1, dtype=np.int64).sum() * last["out_channels"] >= _LARGE else None
+    final, (heights, widths) = passes["level"] == last["level"], passes["out"].T
+    return final if (heights * widths)[final].sum(dtype=np.int64) * last["out_channels"] >= _LARGE else None
 
 
 def _shares(passes: np.ndarray, threads: int) -> list[tuple[int, int]]:
     """Runs of passes with about equal work, one for each thread. A sample's passes stay together."""
     if threads == 1:
         return [(0, len(passes))]
-    work = (passes["out"].prod(axis=1, dtype=np.int64) + passes["size"].prod(axis=1, dtype=np.int64) // 2).cumsum()
+    work = (np.multiply(*passes["out"].T) + np.multiply(*passes["size"].T) // 2).cumsum(dtype=np.int64)
     count = min(threads, int(work[-1]) // _SMALLEST_SHARE + 1)
     samples = passes["sample"][work.searchsorted(work[-1] * np.arange(count) // count)]
     starts = sorted(set(passes["sample"].searchsorted(samples).tolist()))

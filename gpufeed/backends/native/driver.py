@@ -21,14 +21,16 @@ from gpufeed.backends.native.machine import (
     longs_at,
     operation_at,
     pass_at,
+    prefetch,
     shifted,
     store_past_caches,
 )
-from gpufeed.backends.passes import OPERATION, PASS, Border
+from gpufeed.backends.passes import DTYPES, OPERATION, PASS, Border, Reader
 
 _PASS_BYTES, _OPERATION_BYTES = PASS.itemsize, OPERATION.itemsize
 _NONE, _CONSTANT, _EDGE, _SYMMETRIC = map(int, (Border.NONE, Border.CONSTANT, Border.EDGE, Border.SYMMETRIC))
-_WRAP = int(Border.WRAP)
+_WRAP, _COPY = int(Border.WRAP), int(Reader.COPY)
+_ITEMSIZES = tuple(dtype.itemsize for dtype in DTYPES)
 #: Readers may write this many values past a row's end.
 SLACK = 32
 
@@ -41,12 +43,30 @@ def run_passes(passes: int, kernels: int, count: int, job_address: int, strip: i
         job.finish, job.store = own[2], own[3]
         _frame(longs_at(job.rows), row.out_y, row.origin_y, row.step_y, row.border, row.low_y, row.extent_y)
         _frame(longs_at(job.columns), row.out_x, row.origin_x, row.step_x, row.border, row.low_x, row.extent_x)
+        if number + 1 < count:
+            _ask_early(pass_at(passes + (number + 1) * _PASS_BYTES), job)
         if own[0] and not call(own[0], (row, row.source, job)):
             return 0
         if not call(own[1], (row, row.source, strip, job)):
             return 0
     fence()
     return 1
+
+
+@helper
+def _ask_early(row: Any, job: Any) -> None:
+    """Ask for the first strip of the next copy. A shuffled sample is in no cache, and a small one is all waiting."""
+    if row.reader != _COPY or not 0 < row.strides_x <= row.channels:
+        return
+    size = _ITEMSIZES[row.reads]
+    left = clamp(min(row.origin_x, row.origin_x + row.step_x * (row.out_x - 1)), 0, row.size_x - 1)
+    length = min(row.out_x, row.size_x - left) * row.strides_x * size
+    for channel in range(row.channels if row.strides_x == 1 else 1):
+        for y in range(min(strip_height(row, job), row.out_y)):
+            line = channel * row.strides_c + clamp(row.origin_y + row.step_y * y, 0, row.size_y - 1) * row.strides_y
+            start = row.source + (row.offset + line + left * row.strides_x) * size
+            for address in range(start & -64, start + length, 64):
+                prefetch(longs_at(address), 0)
 
 
 @helper
