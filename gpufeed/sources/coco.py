@@ -29,8 +29,10 @@ from gpufeed.sources.detection import (
     MOST_CLASSES,
     Annotations,
     detection_samples,
+    is_turned,
     note_empty,
     note_keypoints,
+    note_rotation,
 )
 from gpufeed.sources.pairing import distinct, portable
 from gpufeed.sources.samples import Samples
@@ -93,6 +95,8 @@ class Coco(ImageSource):
         notes += note_empty(boxes.dropped)
         if boxes.with_keypoints is not None:
             note_keypoints(notes, f"{file}, annotations[{boxes.with_keypoints}]")
+        if boxes.turned is not None:
+            note_rotation(notes, f"{file}, annotations[{boxes.turned}]")
         numbered = all(isinstance(key, int) and abs(key) < 2**63 for key in images.row_of)
         if not numbered:
             notes.append("The images' ids are not all whole numbers, so `image_id` is the place in `images`, from 0.")
@@ -167,8 +171,9 @@ class _Boxes:
         self.image, self.codes, self.crowd = array("q"), array("q"), array("q")
         self.corners, self.area = array("d"), array("d")
         self.dropped = 0
-        #: The position of the first annotation that has some.
+        #: The positions of the first annotation that has keypoints, and of the first that has a rotation.
         self.with_keypoints: int | None = None
+        self.turned: int | None = None
 
     def add(self, position: int, entry: Entry) -> None:
         try:
@@ -184,6 +189,9 @@ class _Boxes:
             self.masks.append(entry.get("segmentation"))
         if self.with_keypoints is None and isinstance(points := entry.get("keypoints"), Sized) and len(points):
             self.with_keypoints = position
+        attributes = entry.get("attributes")
+        if self.turned is None and isinstance(attributes, dict) and is_turned(attributes.get("rotation")):
+            self.turned = position
         self.image.append(image)
         self.codes.append(code)
         self.corners.extend((x, y, x + width, y + height))

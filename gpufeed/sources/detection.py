@@ -128,6 +128,22 @@ def note_keypoints(notes: list[str], place: str, fix: str = "") -> None:
     warn(notes[-1])
 
 
+def is_turned(rotation: Any) -> bool:
+    """CVAT writes a rotated box as it was before the turn, and the degrees in an attribute."""
+    try:
+        return float(rotation) % 180 != 0
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
+def note_rotation(notes: list[str], place: str) -> None:
+    notes.append(
+        f"{place}: its `rotation` is not applied, here or elsewhere, so the box may miss its object. Export rotated "
+        "boxes as YOLO's oriented boxes, which are read as the upright box round them."
+    )
+    warn(notes[-1])
+
+
 def _are_empty(boxes: np.ndarray) -> np.ndarray:
     """As they are delivered: sides that differ by less than float32 can show would fail a detector too."""
     with np.errstate(over="ignore"):

@@ -27,7 +27,14 @@ from gpufeed.io.remote_files import files_at
 from gpufeed.io.text import Encoding, decode_text, is_utf8, read_small, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing, twins
-from gpufeed.sources.detection import Annotations, PlaceInFiles, detection_samples, note_keypoints
+from gpufeed.sources.detection import (
+    Annotations,
+    PlaceInFiles,
+    detection_samples,
+    is_turned,
+    note_keypoints,
+    note_rotation,
+)
 from gpufeed.sources.pairing import ByStem, find_files, portable, stem, tidy
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.scan import is_image
@@ -87,6 +94,8 @@ class Voc(ImageSource):
             warn(notes[-1])
         if boxes.with_keypoints:
             note_keypoints(notes, boxes.with_keypoints)
+        if boxes.turned:
+            note_rotation(notes, boxes.turned)
         image = np.array(boxes.image, np.int64)
         annotations = Annotations(
             image=image,
@@ -111,8 +120,8 @@ class _Boxes:
         self.corners = array("d")
         self.code_of: dict[str, int] = {}
         self.dropped = 0
-        #: The first file that has some.
-        self.with_keypoints = ""
+        #: The first file that has keypoints, and the first object that has a rotation.
+        self.with_keypoints = self.turned = ""
 
     def add(self, row: int, file: str, data: bytearray | DataError, difficult: str) -> str:
         """Read one file, and give the name that it has for its image."""
@@ -142,6 +151,8 @@ class _Boxes:
         if hard and difficult == "drop":
             self.dropped += 1
             return
+        if not self.turned and is_turned(item.findtext("attributes/attribute[name='rotation']/value")):
+            self.turned = place
         self.corners.extend([_number(box, corner, place) for corner in _CORNERS])
         self.codes.append(self.code_of.setdefault(tidy(name), len(self.code_of)))
         self.image.append(row)

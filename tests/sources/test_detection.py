@@ -6,16 +6,17 @@ from gpufeed import DataError, sources
 from tests.support.opened import opened, targets, write_image
 
 
-def coco(folder, boxes, points=False, **options):
-    extra = {"keypoints": [5, 5, 2] if points else []}
+def coco(folder, boxes, points=False, turn=0.0, **options):
+    extra = {"keypoints": [5, 5, 2] if points else [], "attributes": {"occluded": False, "rotation": turn}}
     annotations = [{"image_id": 0, "category_id": 1, "bbox": [a, b, c - a, d - b], **extra} for a, b, c, d in boxes]
     content = {"images": [{"id": 0, "file_name": "a.png"}], "categories": [{"id": 1, "name": "cell"}]}
     return sources.Coco({**content, "annotations": annotations}, folder, **options)
 
 
-def voc(folder, boxes, points=False, **options):
+def voc(folder, boxes, points=False, turn=0.0, **options):
     corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
     extra = "<keypoints><x1>5</x1></keypoints>" * points
+    extra += f"<attributes><attribute><name>rotation</name><value>{turn}</value></attribute></attributes>"
     objects = (f"<object><name>cell</name>{extra}<bndbox>{corners.format(*box)}</bndbox></object>" for box in boxes)
     (folder / "a.xml").write_text(f"<annotation>{''.join(objects)}</annotation>")
     return sources.Voc(folder, folder, **options)
@@ -61,3 +62,13 @@ def test_keypoints_that_are_left_out_are_mentioned(read):
         samples = read((2, 3, 10, 9), points=True)
     assert targets(samples) == [([[2, 3, 10, 9]], ["cell"])]
     assert any("keypoints" in note for note in samples.notes)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("source", [coco, voc])
+def test_a_rotation_that_is_left_out_is_mentioned(source, tmp_path):
+    write_image(tmp_path / "a.png")
+    with pytest.warns(UserWarning, match=r"(annotations\[0\]|object 1): its `rotation` is not applied"):
+        opened(source(tmp_path, [(2, 3, 10, 9)], turn=32.5))
+    for harmless in (0, 180.0, "upright", None):
+        assert not opened(source(tmp_path, [(2, 3, 10, 9)], turn=harmless)).notes
