@@ -257,3 +257,12 @@ def test_a_file_of_the_same_size_counts_as_changed_but_writes_through_ones_own_m
     assert by_map[0][0].tolist() == [3, 3]
     with pytest.raises(DataError, match="has changed"):
         by_path[0]
+
+
+def test_ones_own_map_is_not_pickled_once_its_file_has_shrunk(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((4096, 8), np.float32))
+    pipeline = Pipeline(Arrays({"x": np.load(tmp_path / "x.npy", mmap_mode="r")}))
+    assert pickle.loads(pickle.dumps(pipeline))[4095][0].sum() == 8
+    np.save(tmp_path / "x.npy", np.ones((1, 8), np.float32))
+    with pytest.raises(DataError, match=r"x\.npy: the file has changed"):
+        pickle.dumps(pipeline)
