@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import io
 import random
-import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import cv2
 import imagenet
-import numpy as np
 import torch
 from harness import Row, Run, main, ratio
 from PIL import Image
 from torch.utils.data import Dataset
-from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from gpufeed.base.machine import usable_cores
@@ -57,41 +52,6 @@ class OwnCrops(Photos):
         return torch.from_numpy(crop).permute(2, 0, 1).float() / 255
 
 
-class OverASlowNetwork(Photos):
-    def __getitem__(self, index):
-        time.sleep(0.02)
-        return self.transform(Image.open(io.BytesIO(Path(self.paths[index]).read_bytes())).convert("RGB"))
-
-
-class LooksAtTheResult(Photos):
-    def __getitem__(self, index):
-        image = self.transform(Image.open(self.paths[index]).convert("RGB"))
-        return image - image.mean()
-
-
-class TinyImages(Dataset):
-    def __init__(self, count):
-        self.images = np.random.default_rng(0).integers(0, 256, (count, 28, 28), np.uint8)
-        self.transform = transforms.Compose([transforms.ToTensor(), transforms.Lambda(torch.flatten)])
-
-    def __len__(self):
-        return len(self.images)
-
-    def __getitem__(self, index):
-        return self.transform(Image.fromarray(self.images[index]))
-
-
-class NoisyRows(Dataset):
-    def __init__(self, count):
-        self.rows = torch.rand(count, 16)
-
-    def __len__(self):
-        return len(self.rows)
-
-    def __getitem__(self, index):
-        return self.rows[index] + torch.randn(16)
-
-
 def rows(
     run: Run, work: str, dataset: Dataset, target: float, workers: tuple = (), batch: int = imagenet.BATCH, **extra
 ) -> Iterator[Row]:
@@ -126,13 +86,5 @@ def cached_opencv(run: Run) -> Iterator[Row]:
     yield from rows(run, "`cv2.imread` and its own crops, cache=True", OwnCrops(run.photos()), 3, cache=True)
 
 
-def never_slower(run: Run) -> Iterator[Row]:
-    recipe = imagenet.with_v1(imagenet.training)
-    yield from rows(run, "20 ms for each read", OverASlowNetwork(run.photos(), recipe), 0.95, (8,), batch=8)
-    yield from rows(run, "code that looks at each result", LooksAtTheResult(run.photos(), recipe), 0.95)
-    yield from rows(run, "28×28 images and a last Lambda", TinyImages(run.size(60_000, 256)), 0.95)
-    yield from rows(run, "rows with noise", NoisyRows(run.size(200_000, 256)), 0.95)
-
-
 if __name__ == "__main__":
-    main(__doc__, timm_training, try_and_size, two_views, cached_opencv, never_slower)
+    main(__doc__, timm_training, try_and_size, two_views, cached_opencv)

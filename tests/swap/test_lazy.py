@@ -538,6 +538,44 @@ def test_what_would_not_pay_runs_as_it_is(files):
         assert_same(ours[1:3], theirs[1:3])
 
 
+@pytest.mark.parametrize(
+    ("side", "step", "batch_size", "taken"),
+    [
+        (32, A.Normalize(), 64, ()),
+        (256, A.Resize(128, 128), 64, ()),
+        (256, A.RandomGamma(), 64, ()),
+        (256, A.Normalize(), 8, ()),
+        (256, A.Normalize(), 64, TRANSFORMS),
+    ],
+)
+def test_opencvs_steps_are_taken_over_only_for_large_batches_of_floats(side, step, batch_size, taken):
+    def make(_):
+        return steps(image=pixels)["image"]
+
+    steps, pixels = A.Compose([step, ToTensorV2()]), photo(side, side)
+    assert gpufeed.DataLoader(Calls(make, range(50_000)), batch_size).explain().accelerated == taken
+
+
+@pytest.mark.parametrize(("batch_size", "taken"), [(1, ()), (64, BOTH)])
+def test_files_are_taken_over_only_in_batches_that_pay(batch_size, taken, files):
+    dataset = Calls(opens_and_transforms, files.photos * 1000)
+    assert gpufeed.DataLoader(dataset, batch_size).explain().accelerated == taken
+
+
+def test_slight_work_has_the_stock_draws_from_the_first_batch_on():
+    def make(_):
+        return steps(pixels)
+
+    steps, pixels = v1.Compose([v1.RandomCrop(4), v1.PILToTensor()]), Image.fromarray(photo(32, 32))
+    dataset = Calls(make, range(50_000))
+
+    def first(kind):
+        torch.manual_seed(0)
+        return next(iter(kind(dataset, 64)))
+
+    assert torch.equal(first(gpufeed.DataLoader), first(data.DataLoader))
+
+
 @pytest.mark.parametrize(("workers", "collate"), [(0, None), (2, None), (2, torch.stack)])
 def test_a_pass_that_has_given_up_finds_later_images_that_are_worth_it(workers, collate, files, monkeypatch):
     monkeypatch.setattr(worth, "_UNNOTICED", float("inf"))

@@ -39,14 +39,14 @@ from gpufeed.swap.lazy.kept import KeptImages
 from gpufeed.swap.lazy.run import Run
 from gpufeed.swap.lazy.samples import PendingImage, Sample, Slot
 from gpufeed.swap.lazy.values import StartOver, Value, value_of
-from gpufeed.swap.lazy.worth import why_not_worth
+from gpufeed.swap.lazy.worth import SLIGHT, Worth
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.parcel import Parcel
 from gpufeed.swap.twin import twin
 
 #: After this many samples in a row of which nothing was worth putting off, batches are tried ever more rarely.
 _PATIENCE, _FIRST_PAUSE, _RETRIED = 32, 64, 4
-_QUIET_BATCHES = 8
+_QUIET_BATCHES, _USUAL_BATCH = 8, 32
 
 
 class LazyFetcher(Fetcher):
@@ -55,14 +55,19 @@ class LazyFetcher(Fetcher):
     in_workers = runs_users_code = True
 
     def __init__(
-        self, dataset: Any, collate: Callable[[Any], Any], workers: dict[str, Any] | None, kept: KeptImages | None
+        self,
+        dataset: Any,
+        collate: Callable[[Any], Any],
+        batch_size: int,
+        workers: dict[str, Any] | None,
+        kept: KeptImages | None,
     ) -> None:
         """`workers` is None unless the user has asked for some, so that this process's dataset is to stay as it is.
 
         It holds the arguments that start them if they have a `worker_init_fn`, and is empty otherwise.
         """
         self._dataset, self.collate, self._workers = dataset, collate, workers
-        self.run = Run(kept)
+        self.run, self._worth = Run(kept), Worth(batch_size, length_of(dataset))
         #: Whether its samples have to leave a worker.
         self.sends = False
         self._idle_samples = self._idle_batches = self._next_try = self._handed_back = 0
@@ -76,7 +81,8 @@ class LazyFetcher(Fetcher):
         self.owes_draw = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._dataset, self.collate, self._workers, self.run.kept), {"sends": self.sends}
+        arguments = self._dataset, self.collate, self._worth.batch_size, self._workers, self.run.kept
+        return type(self), arguments, {"sends": self.sends}
 
     @property
     def _is_beside_workers(self) -> bool:
@@ -118,7 +124,7 @@ class LazyFetcher(Fetcher):
                 samples = self._one_by_one(rows)
         if type(samples) is Sample:
             return Fetched(batch=self.collate(samples.shape))
-        findings = self.found_in(samples, notes, len(samples))
+        findings = self.found_in(samples, notes)
         if "transforms" in findings.taken:
             self._idle_samples = self._idle_batches = 0
         else:
@@ -158,9 +164,9 @@ class LazyFetcher(Fetcher):
         finally:
             self.run.notes = None
 
-    def found_in(self, samples: list[Sample], notes: Notes | None, batch_size: int) -> Findings:
+    def found_in(self, samples: list[Sample], notes: Notes | None) -> Findings:
         images = [image for sample in samples for image in sample.images]
-        if images and (reason := why_not_worth(samples, batch_size, length_of(self._dataset))):
+        if images and (reason := self._worth.why_not(samples)):
             images = []
             notes and notes.add(reason)  # type: ignore[func-returns-value]
         taken = {
@@ -240,7 +246,13 @@ class LazyFetcher(Fetcher):
                     if shares or isinstance(unfit, Opaque):
                         run.note("Two samples share the result of a random transform." if shares else unfit)
                         value.real()
-        returned = {value.source for value in parts_of(made) if type(value) is Value}
+        values = [value for value in parts_of(made) if type(value) is Value]
+        pending = [value for value in values if value.pending]
+        if pending and self._worth.is_slight(((value.traced, value.source.data) for value in pending), len(made)):
+            run.note(SLIGHT)
+            for value in pending:
+                value.real()
+        returned = {value.source for value in values}
         for value in run.values:
             if value.users and value.source.encoded and value.source not in returned:
                 value.users[0].outputs[0].real()  # nobody else would find out that the file is damaged
@@ -265,6 +277,10 @@ class Keeping(Fetcher):
             return self.inner.fetch(rows, known)
         finally:
             _release(run)
+
+
+def batch_size_of(loader: data.DataLoader[Any]) -> int:
+    return loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or _USUAL_BATCH
 
 
 def length_of(dataset: Any) -> int:

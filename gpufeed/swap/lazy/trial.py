@@ -19,13 +19,13 @@ from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.sources.fetching import WorkerTask, unchanged, worker_arguments
 from gpufeed.swap.drawing import DrawWatch
-from gpufeed.swap.lazy.fetcher import LazyFetcher, length_of
+from gpufeed.swap.lazy.fetcher import LazyFetcher, batch_size_of, length_of
 from gpufeed.swap.lazy.findings import Findings
 from gpufeed.swap.lazy.finishing import parts_of_batch
 from gpufeed.swap.lazy.samples import Sample
 from gpufeed.swap.twin import twin
 
-_TRIED, _USUAL_BATCH = 8, 32
+_TRIED = 8
 _IMAGE_MODULES = ("PIL", "cv2", "torchvision", "albumentations", "timm", "datasets.features.image")
 
 
@@ -56,7 +56,7 @@ class Trial:
 
 def trial(dataset: Any, loader: data.DataLoader[Any], may_start_worker: bool = False) -> Trial:
     """A dataset that fails here may need what only a worker gives it."""
-    batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or _USUAL_BATCH
+    batch_size = batch_size_of(loader)
     tried = _trial(dataset, batch_size)
     if tried.failure and may_start_worker and length_of(dataset):
         arguments: Any = worker_arguments(loader) | {"num_workers": 1, "generator": torch.Generator()}
@@ -76,7 +76,7 @@ def _trial(dataset: Any, batch_size: int) -> Trial:
     """It reads a few samples from a copy of the dataset, and leaves all generators as they are."""
     copy, failure = twin(dataset), "it has no samples"
     samples: list[Sample] = []
-    fetcher, count = LazyFetcher(copy, list, None, None), min(length_of(dataset), sys.maxsize // _TRIED)
+    fetcher, count = LazyFetcher(copy, list, batch_size, None, None), min(length_of(dataset), sys.maxsize // _TRIED)
     with PrivateRandomness(generators.held_by(copy)), fetcher.noting() as notes:
         watch = DrawWatch(copy)
         for index in dict.fromkeys(np.arange(_TRIED if count else 0) * (count - 1) // (_TRIED - 1)):
@@ -88,7 +88,7 @@ def _trial(dataset: Any, batch_size: int) -> Trial:
             else:
                 samples += [made] if type(made) is Sample else made
         drew = watch.drew  # before the generators are put back
-    findings = fetcher.found_in(samples, notes, batch_size)
+    findings = fetcher.found_in(samples, notes)
     parts = parts_of_batch(samples)
     findings.merge(fetcher.findings)
     draws = drew or any(part.recipe.random for part in parts)

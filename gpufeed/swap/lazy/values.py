@@ -39,13 +39,14 @@ class Source:
 class Pixels:
     """What all decoded sources of one kind have in common."""
 
+    form: str
     channels: int
     eight_bit: bool
 
 
 @functools.cache
 def decoded(form: Any, axes: Any, channels: int, dtype: torch.dtype = torch.uint8, tv_type: Any = "") -> TracedImage:
-    return TracedImage(Pixels(channels, dtype == torch.uint8), form, axes, channels, dtype, tv_type=tv_type)
+    return TracedImage(Pixels(form, channels, dtype == torch.uint8), form, axes, channels, dtype, tv_type=tv_type)
 
 
 class Value:
