@@ -70,7 +70,7 @@ class Workspace:
 
 
 @dataclass(frozen=True)
-class Part:
+class PlanPart:
     """A part of a plan. Making one starts nothing."""
 
     name: ClassVar[str]
@@ -81,7 +81,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Backend(Part):
+class Backend(PlanPart):
     """Runs primitives. Its steps are flattened, and its images are uint8 or float32, or a mask's wider numbers."""
 
     #: It was asked for by name, so no other may stand in for it.
@@ -97,7 +97,7 @@ class Backend(Part):
 
 
 @dataclass(frozen=True)
-class Decoder(Part):
+class Decoder(PlanPart):
     """Decodes pictures, and may run the leading steps as it does. `finishes` allows it to take the last one too."""
 
     #: What `explain()` says of it, with a place for the device.

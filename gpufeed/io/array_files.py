@@ -28,7 +28,7 @@ _STARTS: dict[Format, tuple[bytes, ...]] = {
 }
 
 
-class Stored(NamedTuple):
+class StoredArray(NamedTuple):
     """An array as its file has it."""
 
     values: np.ndarray
@@ -52,19 +52,19 @@ def format_of(file: IO[bytes], name: str) -> Format:
     raise DataError(f"{name}: not a .npy, .npz, TIFF or HDF5 file. Write it with numpy.save. Pickles are never loaded.")
 
 
-def read_array(file: IO[bytes], name: str, key: str | None, field: str, unpack: bool | None) -> Stored:
+def read_array(file: IO[bytes], name: str, key: str | None, field: str, unpack: bool | None) -> StoredArray:
     kind = format_of(file, name)
     if key is not None and kind in ("npy", "tiff"):
         raise ConfigError(f"{name} is one array, not an archive. Remove `key`.", key=("fields", field, "key"))
     if kind == "tiff":
-        return Stored(*tiff.read_bands(file, name, unpack))
+        return StoredArray(*tiff.read_bands(file, name, unpack))
     if kind == "npy":
-        return Stored(npy.read_array(file, name), is_npy=True)
+        return StoredArray(npy.read_array(file, name), is_npy=True)
     if kind == "npz":
-        return Stored(npy.read_member(file, name, key, field))
+        return StoredArray(npy.read_member(file, name, key, field))
     with hdf5.opened(file, name) as root:
         dataset = hdf5.dataset_in(root, name, key, field)
-        return Stored(np.asarray(dataset[()]), hdf5.packing_of(dataset, name, unpack))
+        return StoredArray(np.asarray(dataset[()]), hdf5.packing_of(dataset, name, unpack))
 
 
 @contextlib.contextmanager
@@ -136,7 +136,7 @@ class ArrayDecoding(Decoding):
             )
         return values
 
-    def arranged(self, stored: Stored) -> np.ndarray:
+    def arranged(self, stored: StoredArray) -> np.ndarray:
         values = stored.packing.chosen(self.unpack, stored.values.dtype, self.kind).apply(stored.values)
         if self.kind == "value":
             return values

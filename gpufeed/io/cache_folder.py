@@ -62,7 +62,7 @@ def size_limit(folder: Path, used: int) -> int:
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedEntry:
     """An entry as it is now."""
 
     path: Path
@@ -78,7 +78,7 @@ class Listed:
         return not self.path.exists()
 
 
-def listed(folder: Path) -> list[Listed]:
+def listed(folder: Path) -> list[ListedEntry]:
     """The entries, the least recently used first."""
     found = []
     for name in os.listdir(folder) if os.path.isdir(folder) else ():
@@ -88,7 +88,7 @@ def listed(folder: Path) -> list[Listed]:
     return sorted(found, key=lambda entry: entry.last_used)
 
 
-def _describe(path: Path, kind: str) -> Listed:
+def _describe(path: Path, kind: str) -> ListedEntry:
     size, last_used, users, about = 0, 0.0, [], ""
     for file in path.rglob("*"):
         with contextlib.suppress(OSError, ValueError):
@@ -98,7 +98,7 @@ def _describe(path: Path, kind: str) -> Listed:
                 about = file.read_text("utf-8", "replace")[:1000]
             elif file.name.startswith(f"{_USER} ") and (user := _user(file)) is not None:
                 users.append(user)
-    return Listed(path, kind, about, size, last_used, tuple(users))
+    return ListedEntry(path, kind, about, size, last_used, tuple(users))
 
 
 def _user(mark: Path) -> int | None:

@@ -125,7 +125,7 @@ def _read_range(place: Location, start: int, size: int) -> bytes:
 
 
 @dataclass(eq=False)
-class Rows(Files):
+class Hdf5Rows(Files):
     """Each row of a dataset, unpacked, as the bytes of a `.npy` file."""
 
     #: The file as the user names it, where it is read, and what it was like when it was opened.

@@ -17,7 +17,7 @@ from pydantic_core import core_schema
 from gpufeed.errors import DataError, warn
 from gpufeed.io import remote
 from gpufeed.io.cache_folder import digest, kept_file, without_cache
-from gpufeed.io.urls import Options, Url
+from gpufeed.io.urls import SecretOptions, Url
 
 Location = Path | Url
 
@@ -29,7 +29,7 @@ _SHORT_GAP = 2**19
 def location(given: Any, options: Mapping[str, Any] | None = None) -> Location:
     """A path or a URL, from what a user gives. A ValueError if it is neither."""
     if isinstance(given, Url):
-        return replace(given, options=Options(options)) if options else given
+        return replace(given, options=SecretOptions(options)) if options else given
     if hasattr(given, "storage_options") and getattr(given, "protocol", None):  # a UPath
         given, options = str(given), {**given.storage_options, **(options or {})}
     if not isinstance(given, str | os.PathLike):
@@ -56,7 +56,7 @@ if TYPE_CHECKING:
 else:
     #: The type of a source's setting that names a file or a folder.
     PathOrUrl = Annotated[Any, GetPydanticSchema(_schema, lambda schema, handler: {"type": "string", "format": "path"})]
-StorageOptions = Annotated[dict[str, Any], AfterValidator(Options)] | None
+StorageOptions = Annotated[dict[str, Any], AfterValidator(SecretOptions)] | None
 
 
 def with_options(setting: Any, options: Mapping[str, Any] | None) -> Any:

@@ -128,7 +128,7 @@ def _unreadable(shard: str, header: bytes, at: int) -> DataError:
     return DataError(f"{shard}: not a tar file, or one that is damaged or cut short at its start. Copy it again.")
 
 
-class Shard(NamedTuple):
+class TarShard(NamedTuple):
     #: As the user knows it, and where it is read, which may be a download.
     name: str
     place: str | Url
@@ -138,7 +138,7 @@ class Shard(NamedTuple):
 class TarFiles(Files):
     """Members of tar files, with no Python object for any."""
 
-    def __init__(self, shards: list[Shard]) -> None:
+    def __init__(self, shards: list[TarShard]) -> None:
         self._shards = shards
         self._names = Strings()
         self._shard, self._offset, self._size, self._signature = array("I"), array("q"), array("q"), array("I")

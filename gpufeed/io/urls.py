@@ -22,7 +22,7 @@ _WEB_LOGIN = re.compile(r"[^/?]*@")
 _LOGINS_AND_QUERIES = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@|(?<=\S)\?\S*=[^\s'\"]*")
 
 
-class Options(dict[str, Any]):
+class SecretOptions(dict[str, Any]):
     """`storage_options`, which no description or message shows."""
 
     def __repr__(self) -> str:
@@ -39,7 +39,7 @@ class Url:
     #: `user:password@`, and a query or the rest of a chain such as `::s3://bucket/images.zip`. Neither is shown.
     login: str = field(default="", compare=False)
     end: str = ""
-    options: Options = field(default_factory=Options, compare=False)
+    options: SecretOptions = field(default_factory=SecretOptions, compare=False)
 
     @classmethod
     def parse(cls, text: str, options: Mapping[str, Any] | None = None) -> Url | None:
@@ -53,7 +53,7 @@ class Url:
         end = rest[len(path) :]
         if web:
             path, end = quote(path, "%/:@!$&'()*+,;=[]{}"), quote(end, "%/:@!$&'()*+,;=[]?")
-        return cls(start, path.rstrip("/"), login[0] if login else "", end, Options(options or {}))
+        return cls(start, path.rstrip("/"), login[0] if login else "", end, SecretOptions(options or {}))
 
     @property
     def protocol(self) -> str:

@@ -26,7 +26,7 @@ class Computed:
     take: Callable[[np.ndarray], np.ndarray]
 
 
-class Drawn:
+class DrawnIndices:
     """Indices that `draw` makes from a private generator, a chunk at a time. Going back starts over."""
 
     def __init__(self, size: int, generator: torch.Generator, draw: Callable[..., torch.Tensor]) -> None:
@@ -49,7 +49,7 @@ class Drawn:
         return found
 
 
-Indices = np.ndarray | Computed | Drawn
+Indices = np.ndarray | Computed | DrawnIndices
 
 
 def of_range(values: range) -> Computed:
@@ -70,7 +70,9 @@ def random(population: int, count: int, replacement: bool, generator: torch.Gene
     """RandomSampler's. On the CPU, one long draw gives what its many short ones give."""
     assert generator is not None
     if replacement:
-        return Drawn(count, generator, functools.partial(torch.randint, population, (min(count, _CHUNK),), device=CPU))
+        return DrawnIndices(
+            count, generator, functools.partial(torch.randint, population, (min(count, _CHUNK),), device=CPU)
+        )
     if population >= TOO_MANY:
         whole = permutation(population, generator)
         return Computed(count, lambda positions: whole.take(positions % population))
@@ -79,7 +81,7 @@ def random(population: int, count: int, replacement: bool, generator: torch.Gene
         several = range(-(-min(count, _CHUNK) // population))
         return torch.cat([torch.randperm(population, generator=generator, device=CPU) for _ in several])
 
-    return Drawn(count, generator, permutations)
+    return DrawnIndices(count, generator, permutations)
 
 
 def weighted(
@@ -88,7 +90,7 @@ def weighted(
     """WeightedRandomSampler's. Each draw adds up all the weights, so a chunk is no shorter than they are."""
     chunk = max(len(weights), _CHUNK)
     if replacement and private and generator is not None and count > chunk:
-        return Drawn(count, generator, functools.partial(torch.multinomial, weights, chunk, True))
+        return DrawnIndices(count, generator, functools.partial(torch.multinomial, weights, chunk, True))
     possible = count if replacement else min(count, len(weights))  # a fixed share may be one short
     return torch.multinomial(weights, possible, replacement, generator=generator).cpu().numpy()
 

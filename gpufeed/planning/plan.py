@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from gpufeed.backends.base import Backend, Decoder, Part
+from gpufeed.backends.base import Backend, Decoder, PlanPart
 from gpufeed.base import devices
 from gpufeed.memory.store import Store
 from gpufeed.planning.recipe import Recipe
@@ -88,7 +88,7 @@ class Plan:
         return devices.CPU if self.whole else devices.working_on(self.device or devices.CPU)
 
     @property
-    def parts(self) -> tuple[Part, ...]:
+    def parts(self) -> tuple[PlanPart, ...]:
         return self.backends if self.decoder is None else (self.decoder, *self.backends)
 
     def __str__(self) -> str:

@@ -73,7 +73,7 @@ class BatchMaker:
             return fetched.batch if self.workspace.device == CPU else send_tensors(fetched.batch, self.workspace.device)
         samples = [fetched.known[place] for place in range(len(fetched.known))]
 
-        def made(part: finishing.Part) -> list[Any] | None:
+        def made(part: finishing.AlikeSamples) -> list[Any] | None:
             rows = np.arange(len(part.places))
             own = BatchRequest(rows, [len(rows)], request.positions[part.places], request.key)
             with contextlib.suppress(GpufeedError, Declined):

@@ -18,14 +18,14 @@ from torch.utils import data
 from gpufeed.base import generators, randomness
 from gpufeed.base.nested import tensors_in
 from gpufeed.order.bookmarks import Bookmark, Bookmarks
-from gpufeed.runtime.worker_tasks import Report, Task, load_state, pickled_states
+from gpufeed.runtime.worker_tasks import Task, WorkerReport, load_state, pickled_states
 
 # A state that takes longer than this to save is saved so seldom that it costs about a twentieth of the time.
 _CHEAP_STATE_S, _PAUSE_FACTOR = 0.002, 20
 _CHECKED_VALUES, _CHECKED_PARTS = 64, 16
 
 
-class StreamTask(Task, data.IterableDataset[Report]):
+class StreamTask(Task, data.IterableDataset[WorkerReport]):
     """It gives a report for each batch, and one without a batch before the first and after the last."""
 
     def __init__(self, loader: data.DataLoader[Any], seeded: bool) -> None:
@@ -37,7 +37,7 @@ class StreamTask(Task, data.IterableDataset[Report]):
         self._checksum: int | None = None
         self._reads = -1  # until the first pass
 
-    def __iter__(self) -> Iterator[Report]:
+    def __iter__(self) -> Iterator[WorkerReport]:
         resumed, self.resumed = self.resumed, None
         # An iterator of `map` goes on after an exception, as the stock loader does. A generator would end.
         batches = map(StreamTask._next, itertools.repeat(self))
@@ -49,7 +49,7 @@ class StreamTask(Task, data.IterableDataset[Report]):
         """A stream's own seed may be what makes its workers agree on an order that they then split."""
         return generators.is_unseeded(generator)
 
-    def _start(self) -> Report:
+    def _start(self) -> WorkerReport:
         self._seed_pass()
         if self._reads < 0:
             self._states = pickled_states(self.dataset, None)
@@ -57,7 +57,7 @@ class StreamTask(Task, data.IterableDataset[Report]):
         started_with = self._generators(shared=True)
         self._open()
         self._ended = False
-        return Report(self._worker, bookmark=self._bookmark(started_with, self._states))
+        return WorkerReport(self._worker, bookmark=self._bookmark(started_with, self._states))
 
     def _open(self, states: bytes | None = None) -> None:
         """The dataset's state is loaded before `__iter__`, and its iterator's after, as torchdata does."""
@@ -70,19 +70,19 @@ class StreamTask(Task, data.IterableDataset[Report]):
         load_state(self._samples, states, 1)
         self._reads, self._first, self._checksum, self._save_at = 0, None, None, 0.0
 
-    def _next(self) -> Report:
+    def _next(self) -> WorkerReport:
         if self._ended:
             raise StopIteration
         report = self._read()
         if report is None:
             self._ended = True
             # The loop's own generators are the user's to save.
-            return Report(self._worker, bookmark=self._bookmark(self._generators(shared=bool(self._count)), None))
+            return WorkerReport(self._worker, bookmark=self._bookmark(self._generators(shared=bool(self._count)), None))
         # Once a generator has run to its end, its dataset may already describe the next pass.
         report.bookmark = self._bookmark(None, None if self._exhausted else self._save())
         return report
 
-    def _read(self) -> Report | None:
+    def _read(self) -> WorkerReport | None:
         if self._exhausted:
             return None
         self._reads += 1
@@ -99,7 +99,7 @@ class StreamTask(Task, data.IterableDataset[Report]):
             self._checksum = _checksum(batch, self._first or 0)
             self._first = self._checksum if self._first is None else self._first
         size = len(samples) if self._size else next((len(found) for found in tensors_in(batch) if found.ndim), 1)
-        return Report(self._worker, batch, size)
+        return WorkerReport(self._worker, batch, size)
 
     def _save(self) -> bytes | None:
         if time.monotonic() < self._save_at:
@@ -137,7 +137,7 @@ class StreamTask(Task, data.IterableDataset[Report]):
         if saved["own"] is not None:
             randomness.load(list(generators.held_by(self.dataset, self._collate)), saved["own"])
 
-    def _catch_up(self, resumed: Bookmarks) -> Iterator[Report]:
+    def _catch_up(self, resumed: Bookmarks) -> Iterator[WorkerReport]:
         """Each batch that is read again takes a turn, so that `timeout` holds for one, and `close()` is noticed.
 
         All workers take equally many turns, and then those that came before the one that is due take another.
@@ -147,17 +147,17 @@ class StreamTask(Task, data.IterableDataset[Report]):
         replay = self._replay(saved)
         for _ in range(max(sum(_reads(bookmark)) for bookmark in resumed.workers)):
             next(replay, None)
-            yield Report(self._worker)
+            yield WorkerReport(self._worker)
         next(replay, None)
         self._ended = saved.ended
         if self.carried:
             yield self._start()
             return
         if not saved.ended and saved.checksum not in (None, self._checksum):
-            yield Report(self._worker, differs=True)
-        yield Report(self._worker, bookmark=self._bookmark(saved.generators, self._states))
+            yield WorkerReport(self._worker, differs=True)
+        yield WorkerReport(self._worker, bookmark=self._bookmark(saved.generators, self._states))
         if self._worker < resumed.turn:
-            yield Report(self._worker)
+            yield WorkerReport(self._worker)
 
     def _replay(self, saved: Bookmark) -> Iterator[None]:
         self._states, self._earlier, self._reads, self._checksum = saved.states, saved.reads[:-1], 0, None
@@ -172,7 +172,7 @@ class StreamTask(Task, data.IterableDataset[Report]):
             self._restore_generators(saved.generators)
 
 
-class PipeTask(StreamTask, data.IterDataPipe[Report]):
+class PipeTask(StreamTask, data.IterDataPipe[WorkerReport]):
     """torch shards and seeds the DataPipes that it finds from one that it is given."""
 
 

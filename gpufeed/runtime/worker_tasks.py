@@ -26,7 +26,7 @@ from gpufeed.sources.fetching import Fetched, Known, StockBatches
 
 
 @dataclass(eq=False, slots=True)
-class Report:
+class WorkerReport:
     """What a worker sends for each turn. A turn that is only for bookkeeping has no `size`."""
 
     worker: int
@@ -43,11 +43,11 @@ class Report:
     findings: Any = None
     idle: bool | None = None
 
-    def pin_memory(self) -> Report:
+    def pin_memory(self) -> WorkerReport:
         return replace(self, batch=private.pinned(self.batch))
 
 
-class Opening(NamedTuple):
+class PassBegins(NamedTuple):
     """A worker's first message of a pass."""
 
 
@@ -102,7 +102,7 @@ class Task:
             randomness.seed_all(seed, self.to_seed)
 
 
-class MapTask(Task, data.Dataset[Report]):
+class MapTask(Task, data.Dataset[WorkerReport]):
     """Fetches for the plan's recipe, makes its whole batches, or makes the dataset's own."""
 
     def __init__(self, loader: data.DataLoader[Any], seeded: bool, action: str, plan: Plan) -> None:
@@ -115,27 +115,27 @@ class MapTask(Task, data.Dataset[Report]):
         self.stateful = stateful_part(loader.dataset)
         self._peers: tuple[int, Any] = (-1, None)
 
-    def __getitem__(self, message: Any) -> Report:
+    def __getitem__(self, message: Any) -> WorkerReport:
         if type(message) is list:
             fetched = self._lazy.as_it_is(message) if self._lazy else self._fetch(message, None)
-            report = Report(self._worker, fetched.batch, len(message))
+            report = WorkerReport(self._worker, fetched.batch, len(message))
         elif type(message) is Mendable:
             report = self._mended(message)
             report.idle = self._lazy and self._lazy.is_idle
         else:
-            report = self._open() if type(message) is Opening else Report(self._worker)
+            report = self._open() if type(message) is PassBegins else WorkerReport(self._worker)
         if self.stateful is not None:
             report.bookmark = Bookmark(states=pickled_states(self.stateful))
         return report
 
-    def _open(self) -> Report:
+    def _open(self) -> WorkerReport:
         self._seed_pass()
         resumed, self.resumed = self.resumed, None
         if resumed is not None:
             load_state(self.stateful, resumed.workers[self._worker].states, 0)
             if self.carried:  # the state is from before this pass was seeded
                 self._seed_pass()
-        return Report(self._worker)
+        return WorkerReport(self._worker)
 
     def _fetch(self, indices: list[Any], known: Known | None) -> Fetched:
         if self._samples is None:
@@ -144,7 +144,7 @@ class MapTask(Task, data.Dataset[Report]):
             return self._lazy.fetch(indices, known)
         return self._samples.fetch(self._samples.rows_of(np.array(indices)), known or {})
 
-    def _mended(self, message: Mendable) -> Report:
+    def _mended(self, message: Mendable) -> WorkerReport:
         if message.peers is not None:
             self._peers = message.number, message.peers
 
@@ -158,7 +158,7 @@ class MapTask(Task, data.Dataset[Report]):
         try:
             if self._whole is not None:
                 made, findings = self._whole.make(request, self._action)
-                return Report(self._worker, made.batches[0], made.sizes[0], bad=made.bad, findings=findings)
+                return WorkerReport(self._worker, made.batches[0], made.sizes[0], bad=made.bad, findings=findings)
             if self._action == "raise":
                 fetched, bad = self._fetch(request.listed(), None), list[BadSample]()
             else:
@@ -169,11 +169,13 @@ class MapTask(Task, data.Dataset[Report]):
                     lambda request, fetched: fetched,
                 )
         except PeersUnknown:
-            return Report(self._worker, request=message.request)
+            return WorkerReport(self._worker, request=message.request)
         if self._samples is None:
-            return Report(self._worker, fetched.batch, request.sizes[0], bad=bad)
+            return WorkerReport(self._worker, fetched.batch, request.sizes[0], bad=bad)
         request = replace(request, peers=tuple)
-        return Report(self._worker, fetched, request.sizes[0], bad=bad, request=request, findings=fetched.findings)
+        return WorkerReport(
+            self._worker, fetched, request.sizes[0], bad=bad, request=request, findings=fetched.findings
+        )
 
 
 def stateful_part(dataset: Any) -> Any:

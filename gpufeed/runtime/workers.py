@@ -25,7 +25,7 @@ from gpufeed.order.sampling import draw_seed
 from gpufeed.planning.plan import Plan
 from gpufeed.runtime.error_policy import ErrorPolicy
 from gpufeed.runtime.streams import PipeTask, StreamTask
-from gpufeed.runtime.worker_tasks import MapTask, Mendable, Opening, Report
+from gpufeed.runtime.worker_tasks import MapTask, Mendable, PassBegins, WorkerReport
 from gpufeed.sources.fetching import unchanged, worker_arguments
 
 #: Batches, and the number of samples in each.
@@ -47,7 +47,7 @@ class _Relay:
     def __init__(self, count: int, action: str, sends_requests: bool) -> None:
         self._count, self._action, self._sends_requests = count, action, sends_requests
         self.order = Order()
-        self.first: list[Opening | None] = []
+        self.first: list[PassBegins | None] = []
         self.passes = 0
         #: Whether the workers find nothing to put off. They then mostly get bare indices, which cost less to send.
         self.idle = False
@@ -135,7 +135,7 @@ class WorkerPool(ProcessBound):
             self._randomness = PrivateRandomness(task.to_seed)
         if self._stateful or self._seeded:
             turn = epoch.bookmarks.turn if epoch.bookmarks else 0
-            self._relay.first = [*[Opening()] * max(self.count, 1), *[None] * turn]
+            self._relay.first = [*[PassBegins()] * max(self.count, 1), *[None] * turn]
         self._relay.order, self._relay.error, self._loader.generator = epoch.order, None, epoch.generator
         self._relay.passes += 1
         # torch's pinning thread starts on the current GPU, which need not be ours.
@@ -147,7 +147,7 @@ class WorkerPool(ProcessBound):
         if self.count:  # they have their copies
             task.resumed = None
 
-    def fetch(self) -> Report:
+    def fetch(self) -> WorkerReport:
         """The next batch, or StopIteration."""
         while self._unread:
             self._unread -= 1
@@ -167,11 +167,11 @@ class WorkerPool(ProcessBound):
         self._iterator = None
         private.forget_iterator(self._loader)
 
-    def _next(self) -> Report:
+    def _next(self) -> WorkerReport:
         while not self._differs:
             try:
                 if self._randomness is None:
-                    report: Report = next(self._iterator)
+                    report: WorkerReport = next(self._iterator)
                 else:
                     with self._randomness:
                         report = next(self._iterator)
@@ -198,13 +198,13 @@ class WorkerPool(ProcessBound):
         finally:
             self._relay.error = None
 
-    def _again(self, request: BatchRequest) -> Report:
+    def _again(self, request: BatchRequest) -> WorkerReport:
         """Mend a batch that was sent before the pass's peers were known. The pool's own workers are busy."""
-        messages = [Opening(), self._relay.message(request, informs=True)]
+        messages = [PassBegins(), self._relay.message(request, informs=True)]
         arguments = self._arguments | {"num_workers": 1, "generator": torch.Generator().manual_seed(request.key)}
         return list(data.DataLoader(self._task, sampler=messages, **arguments))[1]  # type: ignore[arg-type]
 
-    def _note(self, report: Report) -> None:
+    def _note(self, report: WorkerReport) -> None:
         assert self.bookmarks is not None and report.bookmark is not None
         workers, new = list(self.bookmarks.workers), report.bookmark
         old = workers[report.worker]

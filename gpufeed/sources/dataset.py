@@ -18,7 +18,7 @@ from gpufeed.errors import ConfigError, DataError
 from gpufeed.io.pictures import Picture
 from gpufeed.sources.columns import Array, Column, Decoded, Host, Kind
 from gpufeed.sources.fetching import Fetched, UserCode, WrongSample
-from gpufeed.sources.parts import Part, Stated, find_parts
+from gpufeed.sources.parts import SamplePart, Stated, find_parts
 from gpufeed.sources.pixels import image_pixels, looks_like_image, plane_pixels
 from gpufeed.sources.samples import Samples
 
@@ -30,7 +30,7 @@ class Prepared:
     """The dataset's samples as tuples of (H, W, C) pixels and of labels."""
 
     dataset: Any
-    parts: tuple[Part, ...]
+    parts: tuple[SamplePart, ...]
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -50,7 +50,7 @@ class DatasetFetcher(UserCode):
     """`prepared` gives the samples by row, as Prepared does."""
 
     prepared: Any
-    parts: tuple[Part, ...]
+    parts: tuple[SamplePart, ...]
     in_workers: bool = True
 
     def read(self, row: int) -> tuple[Any, ...]:
@@ -106,7 +106,7 @@ def _by_key(sample: Any) -> dict[Any, Any]:
     return dict(enumerate(sample)) if isinstance(sample, tuple | list) else {0: sample}
 
 
-def _prepared(value: Any, part: Part) -> Any:
+def _prepared(value: Any, part: SamplePart) -> Any:
     if part.kind == "value":
         return value
     if not looks_like_image(value):
@@ -124,7 +124,7 @@ def _prepared(value: Any, part: Part) -> Any:
     return pixels
 
 
-def _columns(parts: Sequence[Part], samples: list[tuple[Any, ...]], rows: list[int]) -> dict[str, Column]:
+def _columns(parts: Sequence[SamplePart], samples: list[tuple[Any, ...]], rows: list[int]) -> dict[str, Column]:
     columns: dict[str, Column] = {}
     for part, values in zip(parts, map(list, zip(*samples, strict=True)), strict=True):
         if part.kind == "value":

@@ -10,12 +10,12 @@ import torch
 from gpufeed.errors import ConfigError, DataError, warn
 
 Layout = Literal["NCHW", "NHWC"]
-Pixels = TypeVar("Pixels", np.ndarray, torch.Tensor)
+A = TypeVar("A", np.ndarray, torch.Tensor)
 
 _USUAL_CHANNELS = 4
 
 
-def channels_first(data: Pixels, field: str, kind: str, layout: Layout | None, notes: list[str]) -> Pixels:
+def channels_first(data: A, field: str, kind: str, layout: Layout | None, notes: list[str]) -> A:
     """A view that is (N, C, H, W), or (N, H, W) for a map or a mask that has no channel axis."""
     shape = tuple(data.shape)
     if len(shape) not in (3, 4) or 0 in shape:

@@ -38,7 +38,7 @@ _STATED = TypeAdapter(Stated)
 
 
 @dataclass(frozen=True)
-class Part:
+class SamplePart:
     """Where a field lies in the dataset's samples, and how it is read."""
 
     name: str
@@ -68,7 +68,7 @@ def stated_parts(fields: Any) -> dict[Any, Stated]:
     return stated
 
 
-def find_parts(examples: Examples, stated: Mapping[Any, Stated], moves: bool) -> tuple[Part, ...]:
+def find_parts(examples: Examples, stated: Mapping[Any, Stated], moves: bool) -> tuple[SamplePart, ...]:
     """`moves` says whether some step moves pixels."""
     first, kinds = examples[0], {key: own["kind"] for key, own in stated.items() if "kind" in own}
     _check_stated(first, stated)
@@ -98,7 +98,7 @@ def find_parts(examples: Examples, stated: Mapping[Any, Stated], moves: bool) ->
             _require_unmoved(key, [one.get(key) for one in examples], size, moves)
         elif kind != "value" and key in unsure:
             _warn_of_layout(key, first[key], layouts[key])
-        part = Part("", key, kind, layouts.get(key, "NHWC"), raw=kinds.get(key) == "map")
+        part = SamplePart("", key, kind, layouts.get(key, "NHWC"), raw=kinds.get(key) == "map")
         parts.append(_with_form(part, examples) if kind in ("image", "map") else part)
     values = [part.key for part in parts if part.kind == "value"]
     if moves and (named := positions.named_as_positions(values)) and not kinds.keys() & named:
@@ -152,13 +152,13 @@ def _kind(value: Any, layout: Layout) -> Kind:
     return "map" if "float" in str(value.dtype) else "mask"
 
 
-def _with_form(part: Part, examples: Examples) -> Part:
+def _with_form(part: SamplePart, examples: Examples) -> SamplePart:
     values = [one[part.key] for one in examples if looks_like_image(one.get(part.key))]
     forms = [image_pixels(value, part.layout, part.raw) for value in values]
     return replace(part, channels=max(pixels.shape[2] for pixels in forms), eight_bit=forms[0].dtype == np.uint8)
 
 
-def _named(parts: list[Part]) -> list[Part]:
+def _named(parts: list[SamplePart]) -> list[SamplePart]:
     counts, named = Counter[str](), []
     for part in parts:
         counts[part.kind] += 1
@@ -195,7 +195,7 @@ def _warn_of_layout(key: Any, value: Any, layout: Layout) -> None:
     )
 
 
-def _question_kind(part: Part, value: Any, image: Any, layout: Layout) -> None:
+def _question_kind(part: SamplePart, value: Any, image: Any, layout: Layout) -> None:
     """Warn where a picture's values, or its name, suggest another kind than its type does."""
     pixels = interleaved(value, part.layout)
     count = _distinct(pixels)

@@ -22,7 +22,7 @@ from gpufeed.io.cache_folder import digest
 from gpufeed.io.locations import Location, PathOrUrl, StorageOptions
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.remote import Info
-from gpufeed.io.tar import Member, Shard, TarFiles, members
+from gpufeed.io.tar import Member, TarFiles, TarShard, members
 from gpufeed.io.text import Encoding
 from gpufeed.io.urls import Url
 from gpufeed.sources.base import ImageSource, Split
@@ -113,7 +113,7 @@ class WebDataset(ImageSource):
 class _Index:
     """The samples found so far: each one's image, and its label's text by number, or -1."""
 
-    def __init__(self, shards: list[Shard], image: str | None, label: str | None, labels: LabelReader) -> None:
+    def __init__(self, shards: list[TarShard], image: str | None, label: str | None, labels: LabelReader) -> None:
         self._shards, self._labels = shards, labels
         self._image = image and image.lower().lstrip(".")
         self.label = (label or "cls").lower().lstrip(".")
@@ -148,7 +148,7 @@ class _Index:
             self.codes.append(codes.get(key, -1))
 
 
-def _parts(shard: Shard, info: Info | None, label: str) -> list[_Part]:
+def _parts(shard: TarShard, info: Info | None, label: str) -> list[_Part]:
     parts = []
     try:
         with locations.open_file(shard.place, info) as file:
@@ -164,7 +164,7 @@ def _parts(shard: Shard, info: Info | None, label: str) -> list[_Part]:
     return parts
 
 
-def _kept_parts(shard: Shard, info: Info | None, label: str, kept: Blobs) -> list[_Part]:
+def _kept_parts(shard: TarShard, info: Info | None, label: str, kept: Blobs) -> list[_Part]:
     """To index a remote shard is to download most of it, which no later run or other split should repeat."""
     if (stored := kept.get(shard.identity)) is not None:
         rows = json.loads(zlib.decompress(stored.data))
@@ -196,12 +196,12 @@ def _shards(pattern: Location) -> Iterator[tuple[Location, Info | None]]:
         yield from ((place / name, None) for name in [name for name in names if name.lower().endswith(".tar")] or names)
 
 
-def _opened(found: tuple[Location, Info | None]) -> tuple[Shard, Info | None]:
+def _opened(found: tuple[Location, Info | None]) -> tuple[TarShard, Info | None]:
     place, info = found
     if not isinstance(place, Url):
-        return Shard(str(place), str(place), locations.identity(place)), None
+        return TarShard(str(place), str(place), locations.identity(place)), None
     info = locations.described(place, info)
     readable = locations.with_ranges(place, info)
-    return Shard(
+    return TarShard(
         str(place), readable if isinstance(readable, Url) else str(readable), locations.identity(place, info)
     ), info

@@ -23,7 +23,7 @@ from gpufeed.swap.values import Listed, Rows, TracedImage, Unknown
 
 
 @dataclass(frozen=True)
-class Slot:
+class FieldPlace:
     """The place of a field in a batch, and the order of axes in which the dataset gives it."""
 
     number: int
@@ -41,7 +41,7 @@ class Packer:
 
 
 def _filled(shape: Any, values: tuple[Any, ...]) -> Any:
-    if type(shape) is Slot:
+    if type(shape) is FieldPlace:
         return in_axes(values[shape.number], shape.axes)
     if type(shape) is dict:
         return {key: _filled(part, values) for key, part in shape.items()}
@@ -56,8 +56,10 @@ def in_axes(pixels: Any, axes: str) -> Any:
 
 def packer(sample: Any) -> Callable[[tuple[Any, ...]], Any]:
     numbers = itertools.count()
-    shape = mapped(sample, lambda leaf: Slot(next(numbers), leaf.axes if isinstance(leaf, TracedImage) else "CHW"))
-    flat = type(shape) is tuple and all(type(slot) is Slot and slot.axes == "CHW" for slot in shape)
+    shape = mapped(
+        sample, lambda leaf: FieldPlace(next(numbers), leaf.axes if isinstance(leaf, TracedImage) else "CHW")
+    )
+    flat = type(shape) is tuple and all(type(slot) is FieldPlace and slot.axes == "CHW" for slot in shape)
     return list if flat else Packer(shape)
 
 

@@ -11,7 +11,7 @@ import torch
 
 from gpufeed.errors import DataError
 from gpufeed.io import npy
-from gpufeed.io.array_files import ArrayDecoding, Stored
+from gpufeed.io.array_files import ArrayDecoding, StoredArray
 from gpufeed.io.files import Files
 from gpufeed.io.pictures import Picture
 from gpufeed.io.remote import Unreachable
@@ -67,7 +67,13 @@ class ArrayFiles(FileColumn):
 
 
 def files_column(
-    files: Files, model: Stored, model_name: str, name: str, own: ArrayField, notes: list[str], same_size: bool = True
+    files: Files,
+    model: StoredArray,
+    model_name: str,
+    name: str,
+    own: ArrayField,
+    notes: list[str],
+    same_size: bool = True,
 ) -> ArrayFiles:
     """`model` is one sample, like which the others must be."""
     kind, fill, unpack, stored = own.get("kind", "value"), own.get("fill", 0), own.get("unpack"), model.values

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpufeed.base.progress import progress
 from gpufeed.errors import GpufeedError
-from gpufeed.io.array_files import Stored, opened, read_array
+from gpufeed.io.array_files import StoredArray, opened, read_array
 from gpufeed.io.files import Files
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.remote import Unreachable
@@ -27,12 +27,12 @@ _PROBES = 7
 def in_files(files: Files, name: str, field: ArrayField, same_size: bool, notes: list[str]) -> ArrayFiles:
     """Only a few files are read. Most of them decide the shape, so that an odd first one does not condemn the rest."""
 
-    def probe(row: int) -> Stored:
+    def probe(row: int) -> StoredArray:
         with opened(files, row) as file:
             return read_array(file, files.name(row), field.get("key"), name, field.get("unpack"))
 
     rows = np.unique(np.linspace(0, len(files) - 1, _PROBES).astype(np.int64)).tolist()
-    models: dict[object, tuple[int, Stored]] = {}
+    models: dict[object, tuple[int, StoredArray]] = {}
     votes, errors = Counter[object](), []
     for row, found in zip(rows, attempts(probe, rows, field["path"]), strict=True):
         if isinstance(found, GpufeedError):

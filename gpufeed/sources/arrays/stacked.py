@@ -16,8 +16,8 @@ from gpufeed.base.progress import progress
 from gpufeed.base.units import size_text
 from gpufeed.errors import ConfigError, DataError, warn
 from gpufeed.io import hdf5, locations
-from gpufeed.io.array_files import Stored, format_of
-from gpufeed.io.hdf5_rows import Chunks, Rows
+from gpufeed.io.array_files import StoredArray, format_of
+from gpufeed.io.hdf5_rows import Chunks, Hdf5Rows
 from gpufeed.io.locations import Location
 from gpufeed.io.npy import MappedFile, open_array
 from gpufeed.io.urls import Url
@@ -98,9 +98,9 @@ def _dataset(
         holder = Path(os.path.abspath(dataset.file.filename)) if isinstance(path, Path) else path
         key, stored, chunks = dataset.name.lstrip("/"), dataset.dtype, Chunks.of(dataset)
     where = locations.with_ranges(holder) if chunks else _downloaded(holder, notes)
-    rows = Rows(holder, where, locations.identity(holder), key, outline.shape, stored, packing, chunks)
+    rows = Hdf5Rows(holder, where, locations.identity(holder), key, outline.shape, stored, packing, chunks)
     plain: Any = {setting: value for setting, value in field.items() if setting != "key"}
-    return replace(files_column(rows, Stored(outline[0, ...]), title, name, plain, notes), by_name=False)
+    return replace(files_column(rows, StoredArray(outline[0, ...]), title, name, plain, notes), by_name=False)
 
 
 def _mapped(dataset: Any) -> np.ndarray | None:

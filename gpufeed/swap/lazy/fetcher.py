@@ -36,7 +36,7 @@ from gpufeed.swap.lazy.exact_types import exact_type_test
 from gpufeed.swap.lazy.findings import Findings, Notes
 from gpufeed.swap.lazy.intercepts import hooks
 from gpufeed.swap.lazy.kept import KeptImages
-from gpufeed.swap.lazy.run import Run
+from gpufeed.swap.lazy.run import LazyRun
 from gpufeed.swap.lazy.samples import PendingImage, Sample, Slot
 from gpufeed.swap.lazy.values import StartOver, Value, value_of
 from gpufeed.swap.lazy.worth import SLIGHT, Worth
@@ -67,7 +67,7 @@ class LazyFetcher(Fetcher):
         It holds the arguments that start them if they have a `worker_init_fn`, and is empty otherwise.
         """
         self._dataset, self.collate, self._workers = dataset, collate, workers
-        self.run, self._worth = Run(kept), Worth(batch_size, length_of(dataset))
+        self.run, self._worth = LazyRun(kept), Worth(batch_size, length_of(dataset))
         #: Whether its samples have to leave a worker.
         self.sends = False
         self._idle_samples = self._idle_batches = self._next_try = self._handed_back = 0
@@ -268,7 +268,7 @@ class Keeping(Fetcher):
     in_workers = runs_users_code = True
 
     def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
-        run = Run(self.kept)
+        run = LazyRun(self.kept)
         run.defers = False
         try:
             with hooks(), running(run):
@@ -324,7 +324,7 @@ def _with_slots(shape: Any) -> Sample:
     return Sample(shape, tuple(images))
 
 
-def _settle_kept(run: Run) -> None:
+def _settle_kept(run: LazyRun) -> None:
     for value in run.values:
         if (lazy := value.lazy()) is not None:
             if value.pending:
@@ -335,7 +335,7 @@ def _settle_kept(run: Run) -> None:
             type(lazy)._settle(lazy)
 
 
-def _release(run: Run) -> None:
+def _release(run: LazyRun) -> None:
     """After an exception some may still be lazy. Values and calls refer to each other, and hold whole files."""
     whole = True
     for value in run.values:

@@ -35,14 +35,14 @@ class HandedBack(Declined):
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class AlikeSamples:
     """The samples at `places`, whose images all take the same steps. The recipe has a field for each slot."""
 
     places: list[int]
     recipe: Recipe
 
 
-def parts_of_batch(samples: Sequence[Sample]) -> list[Part]:
+def parts_of_batch(samples: Sequence[Sample]) -> list[AlikeSamples]:
     alike: dict[Any, list[int]] = {}
     for place, sample in enumerate(samples):
         if sample.images:
@@ -50,7 +50,7 @@ def parts_of_batch(samples: Sequence[Sample]) -> list[Part]:
     return [part_of(samples, places) for places in alike.values()]
 
 
-def part_of(samples: Sequence[Sample], places: list[int]) -> Part:
+def part_of(samples: Sequence[Sample], places: list[int]) -> AlikeSamples:
     first, groups = samples[places[0]], []
     columns: dict[str, Column] = {}
     for slot, image in enumerate(first.images):
@@ -58,7 +58,7 @@ def part_of(samples: Sequence[Sample], places: list[int]) -> Part:
         data = [samples[place].images[slot].data for place in places]
         columns[name] = _column(image, data) if twin == slot else columns[f"image {twin + 1}"]
         groups.append(group_of(name, image.traced, image.streams, ragged=True))
-    return Part(places, Recipe(Samples(columns, tuple(columns), len(places)), tuple(columns), tuple(groups)))
+    return AlikeSamples(places, Recipe(Samples(columns, tuple(columns), len(places)), tuple(columns), tuple(groups)))
 
 
 def _column(image: PendingImage, data: list[np.ndarray]) -> Column:
@@ -69,7 +69,7 @@ def _column(image: PendingImage, data: list[np.ndarray]) -> Column:
 
 
 def batch_of(
-    samples: Sequence[Sample], made: list[tuple[Part, list[Any]]], collates: bool, device: torch.device
+    samples: Sequence[Sample], made: list[tuple[AlikeSamples, list[Any]]], collates: bool, device: torch.device
 ) -> Any:
     """`made` holds each part's fields. Unless it `collates` as torch does, the samples are left for a `collate_fn`."""
     plain = not any(image.methods for sample in samples for image in sample.images)

@@ -16,7 +16,7 @@ from gpufeed.base.process import process
 from gpufeed.swap.hooks import Hook, Hooks, running
 from gpufeed.swap.lazy import kept, pillow
 from gpufeed.swap.lazy.arrays import TENSOR_MAKERS
-from gpufeed.swap.lazy.run import Run
+from gpufeed.swap.lazy.run import LazyRun
 from gpufeed.swap.lazy.tensors import making_tensor
 from gpufeed.swap.lazy.transforms import call_transform
 from gpufeed.swap.opaque import origin
@@ -65,6 +65,6 @@ def _seeding(generator: str, module: Any, *names: str) -> Iterator[Hook]:
     return (Hook.of(module, name, functools.partial(_seeds, generator)) for name in names)
 
 
-def _seeds(generator: str, run: Run, original: Callable[..., Any], *given: Any, **named: Any) -> Any:
+def _seeds(generator: str, run: LazyRun, original: Callable[..., Any], *given: Any, **named: Any) -> Any:
     run.seeded.add(generator)
     return original(*given, **named)

@@ -14,9 +14,9 @@ from PIL import Image, ImageFile
 
 from gpufeed.swap.hooks import this_thread
 from gpufeed.swap.lazy.kept import file_key
-from gpufeed.swap.lazy.run import Run
-from gpufeed.swap.lazy.values import Lazy, Source, Value, decoded, value_of
-from gpufeed.swap.syntax.images import Opening
+from gpufeed.swap.lazy.run import LazyRun
+from gpufeed.swap.lazy.values import Lazy, Original, Value, decoded, value_of
+from gpufeed.swap.syntax.images import OpenerCall
 from gpufeed.swap.values import TracedImage
 
 #: How each format starts, and how a whole file ends. The usual damage is a cut, and Pillow should meet that at once.
@@ -34,7 +34,7 @@ _MEMBERS = frozenset(dir(Image.Image))
 def opened(channels: int) -> TracedImage:
     """With 0 channels, it has a mode that no step takes until it is converted."""
     return TracedImage(
-        Opening(0, "pillow", channels, False), "pillow", "HW" if channels == 1 else "HWC", channels, opened=True
+        OpenerCall(0, "pillow", channels, False), "pillow", "HW" if channels == 1 else "HWC", channels, opened=True
     )
 
 
@@ -110,7 +110,7 @@ def _exif_is_known(header: Any) -> bool:
     return header.format != "PNG" or not isinstance(header, ImageFile.ImageFile)
 
 
-def open_image(run: Run, original: Callable[..., Any], fp: Any, mode: str = "r", formats: Any = None) -> Any:
+def open_image(run: LazyRun, original: Callable[..., Any], fp: Any, mode: str = "r", formats: Any = None) -> Any:
     """The file is read now, as it may be gone or be another by the time that it is decoded."""
     if mode != "r" or formats is not None or isinstance(fp, io.TextIOBase):
         return original(fp, mode, formats)
@@ -135,7 +135,7 @@ def open_image(run: Run, original: Callable[..., Any], fp: Any, mode: str = "r",
         run.note(f"Pillow decodes this {image.format} file. To have that taken over, use whole, plain JPEGs or PNGs.")
         return image
     header.filename = name
-    source = Source(np.frombuffer(data, np.uint8), (header.height, header.width), header)
+    source = Original(np.frombuffer(data, np.uint8), (header.height, header.width), header)
     return LazyImage(run.start(source, opened(_CHANNELS.get(header.mode, 0)), lambda: header))
 
 
@@ -156,7 +156,7 @@ def _read(file: Any) -> bytes:
     return data if end is not None and (data := file.read()).endswith(end) else b""
 
 
-def _through_cache(run: Run, original: Callable[..., Any], fp: Any, name: Any) -> LazyImage | None:
+def _through_cache(run: LazyRun, original: Callable[..., Any], fp: Any, name: Any) -> LazyImage | None:
     """None for a file that is not kept: it has several frames, cannot be decoded, or finds no room."""
     assert run.kept is not None
     on_disk = type(fp) is io.BufferedReader and type(fp.raw) is io.FileIO and isinstance(fp.name, str)
@@ -185,7 +185,7 @@ def _through_cache(run: Run, original: Callable[..., Any], fp: Any, name: Any) -
 
     channels = _CHANNELS.get(mode, 0)
     values = np.frombuffer(pixels, np.uint8).reshape(size[1], size[0] if channels else 1, -1)
-    source = Source(values, size[::-1], described(Image.new(mode, (0, 0))))
+    source = Original(values, size[::-1], described(Image.new(mode, (0, 0))))
     traced = decoded("pillow", "HW" if channels == 1 else "HWC", channels)
     return LazyImage(run.start(source, traced, lambda: described(Image.frombytes(mode, size, pixels))), reopen)
 
@@ -200,7 +200,7 @@ def _is_upright(image: Any) -> bool:
     return header.getexif().get(_ORIENTATION, 1) == 1
 
 
-def exif_transpose(run: Run, original: Callable[..., Any], image: Any, **named: Any) -> Any:
+def exif_transpose(run: LazyRun, original: Callable[..., Any], image: Any, **named: Any) -> Any:
     if named or not _is_upright(image):
         return original(image, **named)
     value: Any = value_of(image)
@@ -208,7 +208,7 @@ def exif_transpose(run: Run, original: Callable[..., Any], image: Any, **named: 
 
 
 def decode_example(
-    run: Run, original: Callable[..., Any], feature: Any, example: Any, *given: Any, **named: Any
+    run: LazyRun, original: Callable[..., Any], feature: Any, example: Any, *given: Any, **named: Any
 ) -> Any:
     """Hugging Face's `Image` column opens the file, decodes it, turns it upright, and converts it to its `mode`."""
     data, path = (example.get("bytes"), example.get("path")) if type(example) is dict else (None, None)

@@ -17,8 +17,8 @@ from gpufeed.errors import GpufeedError
 from gpufeed.primitives import Branch, Geometry, Primitive
 from gpufeed.swap.hooks import running
 from gpufeed.swap.lazy.afterwards import Method, example_after
-from gpufeed.swap.lazy.settings import Steps
-from gpufeed.swap.lazy.values import Call, Source, Value
+from gpufeed.swap.lazy.settings import WatchedSteps
+from gpufeed.swap.lazy.values import Call, Original, Value
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.syntax.images import PATTERNS, divided, part
 from gpufeed.swap.values import TracedImage
@@ -37,7 +37,7 @@ _MISFITS = (Opaque, GpufeedError, TypeError, ValueError, LookupError)
 _PLAIN = (int, float, str, type, type(None), type(...), slice, enum.Enum, torch.dtype, torch.device, np.dtype)
 
 
-class Run:
+class LazyRun:
     def __init__(self, kept: KeptImages | None) -> None:
         self.kept = kept
         self.notes: Notes | None = None
@@ -50,7 +50,7 @@ class Run:
         self.torch_seed = 0
         self._draws = itertools.count()
         self._remembered: dict[Hashable, Any] = {}
-        self._steps: dict[int, Steps] = {}
+        self._steps: dict[int, WatchedSteps] = {}
 
     def begin(self) -> None:
         self.values, self.failed, self.seeded, self.torch_seed = [], False, set(), torch.initial_seed()
@@ -69,11 +69,11 @@ class Run:
             self._remembered[key] = found
         return found
 
-    def steps_of(self, transform: Any) -> Steps:
+    def steps_of(self, transform: Any) -> WatchedSteps:
         if (steps := self._steps.get(id(transform))) is None or not steps.are_current:
             if len(self._steps) > _MOST_TRANSFORMS:
                 self._steps.clear()
-            steps = self._steps[id(transform)] = Steps(transform)
+            steps = self._steps[id(transform)] = WatchedSteps(transform)
         return steps
 
     def shared(self, traced: TracedImage) -> TracedImage:
@@ -82,7 +82,7 @@ class Run:
         fields = {**vars(traced), "source": traced.source and vars(traced.source), "draws": None}
         return self.remembered(repr(fields), lambda: traced)
 
-    def start(self, source: Source, traced: TracedImage, compute: Callable[[], Any]) -> Value:
+    def start(self, source: Original, traced: TracedImage, compute: Callable[[], Any]) -> Value:
         self.values.append(value := Value(source, traced))
         Call(lambda: [compute()], [], [value])
         return value

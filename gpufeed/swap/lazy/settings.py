@@ -19,7 +19,7 @@ _ATOMS = {bool, int, float, str, type(None)}
 _UNSET = {"params", "random_generator", "py_random", *private.UNUSED_BY_TRANSFORMS}
 
 
-class Steps:
+class WatchedSteps:
     """A transform's steps as they are now. `keys` are equal for steps that translate alike."""
 
     def __init__(self, transform: Any) -> None:

@@ -15,7 +15,7 @@ from gpufeed.base import private
 from gpufeed.base.nested import replaced
 from gpufeed.swap.hooks import this_thread
 from gpufeed.swap.lazy.afterwards import Method
-from gpufeed.swap.lazy.run import Run, owns_memory
+from gpufeed.swap.lazy.run import LazyRun, owns_memory
 from gpufeed.swap.lazy.values import Lazy, Value, real_of, value_of
 
 #: The names of patterns, by torch's names for their functions.
@@ -64,14 +64,14 @@ def _class(tv_type: str) -> type:
     return type(tv_type, (LazyTensor, getattr(sys.modules["torchvision.tv_tensors"], tv_type)), {})
 
 
-def shape_of(run: Run, value: Value) -> tuple[int, ...] | None:
+def shape_of(run: LazyRun, value: Value) -> tuple[int, ...] | None:
     if (size := run.size(value)) is None:
         return None
     sides = {"C": value.traced.channels, "H": size[0], "W": size[1]}
     return tuple(sides[axis] for axis in value.traced.axes)
 
 
-def _without_looking(run: Run, tensor: Any, value: Value, function: Any, given: Any, named: Any) -> Any:
+def _without_looking(run: LazyRun, tensor: Any, value: Value, function: Any, given: Any, named: Any) -> Any:
     name = getattr(function, "__name__", "")
     if name == "__get__":
         name = getattr(function.__self__, "__name__", "")
@@ -87,7 +87,7 @@ def _without_looking(run: Run, tensor: Any, value: Value, function: Any, given: 
     return _UNKNOWN if after is None else lazy_tensor(after)
 
 
-def _known(run: Run, value: Value, name: str, given: Any, named: Any) -> Any:
+def _known(run: LazyRun, value: Value, name: str, given: Any, named: Any) -> Any:
     if name in ("shape", "size", "__len__", "numel") and not named and (shape := shape_of(run, value)):
         size = torch.Size(shape)
         return size[0] if name == "__len__" else size.numel() if name == "numel" else size[given[0]] if given else size
@@ -99,7 +99,7 @@ def _known(run: Run, value: Value, name: str, given: Any, named: Any) -> Any:
 def making_tensor(name: str) -> Callable[..., Any]:
     """What stands in for a function that makes a tensor of an image or an array, by the name of its pattern."""
 
-    def intercept(run: Run, original: Callable[..., Any], *given: Any, **named: Any) -> Any:
+    def intercept(run: LazyRun, original: Callable[..., Any], *given: Any, **named: Any) -> Any:
         if not given or (value := value_of(given[0])) is None:
             return original(*given, **named)
         after = run.operation(value, name, given[1:], named, original) if value.traced.channels else None

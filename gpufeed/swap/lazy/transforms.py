@@ -16,9 +16,9 @@ from gpufeed.base.nested import parts_of, replaced
 from gpufeed.swap.hooks import running
 from gpufeed.swap.lazy.arrays import LazyArray, real_array, stays_in_sight
 from gpufeed.swap.lazy.pillow import LazyImage
-from gpufeed.swap.lazy.run import Run, owns_memory
+from gpufeed.swap.lazy.run import LazyRun, owns_memory
 from gpufeed.swap.lazy.tensors import lazy_tensor
-from gpufeed.swap.lazy.values import Source, Value, decoded, real_of, value_of
+from gpufeed.swap.lazy.values import Original, Value, decoded, real_of, value_of
 from gpufeed.swap.opaque import Opaque, package_of
 from gpufeed.swap.translate import library_of, translate_steps
 from gpufeed.swap.values import TORCH_DTYPES, TracedImage
@@ -32,7 +32,7 @@ _TO_THE_FRONT = ", or move it to the front"
 _LAZY: dict[str, Callable[[Value], Any]] = {"pillow": LazyImage, "tensor": lazy_tensor, "array": LazyArray}
 
 
-def call_transform(run: Run, original: Callable[..., Any], transform: Any, *given: Any, **named: Any) -> Any:
+def call_transform(run: LazyRun, original: Callable[..., Any], transform: Any, *given: Any, **named: Any) -> Any:
     library = library_of(transform)
     if library is None or _is_users(transform):
         return _as_it_is(functools.partial(original, transform), given, named)
@@ -90,7 +90,7 @@ def _as_it_is(step: Any, given: Any, named: Any) -> Any:
     return step(*given, **replaced(named, real_array))
 
 
-def _fits_albumentations(run: Run, named: dict[str, Any]) -> bool:
+def _fits_albumentations(run: LazyRun, named: dict[str, Any]) -> bool:
     """Whether a Compose would find nothing to check or to convert around its steps."""
     if "image" not in named or named.keys() - {"image", "mask"}:
         run.note("The transform gets more than `image` and `mask`, so it runs as it is. For boxes, use a Pipeline.")
@@ -99,7 +99,7 @@ def _fits_albumentations(run: Run, named: dict[str, Any]) -> bool:
     return all(one and one[0].form == "array" and one[1] == found[0][1] for one in found)  # type: ignore[index]
 
 
-def _put_off(run: Run, steps: list[Any], keys: Hashable, inputs: Any, library: str) -> Any:
+def _put_off(run: LazyRun, steps: list[Any], keys: Hashable, inputs: Any, library: str) -> Any:
     """What a step after `steps` would get, made of lazy values, or Opaque. That is empty if nothing is amiss."""
     things, before, size = _pictures(run, steps, inputs)
     values = [value if (value := value_of(thing)) and value.pending else None for thing in things]
@@ -154,12 +154,12 @@ def _compute(steps: list[Any], form: Any, *reals: Any) -> list[Any]:
     return [results[place] for place in sorted(results)]
 
 
-def _translated(run: Run, steps: list[Any], before: Sequence[TracedImage], library: str) -> list[TracedImage]:
+def _translated(run: LazyRun, steps: list[Any], before: Sequence[TracedImage], library: str) -> list[TracedImage]:
     image, *masks = (replace(traced, borrowed=True) for traced in before)
     return list(map(run.shared, translate_steps(steps, image, masks, library == "albumentations")))
 
 
-def _pictures(run: Run, steps: list[Any], inputs: Any) -> tuple[list[Any], tuple[TracedImage, ...], Any]:
+def _pictures(run: LazyRun, steps: list[Any], inputs: Any) -> tuple[list[Any], tuple[TracedImage, ...], Any]:
     """The image and then its masks, the description of each, and their size."""
     if isinstance(inputs, dict):
         things = [inputs[name] for name in ("image", "mask") if name in inputs]
@@ -180,7 +180,7 @@ def _pictures(run: Run, steps: list[Any], inputs: Any) -> tuple[list[Any], tuple
     return things, tuple(traced for traced, _ in found), found[0][1]
 
 
-def _described(run: Run, thing: Any, sized: bool = True) -> tuple[TracedImage, Any] | None:
+def _described(run: LazyRun, thing: Any, sized: bool = True) -> tuple[TracedImage, Any] | None:
     if (value := value_of(thing)) is not None and value.pending and not value.methods:
         return (value.traced, run.size(value) if sized else None) if value.traced.channels else None
     kind = type(thing := real_of(thing))
@@ -201,7 +201,7 @@ def _described(run: Run, thing: Any, sized: bool = True) -> tuple[TracedImage, A
     return decoded(form, axes, sides.get("C", 1), dtype, tv_type), (sides["H"], sides["W"])
 
 
-def _held(run: Run, thing: Any, traced: TracedImage) -> Value:
+def _held(run: LazyRun, thing: Any, traced: TracedImage) -> Value:
     """A copy, as the user's code may go on to change the original."""
     if traced.form == "pillow":
         pixels = np.asarray(thing)
@@ -212,16 +212,16 @@ def _held(run: Run, thing: Any, traced: TracedImage) -> Value:
     pixels = (
         pixels[:, :, None] if traced.axes == "HW" else pixels.transpose(1, 2, 0) if traced.axes == "CHW" else pixels
     )
-    return run.start(Source(pixels, pixels.shape[:2]), traced, compute)
+    return run.start(Original(pixels, pixels.shape[:2]), traced, compute)
 
 
-def _replays_draws(run: Run, library: str) -> bool:
+def _replays_draws(run: LazyRun, library: str) -> bool:
     """albumentations has generators of its own, and torchvision draws from torch's alone."""
     by_torch = "torch" in run.seeded or torch.initial_seed() != run.torch_seed
     return library != "albumentations" and (by_torch or (library != "torchvision" and bool(run.seeded)))
 
 
-def _arrays_stay_in_sight(run: Run) -> bool:
+def _arrays_stay_in_sight(run: LazyRun) -> bool:
     """Each frame from the transform's caller up to the dataset's own `__getitem__` has to allow it."""
     frame: Any = sys._getframe()
     while frame.f_globals["__name__"].startswith("gpufeed.swap."):

@@ -22,7 +22,7 @@ class StartOver(BaseException):
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Original:
     """What a value starts from: a file's bytes along one axis, or (H, W, C) pixels that nobody else can reach."""
 
     data: np.ndarray
@@ -36,7 +36,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Pixels:
+class DecodedKind:
     """What all decoded sources of one kind have in common."""
 
     form: str
@@ -46,7 +46,7 @@ class Pixels:
 
 @functools.cache
 def decoded(form: Any, axes: Any, channels: int, dtype: torch.dtype = torch.uint8, tv_type: Any = "") -> TracedImage:
-    return TracedImage(Pixels(form, channels, dtype == torch.uint8), form, axes, channels, dtype, tv_type=tv_type)
+    return TracedImage(DecodedKind(form, channels, dtype == torch.uint8), form, axes, channels, dtype, tv_type=tv_type)
 
 
 class Value:
@@ -54,7 +54,7 @@ class Value:
 
     __slots__ = ("_real", "call", "draws", "handle", "methods", "source", "traced", "users")
 
-    def __init__(self, source: Source, traced: TracedImage, draws: tuple[int, ...] = ()) -> None:
+    def __init__(self, source: Original, traced: TracedImage, draws: tuple[int, ...] = ()) -> None:
         self.source, self.traced, self.draws = source, traced, draws
         #: What is done to it after those steps, as `afterwards` allows. No step can follow these.
         self.methods: tuple[Any, ...] = ()

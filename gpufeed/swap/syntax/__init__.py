@@ -19,8 +19,8 @@ from gpufeed.swap.opaque import Opaque, on_class, place_of
 from gpufeed.swap.syntax.arrays import as_rows
 from gpufeed.swap.syntax.binding import Binding, compiled
 from gpufeed.swap.syntax.deferred import deferred_recipe, probe
-from gpufeed.swap.syntax.frame import Reading
-from gpufeed.swap.syntax.images import Opening
+from gpufeed.swap.syntax.frame import SharedScope
+from gpufeed.swap.syntax.images import OpenerCall
 from gpufeed.swap.syntax.residue import Residue
 from gpufeed.swap.syntax.statements import read_call, unwrap
 from gpufeed.swap.syntax.symbols import Const, Index, inside
@@ -39,8 +39,8 @@ def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Reci
     if not isinstance(function, types.FunctionType):
         raise Opaque("Its `__getitem__` is not a Python function that can be read.")
 
-    def read(channels: Callable[[int], int]) -> tuple[Any, Residue, Reading]:
-        reading = Reading(length, stacker, channels)
+    def read(channels: Callable[[int], int]) -> tuple[Any, Residue, SharedScope]:
+        reading = SharedScope(length, stacker, channels)
         sample, residue = read_call(reading, types.MethodType(function, dataset), [Index()], {})
         return _settled(sample, reading), residue, reading
 
@@ -57,7 +57,7 @@ def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Reci
         return _in_memory(sample, reading, dataset)
 
     images = [part for part in inside(sample) if isinstance(part, TracedImage)]
-    openings = [image.source for image in images if isinstance(image.source, Opening)]
+    openings = [image.source for image in images if isinstance(image.source, OpenerCall)]
     if len({opening.site for opening in openings}) < reading.openings:
         raise Opaque(f"Its `__getitem__`{place_of(function)} opens an image that it does not return. Remove that.")
     if not images:
@@ -72,14 +72,14 @@ def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Reci
         raise (reason if reason.placed else Opaque(f"See its `__getitem__`{place_of(function)}. {reason}")) from None
 
 
-def _settled(value: Any, reading: Reading) -> Any:
+def _settled(value: Any, reading: SharedScope) -> Any:
     value = reading.settled(value)
     if type(value) is dict:
         return {key: _settled(part, reading) for key, part in value.items()}
     return tuple(_settled(part, reading) for part in value) if type(value) in (tuple, list) else value
 
 
-def _in_memory(sample: Any, reading: Reading, dataset: Any) -> Recipe:
+def _in_memory(sample: Any, reading: SharedScope, dataset: Any) -> Recipe:
     """Everything is understood, so the user's code need not run at all."""
     place = place_of(on_class(dataset, "__getitem__"))
 

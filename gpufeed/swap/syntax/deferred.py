@@ -17,7 +17,7 @@ from gpufeed.swap.assemble import assemble, field_name
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.openers import Named, Opened, pillow_decoding
-from gpufeed.swap.syntax.images import Opening
+from gpufeed.swap.syntax.images import OpenerCall
 from gpufeed.swap.values import TracedImage, Unknown
 
 _TRIED = 8
@@ -68,7 +68,7 @@ class Deferred(UserCode):
         return Fetched(columns, rows)
 
 
-def _column(opening: Opening) -> Opened:
+def _column(opening: OpenerCall) -> Opened:
     decoding = replace(pillow_decoding("rgb" if opening.channels == 3 else "gray"), exif=opening.exif)
     return Opened(Named({}), decoding, opening.library, opening.converts)
 
@@ -95,7 +95,7 @@ def deferred_recipe(sample: Any, read: Callable[[int], Any], length: int, datase
 
 def _openings(sample: Any) -> list[tuple[Way, TracedImage]]:
     found = ((way, leaf) for way, leaf, _ in leaves(sample) if isinstance(leaf, TracedImage))
-    return [(way, leaf) for way, leaf in found if isinstance(leaf.source, Opening)]
+    return [(way, leaf) for way, leaf in found if isinstance(leaf.source, OpenerCall)]
 
 
 def probe(sample: Any, read: Callable[[int], Any], length: int, seen: dict[Any, int]) -> dict[int, int]:
@@ -119,7 +119,7 @@ def probe(sample: Any, read: Callable[[int], Any], length: int, seen: dict[Any, 
     raise Opaque(failure)
 
 
-def _channels(opening: Opening, content: str | bytearray, seen: dict[Any, int]) -> int:
+def _channels(opening: OpenerCall, content: str | bytearray, seen: dict[Any, int]) -> int:
     files, key = Named({0: content}), (opening.library, content) if isinstance(content, str) else None
     channels = seen.get(key) or _column(opening).channels_of(files.read(0), files.name(0))
     if channels is None:

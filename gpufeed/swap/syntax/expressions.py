@@ -253,7 +253,7 @@ class Expressions(Frame):
         def pattern() -> Any:
             if name in images.OPENERS and not holds_pixels(operands):
                 site = self.reading.openings
-                table, subject = images.OPENERS, images.Opening(site, "pillow", self.reading.channels(site), False)
+                table, subject = images.OPENERS, images.OpenerCall(site, "pillow", self.reading.channels(site), False)
             elif name == ".to_numpy" and isinstance(given[0], frames.TableRows):
                 table, subject = {name: frames.values}, given[0]  # type: ignore[dict-item,assignment]
             elif name in arrays.PATTERNS and not isinstance(given[0], TracedImage):

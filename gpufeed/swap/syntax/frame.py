@@ -16,7 +16,7 @@ from gpufeed.swap.values import Unknown
 
 
 @dataclass(eq=False)
-class Reading:
+class SharedScope:
     """What all the functions that make one sample share."""
 
     length: int
@@ -37,7 +37,7 @@ class Reading:
 
 
 class Frame:
-    def __init__(self, reading: Reading, residue: Residue, names: dict[str, Any]) -> None:
+    def __init__(self, reading: SharedScope, residue: Residue, names: dict[str, Any]) -> None:
         self.reading, self.residue, self.names = reading, residue, names
         #: Names that code which was not followed may read at any later time.
         self.captured: set[str] = set()

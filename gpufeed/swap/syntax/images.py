@@ -24,7 +24,7 @@ _EVERYTHING = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
-class Opening:
+class OpenerCall:
     """A call that opens a file. `site` is equal each time that the same function is read."""
 
     site: int
@@ -36,7 +36,7 @@ class Opening:
     eight_bit = True
 
 
-def _opened(opening: Opening, **changes: Any) -> TracedImage:
+def _opened(opening: OpenerCall, **changes: Any) -> TracedImage:
     opening = replace(opening, **changes)
     pixels = TracedImage(opening, "tensor", "CHW", opening.channels)
     if opening.library == "torchvision":
@@ -44,20 +44,20 @@ def _opened(opening: Opening, **changes: Any) -> TracedImage:
     return replace(pixels.as_form("pillow" if opening.library == "pillow" else "array"), opened=True)
 
 
-def _pillow_open(opening: Opening, mode: str = "r") -> TracedImage:
+def _pillow_open(opening: OpenerCall, mode: str = "r") -> TracedImage:
     if mode != "r":
         raise NoMatch
     return _opened(opening)
 
 
-def _imread(opening: Opening, flags: int = 1) -> TracedImage:
+def _imread(opening: OpenerCall, flags: int = 1) -> TracedImage:
     if flags not in (0, 1, 256):
         raise Opaque("Only IMREAD_COLOR, IMREAD_COLOR_RGB and IMREAD_GRAYSCALE are translated.")
     pixels = _opened(opening, library="opencv", channels=3 if flags else 1, converts=True, exif=True)
     return forms.reordered(pixels, _BGR) if flags == 1 else pixels
 
 
-def _read_image(opening: Opening, mode: Any = "UNCHANGED", apply_exif_orientation: bool = False) -> TracedImage:
+def _read_image(opening: OpenerCall, mode: Any = "UNCHANGED", apply_exif_orientation: bool = False) -> TracedImage:
     name = getattr(mode, "name", mode).upper()
     if name not in ("UNCHANGED", "RGB", "GRAY") or apply_exif_orientation:
         raise Opaque("Only the modes UNCHANGED, RGB and GRAY are translated, without `apply_exif_orientation`.")
@@ -65,7 +65,7 @@ def _read_image(opening: Opening, mode: Any = "UNCHANGED", apply_exif_orientatio
     return _opened(opening, library="torchvision", channels=channels, converts=name != "UNCHANGED")
 
 
-#: Each gets the Opening of a file that Pillow leaves unconverted, and the arguments after the path.
+#: Each gets the OpenerCall of a file that Pillow leaves unconverted, and the arguments after the path.
 OPENERS: dict[str, Callable[..., TracedImage]] = {
     "PIL.Image.open": _pillow_open,
     "rgb_loader": lambda opening: _opened(opening, channels=3, converts=True),
@@ -203,7 +203,7 @@ def divided(pixels: TracedImage, divisor: Any) -> TracedImage:
     return replace(pixels, steps=(*pixels.steps[:-1], Cast("divide")))
 
 
-#: By the name of a function, or of a method after a dot. Each gets the Pixels and the other arguments.
+#: By the name of a function, or of a method after a dot. Each gets the TracedImage and the other arguments.
 PATTERNS: dict[str, Callable[..., TracedImage]] = {
     ".convert": _convert,
     ".resize": _resize,

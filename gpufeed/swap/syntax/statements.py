@@ -12,7 +12,7 @@ from gpufeed.swap.opaque import Opaque, entry_point
 from gpufeed.swap.syntax import arrays, images
 from gpufeed.swap.syntax.comprehensions import Comprehension, comprehension
 from gpufeed.swap.syntax.expressions import Expressions
-from gpufeed.swap.syntax.frame import Reading
+from gpufeed.swap.syntax.frame import SharedScope
 from gpufeed.swap.syntax.residue import Residue
 from gpufeed.swap.syntax.source import syntax_of
 from gpufeed.swap.syntax.symbols import Const, NoMatch, holds_pixels, inside, plain
@@ -24,7 +24,7 @@ _DEEPEST = 6
 _GOES_ON = object()
 
 
-def read_call(reading: Reading, function: Any, given: list[Any], named: dict[str, Any]) -> tuple[Any, Residue]:
+def read_call(reading: SharedScope, function: Any, given: list[Any], named: dict[str, Any]) -> tuple[Any, Residue]:
     """What the call returns, and what is left of the function without its images."""
     receiver = (function.__self__,) if isinstance(function, types.MethodType) else ()
     function = function.__func__ if receiver else function
@@ -53,7 +53,7 @@ def unwrap(transform: Any, pixels: TracedImage, depth: int = 0) -> TracedImage:
     """The image after an object of the user's own that only passes it on to a library's transforms."""
     if (method := entry_point(transform)) is None:
         raise untranslated(transform)
-    reading = Reading(0, Stacker(), depth=depth)
+    reading = SharedScope(0, Stacker(), depth=depth)
     result, _ = read_call(reading, method, [pixels], {})
     if reading.doubts:
         raise reading.doubts[0]
@@ -76,7 +76,7 @@ class Statements(Expressions):
 
     def _unrolled(self, loop: Comprehension) -> Any:
         """Its value, if all of it is understood and has no image. It is read apart, so the user's code keeps it."""
-        reading = Reading(self.reading.length, self.reading.stacker, depth=self.reading.depth + 1)
+        reading = SharedScope(self.reading.length, self.reading.stacker, depth=self.reading.depth + 1)
         names = {name: self.reading.settled(value) for name, value in self.names.items()}
         inner = Statements(reading, replace(self.residue, edits={}, helpers={}), names)
         results = []

@@ -15,7 +15,7 @@ from gpufeed import transforms
 from gpufeed.swap.opaque import Opaque, origin, require_unpatched
 from gpufeed.swap.translate import forms
 from gpufeed.swap.translate.steps import Group
-from gpufeed.swap.translate.timm_policies import AMOUNTS, Operation, TimmAutoAugment, TimmRandAugment
+from gpufeed.swap.translate.timm_policies import AMOUNTS, TimmAutoAugment, TimmOperation, TimmRandAugment
 from gpufeed.swap.translate.timm_steps import CropOrPad, ResizeKeepRatio, TimmErasing, TrimBorder
 from gpufeed.swap.values import TracedImage
 from gpufeed.transforms.base import Transform
@@ -63,7 +63,7 @@ def _erasing(theirs: Any, pixels: TracedImage) -> TracedImage:
     return pixels.then(step, bounded=bounded, overwrites=pixels.overwrites or pixels.borrowed)
 
 
-def _operation(theirs: Any) -> Operation:
+def _operation(theirs: Any) -> TimmOperation:
     """An AugmentOp, if it is as its name says."""
     module, name = sys.modules["timm.data.auto_augment"], getattr(theirs, "name", type(theirs).__name__)
     if type(theirs) is not module.AugmentOp or name not in AMOUNTS:
@@ -76,7 +76,7 @@ def _operation(theirs: Any) -> Operation:
     reach = theirs.hparams.get("translate_pct", 0.45)
     if name in ("TranslateX", "TranslateY"):
         reach = theirs.hparams.get("translate_const")
-    return Operation(name, theirs.prob, theirs.magnitude, theirs.magnitude_std, theirs.magnitude_max or 10, reach)
+    return TimmOperation(name, theirs.prob, theirs.magnitude, theirs.magnitude_std, theirs.magnitude_max or 10, reach)
 
 
 def _policy(ours: Callable[..., Transform], members: Sequence[Any], pixels: TracedImage, *more: Any) -> TracedImage:

@@ -67,7 +67,7 @@ AMOUNTS: dict[str, tuple[str, Callable[[Level], Any]]] = {
 }
 
 
-class Operation(NamedTuple):
+class TimmOperation(NamedTuple):
     """The magnitude is drawn around `magnitude`, or with an infinite `deviation` below it, and stops at `highest`."""
 
     name: str
@@ -81,7 +81,7 @@ class Operation(NamedTuple):
 
 @dataclass(frozen=True)
 class _Policy(Transform):
-    operations: tuple[Operation, ...]
+    operations: tuple[TimmOperation, ...]
     #: Each warp picks one.
     filters: tuple[WarpInterpolation, ...]
     fill: Numbers

@@ -95,7 +95,7 @@ class Result:
 
 
 @dataclass
-class Outcome:
+class RaceOutcome:
     """The results by name, in the contenders' order, and a sentence for each baseline that could not run."""
 
     results: dict[str, Result] = field(default_factory=dict)
@@ -224,13 +224,13 @@ def race(
     seconds: float,
     step: Step | None = None,
     report: Report = lambda doing, share: None,
-) -> Outcome:
+) -> RaceOutcome:
     """Time each contender for about `seconds`, calling `step` on each batch.
 
     List those that fork workers first, so that no worker inherits another library's threads.
     """
     turns = max(_FEWEST_TURNS, round(seconds / _TURN_S))
-    names, outcome = list(dict.fromkeys(contender.name for contender in contenders)), Outcome()
+    names, outcome = list(dict.fromkeys(contender.name for contender in contenders)), RaceOutcome()
     with contextlib.ExitStack() as stack, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores are tried on purpose
         runners: list[Runner] = []

@@ -12,7 +12,7 @@ from gpufeed.errors import ConfigError
 from gpufeed.tools.cli import common
 
 if TYPE_CHECKING:
-    from gpufeed.io.cache_folder import Listed
+    from gpufeed.io.cache_folder import ListedEntry
 
 _SHOWN_DIGITS = 8
 
@@ -68,7 +68,7 @@ def _entries(count: int) -> str:
     return "1 entry" if count == 1 else f"{count:,} entries"
 
 
-def _table(entries: list[Listed]) -> list[str]:
+def _table(entries: list[ListedEntry]) -> list[str]:
     rows = [
         (entry.path.name[: len(entry.kind) + 1 + _SHOWN_DIGITS], size_text(entry.size), _use(entry), entry.about)
         for entry in entries
@@ -77,12 +77,12 @@ def _table(entries: list[Listed]) -> list[str]:
     return [f"{name:<{widths[0]}}  {size:>{widths[1]}}  {use:<{widths[2]}}  {about}" for name, size, use, about in rows]
 
 
-def _use(entry: Listed) -> str:
+def _use(entry: ListedEntry) -> str:
     if entry.users:
         return f"in use by {counted(len(set(entry.users)), 'process')}"
     return time.strftime("used %Y-%m-%d %H:%M", time.localtime(entry.last_used))
 
 
-def _as_json(entry: Listed) -> dict[str, Any]:
+def _as_json(entry: ListedEntry) -> dict[str, Any]:
     found = {"name": entry.path.name, "kind": entry.kind, "about": entry.about, "bytes": entry.size}
     return found | {"last_used": entry.last_used, "processes": sorted(set(entry.users))}

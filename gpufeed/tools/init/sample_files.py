@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from gpufeed.errors import DataError
-from gpufeed.io.array_files import Stored, read_array
+from gpufeed.io.array_files import StoredArray, read_array
 from gpufeed.io.locations import open_file
 from gpufeed.sources.pairing import stem
 from gpufeed.tools.init.arrays import FIELDS, KINDS, Found, arrays_in, field_settings, in_batch_order, members
@@ -108,7 +108,7 @@ def _numbered(survey: Survey, folder: Path, files: list[Path], alone: bool) -> I
         )
 
 
-def _probes(series: _Series, key: str | None = None) -> list[Stored]:
+def _probes(series: _Series, key: str | None = None) -> list[StoredArray]:
     """Opening the source names any that cannot be read."""
     found, problem = [], None
     for path in spread(list(series.files.values()), 3):
