@@ -18,11 +18,12 @@ from torch.utils import data
 
 from gpufeed.base import private
 from gpufeed.base.nested import leaves, map_tensors, mapped
-from gpufeed.sources.fetching import WORKER_ARGUMENTS, WorkerTask, read_samples, stock_samples, unchanged
+from gpufeed.sources.fetching import WORKER_ARGUMENTS, Known, WorkerTask, read_samples, stock_samples, unchanged
 from gpufeed.swap.drawing import DrawWatch
 from gpufeed.swap.lists import Stacker, listed
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.parcel import dumps
+from gpufeed.swap.twin import twin
 from gpufeed.swap.values import Listed, Rows
 
 _MOST_ROWS = 256
@@ -95,17 +96,23 @@ def _differ(first: Any, second: Any) -> bool:
     return False
 
 
-def _read_chunk(dataset: Any, stacks: bool, rows: range) -> Chunk | bytes:
-    def read(row: int) -> Any:
-        [sample] = stock_samples(dataset, [row])
-        return own_copy(sample)
+def _read_row(dataset: Any, row: int) -> Any:
+    [sample] = stock_samples(dataset, [row])
+    return own_copy(sample)
+
+
+def _read_chunk(dataset: Any, stacks: bool, twins: dict[int, Any], rows: range) -> Chunk | bytes:
+    """Code that seeds a generator has to give the same sample again, from a copy that all chunks share in `twins`."""
+
+    def first_of(source: Any) -> Known:
+        return read_samples(functools.partial(_read_row, source), rows[:1], {}).known
 
     watch = DrawWatch(dataset)
     with watch:
-        first = read_samples(read, rows[:1], {})
-    if watch.drew or (watch.seeds and _differ(first.known, read_samples(read, rows[:1], {}).known)):
+        first = first_of(dataset)
+    if watch.drew or (watch.seeds and _differ(first, first_of(twin(dataset, twins)))):
         return Chunk(0, [], None, {}, True)
-    fetched = read_samples(read, rows, first.known)
+    fetched = read_samples(functools.partial(_read_row, dataset), rows, first)
     samples, bad = list(fetched.known.values()), {rows[place]: why for place, why in fetched.failures.items()}
     chunk = Chunk(len(samples), samples, None, bad, watch.drew)
     with contextlib.suppress(Opaque):
@@ -121,7 +128,7 @@ def read_chunks(dataset: Any, loader: data.DataLoader[Any], stacks: bool) -> Ite
     length, step = len(dataset), min(max(loader.batch_size or 1, 32), _MOST_ROWS)
     ranges = [range(start, min(start + step, length)) for start in range(0, length, step)]
     arguments = {name: getattr(loader, name) for name in WORKER_ARGUMENTS}
-    task = WorkerTask(dataset, functools.partial(_read_chunk, dataset, stacks))
+    task = WorkerTask(dataset, functools.partial(_read_chunk, dataset, stacks, {}))
     chunks = iter(data.DataLoader(task, None, sampler=ranges, collate_fn=unchanged, **arguments))
     try:
         for chunk in chunks:
