@@ -14,9 +14,10 @@ from gpufeed.planning.recipe import Recipe
 from gpufeed.runtime.spawning import cannot_start_workers
 from gpufeed.sources.fetching import worker_arguments
 from gpufeed.sources.samples import Samples
-from gpufeed.swap.lazy.fetcher import LazyFetcher, batch_size_of
+from gpufeed.swap.lazy.fetcher import LazyFetcher
 from gpufeed.swap.lazy.kept import KeptImages
 from gpufeed.swap.lazy.trial import Trial, trial
+from gpufeed.swap.lazy.worth import Worth
 
 _ALONE = (
     "Worker processes cannot start from this script, so your `__getitem__` runs on the loop's thread. To use them, "
@@ -52,7 +53,7 @@ def lazy_plan(
         return replace(plan, refusals=tuple(blockers))
     starting = worker_arguments(loader) if loader.worker_init_fn and not alone else {}
     workers = starting if loader.num_workers else None
-    fetcher = LazyFetcher(loader.dataset, loader.collate_fn, batch_size_of(loader), workers, kept)
+    fetcher = LazyFetcher(loader.dataset, loader.collate_fn, Worth.of(loader.dataset, loader), workers, kept)
     collate = None if loader.collate_fn is data.default_collate else loader.collate_fn
     recipe = Recipe(Samples({}, (), 0, fetcher=fetcher), (), steady=False, lazy=True, collate=collate)
     plan = planner.tried(recipe, loader, device)

@@ -556,10 +556,10 @@ def test_opencvs_steps_are_taken_over_only_for_large_batches_of_floats(side, ste
     assert gpufeed.DataLoader(Calls(make, range(50_000)), batch_size).explain().accelerated == taken
 
 
-@pytest.mark.parametrize(("batch_size", "taken"), [(1, ()), (64, BOTH)])
-def test_files_are_taken_over_only_in_batches_that_pay(batch_size, taken, files):
-    dataset = Calls(opens_and_transforms, files.photos * 1000)
-    assert gpufeed.DataLoader(dataset, batch_size).explain().accelerated == taken
+@pytest.mark.parametrize(("batch_size", "workers", "taken"), [(1, 0, ()), (48, 0, BOTH), (48, 8, ()), (256, 8, BOTH)])
+def test_files_are_taken_over_only_in_batches_that_pay(batch_size, workers, taken, files):
+    dataset = Calls(opens_and_transforms, files.photos * 10_000)
+    assert gpufeed.DataLoader(dataset, batch_size, num_workers=workers).explain().accelerated == taken
 
 
 def test_slight_work_has_the_stock_draws_from_the_first_batch_on():

@@ -18,7 +18,7 @@ from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.rng import derive
 from gpufeed.errors import warn
 from gpufeed.order.requests import BatchRequest
-from gpufeed.order.sampling import NO_LENGTH, draw_seed
+from gpufeed.order.sampling import draw_seed
 from gpufeed.sources.fetching import (
     Fetched,
     Fetcher,
@@ -46,7 +46,7 @@ from gpufeed.swap.twin import twin
 
 #: After this many samples in a row of which nothing was worth putting off, batches are tried ever more rarely.
 _PATIENCE, _FIRST_PAUSE, _RETRIED = 32, 64, 4
-_QUIET_BATCHES, _USUAL_BATCH = 8, 32
+_QUIET_BATCHES = 8
 
 
 class LazyFetcher(Fetcher):
@@ -58,7 +58,7 @@ class LazyFetcher(Fetcher):
         self,
         dataset: Any,
         collate: Callable[[Any], Any],
-        batch_size: int,
+        worth: Worth,
         workers: dict[str, Any] | None,
         kept: KeptImages | None,
     ) -> None:
@@ -67,7 +67,7 @@ class LazyFetcher(Fetcher):
         It holds the arguments that start them if they have a `worker_init_fn`, and is empty otherwise.
         """
         self._dataset, self.collate, self._workers = dataset, collate, workers
-        self.run, self._worth = LazyRun(kept), Worth(batch_size, length_of(dataset))
+        self.run, self._worth = LazyRun(kept), worth
         #: Whether its samples have to leave a worker.
         self.sends = False
         self._idle_samples = self._idle_batches = self._next_try = self._handed_back = 0
@@ -81,7 +81,7 @@ class LazyFetcher(Fetcher):
         self.owes_draw = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self._dataset, self.collate, self._worth.batch_size, self._workers, self.run.kept
+        arguments = self._dataset, self.collate, self._worth, self._workers, self.run.kept
         return type(self), arguments, {"sends": self.sends}
 
     @property
@@ -277,16 +277,6 @@ class Keeping(Fetcher):
             return self.inner.fetch(rows, known)
         finally:
             _release(run)
-
-
-def batch_size_of(loader: data.DataLoader[Any]) -> int:
-    return loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or _USUAL_BATCH
-
-
-def length_of(dataset: Any) -> int:
-    with contextlib.suppress(*NO_LENGTH):
-        return len(dataset)
-    return 1
 
 
 def _stock_sample(dataset: Any, index: Any) -> Sample:

@@ -19,10 +19,11 @@ from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.sources.fetching import WorkerTask, unchanged, worker_arguments
 from gpufeed.swap.drawing import DrawWatch
-from gpufeed.swap.lazy.fetcher import LazyFetcher, batch_size_of, length_of
+from gpufeed.swap.lazy.fetcher import LazyFetcher
 from gpufeed.swap.lazy.findings import Findings
 from gpufeed.swap.lazy.finishing import parts_of_batch
 from gpufeed.swap.lazy.samples import Sample
+from gpufeed.swap.lazy.worth import Worth
 from gpufeed.swap.twin import twin
 
 _TRIED = 8
@@ -56,27 +57,27 @@ class Trial:
 
 def trial(dataset: Any, loader: data.DataLoader[Any], may_start_worker: bool = False) -> Trial:
     """A dataset that fails here may need what only a worker gives it."""
-    batch_size = batch_size_of(loader)
-    tried = _trial(dataset, batch_size)
-    if tried.failure and may_start_worker and length_of(dataset):
+    worth = Worth.of(dataset, loader)
+    tried = _trial(dataset, worth)
+    if tried.failure and may_start_worker and worth.length:
         arguments: Any = worker_arguments(loader) | {"num_workers": 1, "generator": torch.Generator()}
         task = WorkerTask(dataset, functools.partial(_pickled_trial, dataset))
         with contextlib.suppress(Exception):
-            [sent] = data.DataLoader(task, None, sampler=[batch_size], collate_fn=unchanged, **arguments)
+            [sent] = data.DataLoader(task, None, sampler=[worth], collate_fn=unchanged, **arguments)
             return pickle.loads(sent)
     return tried
 
 
-def _pickled_trial(dataset: Any, batch_size: int) -> bytes:
+def _pickled_trial(dataset: Any, worth: Worth) -> bytes:
     """If it failed to pickle in the worker's queue, nothing would ever arrive."""
-    return pickle.dumps(_trial(dataset, batch_size))
+    return pickle.dumps(_trial(dataset, worth))
 
 
-def _trial(dataset: Any, batch_size: int) -> Trial:
+def _trial(dataset: Any, worth: Worth) -> Trial:
     """It reads a few samples from a copy of the dataset, and leaves all generators as they are."""
     copy, failure = twin(dataset), "it has no samples"
     samples: list[Sample] = []
-    fetcher, count = LazyFetcher(copy, list, batch_size, None, None), min(length_of(dataset), sys.maxsize // _TRIED)
+    fetcher, count = LazyFetcher(copy, list, worth, None, None), min(worth.length, sys.maxsize // _TRIED)
     with PrivateRandomness(generators.held_by(copy)), fetcher.noting() as notes:
         watch = DrawWatch(copy)
         for index in dict.fromkeys(np.arange(_TRIED if count else 0) * (count - 1) // (_TRIED - 1)):

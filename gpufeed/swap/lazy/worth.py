@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from torch.utils.data import DataLoader
 
 from gpufeed.base.rng import Draws
+from gpufeed.order.sampling import NO_LENGTH
 from gpufeed.primitives import Geometry
 from gpufeed.swap.lazy.samples import Sample
 from gpufeed.swap.values import TracedImage
@@ -37,7 +40,7 @@ class _Costs(NamedTuple):
 #: By the form of the decoded image. Arrays go to albumentations, and so to OpenCV.
 _COSTS = {"pillow": _Costs(45, 100, 0.0015), "tensor": _Costs(45, 100, 0.0004), "array": _Costs(15, 30, 0.0004)}
 _LIGHT = ("Cast", "Channels", "Normalize", "Flip", "RandomCrop", "CenterCrop", "MiddleCrop", "Pad")
-_VALUES_IN_A_BYTE, _LARGE = 4, 8192
+_VALUES_IN_A_BYTE, _LARGE, _USUAL_BATCH = 4, 8192, 32
 
 _VARIED = (
     "Each sample gets steps with other arguments, so they run as they are. Build the transform once, in `__init__`, "
@@ -54,12 +57,22 @@ class Worth:
     """For passes over a dataset of this `length`."""
 
     batch_size: int
+    workers: int
     length: int
+
+    @classmethod
+    def of(cls, dataset: Any, loader: DataLoader[Any]) -> Worth:
+        batch_size, length = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None), 1
+        with contextlib.suppress(*NO_LENGTH):
+            length = len(dataset)
+        return cls(batch_size or _USUAL_BATCH, loader.num_workers, length)
 
     def is_slight(self, images: Iterable[tuple[TracedImage, np.ndarray]], samples: int, parts: int = 1) -> bool:
         """Whether samples like those that hold the `images`, each with its data, are better made as they are."""
         saved = sum(_saved(traced, data, self.batch_size) for traced, data in images) / samples
-        return (_PART * parts / self.batch_size - saved) * self.length > _UNNOTICED
+        # Our work on a part is mostly under one GIL, while the work that it saves is spread over the workers.
+        spent = _PART * parts * (1 + max(self.workers, 1)) / 2
+        return (spent / self.batch_size - saved) * self.length > _UNNOTICED
 
     def why_not(self, samples: Sequence[Sample]) -> str | None:
         kinds = len({sample.kind for sample in samples})
