@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 #: A dataset that builds its transforms anew from random numbers never repeats a call.
 _MOST_REMEMBERED, _MOST_TRANSFORMS = 4096, 64
-_TRIED_DRAWS, _ANY_SIZE = 64, (8192, 8192)
+_TRIED_DRAWS = 64
+ANY_SIZE = (8192, 8192)
 _OPERATIONS: dict[str, Callable[..., TracedImage]] = {**PATTERNS, "/": divided, "[]": part}
 #: What a pattern raises where the user's own call would fail, or has other arguments than the pattern knows.
 _MISFITS = (Opaque, GpufeedError, TypeError, ValueError, LookupError)
@@ -78,7 +79,7 @@ class LazyRun:
 
     def shared(self, traced: TracedImage) -> TracedImage:
         """One object for all that are equal, so that their samples are made together."""
-        self._sizes(traced, _ANY_SIZE, 1)  # a step that cannot take these images says so now
+        self._sizes(traced, ANY_SIZE, 1)  # a step that cannot take these images says so now
         fields = {**vars(traced), "source": traced.source and vars(traced.source), "draws": None}
         return self.remembered(repr(fields), lambda: traced)
 
@@ -146,8 +147,7 @@ class LazyRun:
         return None if isinstance(found, Opaque) else found
 
     def _sizes(self, traced: TracedImage, size: tuple[int, int], count: int) -> tuple[int, int] | None:
-        start = Geometry(np.tile(size, (count, 1)), traced.source.channels, traced.source.eight_bit)
-        steps, end = lower_all(traced.steps, start, Draws(0, np.arange(count)))
+        steps, end = lowered(traced, size, count)
         unsure = any(map(_has_untried_move, steps)) or (end.sizes != end.sizes[0]).any()
         return None if unsure else tuple(end.sizes[0].tolist())
 
@@ -163,6 +163,12 @@ class LazyRun:
         """Say why a call, or the step that it is `about`, runs as it is, if anybody listens."""
         if self.notes is not None:
             self.notes.add(str(reason), about)
+
+
+def lowered(traced: TracedImage, size: tuple[int, int], count: int) -> tuple[Sequence[Primitive], Geometry]:
+    """Its steps for `count` images of one size, with fixed draws, and what they make of those images."""
+    start = Geometry(np.tile(size, (count, 1)), traced.source.channels, traced.source.eight_bit)
+    return lower_all(traced.steps, start, Draws(0, np.arange(count)))
 
 
 def owns_memory(value: Value) -> bool:

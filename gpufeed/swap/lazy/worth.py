@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import DataLoader
 
-from gpufeed.base.rng import Draws
 from gpufeed.order.sampling import NO_LENGTH
-from gpufeed.primitives import Geometry
+from gpufeed.swap.lazy.run import ANY_SIZE, lowered
 from gpufeed.swap.lazy.samples import Sample
 from gpufeed.swap.values import TracedImage
-from gpufeed.transforms.base import flatten, lower_all
+from gpufeed.transforms.base import flatten
 
 #: All figures are rough microseconds of one core. benchmarks/never_slower.py has cases on both sides of the line.
 #: What we spend on each image, on each decoded value that is sent, and on each set of images with the same steps:
@@ -40,7 +40,7 @@ class _Costs(NamedTuple):
 #: By the form of the decoded image. Arrays go to albumentations, and so to OpenCV.
 _COSTS = {"pillow": _Costs(45, 100, 0.0015), "tensor": _Costs(45, 100, 0.0004), "array": _Costs(15, 30, 0.0004)}
 _LIGHT = ("Cast", "Channels", "Normalize", "Flip", "RandomCrop", "CenterCrop", "MiddleCrop", "Pad")
-_VALUES_IN_A_BYTE, _LARGE, _USUAL_BATCH = 4, 8192, 32
+_VALUES_IN_A_BYTE, _USUAL_BATCH = 4, 32
 
 _VARIED = (
     "Each sample gets steps with other arguments, so they run as they are. Build the transform once, in `__init__`, "
@@ -98,7 +98,6 @@ def _spent(traced: TracedImage, form: str) -> tuple[float, float, int | None]:
     names = [type(step).__name__ for step in flatten(traced.steps) if not step.children()]
     light, costs = sum(any(word in name for word in _LIGHT) for name in names), _COSTS[form]
     heavy = len(names) - light
-    start = Geometry(np.full((1, 2), _LARGE), traced.source.channels, traced.source.eight_bit)
-    pixels = int(lower_all(traced.steps, start, Draws(0, np.arange(1)))[1].sizes.prod())
-    written = pixels * traced.channels if pixels < _LARGE**2 // 4 else None
+    pixels = int(lowered(traced, ANY_SIZE, 1)[1].sizes.prod())
+    written = pixels * traced.channels if pixels < math.prod(ANY_SIZE) // 4 else None
     return light * costs.light + heavy * costs.heavy, heavy * costs.value, written
