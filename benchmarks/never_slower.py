@@ -59,21 +59,16 @@ class NoisyRows(Dataset):
 
 
 class Decoded(Dataset):
+    """It counts its reads, so its code has to run for each sample."""
+
+    reads = 0
+
     def __init__(self, count, side, transform):
         self.images = np.random.default_rng(0).integers(0, 256, (256, side, side, 3), np.uint8)
         self.count, self.transform = count, transform
 
     def __len__(self):
         return self.count
-
-    def __getitem__(self, index):
-        return self.transform(image=self.images[index % len(self.images)])["image"]
-
-
-class CountsItsReads(Decoded):
-    """Its code has to run for each sample."""
-
-    reads = 0
 
     def __getitem__(self, index):
         self.reads += 1
@@ -99,9 +94,7 @@ def cheap_steps(run: Run) -> Iterator[Row]:
         (256, [A.RandomGamma(), A.Normalize()]),
     ):
         work = f"{side}×{side} arrays: {', '.join(type(step).__name__ for step in steps)}"
-        for kind in Decoded, CountsItsReads:
-            dataset = kind(run.size(20_000, 256), side, A.Compose([*steps, ToTensorV2()]))
-            yield from rows(run, f"{work} ({kind.__name__})", dataset, FLOOR)
+        yield from rows(run, work, Decoded(run.size(20_000, 256), side, A.Compose([*steps, ToTensorV2()])), FLOOR)
 
 
 def small_batches(run: Run) -> Iterator[Row]:
