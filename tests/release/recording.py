@@ -1,8 +1,8 @@
-"""What a release offers and gives, read through the public names alone so that any release can be recorded.
+"""What a release offers and gives, read through its public names and its schema.
 
 To record one, put its checkout first on the path:
 
-    PYTHONPATH=OLD_CHECKOUT:. python -P tests/release/recording.py tests/fixtures/release_VERSION
+    PYTHONPATH=OLD_CHECKOUT:. python -P tests/release/recording.py tests/fixtures/release_NAME
 """
 
 import dataclasses
@@ -22,6 +22,7 @@ from PIL import Image
 import gpufeed
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
+from gpufeed.config.schema import json_schema
 
 MODULES = ["gpufeed", "gpufeed.sources", "gpufeed.transforms", "gpufeed.primitives"]
 NAMES = {
@@ -84,6 +85,26 @@ def flags():
     }
 
 
+def yaml_keys():
+    """The keys that a pipeline file may have, by the place of their mapping in the schema."""
+    found = {}
+
+    def visit(schema, place):
+        parts = schema.get("properties", {})
+        place = (*place, parts["type"]["const"]) if "const" in parts.get("type", ()) else place
+        if parts:
+            found.setdefault("/".join(place), set()).update(parts)
+        for name, part in {**parts, **schema.get("$defs", {})}.items():
+            visit(part, (*place, name))
+        within = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), schema.get("items")]
+        for part in [*within, schema.get("additionalProperties")]:
+            if isinstance(part, dict):
+                visit(part, place)
+
+    visit(json_schema(), ())
+    return {place: sorted(keys) for place, keys in found.items()}
+
+
 def pixels(seed, height, width):
     coarse = np.random.RandomState(seed).randint(0, 256, (4, 4, 3)).astype(np.uint8)
     return np.array(Image.fromarray(coarse).resize((width, height), Image.BICUBIC))
@@ -109,7 +130,14 @@ def pipelines(root):
     found = {f"files {name}": Pipeline(sources.ImageFolder(root / "classes"), CHAINS[name]) for name in CHAINS}
     found |= {f"arrays {name}": Pipeline(arrays, CHAINS[name]) for name in ("training", "padded", "trivial")}
     moves = [T.RandomResizedCrop(16), T.RandomHorizontalFlip()]
+    maps = sources.Arrays({"input": {"path": stacked.astype(np.float32), "kind": "map"}})
+    with_target = sources.Table(
+        root / "table.csv", target="age", target_type="float", categorical=["town", "kind"], missing="mean"
+    )
     return found | {
+        "maps": Pipeline(maps, [T.Normalize(field="input"), T.RandomCrop(16)]),
+        "views": Pipeline(sources.ImageFolder(root / "classes"), [T.Views([moves, [T.RandomResizedCrop(8)]])]),
+        "regression": Pipeline(with_target, [T.Standardize(target=True)]),
         "masks": Pipeline(sources.Segmentation(root / "images", root / "masks"), moves),
         "boxes": Pipeline(sources.DetectionCsv(root / "boxes.csv", root / "images"), [T.RandomIoUCrop(), *moves]),
         "table": Pipeline(
@@ -145,7 +173,7 @@ def record(folder):
                 batches[f"{name} {place}"] = array.astype(np.float16) if array.ndim > 2 else array
     folder.mkdir(parents=True, exist_ok=True)
     np.savez_compressed(folder / "batches.npz", **batches)
-    for name, content in {"signatures": signatures(), "flags": flags(), "loaders": stored}.items():
+    for name, content in {"signatures": signatures(), "flags": flags(), "keys": yaml_keys(), "loaders": stored}.items():
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
         (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -11,10 +11,18 @@ import pytest
 from gpufeed import Pipeline
 from tests.release import recording
 
-RELEASE = Path(__file__).parent.parent / "fixtures" / "release_0.1.0"
-SIGNATURES, FLAGS, LOADERS = (
-    json.loads((RELEASE / f"{name}.json").read_text()) for name in ("signatures", "flags", "loaders")
-)
+RELEASES = sorted((Path(__file__).parent.parent / "fixtures").glob("release_*"))
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+
+
+def recorded(release, name):
+    return json.loads((release / f"{name}.json").read_text())
+
+
+def stored_loaders(wanted):
+    found = ((release, *item) for release in RELEASES for item in recorded(release, "loaders").items())
+    cases = [pytest.param(*one, id=f"{one[0].name} {one[1]}") for one in found if wanted(one[1])]
+    return pytest.mark.parametrize(("release", "name", "stored"), cases)
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +32,9 @@ def pipelines(tmp_path_factory):
     return recording.pipelines(root)
 
 
-def test_every_call_that_worked_binds_its_arguments_as_it_did():
-    for path, before in SIGNATURES.items():
+@each_release
+def test_every_call_that_worked_binds_its_arguments_as_it_did(release):
+    for path, before in recorded(release, "signatures").items():
         module, names = path.split(":")
         thing = functools.reduce(getattr, names.split("."), importlib.import_module(module))
         if before is None:
@@ -40,18 +49,25 @@ def test_every_call_that_worked_binds_its_arguments_as_it_did():
         assert None not in defaults.values(), f"{path} has a new argument without a default"
 
 
-def test_every_command_keeps_its_flags_and_their_defaults():
+@each_release
+def test_every_command_keeps_its_flags_and_their_defaults(release):
     now = recording.flags()
-    for command, flags in FLAGS.items():
+    for command, flags in recorded(release, "flags").items():
         assert flags.items() <= now[command].items()
 
 
-@pytest.mark.parametrize("name", LOADERS)
-def test_a_stored_state_resumes_to_the_same_batch(pipelines, name):
-    stored = LOADERS[name]
+@pytest.mark.parametrize("release", [one for one in RELEASES if (one / "keys.json").exists()], ids=lambda one: one.name)
+def test_every_key_of_a_pipeline_file_is_still_known(release):
+    now = recording.yaml_keys()
+    for place, keys in recorded(release, "keys").items():
+        assert set(keys) <= set(now[place]), place
+
+
+@stored_loaders(lambda name: True)
+def test_a_stored_state_resumes_to_the_same_batch(pipelines, release, name, stored):
     loader = recording.loader_of(pipelines[name], stored["seed"])
     loader.load_state_dict(stored["state"])
-    with np.load(RELEASE / "batches.npz") as batches:
+    with np.load(release / "batches.npz") as batches:
         expected = [batches[key] for key in batches if key.rpartition(" ")[0] == name]
     for ours, released in zip(recording.arrays_in(next(iter(loader))), expected, strict=True):
         assert ours.shape == released.shape
@@ -61,11 +77,11 @@ def test_a_stored_state_resumes_to_the_same_batch(pipelines, name):
             np.testing.assert_allclose(ours, released, rtol=1e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["files training", "arrays training", "boxes", "table"])
-def test_what_was_fitted_still_applies(pipelines, name):
-    own, fitted = pipelines[name], LOADERS[name]["fitted"]
+@stored_loaders(lambda name: name in ("files training", "arrays training", "boxes", "table", "maps", "regression"))
+def test_what_was_fitted_still_applies(pipelines, release, name, stored):
+    own, fitted = pipelines[name], stored["fitted"]
     given = Pipeline(own.source, own.transforms, fit_on=fitted)
-    assert given.classes == own.classes == fitted["classes"]
+    assert given.classes == own.classes == fitted.get("classes", [])
     for first, second in zip(*(recording.loader_of(pipeline, 0) for pipeline in (own, given)), strict=True):
         for ours, theirs in zip(*map(recording.arrays_in, (first, second)), strict=True):
             np.testing.assert_array_equal(ours, theirs)
