@@ -28,11 +28,11 @@ from gpufeed.runtime.reading import gather_rows
 from gpufeed.runtime.sizes import require_equal_sizes
 from gpufeed.sources.base import Source, Split, whole
 from gpufeed.sources.columns import Array
-from gpufeed.sources.dataset import open_dataset
+from gpufeed.sources.datasets.parts import stated_parts
+from gpufeed.sources.datasets.source import open_dataset
 from gpufeed.sources.fitted import require_fitted, require_same_labels
-from gpufeed.sources.parts import stated_parts
 from gpufeed.sources.samples import Samples
-from gpufeed.sources.table_source import TableSource
+from gpufeed.sources.tables.base import TableSource
 from gpufeed.swap.translate import library_of
 from gpufeed.swap.translate.pipelines import may_move_pixels, translated
 from gpufeed.transforms.base import Transform

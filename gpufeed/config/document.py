@@ -18,8 +18,8 @@ from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest, warn
 from gpufeed.pipeline import Pipeline
 from gpufeed.planning.output import Output
 from gpufeed.sources.base import Source, whole
-from gpufeed.sources.splits import TRAIN, HeldOut
-from gpufeed.sources.table_source import TableSource
+from gpufeed.sources.splitting.splits import TRAIN, HeldOut
+from gpufeed.sources.tables.base import TableSource
 from gpufeed.sources.tables.options import NoTarget
 from gpufeed.transforms.base import Transform, is_random
 

@@ -11,7 +11,7 @@ from gpufeed.config.overrides import Override
 from gpufeed.config.source import merge_source, spelt_out
 from gpufeed.config.specs import build, settings_of
 from gpufeed.planning.output import Output
-from gpufeed.sources.splits import TRAIN, Holdout
+from gpufeed.sources.splitting.splits import TRAIN, Holdout
 
 MAX_SPLITS = 100
 SECTIONS = ("source", "transforms", "loader", "output")

@@ -13,7 +13,7 @@ from gpufeed.config.source import SOURCES
 from gpufeed.config.specs import is_required, settings_of
 from gpufeed.config.steps import TRANSFORMS
 from gpufeed.planning.output import Output
-from gpufeed.sources.splits import Holdout
+from gpufeed.sources.splitting.splits import Holdout
 
 Schema = dict[str, Any]
 

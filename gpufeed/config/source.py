@@ -15,8 +15,8 @@ from gpufeed.errors import ConfigError
 from gpufeed.io.locations import Location, location
 from gpufeed.io.urls import URL_START
 from gpufeed.sources.base import Source, existing
-from gpufeed.sources.scan import is_pattern
-from gpufeed.sources.table_source import TARGET_KEYS, TableSource
+from gpufeed.sources.listing.scan import is_pattern
+from gpufeed.sources.tables.base import TARGET_KEYS, TableSource
 
 SOURCES: dict[str, type[Source]] = by_tag(sources)
 

@@ -16,8 +16,8 @@ from gpufeed.errors import ConfigError
 from gpufeed.io.files import Files
 from gpufeed.primitives import Convert
 from gpufeed.sources.columns import Array, Column
+from gpufeed.sources.detection.objects import Objects
 from gpufeed.sources.fetching import Fetched, Known
-from gpufeed.sources.objects import Objects
 from gpufeed.sources.samples import Samples
 from gpufeed.transforms.base import Transform, is_per_batch, is_random
 

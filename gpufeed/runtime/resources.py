@@ -34,9 +34,9 @@ from gpufeed.runtime.stats import Stats
 from gpufeed.runtime.worker_tasks import stateful_part
 from gpufeed.runtime.workers import WorkerPool, WorkerPrefetcher
 from gpufeed.swap import Opaque, recognise
+from gpufeed.swap.caching.snapshot import Caching
 from gpufeed.swap.lazy.fetcher import Keeping
 from gpufeed.swap.lazy.trial import Trial, may_hold_images, trial
-from gpufeed.swap.snapshot import Caching
 
 _MOST_LISTED = 2**27
 

@@ -13,7 +13,7 @@ from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.errors import DataError, UnreadableSamples
 from gpufeed.primitives import Boxes, Geometry, Mix, Primitive
-from gpufeed.sources.objects import Objects
+from gpufeed.sources.detection.objects import Objects
 
 
 def read_boxes(objects: Objects, rows: np.ndarray, batch: Geometry) -> Boxes:

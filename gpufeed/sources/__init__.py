@@ -1,16 +1,16 @@
 """Where a pipeline's samples come from. docs/sources.md lists them."""
 
-from gpufeed.sources.arrays import Arrays
-from gpufeed.sources.coco import Coco
-from gpufeed.sources.detection_csv import DetectionCsv
-from gpufeed.sources.image_folder import ImageFolder
-from gpufeed.sources.image_table import ImageTable
-from gpufeed.sources.segmentation import Segmentation
-from gpufeed.sources.table import Table
-from gpufeed.sources.torchvision import Torchvision
-from gpufeed.sources.voc import Voc
-from gpufeed.sources.webdataset import WebDataset
-from gpufeed.sources.yolo import Yolo
+from gpufeed.sources.arrays.source import Arrays
+from gpufeed.sources.detection.coco import Coco
+from gpufeed.sources.detection.csv import DetectionCsv
+from gpufeed.sources.detection.voc import Voc
+from gpufeed.sources.detection.yolo import Yolo
+from gpufeed.sources.images.folder import ImageFolder
+from gpufeed.sources.images.segmentation import Segmentation
+from gpufeed.sources.images.table import ImageTable
+from gpufeed.sources.images.torchvision import Torchvision
+from gpufeed.sources.images.webdataset import WebDataset
+from gpufeed.sources.tables.source import Table
 
 __all__ = [
     "Arrays",

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpufeed.sources.base import Split, fit_classes
 from gpufeed.sources.columns import Array, Column
-from gpufeed.sources.detection import MOST_CLASSES
+from gpufeed.sources.detection.base import MOST_CLASSES
 from gpufeed.sources.samples import Samples
 
 

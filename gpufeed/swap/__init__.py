@@ -17,17 +17,17 @@ from torch.utils.data import Subset, default_collate
 from gpufeed.base import private
 from gpufeed.errors import warn
 from gpufeed.planning.recipe import Recipe, RecipeDataset
-from gpufeed.sources.dataset import DatasetFetcher
+from gpufeed.sources.datasets.source import DatasetFetcher
 from gpufeed.sources.fetching import StockBatches
-from gpufeed.swap import containers, huggingface
-from gpufeed.swap.assemble import assemble
-from gpufeed.swap.fallback import OwnException, StockFallback
-from gpufeed.swap.known import KNOWN
-from gpufeed.swap.lists import Stacker, listed
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, attribute, on_class, origin, place_of, require_unpatched
+from gpufeed.swap.pure import containers, huggingface
+from gpufeed.swap.pure.assemble import assemble
+from gpufeed.swap.pure.fallback import OwnException, StockFallback
+from gpufeed.swap.pure.known import KNOWN
+from gpufeed.swap.pure.lists import Stacker, listed
+from gpufeed.swap.pure.unbinding import comes_apart, for_collate
 from gpufeed.swap.syntax import own_class
-from gpufeed.swap.unbinding import comes_apart, for_collate
 from gpufeed.swap.values import Rows
 
 __all__ = ["Opaque", "recognise"]

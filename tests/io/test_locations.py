@@ -16,7 +16,7 @@ from gpufeed.io.files import Paths, read_file
 from gpufeed.io.locations import location, open_file
 from gpufeed.io.remote_files import files_at
 from gpufeed.sources.base import existing
-from gpufeed.sources.scan import entries, matching, walk
+from gpufeed.sources.listing.scan import entries, matching, walk
 from tests.support.servers import SECRET
 
 ODD_NAMES = [

@@ -8,7 +8,7 @@ import pytest
 
 from gpufeed import ConfigError, DataError, sources
 from gpufeed.io.text import decode_text
-from tests.sources.test_webdataset import tar
+from tests.sources.images.test_webdataset import tar
 from tests.support.opened import opened, write_image
 
 NAMES = ["кот", "собака"]

@@ -8,7 +8,7 @@ import torch
 
 from gpufeed import ConfigError, Pipeline, sources
 from gpufeed import transforms as T
-from tests.sources.test_detection import voc
+from tests.sources.detection.test_detection import voc
 from tests.support.opened import write_image
 
 FRAME = pd.DataFrame({"a": [1.5, None, 3.5, 4], "c": list("uvuv"), "y": [0, 1, 1, 0], "z": [1, 1, 0, 0]})

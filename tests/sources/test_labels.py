@@ -7,7 +7,7 @@ import torch
 from gpufeed import ConfigError, DataError
 from gpufeed.sources import ImageFolder, WebDataset
 from gpufeed.tools.check.values import class_counts
-from tests.sources.test_webdataset import tar
+from tests.sources.images.test_webdataset import tar
 from tests.support.opened import opened
 
 

@@ -12,7 +12,7 @@ from gpufeed.backends.choice import BACKENDS
 from gpufeed.order.requests import BatchRequest
 from gpufeed.runtime.maker import BatchMaker
 from gpufeed.sources.columns import Array
-from gpufeed.swap.assemble import assemble
+from gpufeed.swap.pure.assemble import assemble
 from gpufeed.swap.translate import forms
 from gpufeed.swap.values import Rows, TracedImage
 

@@ -14,7 +14,7 @@ import gpufeed
 from gpufeed import sources
 from gpufeed import transforms as T
 from gpufeed.runtime.collating import Collator
-from gpufeed.swap import lists
+from gpufeed.swap.pure import lists
 from tests.support.swapping import assert_like_stock, assert_same, epoch, write_photos
 
 pd = pytest.importorskip("pandas")

@@ -15,7 +15,8 @@ from torchvision import datasets, transforms
 import gpufeed
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.swap import containers, recognise
+from gpufeed.swap import recognise
+from gpufeed.swap.pure import containers
 from tests.support.swapping import assert_like_stock, assert_same, epoch, write_photos
 from tests.support.torchvision_files import write_cifar, write_mnist, write_svhn
 

@@ -1,5 +1,1 @@
-"""The `arrays` source."""
-
-from gpufeed.sources.arrays.source import Arrays
-
-__all__ = ["Arrays"]
+"""The `arrays` source: NumPy, HDF5 and TIFF files, and arrays in memory."""

@@ -16,8 +16,8 @@ from gpufeed.io.files import Files
 from gpufeed.io.pictures import Picture
 from gpufeed.io.remote import Unreachable
 from gpufeed.sources.arrays.fields import ArrayField, check_values, delivered_dtype
+from gpufeed.sources.arrays.layout import channels_first, guessed_layout
 from gpufeed.sources.columns import FileColumn, Kind, SampleSpec, name_mark, value_mark, workable
-from gpufeed.sources.layout import channels_first, guessed_layout
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,8 +15,8 @@ from typing_extensions import Required, TypedDict
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.io.locations import location
 from gpufeed.io.urls import Url
+from gpufeed.sources.arrays.layout import Layout
 from gpufeed.sources.columns import PIXEL_KINDS
-from gpufeed.sources.layout import Layout
 
 
 def _path_or_data(value: Any) -> Any:

@@ -11,7 +11,7 @@ import torch
 from gpufeed.errors import DataError
 from gpufeed.sources.arrays.fields import family_of
 from gpufeed.sources.columns import Column
-from gpufeed.sources.detection import MOST_CLASSES
+from gpufeed.sources.detection.base import MOST_CLASSES
 
 _LABEL_NAMES = ("label", "labels", "class", "classes")
 # Whole numbers under these names may as well be counts.

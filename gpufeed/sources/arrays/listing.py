@@ -14,8 +14,8 @@ from gpufeed.io.files import Files
 from gpufeed.io.locations import Location
 from gpufeed.io.remote_files import files_at
 from gpufeed.io.urls import Url
-from gpufeed.sources.pairing import find_files, stem, tidy
-from gpufeed.sources.scan import is_pattern, matching
+from gpufeed.sources.listing.pairing import find_files, stem, tidy
+from gpufeed.sources.listing.scan import is_pattern, matching
 
 _WHAT = ".npy, .npz, TIFF or HDF5 files"
 _WILD = re.compile(r"(\*\*/|(?:[*?]|\[.+?\]|\{.*?\})+)")

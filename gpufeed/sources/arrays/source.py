@@ -21,15 +21,15 @@ from gpufeed.sources.arrays.fields import ArrayField, PathOrData, check_settings
 from gpufeed.sources.arrays.labels import classes_of, find_labels, is_named_like_labels
 from gpufeed.sources.arrays.listing import Listing, paired
 from gpufeed.sources.arrays.per_sample import in_files, read_whole
+from gpufeed.sources.arrays.sliding import over_windows
 from gpufeed.sources.arrays.stacked import in_memory, in_one_file
 from gpufeed.sources.arrays.windows import in_windows
 from gpufeed.sources.base import Source, Split, existing
 from gpufeed.sources.columns import PIXEL_KINDS, Array
-from gpufeed.sources.positions import signs
+from gpufeed.sources.datasets.positions import signs
+from gpufeed.sources.listing.scan import is_pattern
 from gpufeed.sources.samples import Samples
-from gpufeed.sources.scan import is_pattern
-from gpufeed.sources.splits import columns_of, with_fields
-from gpufeed.sources.windows import over_windows
+from gpufeed.sources.splitting.splits import columns_of, with_fields
 
 _Columns = dict[str, Array | ArrayFiles]
 

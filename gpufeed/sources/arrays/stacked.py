@@ -23,8 +23,8 @@ from gpufeed.io.npy import MappedFile, open_array
 from gpufeed.io.urls import Url
 from gpufeed.sources.arrays.column import ArrayFiles, files_column
 from gpufeed.sources.arrays.fields import ArrayField, check_values, delivered_dtype
+from gpufeed.sources.arrays.layout import channels_first
 from gpufeed.sources.columns import Array
-from gpufeed.sources.layout import channels_first
 
 #: An HDF5 dataset of up to this size is read whole, unless it can be mapped.
 SMALL_BYTES = 2**26

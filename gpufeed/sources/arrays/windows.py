@@ -14,8 +14,8 @@ from gpufeed.io import npy
 from gpufeed.io.cache_folder import digest
 from gpufeed.io.files import Files, JoinedFiles
 from gpufeed.sources.arrays.column import ArrayFiles
+from gpufeed.sources.arrays.sliding import windowed
 from gpufeed.sources.columns import Array
-from gpufeed.sources.windows import windowed
 
 
 def in_windows(

@@ -15,7 +15,7 @@ from gpufeed.io.locations import Location
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.remote import Info
 from gpufeed.io.urls import Url
-from gpufeed.sources.scan import matching, walk
+from gpufeed.sources.listing.scan import matching, walk
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(snappy|gzip|gz|zstd))?$", re.I)
 _TEXT = re.compile(r"\.[ct]sv(\.gz)?$", re.I)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from gpufeed.errors import ConfigError, suggest
 from gpufeed.io.files import Strings
 from gpufeed.sources.columns import Array, Column, Items
-from gpufeed.sources.splits import Cells, Lookup
+from gpufeed.sources.splitting.splits import Cells, Lookup
 from gpufeed.sources.tables import lists
 from gpufeed.sources.tables.column import SheetColumn, is_text
 from gpufeed.sources.tables.sheet import Sheet

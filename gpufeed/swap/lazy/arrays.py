@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from gpufeed.base.nested import replaced
-from gpufeed.swap.hooks import this_thread
+from gpufeed.swap.lazy.hooks import this_thread
 from gpufeed.swap.lazy.tensors import shape_of
 from gpufeed.swap.lazy.values import Lazy, Value, real_of, value_of
 from gpufeed.swap.opaque import Opaque, attribute

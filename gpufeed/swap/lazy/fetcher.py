@@ -30,19 +30,19 @@ from gpufeed.sources.fetching import (
     stock_samples,
     unchanged,
 )
-from gpufeed.swap.assemble import group_of
-from gpufeed.swap.hooks import running
+from gpufeed.swap.isolation import twin
 from gpufeed.swap.lazy.exact_types import exact_type_test
 from gpufeed.swap.lazy.findings import Findings, Notes
+from gpufeed.swap.lazy.hooks import running
 from gpufeed.swap.lazy.intercepts import hooks
 from gpufeed.swap.lazy.kept import KeptImages
+from gpufeed.swap.lazy.parcel import Parcel
 from gpufeed.swap.lazy.run import LazyRun
 from gpufeed.swap.lazy.samples import PendingImage, Sample, Slot
 from gpufeed.swap.lazy.values import StartOver, Value, value_of
 from gpufeed.swap.lazy.worth import SLIGHT, Worth
 from gpufeed.swap.opaque import Opaque
-from gpufeed.swap.parcel import Parcel
-from gpufeed.swap.twin import twin
+from gpufeed.swap.pure.assemble import group_of
 
 #: After this many samples in a row of which nothing was worth putting off, batches are tried ever more rarely.
 _PATIENCE, _FIRST_PAUSE, _RETRIED = 32, 64, 4

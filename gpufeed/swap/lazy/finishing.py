@@ -19,10 +19,10 @@ from gpufeed.io.pictures import Picture
 from gpufeed.planning.recipe import Recipe, Uncollated
 from gpufeed.sources.columns import Column, Decoded
 from gpufeed.sources.samples import Samples
-from gpufeed.swap.assemble import group_of, in_axes
 from gpufeed.swap.lazy.afterwards import applied
 from gpufeed.swap.lazy.samples import PendingImage, Sample, Slot
-from gpufeed.swap.openers import Named, Opened, pillow_decoding
+from gpufeed.swap.pure.assemble import group_of, in_axes
+from gpufeed.swap.pure.openers import Named, Opened, pillow_decoding
 from gpufeed.swap.values import TracedImage
 
 

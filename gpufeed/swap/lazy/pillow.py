@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFile
 
-from gpufeed.swap.hooks import this_thread
+from gpufeed.swap.lazy.hooks import this_thread
 from gpufeed.swap.lazy.kept import file_key
 from gpufeed.swap.lazy.run import LazyRun
 from gpufeed.swap.lazy.values import Lazy, Original, Value, decoded, value_of

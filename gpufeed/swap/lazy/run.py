@@ -15,8 +15,8 @@ import torch
 from gpufeed.base.rng import Draws
 from gpufeed.errors import GpufeedError
 from gpufeed.primitives import Branch, Geometry, Primitive
-from gpufeed.swap.hooks import running
 from gpufeed.swap.lazy.afterwards import Method, example_after
+from gpufeed.swap.lazy.hooks import running
 from gpufeed.swap.lazy.settings import WatchedSteps
 from gpufeed.swap.lazy.values import Call, Original, Value
 from gpufeed.swap.opaque import Opaque

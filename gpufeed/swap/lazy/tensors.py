@@ -13,8 +13,8 @@ import torch
 
 from gpufeed.base import private
 from gpufeed.base.nested import replaced
-from gpufeed.swap.hooks import this_thread
 from gpufeed.swap.lazy.afterwards import Method
+from gpufeed.swap.lazy.hooks import this_thread
 from gpufeed.swap.lazy.run import LazyRun, owns_memory
 from gpufeed.swap.lazy.values import Lazy, Value, real_of, value_of
 

@@ -13,8 +13,8 @@ import torch
 from PIL import Image, ImageFile
 
 from gpufeed.base.nested import parts_of, replaced
-from gpufeed.swap.hooks import running
 from gpufeed.swap.lazy.arrays import LazyArray, real_array, stays_in_sight
+from gpufeed.swap.lazy.hooks import running
 from gpufeed.swap.lazy.pillow import LazyImage
 from gpufeed.swap.lazy.run import LazyRun, owns_memory
 from gpufeed.swap.lazy.tensors import lazy_tensor

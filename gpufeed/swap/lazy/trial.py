@@ -18,13 +18,13 @@ from gpufeed.base import generators
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.planning.recipe import Recipe, RecipeDataset
 from gpufeed.sources.fetching import WorkerTask, unchanged, worker_arguments
-from gpufeed.swap.drawing import DrawWatch
+from gpufeed.swap.caching.drawing import DrawWatch
+from gpufeed.swap.isolation import twin
 from gpufeed.swap.lazy.fetcher import LazyFetcher
 from gpufeed.swap.lazy.findings import Findings
 from gpufeed.swap.lazy.finishing import parts_of_batch
 from gpufeed.swap.lazy.samples import Sample
 from gpufeed.swap.lazy.worth import Worth
-from gpufeed.swap.twin import twin
 
 _TRIED = 8
 _IMAGE_MODULES = ("PIL", "cv2", "torchvision", "albumentations", "timm", "datasets.features.image")

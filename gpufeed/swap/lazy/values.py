@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.swap.hooks import running, this_thread
+from gpufeed.swap.lazy.hooks import running, this_thread
 from gpufeed.swap.values import TracedImage
 
 _PENDING: Any = object()

@@ -12,10 +12,10 @@ from typing import Any
 
 from gpufeed.base.nested import mapped
 from gpufeed.planning.recipe import Recipe
-from gpufeed.swap.assemble import assemble
-from gpufeed.swap.lists import Stacker, listed
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, on_class, place_of
+from gpufeed.swap.pure.assemble import assemble
+from gpufeed.swap.pure.lists import Stacker, listed
 from gpufeed.swap.syntax.arrays import as_rows
 from gpufeed.swap.syntax.binding import Binding, compiled
 from gpufeed.swap.syntax.deferred import deferred_recipe, probe

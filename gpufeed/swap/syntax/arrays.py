@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.sources.windows import windowed
-from gpufeed.swap.lists import Stacker, listed, part_of, picked
+from gpufeed.sources.arrays.sliding import windowed
 from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.pure.lists import Stacker, listed, part_of, picked
 from gpufeed.swap.syntax.symbols import Const, Index, NoMatch, plain, whole
 from gpufeed.swap.values import TORCH_DTYPES, Listed, Rows
 

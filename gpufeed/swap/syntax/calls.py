@@ -7,7 +7,7 @@ import types
 from typing import Any
 
 from gpufeed.swap.opaque import origin
-from gpufeed.swap.openers import is_rgb_loader
+from gpufeed.swap.pure.openers import is_rgb_loader
 from gpufeed.swap.syntax import arrays, images
 
 _FULL_NAMES: dict[str, list[str]] = {}

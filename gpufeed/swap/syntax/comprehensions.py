@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gpufeed.swap.huggingface import as_dict
 from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.pure.huggingface import as_dict
 from gpufeed.swap.syntax.symbols import Const, NoMatch, plain
 
 _MOST_FIELDS = 64

@@ -13,10 +13,10 @@ from gpufeed.base.nested import Way, leaves, mapped, part_at
 from gpufeed.errors import DataError, Declined
 from gpufeed.planning.recipe import Recipe
 from gpufeed.sources.fetching import Fetched, UserCode
-from gpufeed.swap.assemble import assemble, field_name
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque
-from gpufeed.swap.openers import Named, Opened, pillow_decoding
+from gpufeed.swap.pure.assemble import assemble, field_name
+from gpufeed.swap.pure.openers import Named, Opened, pillow_decoding
 from gpufeed.swap.syntax.images import OpenerCall
 from gpufeed.swap.values import TracedImage, Unknown
 

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from gpufeed.errors import GpufeedError
-from gpufeed.swap import huggingface
-from gpufeed.swap.lists import field_of, looked_up
 from gpufeed.swap.opaque import Opaque, entry_point, is_installed, on_class
+from gpufeed.swap.pure import huggingface
+from gpufeed.swap.pure.lists import field_of, looked_up
 from gpufeed.swap.syntax import arrays, constants, frames, images
 from gpufeed.swap.syntax.calls import pattern_name
 from gpufeed.swap.syntax.frame import Frame

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpufeed.swap.lists import Stacker
 from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.pure.lists import Stacker
 from gpufeed.swap.syntax.residue import Residue
 from gpufeed.swap.syntax.source import outer_value, refusal
 from gpufeed.swap.syntax.symbols import Const, holds_pixels, inside

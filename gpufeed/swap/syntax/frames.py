@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.swap.lists import Stacker
 from gpufeed.swap.opaque import package_of
+from gpufeed.swap.pure.lists import Stacker
 from gpufeed.swap.syntax import arrays
 from gpufeed.swap.syntax.symbols import Const, NoMatch, is_simple, plain
 from gpufeed.swap.values import Rows

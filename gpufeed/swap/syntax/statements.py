@@ -7,8 +7,8 @@ import types
 from dataclasses import replace
 from typing import Any
 
-from gpufeed.swap.lists import Stacker, unpacked
 from gpufeed.swap.opaque import Opaque, entry_point
+from gpufeed.swap.pure.lists import Stacker, unpacked
 from gpufeed.swap.syntax import arrays, images
 from gpufeed.swap.syntax.comprehensions import Comprehension, comprehension
 from gpufeed.swap.syntax.expressions import Expressions

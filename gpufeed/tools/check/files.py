@@ -20,7 +20,7 @@ from gpufeed.io.pictures import Picture
 from gpufeed.planning.recipe import Recipe
 from gpufeed.sources.arrays.column import ArrayFiles
 from gpufeed.sources.columns import PIXEL_KINDS, Column, FileColumn
-from gpufeed.sources.objects import Objects
+from gpufeed.sources.detection.objects import Objects
 from gpufeed.tools.check.report import Finding
 
 _CHUNK = 16

@@ -16,7 +16,7 @@ from typing import Any
 from gpufeed.errors import DataError
 from gpufeed.io.locations import local_copy
 from gpufeed.io.text import read_text
-from gpufeed.sources.pairing import portable, stem
+from gpufeed.sources.listing.pairing import portable, stem
 from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import (
     PROBES,

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpufeed.pipeline import Pipeline
-from gpufeed.sources.pairing import stem
-from gpufeed.sources.scan import entries, is_image
+from gpufeed.sources.listing.pairing import stem
+from gpufeed.sources.listing.scan import entries, is_image
 from gpufeed.tools.init.arrays import KINDS as ARRAY_KINDS
 from gpufeed.tools.init.masks import are_masks
 from gpufeed.tools.init.sketch import local_name

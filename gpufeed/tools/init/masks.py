@@ -19,7 +19,7 @@ from gpufeed.io.locations import Location
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.pictures import Decoding, load_with_pillow
 from gpufeed.io.remote import Unreachable
-from gpufeed.sources.pairing import stem
+from gpufeed.sources.listing.pairing import stem
 from gpufeed.tools.init.annotated import paired
 from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import PROBES, Candidate, Folder, Survey, spread

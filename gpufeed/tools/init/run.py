@@ -20,7 +20,7 @@ from gpufeed.io.locations import location
 from gpufeed.io.urls import Url
 from gpufeed.pipeline import Pipeline
 from gpufeed.sources.base import existing
-from gpufeed.sources.scan import is_pattern
+from gpufeed.sources.listing.scan import is_pattern
 from gpufeed.sources.tables.sheet import listing
 from gpufeed.tools.init import annotated, images, ultralytics
 from gpufeed.tools.init.arrays import arrays

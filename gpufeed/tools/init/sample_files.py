@@ -15,7 +15,7 @@ import numpy as np
 from gpufeed.errors import DataError
 from gpufeed.io.array_files import StoredArray, read_array
 from gpufeed.io.locations import open_file
-from gpufeed.sources.pairing import stem
+from gpufeed.sources.listing.pairing import stem
 from gpufeed.tools.init.arrays import FIELDS, KINDS, Found, arrays_in, field_settings, in_batch_order, members
 from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import PROBES, TARGET_NAME, Candidate, Omission, Survey, spread, without_split

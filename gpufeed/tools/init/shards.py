@@ -14,7 +14,7 @@ from typing import Any
 from gpufeed.errors import ConfigError, DataError, suggest
 from gpufeed.io.locations import open_file
 from gpufeed.io.tar import members
-from gpufeed.sources.scan import is_hidden, is_image
+from gpufeed.sources.listing.scan import is_hidden, is_image
 from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import Candidate, Omission, Survey, common_folder
 

@@ -20,7 +20,7 @@ from gpufeed.io import remote
 from gpufeed.io.locations import Location
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.urls import Url
-from gpufeed.sources.scan import is_hidden, is_image
+from gpufeed.sources.listing.scan import is_hidden, is_image
 
 
 class _Sketch:

@@ -16,8 +16,8 @@ from gpufeed.base.progress import progress
 from gpufeed.errors import DataError
 from gpufeed.io import locations
 from gpufeed.io.remote import Unreachable
-from gpufeed.sources.pairing import stem
-from gpufeed.sources.scan import entries, is_image
+from gpufeed.sources.listing.pairing import stem
+from gpufeed.sources.listing.scan import entries, is_image
 from gpufeed.tools.init import sketch
 
 PROBES = 8

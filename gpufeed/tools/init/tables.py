@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpufeed.errors import ConfigError, GpufeedError
-from gpufeed.sources.scan import is_image
+from gpufeed.sources.listing.scan import is_image
 from gpufeed.sources.tables.column import SheetColumn
 from gpufeed.sources.tables.file_names import file_column
 from gpufeed.sources.tables.options import Reading, markers, several

@@ -14,8 +14,8 @@ from ruamel.yaml import YAML, YAMLError
 from gpufeed.config.reading import MAX_BYTES
 from gpufeed.errors import DataError
 from gpufeed.io.text import read_text
-from gpufeed.sources.pairing import portable
-from gpufeed.sources.scan import is_image
+from gpufeed.sources.listing.pairing import portable
+from gpufeed.sources.listing.scan import is_image
 from gpufeed.tools.init.annotated import has_yolo_labels
 from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import Candidate, Omission, Survey, common_folder, split_named, start_of

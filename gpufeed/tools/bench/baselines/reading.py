@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from gpufeed.planning.outline import outline
 from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.sources.arrays.column import ArrayFiles
-from gpufeed.sources.objects import Objects
+from gpufeed.sources.detection.objects import Objects
 from gpufeed.transforms.base import Transform
 
 

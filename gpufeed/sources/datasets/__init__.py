@@ -1,0 +1,1 @@
+"""A user's own Dataset as the source of a Pipeline."""

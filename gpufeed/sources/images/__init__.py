@@ -1,0 +1,1 @@
+"""The sources of whole images: in folders, tables and tar shards, with labels or masks."""

@@ -1,0 +1,127 @@
+"""Images that a table names or holds, and labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from gpufeed.sources.base import Split
+from gpufeed.sources.columns import Array, Column, Host
+from gpufeed.sources.datasets.positions import named_as_positions
+from gpufeed.sources.samples import Samples
+from gpufeed.sources.splitting.splits import members_and_all, with_columns
+from gpufeed.sources.tables.base import FillValue, ImageTableSource, check_target
+from gpufeed.sources.tables.options import Name, Names, TargetType, several
+
+if TYPE_CHECKING:
+    from gpufeed.sources.tables.column import SheetColumn
+    from gpufeed.sources.tables.sheet import Sheet
+
+
+@dataclass(frozen=True)
+class ImageTable(ImageTableSource):
+    """One image a row, with its class, floats or labels.
+
+    Args:
+        path: A CSV or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python also a
+            DataFrame, an Arrow table or a `datasets.Dataset`.
+        root: The folder that the file names start from. The default is the table's.
+        file: The column of file names, of bytes, or of `{bytes, path}`. The default is one with a usual name, or
+            else the first that holds images.
+        target: The target's column, or a list of them.
+        target_type: `class`, `float` or `multi_label`. The default is guessed, except for whole numbers.
+        separator: What separates the labels in a `multi_label` cell. The default is guessed.
+        missing: For a missing target: `error`, `drop` or, unless it is a class, `keep` or a number.
+        delimiter: What separates the cells: one character, or `tab`. The default is guessed.
+        decimal: The decimal mark, `.` or `,`. The other may then group thousands. The default is guessed.
+        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
+            warning.
+        header: False if the file has no header, a list of names for such a file, or True if the names are numbers.
+        skip_rows: The number of lines above the header. The default is guessed.
+        na_values: More cells that count as missing, such as `?` or -999.
+        keep_default_na: Whether `NA`, `null`, `NaN` and the like count as missing.
+        storage_options: What fsspec needs for URLs.
+        mode: `rgb`, or `gray` to decode to one channel.
+        exif: Whether to apply the EXIF orientation.
+        max_pixels: The most pixels that an image may have.
+    """
+
+    _: KW_ONLY
+    target: Names | None = None
+    target_type: TargetType | None = None
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    missing: Literal["error", "drop", "keep"] | FillValue = "error"
+
+    def _check(self) -> None:
+        check_target(self.target, self.target_type, self.separator)
+
+    def _used(self) -> tuple[Name, ...]:
+        from gpufeed.sources.tables.file_names import USUAL_FILES
+
+        return *(several(self.file) or USUAL_FILES), *several(self.target)
+
+    def _samples(
+        self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split, fields: tuple[str, ...]
+    ) -> Samples:
+        from gpufeed.sources.tables import further, missing
+        from gpufeed.sources.tables.file_names import file_column
+        from gpufeed.sources.tables.targets import Target
+
+        files = file_column(sheet, self.file)
+        targets = [sheet.column(name, "target") for name in several(self.target)]
+        target = Target(sheet, targets, self.target_type, self.separator, fitted or {}) if targets else None
+        gaps = target.gaps if target else []
+        if target and self.missing != "drop" and (self.missing == "error" or target.kind == "class"):
+            missing.refuse(gaps, f"Set `missing` to drop{'' if target.kind == 'class' else ', keep or a number'}.")
+        rows = missing.complete_rows(sheet, gaps if self.missing == "drop" else [])
+        split = with_columns(split, further.lookup(sheet, rows))
+        members, in_any = members_and_all(split, len(rows), target.strata(rows) if target else None)
+        columns = self._files(sheet, files, rows, members)
+        rows, all_rows = rows if members is None else rows[members], rows[in_any]
+        passed = further.passed_columns(sheet, fields, ["image", *["label"] * bool(target), "index", "path"])
+        columns |= {name: further.as_field(column, rows) for name, column in passed.items()}
+        if members is not None:
+            columns["index"] = Array(np.asarray(members, np.int64), constant=True)
+        if target is None:
+            return Samples(columns, ("image",), len(rows), notes=sheet.notes)
+        encoded = target.encode(rows, all_rows)
+        if not isinstance(self.missing, str) and gaps:
+            encoded.values[np.isnan(encoded.values)] = self.missing
+        columns["label"] = Array(encoded.values, constant=True, names=tuple(encoded.fitted.get("targets", ())))
+        label_field = "label" if target.kind == "class" else None
+        samples = Samples(
+            columns, ("image", "label"), len(rows), None, encoded.classes, label_field, encoded.fitted, sheet.notes
+        )
+        if target.kind != "float" or not named_as_positions(column.name for column in target.columns):
+            return samples
+        warning = (
+            f"{sheet.name}: the target's names suggest coordinates, which would not follow the geometric steps. Remove "
+            "those steps, use `detection_csv` for boxes, or rename the columns if they are not tied to the image."
+        )
+        return replace(samples, if_moved=(warning,))
+
+    def _files(
+        self, sheet: Sheet, files: SheetColumn, rows: np.ndarray, members: np.ndarray | None
+    ) -> dict[str, Column]:
+        """The images of the split's `members` among `rows`."""
+        from gpufeed.sources.tables.file_names import embedded_images, file_names, locate
+
+        root, own = self._root(sheet), rows if members is None else rows[members]
+        if files.embedded:
+            images = embedded_images(files, own, root, self.storage_options)
+            return {"image": self._images(images), "path": Host(images.stored_paths)}
+        names, codes = file_names(files)
+        if repeats := len(rows) - np.count_nonzero(np.bincount(codes[rows])):
+            remark = f"{repeats:,} rows name an image that an earlier row names, and each is a sample of its own."
+            if members is not None and np.isin(codes[own], np.delete(codes[rows], members)).any():
+                sheet.warn(f"{remark} Some images are on both sides of the split. Give it `group: {files.name}`.")
+            else:
+                sheet.remarks.append(remark)
+        wanted = [names[code] for code in codes[own].tolist()]
+        return {
+            "image": self._images(locate(wanted, root, lambda at: files.place(own[at]), sheet, self.storage_options))
+        }

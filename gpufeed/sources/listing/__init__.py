@@ -1,0 +1,1 @@
+"""Find a source's files, choose among them, and match them with their annotations."""

@@ -1,0 +1,1 @@
+"""Divide a source's rows among the splits of a pipeline file."""

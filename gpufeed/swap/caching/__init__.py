@@ -1,0 +1,1 @@
+"""`cache=True` for a Dataset whose own code has to run."""

@@ -1,0 +1,251 @@
+"""`cache=True` for a dataset whose own code has to run: read it once, and serve the copies from then on."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch.utils import data
+
+from gpufeed import transforms
+from gpufeed.base import generators
+from gpufeed.base.devices import CPU
+from gpufeed.base.nested import leaves, mapped, send_objects
+from gpufeed.base.progress import progress
+from gpufeed.base.randomness import PrivateRandomness
+from gpufeed.base.units import size_text
+from gpufeed.errors import warn
+from gpufeed.memory.holdings import Holding, Holdings, shared_budget
+from gpufeed.planning.disk_entries import dataset_name
+from gpufeed.planning.recipe import Recipe
+from gpufeed.sources.columns import Array, Column, Host
+from gpufeed.sources.datasets.source import DatasetFetcher
+from gpufeed.sources.fetching import Fetched, Fetcher, Known, StockBatches
+from gpufeed.sources.samples import Samples
+from gpufeed.swap.caching.copies import Chunk, Texts, own_copy, read_chunks
+from gpufeed.swap.caching.fingerprint import fingerprint
+from gpufeed.swap.lazy.kept import ImageKeeper
+from gpufeed.swap.pure.assemble import assemble
+from gpufeed.swap.pure.fallback import StockFallback
+from gpufeed.swap.pure.lists import listed
+from gpufeed.swap.values import Rows
+from gpufeed.transforms.base import flatten
+
+# The share of the samples after which their total size is estimated, so that a hopeless reading ends early.
+_ESTIMATED_AFTER = 0.05
+_QUIET_READINGS = 3
+
+
+class Snapshot:
+    """A dataset's readable samples, in order. It does not refer to the dataset, with which it is kept."""
+
+    def __init__(self) -> None:
+        self.stacked: Any = None
+        self.samples: list[Any] = []
+        self.bad: dict[int, str] = {}
+        self.length = 0
+        #: Why there is no copy after all.
+        self.refusal: str | None = None
+        self.draws = False
+        #: What the dataset was like once it had been read.
+        self.fingerprint: dict[str, bytes] = {}
+
+
+class _Latest(Holding):
+    """The last snapshot of a dataset, and how many there have been."""
+
+    snapshot: Snapshot | None = None
+    count = 0
+    #: What is kept instead, if the dataset draws.
+    keeper: ImageKeeper | None = None
+
+
+class Caching:
+    """One loader's use of a snapshot. `base` is the recipe of a Pipeline over a Dataset, or None for any other."""
+
+    def __init__(self, loader: data.DataLoader[Any], base: Recipe | None, holdings: Holdings, on_disk: bool) -> None:
+        self._on_disk = on_disk
+        self._loader, self._base, self._holdings = loader, base, holdings
+        source: Any = base and base.samples.fetcher
+        self._read_from = cast(Any, source.prepared if base else loader.dataset)
+        self.dataset = self._read_from.dataset if base else self._read_from
+        self._stacks = bool(base) or (loader.collate_fn is data.default_collate and loader.batch_sampler is not None)
+        parts = self._read_from.parts if base else None
+        self.key: Hashable = ("snapshot", id(self.dataset), parts, self._stacks, holdings.limit, on_disk)
+
+    def find(self) -> Snapshot | None:
+        """The snapshot, if the dataset is still what was read."""
+        latest = self._holdings.find(self.key)
+        return latest.snapshot if latest and latest.snapshot and not self._changes(latest.snapshot) else None
+
+    def take(self, device: torch.device | None) -> Snapshot:
+        latest = self._holdings.get(self.key, _Latest, self.dataset)
+        if latest.snapshot is not None and (changes := self._changes(latest.snapshot)):
+            latest.snapshot = None  # so that the budget has room for the next
+            if latest.count == _QUIET_READINGS:
+                warn(
+                    f"{type(self.dataset).__name__} keeps changing between passes, last in {changes[0]}, so cache=True "
+                    "reads it again each time. Give each use a dataset of its own, or remove `cache`."
+                )
+        if latest.snapshot is None:
+            latest.snapshot, latest.count = self._read(device or CPU), latest.count + 1
+            latest.snapshot.fingerprint = fingerprint(self.dataset)
+        return latest.snapshot
+
+    def keeper(self, begins: bool) -> ImageKeeper:
+        """It knows its images by their files, so it outlasts any change to the dataset."""
+        latest = self._holdings.get(self.key, _Latest, self.dataset)
+        on_disk = dataset_name(self.dataset) if self._on_disk else None
+        keeper = latest.keeper = latest.keeper or ImageKeeper(self._holdings.budget(CPU), on_disk)
+        if begins:
+            keeper.begin()
+            if keeper.passes == _QUIET_READINGS and keeper.is_empty:
+                warn(self.why_nothing_is_kept)
+        return keeper
+
+    @property
+    def why_nothing_is_kept(self) -> str:
+        return (
+            f"{type(self.dataset).__name__} draws random numbers, so cache=True keeps only what `Image.open` and "
+            "`cv2.imread` give it, and it has kept nothing. Remove `cache`, or move the random steps into your loop."
+        )
+
+    def _changes(self, snapshot: Snapshot) -> list[str]:
+        if snapshot.refusal:  # its code runs in each pass and may keep state, which is no reason to read it twice
+            return []
+        changed = {name for name, _ in snapshot.fingerprint.items() ^ fingerprint(self.dataset).items()}
+        return sorted(changed) + ["its length"] * (snapshot.length != len(self._read_from))
+
+    def recipe(self, snapshot: Snapshot, device: torch.device | None) -> Recipe:
+        count = snapshot.length - len(snapshot.bad)
+        if self._base is not None:
+            recipe = _pipeline_recipe(self._base, snapshot)
+        else:
+            stock = StockBatches(self.dataset, self._loader.collate_fn, self._loader.batch_sampler is not None)
+            collate = stock.collate if stock.batched else functools.partial(_convert_one, stock.collate)
+            if snapshot.stacked is not None:
+                sample = mapped(snapshot.stacked, lambda leaf: listed(leaf.items) if isinstance(leaf, Texts) else leaf)
+                recipe = assemble(sample, count, None)
+            else:
+                recipe = _host_recipe(snapshot.samples, collate, device)
+            recipe = replace(recipe, fallback=StockFallback(stock, recipe))
+        if snapshot.bad:
+            samples = replace(recipe.samples, length=snapshot.length, fetcher=_Gapped(recipe.samples, snapshot.bad))
+            recipe = replace(recipe, samples=samples, steady=False)
+        return replace(recipe, owner=snapshot, copied=True)
+
+    def _read(self, device: torch.device) -> Snapshot:
+        snapshot, chunks, size, done = Snapshot(), [], 0, 0
+        snapshot.length = length = len(self._read_from)
+        host = self._holdings.budget(CPU) if device == CPU else shared_budget(CPU)
+        room, name = min(host.left, self._holdings.budget(device).left), type(self.dataset).__name__
+        reading = contextlib.closing(read_chunks(self._read_from, self._loader, self._stacks))  # type: ignore[type-var]
+        with (
+            PrivateRandomness(generators.held_by(self._read_from)),
+            torch.inference_mode(False),
+            progress(f"Caching {name}", length) as advance,
+            reading as read,
+        ):
+            for chunk in read:
+                if chunk.drew:
+                    snapshot.refusal, snapshot.draws = "it draws random numbers", True
+                    return snapshot
+                chunks.append(chunk)
+                snapshot.bad |= chunk.bad
+                size, done = size + chunk.size, done + chunk.count + len(chunk.bad)
+                estimate = size * length / done
+                if size > room or (done >= _ESTIMATED_AFTER * length and estimate > 1.5 * room):
+                    snapshot.refusal = (
+                        f"it takes about {size_text(estimate)}, and `memory_budget` leaves {size_text(room)}"
+                    )
+                elif 2 * len(snapshot.bad) > length:
+                    snapshot.refusal = (
+                        f"most of its samples cannot be read by number: {next(iter(snapshot.bad.values()))}"
+                    )
+                if snapshot.refusal:
+                    warn(f"{name} is not cached and keeps streaming, as {snapshot.refusal}.")
+                    return snapshot
+                advance(chunk.count + len(chunk.bad))
+            _join([chunk for chunk in chunks if chunk.count], snapshot)
+        host.charge(size, snapshot)
+        return snapshot
+
+
+def _join(chunks: list[Chunk], snapshot: Snapshot) -> None:
+    if not chunks or not chunks[0].form() or any(chunk.form() != chunks[0].form() for chunk in chunks):
+        snapshot.samples = [sample for chunk in chunks for sample in chunk.apart()]
+        return
+    columns = zip(*([leaf for _, leaf, _ in leaves(chunk.stacked)] for chunk in chunks), strict=True)
+
+    def joined(first: Rows | Texts) -> Rows | Texts:
+        parts = next(columns)
+        if isinstance(first, Texts):
+            return Texts([item for part in parts for item in part.items])
+        return replace(first, data=torch.cat([part.data for part in parts]))
+
+    snapshot.stacked = mapped(chunks[0].stacked, joined)
+
+
+def _convert_one(convert: Callable[[Any], Any], samples: list[Any]) -> Any:
+    return convert(samples[0])
+
+
+def _host_recipe(samples: list[Any], collate: Callable[[Any], Any], device: torch.device | None) -> Recipe:
+    """It is not steady, because a `collate_fn` may draw, so it has to run on the loop's thread and in its turn."""
+    column = Host(lambda rows: collate([own_copy(samples[row]) for row in rows.tolist()]))
+    note = "The samples do not stack into arrays, or have a `collate_fn`, so their copies stay on the host."
+    after = () if device in (None, CPU) else (functools.partial(send_objects, device=device),)
+    table = Samples({"sample": column}, ("sample",), len(samples), notes=(note,))
+    return Recipe(table, ("sample",), pack=operator.itemgetter(0), after=after, steady=False)  # type: ignore[arg-type]
+
+
+def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
+    source, parts = base.samples, cast(DatasetFetcher, base.samples.fetcher).parts
+    stacked, count = snapshot.stacked, snapshot.length - len(snapshot.bad)
+    numbered = "index" in source.columns and all(part.name != "index" for part in parts)
+    # Arrays are resampled and greyed as tensors are, which is not what an uncached run does.
+    steps = [step for group in base.groups for step in flatten(group.transforms)]
+    alike = not any(map(_tells_pillow_from_tensors, steps)) and not (numbered and snapshot.bad)
+    if stacked is not None and alike and all(isinstance(leaf, Rows | Texts) for leaf in stacked):
+        columns = {part.name: _stacked_column(leaf, part.kind) for part, leaf in zip(parts, stacked, strict=True)}
+        kept = Samples({**source.columns, **columns}, source.fields, count, source.rows, source.classes)
+        return replace(base, samples=kept, steady=True)
+    rows = (row for row in range(snapshot.length) if row not in snapshot.bad)
+    samples = dict(zip(rows, Chunk(count, snapshot.samples, stacked, {}, False).apart(), strict=True))
+    return replace(base, samples=replace(source, fetcher=DatasetFetcher(samples, parts, in_workers=False)))
+
+
+def _tells_pillow_from_tensors(step: Any) -> bool:
+    resizes = hasattr(step, "antialias") and step.interpolation.startswith("nearest")
+    return resizes or isinstance(step, transforms.Grayscale | transforms.RandomGrayscale)
+
+
+def _stacked_column(leaf: Rows | Texts, kind: Any) -> Column:
+    if isinstance(leaf, Texts):
+        return Host(lambda rows: [leaf.items[row] for row in rows.tolist()])
+    if kind == "value":
+        return Array(leaf.data, constant=True)
+    return Array(leaf.data[..., 0] if kind == "mask" else leaf.data.permute(0, 3, 1, 2), kind, constant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class _Gapped(Fetcher):
+    """For samples of which the `bad` ones could not be read. Arrays in `inner` hold the others without gaps."""
+
+    inner: Samples
+    bad: Mapping[int, str]
+
+    @functools.cached_property
+    def _gaps(self) -> np.ndarray:
+        return np.array(sorted(self.bad))
+
+    def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
+        if failures := {place: self.bad[row] for place, row in enumerate(rows.tolist()) if row in self.bad}:
+            return Fetched(failures=failures)
+        return self.inner.fetch(rows if self.inner.fetcher else rows - np.searchsorted(self._gaps, rows), known)

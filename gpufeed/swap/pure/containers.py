@@ -1,0 +1,151 @@
+"""Subset and ConcatDataset, over the recipes of the datasets that they hold."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpufeed.planning.recipe import Recipe
+from gpufeed.sources.columns import Column
+from gpufeed.sources.fetching import Fetched, Fetcher, Known
+from gpufeed.sources.samples import Samples
+from gpufeed.swap.memo import memo
+from gpufeed.swap.opaque import Opaque, attribute
+from gpufeed.swap.pure.assemble import same_groups
+
+# Arrays up to this size are joined by a copy for each pass. Larger ones are gathered from each part, batch by batch.
+_MOST_COPIED_BYTES = 2**29
+
+
+def subset(dataset: Any, parent: Recipe, length: int) -> Recipe:
+    indices, kept = attribute(dataset, "indices"), memo(dataset)
+    if type(indices) not in (list, tuple, range) or indices != kept.get("indices"):
+        rows, kept["dtype"] = _as_rows(indices)
+        if "rows" not in kept or not np.array_equal(rows, kept["rows"]):
+            kept.update(rows=rows, parent=None, bounds=(rows.min(initial=0), rows.max(initial=-1)))
+        plain = type(indices) is range or (type(indices) in (list, tuple) and set(map(type, indices)) == {int})
+        kept["indices"] = indices[:] if plain else None
+    lowest, highest = kept["bounds"]
+    if lowest < 0 or highest >= len(parent.samples) or length != len(kept["rows"]):
+        raise Opaque(f"The indices of a Subset are not all from 0 to {len(parent.samples) - 1}. Correct them.")
+    if parent.shows_index and (kept["dtype"] != np.int64 or (isinstance(indices, torch.Tensor) and not parent.steady)):
+        raise Opaque("The indices of a Subset are not Python's integers, and reach its samples. Give it `.tolist()`.")
+    if kept["parent"] is parent:
+        return kept["recipe"]
+    recipe = replace(parent.select(kept["rows"]), shows_index=False)
+    if parent.settled:
+        kept.update(parent=parent, recipe=recipe)
+    return recipe
+
+
+def _as_rows(indices: Any) -> tuple[np.ndarray, np.dtype]:
+    try:
+        if type(indices) in (list, tuple, range, np.ndarray, torch.Tensor):
+            rows = np.array(indices.cpu().numpy() if isinstance(indices, torch.Tensor) else indices)
+            if rows.ndim == 1 and (rows.dtype.kind in "iu" or not len(rows)):
+                return rows.astype(np.int64, copy=False), rows.dtype
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    raise Opaque(f"The indices of a Subset are a {type(indices).__name__}, not plainly integers. Give a list of them.")
+
+
+def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
+    ends = np.cumsum([len(part.samples) for part in parts]).tolist()
+    if not parts or ends != attribute(dataset, "cumulative_sizes") or ends[-1] != length:
+        raise Opaque("A part of the ConcatDataset has changed its length. Build the ConcatDataset again.")
+    kept, first = memo(dataset), parts[0]
+    if len(kept.get("parts", ())) == len(parts) and all(map(operator.is_, kept["parts"], parts)):
+        return kept["recipe"]
+    if any(part.picks for part in parts):
+        raise Opaque("A part of the ConcatDataset reads through a table of indices. Make that part a Subset instead.")
+    for part in parts[1:]:
+        if not same_groups(first, part) or first.after != part.after:
+            raise Opaque("The parts of the ConcatDataset have different transforms. Give them the same.")
+        if _form(first) != _form(part):
+            raise Opaque("The samples of the ConcatDataset's parts differ in structure, shape or dtype.")
+
+    first = replace(first, shows_index=any(part.shows_index for part in parts))
+    # Subsets of one parent share its columns.
+    wholes = list({id(part.samples.columns): part.samples for part in parts}.values())
+    starts = np.cumsum([0, *(whole.length for whole in wholes)])
+    start_of = {id(whole.columns): start for whole, start in zip(wholes, starts, strict=False)}
+    rows = np.concatenate(
+        [start_of[id(part.samples.columns)] + part.samples.rows_of(np.arange(len(part.samples))) for part in parts]
+    )
+    if len(wholes) == 1:
+        return replace(first, samples=replace(first.samples, rows=rows))
+    if any(whole.in_workers for whole in wholes):
+        raise Opaque("The ConcatDataset holds Pipelines over Datasets. Put one Pipeline over the ConcatDataset.")
+
+    arrays = [column for part in parts for column in part.arrays.values()]
+    size = sum(len(column) * column.row_bytes for column in arrays)
+    common = {"fields": first.fields, "length": int(starts[-1]), "rows": rows, "classes": first.samples.classes}
+    owner = _owner(kept, [part.owner for part in parts], starts)
+    if all(part.steady for part in parts) and size <= _MOST_COPIED_BYTES:
+        pieces = [(whole.columns, np.arange(whole.length)) for whole in wholes]
+        recipe = replace(first, samples=Samples(_joined(list(first.columns), pieces), **common), owner=owner)  # type: ignore[arg-type]
+        if all(part.settled for part in parts):
+            kept.update(parts=parts, recipe=recipe)
+        return recipe
+    examples = {name: column.head(1) for name, column in first.columns.items()}
+    samples = Samples(examples, **common, fetcher=_Joining(list(examples), wholes, starts))  # type: ignore[arg-type]
+    return replace(first, samples=samples, steady=False, owner=owner)
+
+
+class _Owner:
+    """Stands for some datasets in one order, so that pixels cached by row go when the order changes."""
+
+    def __init__(self, owners: list[object], starts: np.ndarray) -> None:
+        self.owners, self.key = owners, (list(map(id, owners)), starts.tolist())
+
+
+def _owner(kept: dict[Any, Any], owners: list[object], starts: np.ndarray) -> _Owner:
+    owner = _Owner(owners, starts)
+    if "owner" not in kept or kept["owner"].key != owner.key:
+        kept["owner"] = owner
+    return kept["owner"]
+
+
+def _form(recipe: Recipe) -> list[Any]:
+    """Equal for recipes whose columns can be joined."""
+    pack = (recipe.pack.func, recipe.pack.args) if isinstance(recipe.pack, functools.partial) else recipe.pack
+    form = [recipe.fields, pack, recipe.samples.classes if any(group.mixes for group in recipe.groups) else None]
+    if any(column.form is None for column in recipe.columns.values()):
+        raise Opaque("A ConcatDataset of detection sets is not joined. Merge their annotations into one source.")
+    return [*form, *((name, column.form) for name, column in recipe.columns.items())]
+
+
+@dataclass(frozen=True, eq=False)
+class _Joining(Fetcher):
+    """Joins the parts' columns for each batch."""
+
+    names: list[str]
+    wholes: Sequence[Samples]
+    starts: np.ndarray
+
+    @property
+    def runs_users_code(self) -> bool:  # type: ignore[override]
+        return any(whole.fetcher and whole.fetcher.runs_users_code for whole in self.wholes)
+
+    def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
+        owners = np.searchsorted(self.starts, rows, side="right") - 1
+        pieces = []
+        failures: dict[int, str] = {}
+        for number in np.unique(owners).tolist():
+            places = np.flatnonzero(owners == number)
+            part = self.wholes[number].fetch(rows[places] - self.starts[number], {})
+            pieces.append((part.columns, part.rows))
+            failures |= {int(places[place]): reason for place, reason in part.failures.items()}
+        if failures:
+            return Fetched(failures=failures)
+        return Fetched(_joined(self.names, pieces), np.argsort(np.argsort(owners, kind="stable")))
+
+
+def _joined(names: list[str], pieces: list[tuple[Mapping[str, Column], np.ndarray]]) -> dict[str, Column]:
+    return {name: pieces[0][0][name].joined([(columns[name], rows) for columns, rows in pieces]) for name in names}
