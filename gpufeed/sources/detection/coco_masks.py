@@ -1,7 +1,13 @@
-"""COCO's instance masks: kept as the file has them, and drawn to pycocotools' exact pixels when needed."""
+"""COCO's instance masks: kept as the file has them, and drawn by pycocotools when needed.
+
+That library trusts its input: it leaves pixels unset where runs are too short, and takes memory for any outline. So
+all is checked first.
+"""
 
 from __future__ import annotations
 
+import itertools
+import re
 from array import array
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,8 +17,6 @@ import numpy as np
 from gpufeed.errors import DataError
 from gpufeed.io.files import Strings
 
-# COCO traces outlines on a grid this many times finer than the pixels.
-_FINE = 5
 _LONGEST_OUTLINE = 1_000_000
 
 
@@ -57,70 +61,61 @@ class InstanceMasks:
         self._annotation_ends.append(len(self._part_ends) - 1)
 
     def __call__(self, annotation: int, height: int, width: int) -> np.ndarray:
-        ends = self._part_ends[self._annotation_ends[annotation] : self._annotation_ends[annotation + 1] + 1]
-        parts = [np.array(self._numbers[ends[part] : ends[part + 1]]) for part in range(len(ends) - 1)]
-        size = tuple(self._sizes[2 * annotation : 2 * annotation + 2])
+        """The annotation's mask, as (H, W) uint8."""
         try:
-            if size == (0, 0):
-                by_column = np.zeros(height * width, np.uint8)
-                for polygon in parts:
-                    by_column |= _paint(_polygon_runs(polygon.reshape(-1, 2), height, width), height * width)
-            elif size == (height, width):
-                by_column = _paint(parts[0] if parts else _unpack(self._packed_runs[annotation]), height * width)
-            else:
-                raise ValueError(f"is for {size[1]}×{size[0]} pixels, but the image has {width}×{height}")
+            return self._drawn(annotation, height, width)
         except ValueError as error:
             raise DataError(f"{self._place(annotation)}: its mask {error}. Correct its `segmentation`.") from None
-        return np.ascontiguousarray(by_column.reshape(width, height).T)
+
+    def _drawn(self, annotation: int, height: int, width: int) -> np.ndarray:
+        from pycocotools import mask
+
+        ends = self._part_ends[self._annotation_ends[annotation] : self._annotation_ends[annotation + 1] + 1]
+        parts = [np.array(self._numbers[start:end]) for start, end in itertools.pairwise(ends)]
+        size = tuple(self._sizes[2 * annotation : 2 * annotation + 2])
+        if size == (0, 0):
+            # Fewer than three points enclose nothing, and pycocotools would take two for a box.
+            polygons = [part for part in parts if len(part) >= 6]
+            if not polygons:
+                return np.zeros((height, width), np.uint8)
+            for polygon in polygons:
+                _check_outline(polygon.reshape(-1, 2))
+            return mask.decode(mask.merge(mask.frPyObjects(polygons, height, width)))
+        if size != (height, width):
+            raise ValueError(f"is for {size[1]}×{size[0]} pixels, but the image has {width}×{height}")
+        if parts:
+            _check_runs(parts[0], height * width)
+            return mask.decode(mask.frPyObjects({"size": size, "counts": parts[0]}, height, width))
+        _check_runs(_run_lengths(self._packed_runs[annotation]), height * width)
+        return mask.decode({"size": size, "counts": self._packed_runs[annotation]})
 
 
-def _paint(runs: np.ndarray, pixels: int) -> np.ndarray:
-    """From lengths of alternate runs, of 0 first, to pixels."""
+def _check_outline(points: np.ndarray) -> None:
+    if not (np.abs(points) <= _LONGEST_OUTLINE).all():
+        raise ValueError("has a point that is not a number, or lies far outside the image")
+    if np.abs(np.diff(points, axis=0, append=points[:1])).max(axis=1).sum() > _LONGEST_OUTLINE:
+        raise ValueError(f"has an outline longer than the limit of {_LONGEST_OUTLINE:,} pixels")
+
+
+def _check_runs(runs: np.ndarray, pixels: int) -> None:
     if not ((runs >= 0) & (runs <= pixels) & (runs == np.floor(runs))).all() or runs.sum() != pixels:
         raise ValueError(f"has run lengths that do not add up to the image's {pixels:,} pixels")
-    return np.repeat((np.arange(len(runs)) & 1).astype(np.uint8), runs.astype(np.int64))
 
 
-def _unpack(text: str) -> np.ndarray:
-    """Run lengths from COCO's text: signed numbers of five bits a character, with a sixth bit for "more follows"."""
-    codes = np.frombuffer(text.encode("utf-8", "replace"), np.uint8).astype(np.int64) - ord("0")
-    if not len(codes) or ((codes < 0) | (codes > 63)).any() or codes[-1] & 32:
+def _run_lengths(text: str) -> np.ndarray:
+    """The numbers in packed `counts`, which pycocotools has no call to give or to check.
+
+    They are signed, with five bits in a character and a sixth for "more follows".
+    """
+    if not re.fullmatch("([P-o]{0,6}[0-O])+", text):
         raise ValueError("has damaged `counts`")
-    last = np.flatnonzero((codes & 32) == 0)
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - ord("0")
+    last = np.flatnonzero(codes < 32)
     first = np.concatenate([[0], last[:-1] + 1])
-    digits = np.arange(len(codes)) - np.repeat(first, last - first + 1)
     values = codes & 31
     values[last] -= 2 * (values[last] & 16)
-    runs = np.add.reduceat(values << (5 * digits.clip(max=12)), first)
+    runs = np.add.reduceat(values << 5 * (np.arange(len(codes)) - np.repeat(first, last - first + 1)), first)
     # From the fourth on, each is the difference from the last run of the same colour.
     runs[1::2] = runs[1::2].cumsum()
     runs[2::2] = runs[2::2].cumsum()
     return runs
-
-
-def _polygon_runs(points: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Run lengths, down the columns, of a polygon's inside."""
-    if not (np.abs(points) <= _LONGEST_OUTLINE).all():
-        raise ValueError("has a point that is not a number, or lies far outside the image")
-    start = (points * _FINE + 0.5).astype(np.int64)
-    end = np.roll(start, -1, axis=0)
-    spans = np.abs(end - start)
-    steps = spans.max(axis=1)
-    if steps.sum() > _FINE * _LONGEST_OUTLINE:
-        raise ValueError(f"has an outline longer than the limit of {_LONGEST_OUTLINE:,} pixels")
-
-    # Each edge is measured from its lower end on its longer axis, so that both directions round alike.
-    backwards = np.where(spans[:, 0] >= spans[:, 1], start[:, 0] > end[:, 0], start[:, 1] > end[:, 1])
-    low, high = np.where(backwards[:, None], end, start), np.where(backwards[:, None], start, end)
-    edge = np.repeat(np.arange(len(steps)), steps + 1)
-    along = np.arange(len(edge)) - ((steps + 1).cumsum() - steps - 1)[edge]
-    along = np.where(backwards[edge], steps[edge] - along, along)
-    slopes = (high - low) / steps.clip(min=1)[:, None]
-    x, y = (low[edge] + slopes[edge] * along[:, None] + 0.5).astype(np.int64).T
-
-    # Inside and outside swap wherever the outline crosses the middle of a column.
-    moved = np.flatnonzero(x[1:] != x[:-1])
-    column, remainder = np.divmod(x[moved + 1] - (x[moved + 1] > x[moved]) - _FINE // 2, _FINE)
-    row = np.ceil(((np.minimum(y[moved], y[moved + 1]) + 0.5) / _FINE - 0.5).clip(0, height)).astype(np.int64)
-    swaps = np.sort((column * height + row)[(remainder == 0) & (column >= 0) & (column < width)])
-    return np.diff(swaps, prepend=0, append=height * width)
