@@ -5,27 +5,29 @@ from __future__ import annotations
 import codecs
 import io
 import os
-import re
 from typing import IO, Annotated
 
-import charset_normalizer
 from pydantic import AfterValidator
 
-from gpufeed.errors import DataError, warn
+from gpufeed.errors import DataError
 from gpufeed.io.files import read_file
 from gpufeed.io.formats import SIGNATURE_BYTES, refuse_other_format
 from gpufeed.io.urls import Url
 
 #: For files that describe one image, or list names. A crowded aerial scene's XML has a few megabytes.
 SMALL_FILE_BYTES = 32 << 20
-_SET_ENCODING = "Set `encoding` to the file's own, such as cp1252, cp1251, shift_jis or gbk, or save it as UTF-8."
-
-# Among all encodings, the guess is wrong for half of all short files.
-_CANDIDATES = ["utf_16", "utf_32", "cp1252"]
-_UNMARKED_WIDE = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
-# The library's default refuses a short list of French words.
-_MOST_NOISE = 0.5
-_STEP = 1 << 22
+_SET_ENCODING = (
+    "Set `encoding` to the file's own, or save it as UTF-8. For Western European text, add the line `encoding: cp1252` "
+    "to the source. Others are cp1250 (Central European), cp1251 (Cyrillic), shift_jis and gbk."
+)
+# UTF-32's come first, as one of them starts like UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
 
 
 def _known(encoding: str) -> str:
@@ -40,14 +42,10 @@ Encoding = Annotated[str, AfterValidator(_known)]
 
 
 def read_text(
-    path: str | os.PathLike[str] | Url,
-    limit: int | None = SMALL_FILE_BYTES,
-    *,
-    encoding: str | None = None,
-    notes: list[str] | None = None,
+    path: str | os.PathLike[str] | Url, limit: int | None = SMALL_FILE_BYTES, *, encoding: str | None = None
 ) -> str:
     """A file's text, as `decode_text` gives it."""
-    return decode_text(read_small(path, limit), str(path), encoding, notes)
+    return decode_text(read_small(path, limit), str(path), encoding)
 
 
 def read_small(path: str | os.PathLike[str] | Url, limit: int | None = SMALL_FILE_BYTES) -> bytearray:
@@ -74,58 +72,27 @@ def judge_text(file: IO[bytes], name: str, size: int) -> None:
         )
 
 
-def decode_text(
-    data: bytes | bytearray,
-    name: str,
-    encoding: str | None = None,
-    notes: list[str] | None = None,
-    fix: str = _SET_ENCODING,
-) -> str:
-    """The text without a byte-order mark. Without an `encoding` it is Unicode, or else guessed.
+def decode_text(data: bytes | bytearray, name: str, encoding: str | None = None, fix: str = _SET_ENCODING) -> str:
+    """The text, in the encoding that its byte-order mark says, or else in `encoding`, or else in UTF-8.
 
-    A guess warns and is added to `notes`, unless they have one already.
+    Code pages are never guessed: the same bytes are good French, Czech and Russian, and only a reader can tell which.
     """
-    encoding = encoding or ("utf-8" if is_utf8(data) else _guess(data, name, [] if notes is None else notes, fix))
+    encoding = next((marked for mark, marked in _MARKS.items() if data.startswith(mark)), encoding or "utf-8")
+    if encoding == "utf-8" and 0 in data[:2]:  # valid, but no text starts so
+        raise DataError(
+            f"{name}, line 1: a NUL byte, as in UTF-16 without a byte-order mark. Save it as UTF-8, or give its source "
+            f"the line `encoding: utf-16-{'le' if data[0] else 'be'}`."
+        )
     try:
         text = data.decode(encoding)
     except UnicodeError as error:
+        refuse_other_format(data, name, "text")
         at = getattr(error, "start", 0)
         found = bytes(data[at : at + 12].splitlines()[0])
         raise DataError(f"{name}, line {line_at(data, at)}: {found!r} is not valid {encoding}. {fix}") from None
     return text.lstrip("\ufeff")  # a tool that reads the mark as text, and writes its own, leaves two
 
 
-def is_utf8(data: bytes | bytearray) -> bool:
-    """Such text is never put to the guess, which takes one short UTF-8 file in 25 for something else."""
-    parts = () if data.isascii() else (bytes(data[start : start + _STEP]) for start in range(0, len(data), _STEP))
-    try:
-        for _ in codecs.iterdecode(parts, "utf-8"):
-            pass
-    except UnicodeError:
-        return False
-    return b"\0" not in data[:2]  # UTF-16 without its mark
-
-
 def line_at(data: bytes | bytearray, offset: int) -> int:
     """The number, from 1, of the line that holds a byte."""
     return 1 + (data.count(b"\n", 0, offset) or data.count(b"\r", 0, offset))
-
-
-def _guess(data: bytes | bytearray, name: str, notes: list[str], fix: str) -> str:
-    """UTF-8 if nothing fits, so that the error names the first byte that is not."""
-    refuse_other_format(data, name, "text")
-    candidates = _UNMARKED_WIDE if b"\0" in data[:2] else _CANDIDATES
-    match = charset_normalizer.from_bytes(data, threshold=_MOST_NOISE, cp_isolation=candidates).best()
-    if match is None:
-        return "utf-8"
-    # One byte a letter fits Cyrillic or Polish as well as French, and only a reader can tell that it is nonsense.
-    if not match.encoding.startswith("utf") and not any(fix in note for note in notes):
-        text = str(match)
-        at = re.search(r"[^\0-\x7f]|$", text).start()  # type: ignore[union-attr]
-        start = max(text.rfind("\n", 0, at) + 1, at - 20)
-        notes.append(
-            f"{name} is not UTF-8, and is read as windows-1252 (`encoding`), so that line {line_at(data, at)} has "
-            f"{text[start : at + 20].splitlines()[0]!r}. {fix}"
-        )
-        warn(notes[-1])
-    return match.encoding

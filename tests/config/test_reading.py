@@ -54,7 +54,7 @@ def test_the_clean_file_gives_what_python_would(tmp_path):
 FORMS = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "windows-1252": f"# café\n{CLEAN}".encode("cp1252"),
+    "accents": f"# café\n{CLEAN}".encode(),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "trailing tabs": CLEAN.replace("\n", "\t\n\t\n\t# a comment\n"),

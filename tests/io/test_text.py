@@ -52,7 +52,7 @@ def write_table(folder, encoding, /, **options):
 @pytest.mark.parametrize("write", [write_yolo, write_voc, write_coco, write_shard, write_table])
 def test_cyrillic_names_are_right_or_ask_for_the_encoding(tmp_path, write):
     write_image(tmp_path / "a.png")
-    with pytest.raises((DataError, UserWarning), match="Set `encoding`"):
+    with pytest.raises(DataError, match="Set `encoding`"):
         opened(write(tmp_path, "cp1251"))
     for encoding, options in ("cp1251", {"encoding": "cp1251"}), ("utf-8", {}), ("utf-16", {}):
         assert list(opened(write(tmp_path, encoding, **options)).classes[-2:]) == NAMES
@@ -67,12 +67,28 @@ def test_unicode_is_never_taken_for_something_else(encoding):
         assert decode_text(text.encode(encoding), "a.txt") == text
 
 
-@pytest.mark.parametrize("text", ["été\nhiver\n", "Öl\nKäse\n", "t,°C\n1,2\n", "niño\nniña\n"])
-def test_western_text_is_read_with_one_warning_that_quotes_it(text):
-    notes = []
-    with pytest.warns(UserWarning, match=re.escape(f"line 1 has {text.splitlines()[0]!r}")) as caught:
-        assert [decode_text(text.encode("cp1252"), name, notes=notes) for name in "ab"] == [text] * 2
-    assert len(caught) == len(notes) == 1
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("été", "cp1252"), ("kočka", "cp1250"), ("kůň", "iso8859_2"), ("犬", "shift_jis")]
+)
+def test_a_code_page_is_never_guessed(word, encoding):
+    data = f"cat\n{word}\n".encode(encoding)
+    with pytest.raises(DataError, match=r"a\.txt, line 2: .* is not valid utf-8.* add the line `encoding: cp1252`"):
+        decode_text(data, "a.txt")
+    assert decode_text(data, "a.txt", encoding) == f"cat\n{word}\n"
+
+
+@pytest.mark.parametrize("write", [write_voc, write_coco, write_table])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_is_read_with_the_line_that_the_error_gives(tmp_path, write, encoding):
+    write_image(tmp_path / "a.png")
+    with pytest.raises(DataError, match=re.escape(f"`encoding: {encoding}`")):
+        opened(write(tmp_path, encoding))
+    assert list(opened(write(tmp_path, encoding, encoding=encoding)).classes[-2:]) == NAMES
+
+
+@pytest.mark.parametrize("marked", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_mark_counts_before_the_key_that_all_files_of_a_source_share(marked):
+    assert decode_text("kůň".encode(marked), "a.txt", "cp1250") == "kůň"
 
 
 def test_an_encoding_is_checked():

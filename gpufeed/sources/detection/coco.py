@@ -56,8 +56,7 @@ class Coco(ImageSource):
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
-        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
-            warning.
+        encoding: The encoding of text that has no byte-order mark, such as `cp1252`. The default is UTF-8.
         storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
 
@@ -78,7 +77,7 @@ class Coco(ImageSource):
         root, notes = existing(self.root, "root", "folder"), list[str]()
         if isinstance(self.path, Location):
             path = existing(self.path, "path", "file")
-            file, content = str(path), _load(path, self.encoding, notes)
+            file, content = str(path), _load(path, self.encoding)
         else:
             file, content = "The COCO dictionary", self.path
         images = _Images()
@@ -206,9 +205,9 @@ class _Boxes:
         return found
 
 
-def _load(file: Location, encoding: str | None, notes: list[str]) -> dict[str, Any]:
+def _load(file: Location, encoding: str | None) -> dict[str, Any]:
     try:
-        content = json.loads(read_text(file, None, encoding=encoding, notes=notes))
+        content = json.loads(read_text(file, None, encoding=encoding))
     except RecursionError:
         raise DataError(f"{file}: its lists or objects nest too deeply. Is it a COCO file?") from None
     except json.JSONDecodeError as error:

@@ -42,8 +42,7 @@ class DetectionCsv(ImageTableSource):
         drop_empty: Whether to leave out boxes that have no width or no height, instead of refusing them.
         delimiter: What separates the cells: one character, or `tab`. The default is guessed.
         decimal: The decimal mark, `.` or `,`. The other may then group thousands. The default is guessed.
-        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
-            warning.
+        encoding: The encoding of text that has no byte-order mark, such as `cp1252`. The default is UTF-8.
         header: False if the file has no header, a list of names for such a file, or True if the names are numbers.
         skip_rows: The number of lines above the header. The default is guessed.
         na_values: More cells that count as missing, such as `?` or -999.

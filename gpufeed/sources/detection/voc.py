@@ -24,7 +24,7 @@ from gpufeed.io.locations import Location, PathOrUrl, StorageOptions
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.remote import Unreachable
 from gpufeed.io.remote_files import files_at
-from gpufeed.io.text import Encoding, decode_text, is_utf8, read_small, read_text
+from gpufeed.io.text import Encoding, decode_text, read_small, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing, twins
 from gpufeed.sources.detection.base import (
@@ -57,8 +57,7 @@ class Voc(ImageSource):
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
-        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
-            warning.
+        encoding: The encoding of text that has no byte-order mark, such as `cp1252`. The default is UTF-8.
         storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
 
@@ -79,9 +78,9 @@ class Voc(ImageSource):
         folder, names = find_files(given, "path", lambda name: name.lower().endswith(".xml"), "XML files")
         if self.image_set is not None:
             listing = existing(self.image_set, "image_set", "file")
-            names = _in_set(listing, read_text(listing, encoding=self.encoding, notes=notes), folder, names)
+            names = _in_set(listing, read_text(listing, encoding=self.encoding), folder, names)
         root, pictures = find_files(self.root, "root", is_image, "images")
-        files, boxes, written = files_at(names, folder), _Boxes(self.encoding, notes), []
+        files, boxes, written = files_at(names, folder), _Boxes(self.encoding), []
         with progress(f"Reading {folder}", len(files)) as advance:
             for row, data in enumerate(overlapped(functools.partial(_fetch, files), range(len(files)), folder)):
                 written.append(boxes.add(row, files.name(row), data, self.difficult))
@@ -114,8 +113,8 @@ class Voc(ImageSource):
 class _Boxes:
     """What has been read so far."""
 
-    def __init__(self, encoding: str | None, notes: list[str]) -> None:
-        self._encoding, self._notes = encoding, notes
+    def __init__(self, encoding: str | None) -> None:
+        self._encoding = encoding
         self.image, self.numbers, self.codes, self.crowd, self.sizes = (array("q") for _ in range(5))
         self.corners = array("d")
         self.code_of: dict[str, int] = {}
@@ -128,7 +127,7 @@ class _Boxes:
         try:
             if isinstance(data, DataError):
                 raise data
-            annotation = _parse(_decode(data, file, self._encoding, self._notes), file)
+            annotation = _parse(_decode(data, file, self._encoding), file)
             size, filename = _size(annotation, file), _text(annotation, "filename", file)
         except DataError as error:
             faults.report("annotation", [str(error)])
@@ -181,12 +180,15 @@ def _fetch(files: Files, row: int) -> bytearray | DataError:
         return error
 
 
-def _decode(data: bytearray, file: str, encoding: str | None, notes: list[str]) -> str:
-    # A tool that saves a file again as UTF-8 often leaves its declaration as it was.
-    if encoding is None and (declared := _DECLARED.match(data)) and not is_utf8(data):
-        with contextlib.suppress(LookupError):
-            return decode_text(data, file, declared[1].decode())
-    return decode_text(data, file, encoding, notes)
+def _decode(data: bytearray, file: str, encoding: str | None) -> str:
+    """The text. XML may declare its encoding, but a tool that saves it again as UTF-8 often leaves that as it was."""
+    try:
+        return decode_text(data, file, encoding)
+    except DataError:
+        if encoding is None and (declared := _DECLARED.match(data)):
+            with contextlib.suppress(LookupError):
+                return decode_text(data, file, declared[1].decode())
+        raise
 
 
 def _parse(text: str, file: str) -> Element:

@@ -60,8 +60,7 @@ class Yolo(ImageSource):
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
-        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
-            warning.
+        encoding: The encoding of text that has no byte-order mark, such as `cp1252`. The default is UTF-8.
         storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
 
@@ -86,7 +85,7 @@ class Yolo(ImageSource):
         folder, texts = find_files(self.path, "path", lambda name: name.lower().endswith(".txt"), "label files (.txt)")
         root, pictures = find_files(self.root, "root", is_image, "images")
         notes: list[str] = []
-        read = functools.partial(read_text, encoding=self.encoding, notes=notes)
+        read = functools.partial(read_text, encoding=self.encoding)
         # Below one folder, as in a/images/0.jpg and a/labels/0.txt.
         known = set(map(stem, texts))
         stems = {
@@ -117,7 +116,7 @@ class Yolo(ImageSource):
         fetched = overlapped(lambda row: read_small(files.location(row)), rows, folder)
         with progress(f"Reading {folder}", len(rows)) as advance:
             for row, data in zip(rows, fetched, strict=True):
-                lines.add(row, files.name(row), decode_text(data, files.name(row), self.encoding, notes))
+                lines.add(row, files.name(row), decode_text(data, files.name(row), self.encoding))
                 advance(1)
         place = PlaceInFiles(files, np.array(lines.image), "line", np.array(lines.numbers))
         names = self._names(folder, read, notes)

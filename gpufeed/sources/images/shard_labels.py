@@ -33,7 +33,7 @@ class LabelReader:
     def text(self, data: bytes, member: Member, shard: str) -> str:
         """`data` is from `label_bytes`."""
         place = f"{shard}: {member.name}"
-        text = decode_text(data, place, self.encoding, self.notes).strip() if len(data) == member.size else ""
+        text = decode_text(data, place, self.encoding).strip() if len(data) == member.size else ""
         if self.key or member.name.lower().endswith(".json") or re.match(r'\{\s*"|\[\s*["\d-]', text):
             text = text and self._in_json(text, place)
         if not text or len(text) > _LONGEST_LABEL or not text.isprintable():

@@ -58,8 +58,7 @@ class WebDataset(ImageSource):
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
-        encoding: The encoding of the text. Without it, Unicode is recognised, and Windows-1252 is guessed with a
-            warning.
+        encoding: The encoding of text that has no byte-order mark, such as `cp1252`. The default is UTF-8.
         storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
 

@@ -42,7 +42,9 @@ def read_clean(
             file.seek(size - HEAD_BYTES)
             tail = file.read().rstrip(b"\r\n")
         raw = raw[: raw.rfind(b"\n") + 1]
-        head = to_utf8(raw, str(path), "utf-8", [])
+        head = to_utf8(raw, str(path), None, [])
+        if not raw.endswith(head):  # it is UTF-16 or UTF-32
+            return None
         layout = find_layout(head, str(path), reading, guesses)
         if layout.width < len(layout.names) or layout.delimiter == " " or layout.lines_above != layout.rows_above:
             return None

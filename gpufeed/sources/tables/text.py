@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import gzip
 import io
 import zlib
 
 from gpufeed.errors import DataError
 from gpufeed.io.formats import refuse_other_format
-from gpufeed.io.text import decode_text, is_utf8, line_at
+from gpufeed.io.text import decode_text, line_at
 from gpufeed.sources.tables import limits
 
 _STEP = 1 << 22
@@ -17,18 +16,18 @@ GZIP = b"\x1f\x8b"
 
 
 def to_utf8(data: bytes, name: str, encoding: str | None, notes: list[str]) -> bytes:
-    """The text in `data` as valid UTF-8 without a byte-order mark. A clean file is not copied."""
+    """The text in `data` as valid UTF-8 without a byte-order mark. Plain ASCII is not copied."""
     if data.startswith(GZIP):
         data = _gunzip(data, name)
         notes.append("It is compressed with gzip.")
     refuse_other_format(data, name, "a CSV or Parquet file")
-    if encoding or not is_utf8(data):
-        data = decode_text(data, name, encoding, notes).encode(errors="backslashreplace")
+    if encoding or not data.isascii() or b"\0" in data:
+        data = decode_text(data, name, encoding).encode(errors="backslashreplace")
     if (at := data.find(b"\0")) >= 0:
         raise DataError(
             f"{name}, row {line_at(data, at)}: a NUL byte, so the file is damaged or is not text. Export it again."
         )
-    return data.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)
+    return data
 
 
 def _gunzip(data: bytes, name: str) -> bytes:

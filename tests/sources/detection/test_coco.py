@@ -94,6 +94,11 @@ def test_polygons_are_drawn_to_pycocotools_pixels():
         np.testing.assert_array_equal(drawn(polygons, height, width), expected, strict=True)
 
 
+def test_a_line_among_the_polygons_is_not_taken_for_a_box():
+    line, square = [1, 1, 8, 8], [2, 2, 6, 2, 6, 6, 2, 6]
+    assert [drawn(polygons, 10, 12).sum() for polygons in ([line], [line, square], [square, []])] == [0, 16, 16]
+
+
 @pytest.mark.parametrize("density", [0, 0.001, 0.05, 0.5, 1])
 def test_run_lengths_that_pycocotools_wrote_are_read_back(density):
     mask = (np.random.default_rng(0).random((150, 210)) < density).astype(np.uint8)
@@ -140,13 +145,13 @@ def test_a_dictionary_is_read_like_its_file(coco, tmp_path):
 @pytest.mark.parametrize(
     "content",
     [
-        *(json.dumps(CLEAN, ensure_ascii=False).encode(name) for name in ("utf-8-sig", "utf-16", "cp1252")),
+        *(json.dumps(CLEAN, ensure_ascii=False).encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")),
         edited("annotations", 0, image_id="4", category_id=7.0, bbox=["1", "2", "10", "20"], area=None, iscrowd=False),
         edited("categories", 1, name=" ze\u0300bre "),
         edited("images", 0, file_name="x\\a.png", width="40", height=30.0),
         json.dumps(CLEAN).replace('id": 9', 'id": "first"').encode(),
     ],
-    ids=["bom", "utf-16", "cp1252", "numbers", "spelling", "backslash", "text id"],
+    ids=["bom", "utf-16", "utf-32", "numbers", "spelling", "backslash", "text id"],
 )
 def test_files_are_read_as_people_save_them(coco, content):
     assert targets(coco(content)) == EXPECTED
@@ -178,7 +183,11 @@ def test_empty_boxes_are_dropped_only_on_request(coco):
         ({"segmentation": [[1, 2, 3, 4, 5, 1e30]]}, "far outside"),
         ({"segmentation": {"size": [40, 30], "counts": [1200]}}, "is for 30×40 pixels"),
         ({"segmentation": {"size": [30, 40], "counts": [10**12]}}, "do not add up"),
+        ({"segmentation": {"size": [30, 40], "counts": [600, 599]}}, "do not add up"),
+        ({"segmentation": {"size": [30, 40], "counts": "34"}}, "do not add up"),
         ({"segmentation": {"size": [30, 40], "counts": "~"}}, "damaged `counts`"),
+        ({"segmentation": {"size": [30, 40], "counts": "3o"}}, "damaged `counts`"),
+        ({"segmentation": [[0, 0, 9e5, 0, 9e5, 9e5]]}, "longer than the limit"),
     ],
 )
 def test_bad_annotations_are_named(coco, changes, message):

@@ -61,7 +61,7 @@ def test_labels_are_sorted_from_one_and_parts_are_not_objects(voc):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("cp1252"),
+        *(('<?xml version="1.0" encoding="windows-1252"?>' + CLEAN).encode(name) for name in ("cp1252", "utf-8")),
         CLEAN.replace("è", "e\u0300"),
         ('<?xml version="1.0" encoding="GBK"?>' + CLEAN).encode("gbk"),
         '\n <?xml version="1.0"?>' + CLEAN.replace("\n", "\r\n"),

@@ -121,7 +121,7 @@ def parquet():
 
 SAVED = {
     "csv": lambda: frame().to_csv(index=False).encode(),
-    "european": lambda: frame().to_csv(sep=";", decimal=",", lineterminator="\r\n").encode("cp1252"),
+    "european": lambda: frame().to_csv(sep=";", decimal=",", lineterminator="\r\n").encode("utf-8-sig"),
     "utf-16": lambda: frame().to_csv(sep="\t").encode("utf-16"),
     "gzip": lambda: gzip.compress(frame().to_csv().encode(), mtime=0),
     "parquet": parquet,
