@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from gpufeed.base import private
+from gpufeed.base import launchers, private
 from gpufeed.base.process import process
 from gpufeed.errors import ConfigError, GpufeedError
 
@@ -65,13 +64,13 @@ def _parse(wanted: DeviceLike, count: Callable[[], int]) -> torch.device:
 
 
 def resolve(wanted: DeviceLike) -> torch.device:
-    """`wanted` with an index: the GPU that the process chose, else LOCAL_RANK's, else the first."""
+    """`wanted` with an index: the GPU that the process chose, else its local rank's, else the first."""
     if wanted == "auto":
         wanted = "cuda" if gpu_count() else "cpu"
     device = _parse(wanted, gpu_count)
     if device.type != "cuda" or device.index is not None:
         return device
-    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    local_rank = launchers.place().local_rank
     if local_rank >= gpu_count():  # the launcher has given each rank its own view of the GPUs
         local_rank = 0
     if not torch.cuda.is_initialized():

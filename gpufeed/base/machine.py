@@ -6,7 +6,7 @@ import math
 import os
 from pathlib import Path
 
-import torch.distributed as dist
+from gpufeed.base import launchers
 
 
 def usable_cores() -> int:
@@ -16,27 +16,40 @@ def usable_cores() -> int:
 
 
 def local_ranks() -> int:
-    return int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    """How many ranks share this machine."""
+    return launchers.place().local_ranks
 
 
 def cores_per_rank() -> int:
-    """This rank's share of the machine."""
-    ranks, cores = local_ranks(), usable_cores()
-    if cores * ranks <= (os.cpu_count() or 1) and _quota() is None:
-        return cores  # the launcher has bound each rank to cores of its own
-    return max(1, cores // ranks)
+    """This rank's share of the cores that the job has on this machine."""
+    shared = min(_cores_of_job(), _quota() or math.inf)
+    return max(1, min(usable_cores(), int(shared // local_ranks())))
 
 
 def rank_and_world() -> tuple[int, int]:
-    """From the process group if there is one, and otherwise from torchrun's variables."""
-    if dist.is_available() and dist.is_initialized():
-        return dist.get_rank(), dist.get_world_size()
-    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    return 0, 1
+    """This process's rank, and the number of ranks. A plain process is rank 0 of 1."""
+    return launchers.place()[:2]
+
+
+def _cores_of_job() -> int:
+    """The cores of all local ranks together. That is more than one rank sees, if each is bound to cores of its own."""
+    if allocated := launchers.number("SLURM_CPUS_ON_NODE"):
+        return allocated
+    if launchers.cluster_task() is None and _has_parents_cores():
+        return usable_cores()
+    return os.cpu_count() or 1
+
+
+def _has_parents_cores() -> bool:
+    """Whether this process may run wherever its parent may, as its fellow ranks then do too."""
+    try:
+        return os.sched_getaffinity(0) == os.sched_getaffinity(os.getppid())
+    except (AttributeError, OSError):  # only Linux binds ranks, and a parent may be gone
+        return True
 
 
 def _quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
+    """How many cores' worth of time a container may use, or None if it has no limit."""
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
             quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())

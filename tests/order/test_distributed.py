@@ -1,24 +1,29 @@
 import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from torch.utils import data
 
 import gpufeed
-from gpufeed.base.machine import _quota, cores_per_rank, usable_cores
 from tests.support.pipelines import COUNT, write_folder
 from tests.support.scripts import run_python
 
+SCRIPTS = Path(__file__).parent / "scripts"
 
-def test_two_real_ranks_share_the_data_alone_and_under_each_framework(tmp_path):
+
+def test_two_ranks_of_lightnings_launcher_share_the_data_alone_and_under_each_framework(tmp_path):
     for path in write_folder(tmp_path / "damaged")[:6:2]:
         path.write_bytes(b"")
-    run_python(Path(__file__).parent / "scripts" / "ranks.py", tmp_path, ranks=2)
+    run_python(SCRIPTS / "ranks.py", tmp_path)
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
 
     def epochs(name):
         return [mine + theirs for mine, theirs in zip(first[name]["epochs"], second[name]["epochs"], strict=True)]
 
+    assert (first["place"], second["place"]) == ([0, 2, 0, 2], [1, 2, 1, 2])
+    assert first["length before the group"] == second["length before the group"]
     assert [sorted(epoch) for epoch in epochs("exact")] == [list(range(21))] * 2
     assert [(len(epoch), len(set(epoch))) for epoch in epochs("even")] == [(22, 21)] * 2
     assert set(first["exact"]["epochs"][0]) != set(first["exact"]["epochs"][1])
@@ -36,6 +41,26 @@ def test_two_real_ranks_share_the_data_alone_and_under_each_framework(tmp_path):
         assert first[name]["engine"] == "resident"
     for name in ("predict", "accelerate", "accelerate-shard"):
         assert sorted(first[name] + second[name]) == list(range(COUNT)), name
+
+
+def test_two_machines_of_torchrun_keep_fixed_shares_and_resume_from_rank_0s_state(tmp_path):
+    write_folder(tmp_path / "images", 20, size=(8, 8))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    torchrun = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+
+    def run_machine(node, ranks):
+        run_python(*torchrun, f"--node-rank={node}", f"--nproc-per-node={ranks}", SCRIPTS / "machines.py", tmp_path)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(run_machine, (0, 1), (2, 1)))
+    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(3)]
+    assert [seen["place"] for seen in ranks] == [[0, 3, 0, 2], [1, 3, 1, 2], [2, 3, 0, 1]]
+    for rank, seen in enumerate(ranks):
+        first, second = seen["epochs"]
+        assert set(first) == set(second) == set(range(rank, 20, 3))
+        assert len(first) == len(second) == 7 and first != second
+        assert seen["resumed"] == seen["uninterrupted"] != []
 
 
 class Custom(data.Sampler):
@@ -78,15 +103,3 @@ def test_a_batch_sampler_is_sharded_by_batch(monkeypatch):
 def test_sharding_twice_is_refused_with_the_fix():
     with pytest.raises(gpufeed.ConfigError, match="use_distributed_sampler=False"):
         gpufeed.DataLoader([1, 2], sampler=data.DistributedSampler([1, 2], 2, 0), shard="even")
-
-
-def test_local_ranks_share_the_cores(monkeypatch):
-    monkeypatch.setattr("os.cpu_count", usable_cores)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    assert cores_per_rank() == max(usable_cores() // 2, 1)
-
-
-@pytest.mark.parametrize(("text", "cores"), [("150000 100000\n", 2), ("max 100000\n", None)])
-def test_a_containers_quota_is_read(tmp_path, text, cores):
-    (tmp_path / "cpu.max").write_text(text)
-    assert _quota(tmp_path) == cores

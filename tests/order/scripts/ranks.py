@@ -1,7 +1,8 @@
-"""Run under torchrun: write what this rank's loaders and frameworks deliver to <folder>/<rank>.json."""
+"""Start two ranks with Lightning, and write what each one's loaders and frameworks deliver to <folder>/<rank>.json."""
 
 import itertools
 import json
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -14,16 +15,18 @@ from torch.utils import data
 
 import gpufeed
 from gpufeed import Pipeline
+from gpufeed.base.launchers import place
 from tests.support.pipelines import FIELDS, array_source, augmentations, indices_of, loader_for
 from tests.support.training import Recorder, trainer
 
 warnings.simplefilter("ignore")
 folder = Path(sys.argv[1])
-dist.init_process_group("gloo")
-rank = dist.get_rank()
+seen = {"length before the group": len(gpufeed.DataLoader(range(8), shard="even"))}
+fabric = lightning.Fabric(accelerator="cpu", devices=2, strategy="ddp")
+fabric.launch()
+rank, seen["place"] = dist.get_rank(), place()
 torch.manual_seed(rank)  # shards must agree without a shared global seed
 pipeline = Pipeline(array_source(21), augmentations(), output=FIELDS)
-seen = {}
 
 for shard in ("exact", "even"):
     loader = gpufeed.DataLoader(pipeline, 5, shuffle=True, shard=shard)
@@ -55,11 +58,10 @@ for name, shard in (("lightning", None), ("lightning-shard", "even")):
 predicted = trainer(folder, strategy="ddp", devices=2).predict(Recorder(), gpufeed.DataLoader(pipeline, 4))
 seen["predict"] = torch.cat(predicted).tolist()
 
-fabric = lightning.Fabric(accelerator="cpu", devices=2, strategy="ddp")
-fabric.launch()
 wrapped = fabric.setup_dataloaders(gpufeed.DataLoader(pipeline, 4, shuffle=True))
 seen["fabric"] = {"epochs": [indices_of(wrapped) for _ in range(2)], "engine": wrapped._dataloader.explain().engine}
 
+os.environ.update(RANK=str(rank), WORLD_SIZE="2")  # which accelerate reads
 accelerator = accelerate.Accelerator(cpu=True)
 seen["accelerate"] = indices_of(accelerator.prepare(gpufeed.DataLoader(pipeline, 1, shuffle=True)))
 own = gpufeed.DataLoader(pipeline, 4, shuffle=True, shard="even", device=accelerator.device)
