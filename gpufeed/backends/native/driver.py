@@ -11,21 +11,17 @@ import numpy as np
 
 from gpufeed.backends.native.machine import (
     bits_of,
-    call,
     clamp,
-    doubles_at,
     fence,
-    helper,
     job_at,
     load,
-    longs_at,
     operation_at,
     pass_at,
     prefetch,
-    shifted,
     store_past_caches,
 )
 from gpufeed.backends.passes import DTYPES, OPERATION, PASS, Border, Reader
+from gpufeed.base.pointers import call, doubles_at, helper, longs_at, shifted
 
 _PASS_BYTES, _OPERATION_BYTES = PASS.itemsize, OPERATION.itemsize
 _NONE, _CONSTANT, _EDGE, _SYMMETRIC = map(int, (Border.NONE, Border.CONSTANT, Border.EDGE, Border.SYMMETRIC))

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import types
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,11 +15,10 @@ from gpufeed.backends import passes
 from gpufeed.backends.native import driver, operations, readers, resample, warps
 from gpufeed.backends.native.machine import JobRecord, OperationRecord, PassRecord
 from gpufeed.backends.passes import Edge, Measure, Operation, Reader
-from gpufeed.base.process import process
-from gpufeed.base.progress import activity
-from gpufeed.errors import warn_once
+from gpufeed.base.compiling import compiled
 
 _INT = numba.int64
+_SOURCES = (Path(passes.__file__), *sorted(Path(__file__).parent.glob("*.py")))
 _READERS = {
     Reader.COPY: readers.copy,
     Reader.PICK: readers.copy,
@@ -42,26 +39,8 @@ def _strip(reads: int) -> Any:
     return _pointer(torch.float32 if passes.DTYPES[reads] == torch.uint8 else passes.DTYPES[reads])
 
 
-@functools.cache
-def _fingerprint() -> str:
-    """Numba only notices a change in a kernel's own file, and not in its helpers' or in the table's layout."""
-    files = [Path(passes.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
-    return f"{zlib.crc32(b''.join(file.read_bytes() for file in files)):08x}"
-
-
-@functools.cache
 def _compiled(function: Any, *arguments: Any) -> Any:
-    # Each variant gets a name, and so a file, of its own: processes that add to one file at once can mix them up.
-    own = types.FunctionType(function.__code__, function.__globals__)
-    pointed = "_".join(str(kind.dtype) for kind in arguments if isinstance(kind, numba.types.CPointer))
-    own.__qualname__ = f"{function.__name__}_{pointed}_{_fingerprint()}"
-    build = functools.partial(numba.cfunc, _INT(*arguments), error_model="numpy")
-    with process.compiling, activity(f"gpufeed compiles its {function.__name__} kernel, once for this machine"):
-        try:
-            return build(cache=True)(own)
-        except (OSError, RuntimeError) as error:
-            warn_once(f"Compiled kernels cannot be kept ({type(error).__name__}). Point NUMBA_CACHE_DIR at a folder.")
-            return build()(own)
+    return compiled(function, arguments, _SOURCES)
 
 
 @functools.cache

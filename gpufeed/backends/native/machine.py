@@ -1,4 +1,4 @@
-"""What the kernels need and Numba lacks: raw pointers, calls by address, and explicit vectors of eight floats.
+"""What the kernels need and Numba lacks: the table's records, and explicit vectors of eight floats.
 
 LLVM maps the vectors to whatever the processor has. Its own vectoriser cannot transpose, and gives up on short rows.
 """
@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from gpufeed.backends import passes
+from gpufeed.base.pointers import from_address, helper
 
 #: What all passes of one call share. All but `capacity` are addresses.
 JOB = np.dtype(
@@ -24,8 +25,6 @@ JOB = np.dtype(
 PassRecord, OperationRecord, JobRecord = map(
     numba.from_dtype, (passes.flat(passes.PASS), passes.flat(passes.OPERATION), JOB)
 )
-#: Helpers are compiled into the kernels that call them.
-helper = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 
 _I32, _I64, _FLOATS = ir.IntType(32), ir.IntType(64), ir.VectorType(ir.FloatType(), 8)
 
@@ -44,49 +43,7 @@ class _LanesModel(models.PrimitiveModel):
 _LANES = _Lanes()
 
 
-def _from_address(kind: Any) -> Any:
-    @intrinsic
-    def cast(typing: Any, address: Any) -> Any:
-        return kind(types.int64), lambda context, builder, _, args: builder.inttoptr(
-            args[0], context.get_value_type(kind)
-        )
-
-    return cast
-
-
-floats_at, doubles_at, longs_at = (
-    _from_address(types.CPointer(kind)) for kind in (types.float32, types.float64, types.int64)
-)
-pass_at, operation_at, job_at = map(_from_address, (PassRecord, OperationRecord, JobRecord))
-
-
-@intrinsic
-def like(typing: Any, pointer: Any, address: Any) -> Any:
-    """A pointer of the same type to `address`."""
-    return pointer(pointer, types.int64), lambda context, builder, _, args: builder.inttoptr(args[1], args[0].type)
-
-
-@intrinsic
-def shifted(typing: Any, pointer: Any, count: Any) -> Any:
-    return pointer(pointer, types.int64), lambda context, builder, _, args: builder.gep(args[0], [args[1]])
-
-
-@intrinsic
-def bytes_of(typing: Any, pointer: Any) -> Any:
-    """The size of what it points to."""
-    return types.int64(pointer), lambda *_: _I64(pointer.dtype.bitwidth // 8)
-
-
-@intrinsic
-def call(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call a kernel with a tuple of pointers, records and int64s. It gives 1, or 0 if it has raised."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = cgutils.unpack_tuple(builder, args[1])
-        kind = ir.FunctionType(_I64, [value.type for value in values])
-        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
-
-    return types.int64(types.int64, arguments), generate
+pass_at, operation_at, job_at = map(from_address, (PassRecord, OperationRecord, JobRecord))
 
 
 @intrinsic

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.backends.native.machine import clamp, floats_at, floor, helper, nearest, operation_at, shifted
+from gpufeed.backends.native.machine import clamp, floor, nearest, operation_at
 from gpufeed.backends.native.readers import copy_run, line_of, whole
 from gpufeed.backends.passes import OPERATION
+from gpufeed.base.pointers import floats_at, helper, shifted
 
 f32 = np.float32
 _OPERATION_BYTES = OPERATION.itemsize

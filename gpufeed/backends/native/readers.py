@@ -7,20 +7,9 @@ from typing import Any
 import numpy as np
 
 from gpufeed.backends.native.driver import extended, shown, strip_height
-from gpufeed.backends.native.machine import (
-    bytes_of,
-    call,
-    clamp,
-    copy_eight,
-    floats_at,
-    floor,
-    helper,
-    like,
-    longs_at,
-    prefetch,
-    shifted,
-)
+from gpufeed.backends.native.machine import clamp, copy_eight, floor, prefetch
 from gpufeed.backends.passes import Border, Reader
+from gpufeed.base.pointers import bytes_of, call, floats_at, helper, like, longs_at, shifted
 
 f32 = np.float32
 _PICK, _REFLECT = int(Reader.PICK), int(Border.REFLECT)

@@ -11,25 +11,9 @@ from typing import Any
 import numpy as np
 
 from gpufeed.backends.native.driver import SLACK, strip_height
-from gpufeed.backends.native.machine import (
-    bytes_of,
-    call,
-    clamp,
-    floats_at,
-    floor,
-    helper,
-    like,
-    load,
-    longs_at,
-    plus_times,
-    prefetch,
-    rounded,
-    shifted,
-    store,
-    transposed,
-    zeros,
-)
+from gpufeed.backends.native.machine import clamp, floor, load, plus_times, prefetch, rounded, store, transposed, zeros
 from gpufeed.backends.passes import Filter
+from gpufeed.base.pointers import bytes_of, call, floats_at, helper, like, longs_at, shifted
 
 f32 = np.float32
 _CUBIC, _ANTIALIAS = int(Filter.CUBIC), int(Filter.ANTIALIAS)

@@ -11,24 +11,11 @@ from typing import Any
 import numpy as np
 
 from gpufeed.backends.native.driver import extended, strip_height
-from gpufeed.backends.native.machine import (
-    bytes_of,
-    call,
-    doubles_at,
-    floats_at,
-    floor,
-    helper,
-    like,
-    load,
-    nearest,
-    plus_times,
-    shifted,
-    store,
-    zeros,
-)
+from gpufeed.backends.native.machine import floor, load, nearest, plus_times, store, zeros
 from gpufeed.backends.native.readers import copy_run, line_of, whole
 from gpufeed.backends.native.resample import out_of_lanes
 from gpufeed.backends.passes import Border, Edge
+from gpufeed.base.pointers import bytes_of, call, doubles_at, floats_at, helper, like, shifted
 
 f32 = np.float32
 _CONSTANT, _REFLECT, _WRAP = map(int, (Border.CONSTANT, Border.REFLECT, Border.WRAP))
