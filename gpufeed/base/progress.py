@@ -1,4 +1,4 @@
-"""A progress bar that appears only on a terminal, and only once the work has proved slow."""
+"""Tell the user of slow work, and count the time that goes into compiling."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gpufeed.base.process import ProcessBound
 from gpufeed.errors import plain
 
 _PATIENCE_S = 2.0
@@ -16,7 +17,7 @@ _PATIENCE_S = 2.0
 
 @contextlib.contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with each amount of work done."""
+    """Yield a function to call with each amount of work done. A bar appears on a terminal once it has proved slow."""
     deadline = time.monotonic() + _PATIENCE_S
     on_terminal = _on_terminal()
     done = 0
@@ -60,7 +61,8 @@ def activity(description: str) -> Iterator[None]:
     if _on_terminal():
         timer.start()
     try:
-        yield
+        with compiling():
+            yield
     finally:
         timer.cancel()
         if said.is_set():
@@ -69,3 +71,52 @@ def activity(description: str) -> Iterator[None]:
 
 def _on_terminal() -> bool:
     return sys.stderr is not None and sys.stderr.isatty()
+
+
+class _Stopwatch(ProcessBound):
+    """Adds up the wall time in which at least one thread is inside `running`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.RLock()
+        self._inside: set[object] = set()
+        self._total = self._since = 0.0
+
+    def seconds(self) -> float:
+        with self._lock:
+            return self._total + (time.perf_counter() - self._since if self._inside else 0.0)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        entry = object()
+        with self._lock:
+            if not self._inside:
+                self._since = time.perf_counter()
+            self._inside.add(entry)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._total, self._since = self.seconds(), time.perf_counter()
+                self._inside.discard(entry)
+
+    def disown(self) -> None:
+        """The threads that were inside do not exist in a child."""
+        self._lock = threading.RLock()
+        self._total, self._inside = self.seconds(), set()
+
+
+_compile_time = _Stopwatch()
+
+
+def compiling() -> contextlib.AbstractContextManager[None]:
+    """Count the block's time in `seconds_compiling`."""
+    return _compile_time.running()
+
+
+def seconds_compiling() -> float:
+    """The wall time so far in which this process compiled kernels, checked them, or waited for another's compiling.
+
+    It includes what is under way, so the difference between two readings is the time that is no wait for data.
+    """
+    return _compile_time.seconds()
