@@ -20,7 +20,7 @@ from torchvision.transforms import v2
 import gpufeed
 from gpufeed import Pipeline
 from gpufeed.backends import choice
-from gpufeed.backends.dali.decoder import dali_problem
+from gpufeed.decoders.dali.decoder import dali_problem
 from gpufeed.tools.bench import timing
 from gpufeed.tools.bench.baselines.dataset import stock_arguments
 from gpufeed.tools.bench.baselines.reading import stages

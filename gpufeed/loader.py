@@ -26,7 +26,7 @@ from gpufeed.planning.balanced import named_sampler
 from gpufeed.planning.explain import explained
 from gpufeed.planning.options import Cache, Engine, LoaderOptions
 from gpufeed.planning.plan import Plan
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.runtime.error_policy import BadSample
 from gpufeed.runtime.iterator import EpochIterator
 from gpufeed.runtime.resources import LoaderResources

@@ -17,17 +17,17 @@ from gpufeed.backends.choice import on_the_cpu
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import uncollated
 from gpufeed.base.rng import Draws
+from gpufeed.columns import Array
 from gpufeed.errors import ConfigError, GpufeedError
 from gpufeed.order.requests import BatchRequest
-from gpufeed.planning.compile import compile_recipe
-from gpufeed.planning.output import Output
-from gpufeed.planning.recipe import FieldGroup, Recipe, RecipeDataset
 from gpufeed.primitives import Geometry
+from gpufeed.recipes.compile import compile_recipe
+from gpufeed.recipes.output import Output
+from gpufeed.recipes.recipe import FieldGroup, Recipe, RecipeDataset
 from gpufeed.runtime.maker import BatchMaker
 from gpufeed.runtime.reading import gather_rows
 from gpufeed.runtime.sizes import require_equal_sizes
 from gpufeed.sources.base import Source, Split, whole
-from gpufeed.sources.columns import Array
 from gpufeed.sources.datasets.parts import stated_parts
 from gpufeed.sources.datasets.source import open_dataset
 from gpufeed.sources.fitted import require_fitted, require_same_labels

@@ -9,8 +9,8 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "gpufeed"
 #: The commands and pipeline files build loaders, so they stand above the entry points. Any module may raise errors.
 LAYERS = [
-    *("__main__", "tools", "config", "loader", "pipeline", "runtime", "swap", "planning", "order", "memory"),
-    *("backends", "sources", "transforms", "primitives", "io", "base"),
+    *("__main__", "tools", "config", "loader", "pipeline", "runtime", "planning", "swap", "recipes", "order"),
+    *("sources", "columns", "memory", "decoders", "backends", "transforms", "primitives", "io", "base"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 
@@ -40,7 +40,7 @@ def test_imports_point_down(layer):
     [
         (r"register_at_fork|getpid\(\) *[!=]=|[!=]= *os\.getpid", {"base/process.py"}),
         (r"torch\.[\w.]*\b_[A-Za-z]|\._shutdown", {"base/private.py"}),
-        (r"(from|import) nvidia", {"backends/dali/graph.py"}),
+        (r"(from|import) nvidia", {"decoders/dali/graph.py"}),
     ],
 )
 def test_it_has_one_home(pattern, homes):

@@ -16,7 +16,7 @@ from gpufeed.config.specs import build
 from gpufeed.config.steps import build_steps
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest, warn
 from gpufeed.pipeline import Pipeline
-from gpufeed.planning.output import Output
+from gpufeed.recipes.output import Output
 from gpufeed.sources.base import Source, whole
 from gpufeed.sources.splitting.splits import TRAIN, HeldOut
 from gpufeed.sources.tables.base import TableSource

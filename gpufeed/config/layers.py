@@ -10,7 +10,7 @@ from gpufeed.config.nodes import Node, Problems
 from gpufeed.config.overrides import Override
 from gpufeed.config.source import merge_source, spelt_out
 from gpufeed.config.specs import build, settings_of
-from gpufeed.planning.output import Output
+from gpufeed.recipes.output import Output
 from gpufeed.sources.splitting.splits import TRAIN, Holdout
 
 MAX_SPLITS = 100

@@ -12,7 +12,7 @@ from gpufeed.config.loader_keys import LoaderKeys
 from gpufeed.config.source import SOURCES
 from gpufeed.config.specs import is_required, settings_of
 from gpufeed.config.steps import TRANSFORMS
-from gpufeed.planning.output import Output
+from gpufeed.recipes.output import Output
 from gpufeed.sources.splitting.splits import Holdout
 
 Schema = dict[str, Any]

@@ -11,7 +11,7 @@ from torch.utils import data
 
 from gpufeed.errors import ConfigError
 from gpufeed.order.samplers import Weighted
-from gpufeed.planning.recipe import RecipeDataset
+from gpufeed.recipes.recipe import RecipeDataset
 from gpufeed.sources.base import Source
 
 # torch.multinomial draws from no more.

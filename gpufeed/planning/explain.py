@@ -23,14 +23,14 @@ from gpufeed.memory.holdings import Holdings
 from gpufeed.order.epochs import OrderOptions
 from gpufeed.order.sampling import NO_LENGTH
 from gpufeed.planning.options import LoaderOptions
-from gpufeed.planning.outline import Outline, outline
-from gpufeed.planning.output import Output
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import cache_keys
-from gpufeed.planning.recipe import FieldGroup, Recipe, RecipeDataset
 from gpufeed.primitives import Branch
 from gpufeed.primitives.base import all_equal, for_field
 from gpufeed.primitives.fusion import fuse
+from gpufeed.recipes.outline import Outline, outline
+from gpufeed.recipes.output import Output
+from gpufeed.recipes.recipe import FieldGroup, Recipe, RecipeDataset
 from gpufeed.transforms import Albumentations, OnBatch, Standardize
 from gpufeed.transforms.base import Transform, flatten
 

@@ -9,8 +9,8 @@ import torch
 
 from gpufeed.backends.base import Backend, Decoder, PlanPart
 from gpufeed.base import devices
-from gpufeed.memory.store import Store
-from gpufeed.planning.recipe import Recipe
+from gpufeed.planning.store import Store
+from gpufeed.recipes.recipe import Recipe
 
 
 @dataclass(frozen=True)

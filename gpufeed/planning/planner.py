@@ -12,24 +12,24 @@ from torch.utils import data
 
 from gpufeed.backends import choice
 from gpufeed.backends.base import Backend, Decoder
-from gpufeed.backends.dali.decoder import DaliDecoder
-from gpufeed.backends.host_decoder import HostDecoder
 from gpufeed.base import devices
 from gpufeed.base.devices import CPU
 from gpufeed.base.machine import cores_per_rank
 from gpufeed.base.process import process
 from gpufeed.base.units import size_text
+from gpufeed.columns import PIXEL_KINDS
+from gpufeed.columns.uploads import needs_upload, upload_key
+from gpufeed.decoders.dali.decoder import DaliDecoder
+from gpufeed.decoders.host import HostDecoder
 from gpufeed.errors import ConfigError, GpufeedError, warn
 from gpufeed.memory.holdings import Holdings
-from gpufeed.memory.store import Store
-from gpufeed.memory.uploads import needs_upload, upload_key
-from gpufeed.planning.disk_entries import disk_entries
 from gpufeed.planning.options import LoaderOptions
-from gpufeed.planning.outline import outline
 from gpufeed.planning.plan import Plan, Refusal
-from gpufeed.planning.recipe import FieldGroup, Recipe
+from gpufeed.planning.store import Store
 from gpufeed.primitives import Window
-from gpufeed.sources.columns import PIXEL_KINDS
+from gpufeed.recipes.disk_entries import disk_entries
+from gpufeed.recipes.outline import outline
+from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.transforms import Albumentations
 from gpufeed.transforms.base import flatten
 

@@ -10,7 +10,7 @@ import torch
 
 from gpufeed.base.nested import map_tensors, tensors_in
 from gpufeed.base.randomness import PrivateRandomness
-from gpufeed.planning.recipe import Uncollated
+from gpufeed.recipes.recipe import Uncollated
 
 
 class Collator:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpufeed.base.rng import Draws
-from gpufeed.planning.recipe import FieldGroup
 from gpufeed.primitives import Geometry, Primitive
 from gpufeed.primitives.base import all_equal
+from gpufeed.recipes.recipe import FieldGroup
 from gpufeed.runtime.sizes import require_equal_sizes, require_sane_size
 from gpufeed.transforms.base import lower_all
 

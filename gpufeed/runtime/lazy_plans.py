@@ -10,8 +10,8 @@ from torch.utils import data
 
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import Planner
-from gpufeed.planning.recipe import Recipe
-from gpufeed.runtime.spawning import cannot_start_workers
+from gpufeed.planning.spawning import cannot_start_workers
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.fetching import worker_arguments
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.lazy.fetcher import LazyFetcher

@@ -12,17 +12,17 @@ import numpy as np
 import torch
 
 from gpufeed.backends.base import Backend, Decoder, Workspace
-from gpufeed.backends.host_decoder import HostDecoder
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import send_tensors
 from gpufeed.base.rng import Draws
+from gpufeed.columns import Array
+from gpufeed.decoders.host import HostDecoder
 from gpufeed.errors import Declined, GpufeedError, UnreadableSamples
-from gpufeed.memory.store import Stored
 from gpufeed.order.requests import BatchRequest
-from gpufeed.planning.recipe import Recipe
+from gpufeed.planning.store import Stored
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.runtime.pixels import PerView, PixelMaker
 from gpufeed.runtime.reading import gather_rows
-from gpufeed.sources.columns import Array
 from gpufeed.sources.fetching import Fetched, Known
 from gpufeed.swap.lazy import finishing
 

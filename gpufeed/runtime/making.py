@@ -14,7 +14,7 @@ from gpufeed.base import devices, private
 from gpufeed.base.nested import send_tensors
 from gpufeed.errors import DataError, Declined, UnreadableSamples
 from gpufeed.order.requests import BatchRequest
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.runtime.error_policy import BadSample, mend
 from gpufeed.runtime.maker import BatchMaker
 from gpufeed.sources.fetching import Fetched, Known

@@ -10,21 +10,21 @@ import numpy as np
 import torch
 
 from gpufeed.backends.base import Backend, Decoder, Workspace, room_for, run_steps
-from gpufeed.backends.host_decoder import HostDecoder
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base.rng import Draws
+from gpufeed.columns import Array, Column
+from gpufeed.decoders.host import HostDecoder
 from gpufeed.errors import UnreadableSamples
-from gpufeed.memory.store import Stored
 from gpufeed.order.requests import BatchRequest
-from gpufeed.planning.recipe import FieldGroup, Recipe
+from gpufeed.planning.store import Stored
 from gpufeed.primitives import Convert, Geometry, Mix, Primitive, Window
 from gpufeed.primitives.base import for_field
 from gpufeed.primitives.fusion import fuse
+from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.runtime.drawing import Drawn, Ending, draw
 from gpufeed.runtime.reading import FieldRows, array_images, read_pieces
 from gpufeed.runtime.sizes import require_equal_sizes, require_same_size
 from gpufeed.runtime.targets import make_targets, mix_labels, read_boxes, require_classes
-from gpufeed.sources.columns import Array, Column
 from gpufeed.sources.fetching import Fetched
 from gpufeed.transforms.base import lower_all
 

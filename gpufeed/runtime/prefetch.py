@@ -17,19 +17,19 @@ import numpy as np
 import torch
 
 from gpufeed.backends.base import Decoder, Workspace
-from gpufeed.backends.host_decoder import HostDecoder
 from gpufeed.base import devices, private
 from gpufeed.base.machine import cores_per_rank
 from gpufeed.base.nested import send_objects, send_tensors, tensors_in
 from gpufeed.base.process import ProcessBound
 from gpufeed.base.rng import derive
 from gpufeed.base.threads import Stopped, ThreadPool
-from gpufeed.memory.store import Stored
+from gpufeed.decoders.host import HostDecoder
 from gpufeed.order.bookmarks import Bookmarks
 from gpufeed.order.orders import Order, PeersUnknown
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.plan import Plan
-from gpufeed.planning.recipe import Recipe, Uncollated
+from gpufeed.planning.store import Stored
+from gpufeed.recipes.recipe import Recipe, Uncollated
 from gpufeed.runtime.collating import Collator
 from gpufeed.runtime.error_policy import BadSample, ErrorPolicy
 from gpufeed.runtime.maker import BatchMaker

@@ -15,9 +15,9 @@ from gpufeed.io.downloads import DownloadedFiles, Downloads, Wanted
 from gpufeed.io.files import FilesThrough
 from gpufeed.io.kept_files import KeptFiles
 from gpufeed.memory.disk import DiskCache
-from gpufeed.memory.store import Stored
 from gpufeed.order.orders import Order
-from gpufeed.planning.recipe import Recipe
+from gpufeed.planning.store import Stored
+from gpufeed.recipes.recipe import Recipe
 
 #: The samples that are asked for beyond the batches under way. One slow reply then leaves no connection idle.
 SAMPLES_AHEAD = 4 * remote.REQUESTS

@@ -14,6 +14,7 @@ from gpufeed.backends.base import Workspace
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.base.machine import cores_per_rank
+from gpufeed.columns import Column, workable
 from gpufeed.errors import DataError, UnreadableSamples
 from gpufeed.io.pictures import Picture
 from gpufeed.io.remote import Unreachable
@@ -21,7 +22,6 @@ from gpufeed.memory.cache import PictureCache
 from gpufeed.memory.cached_rows import CachedRows
 from gpufeed.primitives import Geometry, Primitive, Window
 from gpufeed.primitives.base import all_equal
-from gpufeed.sources.columns import Column, workable
 
 #: What the pictures of one piece of a batch may take, encoded and decoded: this much, or an eighth of it for each core.
 PIECE_BYTES = 2**28

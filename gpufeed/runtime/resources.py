@@ -19,14 +19,14 @@ from gpufeed.base import devices, private
 from gpufeed.base.process import ProcessBound, process
 from gpufeed.errors import warn
 from gpufeed.memory.holdings import Holdings
-from gpufeed.memory.store import Share, Stored
 from gpufeed.order.epochs import Epoch, OrderOptions, follow_torchs_generator
 from gpufeed.order.orders import Order
 from gpufeed.order.sampling import NO_LENGTH, Sampling, draw_seed
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import Planner
-from gpufeed.planning.recipe import Recipe, RecipeDataset
+from gpufeed.planning.store import Share, Stored
+from gpufeed.recipes.recipe import Recipe, RecipeDataset
 from gpufeed.runtime.error_policy import BadSample, ErrorPolicy
 from gpufeed.runtime.lazy_plans import lazy_plan, tried_out
 from gpufeed.runtime.prefetch import Prefetcher

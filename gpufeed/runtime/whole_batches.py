@@ -10,7 +10,7 @@ from torch.utils import data
 from gpufeed.backends.base import Workspace
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.plan import Plan
-from gpufeed.planning.recipe import Uncollated
+from gpufeed.recipes.recipe import Uncollated
 from gpufeed.runtime.maker import BatchMaker
 from gpufeed.runtime.making import Made, fall_back, falls_back, make
 from gpufeed.swap import Opaque, recognise

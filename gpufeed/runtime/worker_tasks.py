@@ -19,7 +19,7 @@ from gpufeed.order.bookmarks import Bookmark, Bookmarks
 from gpufeed.order.orders import PeersUnknown
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.plan import Plan
-from gpufeed.planning.recipe import RecipeDataset
+from gpufeed.recipes.recipe import RecipeDataset
 from gpufeed.runtime.error_policy import BadSample, mend
 from gpufeed.runtime.whole_batches import WholeBatches
 from gpufeed.sources.fetching import Fetched, Known, StockBatches

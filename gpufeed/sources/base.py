@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from gpufeed.base.spec import Spec
+from gpufeed.columns import ImageFiles
 from gpufeed.errors import ConfigError, DataError, suggest
 from gpufeed.io import remote
 from gpufeed.io.files import Files
@@ -21,7 +22,6 @@ from gpufeed.io.locations import with_options
 from gpufeed.io.pictures import MAX_PIXELS, Decoding
 from gpufeed.io.urls import Url
 from gpufeed.sources import faults
-from gpufeed.sources.columns import ImageFiles
 from gpufeed.sources.samples import Samples
 
 #: From the number of samples, and each one's class if there are classes, to the sorted rows of the wanted split.

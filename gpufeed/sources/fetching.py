@@ -12,8 +12,8 @@ import numpy as np
 from torch.utils.data import DataLoader, Dataset, Subset, get_worker_info
 
 from gpufeed.base.process import process
+from gpufeed.columns import Column
 from gpufeed.errors import DataError
-from gpufeed.sources.columns import Column
 
 #: The arguments of a loader that say how its workers start.
 WORKER_ARGUMENTS = ("num_workers", "timeout", "worker_init_fn", "multiprocessing_context")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gpufeed.columns import Array, Column
 from gpufeed.sources.base import Split, fit_classes
-from gpufeed.sources.columns import Array, Column
 from gpufeed.sources.detection.base import MOST_CLASSES
 from gpufeed.sources.samples import Samples
 

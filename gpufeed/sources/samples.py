@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.sources.columns import Column
+from gpufeed.columns import Column
 from gpufeed.sources.fetching import Fetched, Fetcher, Known
 
 

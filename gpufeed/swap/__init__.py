@@ -16,7 +16,7 @@ from torch.utils.data import Subset, default_collate
 
 from gpufeed.base import private
 from gpufeed.errors import warn
-from gpufeed.planning.recipe import Recipe, RecipeDataset
+from gpufeed.recipes.recipe import Recipe, RecipeDataset
 from gpufeed.sources.datasets.source import DatasetFetcher
 from gpufeed.sources.fetching import StockBatches
 from gpufeed.swap.memo import memo

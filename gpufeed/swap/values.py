@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from gpufeed.sources.columns import Array
+from gpufeed.columns import Array
 from gpufeed.swap.opaque import Opaque
 from gpufeed.transforms.base import Transform, is_random
 

@@ -26,8 +26,8 @@ from torchvision import transforms as tv
 import gpufeed
 from gpufeed import ConfigError, DataError, Pipeline, primitives, sources
 from gpufeed import transforms as T
-from gpufeed.backends.host_decoder import HostDecoder
 from gpufeed.base import devices
+from gpufeed.decoders.host import HostDecoder
 from gpufeed.io.cache_folder import listed
 from gpufeed.runtime import reading
 from tests.support.commands import run, write, write_pipeline

@@ -8,7 +8,7 @@ from torch.utils import data
 import gpufeed
 from gpufeed import ConfigError, GpufeedError, Pipeline, sources
 from gpufeed.base.buffers import Buffers
-from gpufeed.memory import uploads
+from gpufeed.columns import uploads
 from gpufeed.memory.holdings import Budget
 
 

@@ -16,8 +16,8 @@ from gpufeed.backends.base import Workspace
 from gpufeed.backends.choice import BACKENDS
 from gpufeed.base import devices
 from gpufeed.base.nested import send_objects, send_tensors
-from gpufeed.memory.store import Stored
 from gpufeed.order.requests import BatchRequest
+from gpufeed.planning.store import Stored
 from gpufeed.runtime.maker import BatchMaker
 from tests.support.pipelines import array_source, loader_for, write_folder
 

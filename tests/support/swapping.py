@@ -9,9 +9,9 @@ from torch.utils import data
 
 import gpufeed
 from gpufeed.backends.choice import BACKENDS
+from gpufeed.columns import Array
 from gpufeed.order.requests import BatchRequest
 from gpufeed.runtime.maker import BatchMaker
-from gpufeed.sources.columns import Array
 from gpufeed.swap.pure.assemble import assemble
 from gpufeed.swap.translate import forms
 from gpufeed.swap.values import Rows, TracedImage

@@ -88,7 +88,7 @@ def test_fitting_leaves_out_bad_files_and_says_when_it_reads_only_some(tmp_path,
     os.truncate(write_samples(tmp_path, X) / "000.npy", 200)
     fitted = Pipeline(maps(x=tmp_path), [T.Normalize(field="x")]).fitted
     np.testing.assert_allclose([*fitted["normalize"]["x"].values()], statistics(X[1:]))
-    monkeypatch.setattr("gpufeed.planning.normalizing.MOST_VALUES", 6400)
+    monkeypatch.setattr("gpufeed.recipes.normalizing.MOST_VALUES", 6400)
     first, second = (Pipeline(maps(x=torch.from_numpy(numbers((300, 8, 8)))), [T.Normalize(field="x")]) for _ in "ab")
     assert first.fitted == second.fitted
     assert first.fitted["normalize"]["x"] == {"mean": pytest.approx([100], 0.02), "std": pytest.approx([30], 0.05)}

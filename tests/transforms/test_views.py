@@ -15,7 +15,7 @@ from torchvision import transforms as v1
 import gpufeed
 from gpufeed import ConfigError, DataError, DataLoader, Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.backends.host_decoder import HostDecoder
+from gpufeed.decoders.host import HostDecoder
 from gpufeed.runtime import reading
 from tests.support import datasets
 from tests.support.commands import run, write

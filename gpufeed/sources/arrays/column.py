@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from gpufeed.columns import FileColumn, Kind, SampleSpec, name_mark, value_mark, workable
 from gpufeed.errors import DataError
 from gpufeed.io import npy
 from gpufeed.io.array_files import ArrayDecoding, StoredArray
@@ -17,7 +18,6 @@ from gpufeed.io.pictures import Picture
 from gpufeed.io.remote import Unreachable
 from gpufeed.sources.arrays.fields import ArrayField, check_values, delivered_dtype
 from gpufeed.sources.arrays.layout import channels_first, guessed_layout
-from gpufeed.sources.columns import FileColumn, Kind, SampleSpec, name_mark, value_mark, workable
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,11 @@ from pydantic import ConfigDict, GetPydanticSchema, TypeAdapter, ValidatorFuncti
 from pydantic_core import core_schema
 from typing_extensions import Required, TypedDict
 
+from gpufeed.columns import PIXEL_KINDS
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.io.locations import location
 from gpufeed.io.urls import Url
 from gpufeed.sources.arrays.layout import Layout
-from gpufeed.sources.columns import PIXEL_KINDS
 
 
 def _path_or_data(value: Any) -> Any:

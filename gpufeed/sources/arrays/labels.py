@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpufeed.columns import Column
 from gpufeed.errors import DataError
 from gpufeed.sources.arrays.fields import family_of
-from gpufeed.sources.columns import Column
 from gpufeed.sources.detection.base import MOST_CLASSES
 
 _LABEL_NAMES = ("label", "labels", "class", "classes")

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from gpufeed.base.progress import progress
+from gpufeed.columns import Array
 from gpufeed.errors import GpufeedError
 from gpufeed.io.array_files import StoredArray, opened, read_array
 from gpufeed.io.files import Files
@@ -17,7 +18,6 @@ from gpufeed.io.overlap import overlapped
 from gpufeed.io.remote import Unreachable
 from gpufeed.sources.arrays.column import ArrayFiles, files_column
 from gpufeed.sources.arrays.fields import ArrayField
-from gpufeed.sources.columns import Array
 
 R = TypeVar("R")
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, WrapValidator
 
+from gpufeed.columns import PIXEL_KINDS, Array
 from gpufeed.errors import ConfigError, DataError, GpufeedError
 from gpufeed.io import locations
 from gpufeed.io.locations import Location, StorageOptions, with_options
@@ -25,7 +26,6 @@ from gpufeed.sources.arrays.sliding import over_windows
 from gpufeed.sources.arrays.stacked import in_memory, in_one_file
 from gpufeed.sources.arrays.windows import in_windows
 from gpufeed.sources.base import Source, Split, existing
-from gpufeed.sources.columns import PIXEL_KINDS, Array
 from gpufeed.sources.datasets.positions import signs
 from gpufeed.sources.listing.scan import is_pattern
 from gpufeed.sources.samples import Samples

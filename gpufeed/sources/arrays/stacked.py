@@ -14,6 +14,7 @@ import torch
 
 from gpufeed.base.progress import progress
 from gpufeed.base.units import size_text
+from gpufeed.columns import Array
 from gpufeed.errors import ConfigError, DataError, warn
 from gpufeed.io import hdf5, locations
 from gpufeed.io.array_files import StoredArray, format_of
@@ -24,7 +25,6 @@ from gpufeed.io.urls import Url
 from gpufeed.sources.arrays.column import ArrayFiles, files_column
 from gpufeed.sources.arrays.fields import ArrayField, check_values, delivered_dtype
 from gpufeed.sources.arrays.layout import channels_first
-from gpufeed.sources.columns import Array
 
 #: An HDF5 dataset of up to this size is read whole, unless it can be mapped.
 SMALL_BYTES = 2**26

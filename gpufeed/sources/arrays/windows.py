@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpufeed.columns import Array
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.io import npy
 from gpufeed.io.cache_folder import digest
 from gpufeed.io.files import Files, JoinedFiles
 from gpufeed.sources.arrays.column import ArrayFiles
 from gpufeed.sources.arrays.sliding import windowed
-from gpufeed.sources.columns import Array
 
 
 def in_windows(

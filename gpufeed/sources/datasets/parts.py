@@ -13,9 +13,9 @@ from PIL import Image
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from gpufeed.columns import Kind
 from gpufeed.errors import ConfigError, suggest, warn
 from gpufeed.sources.arrays.layout import Layout
-from gpufeed.sources.columns import Kind
 from gpufeed.sources.datasets import positions
 from gpufeed.sources.datasets.pixels import guess_layout, image_pixels, interleaved, looks_like_image, size_of
 

@@ -14,9 +14,9 @@ from PIL import Image
 from torch.utils.data import IterableDataset, Subset, default_collate
 
 from gpufeed.base.randomness import PrivateRandomness
+from gpufeed.columns import Array, Column, Decoded, Host, Kind
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.io.pictures import Picture
-from gpufeed.sources.columns import Array, Column, Decoded, Host, Kind
 from gpufeed.sources.datasets.parts import SamplePart, Stated, find_parts
 from gpufeed.sources.datasets.pixels import image_pixels, looks_like_image, plane_pixels
 from gpufeed.sources.fetching import Fetched, UserCode, WrongSample

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from gpufeed.columns import ImageFiles
 from gpufeed.errors import ConfigError, DataError, warn
 from gpufeed.io.files import Files
 from gpufeed.sources import faults
 from gpufeed.sources.base import Split, fit_classes
-from gpufeed.sources.columns import ImageFiles
 from gpufeed.sources.detection.objects import Objects
 from gpufeed.sources.samples import Samples
 

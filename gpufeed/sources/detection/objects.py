@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpufeed.columns import Column
 from gpufeed.errors import DataError
-from gpufeed.sources.columns import Column
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,13 +11,13 @@ from PIL import ImageColor
 from pydantic import AfterValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
+from gpufeed.columns import Column, MaskFiles
 from gpufeed.errors import ConfigError, DataError, warn
 from gpufeed.io.locations import Location, PathOrUrl, StorageOptions, is_inside
 from gpufeed.io.pictures import Decoding
 from gpufeed.io.remote_files import files_at
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split
-from gpufeed.sources.columns import Column, MaskFiles
 from gpufeed.sources.images.mask_decoding import MaskDecoder
 from gpufeed.sources.listing.pairing import ByStem, find_files, note_unused, stem
 from gpufeed.sources.listing.scan import is_image

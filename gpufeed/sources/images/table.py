@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from gpufeed.columns import Array, Column, Host
 from gpufeed.sources.base import Split
-from gpufeed.sources.columns import Array, Column, Host
 from gpufeed.sources.datasets.positions import named_as_positions
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.splitting.splits import members_and_all, with_columns

@@ -14,12 +14,12 @@ from typing import Annotated, Any, Literal, get_args
 import numpy as np
 from pydantic import BeforeValidator
 
+from gpufeed.columns import Array
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.io import locations
 from gpufeed.io.locations import Location, PathOrUrl, StorageOptions
 from gpufeed.io.urls import Url
 from gpufeed.sources.base import Source, Split, existing
-from gpufeed.sources.columns import Array
 from gpufeed.sources.listing.scan import entries
 from gpufeed.sources.samples import Samples
 

@@ -15,9 +15,9 @@ import torch
 from pydantic import Field
 
 from gpufeed.base.spec import Spec
+from gpufeed.columns import Column
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest, warn
 from gpufeed.sources.base import Split
-from gpufeed.sources.columns import Column
 from gpufeed.sources.splitting import shares
 
 TRAIN = "train"

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpufeed.columns import Array
 from gpufeed.errors import ConfigError, DataError
-from gpufeed.sources.columns import Array
 from gpufeed.sources.tables import limits, vocabulary
 from gpufeed.sources.tables.column import Labels, SheetColumn
 from gpufeed.sources.tables.missing import gaps_in

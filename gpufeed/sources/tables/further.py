@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpufeed.columns import Array, Column, Items
 from gpufeed.errors import ConfigError, suggest
 from gpufeed.io.files import Strings
-from gpufeed.sources.columns import Array, Column, Items
 from gpufeed.sources.splitting.splits import Cells, Lookup
 from gpufeed.sources.tables import lists
 from gpufeed.sources.tables.column import SheetColumn, is_text

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from gpufeed.columns import Array, Column
 from gpufeed.errors import ConfigError, DataError, suggest
 from gpufeed.sources.arrays.sliding import name_of, refuse_random, unbroken, windowed
 from gpufeed.sources.base import Split
-from gpufeed.sources.columns import Array, Column
 from gpufeed.sources.fitted import settings_like
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.splitting.splits import columns_of, members_and_all, with_columns

@@ -20,11 +20,11 @@ from gpufeed.base.nested import leaves, mapped, send_objects
 from gpufeed.base.progress import progress
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.units import size_text
+from gpufeed.columns import Array, Column, Host
 from gpufeed.errors import warn
 from gpufeed.memory.holdings import Holding, Holdings, shared_budget
-from gpufeed.planning.disk_entries import dataset_name
-from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.columns import Array, Column, Host
+from gpufeed.recipes.disk_entries import dataset_name
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.datasets.source import DatasetFetcher
 from gpufeed.sources.fetching import Fetched, Fetcher, Known, StockBatches
 from gpufeed.sources.samples import Samples

@@ -14,10 +14,10 @@ from torch.utils.data import default_collate, default_convert
 
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import replaced, send_tensors
+from gpufeed.columns import Column, Decoded
 from gpufeed.errors import Declined
 from gpufeed.io.pictures import Picture
-from gpufeed.planning.recipe import Recipe, Uncollated
-from gpufeed.sources.columns import Column, Decoded
+from gpufeed.recipes.recipe import Recipe, Uncollated
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.lazy.afterwards import applied
 from gpufeed.swap.lazy.samples import PendingImage, Sample, Slot

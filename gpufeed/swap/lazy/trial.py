@@ -16,7 +16,7 @@ from torch.utils import data
 
 from gpufeed.base import generators
 from gpufeed.base.randomness import PrivateRandomness
-from gpufeed.planning.recipe import Recipe, RecipeDataset
+from gpufeed.recipes.recipe import Recipe, RecipeDataset
 from gpufeed.sources.fetching import WorkerTask, unchanged, worker_arguments
 from gpufeed.swap.caching.drawing import DrawWatch
 from gpufeed.swap.isolation import twin

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from gpufeed.base.nested import Way, leaves, mapped
+from gpufeed.columns import Array, Column, Items
 from gpufeed.errors import GpufeedError
-from gpufeed.planning.outline import outline
-from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Convert
-from gpufeed.sources.columns import Array, Column, Items
+from gpufeed.recipes.outline import outline
+from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.pure.lists import Stacker

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.columns import Column
+from gpufeed.columns import Column
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.fetching import Fetched, Fetcher, Known
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.memo import memo

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpufeed.base.process import process
 from gpufeed.errors import DataError, warn
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.fetching import Fetched, Known, StockBatches
 from gpufeed.sources.samples import Samples
 

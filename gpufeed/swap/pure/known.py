@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from gpufeed.columns import ImageFiles
 from gpufeed.io.files import Paths
-from gpufeed.planning.recipe import Recipe
-from gpufeed.sources.columns import ImageFiles
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, attribute, place_of
 from gpufeed.swap.pure import openers

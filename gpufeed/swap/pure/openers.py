@@ -13,11 +13,11 @@ import torch
 import xxhash
 from PIL import Image
 
+from gpufeed.columns import ImageFiles
 from gpufeed.errors import DataError, Declined
 from gpufeed.io import locations
 from gpufeed.io.files import Files, read_file
 from gpufeed.io.pictures import MAX_PIXELS, Decoding, Picture, decode_with_pillow, load_with_pillow, still_encoded
-from gpufeed.sources.columns import ImageFiles
 from gpufeed.swap.opaque import origin
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from gpufeed.base.randomness import PrivateRandomness
-from gpufeed.planning.recipe import Recipe, Uncollated
+from gpufeed.recipes.recipe import Recipe, Uncollated
 from gpufeed.sources.fetching import stock_samples
 from gpufeed.swap.opaque import Opaque
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpufeed.base.nested import mapped
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, on_class, place_of
 from gpufeed.swap.pure.assemble import assemble

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpufeed.base.nested import Way, leaves, mapped, part_at
 from gpufeed.errors import DataError, Declined
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.fetching import Fetched, UserCode
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from gpufeed.sources.columns import Array
+from gpufeed.columns import Array
 from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.translate.steps import Cast, Channels, Group, Luma
 from gpufeed.swap.values import Rows, TracedImage

@@ -14,9 +14,9 @@ import torch
 
 from gpufeed import transforms
 from gpufeed.base.rng import Draws
+from gpufeed.columns import PIXEL_KINDS, Column, SampleSpec
 from gpufeed.errors import ConfigError, GpufeedError
 from gpufeed.primitives import Boxes, Geometry
-from gpufeed.sources.columns import PIXEL_KINDS, Column, SampleSpec
 from gpufeed.swap.opaque import Opaque, place_of
 from gpufeed.swap.translate import albumentations, by_table, forms, has_row, library_of, steps_of, vision
 from gpufeed.swap.translate.opencv_rows import BORDERS, only

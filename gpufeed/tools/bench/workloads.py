@@ -16,8 +16,8 @@ import torch
 
 from gpufeed import sources
 from gpufeed import transforms as T
-from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.base.machine import usable_cores
+from gpufeed.decoders.dali.decoder import dali_problem
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.loader import DataLoader
 from gpufeed.memory.holdings import shared_budget

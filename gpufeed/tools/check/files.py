@@ -13,13 +13,13 @@ import numpy as np
 
 from gpufeed.base.machine import usable_cores
 from gpufeed.base.progress import progress
+from gpufeed.columns import PIXEL_KINDS, Column, FileColumn
 from gpufeed.errors import DataError
 from gpufeed.io import remote
 from gpufeed.io.decode import check_decodes
 from gpufeed.io.pictures import Picture
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.arrays.column import ArrayFiles
-from gpufeed.sources.columns import PIXEL_KINDS, Column, FileColumn
 from gpufeed.sources.detection.objects import Objects
 from gpufeed.tools.check.report import Finding
 

@@ -15,7 +15,7 @@ from gpufeed.config.document import Document
 from gpufeed.config.layers import TRAIN
 from gpufeed.errors import DataError
 from gpufeed.loader import DataLoader
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources import faults
 from gpufeed.tools.check.files import FileScan, scan_files
 from gpufeed.tools.check.report import Finding, Report, SplitReport

@@ -10,9 +10,9 @@ import numpy as np
 
 from gpufeed.base.rng import Draws
 from gpufeed.errors import DataError, UnreadableSamples
-from gpufeed.planning.outline import outline
-from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Geometry
+from gpufeed.recipes.outline import outline
+from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.runtime.sizes import require_equal_sizes, require_sane_size
 from gpufeed.runtime.targets import read_boxes
 from gpufeed.tools.check.report import Finding

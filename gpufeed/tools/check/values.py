@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpufeed.base.progress import progress
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.samples import Samples
 from gpufeed.tools.check.report import Finding
 

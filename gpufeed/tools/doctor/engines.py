@@ -18,8 +18,8 @@ from torchvision.transforms import v2
 
 from gpufeed import sources
 from gpufeed import transforms as T
-from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.base.devices import CPU
+from gpufeed.decoders.dali.decoder import dali_problem
 from gpufeed.loader import DataLoader
 from gpufeed.pipeline import Pipeline
 

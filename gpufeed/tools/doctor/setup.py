@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 
-from gpufeed.backends.dali.graph import decodes_regions
 from gpufeed.base import devices
 from gpufeed.base.machine import usable_cores
 from gpufeed.base.units import counted, size_text
+from gpufeed.decoders.dali.graph import decodes_regions
 from gpufeed.tools.doctor.engines import Trial
 from gpufeed.tools.doctor.isolation import isolated_trials
 from gpufeed.tools.doctor.nvml import Driver, Nvml

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gpufeed.base.progress import progress
+from gpufeed.columns import Column
 from gpufeed.errors import plain
 from gpufeed.loader import DataLoader
 from gpufeed.pipeline import Pipeline
-from gpufeed.sources.columns import Column
 from gpufeed.sources.tables.options import several
 from gpufeed.tools.check.values import class_counts
 

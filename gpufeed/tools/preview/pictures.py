@@ -19,8 +19,8 @@ from gpufeed.io.remote import Unreachable
 from gpufeed.loader import DataLoader
 from gpufeed.order.requests import BatchRequest
 from gpufeed.pipeline import Pipeline
-from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Convert
+from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.runtime.maker import BatchMaker
 from gpufeed.tools.preview.drawing import Cell, Colour, as_rgb, colour, grid
 from gpufeed.transforms import Normalize

@@ -12,8 +12,8 @@ from PIL import Image
 
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.backends.dali.decoder import dali_problem
 from gpufeed.base.devices import CPU
+from gpufeed.decoders.dali.decoder import dali_problem
 from gpufeed.tools.bench import contenders, generated, host, plot, terminal, workloads
 from gpufeed.tools.bench.findings import Comparison
 from gpufeed.tools.bench.timing import Result

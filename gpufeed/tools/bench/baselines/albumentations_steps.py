@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpufeed import transforms as T
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.tools.bench.baselines.reading import Inexpressible, Stage
 from gpufeed.transforms.base import Transform
 

@@ -12,10 +12,10 @@ from torch.utils.data import Dataset, TensorDataset, default_collate
 from torchvision.transforms import v2
 
 from gpufeed.base.nested import map_tensors
+from gpufeed.columns import Column
 from gpufeed.pipeline import Pipeline
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.arrays.column import ArrayFiles
-from gpufeed.sources.columns import Column
 from gpufeed.tools.bench.baselines.torchvision_steps import batch_steps
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from gpufeed.planning.outline import outline
-from gpufeed.planning.recipe import FieldGroup, Recipe
+from gpufeed.recipes.outline import outline
+from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.sources.arrays.column import ArrayFiles
 from gpufeed.sources.detection.objects import Objects
 from gpufeed.transforms.base import Transform

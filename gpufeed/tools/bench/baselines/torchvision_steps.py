@@ -16,7 +16,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 from gpufeed import transforms as T
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.tools.bench.baselines.reading import Inexpressible, Stage
 from gpufeed.transforms.base import Transform
 from gpufeed.transforms.map_scaling import NormalizeMap

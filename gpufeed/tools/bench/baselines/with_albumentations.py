@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from gpufeed.errors import ConfigError
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.tools.bench.baselines import reading
 from gpufeed.tools.bench.baselines.albumentations_steps import sample_steps
 from gpufeed.transforms.base import flatten

@@ -9,7 +9,7 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
 
-from gpufeed.planning.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.tools.bench.baselines import reading
 from gpufeed.tools.bench.baselines.torchvision_steps import Map, is_one_image, sample_steps
 

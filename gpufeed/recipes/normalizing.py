@@ -13,10 +13,10 @@ import torch
 from gpufeed.base.machine import cores_per_rank
 from gpufeed.base.progress import progress
 from gpufeed.base.threads import ThreadPool
+from gpufeed.columns import Column
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
 from gpufeed.io import remote
 from gpufeed.sources.arrays.column import ArrayFiles
-from gpufeed.sources.columns import Column
 from gpufeed.sources.samples import Samples
 from gpufeed.transforms import Normalize
 from gpufeed.transforms.base import Transform, flatten

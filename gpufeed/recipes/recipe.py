@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from gpufeed.columns import Array, Column
 from gpufeed.errors import ConfigError
 from gpufeed.io.files import Files
 from gpufeed.primitives import Convert
-from gpufeed.sources.columns import Array, Column
 from gpufeed.sources.detection.objects import Objects
 from gpufeed.sources.fetching import Fetched, Known
 from gpufeed.sources.samples import Samples

@@ -9,8 +9,8 @@ import torch
 
 from gpufeed.base.devices import CPU
 from gpufeed.base.progress import progress
+from gpufeed.columns.base import Array
 from gpufeed.memory.holdings import Budget, Holding
-from gpufeed.sources.columns import Array
 
 _STEP_BYTES = 2**26
 

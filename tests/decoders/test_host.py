@@ -9,7 +9,7 @@ from torchvision.transforms import v2
 import gpufeed
 from gpufeed import DataError, Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.backends import host_decoder
+from gpufeed.decoders import host as host_decoder
 from gpufeed.runtime import reading
 from tests.support.pipelines import COUNT, assert_same, indices_of, loader_for, write_folder
 from tests.support.pixels import assert_alike, one_batch, pictures

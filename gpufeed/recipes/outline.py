@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from gpufeed.base.rng import Draws
-from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Boxes, Geometry, Primitive
+from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.transforms.base import lower_all
 
 # Files are only measured when they are read, so their transforms are tried on a size that any crop fits.

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from gpufeed.backends.array_reader import read_arrays
 from gpufeed.backends.base import Decoder, Workspace
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
+from gpufeed.decoders.array_reader import read_arrays
 from gpufeed.io.decode import LEAST_ROOM, decode_into, decode_reduced
 from gpufeed.io.pictures import Decoding, Picture
 from gpufeed.primitives import Flip, Primitive, Window

@@ -12,12 +12,12 @@ import torch
 from PIL import Image
 
 from gpufeed.backends.base import Decoder, Workspace
-from gpufeed.backends.dali.graph import Graph, release_memory
-from gpufeed.backends.dali.program import GraphSpec, graph_takes, translate
-from gpufeed.backends.host_decoder import HostDecoder
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.base.process import process
+from gpufeed.decoders.dali.graph import Graph, release_memory
+from gpufeed.decoders.dali.program import GraphSpec, graph_takes, translate
+from gpufeed.decoders.host import HostDecoder
 from gpufeed.errors import GpufeedError, UnreadableSamples, warn
 from gpufeed.io.pictures import Decoding, Picture
 from gpufeed.primitives import Branch, Convert, Geometry, Primitive, Window

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from gpufeed.base import devices
+from gpufeed.columns import Array
+from gpufeed.columns.uploads import Upload, upload_key
 from gpufeed.memory.cache import PictureCache
 from gpufeed.memory.disk import DiskCache, DiskEntry
 from gpufeed.memory.holdings import Holdings
-from gpufeed.memory.uploads import Upload, upload_key
-from gpufeed.sources.columns import Array
 from gpufeed.sources.samples import Samples
 
 

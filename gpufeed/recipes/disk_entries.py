@@ -21,8 +21,8 @@ from gpufeed.errors import GpufeedError
 from gpufeed.io.cache_folder import digest
 from gpufeed.io.files import Files
 from gpufeed.memory.disk import FORMAT, DiskEntry
-from gpufeed.planning.outline import outline
-from gpufeed.planning.recipe import FieldGroup, Recipe
+from gpufeed.recipes.outline import outline
+from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.transforms.base import flatten
 
 #: A user's transform may read what its fields do not show, so it is also known by what it does to these sizes.

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from gpufeed.backends.base import Workspace
-from gpufeed.backends.dali.program import GraphSpec
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices, private
 from gpufeed.base.process import ProcessBound, process
+from gpufeed.decoders.dali.program import GraphSpec
 
 # DALI would reserve 16 MB on the device and 16 MB pinned for each thread. Its buffers grow if an image needs more.
 _PADDING_BYTES = 2**20

@@ -12,14 +12,14 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from gpufeed.columns import PIXEL_KINDS, Array, Column, Host
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest, warn
 from gpufeed.io.files import Files
-from gpufeed.planning.normalizing import with_named_maps
-from gpufeed.planning.outline import outline
-from gpufeed.planning.output import Output
-from gpufeed.planning.recipe import FieldGroup, Recipe
 from gpufeed.primitives import Convert
-from gpufeed.sources.columns import PIXEL_KINDS, Array, Column, Host
+from gpufeed.recipes.normalizing import with_named_maps
+from gpufeed.recipes.outline import outline
+from gpufeed.recipes.output import Output
+from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.sources.samples import Samples
 from gpufeed.transforms import Normalize, OnBatch, Standardize, Views
 from gpufeed.transforms.base import Transform, flatten, is_per_batch, moves_pixels

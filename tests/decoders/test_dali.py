@@ -8,9 +8,9 @@ import torch
 
 from gpufeed import ConfigError, GpufeedError
 from gpufeed import transforms as T
-from gpufeed.backends.dali import graph
-from gpufeed.backends.dali.program import GraphSpec
 from gpufeed.base.process import process
+from gpufeed.decoders.dali import graph
+from gpufeed.decoders.dali.program import GraphSpec
 from gpufeed.planning import planner
 from tests.support.pipelines import assert_same, loader_for, write_folder
 

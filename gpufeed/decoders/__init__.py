@@ -1,0 +1,1 @@
+"""Decoders turn a batch of image files into pixels: DALI, libjpeg-turbo and Pillow."""
