@@ -35,6 +35,10 @@ class DataError(GpufeedError):
     """Data that cannot be read, or that contradicts itself."""
 
 
+class Unreachable(DataError):
+    """A server has stopped answering. No sample is at fault, so `on_error` does not cover it."""
+
+
 class UnreadableSamples(DataError):
     """Some samples of a batch cannot be used. `reasons` maps each one's place in the batch to its message."""
 

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, default_collate
 
-from gpufeed.backends.base import Workspace
 from gpufeed.backends.choice import on_the_cpu
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import uncollated
 from gpufeed.base.rng import Draws
+from gpufeed.base.workspace import Workspace
 from gpufeed.columns import Array
 from gpufeed.errors import ConfigError, GpufeedError
 from gpufeed.order.requests import BatchRequest

@@ -2,71 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
-import numpy as np
 import torch
 
 from gpufeed.backends.images import ImageBatch
-from gpufeed.base import devices
-from gpufeed.base.buffers import Buffers
-from gpufeed.base.threads import ThreadPool
-from gpufeed.errors import ConfigError, DataError, UnreadableSamples, warn_once
+from gpufeed.base.workspace import Workspace
+from gpufeed.errors import ConfigError, warn_once
 from gpufeed.io.pictures import Decoding, Picture
-from gpufeed.io.remote import Unreachable
 from gpufeed.primitives import Convert, Primitive
 from gpufeed.primitives.base import flattened, leaf
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-
-@dataclass(frozen=True, eq=False)
-class Workspace:
-    """A device, the host's threads, and memory on both."""
-
-    device: torch.device = devices.CPU
-    threads: ThreadPool | None = None
-    _buffers: Buffers = field(default_factory=Buffers)
-
-    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Host work that threads could share."""
-        return [function(item) for item in items] if self.threads is None else self.threads.map(function, items)
-
-    def each_sample(self, function: Callable[[int], R], places: Sequence[int]) -> list[R]:
-        """Like `map` over places in the batch, but one sample's DataError does not hide the next one's."""
-        reasons: dict[int, str] = {}
-
-        def attempt(place: int) -> R | None:
-            try:
-                return function(place)
-            except Unreachable:
-                raise
-            except DataError as error:
-                reasons[place] = str(error)
-                return None
-
-        results = self.map(attempt, places)
-        if reasons:
-            raise UnreadableSamples(reasons=reasons)
-        return results  # type: ignore[return-value]
-
-    def empty(self, count: int, dtype: torch.dtype) -> torch.Tensor:
-        """A flat buffer on the device."""
-        if self.device == devices.CPU:
-            return self._buffers.empty(count, dtype)
-        return torch.empty(count, dtype=dtype, device=self.device)
-
-    def staging(self, count: int, dtype: torch.dtype) -> torch.Tensor:
-        """A flat buffer on the host, which `devices.send` takes to the device in one copy."""
-        return self.empty(count, dtype) if self.device == devices.CPU else devices.staging(count, dtype, self.device)
-
-    def images(self, sizes: np.ndarray, channels: int, dtype: torch.dtype, interleaved: bool) -> ImageBatch:
-        """Room for images on the device."""
-        count = int((sizes[:, 0] * sizes[:, 1]).sum()) * channels
-        return ImageBatch.packed(self.empty(count, dtype), sizes, channels, interleaved)
 
 
 @dataclass(frozen=True)
@@ -146,7 +93,7 @@ def room_for(steps: Sequence[Primitive], images: ImageBatch, workspace: Workspac
     batch, dtype = images.geometry, images.dtype
     for step in steps:
         batch, dtype = step.move(batch), step.dtype if isinstance(step, Convert) else dtype
-    return workspace.images(batch.sizes, batch.channels, dtype, interleaved)
+    return ImageBatch.empty(workspace, batch.sizes, batch.channels, dtype, interleaved)
 
 
 def say_slower(backend: str, problem: str) -> None:

@@ -12,11 +12,12 @@ import torch
 
 from gpufeed import primitives
 from gpufeed.backends import noise
-from gpufeed.backends.base import Backend, Workspace
+from gpufeed.backends.base import Backend
 from gpufeed.backends.images import ImageBatch, require_inside
 from gpufeed.backends.passes import Border, Edge, Filter, Measure, Operation, PassTable, Reader
 from gpufeed.backends.scheduling import Rows, Schedule
 from gpufeed.base.devices import CPU
+from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Branch, Convert, Mix, Primitive, Reorder
 from gpufeed.primitives.base import all_equal, leaf
 from gpufeed.primitives.photometric import DULL

@@ -8,9 +8,10 @@ from typing import cast
 
 import numpy as np
 
-from gpufeed.backends.base import Backend, Workspace
+from gpufeed.backends.base import Backend
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
+from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Branch, HostCall, Primitive
 from gpufeed.primitives.base import leaf
 

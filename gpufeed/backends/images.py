@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Flip, Geometry, Primitive, Window
 from gpufeed.primitives.base import all_equal
 
@@ -47,6 +48,14 @@ class ImageBatch:
             strides[:, 0], strides[:, 1] = areas, sizes[:, 1]
         offsets = (areas.cumsum() - areas) * channels
         return cls((buffer,), np.zeros(len(sizes), np.int64), offsets, sizes, strides, channels)
+
+    @classmethod
+    def empty(
+        cls, workspace: Workspace, sizes: np.ndarray, channels: int, dtype: torch.dtype, interleaved: bool
+    ) -> ImageBatch:
+        """Room for packed images on the device."""
+        count = int(sizes[:, 0] @ sizes[:, 1]) * channels
+        return cls.packed(workspace.empty(count, dtype), sizes, channels, interleaved)
 
     @classmethod
     def merged(cls, parts: Sequence[tuple[np.ndarray, ImageBatch]]) -> ImageBatch:

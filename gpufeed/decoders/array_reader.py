@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from gpufeed.backends.base import Workspace
 from gpufeed.backends.images import ImageBatch, require_inside
 from gpufeed.base import devices
+from gpufeed.base.workspace import Workspace
 from gpufeed.io.pictures import Decoding, Picture
 from gpufeed.primitives import Convert, Flip, Primitive, Window
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from gpufeed.backends.base import Decoder, Workspace
+from gpufeed.backends.base import Decoder
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
+from gpufeed.base.workspace import Workspace
 from gpufeed.decoders.array_reader import read_arrays
 from gpufeed.io.decode import LEAST_ROOM, decode_into, decode_reduced
 from gpufeed.io.pictures import Decoding, Picture

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urljoin
 
 from gpufeed.base.process import process
-from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
+from gpufeed.errors import ConfigError, DataError, GpufeedError, Unreachable, suggest
 from gpufeed.io import s3_reads
 from gpufeed.io.urls import Url
 
@@ -54,10 +54,6 @@ class Missing(DataError):
 
 class Denied(DataError):
     """The server refuses the credentials, or their absence."""
-
-
-class Unreachable(DataError):
-    """A server has stopped answering. No sample is at fault, so `on_error` does not cover it."""
 
 
 class Info(NamedTuple):

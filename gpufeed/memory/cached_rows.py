@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpufeed.backends.base import Workspace
 from gpufeed.backends.images import ImageBatch
+from gpufeed.base.workspace import Workspace
 from gpufeed.io.blobs import RECORD
 from gpufeed.io.files import Files
 from gpufeed.memory.cache import PictureCache

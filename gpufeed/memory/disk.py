@@ -11,13 +11,12 @@ import numpy as np
 import torch
 import xxhash
 
-from gpufeed.backends.base import Workspace
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
-from gpufeed.errors import DataError, warn
+from gpufeed.base.workspace import Workspace
+from gpufeed.errors import DataError, Unreachable, warn
 from gpufeed.io.blobs import Blob, Blobs, blobs_path
 from gpufeed.io.files import Files
-from gpufeed.io.remote import Unreachable
 
 KIND = "pixels"
 #: The meaning of a record's numbers: the dtype's place here, whether the values lie as HWC, the channels, the height

@@ -8,6 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 _SMALLEST_SIDE = 1e-3  # any thinner, and float32 corners can coincide, which detectors refuse
+_CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
+#: See `Geometric.map_points`.
+PointMap = Callable[[np.ndarray, np.ndarray, "Geometry"], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +64,13 @@ class Geometry:
     def widths(self) -> np.ndarray:
         return self.sizes[:, 1]
 
-    def moved(self, sizes: np.ndarray, move: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Geometry:
-        """With new sizes, and the boxes that `move(xyxy, owner)` gives, clipped. Those that vanish are dropped."""
+    def moved(self, sizes: np.ndarray, map_points: PointMap) -> Geometry:
+        """With new sizes, and each box round its mapped corners. Boxes are clipped, and those that vanish dropped."""
         if self.boxes is None:
             return replace(self, sizes=sizes)
         owner = self.boxes.owner
-        moved = move(self.boxes.xyxy, owner)
+        corners = map_points(self.boxes.xyxy[:, _CORNERS], owner, self)
+        moved = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
         clipped = moved.clip(0, sizes[owner][:, [1, 0, 1, 0]])
         before, after = moved[:, 2:] - moved[:, :2], clipped[:, 2:] - clipped[:, :2]
         # A sliver at the edge has vanished. An object that is merely small has not.

@@ -9,8 +9,6 @@ import numpy as np
 from gpufeed.primitives.base import Primitive
 from gpufeed.primitives.geometry import Geometry
 
-_XYXY = [1, 0, 1, 0]  # from (y, x) to a box's order
-
 
 def whole_of(sizes: np.ndarray) -> np.ndarray:
     """The rectangles (top, left, height, width) that cover images of these sizes."""
@@ -20,7 +18,26 @@ def whole_of(sizes: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Window(Primitive):
+class Geometric(Primitive):
+    """Base of the primitives that move pixels. One says what becomes of sizes and points, and boxes follow."""
+
+    def sizes_after(self, batch: Geometry) -> np.ndarray:
+        """The (N, 2) heights and widths of its results."""
+        raise NotImplementedError
+
+    def map_points(self, points: np.ndarray, owner: np.ndarray, batch: Geometry) -> np.ndarray:
+        """Where (M, K, 2) points (x, y) go. Row i lies on the sample `owner[i]`, and pixel j spans j to j + 1."""
+        raise NotImplementedError
+
+    def move(self, batch: Geometry) -> Geometry:
+        return batch.moved(self.sizes_after(batch), self.map_points)
+
+    def on(self, kind: str, fill: float) -> Geometric:
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Geometric):
     """Crop, resize and crop again. `cropping` and `resizing` make the usual ones.
 
     Args:
@@ -30,7 +47,8 @@ class Window(Primitive):
         interpolation: One of torch's modes, "pillow-nearest" or "opencv-nearest". None for a plain crop, which `source`
             describes.
         antialias: Whether a reduction averages over all the pixels that it covers.
-        span: Where its edges fall between pixels, as after decoding at a reduced scale: its rectangle within `source`.
+        span: (N, 4) floats: the rectangle that is resized, counted from the corner of `source`, if it is not `source`
+            itself. A decoder sets it when it has decoded at a reduced scale, or only the part that `crop` shows.
     """
 
     source: np.ndarray
@@ -81,20 +99,20 @@ class Window(Primitive):
             places = centres * (extent.astype(np.float32) / scaled.astype(np.float32))
         return np.minimum(places.astype(np.int64), extent - 1)
 
-    def move(self, batch: Geometry) -> Geometry:
-        def boxes(xyxy: np.ndarray, owner: np.ndarray) -> np.ndarray:
-            source, crop = self.source[owner], self.crop[owner]
-            scale = self.scaled[owner] / source[:, 2:]
-            return (xyxy - source[:, _XYXY]) * scale[:, _XYXY] - crop[:, _XYXY]
+    def sizes_after(self, batch: Geometry) -> np.ndarray:
+        return self.crop[:, 2:]
 
-        return batch.moved(self.crop[:, 2:], boxes)
+    def map_points(self, points: np.ndarray, owner: np.ndarray, batch: Geometry) -> np.ndarray:
+        source, crop = self.source[owner, None], self.crop[owner, None]
+        scale = self.scaled[owner, None] / source[..., 2:]
+        return (points - source[..., 1::-1]) * scale[..., ::-1] - crop[..., 1::-1]
 
     def on(self, kind: str, fill: float) -> Window:
         return replace(self, interpolation="nearest") if kind == "mask" and self.interpolates else self
 
 
 @dataclass(frozen=True, eq=False)
-class Flip(Primitive):
+class Flip(Geometric):
     """Swap the axes, then mirror: any of the eight symmetries of a square. None means that no draw can ask for it.
 
     Args:
@@ -109,29 +127,24 @@ class Flip(Primitive):
     transpose: np.ndarray | None = None
     sizes: np.ndarray | None = None
 
-    def move(self, batch: Geometry) -> Geometry:
-        sizes = batch.sizes
+    def sizes_after(self, batch: Geometry) -> np.ndarray:
+        if self.transpose is None:
+            return batch.sizes
+        return np.where(self.transpose[:, None], batch.sizes[:, ::-1], batch.sizes)
+
+    def map_points(self, points: np.ndarray, owner: np.ndarray, batch: Geometry) -> np.ndarray:
+        points, sizes = points.copy(), self.sizes_after(batch)
         if self.transpose is not None:
-            sizes = np.where(self.transpose[:, None], sizes[:, ::-1], sizes)
-
-        def boxes(xyxy: np.ndarray, owner: np.ndarray) -> np.ndarray:
-            xyxy = xyxy.copy()
-            if self.transpose is not None:
-                xyxy = np.where(self.transpose[owner, None], xyxy[:, [1, 0, 3, 2]], xyxy)
-            for axis, mirrored in enumerate((self.horizontal, self.vertical)):
-                if mirrored is not None:
-                    rows = mirrored[owner]
-                    xyxy[rows, axis::2] = sizes[owner[rows], 1 - axis, None] - xyxy[rows, axis::2][:, ::-1]
-            return xyxy
-
-        return batch.moved(sizes, boxes)
-
-    def on(self, kind: str, fill: float) -> Flip:
-        return self
+            points = np.where(self.transpose[owner, None, None], points[..., ::-1], points)
+        for axis, mirrored in enumerate((self.horizontal, self.vertical)):
+            if mirrored is not None:
+                rows = mirrored[owner]
+                points[rows, :, axis] = sizes[owner[rows], 1 - axis, None] - points[rows, :, axis]
+        return points
 
 
 @dataclass(frozen=True, eq=False)
-class Pad(Primitive):
+class Pad(Geometric):
     """Add a margin.
 
     Args:
@@ -144,16 +157,18 @@ class Pad(Primitive):
     fill: tuple[float, ...] = (0,)
     mode: str = "constant"
 
-    def move(self, batch: Geometry) -> Geometry:
-        sizes = batch.sizes + (self.margins[:, :2] + self.margins[:, 2:])[:, ::-1]
-        return batch.moved(sizes, lambda xyxy, owner: xyxy + self.margins[owner][:, [0, 1, 0, 1]])
+    def sizes_after(self, batch: Geometry) -> np.ndarray:
+        return batch.sizes + (self.margins[:, :2] + self.margins[:, 2:])[:, ::-1]
+
+    def map_points(self, points: np.ndarray, owner: np.ndarray, batch: Geometry) -> np.ndarray:
+        return points + self.margins[owner, None, :2]
 
     def on(self, kind: str, fill: float) -> Pad:
         return self if kind == "image" else replace(self, fill=(fill,))
 
 
 @dataclass(frozen=True, eq=False)
-class Warp(Primitive):
+class Warp(Geometric):
     """Move each point (x, y) to `matrix` @ (x, y, 1). Pixel i spans i to i + 1.
 
     Args:
@@ -204,17 +219,15 @@ class Warp(Primitive):
         centre = (back * (self.sizes[:, ::-1] / 2 - self.matrix[:, :, 2])[:, None]).sum(axis=2, keepdims=True)
         return (np.concatenate([back, centre - half], axis=2) / half).astype(np.float32)
 
-    def move(self, batch: Geometry) -> Geometry:
-        def boxes(xyxy: np.ndarray, owner: np.ndarray) -> np.ndarray:
-            matrix = self.matrix[owner]
-            corners = matrix[:, :, :2] @ xyxy[:, [[0, 2, 2, 0], [1, 1, 3, 3]]] + matrix[:, :, 2:]
-            if corners.shape[1] == 3:
-                corners = corners[:, :2] / corners[:, 2:]
-            if self.box_shift is not None:
-                corners += self.box_shift[owner, :, None]
-            return np.concatenate([corners.min(axis=2), corners.max(axis=2)], axis=1)
+    def sizes_after(self, batch: Geometry) -> np.ndarray:
+        return self.sizes
 
-        return batch.moved(self.sizes, boxes)
+    def map_points(self, points: np.ndarray, owner: np.ndarray, batch: Geometry) -> np.ndarray:
+        matrix = self.matrix[owner].transpose(0, 2, 1)
+        moved = points @ matrix[:, :2] + matrix[:, 2:]
+        if moved.shape[2] == 3:
+            moved = moved[..., :2] / moved[..., 2:]
+        return moved if self.box_shift is None else moved + self.box_shift[owner, None]
 
     def on(self, kind: str, fill: float) -> Warp:
         if kind == "image":

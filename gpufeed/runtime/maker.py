@@ -11,10 +11,11 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from gpufeed.backends.base import Backend, Decoder, Workspace
+from gpufeed.backends.base import Backend, Decoder
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import send_tensors
 from gpufeed.base.rng import Draws
+from gpufeed.base.workspace import Workspace
 from gpufeed.columns import Array
 from gpufeed.decoders.host import HostDecoder
 from gpufeed.errors import Declined, GpufeedError, UnreadableSamples

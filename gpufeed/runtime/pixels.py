@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 
-from gpufeed.backends.base import Backend, Decoder, Workspace, room_for, run_steps
+from gpufeed.backends.base import Backend, Decoder, room_for, run_steps
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base.rng import Draws
+from gpufeed.base.workspace import Workspace
 from gpufeed.columns import Array, Column
 from gpufeed.decoders.host import HostDecoder
 from gpufeed.errors import UnreadableSamples
@@ -92,7 +93,9 @@ class PixelMaker:
                         stored = fetched and fetched.columns[field].data
                         require_classes(step, values[field] if stored is None else stored[fetched.rows])  # type: ignore[union-attr,index]
                         values[field], fetched = mix_labels(step, values[field]), None
-                out = self.workspace.images(batch.sizes, batch.channels, group.finish.dtype, group.finish.channels_last)
+                out = ImageBatch.empty(
+                    self.workspace, batch.sizes, batch.channels, group.finish.dtype, group.finish.channels_last
+                )
                 values[name] = self._run(fuse(for_field([*steps, group.finish], "image")), images, out).tensor()
 
     def _sharing(self) -> Iterable[list[FieldGroup]]:
@@ -168,7 +171,7 @@ class PixelMaker:
             result = images
             if steps := fuse([*for_field(more, column.kind, column.fill, name), last]) if group.views else steps:
                 channels = end.channels if follows else own.geometry.channels
-                out = self.workspace.images(end.sizes, channels, last.dtype, last.channels_last)
+                out = ImageBatch.empty(self.workspace, end.sizes, channels, last.dtype, last.channels_last)
                 result = self._run(steps, images, out)
             flat = column.spec is not None and len(column.spec.shape) == 2 and result.channels == 1
             made.append(result.tensors() if drawn.apart else result.tensor()[:, 0] if flat else result.tensor())

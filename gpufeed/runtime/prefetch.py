@@ -16,13 +16,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.backends.base import Decoder, Workspace
+from gpufeed.backends.base import Decoder
 from gpufeed.base import devices, private
 from gpufeed.base.machine import cores_per_rank
 from gpufeed.base.nested import send_objects, send_tensors, tensors_in
 from gpufeed.base.process import ProcessBound
 from gpufeed.base.rng import derive
 from gpufeed.base.threads import Stopped, ThreadPool
+from gpufeed.base.workspace import Workspace
 from gpufeed.decoders.host import HostDecoder
 from gpufeed.order.bookmarks import Bookmarks
 from gpufeed.order.orders import Order, PeersUnknown
@@ -314,10 +315,8 @@ def _work_threads(plan: Plan) -> ThreadPool | None:
     if not plan.threads:
         # The loop waits for its batches, so the native kernels may use the cores as torch's own operations would.
         count = min(torch.get_num_threads(), cores_per_rank(), _MOST_SHARING)
-        return ThreadPool(count, "work") if plan.backend == "native" and count > 1 else None
-    # Spare threads that wait for downloads would only take the cores from those that download.
-    spares = plan.decoder and plan.recipe and not ReadAhead.suits(plan.recipe)
-    return ThreadPool(plan.threads, "work", most=_MOST_WAITING if spares else 0)
+        return ThreadPool(count - 1, "work") if plan.backend == "native" and count > 1 else None
+    return ThreadPool(plan.threads - 1, "work")
 
 
 def _free(workspace: Workspace, drivers: ThreadPool | None, decoder: Decoder) -> None:

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from gpufeed.backends.base import Workspace
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.base.machine import cores_per_rank
+from gpufeed.base.workspace import Workspace
 from gpufeed.columns import Column, workable
-from gpufeed.errors import DataError, UnreadableSamples
+from gpufeed.errors import DataError, Unreachable, UnreadableSamples
 from gpufeed.io.pictures import Picture
-from gpufeed.io.remote import Unreachable
 from gpufeed.memory.cache import PictureCache
 from gpufeed.memory.cached_rows import CachedRows
 from gpufeed.primitives import Geometry, Primitive, Window

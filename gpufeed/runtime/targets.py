@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.backends.base import Backend, Workspace, room_for, run_steps
+from gpufeed.backends.base import Backend, room_for, run_steps
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
+from gpufeed.base.workspace import Workspace
 from gpufeed.errors import DataError, UnreadableSamples
 from gpufeed.primitives import Boxes, Geometry, Mix, Primitive
 from gpufeed.sources.detection.objects import Objects

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.utils import data
 
-from gpufeed.backends.base import Workspace
+from gpufeed.base.workspace import Workspace
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.plan import Plan
 from gpufeed.recipes.recipe import Uncollated

@@ -9,9 +9,10 @@ from scipy import stats
 
 from gpufeed import primitives
 from gpufeed import transforms as T
-from gpufeed.backends.base import Workspace, room_for, run_steps
+from gpufeed.backends.base import room_for, run_steps
 from gpufeed.backends.images import ImageBatch
 from gpufeed.backends.native.backend import NativeBackend
+from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Convert, Window
 from gpufeed.primitives.base import for_field
 from tests.support.pixels import FUSED, ON_THE_CPU, levels, lowered, needs_the_interpreter, only, pictures, run

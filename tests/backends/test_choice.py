@@ -11,8 +11,8 @@ import gpufeed
 from gpufeed import ConfigError, GpufeedError, Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.backends import choice
-from gpufeed.backends.base import Workspace
 from gpufeed.base.process import process
+from gpufeed.base.workspace import Workspace
 from tests.support.pipelines import assert_same, loader_for, write_folder
 from tests.support.pixels import needs_the_interpreter
 

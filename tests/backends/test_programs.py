@@ -11,8 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.transforms import v2
 
 from gpufeed import transforms as T
-from gpufeed.backends.base import Workspace
 from gpufeed.backends.images import ImageBatch
+from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Convert, Flip, HostCall, Mix, Window
 from gpufeed.primitives.base import for_field
 from gpufeed.primitives.fusion import fuse

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from gpufeed.backends.base import Workspace
 from gpufeed.backends.choice import BACKENDS
+from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Erase, Noise
 from gpufeed.primitives.base import flattened, leaf
 from tests.support.pixels import levels, run

@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gpufeed
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.backends.base import Workspace
 from gpufeed.backends.choice import BACKENDS
 from gpufeed.base import devices
 from gpufeed.base.nested import send_objects, send_tensors
+from gpufeed.base.workspace import Workspace
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.store import Stored
 from gpufeed.runtime.maker import BatchMaker

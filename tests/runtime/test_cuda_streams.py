@@ -10,9 +10,10 @@ from torch.utils import data
 import gpufeed
 from gpufeed import GpufeedError, Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.backends.base import Workspace
+from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.base.process import process
+from gpufeed.base.workspace import Workspace
 from gpufeed.memory.cache import PictureCache
 from gpufeed.memory.holdings import Budget
 from gpufeed.runtime.maker import BatchMaker
@@ -139,7 +140,7 @@ def test_the_loop_waits_for_each_batch_and_keeps_its_memory_before_it_gets_it(tm
 
 def test_a_cached_image_is_listed_only_once_its_stream_has_written_it(card):
     cache, keys = PictureCache(2, 2, CARD, Budget(1000), None), torch.arange(2).numpy()
-    images = Workspace(CARD).images(torch.tensor([[2, 3], [4, 1]]).numpy(), 3, torch.uint8, True)
+    images = ImageBatch.empty(Workspace(CARD), torch.tensor([[2, 3], [4, 1]]).numpy(), 3, torch.uint8, True)
     listed = []
     card.loop.synchronize = lambda: listed.append(cache.lookup(keys)[1].tolist())
     cache.store(keys, images.sizes, images, keys < 0)
@@ -175,7 +176,7 @@ def test_a_wrong_label_for_mixup_is_found_on_the_host():
 
 @pytest.mark.parametrize(("failures", "survives"), [(1, True), (2, False)])
 def test_running_out_of_memory_frees_torchs_cache_and_tries_once_more(monkeypatch, failures, survives):
-    calls, images = [], Workspace.images
+    calls, images = [], Workspace.empty
 
     def scarce(self, *given):
         calls.append("allocate")
@@ -183,7 +184,7 @@ def test_running_out_of_memory_frees_torchs_cache_and_tries_once_more(monkeypatc
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has")
         return images(self, *given)
 
-    monkeypatch.setattr(Workspace, "images", scarce)
+    monkeypatch.setattr(Workspace, "empty", scarce)
     monkeypatch.setattr(devices, "release_cached", lambda device: calls.append("free"))
     loader = loader_for("resident", None, batch_size=22, device="meta")
     with contextlib.nullcontext() if survives else pytest.raises(GpufeedError, match="Lower `batch_size`") as caught:

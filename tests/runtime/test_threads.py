@@ -187,6 +187,6 @@ def test_threads_share_small_images_as_torchs_own_would(cores, monkeypatch):
     with DataLoader(Pipeline(source, [T.Normalize([0.5] * 3, [0.25] * 3)]), 100, device="cpu") as loader:
         found = torch.cat([batch[0] for batch in loader])
         started = set(threading.enumerate()) - before
-        assert (loader.explain().backend, len(started)) == ("native", cores if cores > 1 else 0)
+        assert (loader.explain().backend, len(started)) == ("native", cores - 1)
     torch.testing.assert_close(found, (images / 255 - 0.5) / 0.25)
     assert not any(thread.is_alive() for thread in started)

@@ -10,10 +10,11 @@ import torch
 from torch.nn import functional
 
 from gpufeed import DataLoader, transforms
-from gpufeed.backends.base import Workspace, room_for, run_steps
+from gpufeed.backends.base import room_for, run_steps
 from gpufeed.backends.choice import BACKENDS, led_by
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base.rng import Draws
+from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Boxes, Geometry, Hue
 from gpufeed.primitives.base import flattened, for_field, leaf
 from gpufeed.transforms.base import lower_all

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from gpufeed.backends.base import Workspace
 from gpufeed.backends.fused import FusedBackend
 from gpufeed.backends.images import ImageBatch
 from gpufeed.backends.passes import DTYPES, PASS, Operation, PassTable
 from gpufeed.base.devices import CPU
 from gpufeed.base.process import process
+from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Convert, Primitive
 from gpufeed.primitives.base import all_equal
 
@@ -57,7 +57,7 @@ class NativeBackend(FusedBackend):
         for code in _present(table.operations["code"]) if passes["end_operation"].any() else ():
             functions[code] = kernels.for_operation(code, int(passes["reads"][0]))
 
-        shares = _shares(passes, len(workspace.threads or [0]))
+        shares = _shares(passes, workspace.width)
         if table.scratch is not None:  # the samples of a share take turns on the same memory, which stays in the cache
             firsts = passes["sample"][[start for start, _ in shares]]
             needs = 2 * np.maximum.reduceat(table.scratch, firsts)

@@ -12,11 +12,12 @@ import torch
 from torch.nn import functional
 
 from gpufeed import primitives
-from gpufeed.backends.base import Backend, Workspace
+from gpufeed.backends.base import Backend
 from gpufeed.backends.images import ImageBatch, require_inside
 from gpufeed.backends.torch import colour, filters, overlay, resample, spatial, transfer, warp
 from gpufeed.backends.torch.kernel import Kernel
 from gpufeed.base import devices
+from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Branch, Geometry, Mix, Primitive, Window
 from gpufeed.primitives.base import flattened, leaf
 from gpufeed.primitives.spatial import whole_of

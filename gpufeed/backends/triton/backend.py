@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from gpufeed import primitives
-from gpufeed.backends.base import Workspace, room_for, say_slower
+from gpufeed.backends.base import room_for, say_slower
 from gpufeed.backends.fused import FusedBackend
 from gpufeed.backends.images import ImageBatch
 from gpufeed.backends.passes import PassTable
@@ -18,6 +18,7 @@ from gpufeed.backends.torch.backend import TorchBackend
 from gpufeed.base import devices
 from gpufeed.base.process import process
 from gpufeed.base.progress import activity
+from gpufeed.base.workspace import Workspace
 from gpufeed.errors import GpufeedError
 from gpufeed.primitives import Primitive
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 import triton.language as tl
 
-from gpufeed.backends.base import Workspace
 from gpufeed.backends.passes import DTYPES, PASS, PassTable
 from gpufeed.backends.triton import kernels
 from gpufeed.backends.triton.fields import LAYOUT
 from gpufeed.base import devices
 from gpufeed.base.process import process
+from gpufeed.base.workspace import Workspace
 
 _TYPES = [getattr(tl, str(dtype).removeprefix("torch.")) for dtype in DTYPES]
 #: The pixels of one program, by kernel.

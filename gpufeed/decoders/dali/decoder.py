@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gpufeed.backends.base import Decoder, Workspace
+from gpufeed.backends.base import Decoder
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.base.process import process
+from gpufeed.base.workspace import Workspace
 from gpufeed.decoders.dali.graph import Graph, release_memory
 from gpufeed.decoders.dali.program import GraphSpec, graph_takes, translate
 from gpufeed.decoders.host import HostDecoder
@@ -120,7 +121,7 @@ class DaliDecoder(Decoder):
         graph = self._graphs.pop(key, None)  # a graph that fails is not put back
         if graph is None or graph.capacity < len(pictures):
             capacity = 1 << (len(pictures) - 1).bit_length()
-            graph = Graph(spec, workspace.device, capacity, len(workspace.threads or [0]))
+            graph = Graph(spec, workspace.device, capacity, workspace.width)
         images = graph.run([np.frombuffer(picture.data, np.uint8) for picture in pictures], feed, workspace)  # type: ignore[arg-type]
         self._graphs[key] = graph
         # Kernels trust these sizes, and the steps that follow were drawn for the ones in the headers.

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.backends.base import Workspace
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices, private
 from gpufeed.base.process import ProcessBound, process
+from gpufeed.base.workspace import Workspace
 from gpufeed.decoders.dali.program import GraphSpec
 
 # DALI would reserve 16 MB on the device and 16 MB pinned for each thread. Its buffers grow if an image needs more.
@@ -107,7 +107,7 @@ class Graph(ProcessBound):
         # of CUDA graphs. torch could not record its streams on it either.
         shapes = np.array(images.shape(), np.int64)
         sizes, channels = (shapes[:, :2], shapes[0, 2]) if self._interleaved else (shapes[:, 1:], shapes[0, 0])
-        out = workspace.images(sizes, int(channels), self._dtype, self._interleaved)
+        out = ImageBatch.empty(workspace, sizes, int(channels), self._dtype, self._interleaved)
         stream = [ctypes.c_void_p(devices.stream_handle(workspace.device))] if self.on_gpu else []
         images.copy_to_external(ctypes.c_void_p(out.buffers[0].data_ptr()), *stream)
         return out

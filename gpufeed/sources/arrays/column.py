@@ -10,12 +10,11 @@ import numpy as np
 import torch
 
 from gpufeed.columns import FileColumn, Kind, SampleSpec, name_mark, value_mark, workable
-from gpufeed.errors import DataError
+from gpufeed.errors import DataError, Unreachable
 from gpufeed.io import npy
 from gpufeed.io.array_files import ArrayDecoding, StoredArray
 from gpufeed.io.files import Files
 from gpufeed.io.pictures import Picture
-from gpufeed.io.remote import Unreachable
 from gpufeed.sources.arrays.fields import ArrayField, check_values, delivered_dtype
 from gpufeed.sources.arrays.layout import channels_first, guessed_layout
 

@@ -11,11 +11,10 @@ import numpy as np
 
 from gpufeed.base.progress import progress
 from gpufeed.columns import Array
-from gpufeed.errors import GpufeedError
+from gpufeed.errors import GpufeedError, Unreachable
 from gpufeed.io.array_files import StoredArray, opened, read_array
 from gpufeed.io.files import Files
 from gpufeed.io.overlap import overlapped
-from gpufeed.io.remote import Unreachable
 from gpufeed.sources.arrays.column import ArrayFiles, files_column
 from gpufeed.sources.arrays.fields import ArrayField
 

@@ -17,12 +17,11 @@ from defusedxml import DefusedXmlException, ElementTree
 from pydantic.json_schema import SkipJsonSchema
 
 from gpufeed.base.progress import progress
-from gpufeed.errors import DataError, warn
+from gpufeed.errors import DataError, Unreachable, warn
 from gpufeed.io import locations
 from gpufeed.io.files import Files
 from gpufeed.io.locations import Location, PathOrUrl, StorageOptions
 from gpufeed.io.overlap import overlapped
-from gpufeed.io.remote import Unreachable
 from gpufeed.io.remote_files import files_at
 from gpufeed.io.text import Encoding, decode_text, read_small, read_text
 from gpufeed.sources import faults

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gpufeed.errors import DataError
+from gpufeed.errors import DataError, Unreachable
 from gpufeed.io.files import read_file
 from gpufeed.io.locations import Location
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.pictures import Decoding, load_with_pillow
-from gpufeed.io.remote import Unreachable
 from gpufeed.sources.listing.pairing import stem
 from gpufeed.tools.init.annotated import paired
 from gpufeed.tools.init.sketch import origin

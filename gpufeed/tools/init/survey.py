@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpufeed.base.progress import progress
-from gpufeed.errors import DataError
+from gpufeed.errors import DataError, Unreachable
 from gpufeed.io import locations
-from gpufeed.io.remote import Unreachable
 from gpufeed.sources.listing.pairing import stem
 from gpufeed.sources.listing.scan import entries, is_image
 from gpufeed.tools.init import sketch

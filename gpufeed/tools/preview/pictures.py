@@ -14,8 +14,7 @@ from PIL import Image
 from gpufeed.backends.choice import on_the_cpu
 from gpufeed.base.nested import map_tensors
 from gpufeed.base.rng import scramble
-from gpufeed.errors import DataError
-from gpufeed.io.remote import Unreachable
+from gpufeed.errors import DataError, Unreachable
 from gpufeed.loader import DataLoader
 from gpufeed.order.requests import BatchRequest
 from gpufeed.pipeline import Pipeline

@@ -14,7 +14,7 @@ import torch
 
 import gpufeed
 from gpufeed import ConfigError, DataError, DataLoader, Pipeline
-from gpufeed.io.remote import Unreachable
+from gpufeed.errors import Unreachable
 from gpufeed.sources import ImageTable, Table
 from tests.support import hub
 from tests.support.commands import write_pipeline
