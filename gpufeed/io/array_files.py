@@ -13,18 +13,20 @@ from typing import IO, Any, Literal, NamedTuple
 import numpy as np
 
 from gpufeed.errors import ConfigError, DataError, GpufeedError
-from gpufeed.io import formats, hdf5, npy, tiff
+from gpufeed.io import formats, hdf5, netcdf, npy, tiff_arrays, variables
+from gpufeed.io.axes import order_of_sample
 from gpufeed.io.files import Files, Paths
-from gpufeed.io.packing import Packing
+from gpufeed.io.packing import Packing, not_whole
 from gpufeed.io.pictures import Decoding
 
 EXTENSIONS = (".npy", ".npz", ".tif", ".tiff", ".h5", ".hdf5", ".he5", ".nc", ".nc4")
-Format = Literal["npy", "npz", "tiff", "hdf5"]
+Format = Literal["npy", "npz", "tiff", "hdf5", "netcdf3"]
 
 _STARTS: dict[Format, tuple[bytes, ...]] = {
     "npy": (np.lib.format.MAGIC_PREFIX,),
     "npz": (b"PK",),
     "tiff": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    "netcdf3": netcdf.SIGNATURES,
 }
 
 
@@ -33,8 +35,8 @@ class StoredArray(NamedTuple):
 
     values: np.ndarray
     packing: Packing = Packing()
-    #: The axis of its bands, if the file tells.
-    bands: int | None = None
+    #: Where its channels, if any, its rows and its columns lie, if the file tells.
+    order: tuple[int, ...] | None = None
     is_npy: bool = False
 
 
@@ -44,27 +46,32 @@ def format_of(file: IO[bytes], name: str) -> Format:
     file.seek(0)
     if found := next((kind for kind, starts in _STARTS.items() if head.startswith(starts)), None):
         return found
-    if any(head.startswith(hdf5.SIGNATURE, place) for place in hdf5.SIGNATURE_PLACES):
+    is_hdf5 = head.startswith(hdf5.SIGNATURE) or (not formats.identify(head) and hdf5.has_signature(file))
+    file.seek(0)
+    if is_hdf5:
         return "hdf5"
     if not head:
         raise DataError(f"{name}: the file is empty. Restore it or delete it.")
     formats.refuse_other_format(head, name, "an array file")
-    raise DataError(f"{name}: not a .npy, .npz, TIFF or HDF5 file. Write it with numpy.save. Pickles are never loaded.")
+    raise DataError(
+        f"{name}: not a .npy, .npz, TIFF, HDF5 or NetCDF file. Write it with numpy.save. Pickles are never loaded."
+    )
 
 
-def read_array(file: IO[bytes], name: str, key: str | None, field: str, unpack: bool | None) -> StoredArray:
-    kind = format_of(file, name)
-    if key is not None and kind in ("npy", "tiff"):
+def read_array(file: IO[bytes], name: str, how: ArrayDecoding) -> StoredArray:
+    """The array that the settings of a field choose in the file `name`."""
+    stored_as, key, field = format_of(file, name), how.key, how.field_name
+    if key is not None and stored_as in ("npy", "tiff"):
         raise ConfigError(f"{name} is one array, not an archive. Remove `key`.", key=("fields", field, "key"))
-    if kind == "tiff":
-        return StoredArray(*tiff.read_bands(file, name, unpack))
-    if kind == "npy":
+    if stored_as == "tiff":
+        return StoredArray(*tiff_arrays.read_bands(file, name, how.unpack, how.kind == "image"))
+    if stored_as == "npy":
         return StoredArray(npy.read_array(file, name), is_npy=True)
-    if kind == "npz":
+    if stored_as == "npz":
         return StoredArray(npy.read_member(file, name, key, field))
-    with hdf5.opened(file, name) as root:
-        dataset = hdf5.dataset_in(root, name, key, field)
-        return StoredArray(np.asarray(dataset[()]), hdf5.packing_of(dataset, name, unpack))
+    with variables.opened(file, stored_as == "hdf5", name, key, field) as variable:
+        order = None if how.kind == "value" else order_of_sample(variable.axes(), how.layout, name)
+        return StoredArray(np.asarray(variable.stored[...]), variable.packing(name, how.unpack), order)
 
 
 @contextlib.contextmanager
@@ -89,6 +96,11 @@ class ArrayDecoding(Decoding):
     kind: str = "value"
     key: str | None = None
     unpack: bool | None = None
+    layout: str | None = None
+    #: Whether some of the files are unpacked, so that others may store the same quantity in another dtype.
+    packed: bool = False
+    #: The scale that all the files have, where it is not applied.
+    left_out: tuple[tuple[float, ...], ...] = ()
     #: What a sample holds: for pixels (C, H, W) or (H, W), with None for sides that may vary.
     shape: tuple[int | None, ...] = ()
     held: str = "float32"
@@ -118,31 +130,46 @@ class ArrayDecoding(Decoding):
         name = files.name(row)
         try:
             with opened(files, row) as file:
-                stored = read_array(file, name, self.key, self.field_name, self.unpack)
+                stored = read_array(file, name, self)
         except GpufeedError as error:  # other files have the `key`, so it is this one that is wrong
             if isinstance(error, ConfigError) and error.key[:1] == ("fields",):
                 raise DataError(str(error)) from None
             raise
-        values = self.arranged(stored)
+        if self.kind in ("map", "value") and stored.packing.left_out(self.unpack) != self.left_out:
+            raise DataError(
+                f"{name} has another scale than {self.model}, so their stored numbers cannot be compared. "
+                f"Set `unpack` of the field {self.field_name!r} to true."
+            )
+        packing = stored.packing.chosen(self.unpack, stored.values.dtype, self.kind)
+        values = self._arranged(packing.apply(stored.values), stored.order)
         sides = zip(self.shape, values.shape, strict=False)
         if values.ndim != len(self.shape) or any(wanted not in (None, side) or not side for wanted, side in sides):
             raise DataError(self._other_shape(name, stored.values.shape, values.shape))
-        held = np.dtype(self.held)
-        become_alike = self.dtype == "float32" and values.dtype.kind == held.kind == "f"
-        if values.dtype.name != held.name and not (become_alike and self.kind in ("image", "map")):
-            raise DataError(
-                f"{name}: it holds {values.dtype.name}, but {self.model} and others of the field {self.field_name!r} "
-                f"hold {held}. Save them all with one dtype."
-            )
-        return values
+        if values.dtype.name == self.held:
+            return values
+        if packing and stored.values.dtype.name == self.held and self.kind == "value" and not packing.scales:
+            raise not_whole(name)
+        return self._conformed(values, self.packed or bool(packing), name)
 
-    def arranged(self, stored: StoredArray) -> np.ndarray:
-        values = stored.packing.chosen(self.unpack, stored.values.dtype, self.kind).apply(stored.values)
+    def _arranged(self, values: np.ndarray, order: tuple[int, ...] | None) -> np.ndarray:
         if self.kind == "value":
             return values
-        if values.ndim == 3:
-            return np.moveaxis(values, (0 if self.planar else 2) if stored.bands is None else stored.bands, 0)
+        if order is not None or (values.ndim == 3 and not self.planar):
+            values = values.transpose(order or (2, 0, 1))
         return values[None] if values.ndim == 2 and self.kind == "image" else values
+
+    def _conformed(self, values: np.ndarray, packed: bool, name: str) -> np.ndarray:
+        """Values of another dtype than the field's, if that loses nothing. Maps all become float32 later."""
+        held = np.dtype(self.held)
+        both_floats = values.dtype.kind == held.kind == "f"
+        if (self.kind == "map" and packed) or (self.kind in ("image", "map") and both_floats):
+            return values
+        if packed and self.kind != "image" and held.kind == "f" and np.can_cast(values.dtype, held):
+            return values.astype(held)
+        raise DataError(
+            f"{name}: it holds {values.dtype.name}, but {self.model} and others of the field {self.field_name!r} "
+            f"hold {held}. Save them all with one dtype."
+        )
 
     def _other_shape(self, name: str, stored: tuple[int, ...], arranged: tuple[int, ...]) -> str:
         wanted = [("any" if side is None else side) for side in self.shape]

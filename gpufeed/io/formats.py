@@ -47,7 +47,7 @@ _FORMATS = [
     Format("a DICOM file", rb".{128}DICM\x02\0", ".dcm", _through("pydicom")),
     Format("a NIfTI volume", rb".{344}n\+1\0", ".nii .nii.gz", _through("nibabel")),
     Format("an HDF5 file", rb"\x89HDF", ".h5 .hdf5 .nc", "The `arrays` source reads it, with a `key`."),
-    Format("a NetCDF-3 file", rb"CDF[\x01\x02\x05]", "", "Convert it to NetCDF-4, as with `nccopy -k nc4`."),
+    Format("a NetCDF-3 file", rb"CDF[\x01\x02\x05]", "", "The `arrays` source reads it, with a `key`."),
     Format("a NumPy array", rb"\x93NUMPY", ".npy .npz", "The `arrays` source reads it."),
     Format("a tar file", rb".{257}ustar[\0 ][0 ]", ".tar", "The `webdataset` source reads it."),
     Format("a Parquet file", rb"PAR1\x15", ".parquet", "The `table` and `image_table` sources read it."),

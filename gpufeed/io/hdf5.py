@@ -1,4 +1,4 @@
-"""Find a dataset in an HDF5 or NetCDF-4 file, and say how its values are stored."""
+"""Find a dataset in an HDF5 file, and say how its values are stored and what its axes are called."""
 
 from __future__ import annotations
 
@@ -9,25 +9,37 @@ from pathlib import Path
 from typing import IO, Any
 
 from gpufeed.base.process import process
-from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
-from gpufeed.io.packing import Packing
+from gpufeed.errors import DataError, GpufeedError
+from gpufeed.io.axes import Axis, role_of, text_of
 
-#: The signature may follow a block of the writer's own, as it does in MATLAB's files.
-SIGNATURE, SIGNATURE_PLACES = b"\x89HDF\r\n\x1a\n", (0, 512, 1024, 2048)
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_NETCDF_EXTENSIONS = (".nc", ".nc4")
+
+
+def has_signature(file: IO[bytes]) -> bool:
+    """It may follow a block of the writer's own, as it does in MATLAB's files."""
+    place, size = 0, file.seek(0, os.SEEK_END)
+    while place < size:
+        file.seek(place)
+        if file.read(len(SIGNATURE)) == SIGNATURE:
+            return True
+        place = max(2 * place, 512)
+    return False
 
 
 @contextlib.contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Around every use of h5py. A child that was forked during one could never use it."""
+def reading(name: str, library: str = "HDF5") -> Iterator[None]:
+    """Around every use of h5py or netCDF4. They take one thread, and a child forked during a use could not use them."""
     try:
         with process.hdf5:
             yield
     except GpufeedError:
         raise
-    except Exception as error:  # h5py raises nearly every type on damaged input
-        reason = str(error)[:200].partition("\n")[0]
-        fix = "Close it in the program that writes it" if "lock" in reason else "If it is damaged, save it again"
-        raise DataError(f"{name}: HDF5 cannot read it ({reason}). {fix}.") from None
+    except Exception as error:  # they raise nearly every type on damaged input
+        reason = str(error)[:200].partition("\n")[0] or type(error).__name__
+        in_use = "unable to lock" in reason or "already open" in reason
+        fix = "Close it in the program that writes it" if in_use else "Check that it is whole, or save it again"
+        raise DataError(f"{name}: {library} cannot read it ({reason}). {fix}.") from None
 
 
 @contextlib.contextmanager
@@ -44,53 +56,57 @@ def datasets(root: Any) -> dict[str, Any]:
 
     names: list[str] = []
     root.visit(names.append)
-    found = {name: item for name in names if isinstance(item := root[name], h5py.Dataset)}
-    return {name: item for name, item in found.items() if "not a netCDF variable" not in str(item.attrs.get("NAME"))}
+    return {name: item for name in names if isinstance(item := root[name], h5py.Dataset) and has_values(item)}
 
 
-def dataset_in(root: Any, name: str, key: str | None, field: str) -> Any:
-    """The dataset `key`, else the one named like the `field`, else the only one."""
-    import h5py
-
-    wanted, on_disk = field if key is None else key, root.driver != "fileobj"
-    parts = wanted.strip("/").split("/")
-    for end in range(1, len(parts) + 1):
-        link = root.get("/".join(parts[:end]), getlink=True) if parts[0] else None
-        if isinstance(link, h5py.ExternalLink):
-            _require_parts(name, [link.filename], on_disk)
-    dataset = root.get(wanted) if wanted else None
-    if not isinstance(dataset, h5py.Dataset):
-        found = datasets(root)
-        if key is not None or len(found) != 1:
-            raise ConfigError(
-                f"{name} has no dataset {wanted!r}. Give the field {field!r} a `key`. {suggest(wanted, found)}",
-                key=("fields", field),
-            )
-        (dataset,) = found.values()
-    if dataset.is_virtual:  # HDF5 would give the fill value for a part that is gone
-        _require_parts(name, sorted({part.file_name for part in dataset.virtual_sources()} - {"."}), on_disk)
-    if dataset.shape is None or dataset.dtype.hasobject or dataset.dtype.subdtype:
-        raise DataError(
-            f"{name}: {dataset.name} holds text, records or lists of varying length. Choose a dataset of numbers.",
-            key=("fields", field),
-        )
-    for number, title in filters(dataset):
-        if not h5py.h5z.filter_avail(number):
-            raise DataError(
-                f"{name}: {dataset.name} is compressed with {title or f'the filter {number}'}, which h5py lacks. "
-                "Install hdf5plugin, and import it before you build the pipeline.",
-                key=("fields", field),
-            )
-    return dataset
+def has_values(dataset: Any) -> bool:
+    return "not a netCDF variable" not in str(dataset.attrs.get("NAME"))
 
 
-def _require_parts(name: str, parts: list[str], on_disk: bool) -> None:
-    for part in parts:
-        if not on_disk:
-            raise DataError(f"{name}: its values lie in {part}. Give that file, or copy both to this machine.")
-        places = (part, *(os.path.join(os.path.dirname(name), end) for end in (part, os.path.basename(part))))
-        if "%b" not in part and not any(map(os.path.isfile, places)):
-            raise DataError(f"{name}: its values lie in {part}, which is not there. Put it beside this file.")
+def is_netcdf(dataset: Any, name: str) -> bool:
+    """Files from before version 4.4.1 of the library show it only on their dimensions, or by their `name`."""
+    if name.lower().endswith(_NETCDF_EXTENSIONS) or "_NCProperties" in dataset.file.attrs:
+        return True
+    owners = [dataset, *(scale for scale in _scales(dataset) if scale is not None)]
+    return any(key.startswith("_Netcdf4") for owner in owners for key in owner.attrs)
+
+
+def lags_behind(dataset: Any) -> bool:
+    """Whether another dataset has grown further along one of its axes. NetCDF counts the rest as never written."""
+    if None not in dataset.maxshape:
+        return False
+    for side, most, scale in zip(dataset.shape, dataset.maxshape, _scales(dataset), strict=True):
+        if most is None and scale is not None:
+            others = [(scale.ref, 0), *scale.attrs.get("REFERENCE_LIST", ())]
+            if any(dataset.file[reference].shape[axis] > side for reference, axis in others):
+                return True
+    return False
+
+
+def axes_of(dataset: Any, with_values: bool) -> tuple[Axis, ...]:
+    """From its axes' labels and scales. NetCDF stores its dimensions as scales."""
+    axes = []
+    labels = dataset.attrs.get("DIMENSION_LABELS", [""] * dataset.ndim)
+    for label, scale, side in zip(map(text_of, labels), _scales(dataset), dataset.shape, strict=True):
+        if scale is None:
+            axes.append(Axis(label, role_of(label)))
+            continue
+        name = label or (scale.name or "").rpartition("/")[2]
+        has_coordinate = with_values and scale.shape == (side,) and has_values(scale)
+        axes.append(Axis(name, role_of(name, scale.attrs), scale[:] if has_coordinate else None))
+    return tuple(axes)
+
+
+def _scales(dataset: Any) -> list[Any]:
+    """Each axis's first scale, or None. A dataset that was copied from another file has lost them."""
+    scales: list[Any] = [None] * dataset.ndim
+    if dataset.ndim == 1 and dataset.is_scale:
+        return [dataset]
+    file = dataset.file
+    for axis, references in enumerate(dataset.attrs.get("DIMENSION_LIST", ())):
+        with contextlib.suppress(IndexError, KeyError, ValueError):
+            scales[axis] = scale if getattr(scale := file[references[0]], "is_scale", False) else None
+    return scales
 
 
 def filters(dataset: Any) -> list[tuple[int, str]]:
@@ -100,9 +116,14 @@ def filters(dataset: Any) -> list[tuple[int, str]]:
     return [(number, title.decode(errors="replace").partition(";")[0]) for number, _, _, title in found]
 
 
-def packing_of(dataset: Any, name: str, unpack: bool | None) -> Packing:
-    netcdf = "_NCProperties" in dataset.file.attrs or any(key.startswith("_Netcdf4") for key in dataset.attrs)
-    return Packing() if unpack is False else Packing.of(dataset.attrs, name, netcdf)
+def lacking_filter(dataset: Any) -> str | None:
+    """The name of a filter of the dataset that h5py does not have."""
+    import h5py
+
+    lacking = (
+        title or f"the filter {number}" for number, title in filters(dataset) if not h5py.h5z.filter_avail(number)
+    )
+    return next(lacking, None)
 
 
 def is_plain(dataset: Any) -> bool:

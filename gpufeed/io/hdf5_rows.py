@@ -1,4 +1,4 @@
-"""Read the rows of a large HDF5 dataset one by one.
+"""Read the rows of a large HDF5 dataset from its chunks.
 
 h5py lets one thread in at a time. So it is only asked where the chunks lie, and the usual kinds are read and
 decompressed here, by any number of threads, from a disk or a server.
@@ -6,21 +6,17 @@ decompressed here, by any number of threads, from a disk or a server.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import zlib
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpufeed.errors import DataError
-from gpufeed.io import hdf5, locations, npy, remote
-from gpufeed.io.cache_folder import digest
-from gpufeed.io.files import Files
+from gpufeed.io import hdf5, remote
 from gpufeed.io.locations import Location
-from gpufeed.io.packing import Packing
 from gpufeed.io.urls import Url
 
 _DEFLATE, _SHUFFLE = 1, 2
@@ -54,12 +50,16 @@ class Chunks:
         # Versions of HDF5 disagree on whether a chunk's address counts a user block.
         if dataset.file.userblock_size or not hasattr(dataset.id, "chunk_iter"):
             return None
+        # In the newest format, HDF5 reports the chunks in wrong places if the one unlimited axis is not the first.
+        if dataset.maxshape[0] is not None and dataset.maxshape.count(None) == 1:
+            return None
         shape = dataset.chunks
         table = np.zeros((*(-(-side // step) for side, step in zip(dataset.shape, shape, strict=True)), 3), np.int64)
 
         def note(chunk: Any) -> None:
             place = tuple(start // step for start, step in zip(chunk.chunk_offset, shape, strict=True))
-            table[place] = chunk.byte_offset, chunk.size, chunk.filter_mask
+            with contextlib.suppress(IndexError):  # a writer has not yet grown the dataset to include it
+                table[place] = chunk.byte_offset, chunk.size, chunk.filter_mask
 
         dataset.id.chunk_iter(note)
         return cls(shape, filters, table, dataset.fillvalue)
@@ -122,60 +122,3 @@ def _read_range(place: Location, start: int, size: int) -> bytes:
         if len(data := file.read(size)) < size:
             raise EOFError("it is cut short")
     return data
-
-
-@dataclass(eq=False)
-class Hdf5Rows(Files):
-    """Each row of a dataset, unpacked, as the bytes of a `.npy` file."""
-
-    #: The file as the user names it, where it is read, and what it was like when it was opened.
-    given: Location
-    place: Location
-    version: bytes | None
-    key: str
-    shape: tuple[int, ...]
-    stored: np.dtype
-    packing: Packing
-    chunks: Chunks | None
-    _dataset: Any = field(default=None, init=False)
-
-    def __post_init__(self) -> None:
-        self.remote = isinstance(self.place, Url)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def name(self, row: int) -> str:
-        return f"{self.given}[{self.key!r}][{row}]"
-
-    def holder(self, row: int) -> str:
-        return str(self.given)
-
-    def identity(self, row: int) -> bytes | None:
-        return self.version and digest(self.version, self.key, self.packing, int(row))
-
-    def read(self, row: int) -> bytearray:
-        return npy.as_bytes(self.values(int(row)))
-
-    def values(self, row: int) -> np.ndarray:
-        if isinstance(self.given, Path) and locations.identity(self.given) != self.version:
-            raise npy.changed(self.given)
-        if self.chunks is None:
-            return self.packing.apply(self._through_h5py(row))
-        out = np.empty(self.shape[1:], self.stored)
-        try:
-            self.chunks.row(self.place, row, out)
-        except (OSError, EOFError, ValueError, zlib.error) as error:
-            raise DataError(f"{self.name(row)}: the file is damaged there ({error}). Save it again.") from None
-        return self.packing.apply(out)
-
-    def _through_h5py(self, row: int) -> np.ndarray:
-        import h5py
-
-        with hdf5.reading(self.name(row)):
-            if self._dataset is None:
-                self._dataset = h5py.File(self.place, "r")[self.key]
-            return np.asarray(self._dataset[row])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_dataset": None}

@@ -74,17 +74,17 @@ def files_column(
     notes: list[str],
     same_size: bool = True,
 ) -> ArrayFiles:
-    """`model` is one sample, like which the others must be."""
-    kind, fill, unpack, stored = own.get("kind", "value"), own.get("fill", 0), own.get("unpack"), model.values
-    model.packing.mention(unpack, stored.dtype, kind, model_name, notes)
-    packing = model.packing.chosen(unpack, stored.dtype, kind)
-    outline = np.broadcast_to(packing.apply(np.zeros((), stored.dtype)), (len(files), *stored.shape))
+    """`model` is one sample, already unpacked, like which the others must be."""
+    kind, fill, stored = own.get("kind", "value"), own.get("fill", 0), model.values
+    outline = np.broadcast_to(stored, (len(files), *stored.shape))
     check_values(outline, f"{model_name}: the field {name!r}", name, own)
     held, last = outline.dtype.name, False
     if kind != "value" and stored.ndim == 3:
-        told = None if model.bands is None else "NHWC" if model.bands else "NCHW"
+        told = None if model.order is None else "NHWC" if model.order[0] == 2 else "NCHW"
         last = (told or own.get("layout") or guessed_layout(outline.shape, name, notes)) == "NHWC"
-    if kind != "value":
+    if kind != "value" and model.order is not None:
+        outline = channels_first(outline.transpose(0, *np.add(model.order, 1)), name, kind, "NCHW", notes)
+    elif kind != "value":
         outline = channels_first(outline, name, kind, "NHWC" if last else "NCHW", notes)
     elif not math.prod(stored.shape):
         raise DataError(f"{model_name}: the field {name!r} has the shape {stored.shape}, so no values. Remove it.")
@@ -95,7 +95,8 @@ def files_column(
         field_name=name,
         kind=kind,
         key=own.get("key"),
-        unpack=unpack,
+        unpack=own.get("unpack"),
+        layout=own.get("layout"),
         shape=outline.shape[1:] if same_size or kind == "value" else (*outline.shape[1:-2], None, None),
         held=held,
         header=npy.header_for(stored.shape, np.dtype(held)) if model.is_npy else b"",

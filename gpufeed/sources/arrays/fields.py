@@ -26,7 +26,7 @@ def _path_or_data(value: Any) -> Any:
         return location(value)
     except ValueError:
         raise ValueError(
-            "it should be the path of a .npy, .npz or HDF5 file, a folder or a glob, or in Python an array or a tensor"
+            "it should be the path of a .npy, .npz, HDF5 or NetCDF file, a folder or a glob, or in Python an array"
         ) from None
 
 
@@ -75,8 +75,8 @@ def check_settings(name: str, field: ArrayField, windowed: bool) -> None:
     for setting, applies, wanted in (
         ("layout", field.get("kind") in PIXEL_KINDS, "whose `kind` is image, map or mask"),
         ("fill", field.get("kind") in ("map", "mask"), "whose `kind` is map or mask"),
-        ("key", in_files, "in .npz or HDF5 files"),
-        ("unpack", in_files, "in HDF5 or TIFF files"),
+        ("key", in_files, "in .npz, HDF5 or NetCDF files"),
+        ("unpack", in_files, "in HDF5, NetCDF or TIFF files"),
         ("take", windowed, "of a source that has a `window`"),
     ):
         if setting in field and not applies:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from gpufeed.errors import DataError, warn
 from gpufeed.io.array_files import EXTENSIONS
@@ -17,8 +20,10 @@ from gpufeed.io.urls import Url
 from gpufeed.sources.listing.pairing import find_files, stem, tidy
 from gpufeed.sources.listing.scan import is_pattern, matching
 
-_WHAT = ".npy, .npz, TIFF or HDF5 files"
+_WHAT = ".npy, .npz, TIFF, HDF5 or NetCDF files"
 _WILD = re.compile(r"(\*\*/|(?:[*?]|\[.+?\]|\{.*?\})+)")
+#: A folder such as `2020`, `2020-01-31` or `year=2020`, with all below it.
+_DATE = re.compile(r"/(\w+=)?(19|20)\d\d([-_]?\d\d){0,3}(/.*)?$")
 _GROUPS = {"**/": "(?:(.*)/)?"}
 
 
@@ -104,6 +109,22 @@ def _common_keys(listings: list[Listing]) -> list[dict[str, str]]:
         f"{stranger.names[0]}, and nor has any other. Give partners one stem, or name them with globs whose "
         "wildcards stand for the same text, such as `input_*.npy` and `target_*.npy`."
     )
+
+
+def folders_of(files: Files) -> np.ndarray | None:
+    """Each file's folder by number, if the folders are series of their own, as those of patients or videos are.
+
+    They are not if each holds one file, and folders that are named for years or dates continue each other.
+    """
+    names = (files.name(row).replace(os.sep, "/").rpartition("/")[0] for row in range(len(files)))
+    runs = [(folder, sum(1 for _ in own)) for folder, own in itertools.groupby(names)]
+    if len(runs) in (1, len(files)):
+        return None
+    shared = os.path.commonprefix([f"{folder}/" for folder, _ in runs]).rfind("/")  # noqa: RUF071
+    series = [folder[shared:] for folder, _ in runs]
+    if all(map(_DATE.search, series)):
+        series = [_DATE.sub("", folder, 1) for folder in series]
+    return np.repeat(np.unique(series, return_inverse=True)[1], [count for _, count in runs])
 
 
 def _natural(key: str) -> tuple[str, str]:

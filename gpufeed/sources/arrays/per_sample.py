@@ -5,18 +5,21 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from dataclasses import replace
+from typing import TypeVar, cast
 
 import numpy as np
 
 from gpufeed.base.progress import progress
 from gpufeed.columns import Array
 from gpufeed.errors import GpufeedError, Unreachable
-from gpufeed.io.array_files import StoredArray, opened, read_array
+from gpufeed.io.array_files import ArrayDecoding, StoredArray, opened, read_array
 from gpufeed.io.files import Files
 from gpufeed.io.overlap import overlapped
+from gpufeed.io.packing import Packing
 from gpufeed.sources.arrays.column import ArrayFiles, files_column
 from gpufeed.sources.arrays.fields import ArrayField
+from gpufeed.sources.arrays.labels import is_named_like_labels
 
 R = TypeVar("R")
 
@@ -25,25 +28,44 @@ _PROBES = 7
 
 def in_files(files: Files, name: str, field: ArrayField, same_size: bool, notes: list[str]) -> ArrayFiles:
     """Only a few files are read. Most of them decide the shape, so that an odd first one does not condemn the rest."""
+    kind, unpack = field.get("kind", "value"), field.get("unpack")
+    how = ArrayDecoding(field_name=name, kind=kind, key=field.get("key"), unpack=unpack, layout=field.get("layout"))
+    probes = _probes(files, how, field["path"])
+    if kind in ("map", "value") and len({probe.packing.left_out(unpack) for probe in probes.values()}) > 1:
+        unpack = True  # stored numbers with different scales cannot be compared
+    packings = {row: one.packing.chosen(unpack, one.values.dtype, kind) for row, one in probes.items()}
+    dtypes = {row: _dtype(packings[row], one.values, name) for row, one in probes.items()}
+    floats = [dtypes[row] for row in probes if packings[row] and dtypes[row].kind == "f"]
+    forms = {row: (one.values.shape, np.result_type(*floats or [dtypes[row]]).name) for row, one in probes.items()}
+    (usual, _), *_ = Counter(forms.values()).most_common()
+    row, model = next((row, probes[row]) for row in probes if forms[row] == usual)
+    model.packing.mention(unpack, model.values.dtype, kind, files.name(row), notes)
+    outline = model._replace(values=np.broadcast_to(np.zeros((), dtypes[row] if not floats else usual[1]), usual[0]))
+    column = files_column(files, outline, files.name(row), name, field, notes, same_size)
+    left_out = model.packing.left_out(unpack)
+    return replace(column, decoding=replace(column.decoding, unpack=unpack, packed=bool(floats), left_out=left_out))
+
+
+def _probes(files: Files, how: ArrayDecoding, where: object) -> dict[int, StoredArray]:
+    """Some files from all over the list, by row, without those that cannot be read."""
 
     def probe(row: int) -> StoredArray:
         with opened(files, row) as file:
-            return read_array(file, files.name(row), field.get("key"), name, field.get("unpack"))
+            return read_array(file, files.name(row), how)
 
     rows = np.unique(np.linspace(0, len(files) - 1, _PROBES).astype(np.int64)).tolist()
-    models: dict[object, tuple[int, StoredArray]] = {}
-    votes, errors = Counter[object](), []
-    for row, found in zip(rows, attempts(probe, rows, field["path"]), strict=True):
-        if isinstance(found, GpufeedError):
-            errors.append(found)
-            continue
-        form = found.values.shape, found.values.dtype.name
-        models.setdefault(form, (row, found))
-        votes[form] += 1
-    if not votes:
-        raise errors[0]
-    row, model = models[votes.most_common(1)[0][0]]
-    return files_column(files, model, files.name(row), name, field, notes, same_size)
+    found = dict(zip(rows, attempts(probe, rows, where), strict=True))
+    if not (readable := {row: one for row, one in found.items() if not isinstance(one, GpufeedError)}):
+        raise cast(GpufeedError, found[0])
+    return readable
+
+
+def _dtype(packing: Packing, stored: np.ndarray, name: str) -> np.dtype:
+    """That of a field of files like this one. A label stays a whole number, so a missing one is a bad sample."""
+    found = packing.apply(stored).dtype
+    if not stored.ndim and is_named_like_labels(name):
+        return found
+    return found if found.kind == "f" else packing.dtype(stored.dtype)
 
 
 def read_whole(column: ArrayFiles, name: str, where: object) -> tuple[Array, bool]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
 import numpy as np
 import torch
 
 from gpufeed.errors import ConfigError, DataError
-from gpufeed.sources.base import Split
+from gpufeed.sources.base import Split, whole
 from gpufeed.sources.splitting.splits import HeldOut, holdouts_of
 
 
@@ -48,15 +50,31 @@ def refuse_random(split: Split, length: int) -> None:
         )
 
 
-def over_windows(split: Split, length: int) -> Split:
-    """From a split of `length` rows, that of the windows which lie wholly in it."""
-    refuse_random(split, length)
-    rows = split(length, None)
+def over_windows(split: Split, length: int, series: Mapping[str, np.ndarray]) -> Split:
+    """From a split of `length` rows, that of the windows which lie wholly in it, and in one run of each of `series`.
 
-    def starts(count: int, labels: np.ndarray | None) -> np.ndarray | None:
-        return None if rows is None else rows[unbroken(rows, length - count + 1, name_of(split, "The source"))]
+    `series` has a value for each row, by what a message calls them.
+    """
+    refuse_random(split, length)
+    members = split(length, None)
+    if members is None and not series:
+        return whole
+    rows = np.arange(length) if members is None else members
+    name = name_of(split, "The source") + "".join(f", within one of {what}" for what in series)
+    positions = rows + runs_of(series.values(), length)[rows]
+
+    def starts(count: int, labels: np.ndarray | None) -> np.ndarray:
+        return rows[unbroken(positions, length - count + 1, name)]
 
     return starts
+
+
+def runs_of(series: Iterable[np.ndarray], length: int) -> np.ndarray:
+    """For each row, the number of its run of consecutive rows, in which none of the `series` changes its value."""
+    changes = np.zeros(length, bool)
+    for values in series:
+        changes[1:] |= values[1:] != values[:-1]
+    return np.cumsum(changes)
 
 
 def name_of(split: Split, source: str) -> str:

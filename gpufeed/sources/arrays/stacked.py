@@ -1,55 +1,63 @@
-"""A field whose samples lie along the first axis of one array: in memory, in a NumPy file or in an HDF5 dataset."""
+"""A field whose samples lie along an axis of one array in a NumPy, HDF5 or NetCDF file."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import psutil
-import torch
 
 from gpufeed.base.progress import progress
 from gpufeed.base.units import size_text
 from gpufeed.columns import Array
 from gpufeed.errors import ConfigError, DataError, warn
-from gpufeed.io import hdf5, locations
+from gpufeed.io import hdf5, locations, variables
 from gpufeed.io.array_files import StoredArray, format_of
-from gpufeed.io.hdf5_rows import Chunks, Hdf5Rows
+from gpufeed.io.axes import Axis
+from gpufeed.io.hdf5_rows import Chunks
 from gpufeed.io.locations import Location
-from gpufeed.io.npy import MappedFile, open_array
+from gpufeed.io.npy import open_array
 from gpufeed.io.urls import Url
+from gpufeed.io.variable_rows import Selection, VariableRows, Versions
+from gpufeed.io.variables import Variable
 from gpufeed.sources.arrays.column import ArrayFiles, files_column
-from gpufeed.sources.arrays.fields import ArrayField, check_values, delivered_dtype
-from gpufeed.sources.arrays.layout import channels_first
+from gpufeed.sources.arrays.fields import ArrayField, check_values
+from gpufeed.sources.arrays.memory import array_column
+from gpufeed.sources.arrays.named_axes import arrangement
 
-#: An HDF5 dataset of up to this size is read whole, unless it can be mapped.
+#: A variable of up to this size is read whole, unless it can be mapped.
 SMALL_BYTES = 2**26
 # A sample may cost this many times its own size before that counts as waste.
 _WASTE = 2
+# Reading a smaller sample by itself costs mostly Python.
+_SMALL_SAMPLE_BYTES = 2**16
+
+_Opened = tuple[Array | ArrayFiles, tuple[Axis, ...]]
 
 
-def in_memory(name: str, field: ArrayField, notes: list[str]) -> Array:
-    return _array(_as_array(field["path"], name), f"The field {name!r}", name, field, notes)
-
-
-def in_one_file(path: Location, name: str, field: ArrayField, notes: list[str]) -> Array | ArrayFiles:
+def in_one_file(path: Location, name: str, field: ArrayField, windowed: bool, notes: list[str]) -> _Opened:
+    """The field's column, and its axes if the file names them."""
+    download = functools.partial(_downloaded, path, notes)
     try:
         with locations.open_file(path) as file:
-            kind = format_of(file, str(path))
-            if kind == "hdf5":
-                return _dataset(path, path if isinstance(path, Path) else file, name, field, notes)
+            stored_as = format_of(file, str(path))
+            if stored_as in ("hdf5", "netcdf3"):
+                where, key = path if isinstance(path, Path) else file, field.get("key")
+                with variables.opened(where, stored_as == "hdf5", str(path), key, name, download) as variable:
+                    return _of_variable(path, variable, name, field, windowed, notes)
     except OSError as error:
         raise DataError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
-    if kind == "tiff":
+    if stored_as == "tiff":
         raise ConfigError(f"{path} is a TIFF, which is one sample. Give its folder, or a glob.", key=("fields", name))
-    data = open_array(_downloaded(path, notes), str(path), field.get("key"), name)
+    data = open_array(download(), str(path), field.get("key"), name)
     if not isinstance(data, np.memmap):
         notes.append(f"{path} is compressed, so {name!r} is held in memory. Files of numpy.savez are read in place.")
-    return _array(data, f"{path}: the field {name!r}", name, field, notes)
+    return array_column(data, f"{path}: the field {name!r}", name, field, notes), ()
 
 
 def _downloaded(path: Location, notes: list[str]) -> Path:
@@ -58,49 +66,35 @@ def _downloaded(path: Location, notes: list[str]) -> Path:
     return locations.local_copy(path)
 
 
-def _array(data: Any, place: str, name: str, field: ArrayField, notes: list[str]) -> Array:
-    check_values(data, place, name, field)
-    kind, ours = field.get("kind", "value"), isinstance(field["path"], Path | Url)
-    if kind != "value":
-        data = channels_first(data, name, kind, field.get("layout"), notes)
-    mapped = MappedFile.under(data, written=not ours)
-    return Array(data, kind, delivered_dtype(data, field), constant=ours, fill=field.get("fill", 0), mapped=mapped)
-
-
-def _dataset(
-    path: Location, file: Path | IO[bytes], name: str, field: ArrayField, notes: list[str]
-) -> Array | ArrayFiles:
+def _of_variable(
+    path: Location, variable: Variable, name: str, field: ArrayField, windowed: bool, notes: list[str]
+) -> _Opened:
     """It is mapped where that can be done, and else read whole or row by row."""
-    kind, unpack, place = field.get("kind", "value"), field.get("unpack"), f"{path}: the field {name!r}"
-    with hdf5.opened(file, str(path)) as root:
-        dataset = hdf5.dataset_in(root, str(path), field.get("key"), name)
-        title = f"{path}[{dataset.name.lstrip('/')!r}]"
-        said = hdf5.packing_of(dataset, title, unpack)
-        said.mention(unpack, dataset.dtype, kind, title, notes)
-        packing = said.chosen(unpack, dataset.dtype, kind)
-        outline = np.broadcast_to(packing.apply(np.zeros((), dataset.dtype)), dataset.shape)
-        check_values(outline, place, name, field)
-        if isinstance(path, Path) and not packing and (data := _mapped(dataset)) is not None:
-            return _array(data, place, name, field, notes)
-        waste = dataset.chunks[0] if dataset.chunks and hdf5.filters(dataset) else 1
-        if _is_read_whole(outline, waste):
-            with contextlib.suppress(OSError):  # row by row, damage costs only the samples that it hits
-                data = _whole(dataset, packing, outline, title)
-                notes += [f"{title} is held in memory, which takes {size_text(data.nbytes)}."] * (waste > _WASTE)
-                return _array(data, place, name, field, notes)
-        elif waste > _WASTE:
-            notes.append(
-                f"{title} is compressed in chunks of {waste:,} samples, all of which are decompressed to read one. "
-                f"Save it with chunks of {(1, *dataset.shape[1:])}, or keep what is read with `cache`."
-            )
-            warn(notes[-1])
-        # The dataset may lie in another file, to which this one links.
-        holder = Path(os.path.abspath(dataset.file.filename)) if isinstance(path, Path) else path
-        key, stored, chunks = dataset.name.lstrip("/"), dataset.dtype, Chunks.of(dataset)
-    where = locations.with_ranges(holder) if chunks else _downloaded(holder, notes)
-    rows = Hdf5Rows(holder, where, locations.identity(holder), key, outline.shape, stored, packing, chunks)
+    kind, unpack = field.get("kind", "value"), field.get("unpack")
+    title, place = f"{path}[{variable.key!r}]", f"{path}: the field {name!r}"
+    said = variable.packing(title, unpack)
+    said.mention(unpack, variable.dtype, kind, title, notes)
+    packing, axes = said.chosen(unpack, variable.dtype, kind), variable.axes(with_values=True)
+    order, field = arrangement(axes, field, windowed, title, notes)
+    outline = np.broadcast_to(np.zeros((), packing.dtype(variable.dtype)), variable.stored.shape).transpose(order)
+    check_values(outline, place, name, field)
+    selection = Selection(variable.key, order, packing, outline.shape, outline.dtype, variable.dtype)
+    first, *others = (axes[at] for at in order)
+    if first.values is None and (times := variable.times_beside(len(outline))) is not None:
+        first = Axis("time", first.role, times)
+
+    data = _mapped(variable.stored) if isinstance(path, Path) and variable.in_h5py and not order[0] else None
+    if data is None or packing:
+        data = _in_memory(variable, selection, data is not None or not variable.in_h5py, title, notes)
+    else:
+        data = data.transpose(order)
+    if data is not None:
+        return array_column(data, place, name, field, notes), (first, *others)
     plain: Any = {setting: value for setting, value in field.items() if setting != "key"}
-    return replace(files_column(rows, StoredArray(outline[0, ...]), title, name, plain, notes), by_name=False)
+    column = files_column(
+        _rows(path, variable, selection, notes), StoredArray(outline[0, ...]), title, name, plain, notes
+    )
+    return replace(column, by_name=False), (first, *others)
 
 
 def _mapped(dataset: Any) -> np.ndarray | None:
@@ -111,31 +105,53 @@ def _mapped(dataset: Any) -> np.ndarray | None:
     return np.memmap(dataset.file.filename, np.dtype(dataset.dtype.str), "r", start, dataset.shape)
 
 
-def _is_read_whole(outline: np.ndarray, waste: int) -> bool:
-    if outline.nbytes <= SMALL_BYTES or outline.size == len(outline):
-        return True
+def _in_memory(variable: Variable, how: Selection, is_flat: bool, title: str, notes: list[str]) -> np.ndarray | None:
+    """All its samples, if it is small, or if it fits and would be slow to read row by row.
+
+    `is_flat` says that it is on this machine and has no chunks, as what is otherwise mapped.
+    """
+    length, axis, chunks = how.shape[0], how.order[0], variable.compressed_chunks
+    size = int(np.prod(how.shape, dtype=np.int64)) * how.dtype.itemsize
+    waste = chunks[axis] if chunks else 1
+    is_small = size <= SMALL_BYTES or size == length * how.dtype.itemsize
+    is_slow = waste > _WASTE or axis > 0 or (is_flat and size <= length * min(_SMALL_SAMPLE_BYTES, SMALL_BYTES))
     ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    return waste > _WASTE and outline.nbytes <= psutil.virtual_memory().available // (4 * ranks)
+    if is_small or (is_slow and size <= psutil.virtual_memory().available // (4 * ranks)):
+        with contextlib.suppress(OSError):  # row by row, damage costs only the samples that it hits
+            data = _whole(variable, how, is_small, waste, title)
+            if waste > _WASTE or not is_small:
+                notes.append(f"{title} is held in memory, which takes {size_text(data.nbytes)}.")
+            return data
+    elif waste > _WASTE:
+        best = tuple(1 if at == axis else side for at, side in enumerate(variable.stored.shape))
+        notes.append(
+            f"{title} is compressed in chunks of {waste:,} samples, all of which are decompressed to read one. "
+            f"Save it with chunks of {best}, or keep what is read with `cache`."
+        )
+        warn(notes[-1])
+    return None
 
 
-def _whole(dataset: Any, packing: Any, outline: np.ndarray, title: str) -> np.ndarray:
-    data, rows = np.empty(outline.shape, outline.dtype.str), dataset.chunks[0] if dataset.chunks else 1
-    rows *= max(2**24 // max(rows * outline[0].nbytes, 1), 1)
-    with progress(f"Reading {title}", len(data)) as advance:
-        for start in range(0, len(data), rows):
-            data[start : start + rows] = packing.apply(dataset[start : start + rows])
-            advance(min(rows, len(data) - start))
+def _whole(variable: Variable, how: Selection, is_small: bool, chunk: int, title: str) -> np.ndarray:
+    """Whole numbers stay whole if none is missing, but only where that does not depend on the machine's memory."""
+    length = how.shape[0]
+    data = np.empty(how.shape, (how.packing.without_gaps().dtype(how.stored) if is_small else how.dtype).str)
+    rows = chunk * max(2**24 // max(chunk * data[:1].nbytes, 1), 1)
+    with progress(f"Reading {title}", length) as advance:
+        for start in range(0, length, rows):
+            block = how.read(variable.stored, start, start + rows)
+            if block.dtype.kind == "f" and data.dtype.kind != "f":
+                data = data.astype(block.dtype)
+            data[start : start + rows] = block
+            advance(len(block))
     return data
 
 
-def _as_array(given: Any, name: str) -> np.ndarray | torch.Tensor:
-    try:
-        if isinstance(given, list | tuple) and given and all(isinstance(item, torch.Tensor) for item in given):
-            given = torch.stack(list(given))
-        if isinstance(given, torch.Tensor):
-            return given.detach().as_subclass(torch.Tensor) if given.layout == torch.strided else given.to_dense()
-        return np.asarray(given)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise DataError(
-            f"The field {name!r} is not one array ({error}). Give all its samples the same shape.", key=("fields", name)
-        ) from None
+def _rows(path: Location, variable: Variable, selection: Selection, notes: list[str]) -> VariableRows:
+    holder, chunks = path, None
+    if variable.in_h5py:
+        chunks = None if selection.order[0] else Chunks.of(variable.stored)
+        if isinstance(path, Path):  # the dataset may lie in another file, to which this one links
+            holder = Path(os.path.abspath(variable.stored.file.filename))
+    place = locations.with_ranges(holder) if chunks else _downloaded(holder, notes)
+    return VariableRows(holder, place, Versions(holder, variable.parts, selection), selection, variable.in_h5py, chunks)

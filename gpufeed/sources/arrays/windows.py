@@ -54,7 +54,7 @@ def _window(name: str, column: Array | ArrayFiles, window: int, count: int) -> A
     return replace(
         column,
         files=_Runs(column, window, count),
-        decoding=replace(how, shape=shape, planar=True, key=None, header=b""),
+        decoding=replace(how, shape=shape, planar=True, key=None, header=b"", packed=True, left_out=()),
     )
 
 

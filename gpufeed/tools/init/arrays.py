@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpufeed.errors import ConfigError, DataError, suggest
-from gpufeed.io import hdf5
+from gpufeed.io import variables
 from gpufeed.io.array_files import format_of
+from gpufeed.io.axes import axis_of_samples, order_of_sample
 from gpufeed.io.locations import local_copy, open_file
 from gpufeed.io.npy import member_names, open_array
 from gpufeed.tools.init.sketch import origin
@@ -33,7 +34,7 @@ class Found(NamedTuple):
     data: np.ndarray
     #: As messages name it.
     place: str
-    #: Whether its file says that it lies on a grid, and that its channels come first.
+    #: Whether its file says that it lies on a grid, and where its channels are. They then come first in `data`.
     gridded: bool = False
     channels_first: bool = False
 
@@ -124,31 +125,32 @@ def arrays_in(survey: Survey, path: Path) -> Iterator[tuple[str, Found]]:
     datasets = {} if kind_of(path.name) in _NUMPY else _datasets(path)
     for key in members(path) if kind_of(path.name) in _NUMPY else datasets:
         name = without_split((key or path.stem).replace("/", "_")) or "data"
-        data, gridded = (
-            datasets[key] if key in datasets else (open_array(local_copy(where), str(where), key, name), False)
-        )
+        data, *told = datasets[key] if key in datasets else (open_array(local_copy(where), str(where), key, name),)
         place = survey.name(path) + (f" ({key})" if key else "")
-        yield name, Found({"path": path} | ({"key": key} if key else {}), data, place, gridded, gridded)
+        yield name, Found({"path": path} | ({"key": key} if key else {}), data, place, *told)
 
 
-def _datasets(path: Path) -> dict[str | None, tuple[np.ndarray, bool]]:
-    """An outline of each, and whether its last two axes are NetCDF's dimensions. Coordinates are left out."""
-    found: dict[str | None, tuple[np.ndarray, bool]] = {}
-    with open_file(where := origin(path)) as file:
-        format_of(file, str(where))  # it names what else the file is
-        with hdf5.opened(file, str(where)) as root:
-            for key, dataset in hdf5.datasets(root).items():
-                if dataset.shape is not None and not dataset.is_scale:
-                    packing = hdf5.packing_of(dataset, str(where), None).chosen(None, dataset.dtype, "value")
-                    outline = np.broadcast_to(packing.apply(np.zeros((), dataset.dtype.base)), dataset.shape)
-                    found[key] = outline, "DIMENSION_LIST" in dataset.attrs
+def _datasets(path: Path) -> dict[str | None, tuple[np.ndarray, bool, bool]]:
+    """An outline of each but the coordinates, whether it names its axes, and whether those show its channels."""
+    found: dict[str | None, tuple[np.ndarray, bool, bool]] = {}
+    name = str(origin(path))
+    with open_file(origin(path)) as file, variables.listed(file, format_of(file, name) != "netcdf3", name) as listed:
+        for one in listed:
+            axes, dtype = one.axes(), one.dtype.base
+            dtype = one.packing(name, None).chosen(None, dtype, "value").without_gaps().dtype(dtype)
+            first = axis_of_samples(axes, pixels=True, windowed=False)
+            others = [at for at in range(len(axes)) if at != first]
+            outline = np.broadcast_to(np.zeros((), dtype), one.stored.shape)
+            if order := order_of_sample([axes[at] for at in others], None, name):
+                outline = outline.transpose(first, *(others[at] for at in order))
+            found[one.key] = outline, any(axis.name for axis in axes), order is not None
     return found
 
 
 def members(path: Path) -> list[str | None]:
     """The keys in a file, or None alone if it has none or cannot be read."""
     with contextlib.suppress(DataError, OSError), open_file(origin(path)) as file:
-        if (kind := format_of(file, "")) in ("npz", "hdf5"):
+        if (kind := format_of(file, "")) in ("npz", "hdf5", "netcdf3"):
             return list(member_names(file, "") if kind == "npz" else _datasets(path)) or [None]
     return [None]
 
@@ -169,4 +171,5 @@ def _kind(name: str, found: Found, target: bool) -> tuple[dict[str, str], tuple[
     is_variable = found.gridded and "key" in found.settings
     picture = data.dtype == np.uint8 and channels in (1, 3) and not (target or is_variable)
     kind = "image" if picture else "map" if floats or not target else "mask"
-    return {"kind": kind} | ({"layout": "NHWC" if last else "NCHW"} if data.ndim == 4 else {}), sides
+    needs_layout = data.ndim == 4 and not found.channels_first
+    return {"kind": kind} | ({"layout": "NHWC" if last else "NCHW"} if needs_layout else {}), sides

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from gpufeed.errors import DataError
-from gpufeed.io.array_files import StoredArray, read_array
+from gpufeed.io.array_files import ArrayDecoding, StoredArray, read_array
 from gpufeed.io.locations import open_file
 from gpufeed.sources.listing.pairing import stem
 from gpufeed.tools.init.arrays import FIELDS, KINDS, Found, arrays_in, field_settings, in_batch_order, members
@@ -114,7 +114,7 @@ def _probes(series: _Series, key: str | None = None) -> list[StoredArray]:
     for path in spread(list(series.files.values()), 3):
         try:
             with open_file(origin(path)) as file:
-                found.append(read_array(file, str(origin(path)), key, "", None))
+                found.append(read_array(file, str(origin(path)), ArrayDecoding(kind="map", key=key)))
         except DataError as error:
             problem = error
     if not found and problem:
@@ -128,14 +128,14 @@ def _keys(series: _Series) -> list[str | None]:
 
 def _is_no_image(series: _Series) -> bool:
     try:
-        values, _, bands, _ = _probes(series)[0]
+        values, _, order, _ = _probes(series)[0]
     except DataError:
         return False
-    channels = 1 if values.ndim == 2 else min(values.shape) if bands is None else values.shape[bands]
+    channels = 1 if values.ndim == 2 else min(values.shape) if order is None else values.shape[order[0]]
     if values.dtype.kind == "f":
         return not (values.dtype == np.float32 and channels == 1 and ((values >= 0) & (values <= 1)).all())
     plain = values.dtype in (np.uint8, np.uint16, np.bool_)
-    return not plain or (values.ndim > 2 and (bands is None or channels not in (3, 4)))
+    return not plain or (values.ndim > 2 and (order is None or channels not in (3, 4)))
 
 
 def _are_parts(series: _Series) -> bool:
@@ -186,16 +186,16 @@ def _fields(partners: list[_Series]) -> dict[str, Found]:
     for one in partners:
         path = one.folder if whole_folders else one.folder / one.pattern
         for key in (keys := _keys(one)):
-            values, packing, bands, _ = _probes(one, key)[0]
+            values, packing, order, _ = _probes(one, key)[0]
             name = key.replace("/", "_") if key and (len(keys) > 1 or len(partners) == 1) else without_split(one.name)
             name = name or "data"
             name += f"_{len(found) + 1}" if name in found else ""
-            values = packing.chosen(None, values.dtype, "value").apply(values)
-            values = np.moveaxis(values, bands, 0) if bands else values
+            values = packing.chosen(None, values.dtype, "value").without_gaps().apply(values)
+            values = values.transpose(order) if order else values
             data = np.broadcast_to(values, (len(one.files), *values.shape))
             is_tiff = one.first.suffix.lower() in _TIFFS
             if data.dtype.kind in "biuf":
                 found[name] = Found(
-                    {"path": path} | ({"key": key} if key else {}), data, name, is_tiff, bands is not None
+                    {"path": path} | ({"key": key} if key else {}), data, name, is_tiff, order is not None
                 )
     return found

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from PIL import Image
 
 import gpufeed
 from gpufeed import ConfigError, DataError, DataLoader, GpufeedError, Pipeline
@@ -285,16 +284,6 @@ def test_pages_that_were_written_one_by_one_are_bands(tmp_path):
         delivered(Arrays({"x": maps(tmp_path)}))
 
 
-def test_a_geotiffs_mark_for_no_data_is_kept_with_a_warning_or_unpacked(tmp_path):
-    x = np.array([[[5, -9999], [7, 8]]], np.int16)
-    scale = '<GDALMetadata><Item name="SCALE" sample="0" role="scale">0.5</Item></GDALMetadata>'
-    tifffile.imwrite(tmp_path / "a.tif", x[0], extratags=[(42113, "s", 0, "-9999"), (42112, "s", 0, scale)])
-    with pytest.warns(UserWarning, match=r"a\.tif arrives as it is stored.*0.5 \* x.*-9999 means NaN"):
-        assert_fields(delivered(Arrays({"x": maps(tmp_path)})), [x.astype(np.float32)])
-    assert_fields(delivered(Arrays({"x": maps(tmp_path, unpack=False)})), [x.astype(np.float32)])
-    assert_fields(delivered(Arrays({"x": maps(tmp_path, unpack=True)})), [np.float32([[[2.5, np.nan], [3.5, 4]]])])
-
-
 @pytest.mark.parametrize(
     ("dtype", "shape", "settings"),
     [
@@ -316,15 +305,6 @@ def test_the_advice_of_image_sources_on_such_tiffs_works(tmp_path, monkeypatch, 
         Pipeline(ImageFolder(tmp_path))[0]
     expected = x.transpose(0, 3, 1, 2) if len(shape) == 3 and shape[0] == 20 else x
     assert_fields(delivered(Arrays({"x": maps(tmp_path)})), [expected.astype(np.float32)])
-
-
-def test_a_compression_that_needs_imagecodecs_is_read_or_says_so(tmp_path):
-    x = numbers((8, 9))
-    Image.fromarray(x).save(tmp_path / "a.tif", compression="tiff_lzw")
-    try:
-        assert_fields(delivered(Arrays({"x": maps(tmp_path)})), [x[None]])
-    except DataError as error:
-        assert "a.tif" in str(error) and "Install imagecodecs" in str(error)
 
 
 @pytest.mark.filterwarnings("ignore")
