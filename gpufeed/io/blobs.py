@@ -23,7 +23,7 @@ import xxhash
 
 from gpufeed.base.process import ProcessBound
 from gpufeed.errors import warn
-from gpufeed.io.cache_folder import Entry, digest, entry_path, without_cache
+from gpufeed.io.cache_folder import Entry, digest, entry_path, is_foreign, without_cache
 
 #: It is part of the entry's name too, so that two versions of gpufeed do not keep rebuilding each other's files.
 _FORMAT = b"gpufeed blobs 1\n"
@@ -55,6 +55,8 @@ class Blobs(ProcessBound):
         super().__init__()
         self._naming = kind, digest(_FORMAT, key), about
         self.path = blobs_path(kind, key)
+        if is_foreign(self.path):
+            self.path = Path(os.devnull)  # nothing is found there, and the first `add` warns
         self._seed = xxhash.xxh3_64_intdigest(self._naming[1])
         self._index = _Index(self.path / "index", _FORMAT + self._naming[1])
         self._damaged: set[bytes] = set()

@@ -1,16 +1,20 @@
 """The folder in which downloads, unpacked shards and decoded pixels are kept between runs, within a size limit.
 
-Each entry is a subfolder, named by its kind and a hash. Nothing else in the folder is ever touched.
+Each entry is a subfolder, named by its kind and a hash. Nothing else in the folder is ever touched. Several users may
+share the folder, but no entry: it may hold what was fetched with one user's credentials, or decoded from private files.
 """
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import getpass
 import os
 import re
 import shutil
 import socket
+import stat
+import tempfile
 import time
 import uuid
 import weakref
@@ -27,6 +31,7 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 from gpufeed.base.process import ProcessBound
 from gpufeed.base.units import size_text
 from gpufeed.errors import ConfigError
+from gpufeed.io.scratch import job_scratch
 
 _ENTRY_NAME = re.compile(r"([a-z]+)-[0-9a-f]{32}")
 _ABOUT, _USER = "about.txt", "user"
@@ -37,12 +42,20 @@ _MOST_ADVANCE = 2**25
 
 
 def cache_folder() -> Path:
-    given = os.environ.get("GPUFEED_CACHE_DIR")
-    return Path(os.path.abspath(os.path.expanduser(given))) if given else platformdirs.user_cache_path("gpufeed", False)
+    """GPUFEED_CACHE_DIR, or else a folder on a Slurm job's local scratch, or else one in the user's own cache."""
+    if given := os.environ.get("GPUFEED_CACHE_DIR"):
+        return Path(os.path.abspath(os.path.expanduser(given)))
+    scratch = job_scratch()
+    return scratch / f"gpufeed-{_user_id()}" if scratch else platformdirs.user_cache_path("gpufeed", False)
 
 
 def entry_path(kind: str, key: bytes) -> Path:
-    return cache_folder() / f"{kind}-{key.hex()}"
+    """Where this user's entry for `key` is."""
+    return cache_folder() / f"{kind}-{digest(_user_id(), key).hex()}"
+
+
+def _user_id() -> int | str:
+    return os.geteuid() if hasattr(os, "geteuid") else getpass.getuser()
 
 
 def digest(*parts: object) -> bytes:
@@ -79,13 +92,42 @@ class ListedEntry:
 
 
 def listed(folder: Path) -> list[ListedEntry]:
-    """The entries, the least recently used first."""
+    """This user's entries, the least recently used first."""
     found = []
     for name in os.listdir(folder) if os.path.isdir(folder) else ():
         with contextlib.suppress(OSError):  # another process may be removing it
-            if (match := _ENTRY_NAME.fullmatch(name)) and not os.path.islink(folder / name):
+            if (match := _ENTRY_NAME.fullmatch(name)) and _is_ours(folder / name):
                 found.append(_describe(folder / name, match[1]))
     return sorted(found, key=lambda entry: entry.last_used)
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether it is a folder of this user's, and no link."""
+    status = path.lstat()
+    if not stat.S_ISDIR(status.st_mode) or not hasattr(os, "geteuid") or status.st_uid == os.geteuid():
+        return stat.S_ISDIR(status.st_mode)
+    # Some disks give all new files one owner, whoever makes them.
+    with contextlib.suppress(OSError), tempfile.TemporaryFile(dir=path.parent) as own:
+        return os.fstat(own.fileno()).st_uid == status.st_uid
+    return False
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether something else than this user's entry stands in its place. It is then neither read nor written."""
+    with contextlib.suppress(OSError):
+        return not _is_ours(path)
+    return False
+
+
+def _make_folder(folder: Path) -> None:
+    """Make the cache folder. Those who may write to the folder above may use it too, unless it is the default one."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    above = stat.S_IMODE(folder.parent.stat().st_mode)
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(0o700)
+        if above & 0o022 and os.environ.get("GPUFEED_CACHE_DIR"):
+            with contextlib.suppress(PermissionError):  # on a disk without permissions
+                folder.chmod(above | stat.S_IRWXU | stat.S_ISVTX)  # nobody can then remove another's entries
 
 
 def _describe(path: Path, kind: str) -> ListedEntry:
@@ -116,8 +158,10 @@ class Entry(ProcessBound):
 
     def __init__(self, kind: str, key: bytes, about: str) -> None:
         self.path = entry_path(kind, key)
-        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        self.path.mkdir(exist_ok=True)
+        _make_folder(self.path.parent)
+        self.path.mkdir(0o700, exist_ok=True)
+        if is_foreign(self.path):
+            raise PermissionError(errno.EACCES, f"{self.path.name} is a link, or belongs to another user")
         self._mark = self.path / f"{_USER} {os.getpid()} {uuid.uuid4().hex[:8]} {socket.gethostname()}"
         self._mark.touch()
         self._unmark = weakref.finalize(self, _unmark, self._mark)
