@@ -14,6 +14,9 @@ from gpufeed.base.process import process
 Key = tuple[str | int, ...]
 
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+#: A URL's login, and its query up to the punctuation that follows it. A URL that was taken for a path has one slash.
+_LOGIN = re.compile(r"(?<=:/)(/?)[^/\s:]*:[^/\s]*@")
+_QUERY = re.compile(r"""(:/[^\s'"?]*)\?[\w%.-]+=[^\s'"]*?(?=[:,.;)]*(?:[\s'"]|$))""")
 
 
 class GpufeedError(Exception):
@@ -23,7 +26,7 @@ class GpufeedError(Exception):
     """
 
     def __init__(self, message: str = "", *, key: str | Key = ()) -> None:
-        super().__init__(plain(message))
+        super().__init__(plain(without_secrets(message)))
         self.key: Key = (key,) if isinstance(key, str) else key
 
 
@@ -60,6 +63,11 @@ def plain(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
 
 
+def without_secrets(text: str) -> str:
+    """Take the logins and the queries out of URLs, as a message may quote a cell or a setting that holds one."""
+    return _QUERY.sub(r"\1", _LOGIN.sub(r"\1", text))
+
+
 def suggest(name: object, options: Iterable[object]) -> str:
     """A sentence that offers the closest of `options`, or lists them when none is close."""
     names = {str(option).lower(): str(option) for option in options}
@@ -80,7 +88,7 @@ def warn(message: str) -> None:
     package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(f"gpufeed: {plain(message)}", stacklevel=level)
+    warnings.warn(f"gpufeed: {plain(without_secrets(message))}", stacklevel=level)
 
 
 def warn_once(message: str) -> None:

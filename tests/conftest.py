@@ -5,12 +5,15 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.support.scripted import serve
 from tests.support.servers import moto_port, s3, server, web
 
-__all__ = ["moto_port", "s3", "server", "web"]
+__all__ = ["moto_port", "s3", "serve", "server", "web"]
 
 # No test may look for credentials at the cloud's metadata address.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Nor may gcsfs's experimental class ask Google's own address for the kind of a bucket.
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 if not torch.cuda.device_count():  # Triton reads this when it is imported
     os.environ.setdefault("TRITON_INTERPRET", "1")

@@ -113,8 +113,3 @@ UNUSED_BY_TRANSFORMS = (
     *("_forward_pre_hooks_with_kwargs", "_state_dict_pre_hooks", "_load_state_dict_pre_hooks"),
     *("_load_state_dict_post_hooks", "_key2func", "_available_keys"),
 )
-
-
-def connections_of(client: Any) -> Any:
-    """What sends an aiobotocore client's signed requests, with its proxies, certificates and timeouts."""
-    return client._endpoint.http_session

@@ -10,6 +10,7 @@ from gpufeed.errors import warn_once
 from gpufeed.io.blobs import Blob, Blobs
 from gpufeed.io.cache_folder import digest
 from gpufeed.io.files import Files, FilesThrough
+from gpufeed.io.remote_files import OtherVersion
 
 
 class KeptFiles(FilesThrough):
@@ -37,6 +38,6 @@ class KeptFiles(FilesThrough):
                 f"The server of {self._folder} gives neither an ETag nor a modification time, so a change would go "
                 "unnoticed, and its files are not kept in the cache folder."
             )
-        else:
+        elif not isinstance(data, OtherVersion):
             self._blobs.add([Blob(key, np.frombuffer(data, np.uint8))])
         return data

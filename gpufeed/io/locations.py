@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import io
 import os
 import stat
@@ -70,17 +72,17 @@ def with_options(setting: Any, options: Mapping[str, Any] | None) -> Any:
 
 
 def info(place: Location | str) -> remote.Info | None:
-    """None if nothing is there. A URL's other failures are DataErrors."""
+    """What is there, or None if nothing is. A URL's other failures are DataErrors."""
     if isinstance(place, Url):
         try:
-            return remote.info(place)
+            return place.opened or remote.info(place)
         except remote.Missing:
             return None
     try:
         status = os.stat(place)
     except (OSError, ValueError):
         return None
-    return remote.Info(stat.S_ISDIR(status.st_mode), status.st_size, f"{status.st_size} {status.st_mtime_ns}")
+    return remote.Info(stat.S_ISDIR(status.st_mode), status.st_size, str(status.st_mtime_ns))
 
 
 def is_file(place: Location | str) -> bool:
@@ -102,68 +104,87 @@ def is_inside(place: Location, folder: Location) -> bool:
 
 
 def identity(place: Location | str, known: remote.Info | None = None) -> bytes | None:
-    """What a file is known by in the cache: its path, size and modification time. None if they cannot be had."""
-    found = known if known and known.size is not None else info(place)
+    """What a file is known by in the cache: its path, its size and its version. None if it has no version."""
+    found = known if known and known.version else info(place)
     if found is None or found.version is None:
         return None
-    return digest(
-        (place.start, place.path, place.end) if isinstance(place, Url) else os.path.abspath(place), found.version
+    name = (place.start, place.path, place.end) if isinstance(place, Url) else os.path.abspath(place)
+    return digest(name, found.size, found.version)
+
+
+def pinned(place: Location, known: remote.Info | None = None) -> Location:
+    """A URL that stands for the version which is there now. `known` is what a listing has told of it.
+
+    Whatever is read through the result, however much later, is of that version or raises `Changed`. So a reader that
+    comes back to a file pins it first, and uses the result for everything. A local path stays as it is.
+    """
+    if not isinstance(place, Url) or place.opened is not None:
+        return place
+    found = remote.current_version(place, known)
+    if found.has_ranges:
+        return replace(place, opened=found)
+    warn(
+        f"The server {place.host} sends only whole files, or does not say which version a part is of, so they are "
+        "first downloaded to the cache folder."
     )
-
-
-def described(url: Url, known: remote.Info | None) -> remote.Info:
-    """A request is spared where a listing has told the size, as a web page's does not."""
-    return known if known and known.size is not None else remote.info(url)
+    return _downloaded(place, found._replace(has_ranges=False))[0]
 
 
 def open_file(place: Location | str, known: remote.Info | None = None) -> IO[bytes]:
     """A file to read and seek in, for one thread. A local one fails with an OSError, and a URL with a DataError."""
-    if not isinstance(place, Url):
-        return open(place, "rb")
-    found = described(place, known)
-    place = with_ranges(place, found)
-    return RemoteFile(place, found.size or 0) if isinstance(place, Url) else open(place, "rb")  # type: ignore[return-value]
+    readable = place if isinstance(place, str) else with_ranges(place, known)
+    return RemoteFile(readable) if isinstance(readable, Url) else open(readable, "rb")  # type: ignore[return-value]
 
 
 def read_start(place: Location, size: int) -> bytes:
     """Up to `size` bytes, in one request."""
-    if not isinstance(place, Url):
-        with open(place, "rb") as file:
-            return file.read(size)
-    return remote.request(place, lambda driver, target: driver.cat_file(target, start=0, end=size))[:size]
+    if isinstance(place, Url):
+        return remote.read_start(place, size)
+    with open(place, "rb") as file:
+        return file.read(size)
 
 
 def with_ranges(place: Location, known: remote.Info | None = None) -> Location:
-    """Where parts of a file can be read: the file itself, or a copy if its server sends only whole files."""
-    if not isinstance(place, Url) or not place.is_web:
-        return place
-    found = described(place, known)
-    if found.size == 0 or (found.size and remote.serves_ranges(place)):
-        return place
-    warn(f"The server {place.host} sends only whole files, so they are first downloaded to the cache folder.")
-    return local_copy(place, found)
+    """Where parts of one version can be read: the file itself, pinned, or a copy if its server gives no such parts."""
+    place = pinned(place, known)
+    return local_copy(place) if isinstance(place, Url) and place.opened and not place.opened.has_ranges else place
 
 
-def local_copy(place: Location, known: remote.Info | None = None) -> Path:
+def local_copy(place: Location) -> Path:
     """The file itself if it is local, and otherwise a download that is kept for as long as the file stays the same."""
     if not isinstance(place, Url):
         return place
-    found = described(place, known)
+    if place.opened is not None:
+        return _kept_copy(place, place.opened)
+    return _downloaded(place, remote.info(place) if place.service == "http" else remote.current_version(place))[1]
 
-    def download(path: Path) -> None:
-        remote.request(place, lambda driver, target: driver.get_file(target, os.fspath(path)))
 
+def _downloaded(url: Url, expected: remote.Info) -> tuple[Url, Path]:
+    """Pin a file of which nothing has been read yet by downloading it.
+
+    If another version comes than was `expected`, it is whole all the same. But no later run can recognise it.
+    """
+    if expected.version is not None:
+        with contextlib.suppress(remote.Changed):
+            return replace(url, opened=expected), _kept_copy(replace(url, opened=expected), expected)
+    unknown = remote.Info(False, expected.size, None, False, os.urandom(16))
+    return replace(url, opened=unknown), _kept_copy(replace(url, opened=unknown), unknown)
+
+
+def _kept_copy(url: Url, opened: remote.Info) -> Path:
+    download = functools.partial(remote.download, url)
     try:
-        return kept_file("file", identity(place, found) or os.urandom(16), str(place), found.size or 0, download)
+        return kept_file("file", identity(url) or opened.token, str(url), opened.size or 0, download)
     except OSError as error:
-        raise DataError(f"{place}: it has to be downloaded, but {without_cache(error)}") from None
+        raise DataError(f"{url}: it has to be downloaded, but {without_cache(error)}") from None
 
 
 class RemoteFile(io.RawIOBase):
-    """An object that is read in ranges. They grow while reads move forward, and start small again after a jump."""
+    """A pinned object, read in ranges. They grow while reads move forward, and start small again after a jump."""
 
-    def __init__(self, url: Url, size: int) -> None:
-        self._url, self._size = url, size
+    def __init__(self, url: Url) -> None:
+        assert url.opened is not None and url.opened.size is not None
+        self._url, self._size = url, url.opened.size
         self._position = self._start = 0
         self._block, self._ahead = b"", 0
 

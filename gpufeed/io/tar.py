@@ -129,7 +129,7 @@ def _unreadable(shard: str, header: bytes, at: int) -> DataError:
 
 
 class TarShard(NamedTuple):
-    #: As the user knows it, and where it is read, which may be a download.
+    #: As the user knows it, and where it is read: on disk, which may be a download, or at a pinned URL.
     name: str
     place: str | Url
     identity: bytes | None
@@ -180,6 +180,8 @@ class TarFiles(Files):
                     file.seek(offset)
                 data = bytearray(size if unchanged else 0)
                 complete = file.readinto(data) == size
+        except remote.Changed:
+            unchanged = complete = False
         except OSError as error:
             raise DataError(f"{self.name(row)}: its shard cannot be read ({error.strerror}). Restore it.") from None
         if not (unchanged and complete):

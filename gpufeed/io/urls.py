@@ -6,18 +6,20 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import Any
-from urllib.parse import quote, unquote
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, urlsplit
 
 #: A protocol has two letters at least, as `C://data` is a drive. Before it may stand wrappers, as in `simplecache::`.
 URL_START = re.compile(r"(?:[A-Za-z]\w+::)*([A-Za-z][\w+.-]+)://")
 
 _WEB = ("http", "https")
+_SERVICES = {"http": "http", "https": "http", "s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "hf": "hf"}
 _NO_SECRETS = ("endpoint_url", "region_name")
 # A password may hold a slash, which a port is followed by.
 _LOGIN = re.compile(r"[^/@:]*:(?!\d+/)[^@]*@(?:[^/@]*@)*")
+_DOTS = re.compile(r"/\.\.?(/|$)")
 _WEB_LOGIN = re.compile(r"[^/?]*@")
 _LOGINS_AND_QUERIES = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@|(?<=\S)\?\S*=[^\s'\"]*")
 
@@ -25,8 +27,26 @@ _LOGINS_AND_QUERIES = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@|(?<=\S)\?\S*=[^\s'\"
 class SecretOptions(dict[str, Any]):
     """`storage_options`, which no description or message shows."""
 
+    #: The `Url.server` of each server that they were given for, if that is known.
+    servers: frozenset[str] = frozenset()
+    #: Whether credentials have been taken out, as they are for another server.
+    are_withheld = False
+
     def __repr__(self) -> str:
         return "***"
+
+
+class Info(NamedTuple):
+    """What is known of a file or a folder."""
+
+    is_folder: bool
+    size: int | None = None
+    #: Text that changes when the file does, if the server gives any.
+    version: str | None = None
+    #: False once it is known that parts of this version cannot be asked for.
+    has_ranges: bool = True
+    #: For an opened file without a version: random bytes by which its download is found again.
+    token: bytes = b""
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +60,8 @@ class Url:
     login: str = field(default="", compare=False)
     end: str = ""
     options: SecretOptions = field(default_factory=SecretOptions, compare=False)
+    #: The version that all reads through this URL must be of. `locations.pinned` sets it.
+    opened: Info | None = field(default=None, compare=False)
 
     @classmethod
     def parse(cls, text: str, options: Mapping[str, Any] | None = None) -> Url | None:
@@ -62,6 +84,28 @@ class Url:
     @property
     def is_web(self) -> bool:
         return self.protocol in _WEB
+
+    @property
+    def is_chain(self) -> bool:
+        return "::" in self.start or self.end.startswith("::")
+
+    @property
+    def service(self) -> str:
+        """`http`, `s3`, `gs` or `hf`. Empty for a chain, and for a driver that we know nothing about."""
+        return "" if self.is_chain else _SERVICES.get(self.protocol, "")
+
+    @property
+    def server(self) -> str:
+        """Text that is equal for URLs whose credentials go to the same place."""
+        if self.service == "http":
+            try:  # as the client will read the address
+                parts = urlsplit(self.address)
+                port = "" if parts.port in (None, 443 if parts.scheme == "https" else 80) else f":{parts.port}"
+                return f"{parts.scheme}://{parts.hostname}{port}"
+            except ValueError:
+                return self.start + self.host
+        # The options, and not the URL, say where a bucket is.
+        return self.service or self.start + self.host + self.end
 
     @property
     def address(self) -> str:
@@ -91,7 +135,7 @@ class Url:
 
     @property
     def parent(self) -> Url:
-        return replace(self, path=posixpath.dirname(self.path) or self.path)
+        return self.at(posixpath.dirname(self.path) or self.path)
 
     @property
     def parents(self) -> tuple[Url, ...]:
@@ -100,8 +144,16 @@ class Url:
     def __truediv__(self, name: str | os.PathLike[str]) -> Url:
         name = os.fspath(name).replace(os.sep, "/")
         path = f"{self.path}/{quote(name, errors='surrogateescape') if self.is_web else name}" if name else self.path
-        path = posixpath.normpath(path) if "/." in path else path.rstrip("/")
-        return Url(self.start, path if self.path else path.lstrip("/"), self.login, self.end, self.options)
+        if _DOTS.search(path):
+            # As in a browser, `..` stops at the server. Beyond it lies another one, which would get the credentials.
+            top = "" if self.is_chain and not self.is_web else self.host
+            path = top + posixpath.normpath("/" + path.removeprefix(top).lstrip("/"))
+            path = path if top or self.path.startswith("/") else path.lstrip("/")
+        return self.at(path.rstrip("/") if self.path else path.strip("/"))
+
+    def at(self, path: str) -> Url:
+        """Another path with the same credentials."""
+        return Url(self.start, path, self.login, self.end, self.options)
 
     def is_relative_to(self, other: object) -> bool:
         return isinstance(other, Url) and self.parts[: len(other.parts)] == other.parts

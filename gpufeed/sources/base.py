@@ -17,6 +17,7 @@ from gpufeed.base.spec import Spec
 from gpufeed.columns import ImageFiles
 from gpufeed.errors import ConfigError, DataError, suggest
 from gpufeed.io import remote
+from gpufeed.io.credentials import given_for
 from gpufeed.io.files import Files
 from gpufeed.io.locations import with_options
 from gpufeed.io.pictures import MAX_PIXELS, Decoding
@@ -43,8 +44,12 @@ class Source(Spec):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        options = getattr(self, "storage_options", None)
         for key in self.path_keys:
-            object.__setattr__(self, key, with_options(getattr(self, key), getattr(self, "storage_options", None)))
+            object.__setattr__(self, key, with_options(getattr(self, key), options))
+        if options:
+            paths = [getattr(self, key) for key in self.path_keys]
+            object.__setattr__(self, "storage_options", given_for(options, paths))
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         """Read the source. Use `fitted` if it is given, and otherwise fit on the rows that `split` selects.

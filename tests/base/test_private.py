@@ -134,10 +134,3 @@ def test_shared_bytes_are_shared():
 def test_what_transforms_do_not_use_is_what_the_libraries_hold():
     albumentations = pytest.importorskip("albumentations")
     assert set(private.UNUSED_BY_TRANSFORMS) <= {*vars(v2.Resize(3)), *vars(albumentations.Blur())}
-
-
-def test_an_s3_client_sends_through_a_session_of_its_own(s3):
-    from aiobotocore.httpsession import AIOHTTPSession
-    from s3fs import S3FileSystem
-
-    assert isinstance(private.connections_of(S3FileSystem(**s3.options).s3), AIOHTTPSession)

@@ -181,7 +181,7 @@ def test_one_failing_object_is_told_from_a_server_that_has_gone(server, tmp_path
 
 def test_a_silent_server_times_out(server, monkeypatch):
     monkeypatch.setenv("GPUFEED_RETRY_SECONDS", "0")
-    monkeypatch.setattr(remote, "TIMEOUT_S", 0.1)
+    monkeypatch.setattr(remote.drivers, "TIMEOUT_S", 0.1)
     server.delay = 3
     with pytest.raises(remote.Unreachable, match=r"(?i)timeout"):
         read_file(at(server, "a"))

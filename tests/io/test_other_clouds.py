@@ -32,7 +32,7 @@ SCRIPT = """
     import gpufeed
     from gpufeed import sources
     from gpufeed.io import remote
-    from gpufeed.io.locations import location
+    from gpufeed.io.locations import location, pinned
 
     def batches(root, **more):
         pipeline = gpufeed.Pipeline(sources.ImageFolder(root, storage_options=options))
@@ -52,6 +52,13 @@ SCRIPT = """
         part = remote.read(location(f"{url}/class2/005.jpg", options), 7, 90)
         assert part == open(f"{folder}/class2/005.jpg", "rb").read()[7:97]
         print(error_of([f"{url}/none.jpg"]))
+        opened = pinned(location(f"{url}/class0/001.jpg", options))
+        assert remote.read(opened, 7, 90) == open(f"{folder}/class0/001.jpg", "rb").read()[7:97]
+        open(f"{folder}/class0/001.jpg", "r+b").write(b"other")
+        try:
+            remote.read(opened, 7, 90)
+        except remote.Changed as error:
+            print(error)
 """
 
 
@@ -141,5 +148,6 @@ def test_a_missing_driver_is_named_and_an_installed_one_gives_the_local_batches(
     assert lines[1].startswith(f"DataError: {url}/none.jpg: it is not there")
     assert len([path for _, path, _ in server.requests if "000.jpg" in path]) == 1
     assert len([path for _, path, _ in server.requests if "class0" in path and ".jpg" not in path]) <= 2  # listings
-    assert [asked for _, _, asked in server.requests if asked] == ["bytes=7-96"]
+    assert [asked for _, path, asked in server.requests if asked and "005.jpg" in path] == ["bytes=7-96"]
+    assert lines[2].startswith(f"{url}/class0/001.jpg: it has changed")
     assert list(cache_dir.glob("files-*/data"))

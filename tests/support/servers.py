@@ -197,7 +197,7 @@ def server(request):
     return request.getfixturevalue(request.param)
 
 
-def _serving(server, monkeypatch):
+def isolate(server, monkeypatch):
     """Even a request that has lost its `storage_options` goes to this server, and with no real credentials."""
     for name in [name for name in os.environ if re.match("AWS_|FSSPEC_|.*_PROXY$", name, re.I)]:
         monkeypatch.delenv(name)
@@ -206,6 +206,10 @@ def _serving(server, monkeypatch):
     for name, value in {**settings, "ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}"}.items():
         monkeypatch.setenv(f"AWS_{name}", value)
     monkeypatch.setenv("GPUFEED_RETRY_SECONDS", "5")
+
+
+def _serving(server, monkeypatch):
+    isolate(server, monkeypatch)
     yield server
     server.stop()
     import fsspec

@@ -42,6 +42,7 @@ _Opened = tuple[Array | ArrayFiles, tuple[Axis, ...]]
 
 def in_one_file(path: Location, name: str, field: ArrayField, windowed: bool, notes: list[str]) -> _Opened:
     """The field's column, and its axes if the file names them."""
+    path = locations.pinned(path)
     download = functools.partial(_downloaded, path, notes)
     try:
         with locations.open_file(path) as file:

@@ -79,13 +79,13 @@ class WebDataset(ImageSource):
         found = [one for some in overlapped(lambda pattern: [*_shards(pattern)], patterns, server) for one in some]
         shards = list(overlapped(_opened, found, server))
         labels = LabelReader(self.label_key, self.encoding)
-        index = _Index([shard for shard, _ in shards], self.image, self.label or (self.label_key and "json"), labels)
+        index = _Index(shards, self.image, self.label or (self.label_key and "json"), labels)
         read = functools.partial(_parts, label=index.label)
         if server is not None:
             kept = Blobs("index", digest(str(server.parent), index.label), f"the members of shards in {server.parent}")
             read = functools.partial(_kept_parts, label=index.label, kept=kept)
         with progress(f"Indexing {len(shards):,} shards", len(shards)) as advance:
-            for number, parts in enumerate(overlapped(lambda pair: read(*pair), shards, server, _INDEXED_AT_ONCE)):
+            for number, parts in enumerate(overlapped(read, shards, server, _INDEXED_AT_ONCE)):
                 index.add(number, parts)
                 advance(1)
         files, codes = index.files, np.array(index.codes)
@@ -147,10 +147,10 @@ class _Index:
             self.codes.append(codes.get(key, -1))
 
 
-def _parts(shard: TarShard, info: Info | None, label: str) -> list[_Part]:
+def _parts(shard: TarShard, label: str) -> list[_Part]:
     parts = []
     try:
-        with locations.open_file(shard.place, info) as file:
+        with locations.open_file(shard.place) as file:
             for member in members(file, shard.name):
                 *folders, last = member.name.split("/")
                 folders = [folder for folder in folders if folder not in (".", "..")]
@@ -163,12 +163,12 @@ def _parts(shard: TarShard, info: Info | None, label: str) -> list[_Part]:
     return parts
 
 
-def _kept_parts(shard: TarShard, info: Info | None, label: str, kept: Blobs) -> list[_Part]:
+def _kept_parts(shard: TarShard, label: str, kept: Blobs) -> list[_Part]:
     """To index a remote shard is to download most of it, which no later run or other split should repeat."""
     if (stored := kept.get(shard.identity)) is not None:
         rows = json.loads(zlib.decompress(stored.data))
         return [_Part(key, end, Member(*member), data.encode("latin-1")) for key, end, member, data in rows]
-    parts = _parts(shard, info, label)
+    parts = _parts(shard, label)
     if shard.identity:
         text = json.dumps([(*rest, data.decode("latin-1")) for *rest, data in parts])
         kept.add([Blob(shard.identity, np.frombuffer(zlib.compress(text.encode()), np.uint8))])
@@ -195,12 +195,7 @@ def _shards(pattern: Location) -> Iterator[tuple[Location, Info | None]]:
         yield from ((place / name, None) for name in [name for name in names if name.lower().endswith(".tar")] or names)
 
 
-def _opened(found: tuple[Location, Info | None]) -> tuple[TarShard, Info | None]:
-    place, info = found
-    if not isinstance(place, Url):
-        return TarShard(str(place), str(place), locations.identity(place)), None
-    info = locations.described(place, info)
-    readable = locations.with_ranges(place, info)
-    return TarShard(
-        str(place), readable if isinstance(readable, Url) else str(readable), locations.identity(place, info)
-    ), info
+def _opened(found: tuple[Location, Info | None]) -> TarShard:
+    place = locations.pinned(*found)
+    readable = locations.with_ranges(place)
+    return TarShard(str(place), readable if isinstance(readable, Url) else str(readable), locations.identity(place))

@@ -6,7 +6,6 @@ import os
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +51,7 @@ def find_files(
 
 
 def _on_one_server(urls: Sequence[Any], key: str) -> tuple[Url, list[str]]:
-    tops = [replace(url, path=url.host) for url in urls if isinstance(url, Url)]
+    tops = [url.at(url.host) for url in urls if isinstance(url, Url)]
     if len(tops) < len(urls) or len(set(tops)) > 1:
         raise ConfigError(f"The files of `{key}` must all be local, or all on one server. Correct the list.", key=key)
     return tops[0], [os.path.join(*url.parts[1:]) for url in urls]

@@ -8,7 +8,6 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
@@ -30,8 +29,8 @@ _NOT_PICTURES = {".bufr", ".emf", ".eps", ".grib", ".h5", ".hdf", ".iim", ".mpeg
 
 
 def is_hidden(name: str) -> bool:
-    """Whether a file or folder is what an operating system or a notebook leaves behind."""
-    return name.startswith(".") or name.lower() in _CLUTTER
+    """Whether a file or folder is what an operating system or a notebook leaves behind, or Hadoop's folder marker."""
+    return name.startswith(".") or name.lower() in _CLUTTER or name.endswith("_$folder$")
 
 
 def is_image(name: str) -> bool:
@@ -113,7 +112,7 @@ def matching(pattern: Location, key: str, what: str) -> list[tuple[Location, Inf
     Each alternative of the braces must give something. `what` is the plural of what is looked for.
     """
     if isinstance(pattern, Url):
-        places: list[Location] = [replace(pattern, path=path) for path in expand_braces(pattern.path, key)]
+        places: list[Location] = [pattern.at(path) for path in expand_braces(pattern.path, key)]
     else:
         whole = os.path.abspath(os.path.expanduser(pattern))
         places = [pattern] if os.path.exists(whole) or "{" not in whole else list(map(Path, expand_braces(whole, key)))

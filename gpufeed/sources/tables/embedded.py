@@ -22,7 +22,7 @@ import pyarrow.compute as pc
 import xxhash
 from filelock import FileLock
 
-from gpufeed.errors import DataError, warn
+from gpufeed.errors import DataError, warn, without_secrets
 from gpufeed.io import locations
 from gpufeed.io.cache_folder import Entry, digest, without_cache
 from gpufeed.io.files import Files, Judge, Strings
@@ -208,7 +208,7 @@ class EmbeddedImages(Files):
         return len(self._rows)
 
     def name(self, row: int) -> str:
-        path = os.path.basename(self._paths[row])
+        path = os.path.basename(without_secrets(self._paths[row]))
         return self._places(int(self._rows[row])) + (f", {path}" if path else "")
 
     def stored_paths(self, rows: np.ndarray) -> list[str]:

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from gpufeed.errors import DataError
 from gpufeed.io.formats import SIGNATURE_BYTES
-from gpufeed.io.locations import Location, open_file
+from gpufeed.io.locations import Location, open_file, pinned
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.text import judge_text
 from gpufeed.sources.tables import limits
@@ -82,11 +82,11 @@ def _no_rows(name: str) -> NoReturn:
 def _read_file(
     source: TableFile, reading: Reading, pad: bool, spelled: Iterable[Name] | None, trained_mark: str | None, used: Used
 ) -> Sheet | None:
-    place, notes = source.place, list[str]()
+    place, notes = pinned(*source), list[str]()
     if isinstance(place, Path) and not place.is_file():
         raise DataError(f"{place}: not a regular file. Save the table to a file first.")
     try:
-        with open_file(*source) as file:
+        with open_file(place) as file:
             head = file.read(SIGNATURE_BYTES)
             if _is_parquet(head):
                 return _sheet(from_parquet(file, place, used), Places(str(place)), reading, "", trained_mark, notes)
