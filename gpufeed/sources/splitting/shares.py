@@ -8,7 +8,8 @@ Each function gives every row's part, by number. With `shares`, the part after t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -59,29 +60,59 @@ def in_folds(folds: int, strata: np.ndarray) -> np.ndarray:
 
 
 def in_groups(shares: Sequence[Fraction], strata: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Each group, the largest first, joins the part that is furthest behind in its classes and in all."""
-    shares = [*shares, 1 - sum(shares, Fraction(0))]
-    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    _, classes, counts = np.unique(strata, return_inverse=True, return_counts=True)
-    pairs, amounts = np.unique(groups * len(counts) + classes, return_counts=True)
-    # The last class stands for all rows, and weighs as much as the others together.
-    contents: list[list[tuple[int, int]]] = [[(len(counts), size)] for size in sizes.tolist()]
-    for pair, amount in zip(pairs.tolist(), amounts.tolist(), strict=True):
-        contents[pair // len(counts)].append((pair % len(counts), amount))
-    weights = [*(2**62 // count for count in counts.tolist()), 2**62 * len(counts) // len(strata)]
-    held, ratios = [[0] * len(weights) for _ in shares], [share.as_integer_ratio() for share in shares]
+    """Each group, the largest first, joins the part that is furthest behind in its classes and in all.
 
-    parts, order = np.empty(len(sizes), np.int64), np.lexsort((scramble(_GROUP_KEY, np.arange(len(sizes))), -sizes))
-    for left, group in zip(range(len(order), 0, -1), order.tolist(), strict=True):
-        costs = [
-            sum(amount * (2 * own[kind] + amount) * weights[kind] for kind, amount in contents[group]) * bottom // top
-            for own, (top, bottom) in zip(held, ratios, strict=True)
-        ]
-        empty = [part for part, own in enumerate(held) if not own[-1]]
-        parts[group] = part = min(empty if len(empty) >= left else range(len(held)), key=costs.__getitem__)
-        for kind, amount in contents[group]:
-            held[part][kind] += amount
-    return parts[groups]
+    A part's cost is how much its weighted squares of class counts would grow, divided by its share. Each choice
+    depends on the one before, and the costs outgrow 64 bits, so the loop is in Python and kept bare.
+    """
+    shares = [*shares, 1 - sum(shares, Fraction(0))]
+    groups, sizes = _numbered(groups)
+    classes, counts = _numbered(strata)
+    # The last class stands for all rows, and weighs as much as the others together.
+    weights = [*(2**62 // count for count in counts.tolist()), 2**62 * len(counts) // len(strata)]
+    turn = np.empty(len(sizes), np.int64)
+    turn[np.lexsort((scramble(_GROUP_KEY, np.arange(len(sizes))), -sizes))] = np.arange(len(sizes))
+
+    # For each part: its number, twice its weighted count of each class, and its share.
+    parts = [(number, [0] * len(weights), *share.as_integer_ratio()) for number, share in enumerate(shares)]
+    chosen: list[int] = []
+    for content in _contents(turn[groups], classes, weights):
+        candidates = parts
+        if (left := len(sizes) - len(chosen)) <= len(parts):
+            empty = [part for part in parts if not part[1][-1]]
+            candidates = empty if len(empty) >= left else parts
+        squares, lowest = 0, None
+        for _, _, square, _ in content:
+            squares += square
+        for number, held, top, bottom in candidates:
+            cost = squares
+            for kind, amount, _, _ in content:
+                cost += amount * held[kind]
+            cost = cost * bottom // top
+            if lowest is None or cost < lowest:
+                lowest, best, its_counts = cost, number, held
+        chosen.append(best)
+        for kind, _, _, twice in content:
+            its_counts[kind] += twice
+    return np.array(chosen, np.int64)[turn[groups]]
+
+
+def _numbered(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's number among the distinct ones in sorted order, and how often each of those occurs."""
+    return np.unique(values, return_inverse=True, return_counts=True)[1:]
+
+
+def _contents(groups: np.ndarray, classes: np.ndarray, weights: list[int]) -> Iterator[list[tuple[int, int, int, int]]]:
+    """What each group holds: for each of its classes, the class, its rows, and their weighted square and double."""
+    width = len(weights)
+    keys, amounts = np.unique(np.r_[groups * width + classes, groups * width + width - 1], return_counts=True)
+    # Groups share their entries, as a million small objects would keep the garbage collector busy.
+    distinct, numbers = np.unique(amounts * width + keys % width, return_inverse=True)
+    pairs = (divmod(key, width) for key in distinct.tolist())
+    entries = [(kind, amount, amount * amount * weights[kind], 2 * amount * weights[kind]) for amount, kind in pairs]
+    listed = [entries[number] for number in numbers.tolist()]
+    ends = np.flatnonzero(keys % width == width - 1) + 1
+    return (listed[start:end] for start, end in itertools.pairwise([0, *ends.tolist()]))
 
 
 def _turns(kinds: np.ndarray, counts: np.ndarray, lots: np.ndarray) -> np.ndarray:
