@@ -29,6 +29,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SHARED = {
     "sources.md#image-files": ("mode", "exif", "max_pixels"),
     "sources.md#text": ("encoding",),
+    "tables.md#time-order": ("time",),
     "storage.md#credentials": ("storage_options",),
     "tables.md#how-a-csv-file-is-read": ("delimiter", "decimal", "header", "skip_rows", "na_values", "keep_default_na"),
 }

@@ -89,6 +89,7 @@ def write_source(kind, monkeypatch):
     elif kind == "image_table":
         datasets.picture(Path("images/a.jpg"))
         write(Path("train.csv"), "image_id,tags\na,sky sea\n")
+        write(Path("images/metadata.jsonl"), '{"file_name": "a.jpg", "text": "The sky over the sea."}')
         hub.write_shards(Path("food101"), hub.dataset(3))
     elif kind == "detection_csv":
         write(Path("labels.csv"), *blocks(ROOT / "docs/tables.md", "csv"))

@@ -88,6 +88,7 @@ class Document:
 
         layers = layer(root, problems)
         new_rows = fit_on is not None and split is None and any(map(_moves_source, given))
+        self._target = _target_settings(layers[TRAIN])
         layers = for_new_rows(layers[TRAIN]) if new_rows else layers
         self.chosen = TRAIN if split is None else str(split)
         if self.chosen not in layers:
@@ -119,7 +120,7 @@ class Document:
             split = self.splits[name]
             fit_on = self.pipeline(TRAIN) if self._fit_on is None and name != TRAIN else self._fit_on
             held_out = name in self._holdouts or (self._holdouts and name == TRAIN)
-            rows = HeldOut(self._holdouts, name) if held_out else whole
+            rows = HeldOut(self._holdouts, name, target=self._target) if held_out else whole
             with split.locating():
                 try:
                     opened = Pipeline._of_split(split.source, split.transforms, split.output, fit_on, rows)
@@ -135,6 +136,15 @@ class Document:
 def _first_random(steps: Iterable[Any]) -> Transform | None:
     """Other libraries' steps come from `overrides`, so they were chosen for this very split."""
     return next((step for step in steps if isinstance(step, Transform) and is_random(step)), None)
+
+
+def _target_settings(train: Layered) -> dict[str, Any] | None:
+    """What the file says of a table's target, before an override can leave it out."""
+    source = train.settings.entries["source"].entries
+    given: dict[str, Any] = {
+        key: source[key].plain(as_typed=True) for key in ("target", "target_type") if key in source
+    }
+    return given if given.get("target") else None
 
 
 def _moves_source(override: Override) -> bool:

@@ -9,6 +9,7 @@ from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from gpufeed.errors import ConfigError
+from gpufeed.sources.samples import Samples
 
 
 class _Statistics(TypedDict):
@@ -31,6 +32,8 @@ class Fitted(TypedDict, total=False):
     classes: list[Any]
     target_type: Literal["class", "float", "multi_label"]
     targets: list[str]
+    #: The target's columns, where they decided the members of a split.
+    split_by: list[str]
     separator: str
     decimal: Literal[".", ","]
     features: list[str]
@@ -69,6 +72,37 @@ def require_same_labels(classes: Sequence[Any], fitted: Mapping[str, Any]) -> No
                 f"The class {name!r} has the label {label} here, but {label_of[name]} in the training data. "
                 "Give both the same classes, in the same order."
             )
+
+
+def require_same_numbering(parts: Sequence[Samples]) -> None:
+    """For Pipelines that are joined: a label, a category's code and a feature's place must mean the same in all."""
+    _require_agreement(
+        "label",
+        [part.classes for part in parts],
+        "Give the others `fit_on` the one that has all the classes, or give each `fit_on={'classes': [...]}`.",
+    )
+    fix = "Give the others `fit_on` the first."
+    features = [part.fitted.get("features", []) for part in parts]
+    # Columns of other names may be meant to line up, but the same ones in another order cannot be.
+    _require_agreement("feature", [own for own in features if set(own) == set(features[0])], fix)
+    categories = [part.fitted.get("categories", {}) for part in parts]
+    for name in dict.fromkeys(name for own in categories for name in own):
+        _require_agreement(f"{name!r} category", [own.get(name, ()) for own in categories], fix)
+
+
+def _require_agreement(what: str, lists: list[Sequence[Any]], fix: str) -> None:
+    """Each list must be the start of the longest. Plain numbers say nothing against names, nor do COCO's unused ids."""
+    named = [own for own in lists if own and isinstance(own[0], str)]
+    if named:
+        lists = [own for own in lists if list(own) != list(range(len(own)))]
+    longest = max(lists, key=len)
+    for own in (own for own in lists if own != longest):
+        for number, pair in enumerate(zip(longest, own, strict=False)):
+            if "N/A" not in pair and str(pair[0]) != str(pair[1]):
+                raise ConfigError(
+                    f"The ConcatDataset joins Pipelines in which {what} {number} is {pair[0]!r} in one and {pair[1]!r} "
+                    f"in another. {fix}"
+                )
 
 
 def settings_like(settings: dict[str, Any], fitted: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from gpufeed.errors import ConfigError, suggest
 from gpufeed.transforms.base import Transform
 
 _BLOCK_VALUES = 2**19
+#: Up to this ratio of a column's mean to its deviation, rounding to float32 first moves a result by less than 1e-5.
+_NARROW = 64
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Standardize(Transform):
     def apply(self, features: Any, target: Any, fitted: Mapping[str, Any] | None) -> dict[str, Any]:
         """Change the columns in place, and return the statistics: `fitted`'s if given, else its own.
 
-        `target` is a table's float target. Either column may be None.
+        `target` is a table's float target. Either column may be None. Their `exact` values, where they have some,
+        count in place of the rounded ones.
         """
         names = () if features is None or (self.target and self.columns == ()) else self._chosen(features)
         if fitted is not None and set(fitted["mean"]) != set(names):
@@ -77,6 +80,11 @@ class Standardize(Transform):
         return fitted
 
 
+def is_narrow(mean: Any, std: Any) -> bool:
+    """Whether values lie so close together, as Unix times do, that they must be standardized before rounding."""
+    return abs(mean) > _NARROW * std
+
+
 def unstandardized(values: Any, fitted: Mapping[str, Any]) -> Any:
     """A tensor or an array of standardized targets, in the table's own units."""
     statistics = fitted.get("standardize", {}).get("target")
@@ -101,24 +109,38 @@ def _parts(name: str, features: tuple[str, ...]) -> list[str]:
     return [name] if name in features else [part for part in features if part.startswith(f"{name}[")] or [name]
 
 
-def _blocks(column: Any) -> list[np.ndarray]:
-    """Views of the rows themselves, also where the column's data is sliding windows over them."""
+def _rows(column: Any) -> np.ndarray:
+    """A view of the rows themselves, also where the column's data is sliding windows over them."""
     table = np.asarray(column.data)
     if table.ndim == 3:
         table = np.lib.stride_tricks.as_strided(table, (sum(table.shape[:2]) - 1, table.shape[2]), table.strides[1:])
+    return table
+
+
+def _blocks(table: np.ndarray) -> list[np.ndarray]:
     return np.array_split(table, table.size // _BLOCK_VALUES + 1)
 
 
 def _statistics(column: Any, names: tuple[str, ...]) -> dict[str, dict[str, float]]:
-    mean, std = (dict(zip(column.names, values.tolist(), strict=True)) for values in _moments(_blocks(column)))
+    table = _rows(column)
+    means, deviations = _moments(_blocks(table))
+    for position, exact in column.exact.items():
+        if is_narrow(*(own := _moments(_blocks(exact[: len(table)])))):
+            means[position], deviations[position] = own
+    mean, std = (dict(zip(column.names, values.tolist(), strict=True)) for values in (means, deviations))
     return {"mean": {name: mean[name] for name in names}, "std": {name: std[name] for name in names}}
 
 
 def _scale(column: Any, statistics: Mapping[str, Any]) -> None:
     mean = np.array([statistics["mean"].get(name, 0.0) for name in column.names])
     std = np.array([statistics["std"].get(name, 1.0) for name in column.names])
-    for block in _blocks(column):
+    table = _rows(column)
+    for block in _blocks(table):
         block[:] = (block - mean) / std
+    while column.exact:
+        position, exact = column.exact.popitem()
+        if is_narrow(mean[position], std[position]):
+            table[:, position] = (exact[: len(table)] - mean[position]) / std[position]
 
 
 def _moments(blocks: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -5,8 +5,9 @@ import json
 import pandas as pd
 import pytest
 import torch
+from torch.utils.data import ConcatDataset, Subset
 
-from gpufeed import ConfigError, Pipeline, sources
+from gpufeed import ConfigError, DataLoader, Pipeline, sources
 from gpufeed import transforms as T
 from tests.sources.detection.test_detection import voc
 from tests.support.opened import write_image
@@ -68,3 +69,44 @@ def test_classes_that_cannot_be_numbered_again_must_agree(tmp_path):
         Pipeline(sources.Segmentation(files, files, classes=["road", "sky"]), fit_on={"classes": ["sky", "road"]})
     with pytest.raises(ConfigError, match="not a detection source's"):
         Pipeline(voc(tmp_path, [(1, 1, 5, 5)]), fit_on={"classes": ["cell"]})
+
+
+def animals(folder, names, steps=(), **options):
+    for name in names:
+        write_image(folder / name / "0.png")
+    return Pipeline(sources.ImageFolder(folder), steps, **options)
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda one, two: one + two,
+        lambda one, two: Subset(ConcatDataset([Subset(one, [0]), ConcatDataset([two])]), [0, 1]),
+        lambda one, two: one + Pipeline(two.source, [T.RandomHorizontalFlip()]),
+        lambda one, two: ConcatDataset([[one[0]], one, two]),
+    ],
+    ids=["plain", "nested", "other steps", "beside a list"],
+)
+@pytest.mark.parametrize("names", [["ant"], ["dog"], ["ant", "cat", "dog"]])
+def test_joined_pipelines_with_other_classes_are_refused(tmp_path, join, names):
+    joined = join(animals(tmp_path / "one", ["cat", "dog"]), animals(tmp_path / "two", names))
+    with pytest.raises(ConfigError, match=r"label 0 is .* in one and .* in another.*`fit_on`"):
+        list(DataLoader(joined, 2))
+
+
+def test_fit_on_is_the_way_to_join_them(tmp_path):
+    fit_on = {"classes": ["ant", "cat"]}
+    joined = animals(tmp_path / "1", ["cat"], fit_on=fit_on) + animals(tmp_path / "2", ["ant"], fit_on=fit_on)
+    ((_, labels),) = DataLoader(joined + animals(tmp_path / "3", ["ant"]), 3, device="cpu")
+    assert labels.tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("frame", "words"),
+    [(FRAME.assign(c=list("vwvw")), "'c' category 0 is 'u' in one and 'v'"), (FRAME.iloc[:, ::-1], "feature 0 is 'a'")],
+)
+def test_joined_tables_must_agree_on_their_categories_and_columns(frame, words):
+    one, two = (sources.Table(own, categorical={"c": "embedding"}, missing=0) for own in (FRAME, frame))
+    with pytest.raises(ConfigError, match=words):
+        list(DataLoader(Pipeline(one) + Pipeline(two), 2))
+    assert len(list(DataLoader(Pipeline(one) + Pipeline(two, fit_on=Pipeline(one)), 2))) == 4

@@ -12,7 +12,6 @@ FRAME = pd.DataFrame(
 
 
 def standardized(frame):
-    frame = frame.astype(np.float32).astype(float)
     return ((frame - frame.mean()) / frame.std(ddof=0)).fillna({"c": 0})
 
 
@@ -32,6 +31,38 @@ def test_each_row_of_overlapping_windows_counts_once(window, columns):
     (features,) = one_batch(Pipeline(sources.Table(FRAME[columns], window=window), [T.Standardize()]))
     rows = standardized(FRAME)[columns].to_numpy()
     np.testing.assert_allclose(features, [rows[start : start + window] for start in range(6 - window)], atol=1e-5)
+
+
+TIMES = pd.DataFrame({"t": 1_700_000_000.0 + np.arange(60) ** 1.5 // 1, "wide": np.arange(60.0)})
+
+
+@pytest.mark.parametrize("missing", ["keep", "mean", "median", "drop"])
+def test_unix_times_are_standardized_before_they_are_rounded(missing):
+    frame = TIMES.assign(t=TIMES.t.mask(TIMES.index == 7))
+    filled = frame.dropna() if missing == "drop" else frame if missing == "keep" else frame.fillna(frame.agg(missing))
+    train = Pipeline(sources.Table(frame, missing=missing), [T.Standardize()])
+    np.testing.assert_allclose(one_batch(train)[0], standardized(filled), atol=1e-6)
+    # These rows are far apart, so only the training data shows that they need their digits.
+    new = pd.DataFrame({"t": [1_700_000_001, 0], "wide": 0})
+    (features,) = one_batch(Pipeline(sources.Table(new, missing=missing), [T.Standardize()], fit_on=train.fitted))
+    np.testing.assert_allclose(features, (new - filled.mean()) / filled.std(ddof=0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("steps", [None, 3])
+def test_so_are_targets_vectors_and_windows(steps):
+    frame = pd.DataFrame({"v": TIMES.to_numpy().tolist(), "y": TIMES.t + 0.5})
+    source = sources.Table(frame, target="y", window=2, horizon=2, target_steps=steps)
+    features, target = one_batch(Pipeline(source, [T.Standardize(target=True)]))
+    count = len(features)
+    np.testing.assert_allclose(features[:, 0], standardized(TIMES[: count + 1])[:count], atol=1e-6)
+    np.testing.assert_allclose(target.reshape(count, -1)[:, :1], standardized(frame[["y"]][3:])[:count], atol=1e-6)
+
+
+def test_a_large_constant_becomes_zero_and_other_columns_are_only_rounded():
+    frame = TIMES.assign(c=1_700_000_001)
+    train = Pipeline(sources.Table(frame), [T.Standardize(["c"])])
+    for pipeline in train, Pipeline(train.source, train.transforms, fit_on=train):
+        np.testing.assert_array_equal(one_batch(pipeline)[0], frame.assign(c=0).astype(np.float32))
 
 
 def test_an_unknown_column_gets_a_suggestion():

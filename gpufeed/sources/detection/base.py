@@ -111,7 +111,7 @@ def detection_samples(
         {"image": images, "target": objects},
         ("image", "target"),
         count,
-        split(count, _rarest_class(image, labels, count)),
+        split(count, rarest_class(image, labels, count)),
         tuple(classes),
         "target",
         {"classes": list(classes)},
@@ -125,22 +125,6 @@ def note_empty(count: int) -> list[str]:
 
 def note_keypoints(notes: list[str], place: str, fix: str = "") -> None:
     notes.append(f"{place}: keypoints are left out, here and elsewhere, so the targets hold boxes alone.{fix}")
-    warn(notes[-1])
-
-
-def is_turned(rotation: Any) -> bool:
-    """CVAT writes a rotated box as it was before the turn, and the degrees in an attribute."""
-    try:
-        return float(rotation) % 180 != 0
-    except (TypeError, ValueError, OverflowError):
-        return False
-
-
-def note_rotation(notes: list[str], place: str) -> None:
-    notes.append(
-        f"{place}: its `rotation` is not applied, here or elsewhere, so the box may miss its object. Export rotated "
-        "boxes as YOLO's oriented boxes, which are read as the upright box round them."
-    )
     warn(notes[-1])
 
 
@@ -223,7 +207,7 @@ def _label(
     return classes, np.array([label_of.get(name, 0) for name in annotations.names], np.int64)[codes]
 
 
-def _rarest_class(image: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+def rarest_class(image: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     """One class for each image to be stratified by, 0 where it has no box. The rarest is the easiest to lose."""
     order = np.lexsort((labels, np.bincount(labels)[labels], image))
     rows, first = np.unique(image[order], return_index=True)

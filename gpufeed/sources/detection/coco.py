@@ -7,7 +7,7 @@ import math
 import os
 import reprlib
 from array import array
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -28,12 +28,11 @@ from gpufeed.sources.detection.base import (
     MOST_CLASSES,
     Annotations,
     detection_samples,
-    is_turned,
     note_empty,
     note_keypoints,
-    note_rotation,
 )
 from gpufeed.sources.detection.coco_masks import InstanceMasks
+from gpufeed.sources.detection.rotation import degrees_of, note_turned, turned_with_outline
 from gpufeed.sources.listing.pairing import distinct, portable
 from gpufeed.sources.samples import Samples
 
@@ -91,11 +90,9 @@ class Coco(ImageSource):
         if not boxes.codes and not boxes.dropped:
             notes.append(f"{file} has no annotations, so no image has objects.")
             warn(notes[-1])
-        notes += note_empty(boxes.dropped)
+        notes += note_empty(boxes.dropped) + note_turned(boxes.turned)
         if boxes.with_keypoints is not None:
             note_keypoints(notes, f"{file}, annotations[{boxes.with_keypoints}]")
-        if boxes.turned is not None:
-            note_rotation(notes, f"{file}, annotations[{boxes.turned}]")
         numbered = all(isinstance(key, int) and abs(key) < 2**63 for key in images.row_of)
         if not numbered:
             notes.append("The images' ids are not all whole numbers, so `image_id` is the place in `images`, from 0.")
@@ -169,10 +166,9 @@ class _Boxes:
         self.masks = InstanceMasks(self.place) if masks else None
         self.image, self.codes, self.crowd = array("q"), array("q"), array("q")
         self.corners, self.area = array("d"), array("d")
-        self.dropped = 0
-        #: The positions of the first annotation that has keypoints, and of the first that has a rotation.
+        self.dropped = self.turned = 0
+        #: The position of the first annotation that has keypoints.
         self.with_keypoints: int | None = None
-        self.turned: int | None = None
 
     def add(self, position: int, entry: Entry) -> None:
         try:
@@ -184,16 +180,19 @@ class _Boxes:
             return
         image, code = self._find(entry, "image_id", "images"), self._find(entry, "category_id", "categories")
         area, crowd = _number(entry, "area", width * height), _number(entry, "iscrowd", 0) != 0
+        box: Sequence[float] = x, y, x + width, y + height
+        segmentation, attributes = entry.get("segmentation"), entry.get("attributes")
+        rotation = (attributes if isinstance(attributes, dict) else {}).get("rotation", entry.get("rotation"))
+        if rotation and (degrees := degrees_of(rotation)):
+            box, segmentation = turned_with_outline(box, degrees, segmentation)
+            self.turned += 1
         if self.masks is not None:
-            self.masks.append(entry.get("segmentation"))
+            self.masks.append(segmentation)
         if self.with_keypoints is None and isinstance(points := entry.get("keypoints"), Sized) and len(points):
             self.with_keypoints = position
-        attributes = entry.get("attributes")
-        if self.turned is None and isinstance(attributes, dict) and is_turned(attributes.get("rotation")):
-            self.turned = position
         self.image.append(image)
         self.codes.append(code)
-        self.corners.extend((x, y, x + width, y + height))
+        self.corners.extend(box)
         self.area.append(area)
         self.crowd.append(crowd)
         self.place.append(position, entry)

@@ -11,14 +11,14 @@ import numpy as np
 
 from gpufeed.errors import ConfigError
 from gpufeed.sources.base import Split
-from gpufeed.sources.detection.base import Annotations, detection_samples, note_keypoints
+from gpufeed.sources.detection.base import BACKGROUND, Annotations, detection_samples, note_keypoints, rarest_class
 from gpufeed.sources.samples import Samples
-from gpufeed.sources.splitting.splits import with_columns
 from gpufeed.sources.tables.base import ImageTableSource
 from gpufeed.sources.tables.options import Name, several
 from gpufeed.sources.tables.places import PlacesOf
 
 if TYPE_CHECKING:
+    from gpufeed.sources.tables.column import SheetColumn
     from gpufeed.sources.tables.sheet import Sheet
 
 _USUAL_LABELS = ("class", "class_name", "label", "label_name", "category", "category_name", "class_id", "category_id")
@@ -30,8 +30,8 @@ class DetectionCsv(ImageTableSource):
     """One box a row: filename, class, xmin, ymin, xmax, ymax. A row without a box is an image without objects.
 
     Args:
-        path: A CSV or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python also a
-            DataFrame, an Arrow table or a `datasets.Dataset`.
+        path: A CSV, JSON Lines or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python
+            also a DataFrame, an Arrow table or a `datasets.Dataset`.
         root: The folder that the file names start from. The default is the table's.
         file: The column of file names. The default is one with a usual name.
         label: The column of classes, or False if all boxes are of one class. The default is one with a usual name.
@@ -40,6 +40,8 @@ class DetectionCsv(ImageTableSource):
         relative: Whether the numbers are shares of the image's sides, and not pixels.
         size: The columns of the image's width and height, which are checked, or False to ignore them.
         drop_empty: Whether to leave out boxes that have no width or no height, instead of refusing them.
+        time: The column, or the columns, by which `last` splits order the rows. The default is the rows' own order,
+            which must agree with any column of dates. False takes that order as it is.
         delimiter: What separates the cells: one character, or `tab`. The default is guessed.
         decimal: The decimal mark, `.` or `,`. The other may then group thousands. The default is guessed.
         encoding: The encoding of text that has no byte-order mark, such as `cp1252`. The default is UTF-8.
@@ -66,11 +68,12 @@ class DetectionCsv(ImageTableSource):
         self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split, fields: tuple[str, ...]
     ) -> Samples:
         from gpufeed.sources.tables import further
-        from gpufeed.sources.tables.boxes import box_columns, declared_sizes, read_boxes, size_columns
+        from gpufeed.sources.tables.boxes import box_columns, declared_sizes, read_boxes, refuse_rotated, size_columns
         from gpufeed.sources.tables.file_names import file_column, file_names, locate
+        from gpufeed.sources.tables.members import image_members
 
         root, files = self._root(sheet), file_column(sheet, self.file)
-        names, image = file_names(files)
+        names, image = file_names(files, sheet.subfolders if self.root is None else ())
         columns = box_columns(sheet, several(self.box), self.box_format)
         boxes = read_boxes(columns, self.box_format)
         rows = np.flatnonzero(~np.isnan(boxes[:, 0]))
@@ -80,7 +83,9 @@ class DetectionCsv(ImageTableSource):
                 "the others. Set `relative` to true if they are shares of the image's sides, and otherwise to false.",
                 key="relative",
             )
-        classes, codes = self._classes(sheet, rows, fitted)
+        refuse_rotated(sheet, rows)
+        column = None if self.label is False else sheet.usual(self.label, _USUAL_LABELS, "label", "the classes")
+        classes, codes = self._classes(sheet, column, rows, fitted)
         if fitted and "classes" in fitted and self.label is not False:
             fitted = {"classes": [fitted["classes"][0], *classes]}  # so that no unknown class is reported twice
         sizes = [] if self.size is False else size_columns(sheet, several(self.size), columns, boxes)
@@ -93,6 +98,7 @@ class DetectionCsv(ImageTableSource):
             boxes=boxes[rows],
             codes=codes,
             names=classes,
+            classes=[BACKGROUND, *classes],
             place=PlacesOf(sheet.places, rows),
             relative=bool(self.relative),
             declared=declared,
@@ -109,22 +115,24 @@ class DetectionCsv(ImageTableSource):
         notes = list(sheet.notes)
         if points := next((column for column in sheet.columns if _KEYPOINTS.search(column.name)), None):
             note_keypoints(notes, f"{sheet.name}, column {points.name!r}")
-        split = with_columns(split, further.lookup_by_image(sheet, image))
-        samples = detection_samples(self._images(paths), annotations, fitted, split, notes)
+        # Sorted, so that the members depend neither on a declared order nor on the training data's.
+        strata = rarest_class(image[rows], 1 + (codes if column is None else column.labels().codes[rows]), len(names))
+        members = image_members(sheet, image, split, strata, self._timeline(sheet, split))
+        samples = detection_samples(self._images(paths), annotations, fitted, lambda *_: members, notes)
         passed = further.passed_columns(sheet, fields, ["image", "target", "index", "path"])
         more = {name: further.as_field(column, further.image_rows(column, image)) for name, column in passed.items()}
         return replace(samples, columns={**samples.columns, **more})
 
     def _classes(
-        self, sheet: Sheet, rows: np.ndarray, fitted: Mapping[str, Any] | None
+        self, sheet: Sheet, column: SheetColumn | None, rows: np.ndarray, fitted: Mapping[str, Any] | None
     ) -> tuple[list[Any], np.ndarray]:
         """The class names, and the number among them of the box in each of `rows`."""
         from gpufeed.sources.tables import missing, vocabulary
 
-        if self.label is False:
+        if column is None:
             return ["object"], np.zeros(len(rows), np.int64)
-        column = sheet.usual(self.label, _USUAL_LABELS, "label", "the classes")
-        labels = column.labels()
+        known = fitted["classes"][1:] if fitted and "classes" in fitted else None
+        labels = vocabulary.categories(column, known)
         boxed = np.zeros(len(sheet), bool)
         boxed[rows] = True
         fix = "A box needs a class. If all are of one class, set `label` to false."
@@ -134,5 +142,4 @@ class DetectionCsv(ImageTableSource):
                 f"{len(unboxed):,} rows have a class, such as {labels.values[labels.codes[unboxed[0]]]!r}, but no "
                 "box, and give no object."
             )
-        known = fitted["classes"][1:] if fitted and "classes" in fitted else None
         return vocabulary.class_labels(labels, rows, known, column, sheet)

@@ -26,14 +26,8 @@ from gpufeed.io.remote_files import files_at
 from gpufeed.io.text import Encoding, decode_text, read_small, read_text
 from gpufeed.sources import faults
 from gpufeed.sources.base import ImageSource, Split, existing, twins
-from gpufeed.sources.detection.base import (
-    Annotations,
-    PlaceInFiles,
-    detection_samples,
-    is_turned,
-    note_keypoints,
-    note_rotation,
-)
+from gpufeed.sources.detection.base import Annotations, PlaceInFiles, detection_samples, note_keypoints
+from gpufeed.sources.detection.rotation import degrees_of, note_turned, upright
 from gpufeed.sources.listing.pairing import ByStem, find_files, portable, stem, tidy
 from gpufeed.sources.listing.scan import is_image
 from gpufeed.sources.samples import Samples
@@ -92,8 +86,7 @@ class Voc(ImageSource):
             warn(notes[-1])
         if boxes.with_keypoints:
             note_keypoints(notes, boxes.with_keypoints)
-        if boxes.turned:
-            note_rotation(notes, boxes.turned)
+        notes += note_turned(boxes.turned)
         image = np.array(boxes.image, np.int64)
         annotations = Annotations(
             image=image,
@@ -117,9 +110,9 @@ class _Boxes:
         self.image, self.numbers, self.codes, self.crowd, self.sizes = (array("q") for _ in range(5))
         self.corners = array("d")
         self.code_of: dict[str, int] = {}
-        self.dropped = 0
-        #: The first file that has keypoints, and the first object that has a rotation.
-        self.with_keypoints = self.turned = ""
+        self.dropped = self.turned = 0
+        #: The first file that has keypoints.
+        self.with_keypoints = ""
 
     def add(self, row: int, file: str, data: bytearray | DataError, difficult: str) -> str:
         """Read one file, and give the name that it has for its image."""
@@ -149,9 +142,10 @@ class _Boxes:
         if hard and difficult == "drop":
             self.dropped += 1
             return
-        if not self.turned and is_turned(item.findtext("attributes/attribute[name='rotation']/value")):
-            self.turned = place
-        self.corners.extend([_number(box, corner, place) for corner in _CORNERS])
+        rotation = item.findtext("attributes/attribute[name='rotation']/value") or item.findtext("rotation")
+        degrees = degrees_of(rotation) if rotation else 0
+        self.turned += bool(degrees)
+        self.corners.extend(upright([_number(box, corner, place) for corner in _CORNERS], degrees))
         self.codes.append(self.code_of.setdefault(tidy(name), len(self.code_of)))
         self.image.append(row)
         self.numbers.append(number)

@@ -13,7 +13,6 @@ from gpufeed.columns import Array, Column, Host
 from gpufeed.sources.base import Split
 from gpufeed.sources.datasets.positions import named_as_positions
 from gpufeed.sources.samples import Samples
-from gpufeed.sources.splitting.splits import members_and_all, with_columns
 from gpufeed.sources.tables.base import FillValue, ImageTableSource, check_target
 from gpufeed.sources.tables.options import Name, Names, TargetType, several
 
@@ -27,8 +26,8 @@ class ImageTable(ImageTableSource):
     """One image a row, with its class, floats or labels.
 
     Args:
-        path: A CSV or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python also a
-            DataFrame, an Arrow table or a `datasets.Dataset`.
+        path: A CSV, JSON Lines or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python
+            also a DataFrame, an Arrow table or a `datasets.Dataset`.
         root: The folder that the file names start from. The default is the table's.
         file: The column of file names, of bytes, or of `{bytes, path}`. The default is one with a usual name, or
             else the first that holds images.
@@ -36,6 +35,8 @@ class ImageTable(ImageTableSource):
         target_type: `class`, `float` or `multi_label`. The default is guessed, except for whole numbers.
         separator: What separates the labels in a `multi_label` cell. The default is guessed.
         missing: For a missing target: `error`, `drop` or, unless it is a class, `keep` or a number.
+        time: The column, or the columns, by which `last` splits order the rows. The default is the rows' own order,
+            which must agree with any column of dates. False takes that order as it is.
         delimiter: What separates the cells: one character, or `tab`. The default is guessed.
         decimal: The decimal mark, `.` or `,`. The other may then group thousands. The default is guessed.
         encoding: The encoding of text that has no byte-order mark, such as `cp1252`. The default is UTF-8.
@@ -68,17 +69,16 @@ class ImageTable(ImageTableSource):
     ) -> Samples:
         from gpufeed.sources.tables import further, missing
         from gpufeed.sources.tables.file_names import file_column
-        from gpufeed.sources.tables.targets import Target
+        from gpufeed.sources.tables.members import members_and_all
 
-        files = file_column(sheet, self.file)
-        targets = [sheet.column(name, "target") for name in several(self.target)]
-        target = Target(sheet, targets, self.target_type, self.separator, fitted or {}) if targets else None
-        gaps = target.gaps if target else []
+        files, target = file_column(sheet, self.file), self._target(sheet, fitted)
         if target and self.missing != "drop" and (self.missing == "error" or target.kind == "class"):
-            missing.refuse(gaps, f"Set `missing` to drop{'' if target.kind == 'class' else ', keep or a number'}.")
-        rows = missing.complete_rows(sheet, gaps if self.missing == "drop" else [])
-        split = with_columns(split, further.lookup(sheet, rows))
-        members, in_any = members_and_all(split, len(rows), target.strata(rows) if target else None)
+            fix = f"Set `missing` to drop{'' if target.kind == 'class' else ', keep or a number'}."
+            missing.refuse(target.gaps, fix)
+        deciding = target or self._left_out_target(sheet, fitted, split)
+        rows = missing.complete_rows(sheet, deciding.gaps if deciding and self.missing == "drop" else [])
+        strata = deciding.strata(rows) if deciding else None
+        members, in_any = members_and_all(sheet, rows, split, strata, self._timeline(sheet, split))
         columns = self._files(sheet, files, rows, members)
         rows, all_rows = rows if members is None else rows[members], rows[in_any]
         passed = further.passed_columns(sheet, fields, ["image", *["label"] * bool(target), "index", "path"])
@@ -88,9 +88,10 @@ class ImageTable(ImageTableSource):
         if target is None:
             return Samples(columns, ("image",), len(rows), notes=sheet.notes)
         encoded = target.encode(rows, all_rows)
-        if not isinstance(self.missing, str) and gaps:
-            encoded.values[np.isnan(encoded.values)] = self.missing
-        columns["label"] = Array(encoded.values, constant=True, names=tuple(encoded.fitted.get("targets", ())))
+        if not isinstance(self.missing, str) and target.gaps:
+            for values in encoded.column.data, *encoded.column.exact.values():
+                values[np.isnan(values)] = self.missing
+        columns["label"] = encoded.column
         label_field = "label" if target.kind == "class" else None
         samples = Samples(
             columns, ("image", "label"), len(rows), None, encoded.classes, label_field, encoded.fitted, sheet.notes
@@ -113,7 +114,7 @@ class ImageTable(ImageTableSource):
         if files.embedded:
             images = embedded_images(files, own, root, self.storage_options)
             return {"image": self._images(images), "path": Host(images.stored_paths)}
-        names, codes = file_names(files)
+        names, codes = file_names(files, sheet.subfolders if self.root is None else ())
         if repeats := len(rows) - np.count_nonzero(np.bincount(codes[rows])):
             remark = f"{repeats:,} rows name an image that an earlier row names, and each is a sample of its own."
             if members is not None and np.isin(codes[own], np.delete(codes[rows], members)).any():

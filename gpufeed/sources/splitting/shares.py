@@ -39,10 +39,10 @@ def at_random(shares: Sequence[Fraction], strata: np.ndarray) -> np.ndarray:
     return parts
 
 
-def from_the_end(shares: Sequence[Fraction], series: np.ndarray) -> np.ndarray:
-    """The end of each series, where the last share has the very last rows."""
+def from_the_end(shares: Sequence[Fraction], series: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The end of each series, where the last share has the very latest rows."""
     _, numbers, counts = np.unique(series, return_inverse=True, return_counts=True)
-    turn = _turns(numbers, counts, -np.arange(len(series)))
+    turn = _turns(numbers, counts, -times)
     parts, taken = np.full(len(series), len(shares)), np.zeros_like(counts)
     for part, share in reversed(list(enumerate(shares))):
         quota = (2 * share.numerator * counts + share.denominator) // (2 * share.denominator)

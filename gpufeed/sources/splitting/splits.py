@@ -78,8 +78,17 @@ class HeldOut:
     holdouts: Mapping[str, Holdout]
     name: str
     lookup: Lookup | None = None
-    #: Each row's series, of which `last` takes the ends.
+    #: Each row's series, of which `last` takes the ends, and its place in time if that is not its own.
     series: np.ndarray | None = None
+    times: np.ndarray | None = None
+    #: The settings that name a table's target in the pipeline file. They decide the members even if it is left out.
+    target: Mapping[str, Any] | None = None
+
+    @property
+    def dealt_by(self) -> list[Holdout]:
+        """The fractions and folds on which this split's members depend."""
+        dealt = [own for own in self.holdouts.values() if not own.where]
+        return [] if self.name != TRAIN and self.holdouts[self.name].where else dealt
 
     def __call__(self, length: int, labels: np.ndarray | None) -> np.ndarray:
         return self.members(self.owners(length, labels))
@@ -109,6 +118,18 @@ class HeldOut:
                     fold = self.holdouts[name].fold
                     owners[rows[parts == (part if fold is None else fold)]] = names.index(name)
         return owners
+
+    def in_any(self, owners: np.ndarray) -> np.ndarray:
+        """A mask of the rows that this split, or one beside it, has."""
+        return owners != _UNUSED
+
+    def periods(self, owners: np.ndarray) -> np.ndarray:
+        """For each row: 1 and up in the `last` splits, 0 before them, and -1 where `where` has decided."""
+        periods = np.where(owners == _UNUSED, -1, 0)
+        later = itertools.count(1)
+        for number, own in enumerate(self.holdouts.values()):
+            periods[owners == number] = -1 if own.where else next(later) if own.last else 0
+        return periods
 
     def _turn(self, name: str) -> tuple[bool, bool, bool, str]:
         own = self.holdouts[name]
@@ -153,7 +174,8 @@ class HeldOut:
         if sum(wanted) >= 1:
             raise DataError(f"the other splits leave only {len(rows):,} samples. Lower `fraction`.", key="fraction")
         if first.last:
-            return shares.from_the_end(wanted, rows * 0 if self.series is None else self.series[rows])
+            series = np.zeros_like(rows) if self.series is None else self.series[rows]
+            return shares.from_the_end(wanted, series, rows if self.times is None else self.times[rows])
         if first.group is None:
             return shares.in_folds(first.folds, strata) if first.folds else shares.at_random(wanted, strata)
         groups = self._cells(str(first.group), "group").codes[rows]
@@ -164,7 +186,7 @@ class HeldOut:
                 key="group",
             )
         wanted = [Fraction(1, first.folds)] * (first.folds - 1) if first.folds else wanted
-        if (count := len(np.unique(groups))) <= len(wanted):
+        if (count := np.count_nonzero(np.bincount(groups))) <= len(wanted):
             raise DataError(
                 f"{first.group!r} has {count} different values here, too few for {len(wanted) + 1} parts. "
                 "Group by another column, or make fewer parts.",
@@ -182,9 +204,9 @@ class HeldOut:
         return self.lookup(column, key)
 
 
-def with_columns(split: Split, lookup: Lookup, series: np.ndarray | None = None) -> Split:
+def with_columns(split: Split, lookup: Lookup) -> Split:
     """The split, able to read a source's columns."""
-    return replace(split, lookup=lookup, series=series) if isinstance(split, HeldOut) else split
+    return replace(split, lookup=lookup) if isinstance(split, HeldOut) else split
 
 
 def holdouts_of(split: Split) -> Mapping[str, Holdout]:
@@ -195,15 +217,6 @@ def columns_of(split: Split) -> list[str]:
     """The columns that the split, or one beside it, reads."""
     holdouts = holdouts_of(split).values()
     return [str(name) for own in holdouts for name in (*(own.where or ()), own.group) if name is not None]
-
-
-def members_and_all(split: Split, length: int, labels: np.ndarray | None) -> tuple[np.ndarray | None, Any]:
-    """The split's rows, and an index of those that it or any split beside it has."""
-    if not isinstance(split, HeldOut):
-        members = split(length, labels)
-        return members, slice(None) if members is None else members
-    owners = split.owners(length, labels)
-    return split.members(owners), owners != _UNUSED
 
 
 def with_fields(split: Split, columns: Mapping[str, Column]) -> Split:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PlainValidator, WithJsonSchema
 
@@ -14,12 +15,16 @@ from gpufeed.errors import ConfigError, warn
 from gpufeed.io.locations import Location, PathOrUrl, StorageOptions, location
 from gpufeed.sources.base import ImageSource, Source, Split, existing
 from gpufeed.sources.samples import Samples
-from gpufeed.sources.splitting.splits import columns_of, holdouts_of
+from gpufeed.sources.splitting.splits import HeldOut, Holdout, columns_of, holdouts_of
 from gpufeed.sources.tables.finding import find_files
 from gpufeed.sources.tables.options import Name, Names, NoTarget, Reading, is_dataset, several
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from gpufeed.sources.tables.sheet import Sheet
+    from gpufeed.sources.tables.targets import Target
+    from gpufeed.sources.tables.timeline import Timeline
 
 FillValue = Annotated[float, Field(ge=-3e38, le=3e38)]
 #: The settings that mean nothing without a `target`.
@@ -48,10 +53,11 @@ _PATHS = {"anyOf": [_PATH, {"type": "array", "items": _PATH, "minItems": 1}]}
 
 @dataclass(frozen=True)
 class TableSource(Source, Reading):
-    """Base of the sources that read CSV or Parquet files, or a table in memory."""
+    """Base of the sources that read CSV, JSON Lines or Parquet files, or a table in memory."""
 
     path: Annotated[Any, PlainValidator(_table), WithJsonSchema(_PATHS)]
     _: KW_ONLY
+    time: Literal[False] | Names | None = None
     storage_options: StorageOptions = None
     path_keys: ClassVar[tuple[str, ...]] = ("path",)
     #: Whether a row may end before its last columns.
@@ -68,10 +74,7 @@ class TableSource(Source, Reading):
 
         source = self.path
         if isinstance(source, Location | tuple):
-            source = find_files(source)
-            in_time = getattr(self, "window", None) or any(own.last for own in holdouts_of(split).values())
-            if in_time and source.doubtful_order:
-                warn(source.doubtful_order)
+            source = find_files(source, in_time=self._is_in_time(split), split_columns=columns_of(split))
         try:
             return self._read(source, fitted, split, fields)
         finally:
@@ -79,22 +82,82 @@ class TableSource(Source, Reading):
 
     def _read(self, source: Any, fitted: Mapping[str, Any] | None, split: Split, fields: tuple[str, ...]) -> Samples:
         from gpufeed.sources.tables.read import read_table
+        from gpufeed.sources.tables.timeline import USUAL_TIMES
 
-        trained = (fitted or {}).get("decimal")
+        labelled, trained = self._labelled(fitted, split), fitted or {}
+        times = (several(self.time or None) or USUAL_TIMES) if self._is_in_time(split) else ()
         spelled, used = (
-            None if names is None else (*names, *fields, *columns_of(split))
-            for names in (self._spelled(), self._used())
+            None if names is None else (*names, *fields, *columns_of(split), *times)
+            for names in (labelled._spelled(), labelled._used())
         )
-        sheet = read_table(source, self, pad=self._pads, spelled=spelled, trained_mark=trained, used=used)
+        target_type = getattr(labelled, "target_type", None) or trained.get("target_type")
+        lists_labels = target_type == "multi_label" and len(labelled._target_names) == 1
+        sheet = read_table(
+            source,
+            self,
+            pad=self._pads,
+            spelled=spelled,
+            trained_mark=trained.get("decimal"),
+            used=used,
+            keep_markers=lists_labels,
+        )
         self._require_target(sheet)
-        sheet = self._settle_empty_rows(sheet, fitted)
-        samples, mark = self._samples(sheet, fitted, split, fields), sheet.origin.fitted_mark()
+        labelled = labelled if labelled._has_target(sheet) else self
+        sheet = labelled._settle_empty_rows(sheet, fitted)
+        samples = self._samples(sheet, fitted, split, fields)
         if doubt := next((column.doubt for column in sheet.columns if column.doubt), None):
             warn(f"{doubt} Until then it is read as a fraction.")
-        return replace(samples, fitted=samples.fitted | {"decimal": mark}) if mark else samples
+        split_by = list(map(str, labelled._target_names)) if _dealt_by(split) else None
+        more = {"decimal": sheet.origin.fitted_mark(), "split_by": trained.get("split_by", split_by)}
+        return replace(samples, fitted=samples.fitted | {key: value for key, value in more.items() if value})
+
+    def _is_in_time(self, split: Split) -> bool:
+        """Whether the order of the rows stands for time."""
+        return bool(getattr(self, "window", None)) or any(own.last for own in holdouts_of(split).values())
+
+    def _timeline(self, sheet: Sheet, split: Split, series: np.ndarray | None = None) -> Timeline | None:
+        from gpufeed.sources.tables.timeline import Timeline
+
+        return Timeline(sheet, self.time, series) if self._is_in_time(split) else None
+
+    @property
+    def _target_names(self) -> tuple[Name, ...]:
+        return several(getattr(self, "target", None))
+
+    def _has_target(self, sheet: Sheet) -> bool:
+        found = [sheet.find(name) for name in self._target_names]
+        return bool(found) and all(column and column.cells.null_count < len(sheet) for column in found)
+
+    def _target(self, sheet: Sheet, fitted: Mapping[str, Any] | None) -> Target | None:
+        from gpufeed.sources.tables.targets import Target
+
+        columns = [sheet.column(name, "target") for name in self._target_names]
+        return Target(sheet, columns, self.target_type, self.separator, fitted or {}) if columns else None  # type: ignore[attr-defined]
+
+    def _labelled(self, fitted: Mapping[str, Any] | None, split: Split) -> TableSource:
+        """The source with the target that it leaves out, if the split's members depend on that. Otherwise itself."""
+        if self._target_names or not hasattr(self, "target") or not _dealt_by(split):
+            return self
+        assert isinstance(split, HeldOut)
+        return replace(self, **(split.target or {"target": (fitted or {}).get("split_by")}))  # type: ignore[arg-type]
+
+    def _left_out_target(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Target | None:
+        """For a source without a target: the one whose classes and gaps give the split its usual members."""
+        labelled = self._labelled(fitted, split)
+        if labelled._has_target(sheet):
+            with contextlib.suppress(NoTarget):
+                return labelled._target(replace(sheet, remarks=[]), fitted)
+        if (fitted or {}).get("target_type") == "class" and any(not own.last for own in _dealt_by(split)):
+            raise ConfigError(
+                f"{sheet.name}: the training data's classes decided the members of its splits, so without a target "
+                "this split would hold rows that were trained on. Keep the column in the table and `target` in the "
+                "pipeline file, and leave it out with `output.fields`. For new rows, name no split.",
+                key="target",
+            )
+        return None
 
     def _require_target(self, sheet: Sheet) -> None:
-        names = several(getattr(self, "target", None))
+        names = self._target_names
         try:
             if names and not any(map(sheet.find, names)):
                 sheet.column(names[0], "target")
@@ -136,6 +199,10 @@ class ImageTableSource(ImageSource, TableSource):
 
     def _root(self, sheet: Sheet) -> Location:
         return (sheet.folder or Path.cwd()) if self.root is None else existing(self.root, "root", "folder")
+
+
+def _dealt_by(split: Split) -> list[Holdout]:
+    return split.dealt_by if isinstance(split, HeldOut) else []
 
 
 def check_target(target: Names | None, target_type: str | None, separator: str | None) -> None:

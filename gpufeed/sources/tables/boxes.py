@@ -23,6 +23,7 @@ _USUAL_BOXES = {
     "xywh": [corner + sides for corner in _CORNERS for sides in _SIDES],
     "cxcywh": [centre + sides for centre in _CENTRES for sides in _SIDES],
 }
+_USUAL_ANGLES = ("rotation", "angle", "theta", "box_rotation", "box_angle", "bbox_rotation", "bbox_angle")
 _USUAL_SIZES = [("image_width", "image_height"), ("img_width", "img_height"), ("width", "height")]
 
 
@@ -58,6 +59,17 @@ def read_boxes(columns: list[SheetColumn], box_format: str) -> np.ndarray:
     if box_format != "xyxy":
         boxes[:, 2:] += boxes[:, :2]
     return boxes
+
+
+def refuse_rotated(sheet: Sheet, rows: np.ndarray) -> None:
+    """Refuse an angle beside the boxes in `rows`. No table says its unit, or the point round which it turns."""
+    for column in filter(None, map(sheet.find, _USUAL_ANGLES)):
+        if column.kind in ("whole", "fraction") and (turned := np.nan_to_num(column.numbers()[rows]) % 360 != 0).any():
+            raise column.error(
+                rows[turned.argmax()],
+                "may turn its box, which would then miss its object. Give the upright box round each turned one, and "
+                "remove this column. If it is not the boxes' angle, rename it.",
+            )
 
 
 def size_columns(

@@ -16,9 +16,8 @@ from gpufeed.errors import DataError
 from gpufeed.sources.tables import numerals
 from gpufeed.sources.tables.delimited import empty_rows, ends_in_quotes, parse
 from gpufeed.sources.tables.layout import Layout, find_layout
-from gpufeed.sources.tables.options import Name, Reading, markers
+from gpufeed.sources.tables.options import Name, Reading, markers, name_key
 from gpufeed.sources.tables.places import Places
-from gpufeed.sources.tables.sheet import name_key
 from gpufeed.sources.tables.text import GZIP, to_utf8
 
 #: How much of the file decides the columns' types. A smaller file gains nothing here.

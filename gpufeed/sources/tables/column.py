@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import re
@@ -17,12 +16,13 @@ import pyarrow.compute as pc
 
 from gpufeed.errors import DataError
 from gpufeed.sources.tables import numerals
-from gpufeed.sources.tables.options import Reading, markers
+from gpufeed.sources.tables.options import Reading, markers, numeric_markers
 from gpufeed.sources.tables.places import Places
 
 #: `mixed` is mostly numbers, with cells that cannot be read as such. `other` is dates, lists and the like.
 Kind = Literal["whole", "fraction", "boolean", "text", "mixed", "empty", "other"]
 _SAMPLE = 1000
+_PLAIN_WHOLE = r"^(0|-?[1-9][0-9]{0,17})$"
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -72,6 +72,10 @@ class Labels:
     codes: np.ndarray
     #: How the file writes each value.
     spellings: list[str]
+    #: How the table holds them. Typed `numbers` have lost any leading zeros, and an `untyped` file may have.
+    stored: Literal["numbers", "text", "untyped"] = "untyped"
+    #: Whether the table itself lists the values. They are then in its order, and some may not occur.
+    declared: bool = False
 
 
 @dataclass(eq=False)
@@ -83,6 +87,10 @@ class SheetColumn:
     is_index: bool = False
     #: The names that the table's metadata gives its numbers, or those in its lists.
     classes: tuple[str, ...] = ()
+    #: For an ordered category: the values in their order, as each part of the table lists them.
+    orders: tuple[pa.Array, ...] = ()
+    #: True for a Hive partition, whose values are in the folders' names.
+    in_folders: bool = False
     #: If it holds files: where their bytes are, in each of the table's parts. The cells are then their paths.
     embedded: tuple[Any, ...] = ()
     #: Set once `numbers` has read decimal commas in it.
@@ -108,7 +116,7 @@ class SheetColumn:
     @functools.cached_property
     def kind(self) -> Kind:
         text = is_text(self.cells.type)
-        if self.embedded or (not text and not _is_numeric(self.cells.type)):
+        if self.embedded or (not text and not is_numeric(self.cells.type)):
             return "other"
         if text and len(self.cells) > _SAMPLE and replace(self, cells=self.cells[:_SAMPLE]).kind == "text":
             return "text"
@@ -124,7 +132,7 @@ class SheetColumn:
 
     def numbers(self, if_text: str = "") -> np.ndarray:
         """float64 that float32 can hold, NaN where missing. `if_text` is the fix for a column of something else."""
-        if self.embedded or (not is_text(self.cells.type) and not _is_numeric(self.cells.type)):
+        if self.embedded or (not is_text(self.cells.type) and not is_numeric(self.cells.type)):
             raise DataError(
                 f"{self.origin.places.name}, column {self.name!r}: it holds {self.holds}, not numbers. "
                 f"{if_text or 'Convert it.'}"
@@ -150,7 +158,7 @@ class SheetColumn:
                 "an `image_table` can. Leave it out, or save them as files and name those."
             )
         if pa.types.is_floating(cells.type):
-            cells = pa.chunked_array([pa.array(numerals.to_floats(cells), from_pandas=True)])
+            cells = self.without_markers()
         try:
             cells = pc.utf8_trim_whitespace(cells if is_text(cells.type) else pc.cast(cells, pa.string()))
         except pa.ArrowException:
@@ -161,23 +169,41 @@ class SheetColumn:
         missing = pa.array(markers(self.origin.reading, self.origin.untyped), cells.type)
         return pc.if_else(pc.is_in(cells, missing), None, cells)
 
+    def without_markers(self) -> pa.ChunkedArray:
+        """A column of floats as float64, null where missing."""
+        return pa.chunked_array([pa.array(self._parsed(), from_pandas=True)])
+
     def distinct(self) -> tuple[list[str], np.ndarray]:
         """The distinct strings in order of appearance, and each row's number among them, or -1."""
+        found, codes = self._distinct()
+        return found.to_pylist(), codes
+
+    def _distinct(self) -> tuple[pa.Array, np.ndarray]:
         cells = self.cells if is_text(self.cells.type) and not self.embedded else self.text()
-        raw = pc.unique(cells)
+        raw, codes = _encoded(cells)
         trimmed = replace(self, cells=pa.chunked_array([raw])).text()
-        found = pc.unique(trimmed).drop_null()
-        numbers = pc.fill_null(pc.index_in(trimmed, found), -1).to_numpy()
-        return found.to_pylist(), numbers[pc.index_in(cells, raw).to_numpy()]
+        if trimmed.equals(pa.chunked_array([raw])):
+            return raw, codes
+        found, numbers = _encoded(trimmed)
+        return found, np.append(numbers, -1)[codes]
 
     def labels(self) -> Labels:
-        """The column as classes or categories. Numbers sort as numbers, and `1` and `1.0` are the same."""
-        spellings, codes = self.distinct()
-        spellings = [unicodedata.normalize("NFC", spelling) for spelling in spellings]
-        values: list[Any] = spellings
-        if self.origin.untyped or not is_text(self.cells.type):
-            values = self._typed(spellings, codes)
-        return sorted_labels(values, codes, spellings)
+        """The column's values in sorted order. Numbers sort as numbers, and `1` and `1.0` are the same."""
+        names, codes = self._distinct()
+        if self.origin.untyped:
+            stored: Literal["numbers", "text", "untyped"] = "untyped"
+        else:
+            stored = "numbers" if is_numeric(self.cells.type) else "text"
+        is_plain_text = not self.origin.untyped and is_text(self.cells.type)
+        # Ids come by the million, so Arrow sorts those that need no second look.
+        if not is_plain_text and pc.all(pc.match_substring_regex(names, _PLAIN_WHOLE)).as_py():
+            if not np.isin((numbers := names.cast(pa.int64())).to_numpy(), numeric_markers(self.origin.reading)).any():
+                return replace(_sorted_by_arrow(numbers, codes, names), stored=stored)
+        elif (is_plain_text or self.kind == "text") and pc.all(pc.string_is_ascii(names)).as_py():
+            return replace(_sorted_by_arrow(names, codes, names), stored=stored)
+        spellings = [unicodedata.normalize("NFC", spelling) for spelling in names.to_pylist()]
+        values = spellings if is_plain_text else self._typed(spellings, codes)
+        return replace(sorted_labels(values, codes, spellings), stored=stored)
 
     def named_labels(self) -> Labels:
         """As `labels`, but with the names and the order of the table's own `classes`. There, -1 is no class."""
@@ -186,7 +212,7 @@ class SheetColumn:
         codes = pc.fill_null(self.cells.cast(pa.int64(), safe=False), -1).to_numpy()
         if (wrong := (codes < -1) | (codes >= len(self.classes))).any():
             raise self.error(wrong.argmax(), self.not_a_class)
-        return Labels(list(self.classes), codes, list(map(str, range(len(self.classes)))))
+        return Labels(list(self.classes), codes, list(map(str, range(len(self.classes)))), "text", declared=True)
 
     @property
     def not_a_class(self) -> str:
@@ -219,9 +245,8 @@ class SheetColumn:
             self.doubt = None if doubt is None else str(self.error(doubt.position, doubt.problem))
         else:
             values = numerals.to_floats(self.cells)
-        for marker in markers(origin.reading, False)[1:]:
-            with contextlib.suppress(ValueError):
-                values = np.where(values == float(marker), np.nan, values)
+        for marker in numeric_markers(origin.reading):
+            values = np.where(np.isin(values, numerals.stored_forms(marker, self.cells.type)), np.nan, values)
         return values
 
 
@@ -234,6 +259,21 @@ def sorted_labels(values: list[Any], codes: np.ndarray, spellings: list[str]) ->
     return Labels(ordered, renumbered[codes], [spelling_of[value] for value in ordered])
 
 
+def _sorted_by_arrow(values: pa.Array, codes: np.ndarray, spellings: pa.Array) -> Labels:
+    """As `sorted_labels`, for values that are all different."""
+    order = pc.sort_indices(values).to_numpy()
+    ranks = np.full(len(order) + 1, -1)
+    ranks[order] = np.arange(len(order))
+    ordered, spelled = (one.take(order).to_numpy(zero_copy_only=False).tolist() for one in (values, spellings))
+    return Labels(ordered, ranks[codes], spelled)
+
+
+def _encoded(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells in order of appearance, and each cell's number among them, or -1."""
+    encoded = pc.dictionary_encode(cells).combine_chunks()
+    return encoded.dictionary, pc.fill_null(encoded.indices, -1).to_numpy()
+
+
 def tidy(number: float) -> float:
     return int(number) if number.is_integer() else number
 
@@ -242,6 +282,6 @@ def is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-def _is_numeric(kind: pa.DataType) -> bool:
+def is_numeric(kind: pa.DataType) -> bool:
     tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null
     return any(test(kind) for test in tests)

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpufeed.columns import Array
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.sources.tables import limits, vocabulary
 from gpufeed.sources.tables.column import Labels, SheetColumn
 from gpufeed.sources.tables.missing import gaps_in
+from gpufeed.sources.tables.precision import Numbers, exact_values
 from gpufeed.sources.tables.sheet import Sheet, listing
 
 _IF_TEXT = "Name the column in `categorical` to encode it, or in `drop` to leave it out."
@@ -27,22 +27,30 @@ _MOST_ERRORS = 10
 @dataclass(frozen=True, eq=False)
 class Matrix:
     #: `features` and `categories`, unless one would be empty.
-    fields: dict[str, Array]
+    fields: dict[str, Numbers]
     fitted: dict[str, Any]
 
 
 class Features:
-    """The feature columns, read but not yet fitted. `columns` maps the name that each was fitted under to it."""
+    """The feature columns, read but not yet fitted. `columns` maps the name that each was fitted under to it.
+
+    `fitted` is that of the training data, unless this table is that data.
+    """
 
     def __init__(
-        self, sheet: Sheet, columns: dict[str, SheetColumn], encodings: Mapping[SheetColumn, str], missing: str | float
+        self,
+        sheet: Sheet,
+        columns: dict[str, SheetColumn],
+        encodings: Mapping[SheetColumn, str],
+        missing: str | float,
+        fitted: Mapping[str, Any] | None,
     ) -> None:
-        self.sheet, self.columns, self.encodings, self.missing = sheet, columns, encodings, missing
+        self.sheet, self.columns, self.encodings, self.missing, self.fitted = sheet, columns, encodings, missing, fitted
         self._rounded: set[str] = set()
         # One large allocation goes back to the system when it is freed. The C heap would keep one a column.
         staging = np.empty((len(columns), len(sheet)), np.float32)
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            jobs = [pool.submit(self._read, *pair) for pair in zip(columns.values(), staging, strict=True)]
+            jobs = [pool.submit(self._read, *pair) for pair in zip(columns, staging, strict=True)]
         if errors := [str(error) for job in jobs if isinstance(error := job.exception(), DataError)]:
             more = [f"In all, {len(errors):,} columns cannot be read."] * (len(errors) > _MOST_ERRORS)
             raise DataError("\n".join(errors[:_MOST_ERRORS] + more))
@@ -53,9 +61,11 @@ class Features:
         if self._rounded:
             sheet.remarks.append(f"float32 rounds the large whole numbers in {listing(sorted(self._rounded))}.")
 
-    def _read(self, column: SheetColumn, values: np.ndarray) -> tuple[np.ndarray | Labels, np.ndarray | None]:
+    def _read(self, name: str, values: np.ndarray) -> tuple[np.ndarray | Labels, np.ndarray | None]:
+        """The column's categories, or its numbers in `values`, and a mask of its gaps if it has any."""
+        column = self.columns[name]
         if column in self.encodings:
-            labels = column.labels()
+            labels = vocabulary.categories(column, (self.fitted or {}).get("categories", {}).get(name))
             has_index = self.encodings[column] == "embedding" and self.missing != "drop"
             return labels, None if has_index else labels.codes < 0
         values[:] = exact = column.numbers(_IF_TEXT)
@@ -64,14 +74,17 @@ class Features:
         mask = np.isnan(values)
         return values, mask if mask.any() else None
 
-    def encode(self, rows: np.ndarray, fitted: Mapping[str, Any] | None, ignore_unseen: bool) -> Matrix:
-        """The features of `rows`, with categories and fill values fitted on them unless `fitted` is given."""
+    def encode(self, rows: np.ndarray, ignore_unseen: bool) -> Matrix:
+        """The features of `rows`, with categories and fill values fitted on them unless they were before."""
+        fitted = self.fitted
+        statistics = None if fitted is None else fitted.get("standardize", {})
         is_all = len(rows) == len(self.sheet) and bool((rows[1:] > rows[:-1]).all())
         taken = slice(None) if is_all else rows
         gappy = {column for column, _ in self.gaps}
         categories: dict[str, list[Any]] = {}
         fills: dict[str, float] = {}
         plain: dict[int, np.ndarray] = {}
+        exact: dict[int, np.ndarray] = {}
         hot: dict[int, np.ndarray] = {}
         embedded: dict[str, np.ndarray] = {}
         names: list[str] = []
@@ -102,26 +115,17 @@ class Features:
                 continue
             if fitted is not None and name in fitted.get("categories", ()):
                 raise ConfigError(f"{name!r} was fitted as a category. Name it in `categorical`.", key="categorical")
-            fill = self.missing
             if not is_all:
                 values[: len(rows)] = values[rows]
                 values = values[: len(rows)]
-            if fill in ("mean", "median"):
-                fill = fills[name] = (
-                    self._statistic(column, values) if fitted is None else _fitted(fitted, "fill", name, "missing")
-                )
-            elif fitted is None and not isinstance(fill, str):
+            if (unrounded := exact_values(column, rows, values, name, statistics)) is not None:
+                exact[len(names)] = unrounded
+            finest = exact.get(len(names), values)
+            if (fill := self._fill(name, finest, column in gappy)) is not None:
                 fills[name] = fill
-            elif fitted is not None and name in fitted.get("fill", ()):
-                fills[name] = fitted["fill"][name]
-                if column in gappy and fill not in ("drop", fills[name]):
-                    raise ConfigError(
-                        f"`missing` is {fill} here, but the training data fills {name!r} with {fills[name]:g}. "
-                        "Give both the same `missing`.",
-                        key="missing",
-                    )
-            if column in gappy and not isinstance(fill, str):
-                values[np.isnan(values)] = fill
+            if column in gappy and self.missing not in ("drop", "keep"):
+                gaps = np.isnan(values)
+                values[gaps] = finest[gaps] = self.missing if fill is None else fill
             plain[len(names)] = values
             names.append(name)
         if self.gaps and self.missing != "drop":
@@ -135,11 +139,11 @@ class Features:
         fields = {}
         if names or not embedded:
             matrix = _assemble(len(rows), len(names), plain, hot)
-            fields["features"] = Array(
-                matrix, "features", constant=True, names=tuple(names), categorical=frozenset(categorical)
+            fields["features"] = Numbers(
+                matrix, "features", constant=True, names=tuple(names), categorical=frozenset(categorical), exact=exact
             )
         if embedded:
-            fields["categories"] = Array(np.stack([*embedded.values()], axis=1), constant=True, names=tuple(embedded))
+            fields["categories"] = Numbers(np.stack([*embedded.values()], axis=1), constant=True, names=tuple(embedded))
         return Matrix(fields, {"features": list(self.columns), "categories": categories, "fill": fills})
 
     def _codes(
@@ -150,11 +154,32 @@ class Features:
             value = labels.values[labels.codes[new[0]]]
             if not ignore:
                 raise vocabulary.unseen("category", value, column.place(new[0]), known, ", or set `unseen` to ignore")
+            if self.fitted is not None:
+                vocabulary.require_names(labels, known, column)
             self.sheet.remarks.append(
                 f"{len(new):,} values in {column.name!r}, such as {value!r}, are not in the training data, "
                 "and count as no category."
             )
         return codes
+
+    def _fill(self, name: str, values: np.ndarray, has_gaps: bool) -> float | None:
+        """What the training data's gaps in this column are filled with, if anything."""
+        missing, fitted = self.missing, self.fitted
+        if missing in ("mean", "median"):
+            if fitted is None:
+                return self._statistic(self.columns[name], values)
+            return _fitted(fitted, "fill", name, "missing")
+        if fitted is None:
+            return None if isinstance(missing, str) else missing
+        if name not in fitted.get("fill", ()):
+            return None
+        if has_gaps and missing not in ("drop", fitted["fill"][name]):
+            raise ConfigError(
+                f"`missing` is {missing} here, but the training data fills {name!r} with {fitted['fill'][name]:g}. "
+                "Give both the same `missing`.",
+                key="missing",
+            )
+        return fitted["fill"][name]
 
     def _statistic(self, column: SheetColumn, values: np.ndarray) -> float:
         present = values[~np.isnan(values)].astype(np.float64)

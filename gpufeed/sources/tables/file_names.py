@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -43,10 +43,21 @@ def file_column(sheet: Sheet, given: Name | None) -> SheetColumn:
     return sheet.usual(given, USUAL_FILES, "file", "the images' file names")
 
 
-def file_names(column: SheetColumn) -> tuple[list[str], np.ndarray]:
-    """The distinct names in order of appearance, with forward slashes, and each row's number among them."""
+def file_names(column: SheetColumn, subfolders: Sequence[str] = ()) -> tuple[list[str], np.ndarray]:
+    """The distinct names in order of appearance, with forward slashes, and each row's number among them.
+
+    `subfolders` go before the names of each of the table's files.
+    """
     spellings, codes = column.distinct()
     refuse(gaps_in([(column, codes < 0)]), "Every row must name its image.")
+    if any(subfolders):
+        names = (spellings[code] for code in codes.tolist())
+        folders = (subfolders[number] for number in column.origin.places.file_numbers(len(codes)).tolist())
+        spellings = [
+            name if URL_START.match(name) else os.path.join(folder, name)
+            for folder, name in zip(folders, names, strict=True)
+        ]
+        codes = np.arange(len(codes))
     numbers: dict[str, int] = {}
     merged = [numbers.setdefault(name.replace("\\", "/").removeprefix("./"), len(numbers)) for name in spellings]
     return list(numbers), np.array(merged, np.int64)[codes]

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from gpufeed.errors import ConfigError, DataError, warn
+from gpufeed.errors import ConfigError, DataError
 from gpufeed.io.locations import Location
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.remote import Info
 from gpufeed.io.urls import Url
 from gpufeed.sources.listing.scan import matching, walk
+from gpufeed.sources.tables.mixtures import refuse_mixed_splits, refuse_versioned
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(snappy|gzip|gz|zstd))?$", re.I)
 _TEXT = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
-_TRAINING = re.compile(r"(?<![a-z=])train(ing)?(?![a-z])", re.I)
-_HELD_OUT = re.compile(r"(?<![a-z=])(val|valid|validation|test)(?![a-z])", re.I)
+JSON_LINES = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.I)
+#: Only the value of a partition has a sign or a fraction.
+_NUMBER = re.compile(r"((?<==)-?[0-9]+(?:\.[0-9]+)?$|[0-9]+)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -38,8 +41,6 @@ class TableFiles:
     #: The deepest folder that was named and holds them all, if one does.
     folder: Location | None
     notes: list[str]
-    #: A warning for those who rely on the order of the rows.
-    doubtful_order: str | None = None
 
     def partition(self, file: TableFile) -> dict[str, str | None]:
         """The columns that folders such as `year=2024` give the file's rows."""
@@ -47,17 +48,35 @@ class TableFiles:
         pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
         return {unquote(key): None if value == _NO_VALUE else unquote(value) for key, value in pairs}
 
+    def subfolder(self, file: TableFile) -> str:
+        """Where below `folder` the file's names start. Those in Hugging Face's `metadata.jsonl` start beside it."""
+        if self.folder is None or file.place.name != "metadata.jsonl":
+            return ""
+        return "".join(f"{part}/" for part in file.place.parts[len(self.folder.parts) : -1])
 
-def find_files(path: Location | Sequence[Location]) -> TableFiles:
-    """A folder's and a glob's files are sorted as pandas sorts them. Lists and braces keep their order."""
+
+def find_files(
+    path: Location | Sequence[Location], *, in_time: bool = False, split_columns: Collection[str] = ()
+) -> TableFiles:
+    """The table's files. Lists and braces keep their order.
+
+    Those of a folder or a glob are sorted as pandas sorts them, on which the members of stored splits depend. Where
+    their order stands for time (`in_time`), the numbers in their names sort as numbers. `split_columns` are those by
+    which the caller holds rows out.
+    """
     given = [path] if isinstance(path, Location) else path
     patterns = [one if isinstance(one, Url) else Path(os.path.abspath(os.path.expanduser(one))) for one in given]
     notes: list[str] = []
     try:
-        found = list(overlapped(lambda pattern: _files_of(pattern, notes), patterns, patterns[0]))
+        found = list(overlapped(lambda pattern: _files_of(pattern, in_time, notes), patterns, patterns[0]))
+        in_folders = (own for pattern, (own, _) in zip(patterns, found, strict=True) if _has_folders(pattern, own))
+        refuse_versioned([file.place for own in in_folders for file in own if not _TEXT.search(file.place.name)])
     except DataError as error:
         error.key = ("path",)
         raise
+    for pattern, (own, base) in zip(patterns, found, strict=True):
+        names = ["/".join(file.place.parts[len(base.parts) :]) for file in own]
+        refuse_mixed_splits(pattern, "/".join(pattern.parts[len(base.parts) :]), names, split_columns)
     files, seen = [file for own, _ in found for file in own], set[Location]()
     for file in files:
         if file.place in seen:
@@ -65,14 +84,11 @@ def find_files(path: Location | Sequence[Location]) -> TableFiles:
         seen.add(file.place)
     folders = [folder for _, folder in found]
     shared = (one for one in (folders[0], *folders[0].parents) if all(_is_in(folder, one) for folder in folders))
-    doubts = (
-        _doubtful_order(own) for pattern, (own, _) in zip(patterns, found, strict=True) if "{" not in str(pattern)
-    )
     name = str(patterns[0]) + (f" and {len(patterns) - 1:,} more" if patterns[1:] else "")
-    return TableFiles(name, files, next(shared, None), notes, next(filter(None, doubts), None))
+    return TableFiles(name, files, next(shared, None), notes)
 
 
-def _files_of(pattern: Location, notes: list[str]) -> tuple[list[TableFile], Location]:
+def _files_of(pattern: Location, in_time: bool, notes: list[str]) -> tuple[list[TableFile], Location]:
     """The files, and the folder from which they were looked for."""
     matches = matching(pattern, "path", "tables")
     if [place for place, _ in matches] == [pattern]:
@@ -89,24 +105,11 @@ def _files_of(pattern: Location, notes: list[str]) -> tuple[list[TableFile], Loc
             files.append(TableFile(place, info))
     if not files:
         raise ConfigError(f"`path`: {pattern} gives no tables. Check the folder and the pattern.", key="path")
-    names = ["/".join(file.place.parts[len(base.parts) :]) for file in files]
-    training = next((name for name in names if _TRAINING.search(name) and not _HELD_OUT.search(name)), None)
-    held_out = next((name for name in names if _HELD_OUT.search(name) and not _TRAINING.search(name)), None)
-    if training and held_out and "{" not in str(pattern):
-        warn(
-            f"{pattern} has both {training} and {held_out}, which are read as one table. If they are splits, give "
-            "each its own `path`, such as data/train-*.parquet."
-        )
-    return files, base
+    return (_in_time_order(files, pattern) if in_time else files), base
 
 
 def _in_folder(folder: Location, notes: list[str]) -> list[TableFile]:
     listed = sorted(Path(name).as_posix() for name in walk(folder))
-    if any(name.startswith("_delta_log/") for name in listed):
-        raise ConfigError(
-            f"`path`: {folder} is a Delta table, whose files also hold rows that were deleted. Export it as Parquet.",
-            key="path",
-        )
     names = [name for name in listed if not _is_bookkeeping(name.split("/"))]
     parquet, text = ([name for name in names if kind.search(name)] for kind in (_PARQUET, _TEXT))
     if parquet and text:
@@ -117,13 +120,20 @@ def _in_folder(folder: Location, notes: list[str]) -> list[TableFile]:
         )
     # Hive's own files have no extension.
     tables = parquet or text or [name for name in names if re.search(r"(^|/)\d+_\d+$", name)]
+    tables = tables or [name for name in names if JSON_LINES.search(name)]
     if not tables:
         saved = any(name.endswith(".arrow") for name in names)
         fix = "In Python, give `datasets.load_from_disk(folder)`." if saved else "Name other files with a glob."
-        raise ConfigError(f"`path`: {folder} holds no Parquet or CSV files. {fix}", key="path")
+        raise ConfigError(f"`path`: {folder} holds no Parquet or CSV files, and no JSON Lines. {fix}", key="path")
     if others := sorted(set(names).difference(tables)):
         notes.append(f"{len(others):,} other files, such as {others[0]}, are not read as tables.")
     return [TableFile(folder / name) for name in tables]
+
+
+def _has_folders(pattern: Location, files: list[TableFile]) -> bool:
+    """A web server has none to look into, unless it has just listed some."""
+    was_listed = files[0].place != pattern and "{" not in str(pattern)
+    return was_listed or not re.match("https?:", str(pattern))
 
 
 def _is_bookkeeping(parts: Sequence[str]) -> bool:
@@ -135,13 +145,21 @@ def _is_in(place: Location, folder: Location) -> bool:
     return place.parts[: len(folder.parts)] == folder.parts
 
 
-def _doubtful_order(files: list[TableFile]) -> str | None:
-    names = [str(file.place) for file in files]
-    padded = [re.sub(r"\d+", lambda number: number[0].zfill(40), name) for name in names]
-    at = next((at for at in range(1, len(names)) if padded[at] < padded[at - 1]), None)
-    if at is None:
-        return None
-    return (
-        f"{names[at - 1]} is read before {names[at]}, as names are sorted by their letters, so the rows may not be in "
-        "time order. Give `path` a list, or a range such as part-{0..12}.csv."
-    )
+def _in_time_order(files: list[TableFile], pattern: Location) -> list[TableFile]:
+    """The files with `month=2` before `month=10`. The alternatives of braces keep the order in which they came."""
+    listed = {depth for depth, part in enumerate(pattern.parts) if "{" in part}
+    turns: dict[tuple[str, ...], int] = {}
+
+    def key(file: TableFile) -> list[list[object]]:
+        parts = file.place.parts
+        return [
+            [turns.setdefault(parts[: depth + 1], len(turns))] if depth in listed else _with_numbers(part)
+            for depth, part in enumerate(parts)
+        ]
+
+    return sorted(files, key=key)
+
+
+def _with_numbers(name: str) -> list[object]:
+    """The name as text and numbers in turn."""
+    return [Decimal(piece) if at % 2 else piece for at, piece in enumerate(_NUMBER.split(name))]

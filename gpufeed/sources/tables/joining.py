@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpufeed.errors import DataError
 from gpufeed.sources.tables.column import SheetColumn, is_text
 from gpufeed.sources.tables.places import joined_places
 from gpufeed.sources.tables.sheet import Sheet, listing
+from gpufeed.sources.tables.typed import without_repeats
 
 _MOST_REMARKS = 5
 
@@ -21,7 +23,7 @@ def join(sheets: list[Sheet], partitions: list[dict[str, str | None]], name: str
     """The rows in order, under the first sheet's columns, and then a column for each key of the `partitions`."""
     first, lengths = sheets[0], [len(sheet) for sheet in sheets]
     for sheet, partition in zip(sheets, partitions, strict=True):
-        if sheet.origin.delimiter != first.origin.delimiter:
+        if _form(sheet) != _form(first):
             raise DataError(f"{sheet.name} is {_form(sheet)}, but {first.name} is {_form(first)}. Save them alike.")
         if partition.keys() != partitions[0].keys():
             raise DataError(
@@ -31,10 +33,15 @@ def join(sheets: list[Sheet], partitions: list[dict[str, str | None]], name: str
     matched = zip(*(_like(first, sheet) for sheet in sheets), strict=True)
     columns = [_joined(parts) for parts in matched if all(parts)]  # type: ignore[arg-type]
     keys = [key for key in partitions[0] if first.find(key) is None]
-    columns += [SheetColumn(key, _repeated([own[key] for own in partitions], lengths), first.origin) for key in keys]
+    from_folders = {key: _repeated([own[key] for own in partitions], lengths) for key in keys}
 
     places = joined_places(name, [sheet.places for sheet in sheets], lengths)
     origin = replace(first.origin, places=places, cells=[column.cells for column in columns])
+    columns = [replace(column, origin=origin) for column in columns]
+    for key, cells in from_folders.items():
+        # Digits in a folder's name are as those in a CSV file: 01 may be a quantity or a name.
+        own_origin = replace(origin, untyped=True) if _are_digits(own[key] for own in partitions) else origin
+        columns.append(SheetColumn(key, cells, own_origin, in_folders=True))
     remarks = [f"It is read from {len(sheets):,} files."] * (len(sheets) > 1)
     remarks += [f"The folders' names give the columns {listing(keys)}."] * bool(keys)
     counts = Counter(remark for sheet in sheets for remark in sheet.remarks)
@@ -43,11 +50,13 @@ def join(sheets: list[Sheet], partitions: list[dict[str, str | None]], name: str
     remarks += own[:_MOST_REMARKS] + [f"There are {len(own) - _MOST_REMARKS:,} more such notes."] * bool(
         own[_MOST_REMARKS:]
     )
-    return Sheet([replace(column, origin=origin) for column in columns], places, remarks)
+    return Sheet(columns, places, remarks)
 
 
 def _form(sheet: Sheet) -> str:
-    return f"separated by {sheet.origin.delimiter!r}" if sheet.origin.delimiter else "Parquet"
+    if sheet.origin.delimiter:
+        return f"separated by {sheet.origin.delimiter!r}"
+    return "Parquet" if sheet.places.rows is None else "JSON Lines"
 
 
 def _like(first: Sheet, sheet: Sheet) -> list[SheetColumn | None]:
@@ -84,7 +93,8 @@ def _joined(parts: tuple[SheetColumn, ...]) -> SheetColumn:
             raise _differs(part, "is empty", filled[0], f"it holds {filled[0].holds}")
     chunks = [chunk for part in parts for chunk in _cast(part, kind).chunks]
     embedded = tuple(store for part in parts for store in part.embedded)
-    return replace(first, cells=pa.chunked_array(chunks, kind), embedded=embedded)
+    orders = without_repeats(order for part in filled for order in part.orders)
+    return replace(first, cells=pa.chunked_array(chunks, kind), embedded=embedded, orders=orders)
 
 
 def _common_type(one: pa.DataType, other: pa.DataType, untyped: bool) -> pa.DataType | None:
@@ -105,6 +115,8 @@ def _cast(part: SheetColumn, kind: pa.DataType) -> pa.ChunkedArray:
     if cells.null_count == len(cells):
         return pa.chunked_array([pa.nulls(len(cells), kind)])
     try:
+        if pa.types.is_floating(cells.type) and cells.type != kind and part.origin.reading.na_values:
+            cells = part.without_markers()  # they are known by the type that rounded them
         return cells.cast(kind)
     except pa.ArrowException as error:
         raise DataError(
@@ -120,9 +132,13 @@ def _differs(part: SheetColumn, how: str, other: SheetColumn, how_other: str) ->
     )
 
 
+def _are_digits(values: Iterable[str | None]) -> bool:
+    return all(value is None or re.fullmatch(r"-?[0-9]{1,18}", value) for value in values)
+
+
 def _repeated(values: list[str | None], lengths: list[int]) -> pa.ChunkedArray:
-    """Whole numbers if all are, as pyarrow has it."""
+    """Whole numbers if all are, unless that would lose a leading zero."""
     cells = pa.array(values, pa.large_string())
-    if all(value is None or re.fullmatch(r"-?[0-9]{1,18}", value) for value in values):
+    if _are_digits(values) and all(value is None or str(int(value)) == value for value in values):
         cells = cells.cast(pa.int64())
     return pa.chunked_array([cells.take(np.repeat(np.arange(len(values)), lengths))])

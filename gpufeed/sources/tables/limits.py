@@ -8,6 +8,8 @@ from gpufeed.errors import DataError
 
 MAX_COLUMNS = 1_000_000
 MAX_CELL = 64 << 20
+#: Arrow's JSON parser takes no more.
+MAX_JSON_LINE = 1_000_000
 #: A gzip file may always unpack to FREE_UNPACKED bytes, and beyond that to MAX_EXPANSION times its size.
 FREE_UNPACKED = 128 << 20
 MAX_EXPANSION = 500

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from gpufeed.sources.tables import limits
 from gpufeed.sources.tables.column import SheetColumn, is_text
 from gpufeed.sources.tables.numerals import first
+from gpufeed.sources.tables.options import markers
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _WRAPPED = re.compile(r"(?:array|tensor|frozenset|set)\((.*?)(?:,\s*dtype=[^,]*)?\)", re.DOTALL)
@@ -40,6 +41,8 @@ def holds_numbers(column: SheetColumn) -> bool:
         numbers = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
         return is_list(column.cells.type) and any(test(kind) for test in numbers)
     at = 0 if column.cells[0].is_valid else first(column.cells.is_valid())
+    if at is not None and column.cells[at].as_py() in markers(column.origin.reading, column.origin.untyped):
+        at = first(column.text().is_valid())
     return at is not None and bool(_VECTOR.fullmatch(column.cells[at].as_py().strip()))
 
 
@@ -88,18 +91,20 @@ def is_multi_hot(column: SheetColumn) -> bool:
     lengths = pc.unique(pc.list_value_length(lists)).to_pylist()
     if len(lengths) != 1 or is_list(lists.type.value_type):
         return False
-    texts = pc.ascii_lower(pc.cast(pc.list_flatten(lists), pa.string()))
-    ones = pc.is_in(texts, pa.array(["1", "1.", "1.0", "true"]))
-    binary = pc.all(pc.or_(ones, pc.is_in(texts, pa.array(["0", "0.", "0.0", "false"])))).as_py()
-    return binary and lengths[0] > 1
+    texts = pc.ascii_lower(pc.cast(pc.list_flatten(lists), pa.string())).drop_null()
+    flags = pa.array(["1", "1.", "1.0", "true", "0", "0.", "0.0", "false", "nan", "none"])
+    return bool(pc.all(pc.is_in(texts, flags)).as_py()) and lengths[0] > 1
 
 
 def distinct_lists(column: SheetColumn) -> tuple[list[list[str] | str], np.ndarray]:
-    """The distinct cells, and each row's number among them or -1. A cell that is no list in brackets stays text."""
+    """The distinct cells, and each row's number among them. A cell that is no list in brackets stays text.
+
+    The number is -1 where the list is missing, or one of its labels is.
+    """
     if is_list(column.cells.type):
         number_of: dict[tuple[str, ...], int] = {}
-        rows = (tuple(str(item) for item in cell or () if item is not None) for cell in column.cells.to_pylist())
-        codes = np.array([number_of.setdefault(row, len(number_of)) for row in rows], np.int64)
+        rows = (None if cell is None or None in cell else tuple(map(str, cell)) for cell in column.cells.to_pylist())
+        codes = np.array([-1 if row is None else number_of.setdefault(row, len(number_of)) for row in rows], np.int64)
         return [list(row) for row in number_of], codes
     texts, codes = column.distinct()
     cells = list(map(parse, texts))
@@ -110,7 +115,18 @@ def distinct_lists(column: SheetColumn) -> tuple[list[list[str] | str], np.ndarr
             )
         if isinstance(cell, list) and "..." in cell and not re.search(r"['\"]\.\.\.['\"]", texts[number]):
             raise column.error(int((codes == number).argmax()), _SHORTENED)
-    return cells, codes
+    if cells and not column.origin.untyped and all(isinstance(cell, list) for cell in cells):
+        return cells, codes  # no labels would be written as []
+    return [*cells, []], np.where(_are_empty(column), len(cells), codes)
+
+
+def _are_empty(column: SheetColumn) -> np.ndarray:
+    """Which cells list no labels: empty text, and nulls unless the table tells the two apart. `NA` is neither."""
+    nulls = column.cells.is_null().to_numpy()
+    if not is_text(column.cells.type):
+        return nulls
+    blank = pc.fill_null(pc.equal(pc.utf8_trim_whitespace(column.cells), ""), False).to_numpy()
+    return blank if blank.any() and not column.origin.untyped else blank | nulls
 
 
 def parse(text: str) -> list[str] | str:

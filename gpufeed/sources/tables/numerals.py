@@ -61,7 +61,22 @@ def parse(
 
 
 def to_floats(cells: pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_decimal(cells.type):  # Arrow's direct cast is not always the nearest float
+        cells = cells.cast(pa.string())
     return pc.cast(cells, pa.float64(), safe=False).to_numpy()
+
+
+def stored_forms(number: float, kind: pa.DataType) -> list[float]:
+    """What a column of this type may hold for `number`.
+
+    A narrow float holds it rounded. Any column may have been float32 before, unless the result is a likely value.
+    """
+    with np.errstate(over="ignore"):
+        half, single = float(np.float16(number)), float(np.float32(number))
+    if pa.types.is_float16(kind):
+        return [half]
+    likely = np.isinf(single) or (single.is_integer() and abs(single) < 2**53)
+    return [number, single] if pa.types.is_float32(kind) or not likely else [number]
 
 
 def first(mask: pa.ChunkedArray) -> int | None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 import sys
+import unicodedata
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal
 
@@ -48,7 +51,23 @@ class Reading(Spec):
 def markers(reading: Reading, in_text_file: bool) -> list[str]:
     """The cells that count as missing. Formats with a null of their own need no usual markers."""
     usual = _MARKERS if reading.keep_default_na and in_text_file else ()
-    return ["", *usual, *(str(value).strip() for value in several(reading.na_values))]
+    given = several(reading.na_values)
+    whole = (int(value) for value in given if isinstance(value, float) and value.is_integer())
+    return ["", *usual, *(str(value).strip() for value in (*given, *whole))]
+
+
+def numeric_markers(reading: Reading) -> list[float]:
+    """Those of `na_values` that are numbers. They count however a cell spells them."""
+    numbers = []
+    for value in several(reading.na_values):
+        with contextlib.suppress(ValueError, OverflowError):
+            numbers.append(float(value))
+    return numbers
+
+
+def name_key(name: Name) -> str:
+    """What is left of a column's name without its letter case, spaces, `_` and `-`."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
 def is_dataset(thing: Any) -> bool:

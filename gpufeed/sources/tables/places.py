@@ -23,6 +23,8 @@ class Places:
     #: For a table of several files: their names, and what each adds to its own numbers in all of the above.
     files: tuple[str, ...] = ()
     offsets: tuple[int, ...] = ()
+    #: What `rows` count.
+    unit: str = "row"
 
     def __call__(self, position: int) -> str:
         row = position if self.rows is None else self.rows[position]
@@ -30,11 +32,15 @@ class Places:
         if self.rows is None:
             return f"{name}, row {row - offset} (counted from 0)"
         line = row if self.lines is None else self.lines[position]
-        return f"{name}, row {row - offset}" + (f" (line {line - offset})" if line != row else "")
+        return f"{name}, {self.unit} {row - offset}" + (f" (line {line - offset})" if line != row else "")
 
     def first_empty(self) -> str:
         name, offset = self._file(self.empty[0])
         return f"row {self.empty[0] - offset}" + (f" of {name}" if self.files else "")
+
+    def file_numbers(self, count: int) -> np.ndarray:
+        """For each of the table's `count` rows, its file's place among `files`."""
+        return np.searchsorted(self.offsets[1:], np.arange(count) if self.rows is None else self.rows, "right")
 
     def _file(self, row: int) -> tuple[str, int]:
         number = bisect.bisect_right(self.offsets, row) - 1
@@ -53,7 +59,9 @@ def joined_places(name: str, parts: list[Places], lengths: list[int]) -> Places:
     def shifted(numbers: list[np.ndarray]) -> np.ndarray:
         return np.concatenate([own + offset for own, offset in zip(numbers, offsets, strict=True)])
 
-    return Places(name, shifted(rows), shifted(lines), shifted([part.empty for part in parts]), files, offsets)
+    return Places(
+        name, shifted(rows), shifted(lines), shifted([part.empty for part in parts]), files, offsets, parts[0].unit
+    )
 
 
 @dataclass(frozen=True, eq=False)

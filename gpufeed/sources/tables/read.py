@@ -26,7 +26,8 @@ from gpufeed.sources.tables.column import Origin, SheetColumn, is_text
 from gpufeed.sources.tables.delimited import split_cells
 from gpufeed.sources.tables.finding import TableFile, TableFiles, find_files
 from gpufeed.sources.tables.joining import join
-from gpufeed.sources.tables.layout import Layout, find_layout
+from gpufeed.sources.tables.json_lines import is_json, read_json_lines
+from gpufeed.sources.tables.layout import find_layout
 from gpufeed.sources.tables.options import Name, Reading, markers
 from gpufeed.sources.tables.places import Places
 from gpufeed.sources.tables.sheet import Sheet
@@ -34,6 +35,8 @@ from gpufeed.sources.tables.text import GZIP, to_utf8
 from gpufeed.sources.tables.typed import Typed, Used, from_memory, from_parquet
 
 _INDEX = re.compile(r"Unnamed: 0(\.[0-9]+)*|__index_level_[0-9]+__")
+#: A file's columns, the places of its rows, and its delimiter if it is a CSV file.
+_Found = tuple[list[Typed], Places, str]
 
 
 def read_table(
@@ -44,13 +47,14 @@ def read_table(
     spelled: Iterable[Name] | None = None,
     trained_mark: str | None = None,
     used: Used = None,
+    keep_markers: bool = False,
 ) -> Sheet:
-    """Read CSV or Parquet files, told apart by content, or a table in memory. A path stands for its files.
+    """Read CSV, JSON Lines or Parquet files, told apart by content, or a table in memory. A path stands for its files.
 
     Each of the sheet's `columns` has a `name` and a `kind`, and its `notes` say what was guessed. `pad` accepts rows
     that end early. `spelled` names the only columns in which 007 must stay apart from 7, which speeds up the others.
-    `trained_mark` is the decimal mark of the training data.
-    Beside embedded files, columns that are not `used` are empty.
+    `trained_mark` is the decimal mark of the training data. Beside embedded files, columns that are not `used` are
+    empty. `keep_markers` leaves a CSV file's `NA` in its cell, for a caller that tells it from an empty one.
     """
     reading = reading or Reading()
     source = find_files(source) if isinstance(source, Location | tuple) else source
@@ -58,21 +62,27 @@ def read_table(
         places = Places(f"the {type(source).__name__}")
         return _sheet(from_memory(source, used), places, reading, "", trained_mark, []) or _no_rows(places.name)
 
-    def read(file: TableFile) -> Sheet | None:
-        return _read_file(file, reading, pad, spelled, trained_mark, used)
+    splitting = replace(reading, na_values=(), keep_default_na=False) if keep_markers else reading
 
-    sheets, partitions, size = [], [], 0
+    def read(file: TableFile) -> Sheet | None:
+        notes: list[str] = []
+        found, places, delimiter = _read_file(file, splitting, pad, spelled, used, notes)
+        return _sheet(found, places, reading, delimiter, trained_mark, notes)
+
+    sheets, partitions, subfolders, size = [], [], [], 0
     for file, sheet in zip(source.files, overlapped(read, source.files, source.files[0].place), strict=True):
         if sheet:
             sheets.append(sheet)
             partitions.append(source.partition(file))
+            subfolders.append(source.subfolder(file))
             size += sum(column.cells.get_total_buffer_size() for column in sheet.columns) * (len(source.files) > 1)
             limits.check_memory(2 * size, f"{source.name}: its first {len(sheets):,} files", "Use a part of them.")
     if not sheets:
         _no_rows(source.name)
     sheet = join(sheets, partitions, source.name) if len(source.files) > 1 or partitions[0] else sheets[0]
     empty = [f"{len(source.files) - len(sheets):,} files have no rows."] * (len(sheets) < len(source.files))
-    return replace(sheet, remarks=[*sheet.remarks, *source.notes, *empty], folder=source.folder)
+    remarks = [*sheet.remarks, *source.notes, *empty]
+    return replace(sheet, remarks=remarks, folder=source.folder, subfolders=tuple(subfolders))
 
 
 def _no_rows(name: str) -> NoReturn:
@@ -80,20 +90,19 @@ def _no_rows(name: str) -> NoReturn:
 
 
 def _read_file(
-    source: TableFile, reading: Reading, pad: bool, spelled: Iterable[Name] | None, trained_mark: str | None, used: Used
-) -> Sheet | None:
-    place, notes = pinned(*source), list[str]()
+    source: TableFile, reading: Reading, pad: bool, spelled: Iterable[Name] | None, used: Used, notes: list[str]
+) -> _Found:
+    place = pinned(*source)
     if isinstance(place, Path) and not place.is_file():
         raise DataError(f"{place}: not a regular file. Save the table to a file first.")
     try:
         with open_file(place) as file:
             head = file.read(SIGNATURE_BYTES)
             if _is_parquet(head):
-                return _sheet(from_parquet(file, place, used), Places(str(place)), reading, "", trained_mark, notes)
-            layout, cells, places = _from_text(file, head, place, reading, pad, spelled, notes)
+                return from_parquet(file, place, used), Places(str(place)), ""
+            return _from_text(file, head, place, reading, pad, spelled, notes)
     except OSError as error:
         raise DataError(f"{place}: cannot be read ({error.strerror}). Check that you may read it.") from None
-    return _sheet(list(map(Typed, layout.names, cells)), places, reading, layout.delimiter, trained_mark, notes)
 
 
 def _is_parquet(head: bytes) -> bool:
@@ -115,7 +124,9 @@ def _sheet(
         if one.name or one.cells.null_count < len(one.cells):
             name = one.name.strip() or f"Unnamed: {number}"
             is_index = one.is_index or bool(_INDEX.fullmatch(name))
-            columns.append(SheetColumn(name, one.cells, origin, is_index, one.classes, one.embedded))
+            columns.append(
+                SheetColumn(name, one.cells, origin, is_index, one.classes, one.orders, embedded=one.embedded)
+            )
     if not columns:
         raise DataError(f"{places.name}: it has no column with a name or a value. Check that the export finished.")
     if origin.untyped:
@@ -139,17 +150,22 @@ def _from_text(
     pad: bool,
     spelled: Iterable[Name] | None,
     notes: list[str],
-) -> tuple[Layout, list[pa.ChunkedArray], Places]:
+) -> _Found:
     name, size = str(place), file.seek(0, io.SEEK_END)
     if not head.startswith(GZIP):
         judge_text(io.BytesIO(head), name, size)
     limits.check_memory(2 * size, f"{name}: reading it", "Use a part of it, or Parquet.")
-    if spelled is not None and isinstance(place, Path) and (clean := read_clean(place, reading, spelled, notes)):
-        return clean
-    file.seek(0)
-    data = to_utf8(file.read(size), name, reading.encoding, notes)
-    layout = find_layout(data, name, reading, notes)
-    return layout, *split_cells(data, name, layout, markers(reading, True), pad, notes)
+    may_be_clean = isinstance(place, Path) and not is_json(head, place.name)
+    if may_be_clean and spelled is not None and (clean := read_clean(Path(name), reading, spelled, notes)):
+        layout, cells, places = clean
+    else:
+        file.seek(0)
+        data = to_utf8(file.read(size), name, reading.encoding, notes)
+        if is_json(data, place.name):
+            return *read_json_lines(data, name), ""
+        layout = find_layout(data, name, reading, notes)
+        cells, places = split_cells(data, name, layout, markers(reading, True), pad, notes)
+    return list(map(Typed, layout.names, cells)), places, layout.delimiter
 
 
 def _refuse_repeated_header(columns: list[SheetColumn]) -> None:

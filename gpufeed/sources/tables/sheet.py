@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -15,7 +13,7 @@ import pyarrow as pa
 from gpufeed.errors import ConfigError, DataError, suggest, warn
 from gpufeed.io.locations import Location
 from gpufeed.sources.tables.column import Origin, SheetColumn
-from gpufeed.sources.tables.options import Name
+from gpufeed.sources.tables.options import Name, name_key
 from gpufeed.sources.tables.places import Places
 
 
@@ -27,6 +25,8 @@ class Sheet:
     remarks: list[str]
     #: The folder that holds its files, if it has files.
     folder: Location | None = None
+    #: For each of its files, the path from that folder to the one in which its rows' file names start.
+    subfolders: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.columns[0].cells)
@@ -60,10 +60,10 @@ class Sheet:
         columns = [replace(column, cells=column.cells.take(indices), origin=origin) for column in self.columns]
         return replace(self, columns=columns, places=places)
 
-    def positions_in_file(self, rows: np.ndarray) -> np.ndarray:
-        """The positions that `rows` would have if the empty rows were there."""
+    def empty_rows_above(self) -> np.ndarray:
+        """For each row, how many rows without values were left out above it."""
         empty = self.places.empty
-        return rows + np.searchsorted(empty, np.asarray(self.places.rows)[rows]) if len(empty) else rows
+        return np.searchsorted(empty, np.asarray(self.places.rows)) if len(empty) else np.zeros(len(self), np.int64)
 
     def warn(self, remark: str) -> None:
         """Add a remark that should not wait for `explain()`."""
@@ -109,10 +109,6 @@ class Sheet:
         for column in self.columns:
             columns[name_key(column.name)].append(column)
         return columns
-
-
-def name_key(name: Name) -> str:
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
 def listing(names: list[str], most: int = 5) -> str:

@@ -11,16 +11,18 @@ from pydantic import Field
 
 from gpufeed.columns import Array, Column
 from gpufeed.errors import ConfigError, DataError, suggest
-from gpufeed.sources.arrays.sliding import name_of, refuse_random, unbroken, windowed
+from gpufeed.sources.arrays.sliding import refuse_random, windowed
 from gpufeed.sources.base import Split
 from gpufeed.sources.fitted import settings_like
 from gpufeed.sources.samples import Samples
-from gpufeed.sources.splitting.splits import columns_of, members_and_all, with_columns
+from gpufeed.sources.splitting.splits import columns_of
 from gpufeed.sources.tables.base import FillValue, TableSource, check_target
 from gpufeed.sources.tables.options import Name, Names, TargetType, several
 
 if TYPE_CHECKING:
     from gpufeed.sources.tables.column import SheetColumn
+    from gpufeed.sources.tables.missing import Gap
+    from gpufeed.sources.tables.precision import Numbers
     from gpufeed.sources.tables.sheet import Sheet
     from gpufeed.sources.tables.targets import Target
 
@@ -30,8 +32,8 @@ class Table(TableSource):
     """A table's rows as float32 `features`, and its `target` columns as a class or as floats.
 
     Args:
-        path: A CSV or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python also a
-            DataFrame, an Arrow table or a `datasets.Dataset`.
+        path: A CSV, JSON Lines or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python
+            also a DataFrame, an Arrow table or a `datasets.Dataset`.
         target: The target's column, or a list of them.
         target_type: `class`, `float` or `multi_label`. The default is guessed, except for whole numbers.
         separator: What separates the labels in a `multi_label` cell. The default is guessed.
@@ -47,6 +49,8 @@ class Table(TableSource):
         target_steps: Gives each window the targets of this many consecutive rows, from the `horizon` on.
         stride: How many rows lie from the start of one window to that of the next.
         series: The column that tells several series apart. No window holds rows of two.
+        time: The column, or the columns, by which windows and `last` splits order the rows. The default is the rows'
+            own order, which must agree with any column of dates. False takes that order as it is.
         delimiter: What separates the cells: one character, or `tab`. The default is guessed.
         decimal: The decimal mark, `.` or `,`. The other may then group thousands. The default is guessed.
         encoding: The encoding of text that has no byte-order mark, such as `cp1252`. The default is UTF-8.
@@ -100,58 +104,48 @@ class Table(TableSource):
         return sheet
 
     def _takes_empty_rows(self, sheet: Sheet, fitted: Mapping[str, Any] | None) -> bool:
-        from gpufeed.sources.tables.targets import Target
-
-        targets = [sheet.column(name, "target") for name in several(self.target)]
-        if not targets or self.missing != "keep":
-            return not targets and self.missing not in ("error", "drop")
-        return (
-            Target(replace(sheet, remarks=[]), targets, self.target_type, self.separator, fitted or {}).kind != "class"
-        )
+        if not self._target_names:
+            return self.missing not in ("error", "drop")
+        target = self._target(replace(sheet, remarks=[]), fitted) if self.missing == "keep" else None
+        return target is not None and target.kind != "class"
 
     def _samples(
         self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split, fields: tuple[str, ...]
     ) -> Samples:
-        from gpufeed.sources.tables import further, missing
+        from gpufeed.sources.tables import further
         from gpufeed.sources.tables.features import Features
-        from gpufeed.sources.tables.targets import Target
+        from gpufeed.sources.tables.members import members_and_all, window_starts
 
         targets = [sheet.column(name, "target") for name in several(self.target)]
         trained = fitted if fitted and "features" in fitted else None
         encodings = self._encodings(sheet)
         own = ["features", *["categories"] * ("embedding" in encodings.values()), *["target"] * bool(targets), "index"]
         passed = further.passed_columns(sheet, fields, own)
-        named = {*passed.values(), *filter(None, map(sheet.find, columns_of(split)))}
+        mentioned = [*columns_of(split), *several(self.time or None)]
+        named = {*passed.values(), *filter(None, map(sheet.find, mentioned))}
         chosen = self._feature_columns(sheet, targets, encodings, trained, named)
-        target = Target(sheet, targets, self.target_type, self.separator, fitted or {}) if targets else None
-        features = Features(sheet, chosen, encodings, self.missing)
+        target = self._target(sheet, fitted)
+        features = Features(sheet, chosen, encodings, self.missing, trained)
 
-        target_gaps = target.gaps if target else []
-        if self.missing == "error":
-            missing.refuse(features.gaps + target_gaps, "Set `missing` to drop, mean, median, keep or a number.")
-        elif self.missing != "drop" and target and (self.missing != "keep" or target.kind == "class"):
-            missing.refuse(target_gaps, "A target is never made up: remove the row, or set `missing` to drop.")
-        rows = missing.complete_rows(sheet, features.gaps + target_gaps if self.missing == "drop" else [])
-
-        series = self._series(sheet)
-        split = with_columns(split, further.lookup(sheet, rows), None if series is None else series[rows])
+        deciding = target or self._left_out_target(sheet, fitted, split)
+        rows = self._usable_rows(sheet, features.gaps, deciding)
+        timeline = self._timeline(sheet, split, self._series(sheet))
         if self.window:
             refuse_random(split, len(rows))
-        members, in_any = members_and_all(split, len(rows), target.strata(rows) if target else None)
-        if series is not None:
+        members, in_any = members_and_all(sheet, rows, split, deciding.strata(rows) if deciding else None, timeline)
+        all_rows, starts = rows[in_any], None
+        if self.window and timeline:
             members = np.arange(len(rows)) if members is None else members
-            members = members[np.argsort(series[rows[members]], kind="stable")]
-        rows, all_rows = rows if members is None else rows[members], rows[in_any]
-        starts = self._starts(sheet, rows, series, name_of(split, sheet.name)) if self.window else None
+            members = members[np.argsort(timeline.places[rows[members]], kind="stable")]
+            starts = window_starts(sheet, rows[members], split, timeline, self._span, self.stride)
+        rows = rows if members is None else rows[members]
 
-        matrix = features.encode(rows, trained, self.unseen == "ignore")
+        matrix = features.encode(rows, self.unseen == "ignore")
         if fitted is not None and trained is None and (matrix.fitted["categories"] or matrix.fitted["fill"]):
             sheet.warn("`fit_on` is not from a table, so the categories and fill values are fitted on this one.")
         fitted = matrix.fitted | settings_like(self._settings(chosen, encodings, target), trained)
-        arrays = dict(matrix.fields)
         encoded = target.encode(rows, all_rows) if target else None
-        if encoded:
-            arrays["target"] = Array(encoded.values, constant=True, names=tuple(encoded.fitted.get("targets", ())))
+        arrays = matrix.fields | ({"target": encoded.column} if encoded else {})
         count = len(rows) - self._span + 1
         columns: dict[str, Column] = {name: self._view(name, array, count) for name, array in arrays.items()}
         if members is not None:
@@ -167,6 +161,20 @@ class Table(TableSource):
             fitted | (encoded.fitted if encoded else {}),
             sheet.notes,
         )
+
+    def _usable_rows(self, sheet: Sheet, gaps: list[Gap], target: Target | None) -> np.ndarray:
+        """The rows that `missing` leaves. `gaps` are those of the features."""
+        from gpufeed.sources.tables import missing
+
+        target_gaps = target.gaps if target else []
+        if self.missing == "drop":
+            return missing.complete_rows(sheet, gaps + target_gaps)
+        target_gaps = target_gaps if self._target_names else []
+        if self.missing == "error":
+            missing.refuse(gaps + target_gaps, "Set `missing` to drop, mean, median, keep or a number.")
+        elif target and (self.missing != "keep" or target.kind == "class"):
+            missing.refuse(target_gaps, "A target is never made up: remove the row, or set `missing` to drop.")
+        return np.arange(len(sheet))
 
     def _feature_columns(
         self,
@@ -256,25 +264,12 @@ class Table(TableSource):
         missing.refuse(missing.gaps_in([(column, codes < 0)]), "Every row must name its series.")
         return codes
 
-    def _starts(self, sheet: Sheet, rows: np.ndarray, series: np.ndarray | None, name: str) -> np.ndarray:
-        """Where among `rows`, in which each series lies together, the windows start."""
-        positions = sheet.positions_in_file(rows)
-        if series is not None:
-            # A row's place among those of its series, after the blank rows above it and a gap for each earlier series.
-            places, blanks = np.argsort(np.argsort(series, kind="stable"))[rows], positions - rows
-            positions = places + blanks + series[rows] * (blanks.max() + 1)
-        starts = unbroken(positions, self._span, name, self.stride)
-        if lost := len(rows) - self._span + 1 - len(unbroken(positions, self._span, name)):
-            sheet.remarks.append(f"{lost:,} windows would span a dropped row, a split or a series, and are left out.")
-        if series is not None and (short := len(np.unique(series[rows])) - len(np.unique(series[rows[starts]]))):
-            sheet.warn(f"{short:,} series have no {self._span:,} consecutive rows here, and give no sample.")
-        return starts
-
-    def _view(self, name: str, array: Array, count: int) -> Array:
+    def _view(self, name: str, array: Numbers, count: int) -> Numbers:
         """The field by the row at which a window starts."""
         if not self.window:
             return array
         if name != "target":
             return replace(array, data=windowed(array.data, self.window, count))
-        ahead = array.data[self.window - 1 + self.horizon :]
-        return replace(array, data=windowed(ahead, self.target_steps, count) if self.target_steps else ahead)
+        first = self.window - 1 + self.horizon
+        data = windowed(array.data[first:], self.target_steps, count) if self.target_steps else array.data[first:]
+        return replace(array, data=data, exact={at: exact[first:] for at, exact in array.exact.items()})

@@ -14,14 +14,15 @@ from gpufeed.errors import ConfigError
 from gpufeed.sources.tables import limits, lists, vocabulary
 from gpufeed.sources.tables.column import Labels, SheetColumn, sorted_labels
 from gpufeed.sources.tables.missing import Gap, gaps_in
-from gpufeed.sources.tables.options import NoTarget
-from gpufeed.sources.tables.sheet import Sheet, listing, name_key
+from gpufeed.sources.tables.options import NoTarget, name_key
+from gpufeed.sources.tables.precision import Numbers, exact_values
+from gpufeed.sources.tables.sheet import Sheet, listing
 
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
     #: int64 (N,) for a class, and otherwise float32 (N, K).
-    values: np.ndarray
+    column: Numbers
     classes: tuple[Any, ...]
     fitted: dict[str, Any]
 
@@ -38,8 +39,7 @@ class Target:
         fitted: Mapping[str, Any],
     ) -> None:
         self.sheet, self.fitted, self.separator = sheet, fitted, separator
-        if any(isinstance(known, int) for known in fitted.get("classes", ())[:1]):  # trained without their names
-            columns = [replace(column, classes=()) if column.classes else column for column in columns]
+        columns = [vocabulary.names_if_trained_with(column, fitted.get("classes")) for column in columns]
         self.kind = kind or fitted.get("target_type") or _default_kind(sheet, columns)
         if self.kind != fitted.get("target_type", self.kind):
             raise ConfigError(
@@ -61,7 +61,7 @@ class Target:
                     "A `class` target is one column. For several, set `target_type` to float or multi_label.",
                     key="target_type",
                 )
-            self.labels = columns[0].named_labels()
+            self.labels = vocabulary.categories(columns[0], fitted.get("classes"))
             if columns[0].classes and (self.labels.codes < 0).all():
                 raise NoTarget(
                     f"{sheet.name}: every {columns[0].name!r} is -1 or empty, so the labels are withheld. Set `target` "
@@ -76,6 +76,9 @@ class Target:
                     raise column.error(wrong.argmax(), "is neither 0 nor 1. Correct it, or set `target_type` to float.")
             self.gaps = gaps_in((column, np.isnan(values)) for column, values in zip(columns, numbers, strict=True))
             self._numbers = np.stack(numbers, axis=1, dtype=np.float32)
+        else:
+            self._lists = lists.distinct_lists(columns[0])
+            self.gaps = gaps_in([(columns[0], self._lists[1] < 0)])
 
     def _is_multi_hot(self, column: SheetColumn) -> bool:
         known = self.fitted.get("classes")
@@ -90,10 +93,10 @@ class Target:
 
         Those are the rows of all the splits of this table, so that every fold gives a model the same classes.
         """
-        known = self.fitted.get("classes")
+        known, exact = self.fitted.get("classes"), {}
         if self.labels is not None:
             if known is None:
-                known = self._fit(self.labels, self.labels.codes[all_rows])
+                known = vocabulary.fit(self.labels, self.labels.codes[all_rows], self.columns[0], self.sheet)
                 self._warn_of_held_out(self.labels.values, self.labels.codes[rows], self.labels.codes[all_rows])
             classes, values = vocabulary.class_labels(self.labels, rows, known, self.columns[0], self.sheet)
         elif self._numbers is None:
@@ -101,15 +104,20 @@ class Target:
         else:
             names = self._names_like(self.fitted.get("targets", known if self.kind == "multi_label" else None))
             classes, values = names if self.kind == "multi_label" else [], self._numbers[rows]
+            exact = self._exact(rows, values, names)
         if not self.fitted and values.dtype.kind == "f" and np.isnan(values).all():  # also a list without any label
             self.sheet.warn(f"The target {self.columns[0].name!r} has no values. Check the file, or remove `target`.")
         targets = names if self.kind == "float" else None
         fitted = {"target_type": self.kind, "classes": classes, "separator": self.separator, "targets": targets}
-        return Encoded(values, tuple(classes), {key: value for key, value in fitted.items() if value})
+        column = Numbers(values, constant=True, names=tuple(targets or ()), exact=exact)
+        return Encoded(column, tuple(classes), {key: value for key, value in fitted.items() if value})
 
-    def _fit(self, labels: Labels, codes: np.ndarray) -> list[Any]:
-        """Classes that the table names keep their numbers, even if some do not occur."""
-        return list(self.columns[0].classes) or vocabulary.fit(labels, codes, self.columns[0], self.sheet)
+    def _exact(self, rows: np.ndarray, values: np.ndarray, names: list[Any]) -> dict[int, np.ndarray]:
+        statistics = self.fitted.get("standardize", {}).get("target", {}) if self.fitted else None
+        found = (
+            exact_values(column, rows, values[:, at], names[at], statistics) for at, column in enumerate(self.columns)
+        )
+        return {at: exact for at, exact in enumerate(found) if exact is not None}
 
     def _warn_of_held_out(self, names: list[Any], trained: np.ndarray, everywhere: np.ndarray) -> None:
         counts = [np.bincount(codes, minlength=len(names)) for codes in (trained, everywhere)]
@@ -134,7 +142,7 @@ class Target:
     def _listed(self, rows: np.ndarray, all_rows: np.ndarray, known: list[Any] | None) -> tuple[list[Any], np.ndarray]:
         """Multi-hot rows from cells that list their labels."""
         column = self.columns[0]
-        cells, codes = lists.distinct_lists(column)
+        cells, codes = self._lists
         texts = [cell for cell in cells if isinstance(cell, str)]
         separator = self.separator or self.fitted.get("separator")
         if separator is None and texts:
@@ -144,17 +152,16 @@ class Target:
         entries = [_names(cell, separator) for cell in cells]
         owners = np.repeat(np.arange(len(entries)), [len(names) for names in entries])
         names = [name for entry in entries for name in entry]
-        numeric = all(re.fullmatch(r"-?[0-9]{1,18}(\.0?)?", name) for name in names)
-        values: list[Any] = [int(name.partition(".")[0]) for name in names] if numeric else names
-        labels = sorted_labels(values, np.arange(len(names)), names)
+        labels = _as_labels(names)
         if column.classes:
             for code in (code for code, value in enumerate(labels.values) if value not in range(len(column.classes))):
                 raise column.error((codes == owners[labels.codes == code][0]).argmax(), column.not_a_class)
-            labels = replace(labels, values=[column.classes[value] for value in labels.values])
+            named = [column.classes[value] for value in labels.values]
+            labels = replace(labels, values=named, spellings=named, stored="text")
         used = np.isin(owners, codes[rows])
         if known is None:
             everywhere = labels.codes[np.isin(owners, codes[all_rows])]
-            known = self._fit(labels, everywhere)
+            known = list(column.classes) or vocabulary.fit(labels, everywhere, column, self.sheet)
             self._warn_of_held_out(labels.values, labels.codes[used], everywhere)
         owners, found, classes = owners[used], labels.codes[used], list(known)
         numbers = vocabulary.renumber(labels, found, classes)
@@ -164,9 +171,20 @@ class Target:
             raise vocabulary.unseen("class", labels.values[found[at]], column.place(row), classes)
         what = f"{self.sheet.name}: {len(rows):,} rows of {len(classes):,} labels"
         limits.check_memory(4 * (len(rows) + len(cells)) * len(classes), what, "Check `target` and `separator`.")
-        hot = np.zeros((len(cells) + 1, len(classes)), np.float32)  # the last row is for an empty cell
+        hot = np.zeros((len(cells) + 1, len(classes)), np.float32)
         hot[owners, numbers] = 1
+        hot[-1] = np.nan  # for a missing cell
         return classes, hot[codes[rows]]
+
+
+def _as_labels(names: list[str]) -> Labels:
+    """Whole numbers sort as numbers, unless some differ only in their leading zeros."""
+    values: list[Any] = names
+    if all(re.fullmatch(r"-?[0-9]{1,18}(\.0?)?", name) for name in names):
+        digits = [name.partition(".")[0] for name in names]
+        numbers = list(map(int, digits))
+        values = numbers if len(set(numbers)) == len(set(digits)) else names
+    return vocabulary.with_leading_zeros(sorted_labels(values, np.arange(len(names)), names))
 
 
 def _names(cell: list[str] | str, separator: str | None) -> list[str]:

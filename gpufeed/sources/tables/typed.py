@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -18,12 +18,12 @@ from gpufeed.io.locations import Location
 from gpufeed.sources.tables import limits
 from gpufeed.sources.tables.column import is_text
 from gpufeed.sources.tables.embedded import InParquet, InTable
-from gpufeed.sources.tables.options import Name, is_dataset
-from gpufeed.sources.tables.sheet import name_key
+from gpufeed.sources.tables.options import Name, is_dataset, name_key
 
 #: Binary cells that are larger than this on average are files, and no names or categories.
 _LONGEST_NAME = 1024
 _LONGEST_HASH, _PROBES = 64, 16
+_TIMES = ("datetime64", "datetime", "date", "period", "timedelta64")
 #: Beside embedded files, only the columns of these names are read, as others may be as large. None means all.
 Used = Collection[Name] | None
 
@@ -36,6 +36,7 @@ class Typed(NamedTuple):
     is_index: bool = False
     classes: tuple[str, ...] = ()
     embedded: tuple[InParquet | InTable, ...] = ()
+    orders: tuple[pa.Array, ...] = ()
 
 
 def from_parquet(file: IO[bytes], place: Location, used: Used = None) -> list[Typed]:
@@ -84,17 +85,27 @@ def from_memory(frame: Any, used: Used = None) -> list[Typed]:
             warn("The Dataset's own transform is not applied. Give its steps to the Pipeline.")
         selected = private.selected_rows(frame)
         order = None if selected is None else selected.to_numpy()
-        return _from_arrow(frame.data, frame.features.arrow_schema.metadata, used, order)
+        columns = _from_arrow(frame.data, frame.features.arrow_schema.metadata, used, order)
+        return [one for one in columns if frame.format["output_all_columns"] or one.name in frame.format["columns"]]
     if not hasattr(frame, "iloc"):
         try:
             table = pa.table(frame)
             return _from_arrow(table, table.schema.metadata, used)
         except (pa.ArrowException, TypeError, ValueError) as error:
             raise DataError(f"The {type(frame).__name__} is not a table ({error}). Give a DataFrame.") from None
-    index = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    series = [*frame.items(), *((name, frame.index.get_level_values(name).to_series()) for name in index)]
+    series = [*frame.items(), *_index_levels(frame)]
     table = pa.table([_from_pandas(one) for _, one in series], [str(name) for name, _ in series])
     return [one._replace(is_index=at >= frame.shape[1]) for at, one in enumerate(_from_arrow(table, None, used))]
+
+
+def _index_levels(frame: Any) -> Iterator[tuple[Any, Any]]:
+    """The levels of a DataFrame's index that have a name of their own, or that are times."""
+    for number, name in enumerate(frame.index.names):
+        level = frame.index.get_level_values(number)
+        if name is not None and name not in frame.columns:
+            yield name, level.to_series()
+        elif name is None and level.inferred_type in _TIMES:
+            yield f"__index_level_{number}__", level.to_series()
 
 
 def _from_arrow(table: Any, metadata: Any, used: Used, order: np.ndarray | None = None) -> list[Typed]:
@@ -144,9 +155,19 @@ def _described(columns: list[Any], schema: pa.Schema) -> list[Typed]:
     except (TypeError, KeyError, ValueError):
         features = {}
     return [
-        Typed(name, _plain(cells), name in index, _class_names(features.get(name), kind))
+        Typed(name, _plain(cells), name in index, _class_names(features.get(name), kind), orders=_orders(cells))
         for name, kind, cells in zip(schema.names, schema.types, columns, strict=True)
     ]
+
+
+def _orders(cells: pa.ChunkedArray) -> tuple[pa.Array, ...]:
+    """The lists of an ordered category's values. Those of other dictionaries are in an order that means nothing."""
+    is_ordered = pa.types.is_dictionary(cells.type) and cells.type.ordered
+    return without_repeats(chunk.dictionary for chunk in cells.chunks) if is_ordered else ()
+
+
+def without_repeats(orders: Iterable[pa.Array]) -> tuple[pa.Array, ...]:
+    return tuple(order for order, _ in itertools.groupby(orders))
 
 
 def _class_names(feature: Any, kind: pa.DataType) -> tuple[str, ...]:
@@ -187,6 +208,8 @@ def _paths(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 def _from_pandas(series: Any) -> pa.ChunkedArray:
     if series.dtype == object and any(getattr(value, "ndim", 0) for value in series.dropna()[:1]):
         series = series.map(_as_arrow_takes)
+    if series.dtype == "category" and hasattr(series.cat.categories, "left"):  # the intervals of pandas.cut
+        series = series.cat.rename_categories(str)
     try:
         cells = pa.array(series, from_pandas=True)
     except (pa.ArrowException, TypeError, ValueError, OverflowError):  # mixed types, or objects such as paths

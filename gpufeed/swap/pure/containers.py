@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import ConcatDataset, Subset
 
 from gpufeed.columns import Column
-from gpufeed.recipes.recipe import Recipe
+from gpufeed.recipes.recipe import Recipe, RecipeDataset
 from gpufeed.sources.fetching import Fetched, Fetcher, Known
+from gpufeed.sources.fitted import require_same_numbering
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, attribute
@@ -55,6 +57,23 @@ def _as_rows(indices: Any) -> tuple[np.ndarray, np.dtype]:
     raise Opaque(f"The indices of a Subset are a {type(indices).__name__}, not plainly integers. Give a list of them.")
 
 
+def require_pipelines_agree(dataset: Any) -> None:
+    """Refuse joined Pipelines in which one number stands for different things, whichever way they would run."""
+    pipelines = list({id(one): one for one in _pipelines_in(dataset)}.values())
+    if len(pipelines) > 1:
+        require_same_numbering([one._recipe.samples for one in pipelines])
+
+
+def _pipelines_in(dataset: Any) -> Iterator[Any]:
+    if isinstance(dataset, RecipeDataset):
+        yield dataset
+    elif isinstance(dataset, Subset):
+        yield from _pipelines_in(getattr(dataset, "dataset", None))
+    elif isinstance(dataset, ConcatDataset):
+        for part in getattr(dataset, "datasets", ()):
+            yield from _pipelines_in(part)
+
+
 def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
     ends = np.cumsum([len(part.samples) for part in parts]).tolist()
     if not parts or ends != attribute(dataset, "cumulative_sizes") or ends[-1] != length:
@@ -85,7 +104,8 @@ def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
 
     arrays = [column for part in parts for column in part.arrays.values()]
     size = sum(len(column) * column.row_bytes for column in arrays)
-    common = {"fields": first.fields, "length": int(starts[-1]), "rows": rows, "classes": first.samples.classes}
+    classes = max((whole.classes for whole in wholes), key=len)
+    common = {"fields": first.fields, "length": int(starts[-1]), "rows": rows, "classes": classes}
     owner = _owner(kept, [part.owner for part in parts], starts)
     if all(part.steady for part in parts) and size <= _MOST_COPIED_BYTES:
         pieces = [(whole.columns, np.arange(whole.length)) for whole in wholes]

@@ -1,5 +1,8 @@
 """What holds for every detection source."""
 
+import cv2
+import numpy as np
+import pandas as pd
 import pytest
 
 from gpufeed import DataError, sources
@@ -66,9 +69,47 @@ def test_keypoints_that_are_left_out_are_mentioned(read):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("source", [coco, voc])
-def test_a_rotation_that_is_left_out_is_mentioned(source, tmp_path):
+@pytest.mark.parametrize("turn", [32.5, 90, -20, 300, "45"])
+def test_a_rotated_box_covers_its_object(source, turn, tmp_path):
     write_image(tmp_path / "a.png")
-    with pytest.warns(UserWarning, match=r"(annotations\[0\]|object 1): its `rotation` is not applied"):
-        opened(source(tmp_path, [(2, 3, 10, 9)], turn=32.5))
+    corners = cv2.boxPoints(((20, 15), (20, 6), float(turn)))
+    (((box,), _),) = targets(opened(source(tmp_path, [(10, 12, 30, 18)], turn=turn)))
+    np.testing.assert_allclose(box, [*corners.min(axis=0), *corners.max(axis=0)], atol=1e-3)
+
+
+@pytest.mark.parametrize("source", [coco, voc])
+def test_a_rotation_changes_nothing_else(source, tmp_path):
+    write_image(tmp_path / "a.png")
     for harmless in (0, 180.0, "upright", None):
-        assert not opened(source(tmp_path, [(2, 3, 10, 9)], turn=harmless)).notes
+        samples = opened(source(tmp_path, [(2, 3, 10, 9)], turn=harmless))
+        assert (targets(samples)[0][0], samples.notes) == ([[2, 3, 10, 9]], ())
+    with pytest.raises(DataError, match="corners swapped"):
+        opened(source(tmp_path, [(10, 3, 2, 9)], turn=30))
+
+
+@pytest.mark.parametrize(
+    ("bbox", "segmentation"),
+    [
+        ([10, 12, 20, 6], [[10, 12, 30, 12, 30, 18, 10, 18]]),
+        ([10, 12, 20, 6], [[17, 5, 23, 5, 23, 25, 17, 25]]),
+        ([17, 5, 6, 20], {"size": [30, 40], "counts": [515, *[20, 10] * 5, 20, 515]}),
+    ],
+    ids=["the box again", "the turned outline", "a mask, from which the box was made"],
+)
+@pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+def test_a_rotated_box_and_its_mask_agree(tmp_path, bbox, segmentation):
+    write_image(tmp_path / "a.png")
+    source = coco(tmp_path, [(0, 0, 1, 1)], turn=90, masks=True)
+    source.path["annotations"][0].update(bbox=bbox, segmentation=segmentation)
+    samples, expected = opened(source), np.zeros((30, 40))
+    expected[5:25, 17:23] = 1
+    assert targets(samples)[0][0] == [[17, 5, 23, 25]]
+    np.testing.assert_array_equal(samples.columns["target"].mask(0, 30, 40), expected)
+
+
+def test_an_angle_in_a_table_is_refused_unless_it_is_zero(tmp_path):
+    write_image(tmp_path / "a.png")
+    frame = pd.DataFrame({"file": "a.png", "class": "u", "x1": 1, "y1": 1, "x2": 9, "y2": 5, "angle": [0, 0.5]})
+    with pytest.raises(DataError, match=r"row 1 .*'angle': 0.5 may turn its box"):
+        opened(sources.DetectionCsv(frame, tmp_path))
+    assert targets(opened(sources.DetectionCsv(frame[:1], tmp_path))) == [([[1, 1, 9, 5]], ["u"])]

@@ -247,3 +247,66 @@ def test_doubtful_splits_are_not_passed_in_silence(tmp_path):
         rows_of(tmp_path, {"val": {"fraction": 0.2, "group": "patient"}}, frame=frame)
     with pytest.raises(ConfigError, match="Give the split a `fraction` with `last: true`"):
         rows_of(tmp_path, {"val": {"fold": 0, "folds": 3}}, TABLE | {"window": 3})
+
+
+DEALT = [{"fraction": 0.2}, {"fold": 1, "folds": 4}, {"fraction": 0.2, "group": "patient"}]
+DEALT += [{"fraction": 0.2, "last": True}]
+GAPPY = FRAME.assign(y=FRAME.y.mask(FRAME.index % 7 == 3), z=FRAME.x.mask(FRAME.index % 5 == 1))
+
+
+def indices(loader):
+    return [sample[-1].item() for sample in loader.dataset]
+
+
+@pytest.mark.parametrize("split", DEALT, ids=str)
+@pytest.mark.parametrize("target", ["y", "z"])
+def test_members_do_not_depend_on_whether_the_target_is_asked_for(tmp_path, split, target):
+    GAPPY.to_csv(tmp_path / "t.csv", index=False)
+    source = {"type": "table", "path": "t.csv", "features": "x", "missing": "drop"}
+    keys = {"splits": {"val": split}, "output": {"fields": ["features", "index"]}}
+    path = write_pipeline(tmp_path, source | {"target": target}, **keys)
+    fitted = gpufeed.load(path).dataset.fitted
+    released = {key: value for key, value in fitted.items() if key != "split_by"}
+    expected = {name: indices(gpufeed.load(path, name)) for name in ("train", "val")}
+    for name, fit_on in itertools.product(expected, (None, released)):
+        loader = gpufeed.load(path, name, {"source.target": None}, fit_on=fit_on)
+        assert (indices(loader), loader.dataset.classes) == (expected[name], [])
+    assert indices(gpufeed.load(write_pipeline(tmp_path, source, **keys), "val", fit_on=fitted)) == expected["val"]
+
+
+def test_nor_do_those_of_a_table_of_images(tmp_path):
+    datasets.picture(tmp_path / "a.jpg")
+    FRAME.assign(file="a.jpg").to_csv(tmp_path / "t.csv", index=False)
+    source = {"type": "image_table", "path": "t.csv", "target": "y"}
+    path = write_pipeline(tmp_path, source, splits={"val": DEALT[0]}, output={"fields": ["index"]})
+    with pytest.warns(UserWarning, match="both sides"):
+        assert indices(gpufeed.load(path, "val", {"source.target": None})) == indices(gpufeed.load(path, "val"))
+
+
+def test_a_split_whose_classes_are_gone_is_refused(tmp_path):
+    FRAME.to_csv(tmp_path / "t.csv", index=False)
+    path = write_pipeline(tmp_path, TABLE, splits={"val": DEALT[0]})
+    train = gpufeed.load(path).dataset
+    FRAME.drop(columns="y").to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(ConfigError, match="would hold rows that were trained on"):
+        gpufeed.load(path, "val", {"source.target": None}, fit_on=train)
+
+
+def test_rows_that_a_where_holds_out_for_prediction_need_no_target(tmp_path):
+    FRAME.assign(y=FRAME.y.mask(FRAME.part == "test")).to_csv(tmp_path / "t.csv", index=False)
+    path = write_pipeline(tmp_path, TABLE | {"missing": "drop"}, splits={"val": DEALT[0]})
+    overrides = {"source.target": None, "splits.test": {"where": {"part": "test"}}}
+    loader = gpufeed.load(path, "test", overrides, fit_on=gpufeed.load(path).dataset)
+    assert [sample[0].item() for sample in loader.dataset] == FRAME.x[FRAME.part == "test"].tolist()
+
+
+@pytest.mark.parametrize("ids", [lambda n: n * 37 - 500, "u{}".format, "é{}".format, lambda n: n / 4], ids=range(4))
+def test_groups_are_dealt_in_the_sorted_order_of_their_names(tmp_path, ids):
+    """That order is part of what stored splits depend on, however the table declares or stores the names."""
+    names = pd.Series(np.arange(120) * 7 % 31).map(ids)
+    expected = members({"val": Holdout(0.2, group="g")}, "val", FRAME.y == "well", pd.factorize(names, sort=True)[0])
+    declared = pd.Categorical(names, names.unique(), ordered=True)
+    FRAME.assign(g=declared, y=pd.Categorical(FRAME.y, ["well", "ill"], True)).to_parquet(tmp_path / "t.parquet")
+    for source in TABLE, TABLE | {"path": "t.parquet"}:
+        found = rows_of(tmp_path, {"val": {"fraction": 0.2, "group": "g"}}, source, FRAME.assign(g=names))
+        assert found["val"] == expected.tolist()

@@ -70,7 +70,33 @@ def test_an_array_that_numpy_shortened_is_refused(tmp_path, options):
 def test_typed_lists_of_names_are_labels_by_default(tmp_path):
     frame = pd.DataFrame({"x": 0.5, "y": [["a b", "c"], [], None, ["c"]]})
     for source in frame, saved(tmp_path, frame, "parquet"):
-        assert label_sets(source, target_type=None) == [{"a b", "c"}, set(), set(), {"c"}]
+        assert label_sets(source, target_type=None, missing="drop") == [{"a b", "c"}, set(), {"c"}]
+
+
+@pytest.mark.parametrize(
+    ("form", "cells"),
+    [
+        ("parquet", [["a", "b"], None, []]),
+        ("parquet", [["a", "b"], ["a", None], []]),
+        ("parquet", [[1, 1], [None, 0], [0, 0]]),
+        ("parquet", ["['a', 'b']", None, "[]"]),
+        ("parquet", ["a b", None, ""]),
+        ("csv", ["a b", "NA", ""]),
+        ("csv", ["a b", "?", ""]),
+        ("csv", ["[1, 1]", "NA", "[0, 0]"]),
+    ],
+)
+def test_a_missing_list_of_labels_is_not_an_empty_one(tmp_path, form, cells):
+    path = saved(tmp_path, pd.DataFrame({"x": [1.5, 2.5, 3.5], "y": cells}), form)
+
+    def target(missing):
+        source = Table(path, target="y", target_type="multi_label", na_values="?", missing=missing)
+        return opened(source).columns["target"].data
+
+    with pytest.raises(DataError, match="the value is missing"):
+        target("error")
+    assert target("drop").tolist() == [[1, 1], [0, 0]]
+    assert np.isnan(target("keep")[:, 0]).tolist() == [False, True, False]
 
 
 def test_lists_that_could_be_two_things_ask_for_the_target_type(tmp_path):

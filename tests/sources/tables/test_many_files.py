@@ -141,15 +141,6 @@ def test_a_part_that_is_cut_short_is_named(tmp_path, frame, size):
         read(tmp_path)
 
 
-def test_mixed_splits_and_a_doubtful_order_get_warnings(tmp_path, frame):
-    with pytest.warns(UserWarning, match=r"part-11\.csv is read before .*part-2\.csv"):
-        Pipeline(Table(write_parts(tmp_path / "a", frame, "csv", 12), features="x", window=2))
-    for name in "train", "test":
-        write_parts(tmp_path / "b" / name, frame)
-    with pytest.warns(UserWarning, match="both train/part-0.parquet and test/part-0.parquet"):
-        read(tmp_path / "b")
-
-
 def test_remote_tables_equal_local_ones(tmp_path, frame, server):
     frame.to_parquet(tmp_path / "hive", partition_cols=["year", "site"])
     write_parts(tmp_path / "csv", frame, "csv")

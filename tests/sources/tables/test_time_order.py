@@ -1,0 +1,167 @@
+"""`last` holds out the latest rows, and a window is one stretch of time of one series and one group."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpufeed
+from gpufeed import DataError
+from gpufeed.sources import Table
+from tests.support import datasets
+from tests.support.commands import write_pipeline
+from tests.support.opened import opened
+
+DAYS = pd.date_range("2023-12-20", periods=24, freq="2D")
+X = pd.DataFrame({"x": np.arange(24)})
+LAST = {"val": {"fraction": 0.25, "last": True}}
+LATEST = list(range(18, 24))
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def values(folder, split="val", splits=LAST, path="t", **source):
+    file = write_pipeline(folder, {"type": "table", "path": path, "features": "x", **source}, splits=splits)
+    return [sample[0].squeeze(-1).tolist() for sample in gpufeed.load(file, split).dataset]
+
+
+def windows(frame, **options):
+    samples = opened(Table(frame, features="x", window=3, **options))
+    return samples.columns["features"].data[samples.rows_of(np.arange(len(samples))), :, 0].tolist()
+
+
+def runs(*starts):
+    return [[start, start + 1, start + 2] for own in starts for start in own]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"month": X.x + 1},
+        {"year": 2023 + X.x // 12, "month": X.x % 12 + 1},
+        {"lag": X.x - 12},
+        {"at": X.x / 4},
+        {"date": [f"{day.year}-{day.month}-{day.day}" for day in DAYS]},
+    ],
+    ids=" ".join,
+)
+def test_partitions_sort_as_numbers(tmp_path, keys):
+    X.assign(**keys).to_parquet(tmp_path / "t", partition_cols=list(keys))
+    assert values(tmp_path) == values(tmp_path, path="t/**/*.parquet") == LATEST
+
+
+def test_numbered_files_do_too_but_braces_keep_their_order_and_other_splits_their_members(tmp_path):
+    for folder in "old", "new":
+        (tmp_path / folder).mkdir()
+        for number in range(12):
+            X[number + 12 * (folder == "new") :][:1].to_csv(tmp_path / folder / f"part-{number}.csv", index=False)
+    assert values(tmp_path, path="{old,new}/*.csv") == LATEST
+    assert windows(tmp_path / "old") == runs(range(10))
+    pd.concat(map(pd.read_csv, sorted((tmp_path / "old").iterdir()))).to_csv(tmp_path / "t", index=False)
+    random = {"val": {"fraction": 0.3}}
+    assert values(tmp_path, splits=random, path="old") == values(tmp_path, splits=random)
+
+
+@pytest.mark.parametrize(
+    ("keys", "time"),
+    [
+        ({"store": X.x % 2, "month": X.x // 2 + 1}, "month"),
+        ({"month": X.x % 12 + 1, "year": 2023 + X.x // 12}, "[year, month]"),
+        ({"month": pd.date_range("2024-01-01", periods=12, freq="MS").strftime("%b").repeat(2)}, "month"),
+    ],
+)
+def test_folders_that_are_not_in_time_order_are_refused_with_the_way_on(tmp_path, keys, time):
+    X.assign(**keys).to_parquet(tmp_path / "t", partition_cols=list(keys))
+    with pytest.raises(DataError, match="would not hold out the latest rows") as caught:
+        values(tmp_path)
+    assert f"`time: {time}`" in str(caught.value)
+    assert sorted(values(tmp_path, time=time.strip("[]").split(", "))) == LATEST
+
+
+TIMES = {
+    "date": DAYS.strftime("%Y-%m-%d"),
+    "Date": DAYS.strftime("%m/%d/%Y"),
+    "day": DAYS.strftime("%d/%m/%Y"),
+    "Date Time": DAYS.strftime("%d.%m.%Y %H:%M:%S"),
+    "closed on": DAYS.strftime("%b %d, %Y"),
+    "seen": DAYS.tz_localize("Europe/Paris"),
+    "timestamp": 1_700_000_000 + X.x,
+    "year": 2000 + X.x,
+    "t": X.x / 2,
+}
+
+
+@pytest.mark.parametrize("name", TIMES)
+def test_a_time_that_descends_is_refused_and_then_followed(tmp_path, name):
+    frame = X.assign(**{name: TIMES[name]})
+    frame.to_csv(tmp_path / "t", index=False)
+    assert (values(tmp_path), windows(tmp_path / "t")) == (LATEST, runs(range(22)))
+    frame[::-1].to_csv(tmp_path / "t", index=False)
+    for read in lambda: values(tmp_path), lambda: windows(tmp_path / "t"):
+        with pytest.raises(DataError, match=rf"t, row \d+: by '{name}', this row is earlier .* Set `time: {name}`"):
+            read()
+    assert values(tmp_path, time=False) == [5, 4, 3, 2, 1, 0]
+    assert (sorted(values(tmp_path, time=name)), windows(tmp_path / "t", time=name)) == (LATEST, runs(range(22)))
+    assert values(tmp_path, time=name, window=3) == runs(range(18, 22))
+
+
+@pytest.mark.parametrize("index", [DAYS, DAYS.to_period("D"), DAYS.date, DAYS.rename("when")], ids=range(4))
+def test_so_is_the_index_of_a_frame(tmp_path, index):
+    frame = X.set_axis(index)
+    frame[::-1].to_parquet(tmp_path / "t")
+    assert windows(frame) == windows(frame[::-1], time=frame.index.name or "__index_level_0__") == runs(range(22))
+    for source in frame[::-1], tmp_path / "t":
+        with pytest.raises(DataError, match="would not be stretches of time"):
+            windows(source)
+
+
+def test_dates_in_no_order_are_refused_unless_they_are_not_the_rows_time(tmp_path):
+    mixed = np.random.default_rng(0).permutation(DAYS)
+    for others in {"birth_date": mixed}, {"ordered": DAYS, "shipped": mixed}, {"year": mixed.astype(int) % 97}:
+        X.assign(**others).to_csv(tmp_path / "t", index=False)
+        assert (values(tmp_path), windows(tmp_path / "t")) == (LATEST, runs(range(22)))
+    X.assign(ordered=DAYS).sample(frac=1, random_state=0).to_csv(tmp_path / "t", index=False)
+    with pytest.raises(DataError, match="`time: ordered`"):
+        values(tmp_path)
+    assert sorted(values(tmp_path, time="ordered")) == LATEST
+
+
+def test_series_that_follow_each_other_are_not_one_stretch_of_time(tmp_path):
+    X.assign(date=[*DAYS[:12]] * 2, store=X.x // 12).to_csv(tmp_path / "t", index=False)
+    with pytest.warns(UserWarning, match="Time goes back 1 times, first at .*row 14"):
+        assert windows(tmp_path / "t") == runs(range(10), range(12, 22))
+    with pytest.raises(DataError, match="set `series`"):
+        values(tmp_path, window=3)
+    assert values(tmp_path, window=3, series="store") == runs([9, 21])
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        (["01/02/2024", "02/01/2024", "03/01/2024"], "may start with its day or its month"),
+        (["2024-01-01", "soon", "2024-01-03"], r"row 1 .*'soon' is no number, and no date"),
+        ([1, None, 3], "Every row must have its time"),
+    ],
+)
+def test_a_time_that_gives_no_order_is_named(cells, words):
+    with pytest.raises(DataError, match=words):
+        windows(X[:3].assign(at=cells), time="at")
+
+
+@pytest.mark.parametrize("more", [{}, {"series": "ward"}, {"target": "x", "target_type": "float"}], ids=str)
+def test_no_window_spans_two_groups(tmp_path, more):
+    X.assign(patient=X.x // 4, ward=X.x // 12, date=[*DAYS[:4]] * 6).to_csv(tmp_path / "t", index=False)
+    splits = {"val": {"fraction": 0.34, "group": "patient"}}
+    found = [window for name in ("train", "val") for window in values(tmp_path, name, splits, window=3, **more)]
+    assert sorted(found) == sorted(runs(range(0, 24, 4), [] if "target" in more else range(1, 24, 4)))
+
+
+@pytest.mark.parametrize("kind", ["image_table", "detection_csv"])
+def test_tables_of_images_follow_their_time_too(tmp_path, kind):
+    frame = pd.DataFrame({"file": [f"{name}.jpg" for name in "abcd"], "date": DAYS[:4][::-1], "class": "u"})
+    frame.assign(xmin=1, ymin=1, xmax=5, ymax=5).to_csv(tmp_path / "t.csv", index=False)
+    datasets.picture(tmp_path / "a.jpg")
+    datasets.picture(tmp_path / "b.jpg")
+    path = write_pipeline(tmp_path, {"type": kind, "path": "t.csv"}, splits=LAST, output={"fields": ["index"]})
+    with pytest.raises(DataError, match="`time: date`"):
+        gpufeed.load(path, "val")
+    assert [sample[0].item() for sample in gpufeed.load(path, "val", {"source.time": "date"}).dataset] == [0]
