@@ -123,7 +123,7 @@ class Loop:
     batches: int = 0
     batch_size: int = 0
     training: Training | None = None
-    #: The first step pays for imports, allocation and the loader's start, so it is kept apart.
+    #: The first step pays for imports, allocation and the loader's start, so it is kept apart, as is any that compiles.
     warm_up: Steps = field(default_factory=Steps)
     later: Steps = field(default_factory=Steps)
     #: The quickest full training step, without its waits. Noise only ever adds time.
@@ -156,6 +156,7 @@ class Recording:
     gpus_used: tuple[str, ...] = ()
     ranks: int = 1
     cores: int = 1
+    compile_seconds: float = 0.0
     #: Loaders were iterated in threads other than the main one, which are not watched.
     other_threads: bool = False
 

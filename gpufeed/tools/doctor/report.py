@@ -16,6 +16,10 @@ TASK_MANAGER = (
     "Windows' Task Manager does not show CUDA load by default: switch one of its GPU graphs to Cuda, or use nvidia-smi."
 )
 _FEW_STEPS, _STALL_STEPS = 10, 20
+_OF_THE_LOADER = ("data_wait", "loader_rebuilt")
+#: Shares of the time.
+_NEGLIGIBLE, _MAIN_LIMIT = 0.05, 0.5
+_COMPILING_WORTH_TELLING_S = 1.0
 
 
 class Report:
@@ -34,6 +38,7 @@ class Report:
             "ending": {"how": ending.how, "message": self._ending(), **_place(ending.place)},
             "loops": [self._loop(loop) for loop in self._profile.loops],
             "findings": [_finding(finding) for finding in self.findings],
+            "compile_s": self._run.recording.compile_seconds,
             "summary": self._summary(),
             "notes": self._notes(),
         }
@@ -51,7 +56,7 @@ class Report:
     def _ending(self) -> str:
         ending, main = self._run.ending, self._profile.main
         at = f" at {where(ending.place)}" if ending.place else ""
-        steps = f" after {counted(main.later.count + 1, 'step')}" if main else ""
+        steps = f" after {counted(main.warm_up.count + main.later.count, 'step')}" if main else ""
         if ending.how == "failed":
             return f"The script failed{at}{steps}: it {ending.detail.removesuffix('.')}. {ending.hint}".strip()
         if ending.how == "finished":
@@ -102,19 +107,33 @@ class Report:
                 f"No batch was taken in the last {duration(ending.stalled)}, which the figures leave out. "
                 f"See what holds the script at {where(ending.place)}."
             )
-        kinds = {finding.kind for finding in self.findings}
-        if "data_wait" in kinds or any(one.kind == "loader_rebuilt" and one.cost > 0.05 for one in self.findings):
-            first = self.findings[0].kind
-            ours = first in ("data_wait", "loader_rebuilt")
-            return "The loader is the main limit." if ours else f"The loader costs time, but mend {first} first."
+        if loaders := [one for one in self.findings if one.kind in _OF_THE_LOADER and one.cost > _NEGLIGIBLE]:
+            return self._about_the_loader(min(sum(finding.cost for finding in loaders), 1.0), main)
         verdict = f"The loader is not the limit: the loop waits {main.later.wait / main.later.seconds:.0%} of its time."
         if self.findings or self.failed:
             return verdict
         return f"Nothing is wrong that the doctor can see. {verdict} {TASK_MANAGER}"
 
+    def _about_the_loader(self, cost: float, main: Loop) -> str:
+        """What follows where loaders take the share `cost` of the time."""
+        load = self._profile.utilisation(main)
+        if (first := self.findings[0].kind) not in _OF_THE_LOADER:
+            return f"The loader costs time, but mend {first} first."
+        # A GPU works off its queue while the host waits, and only the time in which it idles can be won.
+        if load is not None and 1 - load < min(cost, _MAIN_LIMIT):
+            return f"The GPU is busy {load:.0%} of the time, so a faster loader can save at most {1 - load:.0%}."
+        if cost >= _MAIN_LIMIT:
+            return f"The loader is the main limit. It takes {cost:.0%} of the time."
+        return f"The steps themselves take most of the time. A faster loader can save at most {cost:.0%}."
+
     def _notes(self) -> list[str]:
         profile, recording, how = self._profile, self._run.recording, self._run.ending.how
         notes = []
+        if recording.compile_seconds >= _COMPILING_WORTH_TELLING_S:
+            notes.append(
+                f"gpufeed took {duration(recording.compile_seconds)} to compile and load kernels. That is no wait for "
+                "data, so the figures leave it out. Later runs find the kernels on disk."
+            )
         if profile.main and not profile.on_gpu:
             notes.append(
                 "These steps ran on the CPU. On a GPU the arithmetic would be shorter, so waits would weigh more. "

@@ -26,7 +26,8 @@ _START = (
 _POLL_SECONDS = 0.2
 # How long a script may take to unwind once it has been stopped, and the doctor's own work in its process.
 _GRACE_SECONDS, _FINISHING_SECONDS = 5.0, 60.0
-# Only a script that never lets go of the interpreter gets this far past its limit. Imports may take two minutes of it.
+# Only a script that never lets go of the interpreter gets this far past its limit. Imports and compiling may take two
+# minutes of it.
 _START_SLACK_SECONDS, _LOOP_SLACK_SECONDS = 150.0, 30.0
 
 #: When they were read, and each GPU's utilisation.
@@ -81,6 +82,7 @@ def _wait(process: subprocess.Popen[bytes], job: Job, tree: Tree, nvml: Nvml, re
     """Until the script ends or is overdue. Each stage that it reaches sets the next deadline."""
     stages = {
         "looping": job.seconds + _LOOP_SLACK_SECONDS,
+        "compiling": job.seconds + _START_SLACK_SECONDS,
         "interrupt": _GRACE_SECONDS,
         "finishing": _FINISHING_SECONDS,
         "ending": _GRACE_SECONDS,

@@ -83,6 +83,38 @@ def test_what_is_found_and_in_which_order(scene, expected):
     assert ("Nothing is wrong" in report["summary"]) == (not expected)
 
 
+@pytest.mark.parametrize(
+    ("scene", "summary"),
+    [
+        ({"wait": 0.2}, "The loader is the main limit. It takes 80%"),
+        ({"wait": 0.004}, "The steps themselves take most of the time. A faster loader can save at most 7%."),
+        ({**GPU, "wait": 0.03}, "The steps themselves take most of the time"),
+        ({**GPU, "wait": 0.2, "load": 0.2}, "The loader is the main limit"),
+        ({**GPU, "wait": 0.2, "load": 0.9}, "The GPU is busy 90% of the time, so a faster loader can save at most 10%"),
+        ({"wait": 0.02, "gpus": 1}, "The loader costs time, but mend model_on_cpu first"),
+        ({"opening": 0.2, "source": {"workers": 2}}, "The steps themselves take most of the time"),
+        ({"opening": 1.5, "wait": 0.02, "source": {"workers": 2}}, "The loader is the main limit"),
+    ],
+)
+def test_the_loader_is_called_the_main_limit_only_where_it_takes_most_of_the_time(scene, summary):
+    assert play(**scene)["summary"].startswith(summary)
+
+
+def test_compiling_is_no_wait(monkeypatch):
+    compiled = [0.0]
+
+    def wait(step):
+        compiled.append(compiled[-1] + 3.0 * (step in (0, 5, 20, 21)))
+        return compiled[-1] - compiled[-2] + 0.001
+
+    assert kinds(play(wait)) == ["data_wait"]
+    monkeypatch.setattr("gpufeed.tools.doctor.watch.timeline.seconds_compiling", lambda: compiled[-1])
+    report = play(wait, source={"ours": True})
+    assert (kinds(report), report["loops"][0]["steps"]) == ([], 60)
+    assert report["loops"][0]["step_s"] == pytest.approx(0.051)
+    assert "after 60 steps" in report["ending"]["message"]
+
+
 def test_a_step_is_split_into_wait_syncs_and_the_rest():
     (loop,) = play(0.05, 0.05, sync=0.02, load=0.3, **GPU)["loops"]
     shares = [loop[key] for key in ("step_s", "wait_share", "sync_share", "rest_share", "gpu_utilisation")]

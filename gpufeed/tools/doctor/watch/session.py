@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gpufeed.base.process import ProcessBound
+from gpufeed.base.progress import seconds_compiling
 from gpufeed.tools.doctor.processes import abandoned, end_own_tree, note_descendants
 from gpufeed.tools.doctor.record import Ending, Job
 from gpufeed.tools.doctor.watch.loaders import Loaders
@@ -25,7 +26,8 @@ from gpufeed.tools.doctor.watch.timeline import Timeline, Visit
 _TICK_SECONDS, _TICKS_PER_SNAPSHOT = 0.1, 10
 # The limit is best met between two steps. This long after it, the script is stopped wherever it is.
 _OVERTIME_SECONDS = 1.0
-_IMPORT_SECONDS = 120.0
+#: Importing and compiling do not count towards the limit, up to this long in all.
+_UNCOUNTED_SECONDS = 120.0
 _MOST_REFUSALS = 3
 # No loader that is waited for less than this can become a finding.
 _SWAP_WORTH = 0.03
@@ -86,6 +88,7 @@ class Session(ProcessBound):
     def _record(self) -> None:
         recording = self._timeline.recording
         self._timeline.close(time.perf_counter())
+        recording.compile_seconds = seconds_compiling()
         if self._hooked and recording.loops:
             from gpufeed.base import devices, machine
 
@@ -135,7 +138,7 @@ class Session(ProcessBound):
             raise Stop
 
     def _keep_watch(self) -> None:
-        import_time, ticks = _IMPORT_SECONDS, 0
+        uncounted, ticks, compiled = _UNCOUNTED_SECONDS, 0, seconds_compiling()
         before = time.monotonic()
         while True:
             time.sleep(_TICK_SECONDS)
@@ -147,8 +150,12 @@ class Session(ProcessBound):
                 self._snapshot()
             if self._done:
                 continue
-            if import_time > 0 and is_importing(sys._current_frames().get(self._thread)):
-                import_time, self._deadline = import_time - passed, self._deadline + passed
+            compiled_before, compiled = compiled, seconds_compiling()
+            compiling = compiled > compiled_before
+            if compiling and self._looping and not self.job.has("compiling"):
+                self.job.put("compiling", True)
+            if uncounted > 0 and (compiling or is_importing(sys._current_frames().get(self._thread))):
+                uncounted, self._deadline = uncounted - passed, self._deadline + passed
             if self.job.has("interrupt"):
                 self._break_in("interrupted")
             elif now > self._deadline + _OVERTIME_SECONDS:

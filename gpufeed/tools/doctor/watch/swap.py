@@ -6,6 +6,7 @@ import time
 import warnings
 from typing import Any
 
+from gpufeed.base.progress import seconds_compiling
 from gpufeed.tools.doctor.record import Swap
 
 _TRIAL_SECONDS = 0.5
@@ -42,7 +43,7 @@ def _batch_seconds(loader: Any) -> float | None:
     began, batches = None, 0
     while len(loader):
         for _ in loader:
-            now = time.perf_counter()
+            now = time.perf_counter() - seconds_compiling()
             if began is None:
                 began = now
                 continue

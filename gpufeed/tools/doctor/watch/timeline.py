@@ -11,6 +11,7 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
+from gpufeed.base.progress import seconds_compiling
 from gpufeed.tools.doctor.record import Call, LoaderSite, Loop, Place, Recording, Steps, Tally, Training
 
 _MOST_SPANS = 2000
@@ -21,6 +22,8 @@ class Step(Steps):
     began: float = 0.0
     within: float = 0.0
     training: Training | None = None
+    #: `seconds_compiling()` as the step began.
+    compiled: float = 0.0
 
 
 @dataclass(eq=False)
@@ -76,11 +79,12 @@ class Timeline:
             self._retire_earlier_pass(visit, now)
             visit.run, visit.entered = 0, now
             self._stack.append(visit)
-        visit.step = Step(began=now)
+        visit.step = Step(began=now, compiled=seconds_compiling())
 
     def deliver(self, visit: Visit, samples: int, now: float) -> None:
         step, source, loop = visit.step, visit.source, visit.loop
-        wait = now - step.began
+        compiling = min(seconds_compiling() - step.compiled, now - step.began)
+        wait, step.within = now - step.began - compiling, step.within + compiling
         if not visit.delivered:
             if source.passes:
                 source.restart_seconds += wait if visit.starts_late else min(visit.opening, wait)
@@ -161,7 +165,8 @@ class Timeline:
         if step.training:
             loop.training = _fuller(loop.training, step.training)
             self.training_steps += 1
-        total = loop.later if loop.warm_up.count else loop.warm_up
+        # Compiling slows all of a step, so the step says nothing about those to come.
+        total = loop.later if loop.warm_up.count and seconds_compiling() <= step.compiled else loop.warm_up
         total.count, total.samples, total.seconds = (
             total.count + 1,
             total.samples + step.samples,
