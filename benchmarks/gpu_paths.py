@@ -21,13 +21,13 @@ import gpufeed
 from gpufeed import Pipeline
 from gpufeed.backends import choice
 from gpufeed.decoders.dali.decoder import dali_problem
-from gpufeed.tools.bench import timing
 from gpufeed.tools.bench.baselines.dataset import stock_arguments
 from gpufeed.tools.bench.baselines.reading import stages
 from gpufeed.tools.bench.baselines.torchvision_steps import sample_steps
 from gpufeed.tools.bench.baselines.with_torchvision import WithTorchvision
 from gpufeed.tools.bench.contenders import ours, stock, worker_counts
 from gpufeed.tools.bench.findings import Comparison
+from gpufeed.tools.bench.race import race
 from gpufeed.tools.bench.timing import Contender
 from gpufeed.tools.bench.training import CEILING, Training
 from gpufeed.tools.bench.workloads import Workload
@@ -76,7 +76,7 @@ class Lineup:
         self.contenders.append(Contender(ON_DEVICE, lambda: Passes(1, one_pass), self.size))
 
     def compare(self, name: str, description: str, model: str | None = None, step: Any = None) -> dict[str, Any]:
-        outcome = timing.race(self.contenders, self.run.device, self.run.seconds, step)
+        outcome = race(self.contenders, self.run.device, self.run.seconds, step)
         ceiling, notes = outcome.results.pop(CEILING, None), (*self.notes, *outcome.notes)
         results = tuple(outcome.results.values())
         return Comparison(name, description, True, self.size, results, notes, model, ceiling).as_json()

@@ -16,8 +16,9 @@ from typing import Any
 import torch
 
 from gpufeed.base import devices
-from gpufeed.tools.bench import generated, timing
+from gpufeed.tools.bench import generated
 from gpufeed.tools.bench.host import hardware
+from gpufeed.tools.bench.race import race
 from gpufeed.tools.bench.timing import Contender, Result
 
 PIPELINES = Path(__file__).resolve().parent.parent / "pipelines"
@@ -65,7 +66,7 @@ class Run:
         return self.kept(f"photos-{count}", lambda root: generated.write_photos(root, count))
 
     def race(self, contenders: Sequence[Contender]) -> dict[str, Result]:
-        outcome = timing.race(contenders, self.device, self.seconds)
+        outcome = race(contenders, self.device, self.seconds)
         for note in outcome.notes:
             print(note, file=sys.stderr)
         return outcome.results

@@ -33,7 +33,7 @@ def cnn(run: Run) -> Iterator[Row]:
     arguments = {"shuffle": True, "drop_last": True, "engine": "resident"}
     loader = gpufeed.DataLoader(pipeline, BATCH, device=run.device, **arguments)
     if loader.explain().threads:
-        raise SystemExit("The resident engine now prefetches here, so its turns would need `timing.race`.")
+        raise SystemExit("The resident engine now prefetches here, so its turns would need a `race`.")
     one = next(iter(loader))
     contenders = ours("resident", pipeline, run.device, BATCH, **arguments), Contender("replay", lambda: [one], BATCH)
     seconds, turns = {Runner(contender, run.device, step): 0.0 for contender in contenders}, 0

@@ -24,7 +24,8 @@ from gpufeed.sources.base import Source
 from gpufeed.tools.bench import contenders, run, terminal
 from gpufeed.tools.bench.agreement import BATCHES, agreement
 from gpufeed.tools.bench.findings import Comparison
-from gpufeed.tools.bench.timing import Contender, race
+from gpufeed.tools.bench.race import race
+from gpufeed.tools.bench.timing import Contender
 from gpufeed.tools.bench.workloads import Workload
 
 _BATCH_SIZE, _STREAM_BATCHES, _WIDTH = 64, 100, 110
@@ -123,7 +124,7 @@ def _bench(
     shuffled = not isinstance(loader.sampler, torch_data.SequentialSampler)
     arguments = own | {"batch_size": size, "shuffle": shuffled, "num_workers": loader.num_workers}
     workload = Workload("Pipeline", f"{len(dataset):,} samples", dataset, arguments)
-    (comparison,) = run.comparisons(workload, None, plan.device or CPU, seconds, lambda doing, share: None)
+    (comparison,) = run.comparisons(workload, None, plan.device or CPU, seconds)
     cached = "from disk" if own["cache"] == "disk" else "cached"
     return comparison, f"gpufeed {cached if own['cache'] and dataset._recipe.files else plan.engine}"
 

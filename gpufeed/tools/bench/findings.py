@@ -57,10 +57,12 @@ class Comparison:
     def verdict(self) -> str | None:
         """With a model: how much faster training gets, or that the loader is not the limit."""
         stock, best = self.fastest(baseline=True), self.fastest(baseline=False)
-        if self.ceiling is None or stock is None or best is None:
+        if self.ceiling is None or best is None:
             return None
-        before, after = (result.samples_per_s / self.ceiling.samples_per_s for result in (stock, best))
-        ceiling = "of the speed on one replayed batch"
+        after, ceiling = best.samples_per_s / self.ceiling.samples_per_s, "of the speed on one replayed batch"
+        if stock is None:
+            return f"With {best.name}, training reaches {min(after, 1):.0%} {ceiling}."
+        before = stock.samples_per_s / self.ceiling.samples_per_s
         if before >= _NEAR_CEILING:
             return f"The loader is not the limit: the stock loader already reaches {min(before, 1):.0%} {ceiling}."
         if after / before < _LEAST_GAIN or min(best.rates) <= max(stock.rates):
@@ -80,7 +82,7 @@ class Comparison:
     def _result_json(self, result: Result) -> dict[str, Any]:
         keys = "name", "detail", "baseline", "samples_per_s", "spread", "first_batch_s", "cpu_s_per_sample"
         found = {key: getattr(result, key) for key in keys}
-        return found | {"ratio": self.ratio(result), "default": result.name == self.default}
+        return found | {"turns": len(result.rates), "ratio": self.ratio(result), "default": result.name == self.default}
 
 
 def ratio_text(ratio: float | None) -> str:

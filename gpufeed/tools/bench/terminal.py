@@ -22,7 +22,7 @@ def table(comparison: Comparison, width: int, unicode: bool = True) -> str:
         (
             comparison.label(result),
             f"{result.samples_per_s:,.{0 if result.samples_per_s >= 100 else 1}f}",
-            f"±{result.spread:.0%}",
+            f"±{result.spread:.0%}" if len(result.rates) > 1 else "",
             ratio_text(comparison.ratio(result)),
             duration(result.first_batch_s),
             duration(result.cpu_s_per_sample),
@@ -61,6 +61,11 @@ class Status:
         elif (stage := doing.partition(": ")[0]) != self._stage:
             self._stage = stage
             print(f"[{share:4.0%}] {plain(stage)}", file=sys.stderr, flush=True)
+
+    def say(self, text: str) -> None:
+        """Print a line that stays."""
+        self.clear()
+        print(text, file=sys.stderr, flush=True)
 
     def clear(self) -> None:
         """Take the bar away until the next report."""

@@ -13,9 +13,10 @@ import torch
 from torch import nn
 from torchvision import models
 
+from gpufeed.base import devices
 from gpufeed.errors import ConfigError, suggest
 from gpufeed.loader import DataLoader
-from gpufeed.tools.bench.timing import Contender
+from gpufeed.tools.bench.timing import Contender, now
 from gpufeed.tools.bench.workloads import Workload
 
 CEILING = "one batch, replayed"
@@ -46,7 +47,7 @@ class Training:
             self._batch = next(iter(loader))
         inputs, targets = _split(self._batch)
         self._detects = isinstance(inputs, list)
-        self._size = len(inputs)
+        self._size, self._device = len(inputs), device
         self._model = _build(name, inputs, targets, len(workload.pipeline.classes)).to(device).train()
         parameters = list(self._model.parameters())
         if not parameters:
@@ -64,6 +65,14 @@ class Training:
     @property
     def ceiling(self) -> Contender:
         return Contender(CEILING, lambda: [self._batch], len(_split(self._batch)[0]), baseline=False)
+
+    def step_seconds(self) -> float:
+        """Time one step."""
+        devices.synchronize(self._device)
+        began = now()
+        self.step(self._batch)
+        devices.synchronize(self._device)
+        return now() - began
 
     def step(self, batch: Any) -> None:
         inputs, targets = _split(batch)

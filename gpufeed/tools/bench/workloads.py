@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-import copy
 import math
-import time
-import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from gpufeed import sources
 from gpufeed import transforms as T
 from gpufeed.base.machine import usable_cores
 from gpufeed.decoders.dali.decoder import dali_problem
-from gpufeed.errors import ConfigError, DataError
+from gpufeed.errors import ConfigError
 from gpufeed.loader import DataLoader
 from gpufeed.memory.holdings import shared_budget
 from gpufeed.pipeline import Pipeline
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.tools.bench import generated
+from gpufeed.tools.bench.baselines.choice import usable_baselines
 from gpufeed.tools.bench.baselines.dataset import stock_arguments
-from gpufeed.tools.bench.baselines.reading import Inexpressible
-from gpufeed.tools.bench.baselines.with_albumentations import WithAlbumentations
-from gpufeed.tools.bench.baselines.with_torchvision import WithTorchvision
 from gpufeed.tools.bench.contenders import ours, stock, worker_counts
+from gpufeed.tools.bench.samples import Chosen, enough, readable_files, selected
 from gpufeed.tools.bench.timing import Contender
 
-#: Their bytes exceed any processor's cache, and the decoded cache fills in seconds.
-_MOST_FILES = 2048
-_BATCHES_PER_WORKER = 8
 _SMALLEST_BATCH = 4
 _IMAGENET = T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
@@ -62,6 +54,9 @@ class Lineup:
     notes: list[str] = field(default_factory=list)
     #: The name of the contender that `engine="auto"` gives.
     default: str | None = None
+    #: About how long one of the stock loader's workers takes for a batch, and all the caches take to fill.
+    batch_s: float = 0.0
+    filling_s: float = 0.0
 
 
 def table(folder: Path) -> Workload:
@@ -89,120 +84,85 @@ def jpegs(folder: Path) -> Workload:
 BUILT_IN: tuple[Callable[[Path], Workload], ...] = (table, small_images, jpegs)
 
 
-def lineup(workload: Workload, device: torch.device, longest_batch_s: float = math.inf) -> Lineup:
+def lineup(
+    workload: Workload, device: torch.device, longest_batch_s: float = math.inf, reading_s: float = math.inf
+) -> Lineup:
     """The baselines, and each engine that applies, all on the same samples.
 
-    Timing takes hundreds of batches, so those of image files are halved until they take at most `longest_batch_s`.
+    Timing takes hundreds of batches, so they are halved until one arrives every `longest_batch_s`. Of files, only as
+    many are used as can be read in `reading_s`.
     """
-    pipeline, size, result = workload.pipeline, workload.batch_size, Lineup(workload.batch_size)
-    recipe, given = pipeline._recipe, workload.arguments
-    distinct, share = None, 1.0
+    pipeline, given, result = workload.pipeline, workload.arguments, Lineup(workload.batch_size)
+    recipe, size, notes, chosen = pipeline._recipe, workload.batch_size, result.notes, Chosen()
     if recipe.files:
-        began = time.process_time()
-        distinct, share = _readable_files(workload, result.notes)
-        sample_s = (time.process_time() - began) / len(distinct) / usable_cores()
-        if on_server := [files for files in recipe.files.values() if files.remote]:
-            began = time.perf_counter()
-            for files in on_server:
-                files.read(int(recipe.samples.rows_of(distinct)[0]))
-            sample_s += (time.perf_counter() - began) / usable_cores()
-            result.notes.append(
-                "The files are fetched in every epoch. Each of the stock loader's workers waits for one at a time, so "
-                "more workers than are tried here would speed it up."
-            )
-        while size * sample_s > longest_batch_s and size // 2 >= _SMALLEST_BATCH:
-            size = result.batch_size = size // 2
-        if size < workload.batch_size:
-            result.notes.append(
-                f"Batches of {workload.batch_size:,} take too long to time in these --seconds, so all are of {size:,}."
-            )
-    indices = _enough(distinct, len(pipeline), size, result.notes)
+        chosen = readable_files(pipeline, size, given.get("on_error", "raise"), device, reading_s, notes)
+    baselines = usable_baselines(selected(pipeline, chosen.indices), size, device, notes)
+    if baselines and any(files.remote for files in recipe.files.values()):
+        notes.append(
+            "The files are fetched in every epoch. Each of the stock loader's workers waits for one at a time, so "
+            "more workers than are tried here would speed it up."
+        )
+
+    is_table = not (recipe.files or recipe.groups)
+    sample_s = max((baseline.sample_s for baseline in baselines), default=chosen.sample_s * usable_cores())
+    while size * sample_s / usable_cores() > longest_batch_s and size // 2 >= _SMALLEST_BATCH and not is_table:
+        size //= 2
+    if size < workload.batch_size:
+        notes.append(
+            f"Batches of {workload.batch_size:,} take too long to time in these --seconds, so all are of {size:,}."
+        )
+    result.batch_size, result.batch_s = size, size * sample_s
+    indices = enough(chosen.indices, len(pipeline), max(worker_counts()) * size, notes)
     order: dict[str, Any] = {
         "shuffle": bool(given.get("shuffle") or given.get("sampler") is not None),
         "drop_last": True,
     }
     if given.get("sampler") is not None:
-        result.notes.append("Every loader shuffles plainly, in place of the pipeline's sampler.")
+        notes.append("Every loader shuffles plainly, in place of the pipeline's sampler.")
 
-    libraries: dict[str, Any] = {"torchvision": WithTorchvision, "albumentations": WithAlbumentations}
-    for name, library in libraries.items() if recipe.groups else [("", WithTorchvision)]:
-        try:
-            dataset, arguments = stock_arguments(pipeline, indices, library)
-        except Inexpressible as reason:
-            result.notes.append(f"{name} is left out, as it {reason}.")
-        except (TypeError, ValueError) as error:
-            result.notes.append(f"{name} is left out, as it refuses a step's arguments ({str(error).strip()}).")
-        else:
-            title = f"DataLoader + {name}" if name else "DataLoader"
-            result.contenders += stock(title, dataset, device, size, **order, **arguments)
+    likeliest = 0 if is_table else usable_cores()
+    workers = sorted(worker_counts(), key=lambda count: abs(count - likeliest))
+    for baseline in baselines:
+        dataset, arguments = stock_arguments(pipeline, indices, baseline.library)
+        result.contenders += stock(baseline.name, dataset, device, size, workers=workers, **order, **arguments)
 
-    measured = _selected(pipeline, indices)
+    measured = selected(pipeline, indices)
     shared = {**order, **{key: given[key] for key in ("num_workers", "seed", "memory_budget") if key in given}}
-    for engine in ("dali", "torch") if recipe.decodes_images else ("torch",) if recipe.files else ("resident", "torch"):
-        if problem := dali_problem(device) if engine == "dali" else _obstacle(measured, device, engine, shared):
-            result.notes.append(f"The {engine} engine is left out: {problem}.")
-        else:
-            result.contenders.append(ours(f"gpufeed {engine}", measured, device, size, engine=engine, **shared))
-    result.default = f"gpufeed {DataLoader(measured, size, device=device, **shared).explain().engine}"
+    _add_engines(result, measured, device, shared)
     if recipe.files:
-        # With a budget that shrinks like the data, the cache holds the share that it would hold of all the files.
-        budget = LoaderOptions(memory_budget=given.get("memory_budget")).memory_budget
-        shared["memory_budget"] = int(share * (shared_budget(device).limit if budget is None else budget))
-        result.contenders.append(ours("gpufeed cached", measured, device, size, cache=True, **shared))
-        result.notes.append("`cache: true` is timed from its second epoch on.")
-        if given.get("cache") == "disk":
-            unbudgeted = shared | {"memory_budget": 0}
-            result.contenders.append(ours("gpufeed from disk", measured, device, size, cache="disk", **unbudgeted))
-            result.notes.append("So is `cache: disk`, with every image read from the cache folder in each epoch.")
+        _add_caches(result, measured, device, shared, chosen, on_disk=given.get("cache") == "disk")
     return result
 
 
-def _readable_files(workload: Workload, notes: list[str]) -> tuple[np.ndarray, float]:
-    """The samples to measure on, and their share of all. Each is read once, so that nobody pays for a cold disk."""
-    total = len(workload.pipeline)
-    indices = np.sort(np.random.default_rng(0).choice(total, min(total, _MOST_FILES), replace=False))
-    if len(indices) < total:
-        notes.append(
-            f"Measured on {len(indices):,} of the {total:,} samples, with the cache's budget cut in proportion. "
-            "They were read beforehand, so the disk's speed is not measured."
-        )
-    policy: Any = "raise" if workload.arguments.get("on_error", "raise") == "raise" else "skip"
-    selected = _selected(workload.pipeline, indices)
-    with DataLoader(selected, workload.batch_size, device="cpu", engine="torch", on_error=policy) as loader:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            for _ in loader:
-                pass
-        bad = [sample.index for sample in loader.bad_samples]
-    if len(bad) == len(indices):
-        raise DataError("No sample can be read. Run `gpufeed check` to see why.")
-    if bad:
-        notes.append(f"Unreadable samples are left out: {len(bad):,}. `gpufeed check` lists them.")
-    return np.delete(indices, bad), len(indices) / total
+def _add_engines(result: Lineup, pipeline: Pipeline, device: torch.device, arguments: dict[str, Any]) -> None:
+    recipe, size = pipeline._recipe, result.batch_size
+    for engine in ("dali", "torch") if recipe.decodes_images else ("torch",) if recipe.files else ("resident", "torch"):
+        if problem := dali_problem(device) if engine == "dali" else _obstacle(pipeline, device, engine, arguments):
+            result.notes.append(f"The {engine} engine is left out: {problem}.")
+        else:
+            result.contenders.append(ours(f"gpufeed {engine}", pipeline, device, size, engine=engine, **arguments))
+    result.default = f"gpufeed {DataLoader(pipeline, size, device=device, **arguments).explain().engine}"
 
 
-def _enough(distinct: np.ndarray | None, total: int, batch_size: int, notes: list[str]) -> np.ndarray | None:
-    """A pass of a few batches would leave most of the stock loader's workers without work."""
-    count, needed = (
-        total if distinct is None else len(distinct),
-        _BATCHES_PER_WORKER * max(worker_counts()) * batch_size,
-    )
-    if count >= needed:
-        return distinct
-    notes.append(f"A pass holds each sample up to {math.ceil(needed / count):,} times, so that every worker has work.")
-    return np.resize(np.arange(total) if distinct is None else distinct, needed)
+def _add_caches(
+    result: Lineup, pipeline: Pipeline, device: torch.device, arguments: dict[str, Any], chosen: Chosen, on_disk: bool
+) -> None:
+    def add(name: str, note: str, **cache: Any) -> None:
+        result.contenders.append(ours(name, pipeline, device, result.batch_size, **arguments | cache))
+        result.notes.append(note)
+        result.filling_s += len(pipeline) * chosen.sample_s
 
-
-def _selected(pipeline: Pipeline, indices: np.ndarray | None) -> Pipeline:
-    """A Pipeline of these samples, which keeps its cached pixels to itself."""
-    if indices is None:
-        return pipeline
-    selected, recipe = copy.copy(pipeline), pipeline._recipe.select(indices)
-    selected._compiled = replace(recipe, owner=recipe.samples)
-    return selected
+    # With a budget that shrinks like the data, the cache holds the share that it would hold of all the files.
+    whole = LoaderOptions(memory_budget=arguments.get("memory_budget")).memory_budget
+    budget = int(chosen.share * (shared_budget(device).limit if whole is None else whole))
+    add("gpufeed cached", "`cache: true` is timed from its second epoch on.", cache=True, memory_budget=budget)
+    if on_disk:
+        note = "So is `cache: disk`, with every image read from the cache folder in each epoch."
+        add("gpufeed from disk", note, cache="disk", memory_budget=0)
 
 
 def _obstacle(pipeline: Pipeline, device: torch.device, engine: Any, arguments: dict[str, Any]) -> str | None:
+    """Why the engine cannot run the pipeline, if it cannot."""
     try:
         DataLoader(pipeline, device=device, engine=engine, **arguments).explain()
     except ConfigError as error:

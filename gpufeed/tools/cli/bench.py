@@ -17,6 +17,8 @@ from gpufeed.tools.cli import common
 if TYPE_CHECKING:
     from gpufeed.tools.bench.workloads import Workload
 
+_COMPILING_WORTH_TELLING_S = 1.0
+
 Seconds = Annotated[float, typer.Option("--seconds", metavar="N", help="The measuring time for each contender.")]
 Device = Annotated[
     str | None,
@@ -50,6 +52,7 @@ def bench(
     with common.quiet():
         workload = None if pipeline is None else _workload(pipeline, split, settings, device)
         from gpufeed.base import devices
+        from gpufeed.base.progress import seconds_compiling
         from gpufeed.tools.bench import host, run, terminal, training
         from gpufeed.tools.bench import plot as plotting
 
@@ -63,9 +66,16 @@ def bench(
     unicode = "utf" in (output.encoding or "utf-8").lower()
     if not as_json:
         common.say(hardware)
+    compiled_before, announced_s = seconds_compiling(), 0
+
+    def announce(limit_s: float) -> None:
+        nonlocal announced_s
+        announced_s = 5 * math.ceil(limit_s / 5)
+        status.say(f"Timing will take up to {announced_s:,} seconds, and longer only if kernels have to be compiled.")
+
     try:
         with common.quiet():
-            for comparison in run.comparisons(workload, model, chosen, seconds, status.report):
+            for comparison in run.comparisons(workload, model, chosen, seconds, status.report, announce):
                 found.append(comparison)
                 status.clear()
                 if not as_json:
@@ -73,12 +83,15 @@ def bench(
                     common.say(f"\n{terminal.table(comparison, width, unicode)}", output)
     finally:
         status.clear()
+    if (compile_s := seconds_compiling() - compiled_before) >= _COMPILING_WORTH_TELLING_S:
+        status.say(f"Compiling and loading kernels took {compile_s:.0f} s, which no figure includes.")
     if plot:
         plotting.save_chart(found, hardware, plot)
         common.say(f"Saved {plot}.", sys.stderr)
     if as_json:
         workloads = [comparison.as_json() for comparison in found]
-        common.say_json({"device": str(chosen), "hardware": hardware, "seconds": seconds, "workloads": workloads})
+        times = {"seconds": seconds, "announced_s": announced_s, "compile_s": compile_s}
+        common.say_json({"device": str(chosen), "hardware": hardware, **times, "workloads": workloads})
 
 
 def _workload(path: str, split: str | None, settings: list[str] | None, device: str | None) -> Workload:

@@ -1,5 +1,6 @@
 """A comparison is only fair if the baselines make the batches that we make."""
 
+import dataclasses
 import importlib.util
 import json
 import pickle
@@ -15,17 +16,15 @@ import gpufeed
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.base.devices import CPU
-from gpufeed.tools.bench.baselines import albumentations_steps, torchvision_steps
+from gpufeed.tools.bench.baselines import albumentations_steps
+from gpufeed.tools.bench.baselines.choice import usable_baselines
 from gpufeed.tools.bench.baselines.dataset import stock_arguments
 from gpufeed.tools.bench.baselines.reading import Inexpressible
 from gpufeed.tools.bench.baselines.with_albumentations import WithAlbumentations
 from gpufeed.tools.bench.baselines.with_torchvision import WithTorchvision
 from gpufeed.tools.bench.contenders import stock
 from tests.support.pipelines import array_source, smooth_pixels, write_folder
-from tests.support.pixels import (
-    TRANSFORM_NAMES,
-    one_thread,  # noqa: F401
-)
+from tests.support.pixels import one_thread  # noqa: F401
 from tests.support.torchvision_files import write_mnist
 
 needs_albumentations = pytest.mark.skipif(not importlib.util.find_spec("albumentations"), reason="not installed")
@@ -134,6 +133,19 @@ DRAWN = [
     T.TrivialAugmentWide(fill=9),
 ]
 
+#: The steps above that each library does not have.
+LACKING = {
+    WithTorchvision: (T.Blur, T.Letterbox, T.MotionBlur, T.RandomRotate90),
+    WithAlbumentations: (
+        T.AutoAugment,
+        T.RandAugment,
+        T.RandomAdjustSharpness,
+        T.RandomIoUCrop,
+        T.ScaleJitter,
+        T.TrivialAugmentWide,
+    ),
+}
+
 
 def baseline(pipeline, library, indices=None):
     dataset, arguments = stock_arguments(pipeline, indices, library)
@@ -160,12 +172,57 @@ def assert_alike(theirs, mine, values=True):
         assert theirs == mine
 
 
-def test_every_source_and_transform_has_a_baseline_and_a_case_here():
-    assert set(SOURCES) == set(sources.__all__)
-    # Standardize changes the table once, OnBatch is the user's own function, and Views only holds steps.
-    steps = {getattr(T, name) for name in TRANSFORM_NAMES} - {T.Standardize, T.OnBatch, T.Views}
-    assert set(torchvision_steps.STEPS) == set(albumentations_steps.STEPS) == steps
-    assert {type(step) for step in DECIDED + DRAWN} | {T.Albumentations} == steps
+def test_every_step_that_is_written_out_for_albumentations_has_a_case_here():
+    assert set(albumentations_steps.STEPS) <= {type(step) for step in DECIDED + DRAWN} | {T.Albumentations}
+
+
+@dataclasses.dataclass(frozen=True)
+class Resize(T.Transform):
+    """A user's own step, which has only its name in common with the libraries'."""
+
+    size: int = 8
+
+    def lower(self, batch, draws):
+        return T.RandomInvert(1).lower(batch, draws)
+
+
+def left_out(pipeline):
+    notes = []
+    assert usable_baselines(pipeline, 3, CPU, notes) == []
+    return notes
+
+
+@needs_albumentations
+def test_a_step_that_no_library_has_leaves_each_out_by_name():
+    assert left_out(Pipeline(array_source(), [Resize()])) == [
+        f"{library} is left out, as it has no resize." for library in ("torchvision", "albumentations")
+    ]
+
+
+@needs_albumentations
+def test_an_argument_that_the_libraries_lack_is_not_passed_over(monkeypatch):
+    @dataclasses.dataclass(frozen=True)
+    class RandomHorizontalFlip(T.RandomHorizontalFlip):
+        crop: int | None = None
+
+        def lower(self, batch, draws):
+            return T.CenterCrop(self.crop).lower(batch, draws) if self.crop else super().lower(batch, draws)
+
+    monkeypatch.setitem(albumentations_steps.STEPS, RandomHorizontalFlip, lambda A, step, at: A.HorizontalFlip())
+    monkeypatch.setattr(T, "RandomHorizontalFlip", RandomHorizontalFlip)
+    assert len(usable_baselines(Pipeline(array_source(), [RandomHorizontalFlip()]), 3, CPU, [])) == 2
+    assert left_out(Pipeline(array_source(), [RandomHorizontalFlip(crop=8)])) == [
+        "torchvision is left out, as it has no random_horizontal_flip with `crop`.",
+        "albumentations is left out, as it would give other fields, shapes or types than the pipeline does.",
+    ]
+
+
+@needs_albumentations
+@pytest.mark.parametrize("size", [1, 3])
+def test_sizes_that_are_drawn_leave_no_baseline_out(root, size):
+    steps = [T.RandomChoice([T.Resize(side) for side in range(20, 40)])]
+    pipeline = Pipeline(SOURCES["Coco" if size > 1 else "ImageTable"](root), steps)
+    assert len(usable_baselines(pipeline, size, CPU, [])) == 2
 
 
 @on_libraries
@@ -181,7 +238,7 @@ def test_each_source_gives_our_batches(root, name, library):
 @pytest.mark.parametrize("step", DECIDED, ids=lambda step: step.tag)
 def test_each_decided_transform_gives_our_batches(root, name, step, library):
     pipeline = Pipeline(SOURCES[name](root), [step])
-    if library is WithAlbumentations and isinstance(step, T.ScaleJitter | T.RandomAdjustSharpness):
+    if isinstance(step, LACKING[library]):
         with pytest.raises(Inexpressible, match=f"has no {step.tag}"):
             baseline(pipeline, library)
     else:
@@ -201,10 +258,7 @@ def test_views_give_our_batches(root, name, library):
 def test_each_drawn_transform_changes_the_pixels_and_keeps_our_form(root, step, library):
     source = SOURCES["Voc" if step.needs == "boxes" else "ImageTable"](root)
     pipeline = Pipeline(source, [step, T.Resize((32, 32))] if not step.per_batch else [T.Resize((32, 32)), step])
-    lacking = isinstance(
-        step, T.AutoAugment | T.RandAugment | T.TrivialAugmentWide | T.RandomIoUCrop
-    ) or step == T.GaussianNoise(clip=False)
-    if library is WithAlbumentations and lacking:
+    if isinstance(step, LACKING[library]) or (library, step) == (WithAlbumentations, T.GaussianNoise(clip=False)):
         with pytest.raises(Inexpressible, match=step.tag):
             baseline(pipeline, library)
         return
@@ -218,7 +272,8 @@ def test_each_drawn_transform_changes_the_pixels_and_keeps_our_form(root, step, 
 @needs_albumentations
 @on_libraries
 def test_both_ways_out_are_applied(library):
-    steps = [T.Albumentations("InvertImg", {"p": 1}), T.OnBatch(lambda batch: [batch[0] * 2, batch[1] + 1])]
+    invert = T.Albumentations("InvertImg", {"p": 1}) if library is WithAlbumentations else T.RandomInvert(1)
+    steps = [invert, T.OnBatch(lambda batch: [batch[0] * 2, batch[1] + 1])]
     pipeline = Pipeline(array_source(COUNT), steps)
     assert_alike(baseline(pipeline, library), our_batches(pipeline))
 
@@ -246,7 +301,7 @@ def test_a_table_is_a_tensor_dataset_and_windows_are_not_stored():
 @on_libraries
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_baseline_survives_the_pickling_that_spawned_workers_need(root, name, library):
-    steps = [] if name == "Table" else [T.RandomApply([T.RandomHorizontalFlip(1), T.Letterbox(32)], p=1)]
+    steps = [] if name == "Table" else [T.RandomApply([T.RandomHorizontalFlip(1), T.Pad(2)], p=1)]
     dataset, arguments = stock_arguments(Pipeline(SOURCES[name](root), steps), np.array([2, 1]), library)
     copied, _ = pickle.loads(pickle.dumps((dataset, arguments)))
     assert_alike(copied[0], dataset[0])

@@ -14,7 +14,7 @@ from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.base.devices import CPU
 from gpufeed.decoders.dali.decoder import dali_problem
-from gpufeed.tools.bench import contenders, generated, host, plot, terminal, workloads
+from gpufeed.tools.bench import contenders, generated, host, plot, samples, terminal, workloads
 from gpufeed.tools.bench.findings import Comparison
 from gpufeed.tools.bench.timing import Result
 from gpufeed.tools.bench.training import Training
@@ -59,6 +59,18 @@ def test_json_has_each_contender_with_its_ratio_to_the_fastest_baseline(photos):
     for one in workload["results"]:
         assert one["ratio"] == pytest.approx(one["samples_per_s"] / fastest)
         assert min(one["samples_per_s"], one["first_batch_s"], one["cpu_s_per_sample"]) > 0
+
+
+def test_the_time_is_announced_first_and_a_missing_baseline_is_said(photos, monkeypatch):
+    monkeypatch.setitem(sys.modules, "albumentations", None)
+    result = run("bench", photos, "--set", "transforms=[{letterbox: 16}]", "--model", "mlp", "--json", *QUICK)
+    before, _, after = result.err.partition(f"Timing will take up to {result.json['announced_s']} seconds")
+    assert "pipeline.yaml" not in before and "pipeline.yaml" in after
+    (workload,) = result.json["workloads"]
+    assert {(one["baseline"], one["ratio"]) for one in workload["results"]} == {(False, None)}
+    assert "torchvision is left out, as it has no letterbox." in workload["notes"]
+    assert workload["notes"][-1].startswith("There is no baseline")
+    assert workload["verdict"].startswith("With gpufeed")
 
 
 def test_views_are_timed_and_no_model_is_made_up_for_them(photos):
@@ -156,11 +168,20 @@ def test_an_unreadable_file_is_named_or_with_on_error_left_out_for_everyone(phot
 
 
 def test_a_sample_of_many_files_gets_its_share_of_the_cache(photos, monkeypatch):
-    monkeypatch.setattr(workloads, "_MOST_FILES", 3)
+    monkeypatch.setattr(samples, "_MOST_FILES", 3)
     pipeline = Pipeline(sources.ImageFolder(photos.parent / "images"), [T.Resize((8, 8))])
     found = lineup(Workload("", "", pipeline, {"memory_budget": "1MB"}), CPU)
     assert found.notes[0].startswith("Measured on 3 of the 6 samples")
     assert found.contenders[-1].build().memory_budget == 500_000
+
+
+def test_only_the_files_that_can_be_read_in_time_are_used(tmp_path):
+    write_folder(tmp_path, 100, size=(8, 8))
+    pipeline = Pipeline(sources.ImageFolder(tmp_path), output={"fields": ["image", "index"]})
+    found = lineup(Workload("", "", pipeline, {"batch_size": 4}), CPU, reading_s=0)
+    assert found.notes[0].startswith("Measured on 64 of the 100 samples")
+    (indices,) = {frozenset(torch.cat([batch[1] for batch in one.build()]).tolist()) for one in found.contenders}
+    assert len(indices) == 64 and max(indices) > 90
 
 
 def test_batches_too_slow_to_time_are_made_smaller_for_everyone(photos):

@@ -7,20 +7,22 @@ import pytest
 from gpufeed import DataError
 from gpufeed.base.devices import CPU
 from gpufeed.tools.bench import timing
-from gpufeed.tools.bench.timing import Contender, Manner, race
+from gpufeed.tools.bench.race import race, time_needed
+from gpufeed.tools.bench.timing import Contender, Manner
 
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock = types.SimpleNamespace(now=0.0, cpu=0.0)
+    clock = types.SimpleNamespace(now=0.0, cpu=0.0, compiled=0.0, settling_s=100)
     clock.perf_counter = lambda: clock.now
 
     def settle(device):
-        clock.now += 100
+        clock.now += clock.settling_s
         return clock.cpu
 
     monkeypatch.setattr(timing, "time", clock)
     monkeypatch.setattr(timing, "settle", settle)
+    monkeypatch.setattr(timing, "seconds_compiling", lambda: clock.compiled)
     return clock
 
 
@@ -90,6 +92,49 @@ def test_the_fastest_variant_is_reported_and_all_are_closed(clock):
     results = race([contender("stock", loader) for loader in loaders], CPU, 1).results
     assert [result.detail for result in results.values()] == ["2 workers"]
     assert all(loader.closed for loader in loaders)
+
+
+def lineup(clock, batch_s):
+    """Two libraries at three worker counts, and three engines."""
+    clock.settling_s = 0.04 + 2 * batch_s
+    stock = [contender(name, Simulated(clock, count, batch_s)) for name in "ab" for count in (4, 3, 1)]
+    return stock + [contender(name, Simulated(clock, 2, batch_s / 4), baseline=False) for name in "cde"]
+
+
+@pytest.mark.parametrize("seconds", [0.1, 1, 8])
+@pytest.mark.parametrize("batch_s", [0.01, 0.1, 0.5, 4])
+def test_a_race_keeps_to_the_time_that_it_needs_and_its_figures_stay_true(clock, seconds, batch_s):
+    contenders = lineup(clock, batch_s)
+    limit_s = time_needed(contenders, seconds, batch_s)
+    results = race(contenders, CPU, seconds, limit_s=limit_s).results
+    assert clock.now <= 1.05 * limit_s
+    assert [result.samples_per_s * batch_s for result in results.values()] == pytest.approx([40, 40, 80, 80, 80], 0.01)
+
+
+def test_a_race_that_is_slower_than_expected_does_less_and_says_what(clock):
+    outcome = race(lineup(clock, 0.5), CPU, 1, limit_s=25)
+    assert clock.now <= 25
+    assert {len(result.rates) for result in outcome.results.values()} == {1}
+    assert outcome.notes[0].startswith("a may be faster: there was time for only 1 of its 3")
+    assert outcome.notes[-1].startswith("There was time for only 1 turn each")
+
+
+def test_a_variant_that_is_far_slower_is_given_up_after_one_batch(clock):
+    clock.settling_s = 0.04
+    contenders = [contender("stock", Simulated(clock, 1, batch_s)) for batch_s in (0.01, 4)]
+    assert race(contenders, CPU, 1, limit_s=7).results["stock"].samples_per_s == pytest.approx(1000, rel=0.01)
+    assert clock.now < 7
+
+
+def test_compiling_is_in_no_figure_and_takes_no_time_from_the_race(clock):
+    def build():
+        clock.now, clock.compiled = clock.now + 60, 60
+        return Simulated(clock, 1, 0.01)
+
+    clock.settling_s = 0.04
+    outcome = race([Contender("ours", build, 10, lambda loader: Manner(2))], CPU, 1, limit_s=3)
+    assert outcome.results["ours"].first_batch_s == pytest.approx(0.01, rel=0.01)
+    assert (len(outcome.results["ours"].rates), outcome.notes) == (3, [])
 
 
 def test_a_failing_baseline_gets_a_note_but_a_failure_of_ours_is_raised(clock):

@@ -1,4 +1,4 @@
-"""Each of our transforms as albumentations' nearest. Its resizing does not antialias, which saves it work."""
+"""The transforms that albumentations has too, as its nearest. Its resizing does not antialias, which saves it work."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpufeed.tools.bench.baselines.reading import Inexpressible, Stage
 from gpufeed.transforms.base import Transform
 
 # OpenCV's constants.
-_FILTERS = {"nearest": 0, "bilinear": 1, "bicubic": 2, "nearest-exact": 6}
+_FILTERS = {"nearest": 0, "bilinear": 1, "bicubic": 2, "lanczos": 4, "nearest-exact": 6}
 _BORDERS = {"constant": 0, "edge": 1, "symmetric": 2, "reflect": 4}
 
 
@@ -25,7 +25,7 @@ class _Context:
     def all(self, transforms: Sequence[Transform]) -> list[Any]:
         steps = []
         for transform in transforms:
-            if (build := STEPS[type(transform)]) is None:
+            if (build := STEPS.get(type(transform))) is None:
                 raise Inexpressible(f"has no {transform.tag}")
             steps.append(build(self.library, transform, self))
         return steps
@@ -119,26 +119,22 @@ def _solarize(A: Any, step: Any, at: _Context) -> Any:
     return A.Solarize((share, share), p=step.p)
 
 
-#: None where albumentations has nothing like it. MixUp and CutMix are torchvision's, in the collate function.
-STEPS: dict[type[Transform], Callable[[Any, Any, _Context], Any] | None] = {
+#: A step needs no row. Without one, its pipelines are timed without albumentations. MixUp and CutMix are
+#: torchvision's, in the collate function.
+STEPS: dict[type[Transform], Callable[[Any, Any, _Context], Any]] = {
     T.Albumentations: lambda A, step, at: step.build(),
-    T.AutoAugment: None,
     T.Blur: lambda A, step, at: A.Blur(step.blur_limit, p=step.p),
     T.CenterCrop: lambda A, step, at: A.CenterCrop(*step.size, pad_if_needed=True, **at.fills((0,))),
     T.ColorJitter: _jitter,
-    T.CutMix: None,
     T.GaussianBlur: lambda A, step, at: A.GaussianBlur((max(step.kernel_size),) * 2, step.sigma, p=1),
     T.GaussianNoise: _noise,
     T.Grayscale: lambda A, step, at: A.ToGray(step.num_output_channels, p=1),
     T.Letterbox: _letterbox,
-    T.MixUp: None,
     T.MotionBlur: lambda A, step, at: A.MotionBlur(
         step.blur_limit, step.allow_shifted, direction_range=step.direction_range, p=step.p
     ),
     T.Normalize: lambda A, step, at: A.Normalize(step.mean, step.std, max_pixel_value=255 if at.eight_bit else 1),
     T.Pad: _pad,
-    T.RandAugment: None,
-    T.RandomAdjustSharpness: None,
     T.RandomAffine: _affine,
     T.RandomApply: lambda A, step, at: A.Sequential(at.all(step.transforms), p=step.p),
     T.RandomAutocontrast: lambda A, step, at: A.AutoContrast(method="pil", p=step.p),
@@ -149,7 +145,6 @@ STEPS: dict[type[Transform], Callable[[Any, Any, _Context], Any] | None] = {
     T.RandomGrayscale: lambda A, step, at: A.ToGray(p=step.p),
     T.RandomHorizontalFlip: lambda A, step, at: A.HorizontalFlip(p=step.p),
     T.RandomInvert: lambda A, step, at: A.InvertImg(p=step.p),
-    T.RandomIoUCrop: None,
     T.RandomPerspective: _perspective,
     T.RandomPosterize: _posterize,
     T.RandomResizedCrop: lambda A, step, at: A.RandomResizedCrop(
@@ -160,8 +155,6 @@ STEPS: dict[type[Transform], Callable[[Any, Any, _Context], Any] | None] = {
     T.RandomSolarize: _solarize,
     T.RandomVerticalFlip: lambda A, step, at: A.VerticalFlip(p=step.p),
     T.Resize: _resize,
-    T.ScaleJitter: None,
-    T.TrivialAugmentWide: None,
 }
 
 

@@ -16,7 +16,11 @@ from gpufeed.columns import Column
 from gpufeed.pipeline import Pipeline
 from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.arrays.column import ArrayFiles
+from gpufeed.tools.bench.baselines.reading import Inexpressible
 from gpufeed.tools.bench.baselines.torchvision_steps import batch_steps
+
+#: The kinds of column that the baselines read without gpufeed's decoders and steps.
+_KINDS = ("value", "features", "image", "map", "mask", "objects")
 
 
 class Library(Protocol):
@@ -30,6 +34,9 @@ def stock_arguments(
 ) -> tuple[Dataset[Any], dict[str, Any]]:
     """A Dataset of the samples at `indices`, and the other arguments of `contenders.stock`."""
     recipe = pipeline._recipe
+    for column in recipe.columns.values():
+        if column.kind not in _KINDS:
+            raise Inexpressible(f"has no reader for {column.kind}")
     rows = recipe.samples.rows if indices is None else recipe.samples.rows_of(indices)
     arguments: dict[str, Any] = {"after": recipe.finished if recipe.after else None}
     columns = [recipe.columns[name] for name in recipe.fields]

@@ -1,19 +1,14 @@
-"""Each of our transforms as torchvision v2's, or written as its users would where it has none."""
+"""Each of our transforms as the torchvision v2 class of the same name, with the same arguments."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
-import random
-from collections.abc import Callable, Sequence
+import inspect
 from typing import Any
 
-import numpy as np
 import torch
-from torch.nn import functional as nn
 from torchvision import tv_tensors
 from torchvision.transforms import v2
-from torchvision.transforms.v2 import functional as F
 
 from gpufeed import transforms as T
 from gpufeed.recipes.recipe import Recipe
@@ -24,76 +19,6 @@ from gpufeed.transforms.map_scaling import NormalizeMap
 
 class Map(tv_tensors.Image):
     """Moved and interpolated like an image, but never recoloured."""
-
-
-class _Rotate90(v2.Transform):
-    def __init__(self, p: float) -> None:
-        super().__init__()
-        self.p = p
-
-    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        return {"turns": random.randrange(4) if random.random() < self.p else 0}
-
-    def transform(self, value: Any, params: dict[str, Any]) -> Any:
-        return F.rotate(value, 90 * params["turns"], expand=True) if params["turns"] else value
-
-
-class _Letterbox(v2.Transform):
-    def __init__(self, size: Sequence[int], fill: Any, **resizing: Any) -> None:
-        super().__init__()
-        self.size, self.fill, self.resizing = size, fill, resizing
-
-    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        sides = np.array(v2.query_size(flat_inputs))
-        fitted = np.rint(sides * (self.size / sides).min()).astype(int).clip(1)
-        down, across = (self.size - fitted).tolist()
-        return {"size": fitted.tolist(), "padding": [across // 2, down // 2, (across + 1) // 2, (down + 1) // 2]}
-
-    def transform(self, value: Any, params: dict[str, Any]) -> Any:
-        fill = self.fill.get(type(value), self.fill["others"])
-        return F.pad(F.resize(value, params["size"], **self.resizing), params["padding"], fill)
-
-
-class _Blur(v2.Transform):
-    """A box, or with angles a line. Shifting or weighting the line would cost no more, so that is left out."""
-
-    def __init__(self, blur_limit: list[int], p: float, angle_range: list[float] | None = None, **line: Any) -> None:
-        super().__init__()
-        self.blur_limit, self.p, self.angle_range = blur_limit, p, angle_range
-
-    def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        if random.random() >= self.p:
-            return {}
-        side = random.randrange(self.blur_limit[0], self.blur_limit[1] + 1, 2)
-        kernel = torch.ones(side, side)
-        if self.angle_range is not None:
-            angle, along = math.radians(random.uniform(*self.angle_range)), torch.linspace(-1, 1, 2 * side)
-            down, across = ((side // 2 * (1 + along * part(angle))).round().long() for part in (math.sin, math.cos))
-            kernel.zero_()[down, across] = 1
-        return {"kernel": kernel / kernel.sum()}
-
-    def transform(self, value: Any, params: dict[str, Any]) -> Any:
-        if (kernel := params.get("kernel")) is None:
-            return value
-        channels = value.shape[-3]
-        padded = nn.pad(value.float(), [len(kernel) // 2] * 4, "reflect")
-        blurred = nn.conv2d(padded, kernel.expand(channels, 1, -1, -1), groups=channels)
-        return _like(value, blurred if value.is_floating_point() else blurred.round_().to(value.dtype))
-
-
-class _Albumentations(v2.Transform):
-    def __init__(self, name: str, args: dict[str, Any]) -> None:
-        super().__init__()
-        self.built = T.Albumentations(name, args).build()
-
-    def transform(self, value: Any, params: dict[str, Any]) -> Any:
-        pixels = np.ascontiguousarray(value.movedim(-3, -1).numpy())
-        each = [self.built(image=image)["image"] for image in pixels.reshape(-1, *pixels.shape[-3:])]
-        return _like(value, torch.from_numpy(np.reshape(each, pixels.shape)).movedim(-1, -3))
-
-
-def _like(value: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
-    return result.as_subclass(type(value))
 
 
 class _OnImages(torch.nn.Module):
@@ -123,17 +48,6 @@ class _OnMap(torch.nn.Module):
         return {key: self.step(part) if key == self.name else part for key, part in sample.items()}
 
 
-#: Standardize has no row, as it changes the table once, and OnBatch has none, as the loop calls it.
-STEPS: dict[type[Transform], Callable[..., Any]] = {
-    T.Albumentations: _Albumentations,
-    T.Blur: _Blur,
-    T.Letterbox: _Letterbox,
-    T.MotionBlur: _Blur,
-    T.RandomRotate90: _Rotate90,
-    **{getattr(T, name): getattr(v2, name) for name in T.__all__ if name != "Transform" and hasattr(v2, name)},
-}
-
-
 def is_one_image(recipe: Recipe) -> bool:
     group = recipe.groups[0]
     return [recipe.columns[name].kind for name in group.pixels] == ["image"] and not group.objects
@@ -159,8 +73,7 @@ def batch_steps(recipe: Recipe) -> list[Any]:
 def _step(transform: Transform, recipe: Recipe) -> Any:
     if isinstance(transform, NormalizeMap):
         return _OnMap(transform)
-    given = {field.name: getattr(transform, field.name) for field in dataclasses.fields(transform)}
-    given.pop("field", None)
+    theirs, given = _namesake(transform)
     arguments = {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
     if transform.children():
         arguments["transforms"] = [_step(child, recipe) for child in transform.children()]
@@ -176,11 +89,27 @@ def _step(transform: Transform, recipe: Recipe) -> Any:
         arguments["fill"] = _fills(given["fill"], recipe)
     if "num_classes" in given:
         arguments["num_classes"] = given["num_classes"] or len(recipe.samples.classes)
-    step = STEPS[type(transform)](**arguments)
+    step = theirs(**arguments)
     if transform.needs != "image" or is_one_image(recipe):
         return step
     is_policy = isinstance(transform, T.AutoAugment | T.RandAugment | T.TrivialAugmentWide)
     return _EachImage(step) if is_policy else _OnImages(step)
+
+
+def _namesake(transform: Transform) -> tuple[Any, dict[str, Any]]:
+    """torchvision's class for the transform, and those of the transform's arguments that it takes."""
+    name = type(transform).__name__
+    # A user's own class may do anything, whatever it is called.
+    if getattr(T, name, None) is not type(transform) or not hasattr(v2, name):
+        raise Inexpressible(f"has no {transform.tag}")
+    theirs, given = getattr(v2, name), {}
+    for field in dataclasses.fields(transform):
+        value = getattr(transform, field.name)
+        if field.name in inspect.signature(theirs).parameters:
+            given[field.name] = value
+        elif value != field.default and field.name != "field":  # which `_step`'s wrappers see to
+            raise Inexpressible(f"has no {transform.tag} with `{field.name}`")
+    return theirs, given
 
 
 def _fills(fill: tuple[float, ...], recipe: Recipe) -> dict[Any, Any]:
