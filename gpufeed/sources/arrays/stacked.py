@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from gpufeed.base.machine import local_ranks
 from gpufeed.base.progress import progress
 from gpufeed.base.units import size_text
 from gpufeed.columns import Array
@@ -116,8 +117,7 @@ def _in_memory(variable: Variable, how: Selection, is_flat: bool, title: str, no
     waste = chunks[axis] if chunks else 1
     is_small = size <= SMALL_BYTES or size == length * how.dtype.itemsize
     is_slow = waste > _WASTE or axis > 0 or (is_flat and size <= length * min(_SMALL_SAMPLE_BYTES, SMALL_BYTES))
-    ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    if is_small or (is_slow and size <= psutil.virtual_memory().available // (4 * ranks)):
+    if is_small or (is_slow and size <= psutil.virtual_memory().available // (4 * local_ranks())):
         with contextlib.suppress(OSError):  # row by row, damage costs only the samples that it hits
             data = _whole(variable, how, is_small, waste, title)
             if waste > _WASTE or not is_small:
