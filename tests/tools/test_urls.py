@@ -8,6 +8,7 @@ from gpufeed.tools.bench import contenders, host, workloads
 from tests.support import datasets
 from tests.support.commands import run, write, write_pipeline
 from tests.support.servers import KEY, SECRET
+from tests.support.torchvision_files import write_mnist
 
 RESIZE = [{"resize": {"size": [16, 16]}}]
 LAYOUTS = {
@@ -22,6 +23,7 @@ LAYOUTS = {
     "webdataset": lambda at: [datasets.shard(at / f"{name}.tar", 2) for name in ("train-0", "train-1", "val-0")],
     "table": lambda at: [write(at / f"part-{n}.csv", "x,kind\n" + "1.5,a\n2.5,b\n" * 5) for n in range(2)],
     "detection_csv": lambda at: datasets.detection_csv(at / "labels.csv", at / "images", 3),
+    "torchvision": lambda at: write_mnist(at, train=6, test=2),
 }
 
 
@@ -53,6 +55,24 @@ def test_init_finds_the_images_beside_a_file(server, tmp_path):
     shutil.rmtree(tmp_path / "data/annotations")
     server.publish()
     assert "data/annotations/instances.json: it is not there" in run("check", "pipeline.yaml").out
+
+
+def test_init_lists_only_the_data_and_takes_names_that_no_disk_would(s3, tmp_path):
+    data = datasets.picture(tmp_path / ".picture.png").read_bytes()
+    for name in "cat", "Cat", "long" * 100:
+        for number in range(4):
+            s3.put(f"many/sets/data/{name}/{name}{number}.png", data)
+    result = run("init", f"{s3.url}/many/sets/data", "--json")
+    assert (result.status, sum(result.json["samples"].values())) == (0, 12)
+    listed = [path.partition("prefix=")[2].partition("&")[0] for _, path, _ in s3.requests if "prefix=" in path]
+    assert all(prefix.startswith("many/sets/data/") for prefix in listed)
+    assert listed.count("many/sets/data/cat/") == 3  # for the survey, and by each of the two splits
+
+
+def test_init_takes_a_glob_of_tables(s3, tmp_path):
+    LAYOUTS["table"](tmp_path / "data")
+    result = run("init", f"{s3.publish()}/data/part-*.csv", "--json")
+    assert (result.status, sum(result.json["samples"].values())) == (0, 20)
 
 
 def test_init_writes_the_options_but_not_the_values_of_their_variables(s3, tmp_path, monkeypatch):

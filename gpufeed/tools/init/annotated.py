@@ -10,21 +10,20 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from gpufeed.errors import DataError
-from gpufeed.io.locations import local_copy
+from gpufeed.io.locations import Location, local_copy
 from gpufeed.io.text import read_text
+from gpufeed.io.urls import Url
 from gpufeed.sources.listing.pairing import portable, stem
-from gpufeed.tools.init.sketch import origin
+from gpufeed.tools.init.folders import common_folder
 from gpufeed.tools.init.survey import (
     PROBES,
     Candidate,
     Folder,
     Omission,
     Survey,
-    common_folder,
     kind_of,
     split_named,
     spread,
@@ -42,8 +41,8 @@ def coco(survey: Survey) -> Iterator[Candidate]:
         if not (names := _coco_images(path)):
             continue
         folders = [folder.path for folder in survey.nearest(path, survey.around)]
-        root, reasons = _holder(names, folders), {}
-        if root is None and (root := _holder([os.path.basename(name) for name in names], folders)):
+        root, reasons = _holder(survey, names, folders), {}
+        if root is None and (root := _holder(survey, [os.path.basename(name) for name in names], folders)):
             example = f"{os.path.basename(names[0])!r} in place of {names[0]!r}"
             reasons["root"] = f"the images are here, but {path.name} puts them elsewhere. Write {example} there"
         if root:
@@ -52,21 +51,20 @@ def coco(survey: Survey) -> Iterator[Candidate]:
 
 def voc(survey: Survey) -> Iterator[Candidate]:
     if survey.file:
-        folders = [Folder(survey.root, Counter(xml=1))] if kind_of(survey.file.name) == "xml" else []
+        is_xml = kind_of(survey.file.name) == "xml"
+        folders = [Folder(survey.root, Counter(xml=1), files=survey.tree.entries(survey.root)[1])] if is_xml else []
     else:
         folders = survey.holding("xml")
     annotated = [folder for folder in folders if any(b"<annotation" in start for start in _starts(folder, "xml"))]
     # Each year of VOCdevkit has lists of its own, which could not be followed if the years were joined.
-    annotated = [folder for folder in annotated if _image_sets(folder.path)][-1:] or annotated
+    annotated = [folder for folder in annotated if _image_sets(survey, folder.path)][-1:] or annotated
     for split, (path, root) in paired(survey, annotated, "xml").items():
         source = {"type": "voc", "path": survey.file or path, "root": root}
-        sets = {} if split or survey.file else _image_sets(path)
+        sets = {} if split or survey.file else _image_sets(survey, path)
         others = tuple(
-            Omission(
-                survey.name(folder.path), f"it has splits of its own. Run init on {origin(folder.path.parent)}.", True
-            )
+            Omission(survey.name(folder.path), f"it has splits of its own. Run init on {folder.path.parent}.", True)
             for folder in folders
-            if sets and folder.path != path and _image_sets(folder.path)
+            if sets and folder.path != path and _image_sets(survey, folder.path)
         )
         for name, file in sets.items():
             yield Candidate({**source, "image_set": file}, name, omissions=others, lists=(path.parent / "ImageSets",))
@@ -86,9 +84,9 @@ def has_yolo_labels(folder: Folder) -> bool:
 
 def paired(
     survey: Survey, folders: Iterable[Folder], kind: str, images: list[Folder] | None = None, suffix: str = ""
-) -> dict[str | None, tuple[Path, Path]]:
+) -> dict[str | None, tuple[Location, Location]]:
     """For each split, the folder above all its annotations, and that above the images with the same stems."""
-    pairs: dict[str | None, list[tuple[Path, Path]]] = defaultdict(list)
+    pairs: dict[str | None, list[tuple[Location, Location]]] = defaultdict(list)
     for folder in folders:
         stems = [stem(name) for name in folder.names(kind) if stem(name).endswith(suffix)]
         holders = (one for one in survey.around if one.counts["image"]) if images is None else images
@@ -115,9 +113,11 @@ def _sharing(folders: list[Folder], stems: list[str], suffix: str) -> list[Folde
     return found if 2 * len(left) <= len(stems) else []
 
 
-def _image_sets(annotations: Path) -> dict[str, Path]:
+def _image_sets(survey: Survey, annotations: Location) -> dict[str, Location]:
     """By split. Names with an underscore list one class each."""
-    files = [file for file in sorted(annotations.parent.glob("ImageSets/Main/*.txt")) if "_" not in file.stem]
+    files = [
+        file for file in survey.tree.matching(annotations.parent / "ImageSets/Main", "*.txt") if "_" not in file.stem
+    ]
     files = [file for file in files if start_of(file).strip()]
     sets = {split: file for file in files if (split := split_named(file.stem))}
     if "train" not in sets and (both := [file for file in files if file.stem.lower() == "trainval"]):
@@ -130,15 +130,15 @@ def _starts(folder: Folder, kind: str) -> Iterator[bytes]:
     return (start_of(folder.path / name) for name in spread(folder.names(kind), 4 * PROBES))
 
 
-def _holder(names: list[str], folders: list[Path]) -> Path | None:
-    return next((folder for folder in folders if any(os.path.isfile(folder / name) for name in names)), None)
+def _holder(survey: Survey, names: list[str], folders: list[Location]) -> Location | None:
+    return next((folder for folder in folders if any(survey.tree.is_file(folder / name) for name in names)), None)
 
 
-def _coco_images(path: Path) -> list[str]:
+def _coco_images(path: Location) -> list[str]:
     """The first few. The files reach gigabytes, so they are searched and not parsed."""
-    if origin(path) != path and not re.search(rb'"(images|categories|annotations|info|licenses)"', start_of(path)):
+    if isinstance(path, Url) and not re.search(rb'"(images|categories|annotations|info|licenses)"', start_of(path)):
         return []  # not worth a download
-    path = local_copy(origin(path))
+    path = local_copy(path)
     with contextlib.suppress(OSError, ValueError, DataError), open(path, "rb") as file:  # noqa: SIM117
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             data: Any = read_text(path, None).encode() if b"\0" in mapped[:4] else mapped

@@ -6,7 +6,6 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +14,8 @@ from gpufeed.errors import ConfigError, DataError, suggest
 from gpufeed.io import variables
 from gpufeed.io.array_files import format_of
 from gpufeed.io.axes import axis_of_samples, order_of_sample
-from gpufeed.io.locations import local_copy, open_file
+from gpufeed.io.locations import Location, local_copy, open_file
 from gpufeed.io.npy import member_names, open_array
-from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import TARGET_NAME, Candidate, Omission, Survey, kind_of, split_named, without_split
 
 _NUMPY = ("npy", "npz")
@@ -119,22 +117,21 @@ def _numbered_parts(fields: dict[str, Found]) -> Iterator[Omission]:
                 yield Omission(one.place, why, True)
 
 
-def arrays_in(survey: Survey, path: Path) -> Iterator[tuple[str, Found]]:
+def arrays_in(survey: Survey, path: Location) -> Iterator[tuple[str, Found]]:
     """Each array of a file, with a name for its field."""
-    where = origin(path)
     datasets = {} if kind_of(path.name) in _NUMPY else _datasets(path)
     for key in members(path) if kind_of(path.name) in _NUMPY else datasets:
         name = without_split((key or path.stem).replace("/", "_")) or "data"
-        data, *told = datasets[key] if key in datasets else (open_array(local_copy(where), str(where), key, name),)
+        data, *told = datasets[key] if key in datasets else (open_array(local_copy(path), str(path), key, name),)
         place = survey.name(path) + (f" ({key})" if key else "")
         yield name, Found({"path": path} | ({"key": key} if key else {}), data, place, *told)
 
 
-def _datasets(path: Path) -> dict[str | None, tuple[np.ndarray, bool, bool]]:
+def _datasets(path: Location) -> dict[str | None, tuple[np.ndarray, bool, bool]]:
     """An outline of each but the coordinates, whether it names its axes, and whether those show its channels."""
     found: dict[str | None, tuple[np.ndarray, bool, bool]] = {}
-    name = str(origin(path))
-    with open_file(origin(path)) as file, variables.listed(file, format_of(file, name) != "netcdf3", name) as listed:
+    name = str(path)
+    with open_file(path) as file, variables.listed(file, format_of(file, name) != "netcdf3", name) as listed:
         for one in listed:
             axes, dtype = one.axes(), one.dtype.base
             dtype = one.packing(name, None).chosen(None, dtype, "value").without_gaps().dtype(dtype)
@@ -147,9 +144,9 @@ def _datasets(path: Path) -> dict[str | None, tuple[np.ndarray, bool, bool]]:
     return found
 
 
-def members(path: Path) -> list[str | None]:
+def members(path: Location) -> list[str | None]:
     """The keys in a file, or None alone if it has none or cannot be read."""
-    with contextlib.suppress(DataError, OSError), open_file(origin(path)) as file:
+    with contextlib.suppress(DataError, OSError), open_file(path) as file:
         if (kind := format_of(file, "")) in ("npz", "hdf5", "netcdf3"):
             return list(member_names(file, "") if kind == "npz" else _datasets(path)) or [None]
     return [None]

@@ -6,22 +6,23 @@ import functools
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from gpufeed.io.locations import Location
+from gpufeed.io.urls import Url
 from gpufeed.pipeline import Pipeline
 from gpufeed.sources.listing.pairing import stem
-from gpufeed.sources.listing.scan import entries, is_image
+from gpufeed.sources.listing.scan import is_image
 from gpufeed.tools.init.arrays import KINDS as ARRAY_KINDS
+from gpufeed.tools.init.folders import common_folder, relative, with_parts
 from gpufeed.tools.init.masks import are_masks
-from gpufeed.tools.init.sketch import local_name
 from gpufeed.tools.init.survey import (
     PROBES,
     Candidate,
     Omission,
     Survey,
-    common_folder,
     kind_of,
     split_named,
     spread,
@@ -86,7 +87,9 @@ class Audit:
     def __init__(self, survey: Survey, draft: Draft, pipelines: list[Pipeline], recognised: list[Candidate]) -> None:
         self._survey, self._draft, self._type = survey, draft, draft.train.source["type"]
         stores = [column.files for one in pipelines for column in one._recipe.samples.columns.values()]
-        self._read = {local_name(files.holder(row)) for files in stores if files for row in range(len(files))}
+        holders = {files.holder(row) for files in stores if files for row in range(len(files))}
+        #: The files that are read, as text, since there may be millions.
+        self._read = holders if isinstance(survey.root, Url) else set(map(os.path.normpath, holders))
         self._classes = {str(name) for name in pipelines[0].classes}
         one_class = self._type == "image_folder" and len(self._classes) < 2
         self._unlabelled = one_class or len(pipelines[0]._recipe.fields) == 1
@@ -98,51 +101,68 @@ class Audit:
         if survey.file:
             yield from self._other_splits(survey.file)
             return
-        groups: dict[tuple[tuple[str, ...], str, _Verdict], list[Path]] = defaultdict(list)
+        groups: dict[tuple[tuple[str, ...], str, _Verdict], list[Location]] = defaultdict(list)
         for (folder, kind), files in self._unread.items():
             if kind == "image":
-                groups[folder.relative_to(survey.root).parts[:1], kind, self._image_verdicts[folder]] += files
+                groups[self._top(folder), kind, self._image_verdicts[folder]] += files
                 continue
             for some in [files] if len(files) > PROBES or self._are_sidecars(files) else [[file] for file in files]:
-                groups[folder.relative_to(survey.root).parts[:1], kind, self._verdict(kind, some)] += some
+                groups[self._top(folder), kind, self._verdict(kind, some)] += some
         yield from (Omission(self._describe(kind, files), *verdict) for (_, kind, verdict), files in groups.items())
         covered = [path for one in self._draft.used.values() for path in one.paths]
-        if deep := [one for one in survey.folders if one.cut_short and not any(map(one.path.is_relative_to, covered))]:
+        if deep := [one for one in survey.folders if one.cut_short and not _is_in_any(one.path, covered)]:
             yield Omission(f"what lies below {survey.name(deep[0].path)}", f"too deep to be searched. {_AS_DATA}")
-        splits = {split for folder in set(map(os.path.dirname, self._read)) if (split := survey.split_of(Path(folder)))}
+        folders = map(self._place, set(map(os.path.dirname, self._read)))
+        splits = set(filter(None, map(survey.split_of, folders)))
         if len(splits) > 1 and len(self._draft.used) == 1 and not self._listed:
             why = "their files are all read as one. Give each a folder or an annotation file of its own in DATA."
             yield Omission(f"the splits {' and '.join(sorted(splits))}", why, True)
 
-    def _other_splits(self, file: Path) -> Iterator[Omission]:
+    def _other_splits(self, file: Location) -> Iterator[Omission]:
         """The user has chosen one file, but may not know that the folder would do."""
-        for name in entries(file.parent)[1] if split_named(file.name) and file.is_file() else ():
+        tree = self._survey.tree
+        for name in tree.entries(file.parent)[1] if split_named(file.name) and tree.is_file(file) else ():
             if name != file.name and kind_of(name) == kind_of(file.name) and split_named(name):
                 yield Omission(self._survey.name(file.parent / name), "to use it as a split, give the folder as DATA.")
 
-    def _describe(self, kind: str, files: list[Path]) -> str:
+    def _top(self, folder: Location) -> tuple[str, ...]:
+        """The name of the subfolder of DATA in which it lies, if it is not DATA itself."""
+        return folder.parts[len(self._survey.root.parts) :][:1]
+
+    def _place(self, name: str) -> Location:
+        """The path that a source calls `name`."""
+        root = self._survey.root
+        return with_parts(root, name.removeprefix(root.start).split("/")) if isinstance(root, Url) else Path(name)
+
+    def _is_copy(self, file: Location) -> bool:
+        """Whether a file with its stem is read, and starts with the same bytes."""
+        other = self._read_stems.get(file.stem)
+        return other is not None and start_of(file, _TEXT_BYTES) == start_of(self._place(other), _TEXT_BYTES)
+
+    def _describe(self, kind: str, files: list[Location]) -> str:
         if len(files) <= 3:
             return ", ".join(map(self._survey.name, files))
         what = "images" if kind == "image" else f".{kind} files" if kind else "files"
         return f"{len(files):,} {what} in {self._survey.name(common_folder(files))}, such as {files[0].name}"
 
     @functools.cached_property
-    def _unread(self) -> dict[tuple[Path, str], list[Path]]:
+    def _unread(self) -> dict[tuple[Location, str], list[Location]]:
         """By folder and kind. What a recogniser or a dropped split has accounted for is not among them."""
         used, name_of = self._draft.used.values(), self._survey.name
         unused = [own for own, _ in self._draft.dropped if isinstance(own, Candidate)]
         dropped = [path for own in unused for path in own.parts or own.paths[:1]]
-        known = {path for one in used for path in (*one.paths, *one.parts) if path.is_file()}
+        known = {path for one in used for path in (*one.paths, *one.parts) if self._survey.tree.is_file(path)}
         known |= {path for one in used for path in one.lists} | set(dropped).difference(self._draft.train.paths)
         said = {omission.what for one in used for omission in one.omissions}
         annotations = [one.source["path"] for one in used if self._type in _SIDECARS]
         unread = defaultdict(list)
-        for folder in (one.path for one in self._survey.folders):
-            if any(map(folder.is_relative_to, known)) or name_of(folder) in said:
+        for folder, names in ((one.path, one.files) for one in self._survey.folders):
+            if _is_in_any(folder, known) or name_of(folder) in said:
                 continue
-            sidecar = _SIDECARS[self._type] if any(map(folder.is_relative_to, annotations)) else None
-            for name in entries(folder)[1]:
-                if os.path.join(folder, name) in self._read or (_NO_DATA.fullmatch(name) and not is_image(name)):
+            sidecar = _SIDECARS[self._type] if _is_in_any(folder, annotations) else None
+            start = f"{folder}/" if isinstance(folder, Url) else os.path.join(folder, "")
+            for name in names:
+                if start + name in self._read or (_NO_DATA.fullmatch(name) and not is_image(name)):
                     continue
                 file, kind = folder / name, kind_of(name)
                 paired = kind == sidecar and (stem(name) in self._read_stems or (kind == "xml" and not self._listed))
@@ -160,14 +180,14 @@ class Audit:
         return frozenset().union(*(folder.image_stems for folder in self._survey.holding("image")))
 
     @functools.cached_property
-    def _image_verdicts(self) -> dict[Path, _Verdict]:
+    def _image_verdicts(self) -> dict[Location, _Verdict]:
         folders = {folder: files for (folder, kind), files in self._unread.items() if kind == "image"}
         siblings = Counter(folder.parent for folder in folders)
         return {folder: self._image_verdict(files, siblings[folder.parent]) for folder, files in folders.items()}
 
-    def _image_verdict(self, files: list[Path], siblings: int) -> _Verdict:
+    def _image_verdict(self, files: list[Location], siblings: int) -> _Verdict:
         folder, survey = files[0].parent, self._survey
-        if all(_same_bytes(file, self._read_stems.get(file.stem)) for file in spread(files, PROBES)):
+        if all(map(self._is_copy, spread(files, PROBES))):
             return _COPIES
         if are_masks(survey, files):
             return _MASKS._replace(serious=self._type in _CLASSIFIERS and not survey.target)
@@ -175,10 +195,10 @@ class Audit:
             return _NOT_LISTED
         in_classes = folder.name in self._classes or (siblings > 1 and survey.root not in (folder, folder.parent))
         wanted = self._type in _CLASSIFIERS or survey.split_of(folder) == "train"
-        untouched = len(files) == sum(map(is_image, entries(folder)[1]))
+        untouched = len(files) == sum(map(is_image, survey.tree.entries(folder)[1]))
         return _MORE_CLASSES if in_classes and wanted and untouched else _NO_LABEL
 
-    def _verdict(self, kind: str, files: list[Path]) -> _Verdict:
+    def _verdict(self, kind: str, files: list[Location]) -> _Verdict:
         if self._type == "webdataset" and kind in ("tar", "tgz"):
             return _MORE_SHARDS
         if all(map(self._is_for_prediction, files)):
@@ -206,11 +226,11 @@ class Audit:
             return _LIKE_FOLDERS if (sidecars and kind == "txt") or self._classes <= words else _UNKNOWN_FORM
         return _MORE_IMAGES if self._has_spare_images else _ALTERNATIVE
 
-    def _is_for_prediction(self, file: Path) -> bool:
+    def _is_for_prediction(self, file: Location) -> bool:
         of_test = self._survey.split_of(file) == "test" and "test" not in self._draft.used
-        return of_test or bool(_FOR_PREDICTION.search(os.path.relpath(file, self._survey.root)))
+        return of_test or bool(_FOR_PREDICTION.search(relative(file, self._survey.root)))
 
-    def _are_sidecars(self, files: list[Path]) -> bool:
+    def _are_sidecars(self, files: list[Location]) -> bool:
         """Whether there is one for each image."""
         return len(files) > 1 and 2 * sum(
             file.stem in self._stems or stem(file.stem) in self._stems for file in files
@@ -228,17 +248,17 @@ class Audit:
         return sum(map(len, spare)) > _FEW_IMAGES
 
 
-def _same_bytes(file: Path, other: str | None) -> bool:
-    return other is not None and start_of(file, _TEXT_BYTES) == start_of(Path(other), _TEXT_BYTES)
+def _is_in_any(place: Location, folders: Collection[Location]) -> bool:
+    return any(one in folders for one in (place, *place.parents))
 
 
-def _are_shards(files: list[Path]) -> bool:
+def _are_shards(files: list[Location]) -> bool:
     return any(re.search(r"(?<![0-9])0[0-9]+\.tar$", file.name) for file in files)
 
 
-def _words(file: Path) -> set[str]:
+def _words(file: Location) -> set[str]:
     return set(re.findall(r"""[^\s"'<>,;|/\\]+""", start_of(file, _TEXT_BYTES).decode(errors="replace")))
 
 
-def _without_numbers(file: Path) -> str:
+def _without_numbers(file: Location) -> str:
     return re.sub("[0-9]+", "0", str(file))

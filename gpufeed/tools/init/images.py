@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 
-from gpufeed.tools.init.survey import Candidate, Survey, common_folder, split_named
+from gpufeed.io.locations import Location, is_inside
+from gpufeed.tools.init.folders import common_folder
+from gpufeed.tools.init.survey import Candidate, Survey, split_named
 
 _TORCHVISION = {
     "cifar-10-batches-py": "CIFAR10",
@@ -20,12 +21,13 @@ def torchvision(survey: Survey) -> Iterator[Candidate]:
     for place, name in _TORCHVISION.items():
         # The user may name the folder that torchvision calls its root, or one that torchvision made inside it.
         for root in (given, *given.parents[:2]):
-            if (root / place).exists() and (root / place).is_relative_to(given):
+            if is_inside(root / place, given) and survey.tree.exists(root / place):
                 source = {"type": "torchvision", "name": name, "root": root}
                 if name == "EMNIST":
-                    subsets = sorted(file.name.split("-")[1] for file in (root / place).glob("emnist-*-train-images*"))
+                    files = survey.tree.matching(root / place, "emnist-*-train-images*")
+                    subsets = sorted(file.name.split("-")[1] for file in files)
                     source["subset"] = subsets[0] if subsets else "balanced"
-                own = root.glob("*_32x32.mat") if name == "SVHN" else [root / place]
+                own = survey.tree.matching(root, "*_32x32.mat") if name == "SVHN" else [root / place]
                 reasons = {"subset": "one of several, each with its own classes"}
                 lists = tuple(path for path in own if "extra" not in path.name)
                 yield Candidate(source, "train", reasons, lists=lists)
@@ -45,9 +47,9 @@ def image_folder(survey: Survey) -> Iterator[Candidate]:
     root = common_folder(holders)
     if holders == [root] and root != survey.root and survey.split_of(root) is None and root.parent == survey.root:
         root = root if root.name.lower() in ("images", "imgs", "img", "photos", "data") else survey.root
-    children = sorted({path.relative_to(root).parts[0] for path in holders if path != root})
+    children = sorted({path.parts[len(root.parts)] for path in holders if path != root})
     splits = {child: split for child in children if (split := split_named(child))}
-    inside = {child: [path for path in holders if path.is_relative_to(root / child)] for child in splits}
+    inside = {child: [path for path in holders if is_inside(path, root / child)] for child in splits}
     train = next((inside[child] for child in splits if splits[child] == "train"), [])
     reasons = {"root": "each folder in it is a class"}
     # `train` may as well be a class, beside `car` and `ship`.
@@ -61,7 +63,7 @@ def image_folder(survey: Survey) -> Iterator[Candidate]:
         yield Candidate(source, split, reasons if len(train) > 1 else {}, labelled=labelled)
 
 
-def _above_classes(folder: Path, holders: list[Path]) -> Path:
+def _above_classes(folder: Location, holders: list[Location]) -> Location:
     """An archive often unpacks into a folder of its own name, as in train/train/cat."""
     common = common_folder(holders)
     return common if len(holders) > 1 else common.parent if common != folder else folder

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -15,12 +14,12 @@ from PIL import Image
 
 from gpufeed.errors import DataError, Unreachable
 from gpufeed.io.files import read_file
-from gpufeed.io.locations import Location
+from gpufeed.io.locations import Location, is_inside
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.pictures import Decoding, load_with_pillow
 from gpufeed.sources.listing.pairing import stem
 from gpufeed.tools.init.annotated import paired
-from gpufeed.tools.init.sketch import origin
+from gpufeed.tools.init.folders import relative
 from gpufeed.tools.init.survey import PROBES, Candidate, Folder, Survey, spread
 
 _FOLDERS_READ, _MASKS_READ = 30, 300
@@ -36,13 +35,13 @@ def segmentation(survey: Survey) -> Iterator[Candidate]:
     if not masks and _MASK_WORDS.search(survey.root.name) and _are_flat(_some_files(holders)):
         masks = holders  # DATA is the masks' folder
         images = [one for one in survey.beside if one.counts["image"] and not _is_named_like_masks(survey, one.path)]
-        images = [one for one in images if not one.path.is_relative_to(survey.root)]
+        images = [one for one in images if not is_inside(one.path, survey.root)]
     suffix = _suffix(masks, images) if masks else _usual_suffix(holders)
     pairs = paired(survey, masks or (holders if suffix else []), "image", images, suffix)
     files = [
         folder.path / name
         for folder in masks or holders
-        if any(folder.path.is_relative_to(path) for path, _ in pairs.values())
+        if any(is_inside(folder.path, path) for path, _ in pairs.values())
         for name in folder.names("image")
         if stem(name).endswith(suffix)
     ]
@@ -56,12 +55,12 @@ def segmentation(survey: Survey) -> Iterator[Candidate]:
         yield Candidate(source | values, split, reasons)
 
 
-def are_masks(survey: Survey, files: list[Path]) -> bool:
+def are_masks(survey: Survey, files: list[Location]) -> bool:
     return _is_named_like_masks(survey, files[0]) and _are_flat(files)
 
 
-def _is_named_like_masks(survey: Survey, path: Path) -> bool:
-    return bool(_MASK_WORDS.search(os.path.relpath(path, survey.root)))
+def _is_named_like_masks(survey: Survey, path: Location) -> bool:
+    return bool(_MASK_WORDS.search(relative(path, survey.root)))
 
 
 def _twins(survey: Survey, holders: list[Folder]) -> list[Folder]:
@@ -112,16 +111,16 @@ def _refuse_unpaired(survey: Survey, holders: list[Folder]) -> None:
     )
 
 
-def _some_files(folders: list[Folder]) -> list[Path]:
+def _some_files(folders: list[Folder]) -> list[Location]:
     few = folders if len(folders) <= 2 * _FOLDERS_READ else folders[:_FOLDERS_READ] + folders[-_FOLDERS_READ:]
     return [folder.path / name for folder in few for name in spread(folder.names("image"), PROBES - 1)]
 
 
-def _are_flat(files: list[Path]) -> bool:
+def _are_flat(files: list[Location]) -> bool:
     return bool(files) and 2 * sum(map(_is_flat, _opened(probes := spread(files, PROBES)))) >= len(probes)
 
 
-def _are_grey(files: list[Path]) -> bool:
+def _are_grey(files: list[Location]) -> bool:
     colours = (np.asarray(image.convert("RGB")) for image in _opened(spread(files, PROBES)))
     return all((pixels == pixels[..., :1]).all() for pixels in colours)
 
@@ -130,9 +129,8 @@ def _has_few_values(image: Image.Image) -> bool:
     return len(np.unique(np.asarray(image))) <= _FEW_VALUES
 
 
-def _opened(files: list[Path]) -> Iterator[Image.Image]:
-    places = list(map(origin, files))
-    for place, data in zip(places, overlapped(_bytes, places, next(iter(places), None)), strict=True):
+def _opened(files: list[Location]) -> Iterator[Image.Image]:
+    for place, data in zip(files, overlapped(_bytes, files, next(iter(files), None)), strict=True):
         with contextlib.suppress(DataError):
             yield load_with_pillow(data, str(place), Decoding())
 
@@ -152,7 +150,7 @@ def _is_flat(image: Image.Image) -> bool:
     return _has_few_values(image) or bool((pixels[:, 1:] == pixels[:, :-1]).mean() > _FLAT_SHARE)
 
 
-def _mask_values(files: list[Path]) -> tuple[dict[str, Any], dict[str, str]]:
+def _mask_values(files: list[Location]) -> tuple[dict[str, Any], dict[str, str]]:
     """The settings that turn these masks into class indices, with their reasons."""
     found: set[Any] = set()
     for mask in _opened(files):

@@ -7,11 +7,10 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from pathlib import Path
 
 from gpufeed.errors import GpufeedError
+from gpufeed.io.locations import Location
 from gpufeed.sources.tables.finding import find_files
-from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import Survey, split_named
 
 _COUNTER = r"(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<![a-z])[0-9a-f]{16,}|[0-9]+)"
@@ -21,7 +20,9 @@ _VERSIONS = re.compile(r"(?<![a-z])(v|version|fold|split|seed|run|copy)[-_ =]?\*
 _SURELY_PARTS = re.compile(r"=\*|(^|/)part[-_.]|\.(parquet|pq)$")
 
 
-def grouped(files: list[Path], survey: Survey, read: Callable[[Path], object]) -> dict[Path, list[Path]]:
+def grouped(
+    files: list[Location], survey: Survey, read: Callable[[Location], object]
+) -> dict[Location, list[Location]]:
     """The files of each table, by its path or its glob. Numbered CSV files are parts only if they fit together."""
     alike = defaultdict(list)
     for file in files:
@@ -35,19 +36,19 @@ def grouped(files: list[Path], survey: Survey, read: Callable[[Path], object]) -
     return tables
 
 
-def _pattern(file: Path, root: Path) -> Path:
-    *folders, name = file.relative_to(root).parts
+def _pattern(file: Location, root: Location) -> Location:
+    *folders, name = file.parts[len(root.parts) :]
     # `split=train` and `split=test` are two tables.
     folders = [one if split_named(one) else re.sub("(?<=.)=.*", "=*", one) for one in folders]
-    return root.joinpath(*folders, _COUNTERS.sub("*", name))
+    return root / "/".join([*folders, _COUNTERS.sub("*", name)])
 
 
-def _are_parts(pattern: Path, files: list[Path], survey: Survey, read: Callable[[Path], object]) -> bool:
-    name = pattern.relative_to(survey.root).as_posix()
+def _are_parts(pattern: Location, files: list[Location], survey: Survey, read: Callable[[Location], object]) -> bool:
+    name = "/".join(pattern.parts[len(survey.root.parts) :])
     with contextlib.suppress(GpufeedError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if _VERSIONS.search(name):
             return False
-        if {found.place for found in find_files(origin(pattern)).files} == set(map(origin, files)):
+        if {found.place for found in find_files(pattern).files} == set(files):
             return bool(_SURELY_PARTS.search(name) or read(pattern))
     return False

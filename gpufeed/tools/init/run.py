@@ -16,7 +16,7 @@ from gpufeed.config.nodes import Node, Place, Problems
 from gpufeed.config.reading import read_text
 from gpufeed.config.source import storage_options
 from gpufeed.errors import ConfigError, DataError, GpufeedError
-from gpufeed.io.locations import location
+from gpufeed.io.locations import Location, location
 from gpufeed.io.urls import Url
 from gpufeed.pipeline import Pipeline
 from gpufeed.sources.base import existing
@@ -25,11 +25,11 @@ from gpufeed.sources.tables.sheet import listing
 from gpufeed.tools.init import annotated, images, ultralytics
 from gpufeed.tools.init.arrays import arrays
 from gpufeed.tools.init.audit import Audit
+from gpufeed.tools.init.folders import with_parts
 from gpufeed.tools.init.masks import segmentation
 from gpufeed.tools.init.proposal import Proposal
 from gpufeed.tools.init.sample_files import sample_files, tiff_maps
 from gpufeed.tools.init.shards import webdataset
-from gpufeed.tools.init.sketch import origin, sketched, with_urls
 from gpufeed.tools.init.survey import Candidate, Omission, Survey, kind_of
 from gpufeed.tools.init.tables import KINDS, Tables
 from gpufeed.tools.init.text import Draft, guesses, pipeline_text
@@ -55,12 +55,9 @@ def propose(
     if isinstance(place, Path):
         is_glob = kind_of(place.name) in KINDS and is_pattern(place)
         place = Path(os.path.abspath(os.path.expanduser(place))) if is_glob else existing(place, "DATA")
-    with sketched(place) as path:
-        try:
-            return _propose(Survey(path, target), file, {"storage_options": options.plain()} if options else {})
-        except GpufeedError as error:
-            error.args = (with_urls(str(error)),)
-            raise
+    else:  # spelled as the paths that are found in listings, so that they can be compared
+        place = with_parts(place, place.parts)
+    return _propose(Survey(place, target), file, {"storage_options": options.plain()} if options else {})
 
 
 def _propose(survey: Survey, file: Path, access: dict[str, Any]) -> Proposal:
@@ -68,7 +65,7 @@ def _propose(survey: Survey, file: Path, access: dict[str, Any]) -> Proposal:
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         if survey.file and kind_of(survey.file.name) in ("yaml", "yml") and not any(ultralytics.described(survey)):
-            survey = Survey(survey.root, target)  # it only names the classes of the folder that holds it
+            survey = Survey(survey.root, target, survey.tree)  # it only names the classes of the folder that holds it
         tables = Tables(survey)
         candidates = _recognise(survey, tables)
         draft = _draft(candidates, survey)
@@ -82,7 +79,7 @@ def _propose(survey: Survey, file: Path, access: dict[str, Any]) -> Proposal:
     notes = [note for pipeline in pipelines.values() for note in pipeline._recipe.samples.notes]
     said = [str(one.message).removeprefix("gpufeed: ") for one in warned if str(one.message).startswith("gpufeed: ")]
     notes += [text for text in said if not any(text.rpartition(": ")[2] in note for note in notes)]
-    root = origin(survey.root)
+    root = survey.root
     above = f"{root}{'/' if isinstance(root, Url) else os.sep}"
     guessed = [
         *guesses(draft.train, file.parent),
@@ -132,7 +129,9 @@ def _draft(candidates: list[Candidate], survey: Survey) -> Draft:
             continue
         # What was guessed for training holds for all.
         own = {
-            key: value for key, value in candidate.source.items() if isinstance(value, Path | dict) or key in _OWN_KEYS
+            key: value
+            for key, value in candidate.source.items()
+            if isinstance(value, Location | dict) or key in _OWN_KEYS
         }
         own |= {key: None for key in _OWN_KEYS if key in train.source and key not in own}
         draft = replace(draft, others={**draft.others, name: replace(candidate, source=own)})

@@ -8,16 +8,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from gpufeed.errors import DataError
 from gpufeed.io.array_files import ArrayDecoding, StoredArray, read_array
-from gpufeed.io.locations import open_file
+from gpufeed.io.locations import Location, is_inside, open_file
 from gpufeed.sources.listing.pairing import stem
 from gpufeed.tools.init.arrays import FIELDS, KINDS, Found, arrays_in, field_settings, in_batch_order, members
-from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import PROBES, TARGET_NAME, Candidate, Omission, Survey, spread, without_split
 
 #: Fewer numbered files than this are fields or parts, and so are fewer files of any names.
@@ -31,15 +29,15 @@ _TIFFS = (".tif", ".tiff")
 class _Series:
     """Files of one kind, by what tells their samples apart."""
 
-    folder: Path
+    folder: Location
     pattern: str
-    files: dict[str, Path]
+    files: dict[str, Location]
     name: str
     #: What the stems have around that. None unless the files are all that their folder holds.
     affixes: tuple[str, str] | None = None
 
     @property
-    def first(self) -> Path:
+    def first(self) -> Location:
         return next(iter(self.files.values()))
 
 
@@ -58,15 +56,15 @@ def sample_files(survey: Survey) -> Iterator[Candidate]:
     yield from _candidates(survey, [one for one in _series(survey, survey.files(*KINDS)) if not _are_parts(one)])
 
 
-def _series(survey: Survey, files: list[Path]) -> Iterator[_Series]:
-    in_folders: dict[tuple[Path, str], list[Path]] = defaultdict(list)
-    namesakes: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+def _series(survey: Survey, files: list[Location]) -> Iterator[_Series]:
+    in_folders: dict[tuple[Location, str], list[Location]] = defaultdict(list)
+    namesakes: dict[tuple[Location, str], list[Location]] = defaultdict(list)
     for file in files:
         in_folders[file.parent, file.suffix].append(file)
         namesakes[file.parent.parent, file.name].append(file)
     stems = {key: {file.stem for file in own} for key, own in in_folders.items()}
     endings = Counter(folder for folder, _ in in_folders)
-    above, taken = {parent for folder in endings for parent in folder.parents}, set[Path]()
+    above, taken = {parent for folder in endings for parent in folder.parents}, set[Location]()
     for (folder, ending), own in in_folders.items():
         alone = folder not in above and endings[folder] == 1
         found = list(_numbered(survey, folder, own, alone))
@@ -78,13 +76,13 @@ def _series(survey: Survey, files: list[Path]) -> Iterator[_Series]:
         taken.update(file for one in found for file in one.files.values())
         yield from found
     for (folder, name), own in namesakes.items():  # a folder for each sample
-        if len(own) >= _FEWEST_NUMBERED and own[0] not in taken and folder.is_relative_to(survey.root):
+        if len(own) >= _FEWEST_NUMBERED and own[0] not in taken and is_inside(folder, survey.root):
             yield _Series(folder, f"*/{glob.escape(name)}", {file.parent.name: file for file in own}, stem(name))
 
 
-def _numbered(survey: Survey, folder: Path, files: list[Path], alone: bool) -> Iterator[_Series]:
+def _numbered(survey: Survey, folder: Location, files: list[Location], alone: bool) -> Iterator[_Series]:
     """0001_x.npy and 0001_y.npy are two fields. cat_1.npy and dog_2.npy are not, and nor are names made of a hash."""
-    groups: dict[tuple[str, str], dict[str, Path]] = defaultdict(dict)
+    groups: dict[tuple[str, str], dict[str, Location]] = defaultdict(dict)
     for file in files:
         if parts := _NUMBERED.fullmatch(file.stem):
             groups[parts[1], parts[3]][parts[2]] = file
@@ -113,8 +111,8 @@ def _probes(series: _Series, key: str | None = None) -> list[StoredArray]:
     found, problem = [], None
     for path in spread(list(series.files.values()), 3):
         try:
-            with open_file(origin(path)) as file:
-                found.append(read_array(file, str(origin(path)), ArrayDecoding(kind="map", key=key)))
+            with open_file(path) as file:
+                found.append(read_array(file, str(path), ArrayDecoding(kind="map", key=key)))
         except DataError as error:
             problem = error
     if not found and problem:

@@ -8,15 +8,14 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from gpufeed.errors import ConfigError, DataError, suggest
-from gpufeed.io.locations import open_file
+from gpufeed.io.locations import Location, is_inside, open_file
 from gpufeed.io.tar import members
 from gpufeed.sources.listing.scan import is_hidden, is_image
-from gpufeed.tools.init.sketch import origin
-from gpufeed.tools.init.survey import Candidate, Omission, Survey, common_folder
+from gpufeed.tools.init.folders import common_folder
+from gpufeed.tools.init.survey import Candidate, Omission, Survey
 
 _MEMBERS_READ, _LABEL_BYTES = 64, 2**16
 _LABEL_PARTS = re.compile("(cls|class|label|target)[a-z_.]*")
@@ -44,13 +43,14 @@ def _has_only_archives(survey: Survey) -> bool:
     return survey.file is not None or not (survey.holding("image") or survey.files("npy", "npz", "csv", "parquet"))
 
 
-def _pattern(own: list[Path], every: list[Path]) -> Path:
+def _pattern(own: list[Location], every: list[Location]) -> Location:
     """The shortest `path` that gives these shards and no others."""
     if len(own) == 1:
         return own[0]
     folder = common_folder(own)
-    names = [path.relative_to(folder).as_posix() for path in own]
-    others = [path.relative_to(folder).as_posix() for path in every if path.is_relative_to(folder) and path not in own]
+    names = ["/".join(path.parts[len(folder.parts) :]) for path in own]
+    beside = [path for path in set(every).difference(own) if is_inside(path, folder)]
+    others = ["/".join(path.parts[len(folder.parts) :]) for path in beside]
     flat = not any("/" in name for name in names)
     if not others:
         return folder if flat else folder / "**/*.tar"
@@ -60,11 +60,11 @@ def _pattern(own: list[Path], every: list[Path]) -> Path:
     return folder / f"{{{','.join(names)}}}"
 
 
-def _parts(shard: Path) -> dict[str, bytes]:
+def _parts(shard: Location) -> dict[str, bytes]:
     """By extension, an example of each part of the first samples, other than images."""
     found: dict[str, bytes] = {}
     # Opening the source says what is wrong.
-    with contextlib.suppress(OSError, DataError), open_file(origin(shard)) as file:
+    with contextlib.suppress(OSError, DataError), open_file(shard) as file:
         for member in list(itertools.islice(members(file, str(shard)), _MEMBERS_READ)):
             name = member.name.rpartition("/")[2]
             if "." in name and not is_hidden(name) and not is_image(name):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,9 +14,10 @@ from typing import Any, NamedTuple
 from gpufeed.base.progress import progress
 from gpufeed.errors import DataError, Unreachable
 from gpufeed.io import locations
+from gpufeed.io.locations import Location
 from gpufeed.sources.listing.pairing import stem
-from gpufeed.sources.listing.scan import entries, is_image
-from gpufeed.tools.init import sketch
+from gpufeed.sources.listing.scan import is_image
+from gpufeed.tools.init.folders import Folders, relative
 
 PROBES = 8
 #: The name of a file or an array that holds what is to be predicted.
@@ -53,30 +53,32 @@ class Candidate:
     reasons: dict[str, str] = field(default_factory=dict)
     omissions: tuple[Omission, ...] = ()
     #: The data set's own lists of its splits, which were followed. What they lack is left out on purpose.
-    lists: tuple[Path, ...] = ()
+    lists: tuple[Location, ...] = ()
     labelled: bool = True
     #: The files of a table, whose `path` may be a glob.
-    parts: tuple[Path, ...] = ()
+    parts: tuple[Location, ...] = ()
     #: By split, the `where` that selects its rows, if a column of the table assigns them.
     where: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[Location]:
         """The files and folders that the source names."""
         values = [*self.source.values(), *(one["path"] for one in self.source.get("fields", {}).values())]
-        return list(dict.fromkeys(value for value in values if isinstance(value, Path)))
+        return list(dict.fromkeys(value for value in values if isinstance(value, Location)))
 
 
 @dataclass(frozen=True, eq=False)
 class Folder:
-    path: Path
+    path: Location
     #: How many files it has of each extension, with all images as "image".
     counts: Counter[str]
     #: It has folders that lie too deep, or are too many, to be listed.
     cut_short: bool = False
+    #: The names of its files, in order.
+    files: Sequence[str] = ()
 
     def names(self, kind: str) -> list[str]:
-        return [name for name in entries(self.path)[1] if kind_of(name) == kind]
+        return [name for name in self.files if kind_of(name) == kind]
 
     @functools.cached_property
     def image_stems(self) -> frozenset[str]:
@@ -89,14 +91,17 @@ class Survey:
     `target` is what the user wants predicted: columns, an array, or a part of each sample in a shard.
     """
 
-    def __init__(self, data: Path, target: Sequence[str] = ()) -> None:
-        self.target = list(target)
-        self.file = None if data.is_dir() else data
-        self.root = data if self.file is None else next(folder for folder in data.parents if folder.is_dir())
+    def __init__(self, data: Location, target: Sequence[str] = (), tree: Folders | None = None) -> None:
+        self.target, self.tree = list(target), tree or Folders(data)
+        self.file = None if self.tree.is_folder(data) else data
+        places: list[Location] = [data, *data.parents]
+        self.root = next(filter(self.tree.is_folder, places))
+        #: The folders that could not be listed, each with the reason.
+        self.unlisted: dict[Location, str] = {}
 
     @functools.cached_property
     def folders(self) -> list[Folder]:
-        return _list(self.root, _DEPTH if self.file is None else 3)
+        return self._list(self.root, _DEPTH if self.file is None else 3)
 
     @functools.cached_property
     def around(self) -> list[Folder]:
@@ -105,26 +110,26 @@ class Survey:
 
     @functools.cached_property
     def beside(self) -> list[Folder]:
-        return _list(self.root.parent, 2)
+        return self._list(self.root.parent, 2)
 
     def holding(self, kind: str) -> list[Folder]:
         return [folder for folder in self.folders if folder.counts[kind]]
 
-    def files(self, *kinds: str) -> list[Path]:
+    def files(self, *kinds: str) -> list[Location]:
         if self.file is not None:
             return [self.file] if kind_of(self.file.name) in kinds else []
         return [folder.path / name for kind in kinds for folder in self.holding(kind) for name in folder.names(kind)]
 
-    def name(self, path: str | Path) -> str:
+    def name(self, path: Location) -> str:
         """As messages give it: from the surveyed folder on."""
-        return os.path.normpath(os.path.join(self.root.name, os.path.relpath(path, self.root)))
+        return os.path.normpath(os.path.join(self.root.name, relative(path, self.root)))
 
-    def split_of(self, *paths: Path) -> str | None:
+    def split_of(self, *paths: Location) -> str | None:
         """The split that the paths' names show, below the surveyed folder."""
-        inside = (os.path.relpath(path, self.root) for path in paths)
+        inside = (relative(path, self.root) for path in paths)
         return next(filter(None, (split_named(part) for path in inside for part in Path(path).parts)), None)
 
-    def nearest(self, path: Path, folders: Iterable[Folder]) -> list[Folder]:
+    def nearest(self, path: Location, folders: Iterable[Folder]) -> list[Folder]:
         """Those that could belong with `path`, the most likely first. Those of another split cannot."""
         own = self.split_of(path)
 
@@ -133,6 +138,30 @@ class Survey:
             return self.split_of(folder.path) != own, len(differing), len(folder.path.parts)
 
         return sorted((one for one in folders if own is None or self.split_of(one.path) in (own, None)), key=distance)
+
+    def _list(self, root: Location, depth: int) -> list[Folder]:
+        """The folders down to `depth` below `root`, a level at a time."""
+        found: list[Folder] = []
+        level, seen, count = [root], set(), 1
+        with progress(f"Looking at {root}") as advance:
+            for below in range(depth + 1):
+                self.tree.list_ahead(level)
+                level, current = [], level
+                for path in current:
+                    if (real := os.path.realpath(path) if isinstance(path, Path) else path) in seen:
+                        continue
+                    seen.add(real)
+                    try:
+                        folders, files = self.tree.entries(path)
+                    except DataError as error:
+                        self.unlisted[path] = str(error)
+                        continue
+                    room = below < depth and count < _MOST_FOLDERS
+                    found.append(Folder(path, Counter(map(kind_of, files)), bool(folders) and not room, files))
+                    level += [path / name for name in folders if room]
+                    count += len(folders) * room
+                    advance(1)
+        return found
 
 
 def kind_of(name: str) -> str:
@@ -154,37 +183,14 @@ def spread(items: list[Any], count: int) -> list[Any]:
     return items[:: -(-len(items) // count) or 1]
 
 
-def common_folder(paths: Iterable[Path]) -> Path:
-    return Path(os.path.commonpath(list(paths)))
-
-
-def start_of(path: Path, size: int = 4096) -> bytes:
+def start_of(path: Location, size: int = 4096) -> bytes:
     """A file's first bytes, in which ASCII can be searched for whatever the encoding."""
     try:
-        if path.is_file():  # a pipe would never end
-            start = locations.read_start(sketch.origin(path), size)
+        if not isinstance(path, Path) or path.is_file():  # a pipe would never end
+            start = locations.read_start(path, size)
             return start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
     except Unreachable:
         raise
     except (OSError, DataError):
         pass
     return b""
-
-
-def _list(root: Path, depth: int) -> list[Folder]:
-    sketch.fill(root, depth, _MOST_FOLDERS)
-    found: list[Folder] = []
-    pending, seen = deque([(root, 0)]), set()
-    with progress(f"Looking at {root}") as advance:
-        while pending:
-            path, level = pending.popleft()
-            if (real := os.path.realpath(path)) in seen:
-                continue
-            seen.add(real)
-            with contextlib.suppress(DataError):  # if it is part of the data, opening the source says so
-                folders, files = entries(path)
-                room = level < depth and len(found) + len(pending) < _MOST_FOLDERS
-                found.append(Folder(path, Counter(map(kind_of, files)), bool(folders) and not room))
-                pending += [(path / name, level + 1) for name in folders if room]
-            advance(1)
-    return found

@@ -9,12 +9,12 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpufeed.errors import ConfigError, GpufeedError
+from gpufeed.io.locations import Location
 from gpufeed.sources.listing.scan import is_image
 from gpufeed.sources.tables.column import SheetColumn
 from gpufeed.sources.tables.file_names import file_column
@@ -23,7 +23,6 @@ from gpufeed.sources.tables.read import read_table
 from gpufeed.sources.tables.sheet import Sheet, name_key
 from gpufeed.tools.init.columns import Roles, is_empty, names_splits
 from gpufeed.tools.init.parts import grouped
-from gpufeed.tools.init.sketch import origin, size_of
 from gpufeed.tools.init.survey import PROBES, Candidate, Omission, Survey, kind_of, spread
 
 KINDS = ("csv", "tsv", "parquet", "pq", "data")
@@ -41,11 +40,11 @@ class _Table(NamedTuple):
 
 
 class _ImageTable(NamedTuple):
-    path: Path
+    path: Location
     table: _Table
     #: The column of images, and unless it holds them itself, the folder that their names start from.
     files: SheetColumn
-    root: Path | None
+    root: Location | None
 
 
 class Tables:
@@ -58,7 +57,7 @@ class Tables:
         files = survey.files(*KINDS, "txt") if survey.file else survey.files(*KINDS) + texts
         self._parts = grouped([file for file in files if file not in texts], survey, self._read)
         self._parts |= {file: [file] for file in files if file in texts}
-        sizes = {path: sum(map(size_of, parts)) for path, parts in self._parts.items()}
+        sizes = {path: sum(map(survey.tree.size_of, parts)) for path, parts in self._parts.items()}
         # Those that a split's name marks come first, then the large ones, so that a sample submission comes last.
         files = sorted(sizes, key=lambda path: (path in texts, not survey.split_of(path), -sizes[path]))
         self._files = files[:_MOST_TABLES]
@@ -112,7 +111,7 @@ class Tables:
                 return omission._replace(why=f"it cannot be read. {error}") if kind_of(path.name) in KINDS else omission
         return omission
 
-    def _other_parts(self, main: Path, alike: list[Path], tables: dict[Path, _Table]) -> Iterator[Omission]:
+    def _other_parts(self, main: Location, alike: list[Location], tables: dict[Location, _Table]) -> Iterator[Omission]:
         survey, rows = self._survey, {path: len(table.sheet) for path, table in tables.items()}
         firsts = {survey.split_of(path) or "train": path for path in reversed(alike)}
         for path in (path for path in tables if path not in firsts.values()):
@@ -124,7 +123,7 @@ class Tables:
                 why = f"it seems to hold the targets of {main.name}. Join them into one file, and give --target."
                 yield Omission(survey.name(path), why, True)
 
-    def _candidate(self, kind: str, path: Path, table: _Table, roles: Roles, more: dict[str, Any]) -> Candidate:
+    def _candidate(self, kind: str, path: Location, table: _Table, roles: Roles, more: dict[str, Any]) -> Candidate:
         source = {"type": kind, "path": path, **more, **table.options, **roles.settings}
         target = roles.settings.get("target")
         targets = target if isinstance(target, list) else several(target)
@@ -144,7 +143,8 @@ class Tables:
                 if embedded and (usual := file_column(table.sheet, None)).embedded:
                     found.append(_ImageTable(path, table, usual, None))
                 elif images := _find_images(table.sheet, path, self._survey):
-                    if "header" not in table.options and any(images[1].glob(f"{glob.escape(images[0].name)}.*")):
+                    named_like = f"{glob.escape(images[0].name)}.*"
+                    if "header" not in table.options and self._survey.tree.matching(images[1], named_like):
                         table = _read(path, header=False)  # its "name" is the first image's
                         images = _find_images(table.sheet, path, self._survey) or images
                     found.append(_ImageTable(path, table, *images))
@@ -157,10 +157,10 @@ def _names(sheet: Sheet) -> set[str]:
     return {name_key(column.name) for column in sheet.columns if not column.is_index}
 
 
-def _is_other_version(path: Path, used: list[Path], rows: dict[Path, int]) -> bool:
+def _is_other_version(path: Location, used: list[Location], rows: dict[Location, int]) -> bool:
     """The whole of which the splits were made, or the same table in another format."""
     whole = len(used) > 1 and rows[path] == sum(rows.get(one, 0) for one in used)
-    return whole or any(one.with_suffix("") == path.with_suffix("") and rows.get(one) == rows[path] for one in used)
+    return whole or any((one.parent, one.stem, rows.get(one)) == (path.parent, path.stem, rows[path]) for one in used)
 
 
 def _says_no_more_than_folders(sheet: Sheet, survey: Survey) -> bool:
@@ -171,11 +171,11 @@ def _says_no_more_than_folders(sheet: Sheet, survey: Survey) -> bool:
     )
 
 
-def _read(path: Path, **options: Any) -> _Table:
+def _read(path: Location, **options: Any) -> _Table:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # opening the source gives them again
         try:
-            sheet = read_table(origin(path), Reading(**options), pad=True)
+            sheet = read_table(path, Reading(**options), pad=True)
         except GpufeedError as error:
             if "header" in options or "`header` to false" not in str(error):
                 raise
@@ -213,7 +213,7 @@ def _starts_with_data(sheet: Sheet) -> bool:
     return 2 * sum(numbers + words) > len(names) and (all(numbers) or any(words))
 
 
-def _find_images(sheet: Sheet, path: Path, survey: Survey) -> tuple[SheetColumn, Path] | None:
+def _find_images(sheet: Sheet, path: Location, survey: Survey) -> tuple[SheetColumn, Location] | None:
     columns = [column for column in sheet.columns if column.kind == "text"]
     with contextlib.suppress(ConfigError):
         columns.insert(0, file_column(sheet, None))
@@ -226,7 +226,7 @@ def _find_images(sheet: Sheet, path: Path, survey: Survey) -> tuple[SheetColumn,
     bare = [[os.path.basename(name) for name in names] for names in written]
     for column, names in zip(columns * 2, written + bare, strict=True):
         for folder in folders:
-            found = sum(is_image(name) and os.path.isfile(folder.path / name) for name in names)
+            found = sum(is_image(name) and survey.tree.is_file(folder.path / name) for name in names)
             found += sum(name in folder.image_stems for name in names) if folder.counts["image"] else 0
             if names and 2 * found >= len(names):
                 return column, folder.path

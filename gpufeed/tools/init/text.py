@@ -16,7 +16,6 @@ from gpufeed.config.document import VERSION
 from gpufeed.config.layers import TRAIN
 from gpufeed.errors import plain
 from gpufeed.io.urls import Url
-from gpufeed.tools.init.sketch import origin
 from gpufeed.tools.init.survey import Candidate, Omission
 
 _NORMALIZE = "normalize: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}  # ImageNet's statistics"
@@ -81,7 +80,7 @@ def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[s
     yield f"# Try it with `gpufeed check {_one_line(file.name)}` and `gpufeed preview {_one_line(file.name)}`."
     yield from (f"# Left out: {_one_line(str(omission))}" for omission in left_out)
     yield f"version: {VERSION}\n"
-    is_remote = isinstance(origin(draft.train.paths[0]), Url)
+    is_remote = isinstance(draft.train.paths[0], Url)
     yield "source:" if is_remote else "source:  # paths start from this file's folder"
     yield from _settings(source, draft.train.reasons, folder, "  ")
     if steps.training:
@@ -130,8 +129,8 @@ def _value(value: Any, folder: Path) -> str:
         return f"{{{', '.join(f'{_value(key, folder)}: {_value(item, folder)}' for key, item in value.items())}}}"
     if isinstance(value, list):
         return f"[{', '.join(_value(item, folder) for item in value)}]"
-    if isinstance(value, Path):
-        value = _address(place) if isinstance(place := origin(value), Url) else _from(folder, value)
+    if isinstance(value, Path | Url):
+        value = _address(value) if isinstance(value, Url) else _from(folder, value)
     if not isinstance(value, str):
         return "null" if value is None else str(value).lower()
     if _PLAIN_TEXT.fullmatch(value):

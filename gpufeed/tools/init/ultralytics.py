@@ -13,12 +13,13 @@ from ruamel.yaml import YAML, YAMLError
 
 from gpufeed.config.reading import MAX_BYTES
 from gpufeed.errors import DataError
+from gpufeed.io.locations import Location, is_inside
 from gpufeed.io.text import read_text
 from gpufeed.sources.listing.pairing import portable
 from gpufeed.sources.listing.scan import is_image
 from gpufeed.tools.init.annotated import has_yolo_labels
-from gpufeed.tools.init.sketch import origin
-from gpufeed.tools.init.survey import Candidate, Omission, Survey, common_folder, split_named, start_of
+from gpufeed.tools.init.folders import Folders, common_folder, relative, with_parts
+from gpufeed.tools.init.survey import Candidate, Omission, Survey, split_named, start_of
 
 _MOST_FILES = 20
 
@@ -45,11 +46,14 @@ def listed(survey: Survey) -> Iterator[Candidate]:
         yield from found
 
 
-def _splits(survey: Survey, file: Path, content: dict[Any, Any], entries: dict[str, list[str]]) -> Iterator[Candidate]:
+def _splits(
+    survey: Survey, file: Location, content: dict[Any, Any], entries: dict[str, list[str]]
+) -> Iterator[Candidate]:
     # `path` is often that of another machine, or starts from Ultralytics' own folder of data sets.
-    tops = [top for text in _texts(content.get("path")) if (top := _find(text, [file.parent, file.parent.parent]))]
+    tree, nearby = survey.tree, [file.parent, file.parent.parent]
+    tops = [top for text in _texts(content.get("path")) if (top := _find(tree, text, nearby))]
     bases = [*tops, file.parent]
-    places = {split: [_find(text, bases) for text in texts] for split, texts in entries.items()}
+    places = {split: [_find(tree, text, bases) for text in texts] for split, texts in entries.items()}
     lost = [
         (split, text)
         for split in entries
@@ -73,16 +77,17 @@ def _splits(survey: Survey, file: Path, content: dict[Any, Any], entries: dict[s
             yield replace(found, source=source, omissions=own, lists=(file, *found.lists))
 
 
-def _candidate(survey: Survey, split: str | None, places: list[Path], bases: list[Path]) -> Candidate:
+def _candidate(survey: Survey, split: str | None, places: list[Location], bases: list[Location]) -> Candidate:
     """Each of `places` is a folder of images, or a text file that lists them."""
-    lists = [place for place in places if place.is_file()]
-    folders = [place / "images" if (place / "images").is_dir() else place for place in places if place.is_dir()]
+    tree = survey.tree
+    lists, folders = list(filter(tree.is_file, places)), list(filter(tree.is_folder, places))
+    folders = [folder / "images" if tree.is_folder(folder / "images") else folder for folder in folders]
     for file in lists:
-        named = {os.path.dirname(portable(line)) for line in read_text(origin(file), None).splitlines() if line.strip()}
-        folders += filter(None, (_find(name, [file.parent, *bases]) for name in sorted(named)))
+        named = {os.path.dirname(portable(line)) for line in read_text(file, None).splitlines() if line.strip()}
+        folders += filter(None, (_find(tree, name, [file.parent, *bases]) for name in sorted(named)))
     if not folders:
         return Candidate({"type": "yolo", "path": places[0]}, split, labelled=False)
-    root, labels = common_folder(folders), [_labels_of(folder) for folder in folders]
+    root, labels = common_folder(folders), [_labels_of(tree, folder) for folder in folders]
     source: dict[str, Any] = {"type": "yolo", "path": common_folder(labels), "root": root}
     omissions = []
     if lists and len(places) > 1:
@@ -91,35 +96,36 @@ def _candidate(survey: Survey, split: str | None, places: list[Path], bases: lis
     elif lists:
         source["image_set"] = lists[0]
     elif len(folders) > 1:
-        source["folders"] = [folder.relative_to(root).as_posix() for folder in folders]
-    labelled = any(has_yolo_labels(one) for folder in labels for one in Survey(folder).holding("txt"))
+        source["folders"] = [Path(relative(folder, root)).as_posix() for folder in folders]
+    labelled = any(has_yolo_labels(one) for folder in labels for one in Survey(folder, (), tree).holding("txt"))
     return Candidate(source, split, omissions=tuple(omissions), lists=tuple(lists), labelled=labelled)
 
 
-def _labels_of(images: Path) -> Path:
+def _labels_of(tree: Folders, images: Location) -> Location:
     """Where Ultralytics and Darknet look: with `labels` for the last `images` in the path, or else beside them."""
     parts = images.parts
-    at = max((at for at, part in enumerate(parts) if part.lower() in ("images", "jpegimages")), default=None)
-    moved = images if at is None else Path(*parts[:at], "labels", *parts[at + 1 :])
-    return moved if moved.is_dir() else images
+    last = max((at for at, part in enumerate(parts) if part.lower() in ("images", "jpegimages")), default=None)
+    moved = images if last is None else with_parts(images, [*parts[:last], "labels", *parts[last + 1 :]])
+    return moved if tree.is_folder(moved) else images
 
 
-def _find(text: str, bases: list[Path]) -> Path | None:
+def _find(tree: Folders, text: str, bases: list[Location]) -> Location | None:
     """The path, without as many of its first folders as are not here. Roboflow writes ../train for ./train."""
     parts = Path(portable(text)).parts or (".",)
     kept = max((at for at, part in enumerate(parts) if split_named(part)), default=len(parts) - 1)
     tails = [Path(*parts[at:]) for at in range(kept + 1)]
-    found = [Path(os.path.abspath(base / tail)) for tail in tails for base in bases if os.path.exists(base / tail)]
-    return next((path for path in found if any(map(path.is_relative_to, bases))), found[0] if found else None)
+    found = [base / tail for tail in tails for base in bases if tree.exists(base / tail)]
+    found = [Path(os.path.abspath(path)) if isinstance(path, Path) else path for path in found]
+    return next((path for path in found if any(is_inside(path, base) for base in bases)), found[0] if found else None)
 
 
-def _content(file: Path) -> dict[Any, Any]:
+def _content(file: Location) -> dict[Any, Any]:
     """Nothing for a YAML file of another kind."""
     if not all(re.search(rb"\b(%s)\W{0,3}:" % key, start_of(file, MAX_BYTES)) for key in (b"train", b"names|nc")):
         return {}
     try:
         # The base loader makes text of every value, so tags run no code.
-        content = YAML(typ="base").load(read_text(origin(file), MAX_BYTES).replace("\xa0", " "))
+        content = YAML(typ="base").load(read_text(file, MAX_BYTES).replace("\xa0", " "))
     except (YAMLError, RecursionError, TypeError) as error:
         cause = " ".join(str(error).split())
         raise DataError(f"{file}: it seems to name the splits, but is not valid YAML ({cause}). Correct it.") from None
@@ -131,5 +137,5 @@ def _texts(value: Any) -> list[str]:
     return [text for text in values if isinstance(text, str) and text not in ("", "null", "~")]
 
 
-def _lists_images(file: Path) -> bool:
+def _lists_images(file: Location) -> bool:
     return is_image(start_of(file).decode(errors="replace").strip().partition("\n")[0].strip())
