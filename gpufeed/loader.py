@@ -32,6 +32,7 @@ from gpufeed.runtime.iterator import EpochIterator
 from gpufeed.runtime.resources import LoaderResources
 from gpufeed.runtime.stats import Stats
 from gpufeed.sources.base import Source
+from gpufeed.swap.pure.containers import require_pipelines_agree
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -121,6 +122,7 @@ class DataLoader(data.DataLoader[T_co]):
     ) -> None:
         if isinstance(dataset, Source):
             raise ConfigError(f"{type(dataset).__name__} is a source, not a Dataset. Use DataLoader(Pipeline(source)).")
+        require_pipelines_agree(dataset)
         iterable = isinstance(dataset, data.IterableDataset)
         if isinstance(sampler, str):
             sampler, shuffle = named_sampler(sampler, dataset, generator), None

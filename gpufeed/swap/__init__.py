@@ -45,7 +45,6 @@ def recognise(
     `constant` says that the user has declared the data constant, so that a copy of it may be used again.
     """
     _warn_if_skipped(dataset)
-    containers.require_pipelines_agree(dataset)
     walk = _Walk(constant)
     pipelines_own = origin(getattr(collate_fn, "__func__", None)) == f"{_PIPELINE}collate"
     collates = collate_fn is not default_collate and not pipelines_own

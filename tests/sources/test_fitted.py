@@ -90,8 +90,9 @@ def animals(folder, names, steps=(), **options):
 @pytest.mark.parametrize("names", [["ant"], ["dog"], ["ant", "cat", "dog"]])
 def test_joined_pipelines_with_other_classes_are_refused(tmp_path, join, names):
     joined = join(animals(tmp_path / "one", ["cat", "dog"]), animals(tmp_path / "two", names))
-    with pytest.raises(ConfigError, match=r"label 0 is .* in one and .* in another.*`fit_on`"):
-        list(DataLoader(joined, 2))
+    for batch_size in 2, None:
+        with pytest.raises(ConfigError, match=r"label 0 is .* in one and .* in another.*`fit_on`"):
+            list(DataLoader(joined, batch_size))
 
 
 def test_fit_on_is_the_way_to_join_them(tmp_path):

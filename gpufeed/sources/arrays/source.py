@@ -34,6 +34,7 @@ from gpufeed.sources.base import Source, Split, existing
 from gpufeed.sources.datasets.positions import signs
 from gpufeed.sources.listing.scan import is_pattern
 from gpufeed.sources.samples import Samples
+from gpufeed.sources.splitting.leaks import refuse_without_classes
 from gpufeed.sources.splitting.splits import columns_of, holdouts_of, with_fields
 
 _Columns = dict[str, Array | ArrayFiles]
@@ -100,6 +101,8 @@ class Arrays(Source):
             columns, known = (in_windows(own, self.window, after, self.horizon) for own in (columns, known))
             length = _common_length(columns)
         name, labels = find_labels(known)
+        if labels is None and self.window is None and (fitted or {}).get("classes"):
+            refuse_without_classes(split, "Keep the field of labels", "fields")
         samples = Samples(columns, tuple(columns), length, split(length, labels), notes=tuple(dict.fromkeys(notes)))
         samples = replace(samples, if_moved=tuple(self._left_behind(columns)))
         if name is None or labels is None:

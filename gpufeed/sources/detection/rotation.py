@@ -28,7 +28,7 @@ def turned_outline(box: Sequence[float], degrees: float) -> list[float]:
 
 def upright(box: Sequence[float], degrees: float) -> Sequence[float]:
     """The upright box round a turned one. A box that is faulty stays as it is, to be reported."""
-    if not (degrees and box[0] < box[2] and box[1] < box[3]):
+    if not (degrees and _is_sound(box)):
         return box
     return _box_round(np.array(turned_outline(box, degrees)).reshape(-1, 2))
 
@@ -38,7 +38,7 @@ def turned_with_outline(box: Sequence[float], degrees: float, segmentation: Any)
 
     An outline or a mask of the object's own already lies on it. One that only repeats the box turns with it.
     """
-    if not segmentation:
+    if not (segmentation and _is_sound(box)):
         return upright(box, degrees), segmentation
     try:
         points = np.concatenate([np.array(part, float).ravel() for part in segmentation]).reshape(-1, 2)
@@ -53,6 +53,10 @@ def turned_with_outline(box: Sequence[float], degrees: float, segmentation: Any)
 
 def note_turned(count: int) -> list[str]:
     return [f"{count:,} rotated boxes are read as the upright box round them."] if count else []
+
+
+def _is_sound(box: Sequence[float]) -> bool:
+    return all(map(math.isfinite, box)) and box[0] < box[2] and box[1] < box[3]
 
 
 def _box_round(points: np.ndarray) -> list[float]:

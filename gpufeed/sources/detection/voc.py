@@ -31,6 +31,7 @@ from gpufeed.sources.detection.rotation import degrees_of, note_turned, upright
 from gpufeed.sources.listing.pairing import ByStem, find_files, portable, stem, tidy
 from gpufeed.sources.listing.scan import is_image
 from gpufeed.sources.samples import Samples
+from gpufeed.sources.splitting.leaks import by_numbered_names
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _MOST_LEVELS = 64
@@ -72,6 +73,8 @@ class Voc(ImageSource):
         if self.image_set is not None:
             listing = existing(self.image_set, "image_set", "file")
             names = _in_set(listing, read_text(listing, encoding=self.encoding), folder, names)
+        elif isinstance(self.path, Location):
+            split = by_numbered_names(split, names)
         root, pictures = find_files(self.root, "root", is_image, "images")
         files, boxes, written = files_at(names, folder), _Boxes(self.encoding), []
         with progress(f"Reading {folder}", len(files)) as advance:

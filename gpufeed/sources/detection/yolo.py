@@ -35,6 +35,7 @@ from gpufeed.sources.listing.choosing import in_folders, in_list
 from gpufeed.sources.listing.pairing import ByStem, distinct, find_files, note_unused, stem
 from gpufeed.sources.listing.scan import is_image
 from gpufeed.sources.samples import Samples
+from gpufeed.sources.splitting.leaks import by_numbered_names
 
 _NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")
 _NAME_FILE_BYTES = 1 << 20
@@ -98,6 +99,8 @@ class Yolo(ImageSource):
         if self.image_set:
             file = existing(self.image_set, "image_set", "file")
             pictures = in_list(root, pictures, file, read(file))
+        elif isinstance(self.root, Location):
+            split = by_numbered_names(split, pictures)
         paired = [index.find(stems[picture], root / picture) for picture in pictures]
         if not any(paired):
             raise DataError(

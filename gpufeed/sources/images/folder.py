@@ -22,6 +22,7 @@ from gpufeed.sources.base import ImageSource, Split, existing
 from gpufeed.sources.labels import labelled
 from gpufeed.sources.listing.scan import entries, is_image, walk
 from gpufeed.sources.samples import Samples
+from gpufeed.sources.splitting.leaks import by_numbered_names
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class ImageFolder(ImageSource):
         if isinstance(self.root, Location):
             root = existing(self.root, "root", "folder")
             files, names, codes, notes = _scan(root)
+            split = by_numbered_names(split, map(files.name, range(len(files))))
         else:
             root, notes = Path(), ()
             files, names, codes = _listed(self.root, self.labels, self.storage_options)

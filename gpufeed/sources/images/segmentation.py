@@ -22,6 +22,7 @@ from gpufeed.sources.images.mask_decoding import MaskDecoder
 from gpufeed.sources.listing.pairing import ByStem, find_files, note_unused, stem
 from gpufeed.sources.listing.scan import is_image
 from gpufeed.sources.samples import Samples
+from gpufeed.sources.splitting.leaks import by_numbered_names
 
 Level = Annotated[int, Field(ge=0, le=255)]
 
@@ -106,6 +107,7 @@ class Segmentation(ImageSource):
             "mask": MaskFiles(files_at(masks, folder), decode, self.ignore_index or 0, decoding),
         }
         classes = list(self.classes or (fitted or {}).get("classes") or range(len(self.colors)))
+        split = by_numbered_names(split, images) if isinstance(self.root, Location) else split
         return Samples(
             columns,
             ("image", "mask"),

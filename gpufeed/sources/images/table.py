@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -14,11 +14,13 @@ from gpufeed.sources.base import Split
 from gpufeed.sources.datasets.positions import named_as_positions
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.tables.base import FillValue, ImageTableSource, check_target
-from gpufeed.sources.tables.options import Name, Names, TargetType, several
+from gpufeed.sources.tables.options import Name, Names, TargetType, name_key, several
 
 if TYPE_CHECKING:
     from gpufeed.sources.tables.column import SheetColumn
     from gpufeed.sources.tables.sheet import Sheet
+
+_USUAL_CAPTIONS = ("text", "caption", "prompt")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class ImageTable(ImageTableSource):
         target: The target's column, or a list of them.
         target_type: `class`, `float` or `multi_label`. The default is guessed, except for whole numbers.
         separator: What separates the labels in a `multi_label` cell. The default is guessed.
-        missing: For a missing target: `error`, `drop` or, unless it is a class, `keep` or a number.
+        missing: For a missing target: `error`, `drop` or, unless it is a class, `keep` or a number. Only `keep`
+            accepts a line of JSON without the caption that is asked for.
         time: The column, or the columns, by which `last` splits order the rows. The default is the rows' own order,
             which must agree with any column of dates. False takes that order as it is.
         delimiter: What separates the cells: one character, or `tab`. The default is guessed.
@@ -82,6 +85,8 @@ class ImageTable(ImageTableSource):
         columns = self._files(sheet, files, rows, members)
         rows, all_rows = rows if members is None else rows[members], rows[in_any]
         passed = further.passed_columns(sheet, fields, ["image", *["label"] * bool(target), "index", "path"])
+        if self.missing != "keep":
+            _require_captions(passed.values(), rows)
         columns |= {name: further.as_field(column, rows) for name, column in passed.items()}
         if members is not None:
             columns["index"] = Array(np.asarray(members, np.int64), constant=True)
@@ -125,3 +130,14 @@ class ImageTable(ImageTableSource):
         return {
             "image": self._images(locate(wanted, root, lambda at: files.place(own[at]), sheet, self.storage_options))
         }
+
+
+def _require_captions(columns: Iterable[SheetColumn], rows: np.ndarray) -> None:
+    """Refuse a line of JSON that lacks its caption. Other formats cannot always tell that from an empty one."""
+    from gpufeed.sources.tables import missing
+
+    for column in columns:
+        if column.origin.places.unit == "line" and name_key(column.name) in _USUAL_CAPTIONS:
+            lacking = np.zeros(len(column.cells), bool)
+            lacking[rows] = column.cells.is_null().to_numpy()[rows]
+            missing.refuse(missing.gaps_in([(column, lacking)]), 'Add the caption, or set `missing` to keep for "".')

@@ -84,12 +84,6 @@ class HeldOut:
     #: The settings that name a table's target in the pipeline file. They decide the members even if it is left out.
     target: Mapping[str, Any] | None = None
 
-    @property
-    def dealt_by(self) -> list[Holdout]:
-        """The fractions and folds on which this split's members depend."""
-        dealt = [own for own in self.holdouts.values() if not own.where]
-        return [] if self.name != TRAIN and self.holdouts[self.name].where else dealt
-
     def __call__(self, length: int, labels: np.ndarray | None) -> np.ndarray:
         return self.members(self.owners(length, labels))
 
@@ -211,6 +205,18 @@ def with_columns(split: Split, lookup: Lookup) -> Split:
 
 def holdouts_of(split: Split) -> Mapping[str, Holdout]:
     return split.holdouts if isinstance(split, HeldOut) else {}
+
+
+def has_last(split: Split) -> bool:
+    """Whether the split, or one beside it, relies on the order of the rows in time."""
+    return any(own.last for own in holdouts_of(split).values())
+
+
+def dealt_by(split: Split) -> list[Holdout]:
+    """The fractions and folds on which the split's members depend."""
+    if not isinstance(split, HeldOut) or (split.name != TRAIN and split.holdouts[split.name].where):
+        return []
+    return [own for own in split.holdouts.values() if not own.where]
 
 
 def columns_of(split: Split) -> list[str]:

@@ -15,7 +15,8 @@ from gpufeed.errors import ConfigError, warn
 from gpufeed.io.locations import Location, PathOrUrl, StorageOptions, location
 from gpufeed.sources.base import ImageSource, Source, Split, existing
 from gpufeed.sources.samples import Samples
-from gpufeed.sources.splitting.splits import HeldOut, Holdout, columns_of, holdouts_of
+from gpufeed.sources.splitting.leaks import refuse_without_classes
+from gpufeed.sources.splitting.splits import HeldOut, columns_of, dealt_by, has_last
 from gpufeed.sources.tables.finding import find_files
 from gpufeed.sources.tables.options import Name, Names, NoTarget, Reading, is_dataset, several
 
@@ -107,13 +108,13 @@ class TableSource(Source, Reading):
         samples = self._samples(sheet, fitted, split, fields)
         if doubt := next((column.doubt for column in sheet.columns if column.doubt), None):
             warn(f"{doubt} Until then it is read as a fraction.")
-        split_by = list(map(str, labelled._target_names)) if _dealt_by(split) else None
+        split_by = list(map(str, labelled._target_names)) if dealt_by(split) else None
         more = {"decimal": sheet.origin.fitted_mark(), "split_by": trained.get("split_by", split_by)}
         return replace(samples, fitted=samples.fitted | {key: value for key, value in more.items() if value})
 
     def _is_in_time(self, split: Split) -> bool:
         """Whether the order of the rows stands for time."""
-        return bool(getattr(self, "window", None)) or any(own.last for own in holdouts_of(split).values())
+        return bool(getattr(self, "window", None)) or has_last(split)
 
     def _timeline(self, sheet: Sheet, split: Split, series: np.ndarray | None = None) -> Timeline | None:
         from gpufeed.sources.tables.timeline import Timeline
@@ -136,7 +137,7 @@ class TableSource(Source, Reading):
 
     def _labelled(self, fitted: Mapping[str, Any] | None, split: Split) -> TableSource:
         """The source with the target that it leaves out, if the split's members depend on that. Otherwise itself."""
-        if self._target_names or not hasattr(self, "target") or not _dealt_by(split):
+        if self._target_names or not hasattr(self, "target") or not dealt_by(split):
             return self
         assert isinstance(split, HeldOut)
         return replace(self, **(split.target or {"target": (fitted or {}).get("split_by")}))  # type: ignore[arg-type]
@@ -147,13 +148,8 @@ class TableSource(Source, Reading):
         if labelled._has_target(sheet):
             with contextlib.suppress(NoTarget):
                 return labelled._target(replace(sheet, remarks=[]), fitted)
-        if (fitted or {}).get("target_type") == "class" and any(not own.last for own in _dealt_by(split)):
-            raise ConfigError(
-                f"{sheet.name}: the training data's classes decided the members of its splits, so without a target "
-                "this split would hold rows that were trained on. Keep the column in the table and `target` in the "
-                "pipeline file, and leave it out with `output.fields`. For new rows, name no split.",
-                key="target",
-            )
+        if (fitted or {}).get("target_type") == "class":
+            refuse_without_classes(split, "Keep the `target` in the table and in the pipeline file", "target")
         return None
 
     def _require_target(self, sheet: Sheet) -> None:
@@ -199,10 +195,6 @@ class ImageTableSource(ImageSource, TableSource):
 
     def _root(self, sheet: Sheet) -> Location:
         return (sheet.folder or Path.cwd()) if self.root is None else existing(self.root, "root", "folder")
-
-
-def _dealt_by(split: Split) -> list[Holdout]:
-    return split.dealt_by if isinstance(split, HeldOut) else []
 
 
 def check_target(target: Names | None, target_type: str | None, separator: str | None) -> None:

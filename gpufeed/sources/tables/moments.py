@@ -10,16 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpufeed.errors import DataError
 from gpufeed.sources.tables import numerals
 from gpufeed.sources.tables.column import SheetColumn, is_text
 
 _DAYS = (
-    "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%b %d, %Y",
-    "%d %b %Y", "%d-%b-%Y",
+    "%Y-%m-%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%b %d, %Y", "%d %b %Y", "%d-%b-%Y",
 )  # fmt: skip
 _HOURS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
 _FORMATS = (*_DAYS, *map(" ".join, itertools.product(_DAYS, _HOURS)), "%Y-%m", "%b %Y", "%b", *_HOURS)
-_DATE = re.compile(r"[0-9]{4}-[0-9]{2}$|[0-9]{1,4}([-/. ])\w{1,9}\1[0-9]{1,4}|[A-Za-z]{3,9} ([0-9]+, )?[0-9]{4}")
+#: How a date starts, and a version such as 1.2.10 does not.
+_DATE = re.compile(
+    r"[0-9]{4}(-[0-9]{2}$|[-/.][0-9]{1,2}[-/.][0-9])"
+    r"|[0-9]{1,2}([-/ ]\w{1,9}[-/ ][0-9]{2}|\.[0-9]{1,2}\.[0-9]{4})"
+    r"|[A-Za-z]{3,9} ([0-9]+, )?[0-9]{4}"
+)
 _PROBES = 16
 
 
@@ -39,22 +44,33 @@ def readings(column: SheetColumn) -> list[np.ndarray]:
     if pa.types.is_temporal(cells.type):
         return [_ticks(cells)]
     if column.kind in ("whole", "fraction"):
-        return [column.numbers()]
+        with contextlib.suppress(DataError):  # an infinite one
+            return [column.numbers()]
     if not is_text(cells.type) or column.embedded:
         return []
+    if (times := _by_iso(cells)) is not None:
+        return [times]
     texts, codes = column.distinct()
     return [np.append(times, np.nan)[codes] for times in _parsed(pa.array(texts, pa.string()))]
 
 
-def _parsed(texts: pa.Array) -> list[np.ndarray]:
-    """The times by ISO 8601, or else by those formats that fit the most texts."""
+def _by_iso(texts: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
     for kind in pa.timestamp("ns"), pa.timestamp("ns", "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             texts[:_PROBES].cast(kind)  # Arrow words an error for every bad cell, which is slow
-            return [_ticks(texts.cast(kind))]
+            return _ticks(texts.cast(kind))
+    return None
+
+
+def _parsed(texts: pa.Array) -> list[np.ndarray]:
+    """The times by those formats that fit the most texts, if any fits half."""
+    texts = pc.replace_substring_regex(texts, r"^([0-9]{4})[/.]([0-9]+)[/.]", r"\1-\2-")
+    texts = pc.replace_substring_regex(texts, r" (UTC|GMT)$", "")
+    if (times := _by_iso(texts)) is not None:
+        return [times]
     fitting = [form for form in _FORMATS if pc.strptime(texts[:_PROBES], form, "s", True).drop_null()]
     found = [pc.strptime(texts, form, "s", True) for form in fitting]
-    fewest = min((times.null_count for times in found), default=0)
+    fewest = min([len(texts) // 2, *(times.null_count for times in found)])
     return [_ticks(times) for times in found if times.null_count == fewest]
 
 

@@ -104,6 +104,8 @@ class Table(TableSource):
         return sheet
 
     def _takes_empty_rows(self, sheet: Sheet, fitted: Mapping[str, Any] | None) -> bool:
+        if self.time is not None and self.time is not False:  # they have no place in time
+            return False
         if not self._target_names:
             return self.missing not in ("error", "drop")
         target = self._target(replace(sheet, remarks=[]), fitted) if self.missing == "keep" else None

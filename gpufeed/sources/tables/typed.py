@@ -218,8 +218,8 @@ def _from_pandas(series: Any) -> pa.ChunkedArray:
 
 
 def _as_arrow_takes(cell: Any) -> Any:
-    """Arrow takes flat NumPy arrays alone, and the text of any other would lose digits."""
-    return cell if not hasattr(cell, "tolist") or (isinstance(cell, np.ndarray) and cell.ndim == 1) else cell.tolist()
+    """Arrow takes flat NumPy arrays alone, and drops their masks. The text of any other would lose digits."""
+    return cell if not hasattr(cell, "tolist") or (type(cell) is np.ndarray and cell.ndim == 1) else cell.tolist()
 
 
 def _with_large_lists(kind: pa.DataType) -> pa.DataType:

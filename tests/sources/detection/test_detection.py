@@ -105,6 +105,9 @@ def test_a_rotated_box_and_its_mask_agree(tmp_path, bbox, segmentation):
     expected[5:25, 17:23] = 1
     assert targets(samples)[0][0] == [[17, 5, 23, 25]]
     np.testing.assert_array_equal(samples.columns["target"].mask(0, 30, 40), expected)
+    source.path["annotations"][0]["bbox"] = [np.nan, *bbox[1:]]
+    with pytest.raises(DataError, match="not four finite numbers"):
+        opened(source)
 
 
 def test_an_angle_in_a_table_is_refused_unless_it_is_zero(tmp_path):

@@ -1,6 +1,7 @@
 """Splits by `where`, `group`, `last` and `fold`."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -310,3 +311,34 @@ def test_groups_are_dealt_in_the_sorted_order_of_their_names(tmp_path, ids):
     for source in TABLE, TABLE | {"path": "t.parquet"}:
         found = rows_of(tmp_path, {"val": {"fraction": 0.2, "group": "g"}}, source, FRAME.assign(g=names))
         assert found["val"] == expected.tolist()
+
+
+def test_arrays_without_the_labels_that_dealt_them_are_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", x=FRAME.x, label=FRAME.year % 3)
+    x, label = ({"path": "a.npz", "key": key} for key in ("x", "label"))
+    path = write_pipeline(tmp_path, {"type": "arrays", "fields": {"x": x, "label": label}}, splits={"val": DEALT[0]})
+    train = gpufeed.load(path).dataset
+    path = write_pipeline(tmp_path, {"type": "arrays", "fields": {"x": x}}, splits={"val": DEALT[0]})
+    with pytest.raises(ConfigError, match="would hold rows that were trained on"):
+        gpufeed.load(path, "val", fit_on=train)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"type": "image_folder"},
+        {"type": "segmentation", "masks": "masks"},
+        {"type": "yolo", "path": "frames"},
+        {"type": "voc", "path": "frames"},
+    ],
+    ids=lambda source: source["type"],
+)
+def test_the_last_frames_are_those_with_the_highest_numbers(tmp_path, source):
+    for number in 8, 9, 10, 11:
+        datasets.picture(tmp_path / f"frames/{number}.png")
+        (tmp_path / f"frames/{number}.txt").write_text("0 .5 .5 .2 .2")
+        (tmp_path / f"frames/{number}.xml").write_text("<annotation/>")
+    (tmp_path / "masks").symlink_to(tmp_path / "frames")
+    source, splits = source | {"root": "frames"}, {"val": {"fraction": 0.5, "last": True}}
+    val = gpufeed.load(write_pipeline(tmp_path, source, splits=splits, output={"fields": ["path"]}), "val").dataset
+    assert [Path(path).stem for (path,) in val] == ["10", "11"]

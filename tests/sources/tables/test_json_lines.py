@@ -63,6 +63,14 @@ def test_a_metadata_file_loads_as_it_lies_and_its_captions_stay_text(tmp_path, t
         opened(ImageTable(tmp_path))
 
 
+def test_a_missing_caption_is_named_and_an_empty_one_is_empty(tmp_path):
+    write_image(tmp_path / "a.png")
+    write(tmp_path / "metadata.jsonl", '{"file_name": "a.png", "text": ""}\n{"file_name": "a.png"}')
+    with pytest.raises(DataError, match=r"metadata\.jsonl, line 2, column 'text': .*Add the caption"):
+        batch(ImageTable(tmp_path), "text")
+    assert batch(ImageTable(tmp_path, missing="keep"), "text") == [["", ""]]
+
+
 def test_lists_boxes_and_long_ids(tmp_path):
     write_image(tmp_path / "a.png")
     row = {"file": "a.png", "label": "u", "bbox": [1, 2, 9, 8.5], "tags": ["2024-01-01"], "key": 2**64 - 1}

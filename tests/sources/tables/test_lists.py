@@ -168,3 +168,8 @@ def test_a_box_in_one_cell(tmp_path, writer):
 def test_a_list_with_something_round_it_or_cut_short_is_refused(tmp_path, cell):
     with pytest.raises(DataError, match=r"row 3, column 'y'.*not one whole list"):
         label_sets(saved(tmp_path, pd.DataFrame({"x": 0.5, "y": ["['sky']", cell]})))
+
+
+def test_a_masked_number_in_a_vector_is_missing():
+    frame = pd.DataFrame({"v": [np.ma.array([1.0, 99], mask=[0, 1]), np.ma.array([3.0, 4])]})
+    assert opened(Table(frame, missing="mean")).columns["features"].data.tolist() == [[1, 4], [3, 4]]

@@ -83,6 +83,7 @@ TIMES = {
     "day": DAYS.strftime("%d/%m/%Y"),
     "Date Time": DAYS.strftime("%d.%m.%Y %H:%M:%S"),
     "closed on": DAYS.strftime("%b %d, %Y"),
+    "time": DAYS.strftime("%Y/%m/%d %H:%M:%S.%f UTC"),
     "seen": DAYS.tz_localize("Europe/Paris"),
     "timestamp": 1_700_000_000 + X.x,
     "year": 2000 + X.x,
@@ -116,7 +117,9 @@ def test_so_is_the_index_of_a_frame(tmp_path, index):
 
 def test_dates_in_no_order_are_refused_unless_they_are_not_the_rows_time(tmp_path):
     mixed = np.random.default_rng(0).permutation(DAYS)
-    for others in {"birth_date": mixed}, {"ordered": DAYS, "shipped": mixed}, {"year": mixed.astype(int) % 97}:
+    numbers = pd.Series(mixed.astype(int) % 97)
+    codes = {"year": numbers, "version": numbers.map("1.2.{}".format), "part": numbers.map("{0}-{0}-20".format)}
+    for others in {"birth_date": mixed}, {"ordered": DAYS, "shipped": mixed}, codes:
         X.assign(**others).to_csv(tmp_path / "t", index=False)
         assert (values(tmp_path), windows(tmp_path / "t")) == (LATEST, runs(range(22)))
     X.assign(ordered=DAYS).sample(frac=1, random_state=0).to_csv(tmp_path / "t", index=False)
@@ -145,6 +148,12 @@ def test_series_that_follow_each_other_are_not_one_stretch_of_time(tmp_path):
 def test_a_time_that_gives_no_order_is_named(cells, words):
     with pytest.raises(DataError, match=words):
         windows(X[:3].assign(at=cells), time="at")
+
+
+def test_spacer_rows_have_no_time_and_are_no_samples(tmp_path):
+    (tmp_path / "t").write_text("day,x\n3,2\n,\n2,1\n1,0\n")
+    with pytest.warns(UserWarning, match="Blank rows are left out"):
+        assert windows(tmp_path / "t", time="day", missing="keep") == [[0, 1, 2]]
 
 
 @pytest.mark.parametrize("more", [{}, {"series": "ward"}, {"target": "x", "target_type": "float"}], ids=str)
