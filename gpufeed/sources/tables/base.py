@@ -140,7 +140,8 @@ class TableSource(Source, Reading):
         if self._target_names or not hasattr(self, "target") or not dealt_by(split):
             return self
         assert isinstance(split, HeldOut)
-        return replace(self, **(split.target or {"target": (fitted or {}).get("split_by")}))  # type: ignore[arg-type]
+        settings = {"target": fitted["split_by"]} if fitted and "split_by" in fitted else split.target
+        return replace(self, **(settings or {}))  # type: ignore[arg-type]
 
     def _left_out_target(self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split) -> Target | None:
         """For a source without a target: the one whose classes and gaps give the split its usual members."""
