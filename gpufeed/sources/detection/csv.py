@@ -56,7 +56,7 @@ class DetectionCsv(ImageTableSource):
     """
 
     _: KW_ONLY
-    label: Literal[False] | Name | None = None
+    label: Name | Literal[False] | None = None
     box: Name | tuple[Name, Name, Name, Name] | None = None
     box_format: Literal["xyxy", "xywh", "cxcywh"] = "xyxy"
     relative: bool | None = None

@@ -58,7 +58,7 @@ class TableSource(Source, Reading):
 
     path: Annotated[Any, PlainValidator(_table), WithJsonSchema(_PATHS)]
     _: KW_ONLY
-    time: Literal[False] | Names | None = None
+    time: Names | Literal[False] | None = None
     storage_options: StorageOptions = None
     path_keys: ClassVar[tuple[str, ...]] = ("path",)
     #: Whether a row may end before its last columns.
@@ -86,7 +86,7 @@ class TableSource(Source, Reading):
         from gpufeed.sources.tables.timeline import USUAL_TIMES
 
         labelled, trained = self._labelled(fitted, split), fitted or {}
-        times = (several(self.time or None) or USUAL_TIMES) if self._is_in_time(split) else ()
+        times = (self._time_names or USUAL_TIMES) if self._is_in_time(split) else ()
         spelled, used = (
             None if names is None else (*names, *fields, *columns_of(split), *times)
             for names in (labelled._spelled(), labelled._used())
@@ -124,6 +124,10 @@ class TableSource(Source, Reading):
     @property
     def _target_names(self) -> tuple[Name, ...]:
         return several(getattr(self, "target", None))
+
+    @property
+    def _time_names(self) -> tuple[Name, ...]:
+        return () if self.time is False else several(self.time)
 
     def _has_target(self, sheet: Sheet) -> bool:
         found = [sheet.find(name) for name in self._target_names]

@@ -104,7 +104,7 @@ class Table(TableSource):
         return sheet
 
     def _takes_empty_rows(self, sheet: Sheet, fitted: Mapping[str, Any] | None) -> bool:
-        if self.time is not None and self.time is not False:  # they have no place in time
+        if self._time_names:  # they have no place in time
             return False
         if not self._target_names:
             return self.missing not in ("error", "drop")
@@ -123,7 +123,7 @@ class Table(TableSource):
         encodings = self._encodings(sheet)
         own = ["features", *["categories"] * ("embedding" in encodings.values()), *["target"] * bool(targets), "index"]
         passed = further.passed_columns(sheet, fields, own)
-        mentioned = [*columns_of(split), *several(self.time or None)]
+        mentioned = [*columns_of(split), *self._time_names]
         named = {*passed.values(), *filter(None, map(sheet.find, mentioned))}
         chosen = self._feature_columns(sheet, targets, encodings, trained, named)
         target = self._target(sheet, fitted)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from gpufeed import DataError
-from gpufeed.sources import Table
+from gpufeed.sources import DetectionCsv, Table
 from gpufeed.sources.tables import clean
 from gpufeed.sources.tables.read import read_table
 from tests.support.opened import opened
@@ -221,3 +221,8 @@ def test_a_cell_may_be_longer_than_the_csv_modules_limit(tmp_path):
     path = write(tmp_path, f'x,mask\n1,"{"7 " * before}\n"\n2,b\n')
     assert opened(Table(path, drop="mask")).columns["features"].data.tolist() == [[1], [2]]
     assert csv.field_size_limit() == before
+
+
+def test_the_column_0_is_not_false():
+    assert [repr(Table("t.csv", time=given).time) for given in (0, False)] == ["0", "False"]
+    assert [repr(DetectionCsv("t.csv", label=given).label) for given in (0, False)] == ["0", "False"]
