@@ -19,6 +19,7 @@ from torchvision.transforms import v2
 
 import gpufeed
 from gpufeed import Pipeline
+from gpufeed import transforms as T
 from gpufeed.backends import choice
 from gpufeed.decoders.dali.decoder import dali_problem
 from gpufeed.tools.bench.baselines.dataset import stock_arguments
@@ -103,7 +104,9 @@ def policy(run: Run) -> dict[str, Any]:
 
 
 def detection(run: Run) -> dict[str, Any]:
-    pipeline = boxed.example(run).dataset
+    turn, blur = T.RandomRotation((90, 90), expand=True), T.GaussianBlur(5)
+    moves = [T.RandomHorizontalFlip(), T.RandomVerticalFlip(), T.RandomApply([turn]), T.RandomApply([blur], p=0.3)]
+    pipeline = Pipeline(boxed.example(run).dataset.source, moves)
     lineup = Lineup(run, 64, len(pipeline))
     lineup.stock(pipeline)
     images, targets = next(iter(gpufeed.DataLoader(Pipeline(pipeline.source), lineup.size, device="cpu")))
@@ -119,7 +122,7 @@ def detection(run: Run) -> dict[str, Any]:
     steps = sample_steps(pipeline._recipe, stages(pipeline._recipe)[0])
     lineup.on_device(stored, v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True)]), list)
     lineup.each_backend("gpufeed cached", pipeline, cache=True)
-    return lineup.compare("detection", "pipelines/detection_csv.yaml")
+    return lineup.compare("detection", "flips, a quarter turn and a blur, with boxes")
 
 
 def streamed(run: Run) -> dict[str, Any]:
