@@ -26,7 +26,7 @@ from gpufeed.tools.bench.contenders import ours, stock, worker_counts
 from gpufeed.tools.bench.samples import Chosen, enough, readable_files, selected
 from gpufeed.tools.bench.timing import Contender
 
-_SMALLEST_BATCH = 4
+_SMALLEST_BATCH = 2
 _IMAGENET = T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 

@@ -189,8 +189,8 @@ def test_batches_too_slow_to_time_are_made_smaller_for_everyone(photos):
     workload = Workload("", "", pipeline, {"batch_size": 20})
     assert lineup(workload, CPU).batch_size == 20
     found = lineup(workload, CPU, longest_batch_s=-1)
-    assert found.notes[0] == "Batches of 20 take too long to time in these --seconds, so all are of 5."
-    assert {len(next(iter(contender.build()))[0]) for contender in found.contenders} == {found.batch_size} == {5}
+    assert found.notes[0] == "Batches of 20 take too long to time in these --seconds, so all are of 2."
+    assert {len(next(iter(contender.build()))[0]) for contender in found.contenders} == {found.batch_size} == {2}
 
 
 @pytest.mark.filterwarnings("error:The given NumPy array is not writable")
