@@ -14,14 +14,10 @@ from unittest import mock
 import pytest
 
 from tests.support import commands, manual
+from tests.support.forked import TORCHRUN, forked_python
 from tests.support.pixels import one_thread  # noqa: F401
-from tests.support.scripts import REPOSITORY, run_python
+from tests.support.scripts import REPOSITORY
 
-PROGRAMS = {
-    "python": [],
-    "gpufeed": ["-m", "gpufeed"],
-    "torchrun": ["-m", "torch.distributed.run", "--local-addr=127.0.0.1"],
-}
 #: A figure that may differ between machines: a loss, a price or a share.
 FIGURE = r"\d+(?:[.,]\d+)+|\d+%"
 
@@ -54,9 +50,13 @@ def follow(tmp_path, monkeypatch):
 def output_of(command):
     """Importing torch takes longer than most commands, so only those that need a process of their own get one."""
     program, *arguments = shlex.split(command, comments=True)
-    if program == "torchrun" or arguments[0] in ("run", "doctor", "examples/houses_predict.py"):
+    if program == "torchrun":
+        return forked_python(*TORCHRUN, "--local-addr=127.0.0.1", *arguments).stdout
+    if arguments[0] == "examples/houses_predict.py":
+        return forked_python(*arguments).stdout
+    if arguments[0] in ("run", "doctor"):
         done = subprocess.run(
-            [sys.executable, *PROGRAMS[program], *arguments], capture_output=True, encoding="utf-8", timeout=300
+            [sys.executable, "-m", "gpufeed", *arguments], capture_output=True, encoding="utf-8", timeout=300
         )
         status, out, err = done.returncode, done.stdout, done.stderr
     elif program == "gpufeed":
@@ -89,7 +89,8 @@ def test_every_guide_has_a_test():
 
 
 def test_the_readmes_first_python_runs_in_an_empty_folder(tmp_path):
-    printed = run_python("-c", manual.blocks(manual.README, "python")[0], cwd=tmp_path)
+    script = commands.write(tmp_path / "first.py", manual.blocks(manual.README, "python")[0])
+    printed = forked_python(script, cwd=tmp_path).stdout
     assert printed.startswith("engine    resident")
     assert figures(printed, "loss")[0] < 0.01
 

@@ -7,8 +7,8 @@ import pytest
 from torch.utils import data
 
 import gpufeed
+from tests.support.forked import TORCHRUN, forked_python
 from tests.support.pipelines import COUNT, write_folder
-from tests.support.scripts import run_python
 
 SCRIPTS = Path(__file__).parent / "scripts"
 
@@ -16,7 +16,7 @@ SCRIPTS = Path(__file__).parent / "scripts"
 def test_two_ranks_of_lightnings_launcher_share_the_data_alone_and_under_each_framework(tmp_path):
     for path in write_folder(tmp_path / "damaged")[:6:2]:
         path.write_bytes(b"")
-    run_python(SCRIPTS / "ranks.py", tmp_path)
+    forked_python(SCRIPTS / "ranks.py", tmp_path)
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
 
     def epochs(name):
@@ -47,10 +47,10 @@ def test_two_machines_of_torchrun_keep_fixed_shares_and_resume_from_rank_0s_stat
     write_folder(tmp_path / "images", 20, size=(8, 8))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    torchrun = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    torchrun = [*TORCHRUN, "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
 
     def run_machine(node, ranks):
-        run_python(*torchrun, f"--node-rank={node}", f"--nproc-per-node={ranks}", SCRIPTS / "machines.py", tmp_path)
+        forked_python(*torchrun, f"--node-rank={node}", f"--nproc-per-node={ranks}", SCRIPTS / "machines.py", tmp_path)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(run_machine, (0, 1), (2, 1)))

@@ -2,12 +2,13 @@
 
 import importlib
 import json
-import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support.forked import forked_python
+from tests.support.pixels import one_thread  # noqa: F401
 
 FOLDER = Path(__file__).parents[3] / "benchmarks"
 
@@ -36,16 +37,10 @@ def test_a_case_prints_a_row_and_shrunken_data_gets_no_verdict(script, monkeypat
 
 
 def test_on_gpu_runs_small_on_the_cpu_without_dali_and_albumentations(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nsys.modules['nvidia.dali'] = sys.modules['albumentations'] = None"
-    )
-    search = os.pathsep.join(map(str, (tmp_path, FOLDER.parent)))
     options = ["--device", "cpu", "--scale", "0.01", "--seconds", "0.001", "--data", "data"]
-    environment = {**os.environ, "PYTHONPATH": search, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run([sys.executable, FOLDER / "on_gpu.py", *options], cwd=tmp_path, env=environment, check=True)
+    forked_python(Path(__file__).parent / "scripts" / "on_gpu_in_one_process.py", *options, cwd=tmp_path)
     parts = json.loads((tmp_path / "gpufeed-report.json").read_text())["parts"]
-    assert (parts["tests"]["passed"], parts["tests"]["failures"]) == (0, {})
-    assert parts["tests"]["skipped"] > 100
+    assert (parts["tests"]["passed"], parts["tests"]["skipped"], parts["tests"]["failures"]) == (1, 1, {})
     for name in "crop", "policy", "detection":
         names = [result["name"].split()[-2] for result in parts[name]["results"] if result["samples_per_s"] > 0]
         assert (names, parts[name]["notes"]) == (["+", "the", "native", "torch"], [])
@@ -55,8 +50,8 @@ def test_on_gpu_runs_small_on_the_cpu_without_dali_and_albumentations(tmp_path):
 
 @pytest.mark.parametrize(
     ("code", "seconds", "ending"),
-    [("os.abort()", 60, "exit status"), ("time.sleep(60)", 2, "stopped after 2 s")],
+    [("pass", 60, "done"), ("os.abort()", 60, "exit status"), ("time.sleep(60)", 2, "stopped after 2 s")],
 )
-def test_on_gpu_reports_a_part_that_crashes_or_hangs(script, code, seconds, ending):
+def test_on_gpu_reports_a_part_that_ends_crashes_or_hangs(script, code, seconds, ending):
     found, output = script("on_gpu").supervised(["-c", f"import os, time; print('begun', flush=True); {code}"], seconds)
     assert (found.startswith(ending), output.startswith("begun")) == (True, True)

@@ -5,17 +5,14 @@ from pathlib import Path
 import pytest
 
 from gpufeed.tools.doctor.report import Report
-from gpufeed.tools.doctor.supervisor import watch
-from tests.support.doctor import lines_of, marked
+from tests.support.doctor import lines_of, marked, watched
 
 SCRIPT = Path(__file__).parent / "workloads" / "many_loops.py"
 
 
 @pytest.fixture(scope="module")
 def run():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("OMP_NUM_THREADS", "1")
-        return watch(str(SCRIPT), [], 10_000, 250, keep_stdout=True, debug=True)
+    return watched(SCRIPT)[0]
 
 
 def loops_at(run, mark):

@@ -8,7 +8,10 @@ import time
 
 import pytest
 
-from tests.support.doctor import COMMAND, ONE_THREAD, diagnose, doctor, lines_of, marked, still_running, write
+from gpufeed.tools.doctor import supervisor
+from gpufeed.tools.doctor.report import Report
+from tests.support.commands import run
+from tests.support.doctor import COMMAND, ONE_THREAD, diagnose, doctor, lines_of, marked, still_running, watched, write
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals or fork")
 
@@ -52,16 +55,17 @@ def test_json_is_alone_on_standard_output(tmp_path):
         pytest.param("import os\nos.kill(os.getpid(), 9)", 1, "memory runs out", None, marks=posix),
     ],
 )
-def test_each_ending_is_named_at_its_line(code, status, words, line, tmp_path):
-    done = doctor("--json", write(tmp_path, code))
-    ending = json.loads(done.stdout)["ending"]
-    assert (done.returncode, ending["line"]) == (status, line)
+def test_each_ending_is_named_at_its_line(code, status, words, line, tmp_path, capfd):
+    done = run("doctor", "--json", write(tmp_path, code))
+    ending = done.json["ending"]
+    assert (done.status, ending["line"]) == (status, line)
     assert words in ending["message"]
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.err + capfd.readouterr().err
 
 
-def test_debug_shows_the_scripts_traceback(tmp_path):
-    assert "Traceback" in doctor("--debug", write(tmp_path, "1 / 0")).stderr
+def test_debug_shows_the_scripts_traceback(tmp_path, capfd):
+    run("doctor", "--debug", write(tmp_path, "1 / 0"))
+    assert "Traceback" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -74,9 +78,10 @@ def test_debug_shows_the_scripts_traceback(tmp_path):
         (["--seconds", "nan", "a.py"], "--seconds cannot be nan"),
     ],
 )
-def test_a_wrong_call_is_refused(arguments, words, tmp_path):
-    done = doctor(*arguments, cwd=tmp_path)
-    assert done.returncode == 2 and words in done.stderr
+def test_a_wrong_call_is_refused(arguments, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = run("doctor", *arguments)
+    assert done.status == 2 and words in done.err
 
 
 HANGS = """
@@ -91,12 +96,12 @@ HANGS = """
 """
 
 
-def test_a_hanging_script_is_stopped_though_it_catches_everything(tmp_path):
+def test_a_hanging_script_is_stopped_though_it_catches_everything(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(supervisor, "_GRACE_SECONDS", 0.5)
     script = write(tmp_path, HANGS.format(caught="BaseException"))
-    done = doctor("--json", "--seconds", 1, script)
-    ending = json.loads(done.stdout)["ending"]
+    ending = run("doctor", "--json", "--seconds", 1, script).json["ending"]
     assert (ending["how"], [ending["line"]]) == ("seconds", marked(script, "hangs"))
-    assert not still_running(done.stderr.split())
+    assert not still_running(capfd.readouterr().err.split())
 
 
 @posix
@@ -160,6 +165,27 @@ def test_the_wait_is_the_one_that_the_script_measures_and_its_workers_end(tmp_pa
     assert lines_of(report, "data_wait") == marked(path, "data_wait")
     assert "workers engine" in report["findings"][0]["fix"]
     assert len(workers) == 2 and not still_running(workers)
+
+
+def test_compiling_counts_neither_as_waiting_nor_against_the_seconds(tmp_path):
+    script = """
+        import time, torch
+        from gpufeed.base.progress import compiling
+
+        class Compiles(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                yield from range(2)
+                with compiling():
+                    time.sleep(3.5)
+                yield from range(2)
+
+        for _ in torch.utils.data.DataLoader(Compiles()):
+            time.sleep(0.1)
+    """
+    report = diagnose("--seconds", 2, write(tmp_path, script))
+    assert (report["ending"]["how"], report["loops"][0]["steps"]) == ("finished", 4)
+    assert report["loops"][0]["step_s"] < 1 and report["compile_s"] >= 3.5
+    assert any("to compile" in note for note in report["notes"])
 
 
 def test_a_loader_that_hangs_is_not_called_healthy(tmp_path):
@@ -259,7 +285,7 @@ def test_lightnings_loops_are_told_apart(tmp_path):
         trainer = lightning.Trainer(max_epochs=-1, logger=False, enable_checkpointing=False, accelerator="cpu")
         trainer.fit(Model(), DataLoader(torch.ones(20, 4), 4), DataLoader(torch.ones(40, 4), 4))
     """
-    report = diagnose("--steps", 17, path := write(tmp_path, script), cwd=tmp_path)
+    report = Report(watched(path := write(tmp_path, script), steps=17, cwd=tmp_path)[0]).as_json()
     assert report["ending"]["how"] == "steps"
     assert [(loop["trains"], loop["inside"]) for loop in report["loops"]] == [(False, None), (True, None)]
     assert report["loops"][1]["steps"] == 17

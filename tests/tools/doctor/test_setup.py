@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pynvml
@@ -13,11 +14,12 @@ from PIL import Image, JpegImagePlugin
 from gpufeed import DataLoader, Pipeline
 from gpufeed import transforms as T
 from gpufeed.base.devices import CPU
-from gpufeed.tools.doctor import engines, isolation
+from gpufeed.tools.doctor import engines
 from gpufeed.tools.doctor.engines import Trial
 from gpufeed.tools.doctor.nvml import Driver, Gpu, Nvml
 from gpufeed.tools.doctor.setup import check_setup
 from tests.support.commands import write
+from tests.support.forked import forked_python
 from tests.support.pipelines import array_source
 
 DRIVER = Driver("550.54", (12, 4), (Gpu("RTX 3090", 24 * 2**30),))
@@ -55,7 +57,8 @@ def test_every_engine_here_agrees_with_the_reference_and_none_starts_in_the_doct
 def test_a_wrong_batch_fails_its_engine(spoil, monkeypatch):
     real = engines._batch
     monkeypatch.setattr(engines, "_batch", lambda *args: spoil(*real(*args)) if args[1] == "resident" else real(*args))
-    assert [trial.engine for trial in engines.try_engines(CPU) if trial.available and trial.reason] == ["resident"]
+    trials = engines.try_engines(CPU, ["resident", "workers"])
+    assert [trial.engine for trial in trials if trial.available and trial.reason] == ["resident"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs signals")
@@ -63,12 +66,11 @@ def test_a_wrong_batch_fails_its_engine(spoil, monkeypatch):
     ("code", "others", "words"),
     [("import ctypes; ctypes.string_at(0)", ["workers"], "signal 11"), ("import time; time.sleep(300)", [], "hung")],
 )
-def test_a_decoder_that_crashes_or_hangs_is_a_finding(code, others, words, healthy, tmp_path, monkeypatch):
+def test_a_decoder_that_crashes_or_hangs_is_a_finding(code, others, words, healthy, tmp_path):
     write(tmp_path / "nvidia/__init__.py", "import pkgutil; __path__ = pkgutil.extend_path(__path__, __name__)")
     write(tmp_path / "nvidia/dali/__init__.py", code)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(isolation, "_TRIAL_SECONDS", 90 if others else 1)
-    crashed, *later = isolation.isolated_trials(CPU, ["dali", *others])
+    done = forked_python(Path(__file__).parent / "scripts/trials.py", tmp_path, 90 if others else 1, "dali", *others)
+    crashed, *later = (Trial(**trial) for trial in json.loads(done.stdout))
     assert [(trial.engine, trial.reason) for trial in later] == [(engine, None) for engine in others]
     setup = replace(healthy, device="cuda:0", region_decoding=False, engines=(crashed, Trial("torch", True, 0.1)))
     (problem,) = setup.problems()

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.doctor import diagnose, doctor, lines_of, marked
+from gpufeed.tools.doctor.report import Report
+from tests.support.doctor import lines_of, marked, watched
 from tests.support.torchvision_files import write_mnist
 
 FAULTY = Path(__file__).parent / "workloads"
@@ -24,7 +25,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 )
 def test_the_real_cause_comes_first_on_its_line(name, steps, cause, others, tmp_path):
     script = FAULTY / f"{name}.py"
-    report = diagnose("--steps", steps, script, write_mnist(tmp_path, train=1280))
+    report = Report(watched(script, write_mnist(tmp_path, train=1280), steps=steps)[0]).as_json()
     first = report["findings"][0]
     assert (first["kind"], first["file"], first["line"]) == (cause, str(script), marked(script, cause)[0])
     for kind in (cause, *others):
@@ -35,20 +36,19 @@ def test_the_real_cause_comes_first_on_its_line(name, steps, cause, others, tmp_
 
 def test_the_detectors_loader_is_not_the_limit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    done = doctor("--steps", 4, FAULTY / "detection.py", runpy.run_path(EXAMPLES / "sample_data.py")["shapes"]())
-    assert done.returncode == 0
+    run, _ = watched(FAULTY / "detection.py", runpy.run_path(EXAMPLES / "sample_data.py")["shapes"](), steps=4)
     for sentence in ("Nothing is wrong", "The loader is not the limit", "Task Manager does not show CUDA load"):
-        assert sentence in done.stdout
+        assert sentence in str(Report(run))
 
 
 @pytest.mark.parametrize("name", ["table_mlp", "mnist_cnn", "detection", "weather_unet", "iris"])
 def test_the_corrected_example_learns_and_gets_no_finding(name, tmp_path):
-    done = doctor("--steps", 10_000, "--seconds", 250, EXAMPLES / f"{name}.py", cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "ended by itself" in done.stdout
-    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", done.stdout)]
+    run, printed = watched(EXAMPLES / f"{name}.py", cwd=tmp_path)
+    report = str(Report(run))
+    assert "ended by itself" in report
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", printed)]
     assert losses[-1] < losses[0]
-    if name == "iris":  # so quick that a pause of the machine is a large share of it
-        assert "small_step" not in done.stdout and "nested_loop" not in done.stdout
+    if name == "iris":  # so quick that gathering a batch is a large share of it
+        assert "small_step" not in report and "nested_loop" not in report
     else:
-        assert "Nothing is wrong" in done.stdout, done.stdout
+        assert "Nothing is wrong" in report, report
