@@ -35,17 +35,17 @@ def _from_s3(driver: Any, target: str, span: range | None) -> Reply:
     bucket, key, version = driver.split_path(target)
     asked = {"Range": range_header(span)} if span else {}
     asked |= {"VersionId": version} if version else {}
-    reply = driver.call_s3("get_object", Bucket=bucket, Key=key, **asked)
-    data = sync(driver.loop, _body, reply["Body"])
+    reply, data = sync(driver.loop, _get_object, driver, {"Bucket": bucket, "Key": key, **asked})
     start, size = part_of(reply.get("ContentRange")) or (0, len(data))
     return Reply(trimmed(data, start, span), Info(False, size, version_in(reply)))
 
 
-async def _body(stream: Any) -> bytes:
+async def _get_object(driver: Any, asked: dict[str, str]) -> tuple[dict[str, Any], bytes]:
+    reply = await driver._call_s3("get_object", **asked)  # fsspec's name for the coroutine behind `call_s3`
     try:
-        return await stream.read()
+        return reply, await reply["Body"].read()
     finally:
-        stream.close()
+        reply["Body"].close()
 
 
 def _from_hub(driver: Any, target: str, span: range) -> Reply:
