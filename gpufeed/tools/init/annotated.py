@@ -32,13 +32,15 @@ from gpufeed.tools.init.survey import (
 
 _NEAREST, _MOST_FILES = 30, 200
 _YOLO_LINE = re.compile(rb"^[ \t]*[0-9]+(\.0*)?([ \t]+[-+0-9.eE]+){4}", re.MULTILINE)
+_OUTLINE = re.compile(rb'"segmentation"\s*:\s*(\[\s*\[\s*[0-9]|\{\s*")')
 _FILE_NAME = re.compile(rb'"(?:file_name|coco_url)"\s*:\s*("(?:[^"\\]|\\.)*")')
 
 
 def coco(survey: Survey) -> Iterator[Candidate]:
     files = sorted(survey.files("json"), key=lambda path: "instances" not in path.name)
     for path in files[:_MOST_FILES]:
-        if not (names := _coco_images(path)):
+        names, has_outlines = _coco_images(path)
+        if not names:
             continue
         folders = [folder.path for folder in survey.nearest(path, survey.around)]
         root, reasons = _holder(survey, names, folders), {}
@@ -46,7 +48,8 @@ def coco(survey: Survey) -> Iterator[Candidate]:
             example = f"{os.path.basename(names[0])!r} in place of {names[0]!r}"
             reasons["root"] = f"the images are here, but {path.name} puts them elsewhere. Write {example} there"
         if root:
-            yield Candidate({"type": "coco", "path": path, "root": root}, survey.split_of(path), reasons)
+            outlines = (Omission("the objects' outlines", "for instance masks, add `masks: true`."),) * has_outlines
+            yield Candidate({"type": "coco", "path": path, "root": root}, survey.split_of(path), reasons, outlines)
 
 
 def voc(survey: Survey) -> Iterator[Candidate]:
@@ -134,10 +137,10 @@ def _holder(survey: Survey, names: list[str], folders: list[Location]) -> Locati
     return next((folder for folder in folders if any(survey.tree.is_file(folder / name) for name in names)), None)
 
 
-def _coco_images(path: Location) -> list[str]:
-    """The first few. The files reach gigabytes, so they are searched and not parsed."""
+def _coco_images(path: Location) -> tuple[list[str], bool]:
+    """The first few, and whether objects have outlines. The files reach gigabytes, so they are only searched."""
     if isinstance(path, Url) and not re.search(rb'"(images|categories|annotations|info|licenses)"', start_of(path)):
-        return []  # not worth a download
+        return [], False  # not worth a download
     path = local_copy(path)
     with contextlib.suppress(OSError, ValueError, DataError), open(path, "rb") as file:  # noqa: SIM117
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
@@ -145,5 +148,6 @@ def _coco_images(path: Location) -> list[str]:
             if all(data.find(key) >= 0 for key in (b'"images"', b'"categories"', b'"bbox"')):
                 found = [match[1] for match in itertools.islice(_FILE_NAME.finditer(data), PROBES)]
                 names = [json.loads(name.decode(errors="replace")) for name in found]
-                return [portable("/".join(name.split("/")[-2:]) if "://" in name else name) for name in names]
-    return []
+                names = [portable("/".join(name.split("/")[-2:]) if "://" in name else name) for name in names]
+                return names, bool(_OUTLINE.search(data))
+    return [], False

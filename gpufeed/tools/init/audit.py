@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpufeed.io.locations import Location
+from gpufeed.io.locations import Location, is_inside
 from gpufeed.io.urls import Url
 from gpufeed.pipeline import Pipeline
 from gpufeed.sources.listing.pairing import stem
@@ -109,6 +109,9 @@ class Audit:
             for some in [files] if len(files) > PROBES or self._are_sidecars(files) else [[file] for file in files]:
                 groups[self._top(folder), kind, self._verdict(kind, some)] += some
         yield from (Omission(self._describe(kind, files), *verdict) for (_, kind, verdict), files in groups.items())
+        for folder, cause in survey.unlisted.items():
+            if is_inside(folder, survey.root):
+                yield Omission(survey.name(folder), cause, survey.split_of(folder) in ("train", "val"))
         covered = [path for one in self._draft.used.values() for path in one.paths]
         if deep := [one for one in survey.folders if one.cut_short and not _is_in_any(one.path, covered)]:
             yield Omission(f"what lies below {survey.name(deep[0].path)}", f"too deep to be searched. {_AS_DATA}")
@@ -117,6 +120,18 @@ class Audit:
         if len(splits) > 1 and len(self._draft.used) == 1 and not self._listed:
             why = "their files are all read as one. Give each a folder or an annotation file of its own in DATA."
             yield Omission(f"the splits {' and '.join(sorted(splits))}", why, True)
+
+    def unremarkable(self) -> str:
+        """What is left out where there are no omissions."""
+        survey, trifles = self._survey, [*self._draft.train.trifles]
+        used = {path for one in self._draft.used.values() for path in (*one.paths, *one.lists)}
+        folders = [] if survey.file else survey.folders
+        files = (one.path / name for one in folders for name in one.files if _is_no_data(name))
+        if first := next((file for file in files if file not in used), None):
+            trifles.append(f"files such as {survey.name(first)}")
+        if survey.file:
+            trifles.append("whatever lies beside DATA, which was not looked at")
+        return f"only {' and '.join(trifles)}" if trifles else "nothing"
 
     def _other_splits(self, file: Location) -> Iterator[Omission]:
         """The user has chosen one file, but may not know that the folder would do."""
@@ -162,7 +177,7 @@ class Audit:
             sidecar = _SIDECARS[self._type] if _is_in_any(folder, annotations) else None
             start = f"{folder}/" if isinstance(folder, Url) else os.path.join(folder, "")
             for name in names:
-                if start + name in self._read or (_NO_DATA.fullmatch(name) and not is_image(name)):
+                if start + name in self._read or _is_no_data(name):
                     continue
                 file, kind = folder / name, kind_of(name)
                 paired = kind == sidecar and (stem(name) in self._read_stems or (kind == "xml" and not self._listed))
@@ -246,6 +261,10 @@ class Audit:
         folders = (folder for folder, verdict in self._image_verdicts.items() if verdict in (_NO_LABEL, _MORE_CLASSES))
         spare = (self._unread[folder, "image"] for folder in folders if not self._is_for_prediction(folder))
         return sum(map(len, spare)) > _FEW_IMAGES
+
+
+def _is_no_data(name: str) -> bool:
+    return bool(_NO_DATA.fullmatch(name)) and not is_image(name)
 
 
 def _is_in_any(place: Location, folders: Collection[Location]) -> bool:

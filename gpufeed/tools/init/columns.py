@@ -4,29 +4,39 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.sources.tables.boxes import box_columns
 from gpufeed.sources.tables.column import SheetColumn
-from gpufeed.sources.tables.numerals import NUMBER_LIKE
 from gpufeed.sources.tables.sheet import Sheet, listing, name_key
+from gpufeed.tools.init.meanings import (
+    NUMERIC,
+    gaps,
+    holds_numbers,
+    interactions,
+    is_categorical,
+    is_fold,
+    is_identifier,
+    is_plain_index,
+    is_row_number,
+    is_time,
+    repeats,
+    restates,
+    tells_rows_apart,
+)
 from gpufeed.tools.init.survey import Omission, split_named
 
 _USUAL_TARGETS = ("target", "label", "labels", "class", "y", "outcome", "category", "species", "survived", "tags")
 _USUAL_CLASSES = ("class", "class_name", "label", "label_name", "category", "category_name", "class_id", "category_id")
-_NUMERIC = ("whole", "fraction", "boolean")
-_MOST_CATEGORIES = 50
-# A column with fewer other cells than this is numbers with typing errors, which the source names.
-_NUMBER_SHARE = 0.9
 _REASONS = {
     "target": "a guess: name the column to predict, here or with --target",
     "target_type": "class, float or multi_label",
-    "drop": "identifiers, dates, free text and mostly empty columns",
+    "drop": "identifiers, times, free text and mostly empty columns",
     "categorical": "each becomes one-hot columns. For nn.Embedding, write {name: embedding}",
     "unseen": "a category that the training rows lack becomes zeros",
     "missing": "error, drop, mean, median, keep or a number",
@@ -37,6 +47,11 @@ _REASONS = {
     "header": "the first row looks like the others",
     "delimiter": "spaces separate the cells",
     "na_values": "these stand among numbers",
+    "features": "there is nothing but the time to learn from. To predict from the rows before, set `window`",
+}
+_WITH_EMBEDDINGS = {
+    "categorical": "embeddings arrive in the field `categories`, for nn.Embedding with `category_counts`",
+    "unseen": "a value that the training rows lack becomes 0",
 }
 
 
@@ -51,29 +66,56 @@ class Roles:
     omissions: list[Omission] = field(default_factory=list)
     #: By split, the `where` that selects its rows.
     where: dict[str, dict[str, Any]] = field(default_factory=dict)
+    only_embeddings: bool = False
 
     @property
     def reasons(self) -> dict[str, str]:
-        return {key: text for key, text in _REASONS.items() if not (self.wanted and key in ("target", "label"))}
+        reasons = _REASONS | (_WITH_EMBEDDINGS if isinstance(self.settings.get("categorical"), dict) else {})
+        return {key: text for key, text in reasons.items() if not (self.wanted and key in ("target", "label"))}
 
     def for_features(self, lacking: list[SheetColumn]) -> None:
         """`lacking` are the columns that a competition's test file does without, which are its targets."""
         columns = self._usable([])
-        guess = lacking if 0 < 2 * len(lacking) <= len(columns) else [_usual_target(columns)] if columns[1:] else []
-        if len(guess) > 1 and any(column.kind not in _NUMERIC for column in guess):
+        things, ratings = interactions(columns)
+        guess = lacking if 0 < 2 * len(lacking) <= len(columns) else []
+        if not guess and columns[1:]:
+            guess = [_usual_target(columns, ratings)]
+        elif len(guess) > 1 and any(column.kind not in NUMERIC for column in guess):
             guess = [_usual_target(guess)]
         targets = self._target(guess)
+        is_rated = any(column in ratings for column in targets)
+        if is_rated and len(targets) == 1 and len(targets[0].distinct()[0]) > 2:  # four stars are near to five
+            self.settings["target_type"] = "float"
+        self._choose_features(columns, targets, things, is_rated)
+
+    def _choose_features(
+        self, columns: list[SheetColumn], targets: list[SheetColumn], things: list[SheetColumn], is_rated: bool
+    ) -> None:
         features = [column for column in self.sheet.columns if not column.is_index and column not in targets]
-        dropped = {column.name: why for column in features if (why := _why_no_feature(column))}
-        kept = [column for column in features if column in columns and column.name not in dropped]
+        candidates = [column for column in features if column in columns]
+        embedded = _embedded(candidates, things, is_rated)
+        others = [column for column in features if column not in embedded]
+        dropped = {column.name: why for column in others if (why := _why_no_feature(column, targets))}
+        if all(column.name in dropped for column in candidates):  # a bare series
+            times = [column.name for column in candidates if column.kind in NUMERIC and is_time(column)]
+            dropped = {name: why for name, why in dropped.items() if name not in times}
+            self.settings |= {"features": times} if times else {}
+        kept = [column for column in candidates if column.name not in dropped]
         for why in dict.fromkeys(dropped.values()):
             self._leave_out([name for name in dropped if dropped[name] == why], why)
-        if drop := [column.name for column in features if column not in kept]:
+        if "features" not in self.settings and (drop := [column.name for column in features if column not in kept]):
             self.settings["drop"] = drop
-        if categorical := [column.name for column in kept if not _holds_numbers(column)]:
-            self.settings |= {"categorical": categorical, "unseen": "ignore"}
-        if any(map(_gaps, kept)):
+        self._encode([column for column in kept if column in embedded or not holds_numbers(column)], embedded)
+        self.only_embeddings = bool(embedded) and len(kept) == len(embedded)
+        if any(map(gaps, kept)):
             self.settings.setdefault("missing", "median")
+
+    def _encode(self, categories: list[SheetColumn], embedded: list[SheetColumn]) -> None:
+        if embedded:
+            encodings = {column.name: "embedding" if column in embedded else "one_hot" for column in categories}
+            self.settings |= {"categorical": encodings, "unseen": "ignore"}
+        elif categories:
+            self.settings |= {"categorical": [column.name for column in categories], "unseen": "ignore"}
 
     def for_images(self, files: SheetColumn) -> None:
         columns = self._usable([files])
@@ -84,7 +126,7 @@ class Roles:
         flags = [one for one in columns if one.kind in ("whole", "boolean") and np.isin(one.numbers(), (0, 1)).all()]
         named = any(name_key(column.name) in _USUAL_TARGETS for column in columns)
         # With a photograph for each breed or person, the classes may be many. Unlike captions, they repeat.
-        usable = [one for one in columns if one.kind in _NUMERIC or one.classes or _repeats(one)]
+        usable = [one for one in columns if one.kind in NUMERIC or one.classes or repeats(one)]
         guess = (
             flags
             if len(flags) > 1 and not named and not any(column.classes for column in columns)
@@ -95,7 +137,7 @@ class Roles:
         targets = self._target(guess)
         rest = [column for column in columns if column not in targets]
         names = [column.name for column in rest]
-        if sum(column.kind in _NUMERIC for column in columns) >= 4 and _repeats(files) and not self.wanted:
+        if sum(column.kind in NUMERIC for column in columns) >= 4 and repeats(files) and not self.wanted:
             fix = "For that, write `type: detection_csv` with `box` and `box_format`."
             self._leave_out(names, f"images have several rows, so these may be boxes. {fix}", True)
         elif targets:
@@ -126,10 +168,12 @@ class Roles:
         return True
 
     def _usable(self, taken: list[SheetColumn]) -> list[SheetColumn]:
+        named = [column.name for column in self.sheet.columns if column.is_index and not is_plain_index(column)]
+        self._leave_out(named, "it is pandas' index. To use it, save it as a column.")
         columns = [column for column in self.sheet.columns if not column.is_index and column not in taken]
         parts = [column for column in columns if names_splits(column) and column not in self._named()]
         for column in parts[:1]:
-            values: list[Any] = [*column.distinct()[0], *[None] * bool(_gaps(column))]
+            values: list[Any] = [*column.distinct()[0], *[None] * bool(gaps(column))]
             for split in "train", "val", "test":
                 if own := [value for value in values if _split_of(value or "train") == split]:
                     self.where[split] = {column.name: own if own[1:] else own[0]}
@@ -145,7 +189,7 @@ class Roles:
         if targets:
             names = [column.name for column in targets]
             self.settings |= {"target": names if names[1:] else names[0], "target_type": _target_type(targets)}
-            self.settings |= {"missing": "drop"} if any(map(_gaps, targets)) and not _lists_labels(targets[0]) else {}
+            self.settings |= {"missing": "drop"} if any(map(gaps, targets)) and not _lists_labels(targets[0]) else {}
         return targets
 
     def _leave_out(self, names: list[str], why: str, serious: bool = False) -> None:
@@ -177,7 +221,7 @@ def _boxes(sheet: Sheet) -> tuple[list[SheetColumn], str]:
     if packed := sheet.find("bbox"):
         return [packed], "xywh"
     corners = sheet.columns[1:5]  # as keras-retinanet has them, without a header
-    if len(corners) == 4 and _has_no_names(corners) and all(one.kind in _NUMERIC for one in corners):
+    if len(corners) == 4 and _has_no_names(corners) and all(one.kind in NUMERIC for one in corners):
         left, top, right, bottom = (column.numbers() for column in corners)
         if not ((right <= left) | (bottom <= top)).any():
             return corners, "xyxy"
@@ -188,61 +232,72 @@ def _has_no_names(columns: list[SheetColumn]) -> bool:
     return all(column.name.isdigit() for column in columns)
 
 
-def _usual_target(columns: list[SheetColumn]) -> SheetColumn:
+def _usual_target(columns: list[SheetColumn], ratings: Sequence[SheetColumn] = ()) -> SheetColumn:
+    """The column with a target's usual name, or else the last one that could be learnt."""
     named = {name_key(column.name): column for column in columns}
+    usual = [named[name] for name in _USUAL_TARGETS if name in named]
+    # A `category` or `tags` beside a rating describe the item.
+    plain = [column for column in usual if name_key(column.name) in ("target", "label", "y")]
+    ratings = sorted(ratings, key=lambda column: "rating" not in column.name.lower())
+    if by_name := [*plain, *ratings, *usual] if ratings else usual:
+        return by_name[0]
     usable = [one for one in columns if one.classes][:1] or [
-        one for one in columns if (_holds_numbers(one) or _is_categorical(one)) and len(one.distinct()[0]) > 1
+        one for one in columns if (holds_numbers(one) or is_categorical(one)) and len(one.distinct()[0]) > 1
     ]
-    return next((named[name] for name in _USUAL_TARGETS if name in named), (usable or columns)[-1])
+    learnable = [one for one in usable if not (is_time(one) or tells_rows_apart(one) or is_fold(one))]
+    return ([one for one in learnable if not is_identifier(one)] or learnable or usable or columns)[-1]
+
+
+def _embedded(features: list[SheetColumn], things: list[SheetColumn], is_rated: bool) -> list[SheetColumn]:
+    """The columns that become embeddings: users, items and the like, where the table says little else.
+
+    Beside many measurements, an identifier such as a patient's would only let the model memorise its rows.
+    """
+    things = [column for column in things if column in features and (is_rated or repeats(column))]
+    others = [column for column in features if column not in things and not _why_no_feature(column, [])]
+    if is_rated or (len(things) > 1 and len(others) <= len(things)):
+        return things
+    if others:
+        return []
+    return things or [one for one in features if one.kind == "text" and repeats(one) and not is_time(one)]
 
 
 def _target_type(targets: list[SheetColumn]) -> str:
     first = targets[0]
     if len(targets) > 1:
-        flags = all(one.kind in _NUMERIC and np.isin(np.nan_to_num(one.numbers()), (0, 1)).all() for one in targets)
+        flags = all(one.kind in NUMERIC and np.isin(np.nan_to_num(one.numbers()), (0, 1)).all() for one in targets)
         return "multi_label" if flags else "float"
     if _lists_labels(first):
         return "multi_label"
     if first.kind == "whole" and not first.classes:
-        classes = _is_categorical(first) or (
-            _repeats(first) and re.search("label|class|category|id$", first.name, re.I)
-        )
+        classes = is_categorical(first) or (repeats(first) and re.search("label|class|category|id$", first.name, re.I))
         return "class" if classes else "float"
-    return "float" if _holds_numbers(first) and first.kind != "boolean" and not first.classes else "class"
+    return "float" if holds_numbers(first) and first.kind != "boolean" and not first.classes else "class"
 
 
 def _lists_labels(column: SheetColumn) -> bool:
     if column.classes:
         return column.kind == "other"
-    if name_key(column.name) not in ("tags", "labels") or column.kind in _NUMERIC:
+    if name_key(column.name) not in ("tags", "labels") or column.kind in NUMERIC:
         return False
     return column.kind == "other" or any(re.search("[ |;,]", cell) for cell in column.distinct()[0])
 
 
-def _why_no_feature(column: SheetColumn) -> str | None:
-    if re.search(r"(^|[ _-])id$", column.name, re.I) or column.name.endswith(("Id", "ID")):
-        hint = f" To keep the rows of each in one split, give the split `group: {column.name}`."
-        return "named like an identifier." + hint * _repeats(column)
-    if 2 * _gaps(column) > len(column.cells):
+def _why_no_feature(column: SheetColumn, targets: list[SheetColumn]) -> str | None:
+    if is_identifier(column):
+        hint = (
+            f" To learn from it, move it from `drop` to `categorical: {{{column.name}: embedding}}`. To keep the rows "
+            f"of each in one split, give the split `group: {column.name}`."
+        )
+        return "named like an identifier." + hint * repeats(column)
+    if is_row_number(column) or is_fold(column):
+        return "it numbers the rows or their folds."
+    if is_time(column):
+        return "points in time, and new data will have others. To use one, remove it from `drop`."
+    if twin := next((target for target in targets if restates(column, target)), None):
+        return f"it is the target {twin.name!r} in other words, so a model would only copy it."
+    if 2 * gaps(column) > len(column.cells):
         return "mostly empty."
-    if not _holds_numbers(column) and not _is_categorical(column):
+    if not holds_numbers(column) and not is_categorical(column):
         return "neither numbers nor a few categories. To use one, move it from `drop` to `categorical`."
     return None
-
-
-def _holds_numbers(column: SheetColumn) -> bool:
-    if column.kind != "mixed":
-        return column.kind in _NUMERIC
-    return bool(pc.mean(pc.match_substring_regex(column.text(), NUMBER_LIKE)).as_py() >= _NUMBER_SHARE)
-
-
-def _is_categorical(column: SheetColumn) -> bool:
-    return column.kind != "other" and len(column.distinct()[0]) <= min(_MOST_CATEGORIES, max(len(column.cells) // 2, 2))
-
-
-def _repeats(column: SheetColumn) -> bool:
-    return column.kind not in ("other", "empty") and len(column.distinct()[0]) <= max(0.8 * len(column.cells), 2)
-
-
-def _gaps(column: SheetColumn) -> int:
-    return 0 if column.kind == "other" else column.text().null_count

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gpufeed.io.locations import Location, is_inside
 from gpufeed.tools.init.folders import common_folder
-from gpufeed.tools.init.survey import Candidate, Survey, split_named
+from gpufeed.tools.init.survey import Candidate, Omission, Survey, split_named
 
 _TORCHVISION = {
     "cifar-10-batches-py": "CIFAR10",
@@ -23,14 +23,16 @@ def torchvision(survey: Survey) -> Iterator[Candidate]:
         for root in (given, *given.parents[:2]):
             if is_inside(root / place, given) and survey.tree.exists(root / place):
                 source = {"type": "torchvision", "name": name, "root": root}
+                omissions: tuple[Omission, ...] = ()
                 if name == "EMNIST":
                     files = survey.tree.matching(root / place, "emnist-*-train-images*")
                     subsets = sorted(file.name.split("-")[1] for file in files)
                     source["subset"] = subsets[0] if subsets else "balanced"
+                    omissions = tuple(Omission(f"the subset {other}", "`subset` takes one.") for other in subsets[1:])
                 own = survey.tree.matching(root, "*_32x32.mat") if name == "SVHN" else [root / place]
                 reasons = {"subset": "one of several, each with its own classes"}
                 lists = tuple(path for path in own if "extra" not in path.name)
-                yield Candidate(source, "train", reasons, lists=lists)
+                yield Candidate(source, "train", reasons, omissions, lists)
                 yield Candidate({**source, "train": False}, "val")
                 return
 

@@ -70,7 +70,7 @@ def _twins(survey: Survey, holders: list[Folder]) -> list[Folder]:
         alike[survey.split_of(folder.path), folder.image_stems].append(folder)
     found = []
     for pair in (folders for folders in alike.values() if len(folders) == 2):
-        plain = [one for one in pair if all(map(_has_few_values, _opened(_some_files([one]))))]
+        plain = [one for one in pair if all(map(_has_few_values, opened(_some_files([one]))))]
         found += plain if len(plain) == 1 else []
     return found
 
@@ -117,11 +117,11 @@ def _some_files(folders: list[Folder]) -> list[Location]:
 
 
 def _are_flat(files: list[Location]) -> bool:
-    return bool(files) and 2 * sum(map(_is_flat, _opened(probes := spread(files, PROBES)))) >= len(probes)
+    return bool(files) and 2 * sum(map(_is_flat, opened(probes := spread(files, PROBES)))) >= len(probes)
 
 
 def _are_grey(files: list[Location]) -> bool:
-    colours = (np.asarray(image.convert("RGB")) for image in _opened(spread(files, PROBES)))
+    colours = (np.asarray(image.convert("RGB")) for image in opened(spread(files, PROBES)))
     return all((pixels == pixels[..., :1]).all() for pixels in colours)
 
 
@@ -129,7 +129,8 @@ def _has_few_values(image: Image.Image) -> bool:
     return len(np.unique(np.asarray(image))) <= _FEW_VALUES
 
 
-def _opened(files: list[Location]) -> Iterator[Image.Image]:
+def opened(files: list[Location]) -> Iterator[Image.Image]:
+    """The pictures of those files that can be read."""
     for place, data in zip(files, overlapped(_bytes, files, next(iter(files), None)), strict=True):
         with contextlib.suppress(DataError):
             yield load_with_pillow(data, str(place), Decoding())
@@ -153,7 +154,7 @@ def _is_flat(image: Image.Image) -> bool:
 def _mask_values(files: list[Location]) -> tuple[dict[str, Any], dict[str, str]]:
     """The settings that turn these masks into class indices, with their reasons."""
     found: set[Any] = set()
-    for mask in _opened(files):
+    for mask in opened(files):
         if not mask.mode.startswith(("I", "F")):
             found |= _values(mask if mask.mode in ("L", "P", "1") else mask.convert("RGB"))
     seen = f"seen in {len(files):,} masks"

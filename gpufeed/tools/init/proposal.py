@@ -21,6 +21,8 @@ class Proposal:
     used: list[str]
     guessed: list[str]
     left_out: list[Omission]
+    #: What the summary says if `left_out` is empty.
+    otherwise: str
     #: What keeps the pipeline from running, if anything.
     problem: str | None
 
@@ -38,8 +40,9 @@ class Proposal:
     def __str__(self) -> str:
         sizes = "".join(f", {name} with {counted(count, 'sample')}" for name, count in self.samples.items())
         parts = [f"a source of the type {self.source_type}{sizes}."]
-        sections: dict[str, list[Any]] = {"Used": self.used, "Guessed": self.guessed, "Left out": self.left_out}
+        sections: dict[str, list[Any]] = {"Used": self.used, "Guessed": self.guessed or ["nothing"]}
+        sections["Left out"] = self.left_out or [self.otherwise]
         for heading, lines in sections.items():
             more = [f"and {len(lines) - _MOST_LINES:,} more, which --json lists"] * (len(lines) > _MOST_LINES)
-            parts.append("\n  ".join(map(str, [f"{heading}:", *(lines[:_MOST_LINES] or ["nothing"]), *more])))
+            parts.append("\n  ".join(map(str, [f"{heading}:", *lines[:_MOST_LINES], *more])))
         return "\n\n".join(parts)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from gpufeed.tools.init.arrays import arrays
 from gpufeed.tools.init.audit import Audit
 from gpufeed.tools.init.folders import with_parts
 from gpufeed.tools.init.masks import segmentation
+from gpufeed.tools.init.pairs import image_pairs
 from gpufeed.tools.init.proposal import Proposal
 from gpufeed.tools.init.sample_files import sample_files, tiff_maps
 from gpufeed.tools.init.shards import webdataset
@@ -35,6 +37,8 @@ from gpufeed.tools.init.tables import KINDS, Tables
 from gpufeed.tools.init.text import Draft, guesses, pipeline_text
 
 _HELD_OUT = 0.1
+#: How the sources word a note about data that they do not give.
+_LEAVES_OUT = re.compile("left out|are dropped|not read")
 #: Besides paths, the settings that say where a split's data is and how it is written.
 _OWN_KEYS = (TRAIN, "folders", "image_set", "file", "header", "delimiter")
 
@@ -74,26 +78,40 @@ def _propose(survey: Survey, file: Path, access: dict[str, Any]) -> Proposal:
     left_out = [omission for one in draft.used.values() for omission in one.omissions]
     left_out += [omission for _, omission in draft.dropped]
     if problem is None:
-        left_out += map(tables.with_cause, Audit(survey, draft, list(pipelines.values()), candidates).omissions())
+        audit = Audit(survey, draft, list(pipelines.values()), candidates)
+        left_out += map(tables.with_cause, audit.omissions())
+    notes, losses = _apart(_notes(survey, pipelines.values(), [str(one.message) for one in warned]))
+    left_out += [Omission("by the source", loss) for loss in losses]
     left_out = sorted(dict.fromkeys(left_out), key=lambda omission: not omission.serious)
-    notes = [note for pipeline in pipelines.values() for note in pipeline._recipe.samples.notes]
-    said = [str(one.message).removeprefix("gpufeed: ") for one in warned if str(one.message).startswith("gpufeed: ")]
-    notes += [text for text in said if not any(text.rpartition(": ")[2] in note for note in notes)]
-    root = survey.root
-    above = f"{root}{'/' if isinstance(root, Url) else os.sep}"
-    guessed = [
-        *guesses(draft.train, file.parent),
-        *dict.fromkeys(note.replace(above, os.path.join(survey.root.name, "")) for note in notes),
-    ]
     return Proposal(
         pipeline_text(draft, file, left_out),
         draft.train.source["type"],
         {name: len(pipeline) for name, pipeline in pipelines.items()},
         _used(draft, pipelines.get(TRAIN), survey),
-        guessed,
+        [*guesses(draft.train, file.parent), *notes],
         left_out,
+        "this is not known until the pipeline runs" if problem else audit.unremarkable(),
         str(problem) if problem else None,
     )
+
+
+def _notes(survey: Survey, pipelines: Iterable[Pipeline], warned: list[str]) -> list[str]:
+    """What the sources have noted or warned of, each once and with paths from DATA on."""
+    notes = [note for pipeline in pipelines for note in pipeline._recipe.samples.notes]
+    said = [text.removeprefix("gpufeed: ") for text in warned if text.startswith("gpufeed: ")]
+    notes += [text for text in said if not any(text.rpartition(": ")[2] in note for note in notes)]
+    above = f"{survey.root}{'/' if isinstance(survey.root, Url) else os.sep}"
+    return list(dict.fromkeys(note.replace(above, os.path.join(survey.root.name, "")) for note in notes))
+
+
+def _apart(notes: list[str]) -> tuple[list[str], list[str]]:
+    """The notes without their sentences about data that is left out, and those sentences."""
+    rest, losses = [], []
+    for note in notes:
+        sentences = re.split(r"(?<=\.) (?=[A-Z0-9'])", note)
+        losses += [sentence for sentence in sentences if _LEAVES_OUT.search(sentence)]
+        rest.append(" ".join(sentence for sentence in sentences if not _LEAVES_OUT.search(sentence)))
+    return list(filter(None, rest)), losses
 
 
 def _recognise(survey: Survey, tables: Tables) -> list[Candidate]:
@@ -104,7 +122,7 @@ def _recognise(survey: Survey, tables: Tables) -> list[Candidate]:
         recognisers += [ultralytics.listed, annotated.yolo, segmentation, tables.of_images]
     if survey.target or not images.is_mostly_images(survey):
         recognisers += [webdataset, sample_files, arrays, tables.of_features]
-    for recognise in (tiff_maps, *recognisers, *(() if survey.target else [images.image_folder])):
+    for recognise in (tiff_maps, *recognisers, *(() if survey.target else [image_pairs, images.image_folder])):
         if found := list(recognise(survey)):
             return found
     if survey.target:

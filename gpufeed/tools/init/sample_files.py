@@ -153,14 +153,14 @@ def _candidates(survey: Survey, series: list[_Series]) -> Iterator[Candidate]:
     main = next(split for split in ("train", None, *by_split) if split in by_split)
     in_series = {file for one in series for file in one.files.values()}
     spare = [path for path in survey.files(*KINDS) if path not in in_series]
-    fields, omissions = {}, []
+    fields, omissions = {}, list[Omission]()
     for split, own in by_split.items():
         first = max(own, key=lambda one: len(one.files))
         partners = [one for one in own if one.files.keys() & first.files.keys() and (split or main is None)]
         for one in (one for one in own if one not in partners):
             why = "they are no partners of the files in use. Move them there, or give their folder as DATA."
             omissions.append(Omission(survey.name(one.folder / one.pattern), why, True))
-        fields[split] = _fields(partners)
+        fields[split] = _fields(partners, omissions)
         for path in [path for path in spare if survey.split_of(path) == split][:_FEWEST]:
             beside = {name: one for name, one in arrays_in(survey, path) if one.data.shape[:1] == (len(first.files),)}
             if beside and not beside.keys() & fields[split].keys():
@@ -178,7 +178,7 @@ def _candidates(survey: Survey, series: list[_Series]) -> Iterator[Candidate]:
             yield Candidate({"type": "arrays", "fields": settings}, split, reasons, missed, labelled=labelled)
 
 
-def _fields(partners: list[_Series]) -> dict[str, Found]:
+def _fields(partners: list[_Series], omissions: list[Omission]) -> dict[str, Found]:
     whole_folders = len({one.affixes for one in partners}) == 1 and partners[0].affixes is not None
     found: dict[str, Found] = {}
     for one in partners:
@@ -195,5 +195,10 @@ def _fields(partners: list[_Series]) -> dict[str, Found]:
             if data.dtype.kind in "biuf":
                 found[name] = Found(
                     {"path": path} | ({"key": key} if key else {}), data, name, is_tiff, order is not None
+                )
+            else:
+                why = f"it holds {data.dtype}. Save it as numbers."
+                omissions.append(
+                    Omission(f"{name} in files such as {one.first.name}", why, bool(TARGET_NAME.search(name)))
                 )
     return found

@@ -59,6 +59,10 @@ class Candidate:
     parts: tuple[Location, ...] = ()
     #: By split, the `where` that selects its rows, if a column of the table assigns them.
     where: dict[str, dict[str, Any]] = field(default_factory=dict)
+    #: What it does not read, though that holds no data. It is named only where nothing else is left out.
+    trifles: tuple[str, ...] = ()
+    #: False for a table whose features are all embeddings, so that there is nothing to standardise.
+    takes_steps: bool = True
 
     @property
     def paths(self) -> list[Location]:

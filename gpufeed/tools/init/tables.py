@@ -9,6 +9,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,6 +99,9 @@ class Tables:
         roles = Roles(tables[main].sheet, survey.target)
         filled = [column for column in roles.sheet.columns if not column.is_index and not is_empty(column)]
         roles.for_features([column for column in filled if tests and is_empty(tests[0].find(column.name))])
+        # A table without the target, such as the tags beside ratings, is another table and no further part.
+        wanted = {name_key(name) for name in _targets(roles)}
+        alike = [path for path in alike if survey.split_of(path) or wanted <= _names(tables[path].sheet)]
         roles.omissions += self._other_parts(main, alike, tables)
         for path in alike:
             yield self._candidate("table", path, tables.get(path, tables[main]), roles, {})
@@ -125,13 +129,13 @@ class Tables:
 
     def _candidate(self, kind: str, path: Location, table: _Table, roles: Roles, more: dict[str, Any]) -> Candidate:
         source = {"type": kind, "path": path, **more, **table.options, **roles.settings}
-        target = roles.settings.get("target")
-        targets = target if isinstance(target, list) else several(target)
-        labelled = not any(is_empty(table.sheet.find(name)) for name in targets)
+        labelled = not any(is_empty(table.sheet.find(name)) for name in _targets(roles))
         omissions = tuple(roles.omissions) if table.sheet is roles.sheet else ()
         split, parts, reasons = self._survey.split_of(path), tuple(self._parts[path]), roles.reasons
         reasons |= {"path": f"{len(parts):,} files with names alike are read as one table"} if parts[1:] else {}
-        return Candidate(source, split, reasons, omissions, labelled=labelled, parts=parts, where=roles.where)
+        found = Candidate(source, split, reasons, omissions, labelled=labelled, parts=parts, where=roles.where)
+        indexes = tuple(f"pandas' index {column.name!r}" for column in table.sheet.columns if column.is_index)
+        return replace(found, trifles=indexes, takes_steps=not roles.only_embeddings)
 
     @functools.cached_property
     def _naming_images(self) -> list[_ImageTable]:
@@ -151,6 +155,11 @@ class Tables:
                 elif embedded:
                     found.append(_ImageTable(path, table, embedded[0], None))
         return found
+
+
+def _targets(roles: Roles) -> list[Any]:
+    target = roles.settings.get("target")
+    return list(target if isinstance(target, list) else several(target))
 
 
 def _names(sheet: Sheet) -> set[str]:

@@ -83,7 +83,7 @@ def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[s
     is_remote = isinstance(draft.train.paths[0], Url)
     yield "source:" if is_remote else "source:  # paths start from this file's folder"
     yield from _settings(source, draft.train.reasons, folder, "  ")
-    if steps.training:
+    if steps.training and draft.train.takes_steps:
         yield "\ntransforms:"
         yield from (f"  - {step}" for step in steps.training)
     yield f"\nloader:  # any argument of gpufeed.DataLoader\n  batch_size: {steps.batch_size}\n  shuffle: true"
