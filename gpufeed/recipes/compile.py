@@ -51,6 +51,7 @@ def compile_recipe(
         warn(warning)
 
     samples, transforms = with_named_maps(samples, transforms, fitted)
+    columns |= samples.columns
     own_fit = dict(samples.fitted)
     for number, transform in enumerate(transforms):
         if isinstance(transform, Standardize):

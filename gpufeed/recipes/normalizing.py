@@ -16,6 +16,7 @@ from gpufeed.base.threads import ThreadPool
 from gpufeed.columns import Column
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest
 from gpufeed.io import remote
+from gpufeed.recipes.centring import needs_centring, with_centring
 from gpufeed.sources.arrays.column import ArrayFiles
 from gpufeed.sources.samples import Samples
 from gpufeed.transforms import Normalize
@@ -55,7 +56,11 @@ def with_named_maps(
                     ),
                     key=key,
                 )
-            steps[number] = NormalizeMap(name, tuple(own["mean"]), tuple(own["std"]))
+            steps[number] = ready = NormalizeMap(name, tuple(own["mean"]), tuple(own["std"]))
+            if samples.fetcher is None and needs_centring(ready, name in fitted):
+                column, steps[number] = with_centring(samples.columns[name], steps, number, ready)
+                samples = replace(samples, columns={**samples.columns, name: column})
+                notes.append(f"The mean of {name!r} is taken off sample by sample, as float32 would blur its values.")
         except GpufeedError as error:
             error.key = ("transforms", number, *error.key)
             raise
@@ -66,8 +71,8 @@ def with_named_maps(
             key="transforms",
         )
     if fitted:
-        samples = replace(samples, fitted={**samples.fitted, "normalize": fitted}, notes=tuple(notes))
-    return samples, steps
+        samples = replace(samples, fitted={**samples.fitted, "normalize": fitted})
+    return replace(samples, notes=tuple(notes)) if named else samples, steps
 
 
 def _channels(samples: Samples, name: str) -> int:

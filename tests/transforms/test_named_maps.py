@@ -118,3 +118,34 @@ TRAINED = {"normalize": {"x": {"mean": [0.0], "std": [1.0]}}}
 def test_what_cannot_work_is_refused(steps, fit_on, message):
     with pytest.raises(ConfigError, match=message):
         Pipeline(Arrays({"x": {"path": X, "kind": "map"}, "y": X[:, 0, 0]}), steps(), fit_on=fit_on)
+
+
+def far_from_zero(dtype, channels):
+    """Values that float32 would blur, or in which it has no digit to spare."""
+    means = np.array([1.7e9, -3e8] if dtype != "float32" else [3e6, -1e6])[:channels, None, None]
+    return (means + np.random.default_rng(0).integers(0, 60, (9, channels, 6, 7))).astype(dtype)
+
+
+@pytest.mark.parametrize("form", ["memory", "tensor", "stack", "files"])
+@pytest.mark.parametrize("dtype", ["float64", "int64", "float32"])
+def test_a_map_far_from_zero_is_normalized_before_it_is_rounded(tmp_path, dtype, form):
+    x = far_from_zero(dtype, 2)
+    np.save(tmp_path / "x.npy", x)
+    given = {"memory": x, "tensor": torch.from_numpy(x), "stack": tmp_path / "x.npy"}
+    source = maps(x=given[form] if form in given else write_samples(tmp_path / "files", x))
+    mean, std = (numbers[:, None, None] for numbers in statistics(x))
+    expected = np.pad((x[..., ::-1] - mean) / std, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    for step in T.Normalize(field="x"), T.Normalize(mean.ravel().tolist(), std.ravel().tolist(), field="x"):
+        pipeline = pickle.loads(pickle.dumps(Pipeline(source, [T.RandomHorizontalFlip(1), step, T.Pad(1)])))
+        np.testing.assert_allclose(delivered(pipeline, cache=True)[0], expected, atol=1e-5)
+    plain, normal = (DataLoader(Pipeline(source, steps), device="cpu") for steps in ([], [step]))
+    assert plain.state_dict()["loader"] == normal.state_dict()["loader"]
+
+
+def test_a_map_far_from_zero_is_padded_with_its_fill_or_refused():
+    x, steps = far_from_zero("float64", 1), [T.Pad(1), T.Normalize(field="x")]
+    source = Arrays({"x": {"path": x[:, 0], "kind": "map", "fill": 1.7e9}})
+    expected = (np.pad(x[:, 0], [(0, 0), (1, 1), (1, 1)], constant_values=1.7e9) - x.mean()) / x.std()
+    np.testing.assert_allclose(delivered(source, steps)[0], expected, atol=1e-5)
+    with pytest.raises(ConfigError, match="Move it to the top"):
+        Pipeline(maps(x=far_from_zero("float64", 2)), steps)
