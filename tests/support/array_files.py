@@ -1,6 +1,7 @@
 """Write one array a sample with the libraries that users write them with, and read a source's batches back."""
 
 import h5py
+import netCDF4
 import numpy as np
 import tifffile
 import torch
@@ -11,6 +12,28 @@ from gpufeed import DataLoader, Pipeline
 def _hdf5(path, values):
     with h5py.File(path, "w") as file:
         file.create_dataset("values", data=values)
+
+
+def write_netcdf(path, stored, axes, attributes=(), coordinates=(), version="NETCDF4", key="v", **storage):
+    """`stored` are the numbers as they lie in the file. The first of the `axes` is unlimited."""
+    attributes = dict(attributes)
+    with netCDF4.Dataset(path, "w", format=version) as file:
+        for at, (axis, side) in enumerate(zip(axes, stored.shape, strict=True)):
+            file.createDimension(axis, side if at else None)
+        for axis, values in dict(coordinates).items():
+            file.createVariable(axis, "f8", [axis])[:] = values
+        variable = file.createVariable(
+            key, stored.dtype, axes, fill_value=attributes.pop("_FillValue", None), **storage
+        )
+        variable[...] = stored
+        variable.setncatts(attributes)
+    return path
+
+
+def from_netcdf(path, key="v"):
+    """What netCDF4 reads, with NaN for what it masks."""
+    with netCDF4.Dataset(path) as file:
+        return np.ma.filled(file[key][...].astype(np.float64), np.nan)
 
 
 WRITERS = {

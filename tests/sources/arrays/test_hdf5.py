@@ -25,18 +25,10 @@ STORAGES = {
     "lzf": {"chunks": (1, 1, 10, 12), "compression": "lzf"},
     "checksums": {"chunks": (2, 3, 10, 12), "compression": "gzip", "fletcher32": True},
     "growing": {"chunks": (2, 3, 8, 8), "maxshape": (None, 3, 10, 12), "shuffle": True},
+    "growing sideways": {"chunks": (1, 2, 5, 12), "maxshape": (9, None, 10, 12), "compression": "gzip"},
+    "growing at the end": {"chunks": (1, 3, 10, 4), "maxshape": (9, 3, 10, None)},
+    "growing twice": {"chunks": (1, 2, 5, 12), "maxshape": (9, None, None, 12), "compression": "gzip"},
 }
-
-
-@pytest.fixture(params=["whole", "row by row"])
-def either_way(request, monkeypatch):
-    if request.param == "row by row":
-        monkeypatch.setattr("gpufeed.sources.arrays.stacked.SMALL_BYTES", 0)
-
-
-@pytest.fixture
-def row_by_row(monkeypatch):
-    monkeypatch.setattr("gpufeed.sources.arrays.stacked.SMALL_BYTES", 0)
 
 
 def write(path, values, attributes=None, netcdf=False, file_settings=None, **settings):
@@ -51,7 +43,7 @@ def field(path, kind="map", **settings):
 
 
 @pytest.mark.usefixtures("either_way")
-@pytest.mark.parametrize("file_settings", [{}, {"userblock_size": 512}, {"libver": "latest"}], ids=str)
+@pytest.mark.parametrize("file_settings", [{}, {"userblock_size": 8192}, {"libver": "latest"}], ids=str)
 @pytest.mark.parametrize("storage", STORAGES)
 def test_a_dataset_gives_what_h5py_reads(tmp_path, storage, file_settings):
     path = write(tmp_path / "d.h5", numbers((9, 3, 10, 12)), file_settings=file_settings, **STORAGES[storage])

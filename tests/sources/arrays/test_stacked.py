@@ -266,3 +266,15 @@ def test_ones_own_map_is_not_pickled_once_its_file_has_shrunk(tmp_path):
     np.save(tmp_path / "x.npy", np.ones((1, 8), np.float32))
     with pytest.raises(DataError, match=r"x\.npy: the file has changed"):
         pickle.dumps(pipeline)
+
+
+def test_masked_cells_are_nan_or_a_masks_fill_and_never_what_lies_under_them():
+    data = np.ma.masked_equal(np.uint8([[[1, 2], [3, 4]]]), 2)
+    assert column(data, kind="mask", fill=-1).data.tolist() == [[[1, -1], [3, 4]]]
+    assert np.shares_memory(column(np.ma.array(data.data), kind="image").data, data.data)
+    for kind in "mask", "image":
+        with pytest.raises(DataError, match=r"has masked cells.*`filled`"):
+            column(data, kind=kind)
+    with pytest.warns(UserWarning, match="prototype"):
+        tensor = torch.masked.masked_tensor(torch.tensor([1.0, 2]), torch.tensor([True, False]))
+        np.testing.assert_array_equal(column(tensor).data, [1, np.nan])
