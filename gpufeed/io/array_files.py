@@ -70,8 +70,10 @@ def read_array(file: IO[bytes], name: str, how: ArrayDecoding) -> StoredArray:
     if stored_as == "npz":
         return StoredArray(npy.read_member(file, name, key, field))
     with variables.opened(file, stored_as == "hdf5", name, key, field) as variable:
-        order = None if how.kind == "value" else order_of_sample(variable.axes(), how.layout, name)
-        return StoredArray(np.asarray(variable.stored[...]), variable.packing(name, how.unpack), order)
+        values, axes = np.asarray(variable.stored[...]), () if how.kind == "value" else variable.axes()
+        if len(axes) == 4 and axes[0].role == "time" and len(values) == 1:  # one step of a series
+            values, axes = values[0], axes[1:]
+        return StoredArray(values, variable.packing(name, how.unpack), order_of_sample(axes, how.layout, name))
 
 
 @contextlib.contextmanager

@@ -75,11 +75,13 @@ def lags_behind(dataset: Any) -> bool:
     """Whether another dataset has grown further along one of its axes. NetCDF counts the rest as never written."""
     if None not in dataset.maxshape:
         return False
+    file = dataset.file
     for side, most, scale in zip(dataset.shape, dataset.maxshape, _scales(dataset), strict=True):
         if most is None and scale is not None:
-            others = [(scale.ref, 0), *scale.attrs.get("REFERENCE_LIST", ())]
-            if any(dataset.file[reference].shape[axis] > side for reference, axis in others):
-                return True
+            for reference, axis in [(scale.ref, 0), *scale.attrs.get("REFERENCE_LIST", ())]:
+                with contextlib.suppress(IndexError, KeyError, ValueError):  # the other dataset has been deleted
+                    if file[reference].shape[axis] > side:
+                        return True
     return False
 
 

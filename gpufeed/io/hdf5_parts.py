@@ -1,12 +1,14 @@
 """Follow an HDF5 dataset into the other files that hold its values: by links, virtual sources and external storage.
 
-HDF5 gives the fill value for a virtual source that is gone, and zeros for external storage that is cut short.
+HDF5 gives the fill value for a virtual source that is gone, other bytes for one that is too short, and zeros for
+external storage that is cut short.
 """
 
 from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import posixpath
 from collections.abc import Iterator
@@ -24,6 +26,13 @@ class Part(NamedTuple):
     path: str
     #: The first and the last cell of the box that it fills, or None if it may fill any.
     bounds: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+
+
+class _Source(NamedTuple):
+    """A dataset from which a virtual one takes values, and all the files behind it."""
+
+    paths: list[str]
+    shape: tuple[int, ...]
 
 
 def found_at(root: Any, key: str, name: str, depth: int = 0) -> Any:
@@ -48,23 +57,48 @@ def found_at(root: Any, key: str, name: str, depth: int = 0) -> Any:
 
 
 def parts_of(dataset: Any, name: str, depth: int = 0) -> Iterator[Part]:
-    """The files besides its own that hold the dataset's values, or a DataError if some of them cannot be had."""
+    """The files besides its own that hold the dataset's values, or a DataError if some of them cannot be had.
+
+    Call it before asking for the shape. In a file object, HDF5 would look for numbered sources without end.
+    """
     if depth > _DEEPEST:
         raise DataError(f"{name}: its virtual datasets take their values from each other. Correct their sources.")
     yield from _external_storage(dataset, name)
     if not dataset.is_virtual:
         return
-    settings, behind = dataset.id.get_create_plist(), dict[tuple[str, str], list[str]]()
+    settings, sources = dataset.id.get_create_plist(), dict[tuple[str, str], list[_Source]]()
     for number in range(settings.get_virtual_count()):
-        source = settings.get_virtual_filename(number), settings.get_virtual_dsetname(number)
-        if source not in behind:
-            behind[source] = list(_files_of_source(dataset.file, *source, name, depth))
-        bounds = None if None in dataset.maxshape else settings.get_virtual_vspace(number).get_select_bounds()
-        yield from (Part(path, bounds) for path in behind[source])
+        file, key = settings.get_virtual_filename(number), settings.get_virtual_dsetname(number)
+        if (file, key) not in sources:
+            sources[file, key] = list(_sources(dataset.file, file, key, name, depth))
+        box, bounds = settings.get_virtual_vspace(number), None
+        if not _is_endless(box):
+            bounds = box.get_select_bounds()
+            if not all(_fills(box, settings.get_virtual_srcspace(number), one.shape) for one in sources[file, key]):
+                raise DataError(f"{name}: its values lie in {key!r} of {file}, which has too few. Restore it.")
+        yield from (Part(path, bounds) for one in sources[file, key] for path in one.paths)
 
 
-def _files_of_source(holder: Any, file: str, key: str, name: str, depth: int) -> Iterator[str]:
-    """A source whose names have `%b` stands for as many numbered ones as there are."""
+def _is_endless(space: Any) -> bool:
+    """Whether a selection grows with its source."""
+    import h5py
+
+    is_regular = space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and space.is_regular_hyperslab()
+    return is_regular and any(h5py.h5s.UNLIMITED in numbers for numbers in space.get_regular_hyperslab())
+
+
+def _fills(box: Any, taken: Any, shape: tuple[int, ...]) -> bool:
+    """Whether a source of this `shape` has the cells that are `taken` from it for the `box`."""
+    import h5py
+
+    if taken.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
+        return math.prod(shape) >= box.get_select_npoints()
+    lasts = taken.get_select_bounds()[1]
+    return len(lasts) == len(shape) and all(last < side for last, side in zip(lasts, shape, strict=True))
+
+
+def _sources(holder: Any, file: str, key: str, name: str, depth: int) -> Iterator[_Source]:
+    """The dataset `key` of `file`. Names with `%b` stand for as many numbered ones as there are."""
     import h5py
 
     is_series = "%b" in file + key
@@ -82,8 +116,9 @@ def _files_of_source(holder: Any, file: str, key: str, name: str, depth: int) ->
             if not isinstance(source, h5py.Dataset):
                 place = "this file" if own_file == "." else own_file
                 raise DataError(f"{name}: its values lie in {own_key!r} of {place}, which is not there. Restore it.")
-            yield from (os.path.abspath(one.filename) for one in (root, source.file) if one != holder)
-            yield from (part.path for part in parts_of(source, name, depth + 1))
+            paths = [os.path.abspath(one.filename) for one in (root, source.file) if one != holder]
+            paths += [part.path for part in parts_of(source, name, depth + 1)]
+            yield _Source(paths, source.shape)
 
 
 def _external_storage(dataset: Any, name: str) -> Iterator[Part]:

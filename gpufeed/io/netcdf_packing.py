@@ -68,6 +68,11 @@ class NetcdfPacking(Packing):
     def __bool__(self) -> bool:
         return self.scales or self.declares_gaps or self.default_fill or self.unsigned
 
+    def chosen(self, unpack: bool | None, stored: np.dtype, kind: str) -> Packing:
+        if chosen := super().chosen(unpack, stored, kind):
+            netcdf.library()  # a missing extra is named when the source opens
+        return chosen
+
     def without_gaps(self) -> NetcdfPacking:
         return replace(self, missing=(), limits=(), default_fill=False)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 from typing import IO, Any
 
 import numpy as np
@@ -12,7 +14,12 @@ from gpufeed.io.pictures import Decoding, decode_with_pillow
 
 _ORIENTATION, _GDAL_METADATA, _GDAL_NODATA = 274, 42112, 42113
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
+_LERC = 34887
 _FLOAT_MAX = float(np.finfo(np.float32).max)
+_SAVE_AGAIN = "Save it with Deflate or LZW, as with `gdal_translate -co COMPRESS=DEFLATE`."
+
+# tifffile would complain of sound marks for no data, such as float32's lowest, each time that it opens a file.
+logging.getLogger("tifffile").addFilter(lambda record: "parsing GDAL_NODATA" not in str(record.msg))
 
 
 def read_bands(
@@ -48,17 +55,39 @@ def read_bands(
 def _read(series: Any, name: str) -> np.ndarray:
     import tifffile
 
-    if (compression := series.keyframe.compression) not in tifffile.TIFF.DECOMPRESSORS:
-        raise DataError(
-            f"{name}: tifffile cannot decompress {getattr(compression, 'name', f'the compression {compression}')}. "
-            "Save it with Deflate or LZW, as with `gdal_translate -co COMPRESS=DEFLATE`."
-        )
+    first = series.keyframe
+    if first.compression not in tifffile.TIFF.DECOMPRESSORS:
+        compression = getattr(first.compression, "name", f"the compression {first.compression}")
+        raise DataError(f"{name}: tifffile cannot decompress {compression}. {_SAVE_AGAIN}")
     for page in series.pages:  # tifffile would give zeros for what is missing
         if page is None:
             raise DataError(f"{name}: some of its pages are missing or lie in other files. Save it as one file.")
         if np.add(page.dataoffsets, page.databytecounts).max() > series.parent.filehandle.size:
             raise EOFError("some of its values are missing")
-    return series.asarray(maxworkers=1)
+    if (nodata := first.tags.valueof(_GDAL_NODATA)) and 0 in first.databytecounts:
+        with contextlib.suppress(ValueError, OverflowError):  # the tiles that a sparse file leaves out hold it
+            first.nodata = first.dtype.type(_number(nodata))
+    values = series.asarray(maxworkers=1)
+    if first.compression == _LERC and values.dtype.kind == "f":
+        for page, cells in zip(series.pages, values.reshape(-1, *first.shaped), strict=True):
+            _restore_nan(page, cells, name)
+    return values
+
+
+def _restore_nan(page: Any, cells: np.ndarray, name: str) -> None:
+    """LERC keeps NaN in a mask of each tile, which tifffile drops. `cells` has the five axes of the `page`."""
+    import imagecodecs
+
+    for data, index in page.parent.filehandle.read_segments(page.dataoffsets, page.databytecounts):
+        if not data or (valid := imagecodecs.lerc_decode(data, masks=True)[1]) is None:
+            continue
+        if valid.ndim != 2:
+            raise DataError(
+                f"{name}: tifffile cannot read LERC whose bands have NaN in different places. {_SAVE_AGAIN}"
+            )
+        _, (plane, depth, top, left, _), _ = page.keyframe.decode(None, index)
+        tile = cells[plane, depth, top : top + valid.shape[0], left : left + valid.shape[1]]
+        tile[~valid[: tile.shape[0], : tile.shape[1]]] = np.nan
 
 
 def _order(axes: str) -> tuple[int, ...] | None:
@@ -121,13 +150,18 @@ def _by_band(metadata: str | None, samples: int, bands: int) -> list[tuple[float
 
 def _marks(nodata: str | None) -> tuple[float, ...]:
     """Writers often print float32's extreme with too few digits, and GDAL still takes it for that."""
-    text = (nodata or "").strip().replace(",", ".")
-    if not text or "nan" in text.lower():
+    if not (nodata or "").strip() or (mark := _number(nodata)) != mark:
         return ()
-    mark = int(text) if text.lstrip("-").isdigit() else float(text)
-    if mark and abs(abs(mark) / _FLOAT_MAX - 1) < 1e-5:
+    if abs(abs(mark) / _FLOAT_MAX - 1) < 1e-5:
         return tuple({float(mark), _FLOAT_MAX if mark > 0 else -_FLOAT_MAX})
     return (mark,)
+
+
+def _number(text: Any) -> float:
+    """A whole number keeps all its digits. Some writers use their locale's comma, or their C library's word for NaN."""
+    if "nan" in text.lower():
+        return np.nan
+    return int(text) if text.strip().lstrip("-").isdigit() else float(text.replace(",", "."))
 
 
 def _masked(tiff: Any, page: Any, axes: str, name: str) -> np.ndarray | None:

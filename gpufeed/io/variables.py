@@ -100,7 +100,7 @@ def opened(
 
 
 @contextlib.contextmanager
-def listed(file: IO[bytes], is_hdf5: bool, name: str) -> Iterator[list[Variable]]:
+def listed(file: Path | IO[bytes], is_hdf5: bool, name: str) -> Iterator[list[Variable]]:
     """The arrays of a file, without the coordinates of their axes."""
     if not is_hdf5:
         with netcdf.opened(file, name) as root:
@@ -108,8 +108,13 @@ def listed(file: IO[bytes], is_hdf5: bool, name: str) -> Iterator[list[Variable]
             yield [Variable(key, one, True, False) for key, one in found if not netcdf.is_coordinate(one)]
         return
     with hdf5.opened(file, name) as root:
-        kept = [(key, one) for key, one in hdf5.datasets(root).items() if one.shape is not None and not one.is_scale]
-        yield [Variable(key, one, hdf5.is_netcdf(one, name), True) for key, one in kept]
+        kept = {key: one for key, one in hdf5.datasets(root).items() if not one.is_scale}
+        parts = {key: tuple(hdf5_parts.parts_of(one, name)) for key, one in kept.items()}
+        yield [
+            Variable(key, one, hdf5.is_netcdf(one, name), True, parts[key])
+            for key, one in kept.items()
+            if one.shape is not None
+        ]
 
 
 def _in_hdf5(root: Any, name: str, key: str | None, field: str) -> Variable:
@@ -122,6 +127,7 @@ def _in_hdf5(root: Any, name: str, key: str | None, field: str) -> Variable:
     if not isinstance(dataset, h5py.Dataset) or not hdf5.has_values(dataset):
         found = hdf5.datasets(root)
         dataset = found[_chosen(found, [key for key, one in found.items() if not one.is_scale], name, key, field)]
+    parts = tuple(hdf5_parts.parts_of(dataset, name))
     if dataset.shape is None or dataset.dtype.hasobject or dataset.dtype.subdtype:
         raise _not_numbers(name, dataset.name, field)
     is_netcdf = hdf5.is_netcdf(dataset, name)
@@ -131,7 +137,7 @@ def _in_hdf5(root: Any, name: str, key: str | None, field: str) -> Variable:
             "Install hdf5plugin, and import it before you build the pipeline.",
             key=("fields", field),
         )
-    return Variable(dataset.name.lstrip("/"), dataset, is_netcdf, True, tuple(hdf5_parts.parts_of(dataset, name)))
+    return Variable(dataset.name.lstrip("/"), dataset, is_netcdf, True, parts)
 
 
 def _chosen(found: Mapping[str, Any], main: list[str], name: str, key: str | None, field: str) -> str:

@@ -87,7 +87,7 @@ def _axes_of(given: Any, count: int) -> tuple[Axis, ...]:
         return netcdf.axes_of(given, with_values=True)
     index = getattr(given, "index", None)
     if getattr(getattr(index, "dtype", None), "kind", None) == "M":
-        return Axis("time", "time", np.asarray(given.index.values)), *[Axis()] * (count - 1)
+        return Axis("time", "time", given.index.to_numpy("M8[us]")), *[Axis()] * (count - 1)
     return ()
 
 

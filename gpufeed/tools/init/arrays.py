@@ -131,7 +131,9 @@ def _datasets(path: Location) -> dict[str | None, tuple[np.ndarray, bool, bool]]
     """An outline of each but the coordinates, whether it names its axes, and whether those show its channels."""
     found: dict[str | None, tuple[np.ndarray, bool, bool]] = {}
     name = str(path)
-    with open_file(path) as file, variables.listed(file, format_of(file, name) != "netcdf3", name) as listed:
+    with open_file(path) as file, contextlib.ExitStack() as stack:
+        is_hdf5 = format_of(file, name) != "netcdf3"
+        listed = stack.enter_context(variables.listed(path if isinstance(path, Path) else file, is_hdf5, name))
         for one in listed:
             axes, dtype = one.axes(), one.dtype.base
             dtype = one.packing(name, None).chosen(None, dtype, "value").without_gaps().dtype(dtype)

@@ -86,3 +86,14 @@ def test_values_that_are_gone_are_not_filled_in(tmp_path, way):
     os.truncate(tmp_path / "part0.raw", 100)
     with pytest.raises(DataError, match=r"all\.h5: its values lie in .*, which is (not there|cut short)"):
         Pipeline(Arrays({"v": tmp_path / "all.h5"}))
+
+
+@pytest.mark.parametrize("taken", [..., slice(1, 4)])
+def test_a_source_that_has_shrunk_is_named(tmp_path, taken):
+    write_part(tmp_path, 1)
+    layout, source = h5py.VirtualLayout((4, 4, 5), "f4"), h5py.VirtualSource("part0.h5", "v", (4, 4, 5))
+    layout[taken] = source if taken is ... else source[taken]
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        file.create_virtual_dataset("v", layout)
+    with pytest.raises(DataError, match=r"'v' of part0\.h5, which has too few"):
+        Pipeline(Arrays({"v": tmp_path / "all.h5"}))

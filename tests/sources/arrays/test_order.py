@@ -54,6 +54,13 @@ def test_coordinates_tell_by_their_attributes_and_explain_says_what_is_read(tmp_
     assert "is read as (k, j, i)" in " ".join(str(loader.explain()).split())
 
 
+def test_a_file_may_hold_one_step_of_time(tmp_path):
+    x = numbers((2, 9, 4, 3))
+    for step in range(2):
+        write_netcdf(tmp_path / f"{step}.nc", x[step, None], ["time", "level", "lat", "lon"])
+    assert_fields(delivered(Arrays({"v": {"path": tmp_path, "kind": "map"}})), [x])
+
+
 def test_a_layout_keeps_the_stored_sides_and_must_agree_on_the_rest(tmp_path):
     x = numbers((2, 3, 4, 5))
     path = write_netcdf(tmp_path / "a.nc", x, ["time", "level", "lon", "lat"])

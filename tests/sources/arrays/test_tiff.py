@@ -1,3 +1,4 @@
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -123,7 +124,6 @@ def test_a_scale_is_applied_if_it_is_asked_for(tmp_path):
     assert_fields(read(tmp_path, unpack=True), [np.float32([[[2.5, np.nan], [3.5, 4]]])])
 
 
-@pytest.mark.filterwarnings("ignore:gpufeed")
 @pytest.mark.parametrize("kind", ["map", "value"])
 def test_files_with_different_scales_are_never_mixed_as_stored(tmp_path, kind):
     for number, scale in enumerate([0.5, None, 2]):
@@ -131,6 +131,24 @@ def test_files_with_different_scales_are_never_mixed_as_stored(tmp_path, kind):
     assert read(tmp_path, kind)[0][:, 0, 0].tolist() == [2, 4, 8]
     for number in range(20):  # the second is not among those that are read at first
         geotiff(tmp_path / f"{number:02}.tif", np.int16([[4, 4]]), scale=2 if number == 1 else 0.5)
-    with pytest.raises(DataError, match=r"01\.tif has another scale.*`unpack`"):
+    with (
+        pytest.warns(UserWarning, match="as it is stored"),
+        pytest.raises(DataError, match=r"01\.tif has another scale"),
+    ):
         read(tmp_path, kind)
     assert Pipeline(Arrays({"x": {"path": tmp_path, "kind": kind, "unpack": True}}))[1][0].tolist() == [[8, 8]]
+
+
+def test_the_tiles_that_a_sparse_file_leaves_out_are_missing(tmp_path, caplog):
+    tile, tags = numbers((16, 16)), [(42113, "s", 0, str(float(np.finfo("f4").min)))]
+    settings = {"shape": (16, 32), "dtype": "f4", "tile": (16, 16), "compression": "zlib", "extratags": tags}
+    tifffile.imwrite(tmp_path / "a.tif", iter([tile, None]), **settings)
+    assert_fields(read(tmp_path), [np.hstack([tile, tile * np.nan])[None]])
+    assert not caplog.records
+
+
+def test_nan_survives_lerc(tmp_path):
+    x = np.where(numbers((16, 32), "bool"), numbers((16, 32), seed=1), np.nan)
+    tiles = (imagecodecs.lerc_encode(np.nan_to_num(tile), masks=tile == tile) for tile in np.hsplit(x, 2))
+    tifffile.imwrite(tmp_path / "a.tif", tiles, shape=x.shape, dtype=x.dtype, tile=(16, 16), compression="lerc")
+    assert_fields(read(tmp_path), [x[None]])
