@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from gpufeed.base.process import process
 from gpufeed.errors import DataError, GpufeedError
-from gpufeed.io.axes import Axis, role_of, text_of
+from gpufeed.io.axes import Axis, role_of
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _NETCDF_EXTENSIONS = (".nc", ".nc4")
@@ -60,7 +60,7 @@ def datasets(root: Any) -> dict[str, Any]:
 
 
 def has_values(dataset: Any) -> bool:
-    return "not a netCDF variable" not in str(dataset.attrs.get("NAME"))
+    return not dataset.is_scale or "not a netCDF variable" not in str(dataset.attrs.get("NAME"))
 
 
 def is_netcdf(dataset: Any, name: str) -> bool:
@@ -88,8 +88,8 @@ def lags_behind(dataset: Any) -> bool:
 def axes_of(dataset: Any, with_values: bool) -> tuple[Axis, ...]:
     """From its axes' labels and scales. NetCDF stores its dimensions as scales."""
     axes = []
-    labels = dataset.attrs.get("DIMENSION_LABELS", [""] * dataset.ndim)
-    for label, scale, side in zip(map(text_of, labels), _scales(dataset), dataset.shape, strict=True):
+    labels = [axis.label for axis in dataset.dims] if "DIMENSION_LABELS" in dataset.attrs else [""] * dataset.ndim
+    for label, scale, side in zip(labels, _scales(dataset), dataset.shape, strict=True):
         if scale is None:
             axes.append(Axis(label, role_of(label)))
             continue
@@ -101,13 +101,16 @@ def axes_of(dataset: Any, with_values: bool) -> tuple[Axis, ...]:
 
 def _scales(dataset: Any) -> list[Any]:
     """Each axis's first scale, or None. A dataset that was copied from another file has lost them."""
+    import h5py
+
     scales: list[Any] = [None] * dataset.ndim
-    if dataset.ndim == 1 and dataset.is_scale:
-        return [dataset]
-    file = dataset.file
-    for axis, references in enumerate(dataset.attrs.get("DIMENSION_LIST", ())):
+    if "DIMENSION_LIST" not in dataset.attrs:
+        return [dataset] if dataset.ndim == 1 and dataset.is_scale else scales
+    for axis, references in enumerate(dataset.attrs["DIMENSION_LIST"]):
         with contextlib.suppress(IndexError, KeyError, ValueError):
-            scales[axis] = scale if getattr(scale := file[references[0]], "is_scale", False) else None
+            found = h5py.h5r.dereference(references[0], dataset.id)
+            if isinstance(found, h5py.h5d.DatasetID) and h5py.h5ds.is_scale(found):
+                scales[axis] = h5py.Dataset(found)
     return scales
 
 

@@ -83,18 +83,13 @@ class NetcdfPacking(Packing):
         if not self:
             return stored
         stored = np.asarray(stored, stored.dtype.newbyteorder("="))
-        if not (self.scales or self.limits or self.unsigned or self._has_marks(stored)):
-            return stored
+        if not (self.scales or self.limits or self.unsigned):  # marks alone are found without the library's lock
+            defaults = netcdf.library().default_fillvals if self.default_fill else {}
+            marks = (*self.missing, *([defaults[code]] if (code := stored.dtype.str[1:]) in defaults else []))
+            return Packing(missing=marks).apply(stored)
         if stored.itemsize > 2 or not (self.scales or stored.dtype.kind == "f" or self.kind == "map"):
             return self._through_netcdf(stored)
         return np.asarray(_meanings(self, stored.dtype).take(stored.view(f"u{stored.itemsize}")))
-
-    def _has_marks(self, stored: np.ndarray) -> bool:
-        """A quick look, which spares clean data the library and its lock."""
-        marks = self.missing
-        if self.default_fill:
-            marks += (netcdf.library().default_fillvals.get(stored.dtype.str[1:], np.nan),)
-        return any((stored == mark).any() for mark in marks)
 
     def _through_netcdf(self, stored: np.ndarray) -> np.ndarray:
         numbers = np.ravel(stored).astype(np.float32) if stored.dtype == np.float16 else np.ravel(stored)

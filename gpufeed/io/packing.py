@@ -94,9 +94,8 @@ class Packing:
     def _with_nan(self, meant: np.ndarray, gaps: np.ndarray | None, stored: np.dtype) -> np.ndarray:
         if gaps is None or not gaps.any():
             return np.asarray(meant, self._floats(stored) if self.scales else None)
-        meant = np.array(meant, self._floats(stored))
-        np.copyto(meant, np.nan, where=gaps)
-        return meant
+        floats = self._floats(stored)
+        return np.where(gaps, floats.type(np.nan), np.asarray(meant, floats))
 
     def _floats(self, stored: np.dtype) -> np.dtype:
         """float32, unless that would blur numbers which the file tells apart."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -37,6 +38,7 @@ SMALL_BYTES = 2**26
 _WASTE = 2
 # Reading a smaller sample by itself costs mostly Python.
 _SMALL_SAMPLE_BYTES = 2**16
+_BLOCK_BYTES = 2**24
 
 _Opened = tuple[Array | ArrayFiles, tuple[Axis, ...]]
 
@@ -85,11 +87,11 @@ def _of_variable(
     if first.values is None and (times := variable.times_beside(len(outline))) is not None:
         first = Axis("time", first.role, times)
 
-    data = _mapped(variable.stored) if isinstance(path, Path) and variable.in_h5py and not order[0] else None
-    if data is None or packing:
-        data = _in_memory(variable, selection, data is not None or not variable.in_h5py, title, notes)
+    mapped = _mapped(variable.stored) if isinstance(path, Path) and variable.in_h5py and not order[0] else None
+    if mapped is not None and _means_what_is_stored(mapped, selection, title):
+        data: np.ndarray | None = mapped.transpose(order)
     else:
-        data = data.transpose(order)
+        data = _in_memory(variable, selection, mapped is not None or not variable.in_h5py, title, notes)
     if data is not None:
         return array_column(data, place, name, field, notes), (first, *others)
     plain: Any = {setting: value for setting, value in field.items() if setting != "key"}
@@ -107,17 +109,38 @@ def _mapped(dataset: Any) -> np.ndarray | None:
     return np.memmap(dataset.file.filename, np.dtype(dataset.dtype.str), "r", start, dataset.shape)
 
 
+def _means_what_is_stored(mapped: np.ndarray, how: Selection, title: str) -> bool:
+    """Whether unpacking changes nothing. Most NetCDF files may have gaps but have none, so those are looked for."""
+    if not how.packing:
+        return True
+    keeps_dtype = how.packing.kind == "map" or how.dtype.name == how.stored.name
+    if how.packing.scales or not keeps_dtype or not _fits(mapped.nbytes):
+        return False
+    blocks = np.array_split(mapped.reshape(-1), mapped.nbytes // _BLOCK_BYTES + 1)
+    with progress(f"Looking for missing values in {title}", len(blocks)) as advance:
+        for block in blocks:
+            meant = how.packing.apply(block)
+            if not (np.may_share_memory(meant, block) or np.array_equal(meant, block, equal_nan=True)):
+                return False
+            advance(1)
+    return True
+
+
+def _fits(size: int) -> bool:
+    return size <= psutil.virtual_memory().available // (4 * local_ranks())
+
+
 def _in_memory(variable: Variable, how: Selection, is_flat: bool, title: str, notes: list[str]) -> np.ndarray | None:
     """All its samples, if it is small, or if it fits and would be slow to read row by row.
 
     `is_flat` says that it is on this machine and has no chunks, as what is otherwise mapped.
     """
     length, axis, chunks = how.shape[0], how.order[0], variable.compressed_chunks
-    size = int(np.prod(how.shape, dtype=np.int64)) * how.dtype.itemsize
+    size = math.prod(how.shape) * how.dtype.itemsize
     waste = chunks[axis] if chunks else 1
     is_small = size <= SMALL_BYTES or size == length * how.dtype.itemsize
     is_slow = waste > _WASTE or axis > 0 or (is_flat and size <= length * min(_SMALL_SAMPLE_BYTES, SMALL_BYTES))
-    if is_small or (is_slow and size <= psutil.virtual_memory().available // (4 * local_ranks())):
+    if is_small or (is_slow and _fits(size)):
         with contextlib.suppress(OSError):  # row by row, damage costs only the samples that it hits
             data = _whole(variable, how, is_small, waste, title)
             if waste > _WASTE or not is_small:
@@ -137,7 +160,7 @@ def _whole(variable: Variable, how: Selection, is_small: bool, chunk: int, title
     """Whole numbers stay whole if none is missing, but only where that does not depend on the machine's memory."""
     length = how.shape[0]
     data = np.empty(how.shape, (how.packing.without_gaps().dtype(how.stored) if is_small else how.dtype).str)
-    rows = chunk * max(2**24 // max(chunk * data[:1].nbytes, 1), 1)
+    rows = chunk * max(_BLOCK_BYTES // max(chunk * data[:1].nbytes, 1), 1)
     with progress(f"Reading {title}", length) as advance:
         for start in range(0, length, rows):
             block = how.read(variable.stored, start, start + rows)

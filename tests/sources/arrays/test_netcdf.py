@@ -50,6 +50,16 @@ def test_whole_numbers_stay_whole_where_none_is_missing_and_never_hide_a_gap(tmp
         delivered(Arrays({"v": path}))
 
 
+@pytest.mark.parametrize("last", [1, netCDF4.default_fillvals["f4"]])
+def test_a_variable_without_chunks_is_mapped_if_nothing_is_missing(tmp_path, row_by_row, last):
+    xarray.DataArray(np.float32([[1, 2], [3, last]]), name="v").to_netcdf(
+        path := tmp_path / "a.nc", encoding={"v": {"_FillValue": None}}
+    )
+    pipeline = Pipeline(Arrays({"v": path}))
+    assert isinstance(pipeline._recipe.columns["v"].data, np.memmap) == (last == 1)
+    np.testing.assert_array_equal(delivered(pipeline)[0], from_netcdf(path))
+
+
 def test_an_offset_that_float32_would_blur_gives_float64(tmp_path):
     stored = np.arange(60, dtype="i2").reshape(5, 3, 4)
     path = write_netcdf(tmp_path / "a.nc", stored, GRID, {"scale_factor": 0.5, "add_offset": 1.7e9})
