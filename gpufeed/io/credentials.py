@@ -42,7 +42,7 @@ def for_names(options: Mapping[str, Any] | None, names: Iterable[str]) -> Secret
         return marked
     urls: dict[str, Url] = {}
     for url in filter(None, map(Url.parse, names)):
-        if len(urls | {url.server: url}) > 1:
+        if urls and url.server not in urls:
             first = next(iter(urls.values()))
             raise ConfigError(
                 f"The files lie on several servers, such as {first.host} and {url.host}, and it is not clear which of "

@@ -10,6 +10,7 @@ import zipfile
 import aiohttp
 import pytest
 
+import gpufeed
 from gpufeed import ConfigError, DataError, GpufeedError, Pipeline, sources
 from gpufeed.errors import without_secrets
 from gpufeed.io import credentials
@@ -122,6 +123,16 @@ def test_a_local_tables_credentials_are_for_its_one_server_or_for_root(serve, tm
     with pytest.raises(ConfigError, match=r"several servers.*Set `root`"):
         Pipeline(sources.ImageTable(table, storage_options=TOKEN))
     assert len(fields(sources.ImageTable(table, own.url, storage_options=TOKEN))[0]) == 2 and got_none(other)
+
+
+def test_a_split_that_has_only_the_other_servers_rows_gets_none(serve, tmp_path):
+    other, own = serve({"/1.bmp": picture(1)}), serve({"/1.bmp": picture(1)}, private)
+    write(tmp_path / "t.csv", f"file,part\n{own.url}/1.bmp,a\n{other.url}/1.bmp,b\n")
+    source = {"type": "image_table", "path": "t.csv", "storage_options": TOKEN}
+    file = write_pipeline(tmp_path, source, splits={"train": {}, "val": {"where": {"part": "b"}}})
+    with pytest.raises(ConfigError, match="several servers"):
+        list(gpufeed.load(file, "val"))
+    assert not other.seen
 
 
 def test_a_denial_says_that_the_credentials_were_withheld(serve):

@@ -56,7 +56,8 @@ def listing(folder: Url) -> dict[str, Info]:
     anew = {"refresh": True} if folder.service == "hf" else {}
     for entry in request(folder, lambda driver, target: driver.ls(target, detail=True, **anew)):
         path, one = entry["name"].rstrip("/"), described(entry)
-        name = "" if folder.path.endswith(path) else path.rpartition("/")[2]
+        is_itself = f"/{folder.path}".endswith("/" + path.lstrip("/"))  # some drivers leave out the host
+        name = "" if is_itself else path.rpartition("/")[2]
         if name in _NO_NAMES and one.is_folder and folder.service in ("s3", "gs"):
             _refuse_keys_below(folder, name)
         # What is left out marks a folder, as consoles do with an empty object whose key ends in a slash.

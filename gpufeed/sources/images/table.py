@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from gpufeed.columns import Array, Column, Host
+from gpufeed.io.credentials import for_names
 from gpufeed.sources.base import Split
 from gpufeed.sources.datasets.positions import named_as_positions
 from gpufeed.sources.samples import Samples
@@ -127,9 +128,8 @@ class ImageTable(ImageTableSource):
             else:
                 sheet.remarks.append(remark)
         wanted = [names[code] for code in codes[own].tolist()]
-        return {
-            "image": self._images(locate(wanted, root, lambda at: files.place(own[at]), sheet, self.storage_options))
-        }
+        options = for_names(self.storage_options, names)  # judged by all rows, as a split may have one server's alone
+        return {"image": self._images(locate(wanted, root, lambda at: files.place(own[at]), sheet, options))}
 
 
 def _require_captions(columns: Iterable[SheetColumn], rows: np.ndarray) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gpufeed.errors import DataError
+from gpufeed.io.credentials import for_names
 from gpufeed.io.files import Files, Strings
 from gpufeed.io.locations import Location, StorageOptions, is_file
 from gpufeed.io.overlap import overlapped
@@ -94,6 +95,7 @@ def locate(
 
 def embedded_images(column: SheetColumn, rows: np.ndarray, root: Location, options: StorageOptions) -> EmbeddedImages:
     paths = Strings(path or "" for path in column.cells.take(rows).to_pylist())
+    options = for_names(options, (cell.as_py() or "" for cell in column.cells))  # judged by the rows of all splits
     return EmbeddedImages(column.embedded, column.origin.places, rows, paths, files_at(paths, root, options))
 
 

@@ -55,12 +55,12 @@ def is_row_number(column: SheetColumn) -> bool:
 def is_time(column: SheetColumn) -> bool:
     """Whether it holds points in time. A duration is a measurement like any other."""
     name = name_key(column.name)
+    if "timestamp" in name:
+        return True
     if column.kind in ("text", "mixed"):
         return all(re.match(r"\d{4}-\d\d-\d\d", cell) for cell in column.distinct()[0][:100])
     if column.kind not in ("whole", "fraction") or not (_TIME.search(name) or name.isdigit()):
         return False
-    if "timestamp" in name:
-        return True
     low, high = np.nanmin(numbers := column.numbers()), np.nanmax(numbers)
     as_digits = "date" in name and low >= 19000101 and high <= 21001231
     return as_digits or any(
