@@ -1,4 +1,4 @@
-# The next temperature map from the last four, out of a NetCDF-4 or HDF5 file whose first axis is time.
+# The next temperature map from the last four, out of a NetCDF or HDF5 file with an axis of time.
 # A batch is N×4×H×W frames and N×H×W targets. NetCDF's scale_factor and _FillValue are applied.
 #
 #   gpufeed preview pipelines/netcdf.yaml \

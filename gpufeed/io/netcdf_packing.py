@@ -6,6 +6,7 @@ hold however the numbers were read: by many threads, from a server, or from an H
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -39,20 +40,19 @@ class NetcdfPacking(Packing):
         if stored.kind not in "iuf" or stored.itemsize > 8:
             return Packing()
         given = {key: attributes[key] for key in attributes if key in (*_NUMBERS, "_Unsigned")}
-        try:
-            numbers = {key: _numbers(given[key]) for key in _NUMBERS if key in given}
-            (scale,), (offset,) = numbers.get("scale_factor", [1]), numbers.get("add_offset", [0])
-        except (TypeError, ValueError):
+        numbers = {key: _numbers(given[key]) for key in _NUMBERS if key in given}
+        scale, offset = numbers.get("scale_factor", [1]), numbers.get("add_offset", [0])
+        if len(scale) != 1 or len(offset) != 1:
             raise DataError(
-                f"{name}: its `scale_factor`, `add_offset` or mark for missing values is not one number. Correct it, "
-                "or set the field's `unpack` to false to get the stored numbers."
-            ) from None
+                f"{name}: its `scale_factor` or `add_offset` is not one number. Correct it, or set the field's "
+                "`unpack` to false to get the stored numbers."
+            )
         unsigned = stored.kind == "i" and text_of(given.get("_Unsigned")).lower() == "true"
         fill, others = (_in_dtype(numbers.get(key, []), stored, unsigned) for key in _MARKS)
         limits = {key: _in_dtype(numbers.get(key, []), stored, unsigned) for key in _LIMITS}
         packing = cls(
-            (float(scale),),
-            (float(offset),),
+            (float(scale[0]),),
+            (float(offset[0]),),
             missing=tuple(dict.fromkeys(mark for mark in fill + others if mark == mark)),
             usual=is_netcdf,
             limits=tuple((key, own) for key, own in limits.items() if len(own) == (2 if key == "valid_range" else 1)),
@@ -134,8 +134,15 @@ def _meanings(packing: NetcdfPacking, stored: np.dtype) -> np.ndarray:
 
 
 def _numbers(attribute: Any) -> list[float]:
-    """Some writers store them as text."""
-    return [one if isinstance(one, int) else float(one) for one in np.ravel(attribute).tolist()]
+    """Some writers store them as text. A mark that is no number, such as "N/A", marks no cell."""
+    numbers = []
+    for item in np.ravel(attribute).tolist():
+        if isinstance(item, int | float):
+            numbers.append(item)
+        elif isinstance(item, str | bytes):
+            with contextlib.suppress(ValueError):
+                numbers += [float(word) for word in text_of(item).replace(", ", " ").split()]
+    return numbers
 
 
 def _in_dtype(numbers: list[float], stored: np.dtype, unsigned: bool) -> tuple[float, ...]:

@@ -50,14 +50,22 @@ def _as_array(given: Any, name: str) -> np.ndarray | torch.Tensor:
             return np.ma.array(given.get_data().numpy(force=True), mask=~given.get_mask().numpy(force=True))
         if isinstance(given, torch.Tensor):
             return given.detach().as_subclass(torch.Tensor) if given.layout == torch.strided else given.to_dense()
-        if is_list and any(isinstance(item, np.ma.MaskedArray) for item in given):
-            return np.ma.stack(given)
+        if is_list and _holds_masks(given):
+            return np.ma.stack([_as_array(item, name) for item in given])
         data = np.asanyarray(given)
         return data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
     except (ValueError, TypeError, RuntimeError) as error:
         raise DataError(
             f"The field {name!r} is not one array ({error}). Give all its samples the same shape.", key=("fields", name)
         ) from None
+
+
+def _holds_masks(items: list[Any] | tuple[Any, ...]) -> bool:
+    """Whether there is a masked array among them, at any depth. NumPy would drop its mask."""
+    kinds = set(map(type, items))
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+        return True
+    return bool(kinds) and kinds <= {list, tuple} and any(map(_holds_masks, items))
 
 
 def _filled(data: np.ma.MaskedArray, place: str, field: ArrayField, notes: list[str]) -> np.ndarray:

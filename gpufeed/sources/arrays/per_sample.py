@@ -35,12 +35,13 @@ def in_files(files: Files, name: str, field: ArrayField, same_size: bool, notes:
         unpack = True  # stored numbers with different scales cannot be compared
     packings = {row: one.packing.chosen(unpack, one.values.dtype, kind) for row, one in probes.items()}
     dtypes = {row: _dtype(packings[row], one.values, name) for row, one in probes.items()}
-    floats = [dtypes[row] for row in probes if packings[row] and dtypes[row].kind == "f"]
-    forms = {row: (one.values.shape, np.result_type(*floats or [dtypes[row]]).name) for row, one in probes.items()}
-    (usual, _), *_ = Counter(forms.values()).most_common()
-    row, model = next((row, probes[row]) for row in probes if forms[row] == usual)
+    if floats := [dtype for row, dtype in dtypes.items() if packings[row] and dtype.kind == "f"]:
+        dtypes = dict.fromkeys(probes, np.result_type(*floats))  # each file may be packed in a way of its own
+    forms = {row: (one.values.shape, dtypes[row].name) for row, one in probes.items()}
+    row = max(forms, key=lambda row: Counter(forms.values())[forms[row]])
+    model, (shape, dtype) = probes[row], forms[row]
     model.packing.mention(unpack, model.values.dtype, kind, files.name(row), notes)
-    outline = model._replace(values=np.broadcast_to(np.zeros((), dtypes[row] if not floats else usual[1]), usual[0]))
+    outline = model._replace(values=np.broadcast_to(np.zeros((), dtype), shape))
     column = files_column(files, outline, files.name(row), name, field, notes, same_size)
     left_out = model.packing.left_out(unpack)
     return replace(column, decoding=replace(column.decoding, unpack=unpack, packed=bool(floats), left_out=left_out))

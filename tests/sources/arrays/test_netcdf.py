@@ -60,6 +60,14 @@ def test_a_variable_without_chunks_is_mapped_if_nothing_is_missing(tmp_path, row
     np.testing.assert_array_equal(delivered(pipeline)[0], from_netcdf(path))
 
 
+def test_attributes_may_be_text(tmp_path):
+    said = {"missing_value": "N/A", "valid_range": "0, 100", "scale_factor": "0.5"}
+    path = write_netcdf(tmp_path / "a.nc", np.int16([4, 101]), ["time"], said)
+    assert_fields(delivered(Arrays({"v": path})), [np.float32([2, np.nan])])
+    with pytest.raises(DataError, match="`scale_factor` or `add_offset` is not one number"):
+        Pipeline(Arrays({"v": write_netcdf(path, np.int16([4]), ["time"], {"scale_factor": "none"})}))
+
+
 def test_an_offset_that_float32_would_blur_gives_float64(tmp_path):
     stored = np.arange(60, dtype="i2").reshape(5, 3, 4)
     path = write_netcdf(tmp_path / "a.nc", stored, GRID, {"scale_factor": 0.5, "add_offset": 1.7e9})

@@ -272,6 +272,7 @@ def test_masked_cells_are_nan_or_a_masks_fill_and_never_what_lies_under_them():
     data = np.ma.masked_equal(np.uint8([[[1, 2], [3, 4]]]), 2)
     assert column(data, kind="mask", fill=-1).data.tolist() == [[[1, -1], [3, 4]]]
     assert np.shares_memory(column(np.ma.array(data.data), kind="image").data, data.data)
+    np.testing.assert_array_equal(column([list(data[0])]).data, [[[1, np.nan], [3, 4]]])
     for kind in "mask", "image":
         with pytest.raises(DataError, match=r"has masked cells.*`filled`"):
             column(data, kind=kind)
