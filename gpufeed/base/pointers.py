@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-#: Helpers are compiled into the kernels that call them.
-helper = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+from gpufeed.base.numba_pipeline import helper as helper
+from gpufeed.base.numba_pipeline import unrolled as unrolled
 
 _I64 = ir.IntType(64)
 
@@ -60,3 +60,36 @@ def call(typing: Any, address: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
 
     return types.int64(types.int64, arguments), generate
+
+
+def _choosing(comparison: Any) -> Any:
+    @intrinsic
+    def choose(typing: Any, first: Any, second: Any) -> Any:
+        kind = typing.unify_types(first, second)
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            compare = context.get_function(comparison, types.boolean(kind, kind))
+            return builder.select(compare(builder, args[::-1]), args[1], args[0])
+
+        return kind(kind, kind), generate
+
+    return choose
+
+
+#: `min` and `max` of two numbers. Numba would compile a function for each pair of types that those are given.
+smaller, larger = _choosing(operator.lt), _choosing(operator.gt)
+
+
+@intrinsic
+def set_bytes(typing: Any, pointer: Any, count: Any, byte: Any) -> Any:
+    """Set each byte of `count` values."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        cgutils.memset(builder, args[0], builder.mul(args[1], _I64(pointer.dtype.bitwidth // 8)), args[2])
+
+    return types.void(pointer, types.int64, types.uint8), generate
+
+
+#: The address of some bytes, or 0, and giving them back. They need no GIL, and unlike `np.empty` nothing is compiled.
+malloc = types.ExternalFunction("PyMem_RawMalloc", types.intp(types.intp))
+free = types.ExternalFunction("PyMem_RawFree", types.void(types.intp))

@@ -1,4 +1,4 @@
-"""All that belongs to the process and not to a loader, with the one handler for forks and the one for the exit."""
+"""All that belongs to the process and not to a loader, with the handlers for forks and for the exit."""
 
 from __future__ import annotations
 
@@ -67,10 +67,20 @@ class Process:
         self.drawing = threading.RLock()
         #: Held while something global is changed for a moment, as when threads start.
         self.setting_up = threading.RLock()
-        #: Held while kernels compile.
+        #: Held while kernels compile, so that no child inherits a compiler's locks from another thread.
         self.compiling = threading.RLock()
         #: Held while h5py runs, so that no child inherits its lock from another thread.
         self.hdf5 = threading.RLock()
+
+    def delay_forks_while_compiling(self) -> None:
+        """Call it once, after importing the libraries whose own handlers take a lock that a compiler needs.
+
+        The handler that was registered last runs first, so it waits before they take theirs.
+        """
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=lambda: self.compiling.acquire(), after_in_parent=lambda: self.compiling.release()
+            )
 
     def _before_fork(self) -> None:
         self.hdf5.acquire()

@@ -115,7 +115,7 @@ def compiling() -> contextlib.AbstractContextManager[None]:
 
 
 def seconds_compiling() -> float:
-    """The wall time so far in which this process compiled kernels, checked them, or waited for another's compiling.
+    """The wall time so far in which this process compiled, loaded or checked kernels, or waited for another process.
 
     It includes what is under way, so the difference between two readings is the time that is no wait for data.
     """

@@ -14,6 +14,7 @@ from gpufeed.backends.images import ImageBatch
 from gpufeed.backends.passes import DTYPES, PASS, Operation, PassTable
 from gpufeed.base.devices import CPU
 from gpufeed.base.process import process
+from gpufeed.base.turns import compiling_alone
 from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Convert, Primitive
 from gpufeed.primitives.base import all_equal
@@ -24,7 +25,7 @@ _STRIP_VALUES = 1536
 _SMALLEST_SHARE = 2**16
 #: Values in a batch, or a block of batches, that a core's own caches would not keep until the loop reads it.
 _LARGE = 2**18
-_KIND = ("measure", "reader", "mode", "reads", "writes")
+_KIND = ("measure", "reader", "mode", "border", "reads", "writes", "interleaved")
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,12 @@ class NativeBackend(FusedBackend):
         super().run(steps, images, out, workspace)
 
     def launch(self, table: PassTable, workspace: Workspace) -> None:
-        from gpufeed.backends.native import driver, kernels
+        from gpufeed.backends.native import driver, kernels, machine
 
         passes = table.passes
-        addresses = np.empty((len(passes), 4), np.int64)
+        addresses = np.empty((len(passes), machine.KERNELS.itemsize // 8), np.int64)
         for rows, kind in _kinds(passes):
             addresses[rows] = kernels.for_pass(*kind)
-        if (large := _large_floats(passes)) is not None:
-            addresses[:, 3][large] = kernels.for_large_batch()
         functions = np.zeros(len(Operation), np.int64)
         for code in _present(table.operations["code"]) if passes["end_operation"].any() else ():
             functions[code] = kernels.for_operation(code, int(passes["reads"][0]))
@@ -91,9 +90,10 @@ def _present(numbers: np.ndarray) -> list[int]:
 
 def _kinds(passes: np.ndarray) -> list[tuple[np.ndarray | slice, tuple[int, ...]]]:
     """The passes that need the same kernels, with what picks those."""
-    kinds = functools.reduce(lambda kinds, name: kinds * 8 + passes[name], _KIND[1:], passes[_KIND[0]])
+    columns = [*(passes[name] for name in _KIND), _large_floats(passes)]
+    kinds = functools.reduce(lambda kinds, column: kinds * 8 + column, columns)
     groups = [slice(None)] if all_equal(kinds) else [kinds == kind for kind in set(kinds.tolist())]
-    return [(rows, tuple(int(passes[name][rows][0]) for name in _KIND)) for rows in groups]
+    return [(rows, tuple(int(column[rows][0]) for column in columns)) for rows in groups]
 
 
 def _is_small_and_solid(images: ImageBatch) -> bool:
@@ -107,13 +107,13 @@ def _as_one_row(images: ImageBatch) -> ImageBatch:
     return replace(images, sizes=sizes)
 
 
-def _large_floats(passes: np.ndarray) -> np.ndarray | None:
+def _large_floats(passes: np.ndarray) -> np.ndarray:
     """The passes that write the batch, if that is large and in planes of floats."""
     last, floats = passes[-1], DTYPES.index(torch.float32)
     if last["interleaved"] or last["writes"] != floats or passes["reads"].max() > floats:
-        return None
+        return np.zeros(len(passes), bool)
     final, (heights, widths) = passes["level"] == last["level"], passes["out"].T
-    return final if (heights * widths)[final].sum(dtype=np.int64) * last["out_channels"] >= _LARGE else None
+    return final & ((heights * widths)[final].sum(dtype=np.int64) * last["out_channels"] >= _LARGE)
 
 
 def _shares(passes: np.ndarray, threads: int) -> list[tuple[int, int]]:
@@ -129,9 +129,10 @@ def _shares(passes: np.ndarray, threads: int) -> list[tuple[int, int]]:
 
 def _try_numba() -> str | None:
     try:
-        from gpufeed.backends.native import kernels
+        with compiling_alone():
+            from gpufeed.backends.native import kernels
 
-        kernels.entry()
+            kernels.entry()
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and str(error.name).startswith(("numba", "llvmlite")):
             return "Numba is not installed"

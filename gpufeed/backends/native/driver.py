@@ -7,82 +7,95 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
+from gpufeed.backends.native.machine import KERNELS, clamp, fence, job_at, kernels_at, operation_at, pass_at, prefetch
+from gpufeed.backends.passes import DTYPES, OPERATION, PASS, Border
+from gpufeed.base.pointers import call, doubles_at, free, helper, larger, longs_at, malloc, shifted, smaller
 
-from gpufeed.backends.native.machine import (
-    bits_of,
-    clamp,
-    fence,
-    job_at,
-    load,
-    operation_at,
-    pass_at,
-    prefetch,
-    store_past_caches,
-)
-from gpufeed.backends.passes import DTYPES, OPERATION, PASS, Border, Reader
-from gpufeed.base.pointers import call, doubles_at, helper, longs_at, shifted
-
-_PASS_BYTES, _OPERATION_BYTES = PASS.itemsize, OPERATION.itemsize
-_NONE, _CONSTANT, _EDGE, _SYMMETRIC = map(int, (Border.NONE, Border.CONSTANT, Border.EDGE, Border.SYMMETRIC))
-_WRAP, _COPY = int(Border.WRAP), int(Reader.COPY)
+_PASS_BYTES, _OPERATION_BYTES, _KERNELS_BYTES = PASS.itemsize, OPERATION.itemsize, KERNELS.itemsize
+_EDGE, _SYMMETRIC, _WRAP = map(int, (Border.EDGE, Border.SYMMETRIC, Border.WRAP))
 _ITEMSIZES = tuple(dtype.itemsize for dtype in DTYPES)
 #: Readers may write this many values past a row's end.
 SLACK = 32
 
 
 def run_passes(passes: int, kernels: int, count: int, job_address: int, strip: int) -> int:
-    """`kernels` holds four addresses for each pass: to measure, read, finish and store."""
+    """`kernels` holds a record of addresses for each pass."""
     job = job_at(job_address)
     for number in range(count):
-        row, own = pass_at(passes + number * _PASS_BYTES), shifted(longs_at(kernels), 4 * number)
-        job.finish, job.store = own[2], own[3]
-        _frame(longs_at(job.rows), row.out_y, row.origin_y, row.step_y, row.border, row.low_y, row.extent_y)
-        _frame(longs_at(job.columns), row.out_x, row.origin_x, row.step_x, row.border, row.low_x, row.extent_x)
-        if number + 1 < count:
-            _ask_early(pass_at(passes + (number + 1) * _PASS_BYTES), job)
-        if own[0] and not call(own[0], (row, row.source, job)):
-            return 0
-        if not call(own[1], (row, row.source, strip, job)):
+        job.kernels = kernels + number * _KERNELS_BYTES
+        row, own = pass_at(passes + number * _PASS_BYTES), kernels_at(job.kernels)
+        _count(longs_at(job.rows), row.out_y, row.origin_y, row.step_y)
+        _count(longs_at(job.columns), row.out_x, row.origin_x, row.step_x)
+        following = kernels_at(job.kernels + _KERNELS_BYTES)
+        if number + 1 < count and following.ask_early:
+            call(following.ask_early, (pass_at(passes + (number + 1) * _PASS_BYTES), job))
+        if own.extend_frame:
+            call(own.extend_frame, (row, job))
+        done = call(own.measure, (row, row.source, job)) if own.measure else 1
+        if done:
+            done = call(own.read, (row, row.source, strip, job))
+        while job.allocated:
+            block = job.allocated
+            job.allocated = longs_at(block)[0]
+            free(block)
+        if not done:
             return 0
     fence()
     return 1
 
 
 @helper
-def _ask_early(row: Any, job: Any) -> None:
+def allocate(job: Any, size: int) -> int:
+    """The address of `size` bytes that last until the pass ends. It is a multiple of 64."""
+    block = malloc(size + 72)
+    if not block:
+        raise MemoryError
+    longs_at(block)[0] = job.allocated  # a chain, which `run_passes` frees
+    job.allocated = block
+    return (block + 72) & -64
+
+
+@helper
+def _count(places: Any, count: int, origin: int, step: int) -> None:
+    """Which of the reader's rows or columns each of the output's shows."""
+    for at in range(count):
+        places[at] = origin + step * at
+
+
+def ask_early(row: Any, job: Any) -> int:
     """Ask for the first strip of the next copy. A shuffled sample is in no cache, and a small one is all waiting."""
-    if row.reader != _COPY or not 0 < row.strides_x <= row.channels:
-        return
+    if not 0 < row.strides_x <= row.channels:
+        return 1
     size = _ITEMSIZES[row.reads]
-    left = clamp(min(row.origin_x, row.origin_x + row.step_x * (row.out_x - 1)), 0, row.size_x - 1)
-    length = min(row.out_x, row.size_x - left) * row.strides_x * size
+    left = clamp(smaller(row.origin_x, row.origin_x + row.step_x * (row.out_x - 1)), 0, row.size_x - 1)
+    length = smaller(row.out_x, row.size_x - left) * row.strides_x * size
     for channel in range(row.channels if row.strides_x == 1 else 1):
-        for y in range(min(strip_height(row, job), row.out_y)):
+        for y in range(smaller(strip_height(row, job), row.out_y)):
             line = channel * row.strides_c + clamp(row.origin_y + row.step_y * y, 0, row.size_y - 1) * row.strides_y
             start = row.source + (row.offset + line + left * row.strides_x) * size
             for address in range(start & -64, start + length, 64):
                 prefetch(longs_at(address), 0)
+    return 1
 
 
-@helper
-def _frame(places: Any, count: int, origin: int, step: int, border: int, low: int, extent: int) -> None:
-    """Which of the reader's rows or columns each of the output's shows."""
-    for at in range(count):
-        places[at] = origin + step * at
-    if border != _NONE:
-        for at in range(count):
-            places[at] = low + extended(places[at] - low, extent, border)
+def extend_frame(row: Any, job: Any) -> int:
+    """Let the rows and columns of a padded frame show what its border says."""
+    rows, columns, border = longs_at(job.rows), longs_at(job.columns), row.border
+    for y in range(row.out_y):
+        rows[y] = row.low_y + extended(rows[y] - row.low_y, row.extent_y, border)
+    for x in range(row.out_x):
+        columns[x] = row.low_x + extended(columns[x] - row.low_x, row.extent_x, border)
+    return 1
 
 
 @helper
 def extended(place: int, extent: int, border: int) -> int:
-    if 0 <= place < extent or border in (_CONSTANT, _EDGE):
+    if 0 <= place < extent or border <= _EDGE:
         return clamp(place, 0, extent - 1)
     if border == _WRAP:
         return place % extent
     repeats_edge = 1 if border == _SYMMETRIC else 0
-    period = max(2 * (extent - 1 + repeats_edge), 1)
+    period = larger(2 * (extent - 1 + repeats_edge), 1)
     place %= period
     return place if place < extent else period - repeats_edge - place
 
@@ -99,84 +112,28 @@ def shown(origin: int, step: int, low: int, extent: int, count: int) -> tuple[in
     return clamp(first, 0, count), clamp(first + extent, 0, count)
 
 
-def finish(row: Any, strip: Any, job: Any, top: int, height: int) -> int:
-    """Paint the padding, apply the operations, and store."""
-    if row.border == _CONSTANT:
-        first_y, end_y = shown(row.origin_y, row.step_y, row.low_y, row.extent_y, row.out_y)
-        first_x, end_x = shown(row.origin_x, row.step_x, row.low_x, row.extent_x, row.out_x)
-        for channel in range(row.channels):
-            fill = doubles_at(job.fills)[row.fill + channel]
-            for y in range(height):
-                line = shifted(strip, channel * job.capacity + y * row.out_x)
-                for x in range(first_x if first_y <= top + y < end_y else row.out_x):
-                    line[x] = fill
-                for x in range(end_x, row.out_x):
-                    line[x] = fill
-    for number in range(row.first_operation, row.end_operation):
-        operation = operation_at(job.operations + number * _OPERATION_BYTES)
-        call(longs_at(job.functions)[operation.code], (operation, strip, row, job, top, height))
-    return call(job.store, (row, strip, row.target, job, top, height))
+def paint(row: Any, strip: Any, job: Any, top: int, height: int) -> int:
+    """Fill the padding of a frame with a constant border."""
+    first_y, end_y = shown(row.origin_y, row.step_y, row.low_y, row.extent_y, row.out_y)
+    first_x, end_x = shown(row.origin_x, row.step_x, row.low_x, row.extent_x, row.out_x)
+    for channel in range(row.channels):
+        fill = doubles_at(job.fills)[row.fill + channel]
+        for y in range(height):
+            line = shifted(strip, channel * job.capacity + y * row.out_x)
+            for x in range(first_x if first_y <= top + y < end_y else row.out_x):
+                line[x] = fill
+            for x in range(end_x, row.out_x):
+                line[x] = fill
+    return 1
 
 
 @helper
-def _store(row: Any, strip: Any, target: Any, job: Any, top: int, height: int) -> int:
-    count, start, channels, apart = height * row.out_x, top * row.out_x, row.out_channels, job.capacity
-    if row.interleaved and channels == 3:
-        out = shifted(target, 3 * start)
-        for at in range(count):
-            out[3 * at], out[3 * at + 1], out[3 * at + 2] = strip[at], strip[apart + at], strip[2 * apart + at]
-        return 1
-    for channel in range(channels):
-        plane = shifted(strip, channel * apart)
-        if row.interleaved:
-            for at in range(count):
-                target[(start + at) * channels + channel] = plane[at]
-        else:
-            out = shifted(target, channel * row.out_y * row.out_x + start)
-            for at in range(count):
-                out[at] = plane[at]
-    return 1
-
-
-def store(row: Any, strip: Any, target: Any, job: Any, top: int, height: int) -> int:
-    return _store(row, strip, target, job, top, height)
-
-
-def store_large(row: Any, strip: Any, target: Any, job: Any, top: int, height: int) -> int:
-    """Planes of floats, in a batch that no cache holds. A plain store would first read what it overwrites."""
-    count = height * row.out_x
-    for channel in range(row.out_channels):
-        plane, start = shifted(strip, channel * job.capacity), (channel * row.out_y + top) * row.out_x
-        out, head = shifted(target, start), min(-(row.target // 4 + start) % 8, count)
-        tail = count - (count - head) % 8
-        for at in range(head):
-            out[at] = plane[at]
-        for at in range(head, tail, 8):
-            store_past_caches(out, at, load(plane, at))
-        for at in range(tail, count):
-            out[at] = plane[at]
-    return 1
-
-
-def store_float16(row: Any, strip: Any, target: Any, job: Any, top: int, height: int) -> int:
-    """Numba has no such type, so each value becomes the number that has its bits. Ties go to the even one."""
-    for channel in range(row.out_channels):
-        plane = shifted(strip, channel * job.capacity)
-        for at in range(height * row.out_x):
-            value = plane[at]
-            size = np.int32(bits_of(abs(value)))
-            normal = np.int32(size - 0x38000000 + 0xFFF + np.int32(size >> 13 & 1)) >> 13
-            tiny = np.int32(bits_of(abs(value) + np.float32(0.5)) - 0x3F000000)  # the addition does the rounding
-            bits = np.int32(tiny if size < 0x38800000 else 0x7E00 if value != value else clamp(normal, 0, 0x7C00))
-            plane[at] = np.int32(bits | bits_of(value) >> 16 & 0x8000)
-    return _store(row, strip, target, job, top, height)
-
-
-def store_bfloat16(row: Any, strip: Any, target: Any, job: Any, top: int, height: int) -> int:
-    for channel in range(row.out_channels):
-        plane = shifted(strip, channel * job.capacity)
-        for at in range(height * row.out_x):
-            value = plane[at]
-            bits = np.uint32(bits_of(value) + 0x7FFF + (bits_of(value) >> 16 & 1)) >> 16
-            plane[at] = np.int32(0x7FC0 if value != value else bits)
-    return _store(row, strip, target, job, top, height)
+def finish(row: Any, strip: Any, job: Any, top: int, height: int) -> None:
+    """Paint the padding, apply the operations, and store."""
+    own = kernels_at(job.kernels)
+    if own.paint:
+        call(own.paint, (row, strip, job, top, height))
+    for number in range(row.first_operation, row.end_operation):
+        operation = operation_at(job.operations + number * _OPERATION_BYTES)
+        call(longs_at(job.functions)[operation.code], (operation, strip, row, job, top, height))
+    call(own.store, (row, strip, row.target, job, top, height))

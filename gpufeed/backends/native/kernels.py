@@ -12,9 +12,9 @@ import numba
 import torch
 
 from gpufeed.backends import passes
-from gpufeed.backends.native import driver, operations, readers, resample, warps
+from gpufeed.backends.native import driver, operations, readers, resample, stores, warps
 from gpufeed.backends.native.machine import JobRecord, OperationRecord, PassRecord
-from gpufeed.backends.passes import Edge, Measure, Operation, Reader
+from gpufeed.backends.passes import Border, Edge, Measure, Operation, Reader
 from gpufeed.base.compiling import compiled
 
 _INT = numba.int64
@@ -23,56 +23,57 @@ _READERS = {
     Reader.COPY: readers.copy,
     Reader.PICK: readers.copy,
     Reader.RESAMPLE: resample.resample,
-    Reader.WARP: warps.interpolated,
+    Reader.WARP: warps.nearest_pixels,
     Reader.FILTER: readers.filtered,
     Reader.SHARPEN: readers.sharpen,
     Reader.MIX: readers.mix,
 }
-_STORES = {torch.float16: driver.store_float16, torch.bfloat16: driver.store_bfloat16}
+_HALF_FLOATS = {torch.float16: stores.float16_bits, torch.bfloat16: stores.bfloat16_bits}
 
 
 def _pointer(dtype: torch.dtype) -> Any:
-    return numba.types.CPointer(getattr(numba, "uint16" if dtype in _STORES else str(dtype).removeprefix("torch.")))
+    name = "uint16" if dtype in _HALF_FLOATS else str(dtype).removeprefix("torch.")
+    return numba.types.CPointer(getattr(numba, name))
 
 
 def _strip(reads: int) -> Any:
     return _pointer(torch.float32 if passes.DTYPES[reads] == torch.uint8 else passes.DTYPES[reads])
 
 
-def _compiled(function: Any, *arguments: Any) -> Any:
-    return compiled(function, arguments, _SOURCES)
+def _address(function: Any, *arguments: Any) -> int:
+    return compiled(function, arguments, _SOURCES).address
 
 
 @functools.cache
 def entry() -> Callable[..., int]:
     """`driver.run_passes`. ctypes lets go of the GIL for the call."""
-    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(_compiled(driver.run_passes, *[_INT] * 5).address)
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(_address(driver.run_passes, *[_INT] * 5))
 
 
 @functools.cache
-def for_pass(measure: int, reader: int, mode: int, reads: int, writes: int) -> list[int]:
-    """The addresses of the kernels that measure, read, finish and store."""
-    source, target = passes.DTYPES[reads], passes.DTYPES[writes]
-    given, strip = _pointer(source), _strip(reads)
-    read = warps.nearest_pixels if (reader, mode) == (Reader.WARP, Edge.NEAREST) else _READERS[Reader(reader)]
+def for_pass(
+    measure: int, reader: int, mode: int, border: int, reads: int, writes: int, interleaved: int, large: int
+) -> list[int]:
+    """The addresses of `machine.KERNELS`. A `large` pass writes planes of floats to a batch that no cache holds."""
+    given, strip, target = _pointer(passes.DTYPES[reads]), _strip(reads), passes.DTYPES[writes]
+    read = (
+        warps.interpolating(Edge(mode)) if reader == Reader.WARP and mode != Edge.NEAREST else _READERS[Reader(reader)]
+    )
     measuring = getattr(operations, f"measure_{Measure(measure).name.lower()}", None)
+    store = stores.large_planes if large else stores.interleaved if interleaved else stores.planes
+    if target in _HALF_FLOATS:
+        store = stores.with_half_floats(_HALF_FLOATS[target], store)
     return [
-        _compiled(measuring, PassRecord, given, JobRecord).address if measure else 0,
-        _compiled(read, PassRecord, given, strip, JobRecord).address,
-        _compiled(driver.finish, PassRecord, strip, JobRecord, _INT, _INT).address,
-        _compiled(
-            _STORES.get(target, driver.store), PassRecord, strip, _pointer(target), JobRecord, _INT, _INT
-        ).address,
+        _address(driver.ask_early, PassRecord, JobRecord) if reader == Reader.COPY else 0,
+        _address(driver.extend_frame, PassRecord, JobRecord) if border else 0,
+        _address(measuring, PassRecord, given, JobRecord) if measure else 0,
+        _address(read, PassRecord, given, strip, JobRecord),
+        _address(driver.paint, PassRecord, strip, JobRecord, _INT, _INT) if border == Border.CONSTANT else 0,
+        _address(store, PassRecord, strip, _pointer(target), JobRecord, _INT, _INT),
     ]
-
-
-@functools.cache
-def for_large_batch() -> int:
-    floats = _pointer(torch.float32)
-    return _compiled(driver.store_large, PassRecord, floats, floats, JobRecord, _INT, _INT).address
 
 
 @functools.cache
 def for_operation(code: int, reads: int) -> int:
     function = getattr(operations, Operation(code).name.lower())
-    return _compiled(function, OperationRecord, _strip(reads), PassRecord, JobRecord, _INT, _INT).address
+    return _address(function, OperationRecord, _strip(reads), PassRecord, JobRecord, _INT, _INT)

@@ -15,12 +15,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from gpufeed.backends import passes
-from gpufeed.base.pointers import from_address, helper
+from gpufeed.base.pointers import from_address, helper, larger, smaller
 
-#: What all passes of one call share. All but `capacity` are addresses.
+#: The addresses of the kernels that a pass needs, in the order in which they run. Most may be 0, for none.
+KERNELS = np.dtype([(name, "i8") for name in ("ask_early", "extend_frame", "measure", "read", "paint", "store")])
+#: What all passes of one call share. All but `capacity` are addresses. The last two belong to the pass under way.
 JOB = np.dtype(
     [(name, "i8") for name in ("operations", "constants", "fills", "functions", "rows", "columns", "capacity")]
-    + [("finish", "i8"), ("store", "i8")]
+    + [("kernels", "i8"), ("allocated", "i8")]
 )
 PassRecord, OperationRecord, JobRecord = map(
     numba.from_dtype, (passes.flat(passes.PASS), passes.flat(passes.OPERATION), JOB)
@@ -44,6 +46,7 @@ _LANES = _Lanes()
 
 
 pass_at, operation_at, job_at = map(from_address, (PassRecord, OperationRecord, JobRecord))
+kernels_at = from_address(numba.from_dtype(KERNELS))
 
 
 @intrinsic
@@ -65,8 +68,7 @@ def nearest(typing: Any, value: Any) -> Any:
 @helper
 def clamp(value: Any, low: Any, high: Any) -> Any:
     """A NaN stays."""
-    value = low if value < low else value
-    return high if value > high else value
+    return smaller(larger(value, low), high)
 
 
 def _llvm(builder: Any, name: str, *values: Any) -> Any:
@@ -103,27 +105,27 @@ def zeros(typing: Any) -> Any:
     return _LANES(), lambda *_: _FLOATS([0.0] * 8)
 
 
+def _load(context: Any, builder: Any, kind: Any, pointer: Any, at: Any) -> Any:
+    return _widened(builder, builder.load(_vector_at(context, builder, kind, pointer, at), align=1), kind)
+
+
+def _store(context: Any, builder: Any, kind: Any, pointer: Any, at: Any, values: Any) -> None:
+    if kind.dtype == types.uint8:
+        values = builder.trunc(_eight_bit(builder, values), ir.VectorType(ir.IntType(8), 8))
+    builder.store(values, _vector_at(context, builder, kind, pointer, at), align=1)
+
+
 @intrinsic
 def load(typing: Any, pointer: Any, at: Any) -> Any:
     """Eight bytes or floats."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _widened(builder, builder.load(_vector_at(context, builder, pointer, *args), align=1), pointer)
-
-    return _LANES(pointer, types.int64), generate
+    return _LANES(pointer, types.int64), lambda context, builder, _, args: _load(context, builder, pointer, *args)
 
 
 @intrinsic
 def store(typing: Any, pointer: Any, at: Any, lanes: Any) -> Any:
     """As floats, or rounded to bytes."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = args[2]
-        if pointer.dtype == types.uint8:
-            values = builder.trunc(_eight_bit(builder, values), ir.VectorType(ir.IntType(8), 8))
-        builder.store(values, _vector_at(context, builder, pointer, *args[:2]), align=1)
-
-    return types.void(pointer, types.int64, _LANES), generate
+    signature = types.void(pointer, types.int64, _LANES)
+    return signature, lambda context, builder, _, args: _store(context, builder, pointer, *args)
 
 
 @intrinsic
@@ -159,20 +161,37 @@ def prefetch(typing: Any, pointer: Any, at: Any) -> Any:
 
 
 @intrinsic
-def rounded(typing: Any, lanes: Any) -> Any:
-    """To whole numbers from 0 to 255."""
-    return _LANES(_LANES), lambda context, builder, _, args: builder.sitofp(_eight_bit(builder, args[0]), _FLOATS)
+def rounded(typing: Any, lanes: Any, wanted: Any) -> Any:
+    """To whole numbers from 0 to 255, if that is `wanted`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(args[1], builder.sitofp(_eight_bit(builder, args[0]), _FLOATS), args[0])
+
+    return _LANES(_LANES, types.boolean), generate
+
+
+def _plus_times(context: Any, builder: Any, kind: Any, total: Any, weight: Any, pointer: Any, at: Any) -> Any:
+    single = builder.insert_element(_FLOATS(ir.Undefined), weight, _I32(0))
+    lanes = _load(context, builder, kind, pointer, at)
+    return _llvm(builder, "fmuladd.v8f32", _shuffle(builder, single, single, [0] * 8), lanes, total)
 
 
 @intrinsic
-def plus_times(typing: Any, total: Any, weight: Any, lanes: Any) -> Any:
-    """total + weight * lanes."""
+def plus_times(typing: Any, total: Any, weight: Any, pointer: Any, at: Any) -> Any:
+    """total + weight * the eight values at `at`."""
+    signature = _LANES(_LANES, types.float32, pointer, types.int64)
+    return signature, lambda context, builder, _, args: _plus_times(context, builder, pointer, *args)
+
+
+@intrinsic
+def plus_tap(typing: Any, total: Any, weight: Any, pointer: Any, at: Any, careful: Any) -> Any:
+    """Like `plus_times`. If it is `careful`, a weight of zero adds nothing even where it meets a NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        single = builder.insert_element(_FLOATS(ir.Undefined), args[1], _I32(0))
-        return _llvm(builder, "fmuladd.v8f32", _shuffle(builder, single, single, [0] * 8), args[2], args[0])
+        unused = builder.and_(args[4], builder.fcmp_ordered("==", args[1], args[1].type(0)))
+        return builder.select(unused, args[0], _plus_times(context, builder, pointer, *args[:4]))
 
-    return _LANES(_LANES, types.float32, _LANES), generate
+    return _LANES(_LANES, types.float32, pointer, types.int64, types.boolean), generate
 
 
 #: Three rounds of shuffles turn rows into columns: how far apart the partners are, and what each pair gives.
@@ -184,18 +203,19 @@ _TRANSPOSING = [
 
 
 @intrinsic
-def transposed(typing: Any, rows: Any) -> Any:
-    """A tuple of eight vectors."""
+def transpose(typing: Any, target: Any, apart: Any, source: Any, starts: Any) -> Any:
+    """Take eight values from each of the eight `starts`, a tuple, and store their columns as rows that lie `apart`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = cgutils.unpack_tuple(builder, args[0])
+        values = [_load(context, builder, source, args[2], at) for at in cgutils.unpack_tuple(builder, args[3])]
         for distance, low, high in _TRANSPOSING:
             for first in (place for place in range(8) if not place & distance):
                 pair = values[first], values[first + distance]
                 values[first], values[first + distance] = _shuffle(builder, *pair, low), _shuffle(builder, *pair, high)
-        return context.make_tuple(builder, rows, values)
+        for number, column in enumerate(values):
+            _store(context, builder, target, args[0], builder.mul(args[1], _I64(number)), column)
 
-    return rows(rows), generate
+    return types.void(target, types.int64, source, types.UniTuple(types.int64, 8)), generate
 
 
 @intrinsic(prefer_literal=True)

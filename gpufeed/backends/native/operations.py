@@ -6,10 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from gpufeed.backends.native.driver import allocate
 from gpufeed.backends.native.machine import clamp, floor, nearest, operation_at
 from gpufeed.backends.native.readers import copy_run, line_of, whole
 from gpufeed.backends.passes import OPERATION
-from gpufeed.base.pointers import floats_at, helper, shifted
+from gpufeed.base.pointers import (
+    bytes_of,
+    doubles_at,
+    floats_at,
+    helper,
+    larger,
+    longs_at,
+    set_bytes,
+    shifted,
+    smaller,
+    unrolled,
+)
 
 f32 = np.float32
 _OPERATION_BYTES = OPERATION.itemsize
@@ -204,9 +216,9 @@ def erase(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int)
     first, left, tall, wide = _area(operation)
     for channel in range(operation.channels):
         paint = floats_at(job.constants)[operation.at + channel]
-        for y in range(max(first, top), min(first + tall, top + height)):
+        for y in range(larger(first, top), smaller(first + tall, top + height)):
             line = shifted(strip, channel * job.capacity + (y - top) * row.out_x)
-            for x in range(max(left, 0), min(left + wide, row.out_x)):
+            for x in range(larger(left, 0), smaller(left + wide, row.out_x)):
                 line[x] = paint
     return 1
 
@@ -214,10 +226,10 @@ def erase(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int)
 def erase_with_noise(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int) -> int:
     (first, left, tall, wide), levels = _area(operation), operation.at == 1 and operation.white > 1
     for channel in range(operation.channels):
-        for y in range(max(first, top), min(first + tall, top + height)):
+        for y in range(larger(first, top), smaller(first + tall, top + height)):
             line = shifted(strip, channel * job.capacity + (y - top) * row.out_x)
             drawn = shifted(floats_at(operation.key), (channel * tall + y - first) * wide - left)
-            for x in range(max(left, 0), min(left + wide, row.out_x)):
+            for x in range(larger(left, 0), smaller(left + wide, row.out_x)):
                 line[x] = floor(drawn[x] * f32(256)) if levels else drawn[x]
     return 1
 
@@ -229,55 +241,62 @@ def _first_operation(row: Any, job: Any) -> Any:
 
 def measure_mean(row: Any, source: Any, job: Any) -> int:
     operation, width = _first_operation(row, job), np.int64(row.size_x)
-    memory, sums, white = np.empty(3 * width, f32), np.zeros(width), operation.white
-    lines, rounding = floats_at(memory.ctypes.data), operation.numbers_3
+    lines, sums = floats_at(allocate(job, 12 * width)), doubles_at(allocate(job, 8 * width))
+    white, rounding, total = operation.white, operation.numbers_3, 0.0
+    set_bytes(sums, width, 0)
     for y in range(row.size_y):
-        for channel in range(min(row.channels, 3)):
+        for channel in range(smaller(row.channels, 3)):
             copy_run(shifted(lines, channel * width), line_of(row, source, channel, y), row.strides_x, width)
         for x in range(width if row.channels > 1 else 0):
             lines[x] = _luma(lines[x], lines[width + x], lines[2 * width + x], white, rounding)
         for x in range(width):
             sums[x] += lines[x]
-    mean = sums.sum() / (width * row.size_y)
-    operation.numbers_1 = np.floor(mean + rounding) if rounding else mean
-    return min(len(memory), 1)  # which also keeps it alive until here
+    for x in range(width):
+        total += sums[x]
+    mean = total / (width * row.size_y)
+    operation.numbers_1 = np.int64(mean + rounding) if rounding else mean
+    return 1
 
 
 def measure_range(row: Any, source: Any, job: Any) -> int:
     operation, width = _first_operation(row, job), np.int64(row.size_x)
-    terms, memory = shifted(floats_at(job.constants), operation.at), np.empty(3 * width, f32)
-    line = floats_at(memory.ctypes.data)
+    terms, line = shifted(floats_at(job.constants), operation.at), floats_at(allocate(job, 12 * width))
     lows, highs = shifted(line, width), shifted(line, 2 * width)
     for channel in range(row.channels):
         for y in range(row.size_y):
             copy_run(line, line_of(row, source, channel, y), row.strides_x, width)
+            for x in range(width if y == 0 else 0):
+                lows[x] = highs[x] = line[x]
             for x in range(width):
-                lows[x] = line[x] if y == 0 or line[x] < lows[x] else lows[x]
-                highs[x] = line[x] if y == 0 or line[x] > highs[x] else highs[x]
+                lows[x], highs[x] = smaller(lows[x], line[x]), larger(highs[x], line[x])
         lowest, highest = lows[0], highs[0]
         for x in range(width):
-            lowest, highest = min(lowest, lows[x]), max(highest, highs[x])
+            lowest, highest = smaller(lowest, lows[x]), larger(highest, highs[x])
         spread = (highest - lowest) * (f32(1) / operation.white)
         terms[channel], terms[row.channels + channel] = (lowest, spread) if spread else (f32(0), f32(1))
-    return min(len(memory), 1)
+    return 1
 
 
+@unrolled
 def measure_histogram(row: Any, source: Any, job: Any) -> int:
     """Pillow's curve for equalising."""
     operation, across = _first_operation(row, job), row.strides_x
-    white = operation.white
+    white, counts = operation.white, longs_at(allocate(job, 8 * (4 * 256 + 257)))
+    below = shifted(counts, 4 * 256)
     for channel in range(row.channels):
-        counts = np.zeros((4, 256), np.int64)  # neighbours are alike, and would wait for each other's count
+        set_bytes(counts, 4 * 256 + 1, 0)
         for y in range(row.size_y):
             line = line_of(row, source, channel, y)
-            for x in range(row.size_x):
-                counts[x & 3, _level(f32(line[x * across]), white)] += 1
-        below, step = np.zeros(257, np.int64), 0
+            for x in range(row.size_x):  # four histograms: neighbours are alike, and would wait for each other's count
+                value = line[x * across]
+                counts[256 * (x & 3) + (np.int64(value) if bytes_of(source) == 1 else _level(f32(value), white))] += 1
+        step = 0
         for level in range(256):
-            below[level + 1] = below[level] + counts[0, level] + counts[1, level] + counts[2, level] + counts[3, level]
-            step = below[level] // 255 if below[level + 1] > below[level] else step  # without the brightest level
+            count = counts[level] + counts[256 + level] + counts[512 + level] + counts[768 + level]
+            below[level + 1] = below[level] + count
+            step = below[level] // 255 if count else step  # without the brightest level
         curve = shifted(floats_at(job.constants), operation.at + 256 * channel)
         for level in range(256):
-            value = f32(min((below[level] + step // 2) // step, 255) if step else level)
+            value = f32(smaller((below[level] + step // 2) // step, 255) if step else level)
             curve[level] = value if white > 1 else value * f32(1 / 255)
     return 1

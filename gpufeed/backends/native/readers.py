@@ -6,10 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.backends.native.driver import extended, shown, strip_height
+from gpufeed.backends.native.driver import allocate, extended, finish, shown, strip_height
 from gpufeed.backends.native.machine import clamp, copy_eight, floor, prefetch
 from gpufeed.backends.passes import Border, Reader
-from gpufeed.base.pointers import bytes_of, call, floats_at, helper, like, longs_at, shifted
+from gpufeed.base.pointers import (
+    bytes_of,
+    floats_at,
+    helper,
+    larger,
+    like,
+    longs_at,
+    set_bytes,
+    shifted,
+    smaller,
+)
 
 f32 = np.float32
 _PICK, _REFLECT = int(Reader.PICK), int(Border.REFLECT)
@@ -23,7 +33,7 @@ def copy_run(target: Any, source: Any, stride: int, count: int) -> None:
             target[at] = source[at * stride]
         return
     for start in range(0, count, 8):
-        at = min(start, count - 8)
+        at = smaller(start, count - 8)
         if stride == 1:
             copy_eight(target, at, source, at, 1)
         elif stride == -1:
@@ -54,7 +64,7 @@ def copy(row: Any, source: Any, strip: Any, job: Any) -> int:
         for x in range(width):
             columns[x] = picks[np.int64(row.numbers_0) + columns[x]]
     for top in range(0, row.out_y, strip_height(row, job)):
-        height = min(strip_height(row, job), row.out_y - top)
+        height = smaller(strip_height(row, job), row.out_y - top)
         for channel in range(row.channels):
             for y in range(height):
                 line, out = (
@@ -73,7 +83,7 @@ def copy(row: Any, source: Any, strip: Any, job: Any) -> int:
                     )
                 for x in range(end, width):
                     out[x] = line[columns[x] * across]
-        call(job.finish, (row, strip, job, top, height))
+        finish(row, strip, job, top, height)
     return 1
 
 
@@ -91,18 +101,16 @@ def filtered(row: Any, source: Any, strip: Any, job: Any) -> int:
     """Each source row is made float once, and kept for as long as the weights reach it."""
     width, tall, wide, factor = np.int64(row.out_x), np.int64(row.numbers_0), np.int64(row.numbers_1), row.numbers_2
     weights, length, eight_bit = shifted(floats_at(job.constants), row.at), width + wide - 1, row.eight_bit
-    memory = np.empty(row.channels * tall * length, f32)
-    ring = floats_at(memory.ctypes.data)
+    ring = floats_at(allocate(job, 4 * row.channels * tall * length))
     for top in range(0, row.out_y, strip_height(row, job)):
-        height = min(strip_height(row, job), row.out_y - top)
+        height = smaller(strip_height(row, job), row.out_y - top)
         for channel in range(row.channels):
             for y in range(top, top + height):
                 for new in range(y + tall - 1 if y else 0, y + tall):
                     kept = shifted(ring, (channel * tall + new % tall) * length)
                     _margined(kept, row, source, channel, new - tall // 2, wide // 2)
                 out = shifted(strip, channel * job.capacity + (y - top) * width)
-                for x in range(width):
-                    out[x] = 0
+                set_bytes(out, width, 0)
                 for i in range(tall):
                     for j in range(wide):
                         weight, line = (
@@ -113,22 +121,21 @@ def filtered(row: Any, source: Any, strip: Any, job: Any) -> int:
                             out[x] += weight * line[x]
                 for x in range(width):
                     out[x] = whole(out[x] * factor) if eight_bit else out[x] * factor
-        call(job.finish, (row, strip, job, top, height))
-    return min(len(memory), 1)  # which also keeps it alive until here
+        finish(row, strip, job, top, height)
+    return 1
 
 
 def sharpen(row: Any, source: Any, strip: Any, job: Any) -> int:
     """A blend with Pillow's SMOOTH filter, which leaves the border as it is."""
     width, factor, eight_bit = np.int64(row.out_x), row.numbers_0, row.eight_bit
-    memory, white = np.empty(4 * width, f32), f32(255 if row.eight_bit else 1)
-    above, below = floats_at(memory.ctypes.data), floats_at(memory.ctypes.data + 4 * width)
-    sums, dull = shifted(above, 2 * width), shifted(above, 3 * width)
+    above, white = floats_at(allocate(job, 16 * width)), f32(255 if eight_bit else 1)
+    below, sums, dull = shifted(above, width), shifted(above, 2 * width), shifted(above, 3 * width)
     for top in range(0, row.out_y, strip_height(row, job)):
-        height = min(strip_height(row, job), row.out_y - top)
+        height = smaller(strip_height(row, job), row.out_y - top)
         for channel in range(row.channels):
             for y in range(top, top + height):
                 out = shifted(strip, channel * job.capacity + (y - top) * width)
-                for line, at in ((above, max(y - 1, 0)), (out, y), (below, min(y + 1, row.out_y - 1))):
+                for line, at in ((above, larger(y - 1, 0)), (out, y), (below, smaller(y + 1, row.out_y - 1))):
                     copy_run(line, line_of(row, source, channel, at), row.strides_x, width)
                 for x in range(width):
                     sums[x], dull[x] = above[x] + out[x] + below[x], out[x]
@@ -138,17 +145,16 @@ def sharpen(row: Any, source: Any, strip: Any, job: Any) -> int:
                 for x in range(width):
                     value = clamp((out[x] - dull[x]) * factor + dull[x], f32(0), white)
                     out[x] = floor(value) if eight_bit else value
-        call(job.finish, (row, strip, job, top, height))
-    return min(len(memory), 1)
+        finish(row, strip, job, top, height)
+    return 1
 
 
 def mix(row: Any, source: Any, strip: Any, job: Any) -> int:
     width, share, other = np.int64(row.out_x), row.numbers_0, like(source, row.other)
     left, right = clamp(np.int64(row.numbers_2), 0, width), clamp(np.int64(row.numbers_2 + row.numbers_4), 0, width)
-    memory = np.empty(width, f32)
-    theirs = floats_at(memory.ctypes.data)
+    theirs = floats_at(allocate(job, 4 * width))
     for top in range(0, row.out_y, strip_height(row, job)):
-        height = min(strip_height(row, job), row.out_y - top)
+        height = smaller(strip_height(row, job), row.out_y - top)
         for channel in range(row.channels):
             for y in range(top, top + height):
                 out = shifted(strip, channel * job.capacity + (y - top) * width)
@@ -157,5 +163,5 @@ def mix(row: Any, source: Any, strip: Any, job: Any) -> int:
                     copy_run(theirs, line_of(row, other, channel, y), row.strides_x, width)
                     for x in range(left, right):
                         out[x] = theirs[x] + (out[x] - theirs[x]) * share if share else theirs[x]
-        call(job.finish, (row, strip, job, top, height))
-    return min(len(memory), 1)
+        finish(row, strip, job, top, height)
+    return 1

@@ -10,24 +10,46 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.backends.native.driver import SLACK, strip_height
-from gpufeed.backends.native.machine import clamp, floor, load, plus_times, prefetch, rounded, store, transposed, zeros
+from gpufeed.backends.native.driver import SLACK, allocate, finish, strip_height
+from gpufeed.backends.native.machine import (
+    clamp,
+    floor,
+    plus_tap,
+    plus_times,
+    prefetch,
+    rounded,
+    store,
+    transpose,
+    zeros,
+)
 from gpufeed.backends.passes import Filter
-from gpufeed.base.pointers import bytes_of, call, floats_at, helper, like, longs_at, shifted
+from gpufeed.base.pointers import (
+    bytes_of,
+    floats_at,
+    helper,
+    larger,
+    like,
+    longs_at,
+    set_bytes,
+    shifted,
+    smaller,
+)
 
 f32 = np.float32
 _CUBIC, _ANTIALIAS = int(Filter.CUBIC), int(Filter.ANTIALIAS)
+#: Where eight vectors start that follow each other.
+_PACKED = tuple(range(0, 64, 8))
 
 
 @helper
 def _tap_count(stretch: Any, side: int, mode: int) -> int:
-    return min(int(np.ceil(stretch * f32(4 if mode & _CUBIC else 2))), side)
+    return smaller(-np.int64(floor(stretch * f32(-4 if mode & _CUBIC else -2))), side)
 
 
 @helper
 def _weight(distance: Any, mode: int) -> Any:
     if not mode & _CUBIC:
-        return max(f32(1) - distance, f32(0))
+        return larger(f32(1) - distance, f32(0))
     a = f32(-0.5 if mode & _ANTIALIAS else -0.75)
     near = ((a + f32(2)) * distance - (a + f32(3))) * distance * distance + f32(1)
     far = a * (distance - f32(1)) * (distance - f32(2)) * (distance - f32(2))
@@ -39,21 +61,17 @@ def _taps(places: Any, count: int, weights: Any, first: Any, scale: Any, stretch
     """Give each of `places` its weights, and replace it by its first tap. All taps lie inside the image."""
     taps, reach = _tap_count(stretch, side, mode), stretch * f32(2 if mode & _CUBIC else 1)
     shrink = f32(1) / stretch
+    set_bytes(weights, count * taps, 0)
     for at in range(count):
         centre, own, total = first + f32(places[at]) * scale, shifted(weights, at * taps), f32(0)
         lowest = np.int64(floor(centre - reach + f32(0.5)))
         places[at] = start = clamp(lowest, 0, side - taps)
-        if mode & _ANTIALIAS:  # it drops the taps beyond the edge, where plain interpolation repeats the edge
-            for tap in range(taps):
-                own[tap] = _weight(abs(f32(start + tap) - centre + f32(0.5)) * shrink, mode)
-                total += own[tap]
-        else:
-            for tap in range(taps):
-                own[tap] = 0
-            for tap in range(lowest, lowest + 2 * np.int64(reach)):
-                weight = _weight(abs(f32(tap) - centre + f32(0.5)), mode)
-                own[clamp(tap, 0, side - 1) - start] += weight
-                total += weight
+        # Antialiasing drops the taps beyond the edge, where plain interpolation repeats the edge.
+        begin, end = (start, start + taps) if mode & _ANTIALIAS else (lowest, lowest + 2 * np.int64(reach))
+        for tap in range(begin, end):
+            weight = _weight(abs(f32(tap) - centre + f32(0.5)) * shrink, mode)
+            own[clamp(tap, 0, side - 1) - start] += weight
+            total += weight
         for tap in range(taps):
             own[tap] /= total
 
@@ -62,56 +80,20 @@ def _taps(places: Any, count: int, weights: Any, first: Any, scale: Any, stretch
 def _into_lanes(lanes: Any, source: Any, starts: Any, count: int, stride: int) -> None:
     """`count` values of each of the eight rows at `starts`."""
     if stride != 1 or count < 8:
-        for at in range(count):
-            for lane in range(8):
-                lanes[8 * at + lane] = source[starts[lane] + at * stride]
+        for at in range(8 * count):
+            lanes[at] = source[starts[at & 7] + (at >> 3) * stride]
         return
-    s0, s1, s2, s3 = (
-        shifted(source, starts[0]),
-        shifted(source, starts[1]),
-        shifted(source, starts[2]),
-        shifted(source, starts[3]),
-    )
-    s4, s5, s6, s7 = (
-        shifted(source, starts[4]),
-        shifted(source, starts[5]),
-        shifted(source, starts[6]),
-        shifted(source, starts[7]),
-    )
+    lines = starts[0], starts[1], starts[2], starts[3], starts[4], starts[5], starts[6], starts[7]
     for start in range(0, count, 8):
-        at = min(start, count - 8)
-        block = (
-            load(s0, at),
-            load(s1, at),
-            load(s2, at),
-            load(s3, at),
-            load(s4, at),
-            load(s5, at),
-            load(s6, at),
-            load(s7, at),
-        )
-        _store_block(shifted(lanes, 8 * at), 8, transposed(block))
-
-
-@helper
-def _store_block(out: Any, apart: int, block: Any) -> None:
-    store(out, 0, block[0])
-    store(out, apart, block[1])
-    store(out, 2 * apart, block[2])
-    store(out, 3 * apart, block[3])
-    store(out, 4 * apart, block[4])
-    store(out, 5 * apart, block[5])
-    store(out, 6 * apart, block[6])
-    store(out, 7 * apart, block[7])
+        at = smaller(start, count - 8)
+        transpose(shifted(lanes, 8 * at), 8, shifted(source, at), lines)
 
 
 @helper
 def out_of_lanes(out: Any, apart: int, lanes: Any, count: int) -> None:
     """Each lane of `count` vectors becomes a row. The count is rounded up to a multiple of eight."""
     for x in range(0, count, 8):
-        s = shifted(lanes, 8 * x)
-        block = load(s, 0), load(s, 8), load(s, 16), load(s, 24), load(s, 32), load(s, 40), load(s, 48), load(s, 56)
-        _store_block(shifted(out, x), apart, transposed(block))
+        transpose(shifted(out, x), apart, shifted(lanes, 8 * x), _PACKED)
 
 
 @helper
@@ -124,10 +106,9 @@ def _along(out: Any, lanes: Any, columns: Any, count: int, weights: Any, taps: i
         p2, p3 = shifted(lanes, columns[x + 2] * across), shifted(lanes, columns[x + 3] * across)
         a = b = c = d = zeros()
         for tap in range(taps):
-            a = a if careful and w0[tap] == 0 else plus_times(a, w0[tap], load(p0, tap * across))
-            b = b if careful and w1[tap] == 0 else plus_times(b, w1[tap], load(p1, tap * across))
-            c = c if careful and w2[tap] == 0 else plus_times(c, w2[tap], load(p2, tap * across))
-            d = d if careful and w3[tap] == 0 else plus_times(d, w3[tap], load(p3, tap * across))
+            at = tap * across
+            a, b = plus_tap(a, w0[tap], p0, at, careful), plus_tap(b, w1[tap], p1, at, careful)
+            c, d = plus_tap(c, w2[tap], p2, at, careful), plus_tap(d, w3[tap], p3, at, careful)
         store(out, 8 * x, a)
         store(out, 8 * x + 8, b)
         store(out, 8 * x + 16, c)
@@ -142,20 +123,19 @@ def _down(out: Any, narrow: Any, slots: Any, count: int, weights: Any, taps: int
         for tap in range(taps):
             weight, line = weights[tap], shifted(narrow, slots[tap] + x)
             if eight_bit or weight != 0:
-                a, b = plus_times(a, weight, load(line, 0)), plus_times(b, weight, load(line, 8))
-                c, d = plus_times(c, weight, load(line, 16)), plus_times(d, weight, load(line, 24))
-        store(out, x, rounded(a) if eight_bit else a)
-        store(out, x + 8, rounded(b) if eight_bit else b)
-        store(out, x + 16, rounded(c) if eight_bit else c)
-        store(out, x + 24, rounded(d) if eight_bit else d)
+                a, b = plus_times(a, weight, line, 0), plus_times(b, weight, line, 8)
+                c, d = plus_times(c, weight, line, 16), plus_times(d, weight, line, 24)
+        store(out, x, rounded(a, eight_bit))
+        store(out, x + 8, rounded(b, eight_bit))
+        store(out, x + 16, rounded(c, eight_bit))
+        store(out, x + 24, rounded(d, eight_bit))
 
 
 def resample(row: Any, source: Any, strip: Any, job: Any) -> int:
     rows, columns, channels, mode = longs_at(job.rows), longs_at(job.columns), np.int64(row.channels), row.mode
     eight_bit, width, padded = bytes_of(source) == 1, np.int64(row.out_x), -(-row.out_x // SLACK) * SLACK
     tall, wide = _tap_count(row.numbers_4, row.size_y, mode), _tap_count(row.numbers_5, row.size_x, mode)
-    weights = np.empty(row.out_y * tall + padded * wide, f32)
-    down, across = floats_at(weights.ctypes.data), floats_at(weights.ctypes.data + 4 * row.out_y * tall)
+    down, across = floats_at(allocate(job, 4 * row.out_y * tall)), floats_at(allocate(job, 4 * padded * wide))
     for x in range(width, padded):
         columns[x] = columns[width - 1]
     _taps(rows, row.out_y, down, row.numbers_0, row.numbers_2, row.numbers_4, row.size_y, mode)
@@ -164,10 +144,11 @@ def resample(row: Any, source: Any, strip: Any, job: Any) -> int:
     # Only the source's rows and columns that some tap reads are touched.
     left, right, length = columns[0], columns[0], channels * padded
     for x in range(width):
-        left, right = min(left, columns[x]), max(right, columns[x])
+        left, right = smaller(left, columns[x]), larger(right, columns[x])
     span = right + wide - left
-    tables = np.full(2 * row.size_y + 8, -1, np.int64)
-    slots, starts, needed = longs_at(tables.ctypes.data), longs_at(tables.ctypes.data + 8 * row.size_y), 0
+    slots = longs_at(allocate(job, 16 * row.size_y + 64))
+    starts, needed = shifted(slots, row.size_y), 0
+    set_bytes(slots, row.size_y, 255)  # -1
     for y in range(row.out_y):
         for line in range(rows[y], rows[y] + tall):
             if slots[line] < 0:
@@ -180,20 +161,20 @@ def resample(row: Any, source: Any, strip: Any, job: Any) -> int:
     pixel, plane = row.strides_x, row.strides_c
     together = abs(pixel) == channels and (abs(plane) == 1 or channels == 1)
     by_pixel, by_plane = (pixel, plane) if together else (-1 if pixel < 0 else 1, 0)
-    lowest = min((span - 1) * by_pixel, 0) + min((channels - 1) * by_plane, 0)
+    lowest = smaller((span - 1) * by_pixel, 0) + smaller((channels - 1) * by_plane, 0)
     run = shifted(source, row.offset + left * pixel + (lowest if together else lowest * abs(pixel)))
-    memory = np.empty(8 * (span * channels + padded) + 16, f32)
-    lanes = floats_at(memory.ctypes.data + -memory.ctypes.data % 64)
-    sums = shifted(lanes, 8 * span * channels)
-    resized = np.empty((needed + 7) * length * bytes_of(source), np.uint8)
-    narrow = like(source, resized.ctypes.data)
+    lanes = floats_at(allocate(job, 32 * (span * channels + padded)))
+    sums, narrow = (
+        shifted(lanes, 8 * span * channels),
+        like(source, allocate(job, (needed + 7) * length * bytes_of(source))),
+    )
     for first in range(0, needed, 8):
         for channel in range(channels):
             if channel == 0 or not together:
                 count, stride = (span * channels, 1) if together else (span, abs(pixel))
                 _into_lanes(lanes, shifted(run, channel * plane), shifted(starts, first), count, stride)
             if together:  # short runs, far apart, which the processor does not foresee
-                for line in range(first + 8 + channel, min(first + 16, needed), channels):
+                for line in range(first + 8 + channel, smaller(first + 16, needed), channels):
                     for at in range(0, span * channels + 63, 64 // bytes_of(source)):
                         prefetch(run, starts[line] + at)
             own = shifted(lanes, 8 * (channel * by_plane - left * by_pixel - lowest))
@@ -201,7 +182,7 @@ def resample(row: Any, source: Any, strip: Any, job: Any) -> int:
             out_of_lanes(shifted(narrow, first * length + channel * padded), length, sums, padded)
 
     for top in range(0, row.out_y, strip_height(row, job)):
-        height = min(strip_height(row, job), row.out_y - top)
+        height = smaller(strip_height(row, job), row.out_y - top)
         for y in range(top, top + height):
             for channel in range(channels):
                 out, planes = (
@@ -209,5 +190,5 @@ def resample(row: Any, source: Any, strip: Any, job: Any) -> int:
                     shifted(narrow, channel * padded),
                 )
                 _down(out, planes, shifted(slots, rows[y]), width, shifted(down, y * tall), tall, eight_bit)
-        call(job.finish, (row, strip, job, top, height))
-    return min(len(weights), len(tables), len(memory), len(resized), 1)  # which also keeps them alive until here
+        finish(row, strip, job, top, height)
+    return 1
