@@ -21,6 +21,7 @@ SLACK = 32
 def run_passes(passes: int, kernels: int, count: int, job_address: int, strip: int) -> int:
     """`kernels` holds a record of addresses for each pass."""
     job = job_at(job_address)
+    job.allocated = 0
     for number in range(count):
         job.kernels = kernels + number * _KERNELS_BYTES
         row, own = pass_at(passes + number * _PASS_BYTES), kernels_at(job.kernels)
