@@ -17,7 +17,7 @@ import numpy as np
 from harness import Row, Run, main
 
 import gpufeed
-from gpufeed.runtime.maker import BatchMaker
+from gpufeed.runtime.batch import BatchMaker
 
 BATCH = 256
 
@@ -31,12 +31,12 @@ def host_time(run: Run, work: str, pipeline: gpufeed.Pipeline, at_most_ms: float
     """The CPU time of the thread that makes a batch, one batch at a time."""
     arguments = {"device": "cpu", "engine": "torch", "cache": True, "seed": 0}
     list(filling := gpufeed.DataLoader(pipeline, BATCH, **arguments))
-    calls, times, batches = [], [], BatchMaker.batches
+    calls, times, batches = [], [], BatchMaker.stages
     with mock.patch.dict(os.environ, GPUFEED_BACKEND="triton", TRITON_INTERPRET="1"):
         from gpufeed.backends.triton import kernels
 
         with mock.patch.object(type(kernels.run_passes), "run", lambda *given, **named: None):
-            with mock.patch.object(BatchMaker, "batches", lambda *given: calls.append(given) or batches(*given)):
+            with mock.patch.object(BatchMaker, "stages", lambda *given: calls.append(given) or batches(*given)):
                 order = np.random.default_rng(0).integers(len(pipeline), size=16 * BATCH)
                 loader = gpufeed.DataLoader(pipeline, BATCH, sampler=order, **arguments)
                 for _ in loader:

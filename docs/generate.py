@@ -27,7 +27,7 @@ import gpufeed
 ROOT = Path(__file__).resolve().parents[1]
 #: Arguments that many sources have, by the section that describes them.
 SHARED = {
-    "sources.md#image-files": ("mode", "exif", "max_pixels"),
+    "sources.md#image-files": ("mode", "exif", "max_pixels", "draft"),
     "sources.md#text": ("encoding",),
     "tables.md#time-order": ("time",),
     "storage.md#credentials": ("storage_options",),

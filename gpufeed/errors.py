@@ -58,6 +58,15 @@ class Declined(Exception):
     """The fast path cannot make this batch of a swapped dataset, though no sample need be at fault."""
 
 
+class NeedsLoopThread(Exception):
+    """A batch cannot be finished without a user's sampler or dataset, which only the loop's thread may run."""
+
+
+def unreadable(reasons: dict[int, str]) -> DataError:
+    """What the user gets for the first of a batch's bad samples."""
+    return DataError(f"{reasons[min(reasons)]} To train without such samples, set on_error='skip'.")
+
+
 def plain(text: str) -> str:
     """Spell out control characters, so that a file or class name cannot drive the terminal."""
     return _UNPRINTABLE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)

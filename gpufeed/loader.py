@@ -199,7 +199,9 @@ class DataLoader(data.DataLoader[T_co]):
     def explain(self) -> Plan:
         """What will run where, and why. Print it, or read its `engine`."""
         resources, options = self._resources, self.__order_options()
-        return explained(resources.plan(self, options.sampling), self, resources.options, resources.holdings, options)
+        return explained(
+            resources.planner.plan(self, options.sampling), self, resources.options, resources.holdings, options
+        )
 
     def set_epoch(self, epoch: int) -> None:
         """Name the epoch of the next pass."""
@@ -290,7 +292,7 @@ class DataLoader(data.DataLoader[T_co]):
         return OrderOptions(sampling, seed, self.generator, self.persistent_workers, rank, pipe_seeds)
 
     def __identity(self, options: OrderOptions) -> dict[str, Any]:
-        samples, recipe, sampling = None, self._resources.recipe(self), options.sampling
+        samples, recipe, sampling = None, self._resources.planner.recipe(self), options.sampling
         with contextlib.suppress(*NO_LENGTH):
             samples = len(self.dataset)  # type: ignore[arg-type]
         worlds = (part.num_replicas for part in self.__samplers() if isinstance(part, data.DistributedSampler))

@@ -12,20 +12,20 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, default_collate
 
-from gpufeed.backends.choice import on_the_cpu
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import uncollated
 from gpufeed.base.rng import Draws
 from gpufeed.base.workspace import Workspace
 from gpufeed.columns import Array
+from gpufeed.columns.array import gather_rows
 from gpufeed.errors import ConfigError, GpufeedError
 from gpufeed.order.requests import BatchRequest
 from gpufeed.primitives import Geometry
 from gpufeed.recipes.compile import compile_recipe
 from gpufeed.recipes.output import Output
 from gpufeed.recipes.recipe import FieldGroup, Recipe, RecipeDataset
-from gpufeed.runtime.maker import BatchMaker
-from gpufeed.runtime.reading import gather_rows
+from gpufeed.runtime.batch import on_the_cpu
+from gpufeed.runtime.mixing import mix
 from gpufeed.runtime.sizes import require_equal_sizes
 from gpufeed.sources.base import Source, Split, whole
 from gpufeed.sources.datasets.parts import stated_parts
@@ -36,7 +36,7 @@ from gpufeed.sources.tables.base import TableSource
 from gpufeed.swap.translate import library_of
 from gpufeed.swap.translate.pipelines import may_move_pixels, translated
 from gpufeed.transforms.base import Transform
-from gpufeed.transforms.standardize import unstandardized
+from gpufeed.transforms.standardize import Standardize, unstandardized
 
 
 class Pipeline(RecipeDataset):
@@ -86,30 +86,44 @@ class Pipeline(RecipeDataset):
         return pipeline
 
     def _set_up(self, source: Any, transforms: Any, output: Any, fit_on: Any, split: Split) -> None:
-        transforms = [transforms] if library_of(transforms) else transforms
-        if not isinstance(transforms, Iterable):
-            raise ConfigError(f"`transforms` cannot be {transforms!r}. Give a list of steps from gpufeed.transforms.")
         if not isinstance(fit_on, Pipeline | Mapping | None):
             raise ConfigError(
                 f"`fit_on` cannot be {type(fit_on).__name__}. Give a Pipeline, as in `loader.dataset`, or its `fitted`."
             )
         if isinstance(fit_on, Mapping):
             require_fitted(fit_on)
-        self.source, self.transforms, self._output = source, tuple(transforms), Output.of(output)
+        self.source, self._transforms, self._output = source, _listed(transforms), Output.of(output)
         self._fit_on = fit_on.fitted if isinstance(fit_on, Pipeline) else copy.deepcopy(fit_on)
         self._split, self._dict_chosen = split, not isinstance(output, Mapping | None) or "dict" in (output or ())
         self._compiled: Recipe | None = self._compile()
 
-    def _compile(self) -> Recipe:
+    @property
+    def transforms(self) -> tuple[Transform, ...]:
+        """The steps. Assign others, and they hold from the next pass on. A cache is kept if its own steps stay."""
+        return self._transforms
+
+    @transforms.setter
+    def transforms(self, transforms: Iterable[Any] | Callable[..., Any]) -> None:
+        changed = object.__new__(type(self))  # so that a mistake leaves this one as it is
+        vars(changed).update(vars(self))
+        changed._transforms = _listed(transforms)
+        # Standardizing changes a table in place, and how a Dataset's samples are read depends on the steps.
+        standardizes = any(isinstance(step, Standardize) for step in (*self._transforms, *changed._transforms))
+        reusable = self._compiled is not None and isinstance(self.source, Source) and not standardizes
+        changed._compiled = changed._compile(cast(Samples, self._described.owner) if reusable else None)
+        vars(self).update(vars(changed))
+
+    def _compile(self, samples: Samples | None = None) -> Recipe:
+        """The recipe, from the source's `samples` if they are open already. They own what is cached of them."""
         try:
-            samples = self._open()
+            samples = self._open() if samples is None else samples
             require_same_labels(samples.classes, self._fit_on or {})
         except GpufeedError as error:
             error.key = error.key if error.key[:1] in (("splits",), ("output",)) else ("source", *error.key)
             raise
-        self.transforms = translated(self.transforms, samples.columns.values(), getattr(torch, self._output.dtype))
+        self._transforms = translated(self.transforms, samples.columns.values(), getattr(torch, self._output.dtype))
         recipe = compile_recipe(samples, self.transforms, self._output, self._fit_on)
-        return replace(recipe, owner=recipe.samples)
+        return replace(recipe, owner=samples)
 
     def _open(self) -> Samples:
         if isinstance(self.source, TableSource):
@@ -152,7 +166,7 @@ class Pipeline(RecipeDataset):
         samples = self._recipe.samples
         names = samples.label_field, "label", "target", "labels", "targets", "y"
         column = next((samples.columns[name] for name in names if name in samples.fields), None)
-        if column is None or column.kind != "value" or column.data is None or samples.fetcher is not None:
+        if column is None or column.kind != "value" or column.data is None or samples.reader is not None:
             return None
         return gather_rows(cast(Array, column).readable, samples.rows_of(np.arange(len(samples))), Workspace())
 
@@ -184,7 +198,7 @@ class Pipeline(RecipeDataset):
         if not -len(self) <= index < len(self):
             raise IndexError(f"index {index} is out of range for a pipeline of {len(self)} samples")
         request = BatchRequest.single(index % len(self), _fresh_key(recipe.random))
-        values = BatchMaker(recipe, on_the_cpu() if recipe.groups else ()).unmixed(request)
+        values = on_the_cpu(recipe).unmixed(request)
         sample = tuple(_only_sample(values[name], name, recipe) for name in recipe.fields)
         return recipe.pack(sample) if self._output.dict else sample
 
@@ -193,8 +207,9 @@ class Pipeline(RecipeDataset):
         recipe = self._described
         rows = (sample.values() if self._output.dict else sample for sample in samples)
         values = {name: self._collate(name, list(parts)) for name, *parts in zip(recipe.fields, *rows, strict=True)}
-        if any(group.mixes for group in recipe.groups):
-            BatchMaker(recipe, on_the_cpu()).pixels.mix(values, Draws(_fresh_key(True), np.arange(len(samples))))
+        if recipe.mixes:
+            draws = Draws(_fresh_key(True), np.arange(len(samples)))
+            mix(recipe, values, draws, on_the_cpu(recipe).loading.runner, Workspace())
         return recipe.finished(recipe.pack(tuple(values.values())))
 
     def _collate(self, name: str, parts: list[Any]) -> Any:
@@ -225,6 +240,13 @@ class Pipeline(RecipeDataset):
     def __repr__(self) -> str:
         source = self.source if isinstance(self.source, Source) else type(self.source).__name__
         return f"Pipeline({source}, [{', '.join(map(str, self.transforms))}])"
+
+
+def _listed(transforms: Any) -> tuple[Any, ...]:
+    transforms = [transforms] if library_of(transforms) else transforms
+    if not isinstance(transforms, Iterable):
+        raise ConfigError(f"`transforms` cannot be {transforms!r}. Give a list of steps from gpufeed.transforms.")
+    return tuple(transforms)
 
 
 def _fresh_key(needed: bool) -> int:

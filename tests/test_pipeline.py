@@ -108,3 +108,41 @@ def test_features_that_float16_cannot_hold_are_refused(tmp_path):
     (tmp_path / "t.csv").write_text("a\n1.5\n70000.5\n")
     with pytest.raises(ConfigError, match="infinity"):
         Pipeline(sources.Table(tmp_path / "t.csv"), output={"dtype": torch.float16})
+
+
+@pytest.mark.parametrize("arguments", [{}, {"engine": "workers", "num_workers": 1, "persistent_workers": True}])
+def test_assigned_transforms_hold_from_the_next_pass_on(tmp_path, arguments):
+    write_folder(tmp_path, 8)
+    pipeline = Pipeline(sources.ImageFolder(tmp_path), [T.Resize((8, 8))])
+    with gpufeed.DataLoader(torch.utils.data.Subset(pipeline, range(8)), 2, **arguments) as loader:
+        batches = iter(loader)
+        next(batches)
+        pipeline.transforms = [T.Resize((16, 16))]
+        assert {images.shape[-1] for images, _ in batches} == {8}
+        assert {images.shape[-1] for images, _ in loader} == {16} == {pipeline[0][0].shape[-1]}
+        with pytest.raises(gpufeed.ConfigError, match="random_iou_crop needs boxes"):
+            pipeline.transforms = [T.RandomIoUCrop()]
+        assert pipeline.transforms == (T.Resize((16, 16)),)
+
+
+def test_new_transforms_keep_the_cache_if_its_own_steps_stay(tmp_path):
+    paths = write_folder(tmp_path, 8)
+    pipeline = Pipeline(sources.ImageFolder(tmp_path), [T.Resize(32), T.RandomResizedCrop(8)])
+    loader = gpufeed.DataLoader(pipeline, 4, cache=True, device="cpu")
+    list(loader)
+    for path in paths:
+        path.unlink()
+    pipeline.transforms = [T.Resize(32), T.RandomResizedCrop(16)]
+    assert [images.shape for images, _ in loader] == [(4, 3, 16, 16)] * 2
+    pipeline.transforms = [T.Resize(24), T.RandomResizedCrop(16)]
+    with pytest.raises(gpufeed.DataError, match="not there"):
+        list(loader)
+
+
+def test_a_table_is_standardized_once_whatever_is_assigned():
+    pipeline = Pipeline(sources.Table({"x": [1.0, 3.0, 8.0], "y": [0.5, 1.5, 2.5]}, target="y"), [T.Standardize()])
+    before = pipeline[2][0]
+    pipeline.transforms = [T.Standardize()]
+    assert torch.equal(pipeline[2][0], before)
+    pipeline.transforms = []
+    assert pipeline[2][0].tolist() == [8.0]

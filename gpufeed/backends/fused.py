@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -45,8 +46,10 @@ class FusedBackend(Backend):
     def run(self, steps: Sequence[Primitive], images: ImageBatch, out: ImageBatch, workspace: Workspace) -> None:
         schedule = Schedule(images, workspace.device == CPU, self.most_taps)
         for step in steps:
-            rows = step.chosen.nonzero()[0] if isinstance(step, Branch) else _ALL
-            _ADDERS[type(leaf(step))](schedule, leaf(step), rows)
+            if isinstance(step, Branch):
+                _ADDERS[type(step.steps[0])](schedule, step.steps[0], step.chosen.nonzero()[0])
+            else:
+                _ADDERS[type(step)](schedule, step, _ALL)
         self.launch(schedule.table(out), workspace)
 
     def launch(self, table: PassTable, workspace: Workspace) -> None:
@@ -142,10 +145,15 @@ def _mix(schedule: Schedule, step: primitives.Mix, rows: Rows) -> None:
 
 
 def _convert(schedule: Schedule, step: primitives.Convert, rows: Rows) -> None:
-    for part in step.parts(schedule.eight_bit):
-        terms, divides = part.terms(schedule.eight_bit, schedule.channels)
+    for terms, divides in _conversions(step, schedule.eight_bit, schedule.channels):
         schedule.apply(rows, Operation.DIVIDE if divides else Operation.SCALE, at=schedule.shared(terms))
     schedule.dtype = step.dtype
+
+
+@functools.lru_cache(maxsize=64)
+def _conversions(step: primitives.Convert, eight_bit: bool, channels: int) -> list[tuple[np.ndarray, bool]]:
+    """A plan ends each batch with the very same step."""
+    return [part.terms(eight_bit, channels) for part in step.parts(eight_bit)]
 
 
 def _blend(schedule: Schedule, step: primitives.Blend, rows: Rows) -> None:

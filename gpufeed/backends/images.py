@@ -102,6 +102,10 @@ class ImageBatch:
         starts = np.array([buffer.data_ptr() for buffer in self.buffers], np.int64)
         return starts[self.homes] + self.offsets * self.dtype.itemsize
 
+    def in_buffer(self, buffer: torch.Tensor) -> ImageBatch:
+        """The same images in a copy of their one buffer."""
+        return ImageBatch((buffer,), self.homes, self.offsets, self.sizes, self.strides, self.channels)
+
     def take(self, rows: slice | np.ndarray) -> ImageBatch:
         numbers = self.homes[rows], self.offsets[rows], self.sizes[rows], self.strides[rows]
         return ImageBatch(self.buffers, *numbers, self.channels)
@@ -153,6 +157,12 @@ class ImageBatch:
         step = int(self.offsets[1] - self.offsets[0]) if len(self) > 1 else self.channels * size[0] * size[1]
         start = buffer.storage_offset() + int(self.offsets[0])
         return buffer.as_strided((len(self), self.channels, *size), (step, *self.strides[0].tolist()), start)
+
+    def on_host(self, place: int) -> np.ndarray:
+        """A view of one image of a batch that lies on the host, as (H, W, C)."""
+        values = self.buffers[self.homes[place]].numpy()
+        start, strides = self.offsets[place] * values.itemsize, self.strides[place, [1, 2, 0]] * values.itemsize
+        return np.ndarray((*self.sizes[place], self.channels), values.dtype, values, start, strides.tolist())
 
     def tensors(self) -> list[torch.Tensor]:
         """Each image of a packed batch as (C, H, W). Editing one does not count as an edit of the others."""

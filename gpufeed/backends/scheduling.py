@@ -33,6 +33,8 @@ class Schedule:
         passes["out"], passes["step"] = images.sizes, 1
         passes["channels"], passes["reads"] = self.channels, DTYPES.index(self.dtype)
         self._stages = np.zeros(len(images), np.int8)
+        #: No sample has come further than this, which mostly spares a look at each.
+        self._furthest = FRESH
         #: Each open pass's number, which sorts as the table does: the sample in its upper half, and then the level.
         self._numbers = np.arange(len(images), dtype=np.int64) << 32
         #: Whether some fresh pass may have a crop or a mirror in its frame.
@@ -81,7 +83,7 @@ class Schedule:
     def mirror(self, rows: Rows, axis: int, mirrored: np.ndarray) -> None:
         rows = self.among(rows, mirrored)
         self._reach(rows, COLOURED)
-        self._framed = self._framed or not self._stages[rows].all()
+        self._framed = self._framed or not self._stages.all()
         origin, step = self.open["origin"][:, axis], self.open["step"][:, axis]
         origin[rows] += step[rows] * (self.open["out"][rows, axis] - 1)
         step[rows] *= -1
@@ -103,7 +105,7 @@ class Schedule:
         passes["low"][rows], passes["extent"][rows] = passes["origin"][rows] - (step < 0) * (sizes - 1), sizes
         passes["origin"][rows] -= step * before
         passes["out"][rows], passes["border"][rows], passes["fill"][rows] = sizes + before + after, border, fill
-        self._stages[rows] = PADDED
+        self._stages[rows], self._furthest = PADDED, max(self._furthest, PADDED)
 
     def read(
         self,
@@ -122,7 +124,8 @@ class Schedule:
         passes["numbers"][rows, : numbers.shape[-1]] = numbers
         if out is not None:
             passes["out"][rows] = out
-        self._stages[rows] = PLACED if final else READ
+        stage = PLACED if final else READ
+        self._stages[rows], self._furthest = stage, max(self._furthest, stage)
 
     def measure(self, rows: Rows, measure: Measure) -> None:
         """For the operation that comes next."""
@@ -138,7 +141,8 @@ class Schedule:
         added["at"], added["key"] = at, key
         for place, values in enumerate(numbers):
             added["numbers"][:, place] = values
-        self._stages[rows] = PLACED if placed else np.maximum(self._stages[rows], COLOURED)
+        stage = PLACED if placed else COLOURED
+        self._stages[rows], self._furthest = np.maximum(self._stages[rows], stage), max(self._furthest, stage)
 
     def among(self, rows: Rows, chosen: np.ndarray) -> np.ndarray:
         """Those of `rows` for which `chosen` is true."""
@@ -148,8 +152,8 @@ class Schedule:
         """Let the samples' passes start from their images as they are now: a crop or a mirror becomes their source."""
         self._reach(rows, FRESH)
         if self._framed:  # for all fresh passes at once, as that costs no more
-            fresh = self._stages == FRESH
-            rows, self._framed = slice(None) if fresh.all() else fresh.nonzero()[0], False
+            rows = slice(None) if self._furthest == FRESH else (self._stages == FRESH).nonzero()[0]
+            self._framed = False
             passes, strides = self.open, self.open["strides"][:, 1:]
             moved = passes["origin"][rows] * strides[rows]
             passes["offset"][rows] += moved[:, 0] + moved[:, 1]
@@ -171,14 +175,15 @@ class Schedule:
         self._raw[rows], self._stages[rows], self._numbers[rows] = fresh_raw, FRESH, self._closed_numbers[-1] + 1
 
     def _reach(self, rows: Rows, stage: int) -> None:
-        late = self.among(rows, self._stages[rows] > stage)
-        if len(late):
+        """End the passes of those samples that are beyond this stage."""
+        if self._furthest > stage and len(late := self.among(rows, self._stages[rows] > stage)):
             self.close(late, self.dtype)
+            self._furthest = int(self._stages.max())
 
     def table(self, out: ImageBatch) -> PassTable:
         """End every sample's last pass in `out`."""
         last, raw, scratch = self.open, self._raw, None
-        if out.channels != self.channels or not np.array_equal(last["out"], out.sizes) or out.sizes.min() < 1:
+        if out.channels != self.channels or (last["out"] != out.sizes).any() or out.sizes.min() < 1:
             raise ValueError("The steps give images of other sizes than their `move` has said, or empty ones.")
         last["target"], last["out_channels"], last["writes"] = out.addresses(), self.channels, DTYPES.index(out.dtype)
         last["interleaved"] = out.strides[:, 2] > 1

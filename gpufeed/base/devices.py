@@ -1,22 +1,22 @@
-"""Everything that depends on the kind of device. No other module touches torch.cuda."""
+"""Everything that depends on the kind of device. Only this module and `streams.py` touch torch.cuda."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from gpufeed.base import launchers, private
-from gpufeed.base.process import process
 from gpufeed.errors import ConfigError, GpufeedError
 
 R = TypeVar("R")
 CPU = torch.device("cpu")
+_NO_MEMORY = re.compile(r"can't allocate (memory|\d+ bytes)|out of memory|ALLOCATOR_FAILURE|bad_alloc", re.IGNORECASE)
 DeviceLike = str | int | torch.device
 
 
@@ -121,7 +121,8 @@ def free_bytes(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+    """Whether torch, NumPy, DALI or the driver says so."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
 def with_memory(allocate: Callable[[], R], device: torch.device) -> R:
@@ -196,43 +197,3 @@ def send_together(arrays: Sequence[np.ndarray], device: torch.device) -> list[to
 
 def _dense_strides(shape: tuple[int, ...]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
-class SideStream:
-    """A stream on which batches are made while the loop computes. On other devices than CUDA it does nothing."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device, self._stream = device, None
-        if is_cuda(device):
-            # torch's allocator caches memory for each stream, so a fresh one for each pass would multiply it.
-            idle = process.idle_streams.setdefault(device, [])
-            try:
-                self._stream = idle.pop()
-            except IndexError:
-                self._stream = torch.cuda.Stream(device)
-            weakref.finalize(self, idle.append, self._stream).atexit = False
-
-    @contextlib.contextmanager
-    def active(self, after: Any = None) -> Iterator[None]:
-        """Queue this thread's work on the stream, behind the work that the mark `after` stands for."""
-        if self._stream is None:
-            yield
-            return
-        if after is not None:
-            self._stream.wait_event(after)
-        with using(self._device), torch.cuda.stream(self._stream):
-            yield
-
-
-def mark(device: torch.device) -> Any:
-    """A token that stands for all the work queued on this thread's stream so far."""
-    return torch.cuda.current_stream(device).record_event() if is_cuda(device) else None
-
-
-def hand_over(made: Any, tensors: Iterable[torch.Tensor], device: torch.device) -> None:
-    """Make tensors from a side stream safe on this thread's stream, without blocking the host."""
-    stream = torch.cuda.current_stream(device)
-    stream.wait_event(made)
-    dense = (tensor for tensor in tensors if not tensor.is_cpu and tensor.layout == torch.strided)
-    for tensor in {tensor.untyped_storage().data_ptr(): tensor for tensor in dense}.values():
-        tensor.record_stream(stream)

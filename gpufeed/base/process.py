@@ -43,6 +43,9 @@ class Process:
         #: By device: the budget that loaders share, and CUDA streams that nobody uses.
         self.budgets: dict[Any, Any] = {}
         self.idle_streams: dict[Any, list[Any]] = {}
+        #: The side streams that are in use, and the jobs that may queue work on them.
+        self.side_streams: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.device_jobs: weakref.WeakSet[Any] = weakref.WeakSet()
         #: Uploads and caches by key, and those that live as long as a dataset does, by its id.
         self.holdings: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
         self.lasting: dict[int, dict[Hashable, Any]] = {}
@@ -92,6 +95,7 @@ class Process:
 
     def _after_fork(self) -> None:
         self.forked, self.idle_streams = True, {}
+        self.side_streams, self.device_jobs = weakref.WeakSet(), weakref.WeakSet()
         self._make_locks()
         for thing in list(self.bound):
             thing.disown()

@@ -80,11 +80,12 @@ class _Stopwatch(ProcessBound):
         super().__init__()
         self._lock = threading.RLock()
         self._inside: set[object] = set()
-        self._total = self._since = 0.0
+        #: As of the last time that a thread left.
+        self.total = self._since = 0.0
 
     def seconds(self) -> float:
         with self._lock:
-            return self._total + (time.perf_counter() - self._since if self._inside else 0.0)
+            return self.total + (time.perf_counter() - self._since if self._inside else 0.0)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -97,21 +98,21 @@ class _Stopwatch(ProcessBound):
             yield
         finally:
             with self._lock:
-                self._total, self._since = self.seconds(), time.perf_counter()
+                self.total, self._since = self.seconds(), time.perf_counter()
                 self._inside.discard(entry)
 
     def disown(self) -> None:
         """The threads that were inside do not exist in a child."""
         self._lock = threading.RLock()
-        self._total, self._inside = self.seconds(), set()
+        self.total, self._inside = self.seconds(), set()
 
 
-_compile_time = _Stopwatch()
+compile_time = _Stopwatch()
 
 
 def compiling() -> contextlib.AbstractContextManager[None]:
     """Count the block's time in `seconds_compiling`."""
-    return _compile_time.running()
+    return compile_time.running()
 
 
 def seconds_compiling() -> float:
@@ -119,4 +120,4 @@ def seconds_compiling() -> float:
 
     It includes what is under way, so the difference between two readings is the time that is no wait for data.
     """
-    return _compile_time.seconds()
+    return compile_time.seconds()

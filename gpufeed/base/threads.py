@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import queue
 import threading
@@ -70,8 +71,10 @@ class ThreadPool(ProcessBound):
         try:
             work()
         finally:
-            while _take_turn(turns):
-                invited -= 1
+            with contextlib.suppress(IndexError):  # until all turns that nobody has taken are withdrawn
+                while True:
+                    turns.pop()
+                    invited -= 1
         for _ in range(invited):
             if (error := outcomes.get()) is not None:
                 try:
@@ -136,7 +139,11 @@ def _run(future: Future[Any], job: Callable[[], Any], wanted: bool) -> None:
 
 
 def _help(turns: list[Callable[[], object]], outcomes: queue.SimpleQueue[BaseException | None], wanted: bool) -> None:
-    if wanted and (work := _take_turn(turns)):
+    try:
+        work = turns.pop() if wanted else None
+    except IndexError:
+        return
+    if work is not None:
         try:
             work()
         except BaseException as error:
@@ -144,10 +151,3 @@ def _help(turns: list[Callable[[], object]], outcomes: queue.SimpleQueue[BaseExc
             del outcomes  # the traceback holds this frame
         else:
             outcomes.put(None)
-
-
-def _take_turn(turns: list[Callable[[], object]]) -> Callable[[], object] | None:
-    try:
-        return turns.pop()
-    except IndexError:
-        return None

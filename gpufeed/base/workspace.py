@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -52,10 +53,34 @@ class Workspace:
         """How many threads can compute for one caller."""
         return 1 + len(self.threads or ())
 
-    def share(self, work: Callable[[], object], most: int, waits: bool = False) -> None:
-        """As `ThreadPool.share`. Work that mostly `waits` for a disk gets more threads than there are cores."""
+    def share(self, work: Callable[[], object], most: int) -> None:
+        """As `ThreadPool.share`, on the threads that compute."""
+        if self.threads is None or most < 2:
+            work()
+        else:
+            self.threads.share(work, most)
+
+    def run_kernel(
+        self,
+        kernel: Callable[..., int],
+        job: Sequence[int],
+        scratch: int,
+        most: int,
+        memory: object,
+        waits: bool = False,
+    ) -> None:
+        """Share a kernel among up to `most` threads. It gets two addresses: of the `job`, and of scratch memory.
+
+        That starts with a counter, by which each thread claims `scratch` bytes of the rest. `memory` is what the job
+        points into. Work that mostly `waits` for a disk gets more threads than there are cores.
+        """
         pool = (waits and self.readers) or self.threads
-        if pool is None or most < 2:
+        most = min(most, 1 + len(pool or ()))
+        numbers, spare = np.array(job, np.int64), np.empty(8 + most * scratch // 8, np.int64)
+        spare[0] = 0
+        work: Any = functools.partial(kernel, numbers.ctypes.data, spare.ctypes.data)
+        work.memory = numbers, spare, memory  # it must outlive the kernel, even if nobody waits for that any more
+        if pool is None:
             work()
         else:
             pool.share(work, most)

@@ -1,24 +1,32 @@
-"""The kinds of column that a source can hold. Row i of each belongs to the same sample."""
+"""What a column is, and the two ways in which it loads its rows."""
 
 from __future__ import annotations
 
 import functools
-import math
+import itertools
 import os
-import warnings
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
 
-from gpufeed.errors import Declined
-from gpufeed.io.files import Files, JoinedFiles
+from gpufeed.backends.choice import led_by
+from gpufeed.backends.images import ImageBatch
+from gpufeed.backends.running import Runner
+from gpufeed.backends.torch.backend import TorchBackend
+from gpufeed.base.devices import CPU
+from gpufeed.base.nested import send_tensors
+from gpufeed.base.workspace import Workspace
+from gpufeed.decoders.base import Decoder
+from gpufeed.decoders.host import ON_THE_HOST
+from gpufeed.io.files import Files
 from gpufeed.io.npy import MappedFile
-from gpufeed.io.pictures import Decoding, Picture, inspect
+from gpufeed.io.pictures import Decoding
+from gpufeed.memory.cache import SampleCache
+from gpufeed.primitives import Primitive
 
 #: `value` is untouched, and `features` only takes table steps and `output.dtype`. `image` takes all image steps,
 #: `map` geometry with interpolation, and `mask` geometry with the nearest pixel. `objects` are boxes.
@@ -33,7 +41,7 @@ class SampleSpec:
     dtype: torch.dtype
     shape: tuple[int | None, ...]
 
-    @property
+    @functools.cached_property
     def channels(self) -> int:
         return (self.shape[0] or 1) if len(self.shape) == 3 else 1
 
@@ -43,10 +51,81 @@ class SampleSpec:
         return None if None in self.shape else self.shape[-2:]
 
 
-class Column:
-    """What every column says about itself. A new kind is one subclass, which gives its rows in one of three ways:
+class Selection(NamedTuple):
+    """The samples that a column is asked for."""
 
-    as `data`, from which batches are gathered; as pictures from `read`; or as whole batches from `read_batch`.
+    #: Their rows in the column, and in the whole source, by which a cache knows them.
+    rows: np.ndarray
+    keys: np.ndarray
+    #: The size of each batch among them. Small batches are loaded several at a time.
+    sizes: Sequence[int]
+
+    @classmethod
+    def of(cls, rows: Sequence[int] | np.ndarray) -> Selection:
+        """One batch of these rows."""
+        return cls(np.asarray(rows), np.asarray(rows), [len(rows)])
+
+
+@dataclass(frozen=True, eq=False)
+class Loading:
+    """What a plan gives a column to load with. By default that is this thread and the CPU."""
+
+    workspace: Workspace = field(default_factory=Workspace)
+    decoders: Sequence[Decoder] = ON_THE_HOST
+    runner: Runner = field(default_factory=lambda: Runner(led_by(TorchBackend())))
+    #: The field's cache, or the copy of its `data` on the device, if it has one.
+    cache: SampleCache | None = None
+    upload: torch.Tensor | None = None
+
+
+class Opened:
+    """Samples that steps apply to, of which the sizes are known and no pixel has moved yet.
+
+    They are loaded a part at a time, and the steps that come with a part are for its samples alone.
+    """
+
+    #: The (N, 2) heights and widths, and the bytes that each takes while it is loaded.
+    sizes: np.ndarray
+    weights: np.ndarray
+
+    def load(self, part: slice, steps: list[Primitive], finishes: bool) -> tuple[ImageBatch, list[Primitive]]:
+        """The images on the device, and those of the `steps` that they still need.
+
+        It may run leading steps itself, as when it reads only a crop. With `finishes`, it may also run the last.
+        """
+        raise NotImplementedError
+
+    def load_cached(self, part: slice, fixed: list[Primitive], rest: list[Primitive]) -> ImageBatch:
+        """In place of `load`, for a column that was opened with a cache: the images after the `fixed` steps."""
+        raise NotImplementedError
+
+
+class LoadedOnce(Opened):
+    """Samples that several sets of steps start from. One part of them is loaded whole, and then given to each."""
+
+    def __init__(self, opened: Opened) -> None:
+        self._opened, self.sizes, self.weights = opened, opened.sizes, opened.weights
+        self._images: ImageBatch | None = None
+
+    def load(self, part: slice, steps: list[Primitive], finishes: bool) -> tuple[ImageBatch, list[Primitive]]:
+        if self._images is None:
+            self._images, _ = self._opened.load(part, [], False)
+        return self._images, steps
+
+
+class Picture(NamedTuple):
+    """One image or mask, with its upright (H, W, C) pixels."""
+
+    name: str
+    height: int
+    width: int
+    pixels: np.ndarray
+
+
+class Column:
+    """One field of all samples. A new kind is one subclass, which loads its rows in one of two ways.
+
+    A column that steps apply to has `open`. Any other has `read_batch`, or `load` if it wants the plan's help.
     """
 
     kind: Kind = "value"
@@ -54,7 +133,7 @@ class Column:
     data: Any = None
     #: The file that `data` maps, which must not change.
     mapped: MappedFile | None = None
-    #: The encoded files behind the pictures, which the cache can keep decoded, and how they become pixels.
+    #: The files behind the samples, which the cache can keep decoded, and how they become pixels.
     files: Files | None = None
     decoding: Decoding = Decoding()
     #: What each batch is cast to, if anything.
@@ -77,11 +156,6 @@ class Column:
         return 0
 
     @property
-    def picture_bytes(self) -> int:
-        """What each picture will take, where all are alike and `read` touches no file. Otherwise 0."""
-        return 0
-
-    @property
     def stored_bytes(self) -> int:
         """What all of `data` takes."""
         return 0
@@ -96,12 +170,29 @@ class Column:
         """Equal for columns that can be joined. None if this one cannot."""
         return None
 
-    def read(self, row: int) -> Picture:
+    def name(self, row: int) -> str:
+        """What messages call a sample."""
+        return f"sample {row}"
+
+    def open(self, selection: Selection, loading: Loading) -> Opened:
+        """Find the samples' sizes. It may stop after any leading ones that make a piece, and is then called again."""
         raise NotImplementedError
 
+    def load(self, selection: Selection, loading: Loading) -> list[Any]:
+        """The field's value for each batch, on the device."""
+        ends = list(itertools.accumulate(selection.sizes))
+        batches = [self.read_batch(rows) for rows in np.split(selection.rows, ends[:-1])]
+        return batches if loading.workspace.device == CPU else send_tensors(batches, loading.workspace.device)
+
     def read_batch(self, rows: np.ndarray) -> Any:
-        """The field's batch, made on the host. Tensors in it are moved to the device."""
+        """The field's value for one batch, made on the host."""
         raise NotImplementedError
+
+    def read(self, row: int) -> Picture:
+        """One sample of a column that has `open`, whole and on the host, for whoever wants to look at it."""
+        images, _ = self.open(Selection.of([row]), Loading()).load(slice(0, 1), [], False)
+        pixels = images.on_host(0)
+        return Picture(self.name(row), pixels.shape[0], pixels.shape[1], pixels)
 
     def joined(self, pieces: Sequence[tuple[Any, np.ndarray]]) -> Column:
         """One column with the given rows of each of several that have this one's `form`."""
@@ -116,197 +207,6 @@ class Column:
         return None
 
 
-@dataclass(frozen=True, eq=False)
-class Array(Column):
-    """Equal-sized samples along the first axis, read in place.
-
-    Pixels are (N, C, H, W), or (N, H, W) for a map or a mask. Any strides will do, so an NHWC file is a transposed
-    view, and sliding windows are a view whose rows overlap.
-    """
-
-    data: Any = field()
-    kind: Kind = "value"
-    dtype: torch.dtype | None = None
-    constant: bool = False
-    fill: float = 0
-    names: tuple[str, ...] = ()
-    #: For `features`: which of the `names` encode categories.
-    categorical: frozenset[str] = frozenset()
-    mapped: MappedFile | None = None
-
-    def __len__(self) -> int:
-        return len(self.data)
-
-    @functools.cached_property
-    def readable(self) -> np.ndarray | torch.Tensor:
-        """The same memory as a tensor, unless torch cannot express its strides or byte order."""
-        if isinstance(self.data, torch.Tensor):
-            return self.data.detach()
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is only read
-                return torch.from_numpy(self.data)
-        except (TypeError, ValueError):
-            return self.data
-
-    @property
-    def device(self) -> torch.device:
-        return self.data.device if isinstance(self.data, torch.Tensor) else torch.device("cpu")
-
-    @functools.cached_property
-    def spec(self) -> SampleSpec:
-        return SampleSpec(_torch_dtype(self.data.dtype), tuple(self.data.shape[1:]))
-
-    @property
-    def row_bytes(self) -> int:
-        return math.prod(self.data.shape[1:]) * self.data.itemsize
-
-    @property
-    def stored_bytes(self) -> int:
-        """Overlapping rows are counted once."""
-        data = self.data
-        strides = data.strides if isinstance(data, np.ndarray) else [step * data.itemsize for step in data.stride()]
-        span = data.itemsize + sum((size - 1) * abs(step) for size, step in zip(data.shape, strides, strict=True))
-        return max(min(span, len(data) * self.row_bytes), 0)
-
-    @property
-    def is_virtual(self) -> bool:
-        return isinstance(self.data, np.memmap) or self.stored_bytes < len(self) * self.row_bytes
-
-    @property
-    def form(self) -> object:
-        return self.kind, self.dtype, self.fill, self.spec, type(self.readable), self.device
-
-    def joined(self, pieces: Sequence[tuple[Array, np.ndarray]]) -> Array:
-        parts: list[Any] = [column.readable[rows] for column, rows in pieces]
-        with torch.inference_mode(False):
-            data = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else torch.cat(parts)
-        return replace(self, data=data, mapped=None, constant=all(column.constant for column, _ in pieces))
-
-    def head(self, count: int) -> Array:
-        return self if count == len(self) else replace(self, data=self.data[:count])
-
-    def mark(self, row: int) -> float:
-        return value_mark(self.data[row])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "readable"}
-
-
-@dataclass(frozen=True, eq=False)
-class FileColumn(Column):
-    """A file for each sample."""
-
-    files: Files = field()
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    @property
-    def form(self) -> object:
-        return type(self), *(value for name, value in vars(self).items() if name != "files")
-
-    def joined(self, pieces: Sequence[tuple[FileColumn, np.ndarray]]) -> Column:
-        return replace(self, files=JoinedFiles([(column.files, rows) for column, rows in pieces]))
-
-
-@dataclass(frozen=True, eq=False)
-class ImageFiles(FileColumn):
-    """Encoded images."""
-
-    decoding: Decoding = field(default_factory=Decoding)
-    kind = "image"
-
-    @property
-    def spec(self) -> SampleSpec:
-        return SampleSpec(torch.uint8, (self.decoding.channels, None, None))
-
-    def read(self, row: int) -> Picture:
-        return inspect(self.files.read_judged(row, self.decoding.judge), self.files.name(row), self.decoding)
-
-    def mark(self, row: int) -> float:
-        return name_mark(self.files.name(row))
-
-
-@dataclass(frozen=True, eq=False)
-class MaskFiles(FileColumn):
-    """Encoded masks of class indices. They arrive as int64, H×W."""
-
-    #: From a file's bytes and name to (H, W) uint8 or int32, or a DataError. It must pickle.
-    decode: Callable[[bytearray, str], np.ndarray]
-    fill: int = 0
-    decoding: Decoding = field(default=Decoding("gray"))
-    kind = "mask"
-
-    @property
-    def spec(self) -> SampleSpec:
-        return SampleSpec(torch.uint8, (None, None))
-
-    def read(self, row: int) -> Picture:
-        name = self.files.name(row)
-        mask = self.decode(self.files.read_judged(row, self.decoding.judge), name)
-        if not 0 <= self.fill <= 255:
-            mask = mask.astype(np.int32)
-        return Picture(name, mask.shape[0], mask.shape[1], mask[:, :, None])
-
-
-@dataclass(frozen=True, eq=False)
-class Decoded(Column):
-    """Images that somebody else has decoded, as (H, W, C) pixels of any sizes."""
-
-    pictures: list[Picture]
-    kind: Kind = "image"
-
-    def __len__(self) -> int:
-        return len(self.pictures)
-
-    @property
-    def spec(self) -> SampleSpec:
-        first: Any = self.pictures[0].pixels
-        return SampleSpec(_torch_dtype(first.dtype), (*first.shape[2 : 2 if self.kind == "mask" else 3], None, None))
-
-    def read(self, row: int) -> Picture:
-        return self.pictures[row]
-
-
-@dataclass(frozen=True, eq=False)
-class Host(Column):
-    """Values that a function makes on the host: `collate` turns rows into the field's batch."""
-
-    collate: Callable[[np.ndarray], Any]
-
-    @property
-    def form(self) -> object:
-        return Host
-
-    def read_batch(self, rows: np.ndarray) -> Any:
-        return self.collate(rows)
-
-    def joined(self, pieces: Sequence[tuple[Host, np.ndarray]]) -> Items:
-        return Items([item for column, rows in pieces for item in column.collate(rows)], list)
-
-
-@dataclass(frozen=True, eq=False)
-class Items(Column):
-    """Python objects by row, for `default_collate`, which hands strings back in the `container` that it got."""
-
-    items: Any
-    container: type
-
-    @property
-    def form(self) -> object:
-        return self.container
-
-    def read_batch(self, rows: np.ndarray) -> Any:
-        try:
-            return default_collate(self.container([self.items[row] for row in rows.tolist()]))
-        except Exception as error:
-            raise Declined(f"its samples cannot be collated ({error})") from None
-
-    def joined(self, pieces: Sequence[tuple[Items, np.ndarray]]) -> Items:
-        return replace(self, items=[column.items[row] for column, rows in pieces for row in rows.tolist()])
-
-
 def name_mark(path: str) -> float:
     name = os.path.basename(path)  # so that the folder may move
     return float(zlib.crc32(name.encode("utf-8", "surrogatepass")) % 10_000)
@@ -318,10 +218,6 @@ def value_mark(sample: Any) -> float:
         sample = (sample.real if sample.is_complex() else sample).double().numpy()
     values = np.nan_to_num(np.real(sample).astype(np.float64), posinf=0, neginf=0)
     return float(values.mean()) if values.size else 0.0
-
-
-def _torch_dtype(dtype: np.dtype | torch.dtype) -> torch.dtype:
-    return dtype if isinstance(dtype, torch.dtype) else getattr(torch, dtype.name)
 
 
 def workable(kind: str, stored: torch.dtype, fill: float) -> torch.dtype:

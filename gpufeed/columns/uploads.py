@@ -9,7 +9,7 @@ import torch
 
 from gpufeed.base.devices import CPU
 from gpufeed.base.progress import progress
-from gpufeed.columns.base import Array
+from gpufeed.columns.array import Array
 from gpufeed.memory.holdings import Budget, Holding
 
 _STEP_BYTES = 2**26

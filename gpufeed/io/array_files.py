@@ -8,7 +8,7 @@ import io
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -112,17 +112,20 @@ class ArrayDecoding(Decoding):
     model: str = field(default="", repr=False, compare=False)
     from_images = False
 
-    @property
+    @functools.cached_property
     def channels(self) -> int:
         return (self.shape[0] or 1) if self.kind != "value" and len(self.shape) == 3 else 1
 
     @functools.cached_property
     def sides(self) -> tuple[int, int] | None:
-        """The height and width of its pictures, if all share them."""
+        """The height and width of its pixels, if all samples share them."""
         shape: Any = self.shape
-        if self.kind == "value":
-            return math.prod(shape[:-1]), math.prod(shape[-1:]) * np.dtype(self.held).itemsize
         return None if None in shape else shape[-2:]
+
+    @property
+    def whole_shape(self) -> tuple[int, ...]:
+        """The `shape` of a field of plain values, none of whose sides varies."""
+        return cast(tuple[int, ...], self.shape)
 
     def judge(self, file: IO[bytes], name: str, size: int) -> None:
         """A file may hold much besides the array."""
@@ -183,24 +186,27 @@ class ArrayDecoding(Decoding):
             + (", or set the source's `same_size` to false and add a crop or a resize." if sides_only else ".")
         )
 
-    def load(self, files: Files, row: int, name: str, top: int, height: int) -> np.ndarray:
-        """Some rows of the picture of the file `name`, where all samples have the same `sides`."""
+    def read_whole(self, files: Files, row: int) -> np.ndarray:
+        """As `values`, and quicker for a plain `.npy` file of plain values."""
         if self.header and type(files) is Paths:
-            values = npy.read_lines(name, self.header, *self._in_c_order, slice(top, top + height))
+            as_one_line = (1, 1, math.prod(self.whole_shape))
+            values = npy.read_lines(files.name(row), self.header, as_one_line, np.dtype(self.held), slice(0, 1))
+            if values is not None:
+                return values.reshape(self.whole_shape)
+        return self.values(files, row)
+
+    def read_lines(self, files: Files, row: int, top: int, height: int) -> np.ndarray:
+        """Some rows of a sample's pixels as (C, H, W), where all samples have the same `sides`."""
+        if self.header and type(files) is Paths:
+            assert self.sides is not None
+            stored = (self.channels, *self.sides) if self.planar else (1, *self.sides, self.channels)
+            values = npy.read_lines(files.name(row), self.header, stored, np.dtype(self.held), slice(top, top + height))
             if values is not None:
                 return self._scaled(values if self.planar else values[0].transpose(2, 0, 1))
-        return self.rows_of(self.values(files, row), top, height)
+        return self.lines_of(self.values(files, row), top, height)
 
-    @functools.cached_property
-    def _in_c_order(self) -> tuple[tuple[int, ...], np.dtype]:
-        """How a file holds the picture, with its rows along the second axis."""
-        assert self.sides is not None
-        shape = (self.channels, *self.sides) if self.planar else (1, *self.sides, self.channels)
-        return shape, np.dtype(np.uint8 if self.kind == "value" else self.held)
-
-    def rows_of(self, values: np.ndarray, top: int, height: int) -> np.ndarray:
-        if self.kind == "value":  # its bytes pass for grey pixels
-            values = np.ravel(values).astype(self.held, copy=False).view(np.uint8).reshape(self._in_c_order[0])
+    def lines_of(self, values: np.ndarray, top: int, height: int) -> np.ndarray:
+        """As `read_lines`, from a sample that has been read."""
         return self._scaled(values.reshape(-1, *values.shape[-2:])[:, top : top + height])
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:

@@ -11,8 +11,11 @@ from typing import IO
 
 import numpy as np
 
+from gpufeed.base.workspace import Workspace
 from gpufeed.errors import DataError
 from gpufeed.io import locations, remote
+from gpufeed.io.file_batch import FileBatch, Ranges, stamps_of
+from gpufeed.io.headers import ADDRESS, LENGTH
 from gpufeed.io.urls import Url
 
 #: A file of up to this size is read without a look at its header.
@@ -21,7 +24,6 @@ SMALL_BYTES = 1 << 20
 Judge = Callable[[IO[bytes], str, int], None]
 
 READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
-_IMAGE_ENDS = (b"\xff\xd9", b"IEND\xaeB`\x82")
 
 
 class Strings:
@@ -45,6 +47,11 @@ class Strings:
 
     def __iter__(self) -> Iterator[str]:
         return map(self.__getitem__, range(len(self)))
+
+    def as_ranges(self, rows: np.ndarray, root: str) -> Ranges:
+        """The whole files that these rows name."""
+        ends = np.frombuffer(self._ends, np.int64)
+        return Ranges(root, np.frombuffer(self._text, np.uint8), ends[rows], ends[rows + 1])
 
     def holds(self, text: str) -> bool:
         """A quick look, which may also find `text` across two strings."""
@@ -72,6 +79,28 @@ class Files(ABC):
         """As `read`, for lists that can show a file to `judge` first."""
         return self.read(row)
 
+    def read_together(  # noqa: B027
+        self, rows: np.ndarray, places: np.ndarray, batch: FileBatch, workspace: Workspace
+    ) -> None:
+        """Read what can be read with no Python for each file, into these `places` of the batch. It raises nothing."""
+
+    def read_batch(self, rows: np.ndarray, judge: Judge, workspace: Workspace) -> tuple[FileBatch, dict[int, str]]:
+        """As many of the leading rows as make one piece, and why some of those cannot be read, by place."""
+        batch = FileBatch.empty(len(rows))
+        self.read_together(rows, np.arange(len(rows)), batch, workspace)
+        count = min(int(batch.table[:, LENGTH].cumsum().searchsorted(workspace.piece_bytes)) + 1, len(rows))
+        failures: dict[int, str] = {}
+        if unread := (batch.table[:count, ADDRESS] == 0).nonzero()[0].tolist():
+            contents, failures, stop = workspace.read_within(
+                lambda place: self.read_judged(int(rows[place]), judge), unread, len
+            )
+            count = stop or count
+            for place, data in contents.items():
+                batch.add(place, data)
+        if count < len(rows):
+            batch = batch.take(np.arange(count))
+        return batch, {place: reason for place, reason in failures.items() if place < count}
+
     def location(self, row: int) -> str | Url:
         """For a list of whole files: what `read_file` takes."""
         return self.name(row)
@@ -87,6 +116,10 @@ class Files(ABC):
         except (OSError, ValueError):
             return None
         return status.st_mtime_ns, status.st_size
+
+    def stamps(self, rows: np.ndarray, workspace: Workspace) -> object:
+        """A value that changes when one of these files does."""
+        return list(map(self.stamp, rows.tolist()))
 
     def identity(self, row: int) -> bytes | None:
         """A `digest` that no other content has, in any run. Without one, nothing of the file is kept on disk."""
@@ -112,6 +145,12 @@ class Paths(Files):
     def read_judged(self, row: int, judge: Judge) -> bytearray:
         return read_file(self.name(row), judge)
 
+    def read_together(self, rows: np.ndarray, places: np.ndarray, batch: FileBatch, workspace: Workspace) -> None:
+        batch.read_ranges(places, self._names.as_ranges(rows, self._root), workspace)
+
+    def stamps(self, rows: np.ndarray, workspace: Workspace) -> object:
+        return stamps_of(self._names.as_ranges(rows, self._root), workspace) or super().stamps(rows, workspace)
+
     def identity(self, row: int) -> bytes | None:
         return locations.identity(self.name(row))
 
@@ -136,6 +175,12 @@ class JoinedFiles(Files):
 
     def read_judged(self, row: int, judge: Judge) -> bytearray:
         return self._files[self._owners[row]].read_judged(int(self._rows[row]), judge)
+
+    def read_together(self, rows: np.ndarray, places: np.ndarray, batch: FileBatch, workspace: Workspace) -> None:
+        owners = self._owners[rows]
+        for owner in np.unique(owners).tolist():
+            own = owners == owner
+            self._files[owner].read_together(self._rows[rows[own]], places[own], batch, workspace)
 
     def holder(self, row: int) -> str:
         return self._files[self._owners[row]].holder(int(self._rows[row]))
@@ -178,31 +223,18 @@ def read_file(path: str | Url, judge: Judge | None = None) -> bytearray:
     if isinstance(path, Url):
         return judged(bytearray(remote.read(path)), str(path), judge)
     try:
-        descriptor = os.open(path, READ_ONLY)
-        try:
-            return _read(descriptor, path, judge)
-        finally:
-            os.close(descriptor)
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size <= SMALL_BYTES:
+                return bytearray(file.read(SMALL_BYTES))
+            if judge is not None:
+                judge(file, path, size)
+                file.seek(0)
+            data = bytearray(size)
+            del data[file.readinto(data) :]
+            return data
     except FileNotFoundError:
         raise DataError(f"{path}: the file is not there. Restore it, or correct the path that names it.") from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise DataError(f"{path}: cannot be read ({reason}). Check that it is a file that you may read.") from None
-
-
-def _read(descriptor: int, path: str, judge: Judge | None) -> bytearray:
-    """Each system call hands the GIL away, so a small file takes one where its last bytes show that it has ended."""
-    head = bytearray(os.read(descriptor, SMALL_BYTES))
-    if len(head) < SMALL_BYTES and head.endswith(_IMAGE_ENDS):
-        return head
-    size = os.fstat(descriptor).st_size
-    if size <= len(head):
-        return head
-    with open(descriptor, "rb", closefd=False) as file:
-        if judge is not None:
-            file.seek(0)
-            judge(file, path, size)
-        file.seek(0)
-        data = bytearray(size)
-        del data[file.readinto(data) :]
-    return data

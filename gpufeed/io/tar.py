@@ -12,11 +12,14 @@ from array import array
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
+import numpy as np
 from PIL.ContainerIO import ContainerIO
 
+from gpufeed.base.workspace import Workspace
 from gpufeed.errors import DataError
 from gpufeed.io import remote
 from gpufeed.io.cache_folder import digest
+from gpufeed.io.file_batch import FileBatch, stamps_of
 from gpufeed.io.files import SMALL_BYTES, Files, Judge, Strings
 from gpufeed.io.urls import Url
 
@@ -140,7 +143,7 @@ class TarFiles(Files):
 
     def __init__(self, shards: list[TarShard]) -> None:
         self._shards = shards
-        self._names = Strings()
+        self._names, self._paths = Strings(), Strings(str(shard.place) for shard in shards)
         self._shard, self._offset, self._size, self._signature = array("I"), array("q"), array("q"), array("I")
         self.remote = any(isinstance(shard.place, Url) for shard in shards)
 
@@ -187,6 +190,23 @@ class TarFiles(Files):
         if not (unchanged and complete):
             raise DataError(f"{self.name(row)}: its shard has changed since it was indexed. Build the pipeline again.")
         return data
+
+    def read_together(self, rows: np.ndarray, places: np.ndarray, batch: FileBatch, workspace: Workspace) -> None:
+        """Each member is read with its header, which shows that the shard is still the one that was indexed."""
+        if self.remote:
+            return
+        shards, offsets, sizes, signatures = (
+            np.asarray(numbers)[rows].astype(np.int64)
+            for numbers in (self._shard, self._offset, self._size, self._signature)
+        )
+        ranges = self._paths.as_ranges(shards, "")._replace(offsets=offsets - _BLOCK, lengths=sizes + _BLOCK)
+        batch.read_ranges(places, ranges, workspace)
+        found = list(map(zlib.crc32, batch.heads(places, _BLOCK)))  # type: ignore[arg-type]
+        batch.skip(places, _BLOCK, signatures == found)
+
+    def stamps(self, rows: np.ndarray, workspace: Workspace) -> object:
+        shards = np.asarray(self._shard)[rows].astype(np.int64)
+        return stamps_of(self._paths.as_ranges(shards, ""), workspace) or super().stamps(rows, workspace)
 
     def _fetched(self, row: int, shard: Url) -> io.BytesIO:
         """The member and its header, in one request."""

@@ -1,4 +1,4 @@
-"""Decoded pictures on the device, as they are after the steps that never change."""
+"""Decoded samples on the device, as they are after the steps that never change."""
 
 from __future__ import annotations
 
@@ -7,30 +7,27 @@ import functools
 import numpy as np
 import torch
 
-from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.base.process import process
 from gpufeed.errors import warn
 from gpufeed.memory.disk import DiskCache
 from gpufeed.memory.holdings import Budget, Holding
+from gpufeed.memory.packed import DTYPES, NUMBERS, Packed
 
 _ABSENT, _CLAIMED = -1, -2
-_DTYPES = (torch.uint8, torch.int32, torch.float32, torch.int64, torch.float64)
-_ENTRY = np.dtype(
-    [("slab", "i2"), ("dtype", "i2"), ("strides", "i4", 3), ("offset", "i8"), ("size", "i4", 2), ("original", "i4", 2)]
-)
+_ENTRY = np.dtype([("slab", "i2"), ("dtype", "i2"), ("numbers", "i4", NUMBERS), ("offset", "i8"), ("length", "i8")])
 _SMALLEST_SLAB = 2**24
 
 
-class PictureCache(Holding):
-    """Pictures of any sizes, packed into a few large slabs, where backends read them in place. Nothing is evicted.
+class SampleCache(Holding):
+    """Samples of any sizes, packed into a few large slabs, where backends read them in place. Nothing is evicted.
 
     With a true shuffle every sample is equally likely to come next, so evicting one for another would gain nothing.
     """
 
     def __init__(self, rows: int, expected: int, device: torch.device, budget: Budget, disk: DiskCache | None) -> None:
         super().__init__()
-        #: Where the pictures are kept too, and where those that it lacks are looked for.
+        #: Where the samples are kept too, and where those that it lacks are looked for.
         self.disk = disk
         self._entries = np.zeros(rows, _ENTRY)
         self._entries["slab"] = _ABSENT
@@ -38,43 +35,41 @@ class PictureCache(Holding):
         self._slabs: list[torch.Tensor] = []
         self._used = 0  # of the last slab
         self._full = False
-        self.count = self.size = self._channels = 0
+        self.count = self.size = 0
 
-    def lookup(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The entries of these rows, and which of them are cached. An entry's `original` is its file's size."""
+    def holds(self, keys: np.ndarray) -> np.ndarray:
+        """Which of these rows are cached."""
+        return self._entries["slab"][keys] >= 0
+
+    def find(self, keys: np.ndarray) -> tuple[list[tuple[np.ndarray, Packed]], np.ndarray]:
+        """For each dtype, the places of the cached rows and those in the cache's own memory; and the others' places."""
         with process.accounts:
             entries = self._entries.take(keys)
-        return entries, entries["slab"] >= 0
-
-    def images(self, entries: np.ndarray) -> list[tuple[np.ndarray, ImageBatch]]:
-        """The cached ones of `entries`, in the cache's own memory: for each dtype, their places and their pixels."""
         found, kinds = [], np.where(entries["slab"] >= 0, entries["dtype"], -1)
         for kind in sorted(set(kinds.tolist()) - {-1}):
-            places, dtype = np.flatnonzero(kinds == kind), _DTYPES[kind]
-            numbers = (
-                entries[name].take(places, axis=0).astype(np.int64) for name in ("slab", "offset", "size", "strides")
-            )
-            slabs = tuple(slab if dtype == torch.uint8 else slab.view(dtype) for slab in self._slabs)
-            homes, offsets, sizes, strides = numbers
-            found.append((places, ImageBatch(slabs, homes, offsets, sizes, strides, self._channels)))
-        return found
+            places, dtype = (kinds == kind).nonzero()[0], DTYPES[kind]
+            own = entries if len(places) == len(keys) else entries.take(places)
+            slabs = tuple(self._slabs if dtype == torch.uint8 else [slab.view(dtype) for slab in self._slabs])
+            homes, numbers = own["slab"].astype(np.int64), own["numbers"].astype(np.int64)
+            found.append((places, Packed(slabs, homes, own["offset"], own["length"], numbers)))
+        return found, (kinds < 0).nonzero()[0]
 
-    def store(self, keys: np.ndarray, originals: np.ndarray, images: ImageBatch, on_disk: np.ndarray) -> None:
-        """Keep as many of the packed `images` as the budget allows.
+    def store(self, keys: np.ndarray, samples: Packed, on_disk: np.ndarray) -> None:
+        """Keep as many of the `samples`, which lie in order in one buffer, as the budget allows.
 
         The host has those that are `on_disk` in its page cache, once for all ranks, so it gets no second copy.
         """
         spared = on_disk & (self._device == devices.CPU)
         if self._full or spared.all():
             return
-        itemsize, entries = images.dtype.itemsize, np.zeros(len(keys), _ENTRY)
-        entries["dtype"], entries["strides"] = _DTYPES.index(images.dtype), images.strides
-        entries["size"], entries["original"] = images.sizes, originals
-        sizes, starts = (images.volumes * itemsize).tolist(), (images.offsets * itemsize).tolist()
+        itemsize, entries = samples.dtype.itemsize, np.zeros(len(keys), _ENTRY)
+        entries["dtype"], entries["numbers"] = DTYPES.index(samples.dtype), samples.numbers
+        entries["length"] = samples.lengths
+        sizes, starts = (samples.lengths * itemsize).tolist(), (samples.offsets * itemsize).tolist()
         placed: list[int] = []
-        copies: list[list[int]] = []  # a slab, a start in it, a start in `images` and a length, all in bytes
+        copies: list[list[int]] = []  # a slab, a start in it, a start in `samples` and a length, all in bytes
         with process.accounts:
-            self._channels, self._used = images.channels, -(-self._used // itemsize) * itemsize
+            self._used = -(-self._used // itemsize) * itemsize
             for place, (key, size, start) in enumerate(zip(keys.tolist(), sizes, starts, strict=True)):
                 if spared[place] or self._entries["slab"][key] != _ABSENT or not self._make_room(size, sizes):
                     continue
@@ -87,7 +82,7 @@ class PictureCache(Holding):
                 placed.append(place)
                 self._entries["slab"][key] = _CLAIMED
                 self._used, self.size, self.count = self._used + size, self.size + size, self.count + 1
-        source = images.buffers[0].view(torch.uint8)
+        source = samples.buffers[0].view(torch.uint8)
         for slab, target, start, size in copies:
             self._slabs[slab][target : target + size].copy_(source[start : start + size])
         if placed:
@@ -100,7 +95,7 @@ class PictureCache(Holding):
             return True
         if self._full:
             return False
-        # Equal pictures get one slab. Others get a little less than the estimate, so that a wrong one wastes little.
+        # Equal samples get one slab. Others get a little less than the estimate, so that a wrong one wastes little.
         wanted = sum(batch) * max(self._expected - self.count, 1) // len(batch)
         if len(batch) == 1 or min(batch) < max(batch):
             share = wanted * 3 // 4 if len(batch) >= 16 or self.count >= 64 else wanted // 8

@@ -4,63 +4,68 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpufeed.backends.images import ImageBatch
 from gpufeed.base.workspace import Workspace
-from gpufeed.io.blobs import RECORD
 from gpufeed.io.files import Files
-from gpufeed.memory.cache import PictureCache
-from gpufeed.memory.disk import Loaded, identify
+from gpufeed.memory.cache import SampleCache
+from gpufeed.memory.disk import identify
+from gpufeed.memory.packed import Packed
 
 
 class CachedRows:
-    """`rows` are the samples' rows in `files`, and `keys` those in the whole source.
+    """Finds what a cache has of some samples. `rows` are their rows in `files`, and `keys` those in the whole source.
 
-    A batch is worked through in pieces. `begin` names the piece, to which the places of all later calls belong.
+    Attributes:
+        count: How many of the leading samples it covers. That is all, unless more than one piece lies on disk.
+        found: The cached ones, on the device: for each dtype and origin, their places and their values.
+        missing: The places of the others, which the column has to read.
     """
 
-    def __init__(self, cache: PictureCache, files: Files, rows: np.ndarray, keys: np.ndarray, workspace: Workspace):
-        self._cache, self._files, self._rows, self._keys, self._workspace = cache, files, rows, keys, workspace
-        self._entries, held = cache.lookup(keys)
-        self._part, self._loaded = slice(0, len(rows)), list[Loaded]()
-        #: Which samples have to be read and decoded, and how many bytes each of the others takes to come from disk.
-        self.missing, self.on_disk = ~held, np.zeros(len(rows), np.int64)
-        if cache.disk is not None and len(places := np.flatnonzero(self.missing)):
-            self._records = np.zeros(len(rows), RECORD)
-            self._records[places], identities = cache.disk.find(files, rows[places], keys[places], workspace)
-            self._identities = {int(places[at]): identity for at, identity in identities.items()}
-            self.on_disk[:] = self._records["size"]
-            self.missing &= self.on_disk == 0
+    def __init__(self, cache: SampleCache, files: Files, rows: np.ndarray, keys: np.ndarray, workspace: Workspace):
+        self._cache, self._files, self._rows, self._keys = cache, files, rows, keys
+        self._identities: dict[int, bytes | None] = {}
+        self.count = len(rows)
+        self.found, self.missing = cache.find(keys)
+        if cache.disk is not None and len(self.missing):
+            self._load_from_disk(workspace)
 
-    def begin(self, part: slice) -> bool:
-        """Bring the piece's pictures from disk. False if more turn out to be `missing`, and it has to begin again."""
-        self._part, self._loaded = part, []
-        if self._cache.disk is None or not len(places := np.flatnonzero(self.on_disk[part])):
-            return True
-        loaded, lost = self._cache.disk.load(self._records[part][places], self._workspace)
-        if len(lost := places[lost] + part.start):
-            self.missing[lost], self.on_disk[lost] = True, 0
-            identities = identify(self._files, self._rows[lost], self._workspace)
-            self._identities.update(zip(lost.tolist(), identities, strict=True))
-        for one in loaded:
-            self._loaded.append(one._replace(places=(own := places[one.places])))
-            self._entries["original"][part][own] = one.originals
-            self._cache.store(self._keys[part][own], one.originals, one.images, np.ones(len(own), bool))
-        return not len(lost)
-
-    @property
-    def originals(self) -> np.ndarray:
-        """The (N, 2) sizes of the files, for those that are not missing."""
-        return self._entries["original"][self._part].astype(np.int64)
-
-    def images(self) -> list[tuple[np.ndarray, ImageBatch]]:
-        """All that are not missing, in batches of one dtype, each with its images' places."""
-        return [*self._cache.images(self._entries[self._part]), *((one.places, one.images) for one in self._loaded)]
-
-    def keep(self, places: np.ndarray, originals: np.ndarray, images: ImageBatch) -> None:
-        """Keep the packed `images`, which were missing, as far as there is room."""
-        places = places + self._part.start
+    def keep(self, places: np.ndarray, samples: Packed) -> None:
+        """Keep samples that were missing, as far as there is room."""
         rows, keys, on_disk = self._rows[places], self._keys[places], np.zeros(len(places), bool)
         if self._cache.disk is not None:
             identities = [self._identities[place] for place in places.tolist()]
-            on_disk = self._cache.disk.keep(self._files, rows, keys, identities, originals, images)
-        self._cache.store(keys, originals, images, on_disk)
+            on_disk = self._cache.disk.keep(self._files, rows, keys, identities, samples)
+        self._cache.store(keys, samples, on_disk)
+
+    def _load_from_disk(self, workspace: Workspace) -> None:
+        disk, places = self._cache.disk, self.missing
+        assert disk is not None
+        records, identities = disk.find(self._files, self._rows[places], self._keys[places], workspace)
+        self._identities = {int(places[at]): identity for at, identity in identities.items()}
+        fitting = int(records["size"].cumsum().searchsorted(workspace.piece_bytes)) + 1
+        if fitting < len(places):
+            self.count, places, records = int(places[fitting]), places[:fitting], records[:fitting]
+            self.found = within(self.found, slice(0, self.count))
+        on_disk = records["size"] > 0
+        while True:
+            loaded, lost = disk.load(records[on_disk], workspace)
+            if not len(lost):
+                break
+            lost = on_disk.nonzero()[0][lost]  # they are damaged or gone, and count as missing
+            on_disk[lost] = False
+            renewed = identify(self._files, self._rows[places[lost]], workspace)
+            self._identities.update(zip(places[lost].tolist(), renewed, strict=True))
+        for among, samples in loaded:
+            own = places[on_disk][among]
+            self.found.append((own, samples))
+            self._cache.store(self._keys[own], samples, np.ones(len(own), bool))
+        self.missing = places[~on_disk]
+
+
+def within(found: list[tuple[np.ndarray, Packed]], part: slice) -> list[tuple[np.ndarray, Packed]]:
+    """Those of the `found` samples that lie in a part of the batch, with their places in that part."""
+    inside = []
+    for places, samples in found:
+        own = slice(*places.searchsorted([part.start, part.stop]).tolist())
+        if own.start < own.stop:
+            inside.append((places[own] - part.start, samples.take(own)))
+    return inside

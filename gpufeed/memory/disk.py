@@ -1,4 +1,4 @@
-"""Decoded pictures in the cache folder, where later runs and the other ranks of a machine find them."""
+"""Decoded samples in the cache folder, where later runs and the other ranks of a machine find them."""
 
 from __future__ import annotations
 
@@ -11,18 +11,15 @@ import numpy as np
 import torch
 import xxhash
 
-from gpufeed.backends.images import ImageBatch
-from gpufeed.base import devices
 from gpufeed.base.workspace import Workspace
 from gpufeed.errors import DataError, Unreachable, warn
 from gpufeed.io.blobs import Blob, Blobs, blobs_path
 from gpufeed.io.files import Files
+from gpufeed.memory.packed import DTYPES, Packed
 
 KIND = "pixels"
-#: The meaning of a record's numbers: the dtype's place here, whether the values lie as HWC, the channels, the height
-#: and width, and the height and width of the file.
-FORMAT = 1
-_DTYPES = (torch.uint8, torch.int32, torch.float32, torch.int64, torch.float64)
+#: The meaning of a record's numbers: the place of its dtype in DTYPES, and then those that its column has given.
+FORMAT = 2
 #: How many files a thread looks at, or reads, in one go.
 _RUN = 16
 
@@ -38,20 +35,12 @@ class DiskEntry(NamedTuple):
         return blobs_path(KIND, self.key)
 
 
-class Loaded(NamedTuple):
-    """Pictures that have come from disk, packed on the device."""
-
-    places: np.ndarray
-    originals: np.ndarray
-    images: ImageBatch
-
-
 class DiskCache:
     """Any thread may call it."""
 
     def __init__(self, entry: DiskEntry, rows: int) -> None:
         self._blobs = Blobs(KIND, entry.key, entry.about)
-        #: By row, the identity under which a picture is on disk. The data is constant, so its file is looked at once.
+        #: By row, the identity under which a sample is on disk. The data is constant, so its file is looked at once.
         self._known = np.zeros(rows, "V16")
         self._has_warned = False
 
@@ -77,21 +66,17 @@ class DiskCache:
     def _remember(self, keys: np.ndarray, identities: Sequence[bytes | None], on_disk: np.ndarray) -> None:
         self._known[keys[on_disk]] = np.array([*itertools.compress(identities, on_disk.tolist())], "V16")
 
-    def load(self, records: np.ndarray, workspace: Workspace) -> tuple[list[Loaded], np.ndarray]:
-        """The pictures of these records, or else the places of those that are damaged or gone."""
-        loaded, forms = [], records["numbers"][:, :3]
-        left = np.ones(len(records), bool)
-        while left.any():
-            places = np.flatnonzero((forms == forms[left.argmax()]).all(axis=1))
-            left[places], own = False, records[places]
+    def load(self, records: np.ndarray, workspace: Workspace) -> tuple[list[tuple[np.ndarray, Packed]], np.ndarray]:
+        """For each dtype, its records' places and their samples on the device. Or else the places of damaged ones."""
+        loaded, kinds = [], records["numbers"][:, 0]
+        for kind in set(kinds.tolist()):
+            places, dtype = (kinds == kind).nonzero()[0], DTYPES[kind]
+            own = records[places]
             buffer, whole = self._read(own, workspace)
             if not whole.all():
                 return [], places[~whole]
-            numbers = own["numbers"].astype(np.int64)
-            dtype, interleaved, channels = numbers[0, :3].tolist()
-            values = devices.send(buffer, workspace.device).view(_DTYPES[dtype])
-            images = ImageBatch.packed(values, numbers[:, 3:5], channels, bool(interleaved))
-            loaded.append(Loaded(places, numbers[:, 5:7], images))
+            lengths, numbers = own["size"].astype(np.int64) // dtype.itemsize, own["numbers"][:, 1:].astype(np.int64)
+            loaded.append((places, Packed.in_order(workspace.send(buffer).view(dtype), lengths, numbers)))
         return loaded, np.empty(0, np.int64)
 
     def _read(self, records: np.ndarray, workspace: Workspace) -> tuple[torch.Tensor, np.ndarray]:
@@ -110,25 +95,22 @@ class DiskCache:
         rows: np.ndarray,
         keys: np.ndarray,
         identities: Sequence[bytes | None],
-        originals: np.ndarray,
-        images: ImageBatch,
+        samples: Packed,
     ) -> np.ndarray:
-        """Write the packed `images`, whose `identities` date from before they were read. Gives which are on disk."""
+        """Write the `samples`, whose `identities` date from before they were read. Gives which are on disk."""
         if None in identities and not self._has_warned:
             self._has_warned = True
             warn(unidentified(files.name(int(rows[identities.index(None)]))))
         if not (self._blobs.has_room and any(identities)):
             return np.zeros(len(rows), bool)
-        values, itemsize = images.buffers[0].view(torch.uint8).cpu().numpy(), images.dtype.itemsize
-        starts, sizes = (images.offsets * itemsize).tolist(), (images.volumes * itemsize).tolist()
-        form = _DTYPES.index(images.dtype), int((images.strides[:, 0] == 1).all()), images.channels
-        shapes = np.column_stack([images.sizes, originals]).tolist()
+        values, itemsize = samples.buffers[0].view(torch.uint8).cpu().numpy(), samples.dtype.itemsize
+        starts, sizes = (samples.offsets * itemsize).tolist(), (samples.lengths * itemsize).tolist()
+        kind = DTYPES.index(samples.dtype)
+        each = zip(identities, rows.tolist(), starts, sizes, samples.numbers.tolist(), strict=True)
         self._blobs.add(
             [
-                Blob(identity, values[start : start + size], (*form, *shape, 0), _slot(files, row))
-                for identity, row, start, size, shape in zip(
-                    identities, rows.tolist(), starts, sizes, shapes, strict=True
-                )
+                Blob(identity, values[start : start + size], (kind, *numbers), _slot(files, row))
+                for identity, row, start, size, numbers in each
                 if identity
             ]
         )

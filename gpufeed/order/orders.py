@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpufeed.base.process import process
+from gpufeed.errors import NeedsLoopThread
 from gpufeed.order.indices import Indices
 from gpufeed.order.requests import BatchRequest
 
@@ -22,7 +23,7 @@ _PEERS = _WINDOW = 2**16
 _REMEMBERED = _PEERS + 2048  # batches, more than are ever read ahead
 
 
-class PeersUnknown(Exception):
+class PeersUnknown(NeedsLoopThread):
     """A stand-in is needed from a sampler that has to be read ahead first, which only the loop's thread may do."""
 
 

@@ -250,3 +250,11 @@ def _listed(values: Any) -> Indices | None:
         if array.ndim == 1 and (array.dtype.kind in "iu" or not len(array)):
             return array.astype(np.int64, copy=False)
     return None
+
+
+def length_of(dataset: Any) -> int:
+    """The number of samples, or the largest there can be if the dataset does not tell."""
+    try:
+        return len(dataset)
+    except NO_LENGTH:
+        return sys.maxsize

@@ -50,7 +50,7 @@ def _labels(dataset: Any) -> np.ndarray | None:
     if isinstance(dataset, RecipeDataset):
         samples = dataset._recipe.samples
         column = samples.columns.get(samples.label_field or "label")
-        if samples.fetcher is not None:
+        if samples.reader is not None:
             return _labels(dataset.source)
         values, rows = None if column is None else column.data, samples.rows_of(np.arange(len(samples)))
     else:

@@ -15,6 +15,7 @@ from gpufeed.base import devices
 from gpufeed.base.machine import local_ranks
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.units import counted, size_text
+from gpufeed.columns import Loading, Selection
 from gpufeed.errors import DataError, plain
 from gpufeed.io import remote
 from gpufeed.io.cache_folder import cache_folder, listed, size_limit
@@ -44,15 +45,15 @@ def explained(
 ) -> Plan:
     lines = [("engine", _engine(plan)), ("data", _data(loader)), ("order", _order(order, options))]
     notes = list(plan.reasons)
-    if (recipe := plan.recipe) is not None and recipe.lazy:
+    if (example := plan.example) is not None or (plan.recipe is None and plan.decoders):
         lines += [("steps", "your `__getitem__` runs for each sample, as written")]
-        if (example := recipe.example) is not None:
+        if example is not None:
             in_decoder = {
                 group: _in_decoder(plan, example, group, _measured(example, group)) for group in example.groups
             }
             lines += _steps(plan, example, in_decoder, None)
-        lines += [("memory", note) for note in recipe.samples.notes]
-    elif recipe is not None:
+        lines += [("memory", plan.store.keeps_opened)] if plan.store.keeps_opened else []
+    elif (recipe := plan.recipe) is not None:
         outlines = {group: _measured(recipe, group) for group in recipe.groups}
         in_decoder = {group: _in_decoder(plan, recipe, group, measured) for group, measured in outlines.items()}
         if all(count > len(group.transforms) and len(group.pixels) == 1 for group, count in in_decoder.items()):
@@ -67,14 +68,14 @@ def explained(
                 notes + [one.text for one in shortfalls],
             )
             lines.append(("disk", line))
-        notes += recipe.samples.notes
+        notes += [*recipe.samples.notes, *filter(None, [plan.store.keeps_opened])]
         if order.sampling and order.sampling.kind == "custom" and order.seed is None and not loader.num_workers:
             notes.append(
                 "A custom sampler is asked when torch would ask it, so nothing is read ahead. Set num_workers."
             )
     elif not options.cache and not isinstance(loader.dataset, data.IterableDataset):
         notes.append("If each sample is the same in every epoch, cache=True reads it once and serves it resident.")
-    if recipe is not None and recipe.collate is not None:
+    if plan.fetcher is not None and plan.fetcher.collate_fn is not None:
         where = "in the workers" if plan.whole else "on the loop's thread"
         lines += [("collate", f"your `collate_fn` gets the finished samples, {where}")]
     if options.device is None and not isinstance(loader.dataset, RecipeDataset) and devices.gpu_count():
@@ -140,10 +141,10 @@ def _measured(recipe: Recipe, group: FieldGroup) -> Outline | None:
             with contextlib.suppress(Exception), PrivateRandomness():
                 fetched = recipe.samples.fetch(np.array([row]), {})
                 try:
-                    picture = fetched.columns[name].read(int(fetched.rows[0]))
+                    opened = fetched.columns[name].open(Selection.of(fetched.rows), Loading())
                 except remote.Unreachable:  # each further file would be waited for as long
                     break
-                sizes.append((picture.height, picture.width))
+                sizes.append(opened.sizes[0])
         if not sizes:
             return None
     with contextlib.suppress(DataError):
@@ -161,8 +162,8 @@ def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], datase
             rows.append(("fetch", f"up to {remote.REQUESTS} requests at a time, ahead of decoding{kept}"))
         if leading in recipe.files and not recipe.decodes_images:
             rows.append(("read", "arrays on host threads"))
-        elif plan.decoder and leading in recipe.files and recipe.columns[leading].kind == "image":
-            rows.append(("decode", plan.decoder.description.format(device=device)))
+        elif plan.decoders and leading in recipe.files and recipe.columns[leading].kind == "image":
+            rows.append(("decode", plan.decoders[0].description.format(device=device)))
         if any(hasattr(part, "follows_image") for part in flatten(group.transforms)):
             rows.append(("the mask moves with its image", f"{plan.backend} on {device}"))
             continue
@@ -189,7 +190,7 @@ def _backend(plan: Plan, transform: Transform) -> str:
 
 def _in_decoder(plan: Plan, recipe: Recipe, group: FieldGroup, measured: Outline | None) -> int:
     """How many leading transforms the decoder takes whole, and one more if it also finishes the batch."""
-    if measured is None or plan.decoder is None:
+    if measured is None or not plan.decoders:
         return 0
     cached = recipe.leading_field(group) in plan.store.caches
     for count in range(group.fixed if cached else group.per_sample, -1, -1):
@@ -200,7 +201,7 @@ def _in_decoder(plan: Plan, recipe: Recipe, group: FieldGroup, measured: Outline
         whole = count == len(group.transforms) and not (cached or group.objects or group.views)
         for finishes in (True, False) if whole else (False,):
             fused = fuse([*steps, group.finish] if finishes else steps)
-            if plan.decoder.takes(fused, finishes) == len(fused):
+            if plan.decoders[0].takes(fused, finishes) == len(fused):
                 return count + finishes
     return 0
 
@@ -254,7 +255,7 @@ def _memory(
     size = size_text(sum(column.stored_bytes for column in recipe.arrays.values()))
     if recipe.files:
         yield "memory", _cache(plan, recipe, outlines, holdings)
-    elif plan.decoder:
+    elif plan.decoders:
         yield "memory", "decoded images cross from the host, a batch at a time"
     elif not plan.store.resident:
         yield "memory", f"{size} stays on the host, and streams a block at a time"
@@ -270,7 +271,7 @@ def _memory(
 
 def _cached_bytes(recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) -> float:
     """What the cache takes for an average sample."""
-    size: float = sum(recipe.columns[name].row_bytes for name in recipe.value_files)
+    size: float = sum(recipe.columns[name].row_bytes for name in recipe.files)
     for group, measured in outlines.items():
         for name in recipe.files.keys() & group.pixels if measured else ():
             stage, column = measured.stages[group.fixed], recipe.columns[name]  # type: ignore[union-attr]
@@ -293,7 +294,7 @@ def _disk(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None]
             f"Only {room / estimate:.0%} of the samples fit the cache folder, and the rest are decoded in each run. "
             "Raise GPUFEED_CACHE_LIMIT, move GPUFEED_CACHE_DIR to a larger disk, or start the steps with a resize."
         )
-    if recipe.samples.fetcher is None and len(recipe.samples):
+    if recipe.samples.reader is None and len(recipe.samples):
         row = int(recipe.samples.rows_of(np.zeros(1, np.int64))[0])
         for files in (recipe.files[name] for name in plan.store.on_disk):
             with contextlib.suppress(DataError):  # a file that is missing has no identity either

@@ -7,9 +7,12 @@ from typing import Any
 
 import torch
 
-from gpufeed.backends.base import Backend, Decoder, PlanPart
+from gpufeed.backends.base import Backend, PlanPart
 from gpufeed.base import devices
+from gpufeed.base.workspace import PIECE_BYTES
+from gpufeed.decoders.base import Decoder
 from gpufeed.planning.store import Store
+from gpufeed.recipes.fetcher import Fetcher
 from gpufeed.recipes.recipe import Recipe
 
 
@@ -43,25 +46,32 @@ class Plan:
     device: torch.device | None
     backend: str | None = None
     accelerated: tuple[str, ...] = ()
-    #: None where the dataset runs as it is, in the stock way.
-    recipe: Recipe | None = None
-    #: Whether the user's code runs in torch's workers.
+    #: None only while nothing is known, as before `cache=True` has read a dataset.
+    fetcher: Fetcher | None = None
+    #: Whether the fetcher runs in torch's workers, and their number. With 0, it runs on the loop's thread.
     in_workers: bool = False
-    #: Their number. With 0, that code runs on the loop's thread.
     processes: int = 0
-    #: Whether they make the recipe's whole batches, as they have a `collate_fn` to call on them.
+    #: Whether they make whole batches, as the dataset's own code does, or as they have a `collate_fn` to call.
     whole: bool = False
-    #: None where there are no pictures.
-    decoder: Decoder | None = None
-    store: Store = field(default_factory=Store)
+    #: Each of these gets what those before it leave.
+    decoders: tuple[Decoder, ...] = ()
     backends: tuple[Backend, ...] = ()
-    #: 0 means that batches are made on the loop's thread, when it asks for them.
+    store: Store = field(default_factory=Store)
+    #: The threads that work on batches. With 0, the loop's thread makes each when it asks for it.
     threads: int = 0
-    #: Batches that are made at once.
+    #: The threads that help whichever makes a batch: to compute, and to read files.
+    helpers: int = 0
+    readers: int = 0
+    #: Whether requests are taken before the loop asks for their batches.
+    reads_ahead: bool = False
+    #: Batches that are made at once, and the bytes of the pictures that are loaded at once.
     block: int = 1
+    piece_bytes: int = PIECE_BYTES
     refusals: tuple[Refusal, ...] = ()
-    #: For a lazy recipe: what its batches show, which grows as a pass goes on.
+    #: For a dataset whose code is recorded: what its batches show, which grows as a pass goes on, and for `explain()`,
+    #: how the images of some samples are made.
     findings: Any = None
+    example: Recipe | None = None
     #: The explanation, as pairs of a heading and a line.
     lines: tuple[tuple[str, str], ...] = ()
 
@@ -72,10 +82,27 @@ class Plan:
         refusals = (*map(Refusal, self.findings.blockers), *self.refusals)
         return replace(self, accelerated=self.findings.accelerated, refusals=refusals, findings=None)
 
+    def noting(self, text: str, part: str = "") -> Plan:
+        """With one more reason why a faster path is not taken."""
+        return replace(self, refusals=(*self.refusals, Refusal(text, part)))
+
     @property
-    def fetches(self) -> bool:
-        """Whether the workers only fetch, and leave the recipe's batches to this process."""
-        return self.recipe is not None and not self.whole
+    def recipe(self) -> Recipe | None:
+        """The fetcher, if all its columns and steps are known beforehand."""
+        return self.fetcher if isinstance(self.fetcher, Recipe) else None
+
+    @property
+    def reads_a_map(self) -> bool:
+        """Whether it reads a mapped file. If its user saved that again between passes, a thread would die of SIGBUS."""
+        arrays = self.recipe.arrays.values() if self.recipe else ()
+        return any(column.mapped and column not in self.store.uploads for column in arrays)
+
+    @property
+    def runs_into_next_epoch(self) -> bool:
+        """Whether the next epoch's first batches may be begun before its pass."""
+        if self.recipe is None or not self.threads or self.reads_a_map:
+            return False
+        return self.recipe.settled or (self.recipe.steady and self.store.constant)
 
     @property
     def reasons(self) -> tuple[str, ...]:
@@ -89,7 +116,7 @@ class Plan:
 
     @property
     def parts(self) -> tuple[PlanPart, ...]:
-        return self.backends if self.decoder is None else (self.decoder, *self.backends)
+        return (*self.decoders, *self.backends)
 
     def __str__(self) -> str:
         return "\n".join(f"{heading:<10}{line}" for heading, line in self.lines)

@@ -2,44 +2,36 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import torch
 from torch.utils import data
 
 from gpufeed.backends import choice
-from gpufeed.backends.base import Backend, Decoder
+from gpufeed.backends.base import Backend
 from gpufeed.base import devices
 from gpufeed.base.devices import CPU
-from gpufeed.base.machine import cores_per_rank
-from gpufeed.base.process import process
 from gpufeed.base.units import size_text
-from gpufeed.columns import PIXEL_KINDS
+from gpufeed.base.workspace import PIECE_BYTES
 from gpufeed.columns.uploads import needs_upload, upload_key
+from gpufeed.decoders.base import Decoder
 from gpufeed.decoders.dali.decoder import DaliDecoder
-from gpufeed.decoders.host import HostDecoder
+from gpufeed.decoders.host import ON_THE_HOST
 from gpufeed.errors import ConfigError, GpufeedError, warn
 from gpufeed.memory.holdings import Holdings
+from gpufeed.planning import sizing
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.plan import Plan, Refusal
+from gpufeed.planning.sizing import Threads
 from gpufeed.planning.store import Store
-from gpufeed.primitives import Window
 from gpufeed.recipes.disk_entries import disk_entries
-from gpufeed.recipes.outline import outline
-from gpufeed.recipes.recipe import FieldGroup, Recipe
-from gpufeed.transforms import Albumentations
-from gpufeed.transforms.base import flatten
+from gpufeed.recipes.fetcher import Fetcher, StockFetcher
+from gpufeed.recipes.recipe import Recipe
+from gpufeed.sources.fetching import StockBatches
 
-_BLOCK_BYTES = 8_000_000
-# Batches and their tensors. 700 new objects start Python's garbage collector, which costs a table a tenth of its speed.
-_BLOCK_OBJECTS = 600
-# Images of this many values are worth threads. Smaller ones are made faster than a thread could hand them over.
-_LARGE_SAMPLE = 2**15
-# Beyond this, threads that take turns with the interpreter only get in each other's way.
-_MOST_THREADS = 32
+_ASKED_FOR = Refusal("The workers engine was asked for by name.")
 
 
 @dataclass(frozen=True)
@@ -57,60 +49,60 @@ class Planner:
         """Whether a dataset whose own code has to run is read once, and served from the copies."""
         return bool(self.options.cache) and self.options.engine != "workers"
 
-    def plan(self, recipe: Recipe | Refusal, loader: data.DataLoader[Any], device: torch.device | None) -> Plan:
-        """It reads no data and starts nothing."""
-        wanted = self.options.engine
-        if isinstance(recipe, Recipe):
-            recipe = _misplaced(recipe, device) or recipe
-        if isinstance(recipe, Refusal):
+    def plan(self, fetcher: Fetcher | Refusal, loader: data.DataLoader[Any], device: torch.device | None) -> Plan:
+        """It reads no data and starts nothing. A refusal says why the dataset has to run as it is."""
+        wanted, given = self.options.engine, device
+        if isinstance(fetcher, Recipe):
+            if wanted == "workers" and not fetcher.in_workers:
+                return _as_it_is(_misplaced(fetcher, device) or _ASKED_FOR, loader, device)
+            device, fetcher = device or _homes(fetcher).pop(), _misplaced(fetcher, device) or fetcher
+        if isinstance(fetcher, Refusal):
             if wanted not in ("auto", "workers"):
-                message = f"The {wanted} engine cannot run this dataset. {recipe.text} Or use engine='auto'."
+                message = f"The {wanted} engine cannot run this dataset. {fetcher.text} Or use engine='auto'."
                 raise ConfigError(message, key="engine")
-            return Plan("workers", device, in_workers=True, processes=loader.num_workers, refusals=(recipe,))
-        if wanted == "workers" and not recipe.samples.in_workers:
-            named = Refusal("The workers engine was asked for by name.")
-            return Plan("workers", device, in_workers=True, processes=loader.num_workers, refusals=(named,))
-        device = device if recipe.lazy else device or _homes(recipe).pop()
-        working, refusals = devices.working_on(device or CPU), []
+            return _as_it_is(fetcher, loader, given)
+        working, refusals = devices.working_on(device or CPU), list[Refusal]()
+        has_steps = bool(fetcher.groups) or fetcher.has_pictures
         # On the loop's thread a `collate_fn` would hold up each step, so only pixels for a GPU are worth that.
-        whole = bool(recipe.collate and loader.num_workers) and (working == CPU or not (recipe.groups or recipe.lazy))
-        whole &= wanted != "dali" and not (recipe.files and self.options.cache)  # these live in this process
-        working = CPU if whole else working
-        in_workers = whole or recipe.samples.in_workers
-        for engine in _preference(recipe, working) if wanted == "auto" else [wanted]:
-            if not (obstacle := self._obstacle(engine, recipe, working)):
-                break
-            if wanted != "auto":
-                raise ConfigError(f"The {wanted} engine cannot run this: {obstacle}. Use engine='auto'.", key="engine")
-            refusals.append(Refusal.of(engine, "engine", obstacle))
-        backends = self._backends(working, refusals) if recipe.groups or recipe.files or recipe.lazy else ()
-        store = self._store(recipe, working, resident=engine == "resident" and not recipe.files)
-        decoder = self._decoder(engine, recipe, working)
-        if self.options.cache == "disk" and working.type != "meta":
-            makers = working.type, *(part.name for part in (decoder, *backends) if part)
-            entries, left_out = disk_entries(recipe, store.caches, makers, loader.dataset)
+        whole = bool(fetcher.collate_fn and loader.num_workers) and (working == CPU or not has_steps)
+        whole &= wanted != "dali" and not (fetcher.files and self.options.cache)  # these live in this process
+        working, in_workers = CPU if whole else working, whole or fetcher.in_workers
+        engine = self._engine(fetcher, working, refusals)
+        backends = self._backends(working, refusals) if has_steps else ()
+        backend = backends[0].name if backends else None
+        decoders = self._decoders(engine, fetcher, working)
+        store = self._store(fetcher, working, resident=engine == "resident" and not fetcher.files)
+        if self.options.cache == "disk" and working.type != "meta" and isinstance(fetcher, Recipe):
+            makers = working.type, *(part.name for part in (*decoders, *backends))
+            entries, left_out = disk_entries(fetcher, store.caches, makers, loader.dataset)
             store, refusals = store.also_in(entries), [*refusals, *(Refusal(text, "disk") for text in left_out)]
+        threads = Threads() if whole else sizing.threads_for(fetcher, store, working, backend, loader.num_workers)
         return Plan(
             engine,
             device,
-            backends[0].name if backends else None,
-            _accelerated(recipe, store),
-            recipe,
-            in_workers,
-            loader.num_workers * in_workers,
-            whole,
-            decoder,
-            store,
-            backends,
-            0 if whole else _threads(recipe, store, working, loader.num_workers),
-            _block(recipe, store, loader),
-            tuple(refusals),
+            backend,
+            _accelerated(fetcher, store) if isinstance(fetcher, Recipe) else (),
+            fetcher=fetcher,
+            in_workers=in_workers,
+            processes=loader.num_workers if in_workers else 0,
+            whole=whole,
+            decoders=decoders,
+            store=store,
+            backends=backends,
+            threads=threads.working,
+            helpers=threads.helpers,
+            readers=threads.readers,
+            # Without workers, reading ahead would run a dataset's own code at another moment than torch does.
+            reads_ahead=bool(threads.working) and (bool(loader.num_workers) or isinstance(fetcher, Recipe)),
+            block=sizing.block_for(fetcher, store, working, loader, self.options.on_error),
+            piece_bytes=sizing.piece_bytes(working) if fetcher.has_pictures else PIECE_BYTES,
+            refusals=tuple(refusals),
         )
 
-    def tried(self, recipe: Recipe | Refusal, loader: data.DataLoader[Any], device: torch.device | None) -> Plan:
+    def tried(self, fetcher: Fetcher | Refusal, loader: data.DataLoader[Any], device: torch.device | None) -> Plan:
         """The best plan whose parts pass their trials, each of which runs once in a process."""
         while True:
-            plan = self.plan(recipe, loader, device)
+            plan = self.plan(fetcher, loader, device)
             problems = {part.name: problem for part in plan.parts if (problem := part.problem(plan.working_device))}
             if not problems:
                 return plan
@@ -132,7 +124,7 @@ class Planner:
             "Nothing is kept on disk, as the dataset's own code makes the samples, and a later run could not tell "
             "whether they are still the same. Let gpufeed decode the files, as in a Pipeline, or use cache=True."
         )
-        return replace(plan, refusals=(*plan.refusals, Refusal(text, "disk")))
+        return plan.noting(text, "disk")
 
     def give_up_uploads(self, cause: str) -> None:
         if self.options.engine == "resident":
@@ -140,16 +132,27 @@ class Planner:
         self.failures["resident"] = cause
         warn(f"{cause}, so the torch engine streams the data instead.")
 
-    def _obstacle(self, engine: str, recipe: Recipe, device: torch.device) -> str | None:
-        if recipe.lazy:
+    def _engine(self, fetcher: Fetcher, device: torch.device, refusals: list[Refusal]) -> str:
+        """The first that can run. Why the others cannot is added to `refusals`."""
+        wanted = self.options.engine
+        for engine in _preference(fetcher, device) if wanted == "auto" else [wanted]:
+            if not (obstacle := self._obstacle(engine, fetcher, device)):
+                break
+            if wanted != "auto":
+                raise ConfigError(f"The {wanted} engine cannot run this: {obstacle}. Use engine='auto'.", key="engine")
+            refusals.append(Refusal.of(engine, "engine", obstacle))
+        return engine
+
+    def _obstacle(self, engine: str, fetcher: Fetcher, device: torch.device) -> str | None:
+        if not isinstance(fetcher, Recipe):
             return "its own code has to run for each sample" if engine == "resident" else self.failures.get(engine)
-        if recipe.samples.in_workers and engine != "workers":
+        if fetcher.in_workers and engine != "workers":
             return "a Dataset of your own has to run in workers, unless cache=True"
-        if engine == "dali" and not recipe.decodes_images:
+        if engine == "dali" and not fetcher.decodes_images:
             return "it decodes image files, and this data has none"
-        if engine == "resident" and recipe.files and not self.options.cache:
+        if engine == "resident" and fetcher.files and not self.options.cache:
             return "files have to be read and decoded, so they are only resident with cache=True"
-        over_budget = self._over_budget(recipe, device) if engine == "resident" else None
+        over_budget = self._over_budget(fetcher, device) if engine == "resident" else None
         return self.failures.get(engine) or over_budget
 
     def _over_budget(self, recipe: Recipe, device: torch.device) -> str | None:
@@ -162,12 +165,13 @@ class Planner:
             f"the data takes {size_text(size)}, and `memory_budget` leaves {size_text(room)}" if size > room else None
         )
 
-    def _decoder(self, engine: str, recipe: Recipe, device: torch.device) -> Decoder | None:
-        if not _has_pictures(recipe):
-            return None
+    def _decoders(self, engine: str, fetcher: Fetcher, device: torch.device) -> tuple[Decoder, ...]:
+        if not fetcher.has_pictures:
+            return ()
         if engine == "resident":  # its files are the cache, which the best decoder fills
-            engine = next(name for name in _preference(recipe, device) if name not in self.failures)
-        return DaliDecoder(self.options.engine == "dali", self.failures) if engine == "dali" else HostDecoder()
+            engine = next(name for name in _preference(fetcher, device) if name not in self.failures)
+        dali = DaliDecoder(self.options.engine == "dali", self.failures)
+        return (dali, *ON_THE_HOST) if engine == "dali" else ON_THE_HOST
 
     def _backends(self, device: torch.device, refusals: list[Refusal]) -> tuple[Backend, ...]:
         for backend in choice.candidates(device, self.forced_backend):
@@ -179,10 +183,25 @@ class Planner:
             refusals.append(Refusal.of(backend.name, "backend", problem))
         return choice.led_by(backend)
 
-    def _store(self, recipe: Recipe, device: torch.device, resident: bool) -> Store:
-        uploads = tuple(column for column in recipe.arrays.values() if resident and needs_upload(column, device))
-        caches = cache_keys(recipe, device, self.holdings) if self.options.cache else {}
+    def _store(self, fetcher: Fetcher, device: torch.device, resident: bool) -> Store:
+        uploads = tuple(column for column in fetcher.arrays.values() if resident and needs_upload(column, device))
+        cached = self.options.cache and isinstance(fetcher, Recipe)
+        caches = cache_keys(cast(Recipe, fetcher), device, self.holdings) if cached else {}
         return Store(resident, uploads, caches, bool(self.options.cache))
+
+
+def _as_it_is(refusal: Refusal, loader: data.DataLoader[Any], device: torch.device | None) -> Plan:
+    """The plan in which the dataset's own code makes whole batches."""
+    fetcher = StockFetcher(StockBatches(loader.dataset, loader.collate_fn, loader.batch_sampler is not None))
+    return Plan(
+        "workers",
+        device,
+        fetcher=fetcher,
+        in_workers=True,
+        processes=loader.num_workers,
+        whole=True,
+        refusals=(refusal,),
+    )
 
 
 def cache_keys(recipe: Recipe, device: torch.device, holdings: Holdings) -> dict[str, Hashable]:
@@ -206,24 +225,19 @@ def _misplaced(recipe: Recipe, device: torch.device | None) -> Refusal | None:
     return Refusal("Its tensors lie on several devices. Give the loader a `device`.") if several else None
 
 
-def _has_pictures(recipe: Recipe) -> bool:
-    grouped = (name for group in recipe.groups for name in group.pixels)
-    return recipe.lazy or bool(recipe.files) or any(name not in recipe.arrays for name in grouped)
-
-
-def _preference(recipe: Recipe, device: torch.device) -> list[str]:
+def _preference(fetcher: Fetcher, device: torch.device) -> list[str]:
     """On a GPU, DALI decodes there. On a CPU, libjpeg-turbo and the native backend are faster than DALI."""
-    if recipe.samples.in_workers and not recipe.lazy:
+    if fetcher.decodes_images:
+        return ["dali", "torch"] if devices.is_cuda(device) else ["torch"]
+    if fetcher.in_workers:
         return ["workers"]
-    if recipe.files or recipe.lazy:
-        return ["dali", "torch"] if devices.is_cuda(device) and (recipe.decodes_images or recipe.lazy) else ["torch"]
-    return ["resident", "torch"]
+    return ["torch"] if fetcher.files else ["resident", "torch"]
 
 
 def _accelerated(recipe: Recipe, store: Store) -> tuple[str, ...]:
-    fetcher = recipe.samples.fetcher
+    reader = recipe.samples.reader
     taken = {
-        "gather": not _has_pictures(recipe) and bool(recipe.arrays) and not (fetcher and fetcher.runs_users_code),
+        "gather": not recipe.has_pictures and bool(recipe.arrays) and not (reader and reader.runs_users_code),
         "decode": bool(recipe.files),
         # A swapped dataset's last transform is the conversion that ends every group.
         "transforms": any(
@@ -233,43 +247,3 @@ def _accelerated(recipe: Recipe, store: Store) -> tuple[str, ...]:
         "cache": bool(store.caches or (store.constant and store.uploads) or recipe.copied),
     }
     return tuple(name for name, holds in taken.items() if holds)
-
-
-def _threads(recipe: Recipe, store: Store, device: torch.device, asked: int) -> int:
-    if not (recipe.groups or recipe.steady or recipe.lazy):
-        return 0  # all the work is the user's code, which keeps to the loop's thread
-    steps = [step for group in recipe.groups for view in group.each_view for step in view.transforms]
-    on_host = any(isinstance(one, Albumentations) for one in flatten(steps))
-    # After a fork, torch's own threads hang if the parent had used them. Our threads do without them.
-    threaded = not store.resident or _has_pictures(recipe) or on_host or (device == CPU and process.forked)
-    if device == CPU and not threaded:
-        threaded = sum(_most_values(recipe, group) for group in recipe.groups) >= _LARGE_SAMPLE
-    return (asked or min(cores_per_rank(), _MOST_THREADS)) if threaded else 0
-
-
-def _block(recipe: Recipe, store: Store, loader: data.DataLoader[Any]) -> int:
-    if (
-        _has_pictures(recipe)
-        or recipe.after
-        or recipe.collate
-        or not recipe.steady
-        or any(group.mixes for group in recipe.groups)
-    ):
-        return 1
-    size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
-    row = 4 * sum(_most_values(recipe, group) for group in recipe.groups)
-    row += sum(column.row_bytes for column in recipe.arrays.values() if column.kind not in PIXEL_KINDS)
-    most = _BLOCK_BYTES if store.resident else _BLOCK_BYTES // 2  # streaming has five blocks in flight
-    fitting = most // max(row * (size if isinstance(size, int) else 256), 1)
-    return max(min(fitting, _BLOCK_OBJECTS // (len(recipe.fields) + 1)), 1)
-
-
-def _most_values(recipe: Recipe, group: FieldGroup) -> int:
-    """The most values that one sample's pixels have at any step."""
-    if group.views:
-        return sum(_most_values(recipe, view) for view in group.each_view)
-    measured = outline(recipe, group)
-    first = measured.steps[0] if measured.steps else []
-    cropped_as_gathered = len(first) == 1 and isinstance(first[0], Window) and first[0].interpolation is None
-    planes = sum(math.prod(recipe.arrays[name].data.shape[1:-2]) for name in group.pixels)
-    return max(max(stage.channels, planes) * int(stage.sizes.prod()) for stage in measured.stages[cropped_as_gathered:])

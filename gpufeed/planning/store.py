@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from gpufeed.base import devices
-from gpufeed.columns import Array
+from gpufeed.columns import Array, Column, Loading
 from gpufeed.columns.uploads import Upload, upload_key
-from gpufeed.memory.cache import PictureCache
+from gpufeed.memory.cache import SampleCache
 from gpufeed.memory.disk import DiskCache, DiskEntry
 from gpufeed.memory.holdings import Holdings
 from gpufeed.sources.samples import Samples
@@ -31,18 +31,19 @@ class Share(NamedTuple):
 class Stored:
     """What a pass finds on the device."""
 
-    uploads: Mapping[Array, torch.Tensor] = field(default_factory=dict)
-    caches: Mapping[str, PictureCache] = field(default_factory=dict)
+    uploads: Mapping[Column, torch.Tensor] = field(default_factory=dict)
+    caches: Mapping[str, SampleCache] = field(default_factory=dict)
 
-    def array(self, column: Array) -> torch.Tensor | np.ndarray:
-        """Where the column's rows are gathered from."""
-        return self.uploads.get(column, column.readable)
+    def loading(self, shared: Loading, name: str, column: Column) -> Loading:
+        """What a field loads with: all that the plan has, and its own cache or upload."""
+        cache, upload = self.caches.get(name), self.uploads.get(column)
+        return shared if cache is None and upload is None else replace(shared, cache=cache, upload=upload)
 
     def lacks(self, name: str, rows: np.ndarray) -> np.ndarray:
         """For which of these rows the field's file may have to be read."""
         if (cache := self.caches.get(name)) is None:
             return np.ones(len(rows), bool)
-        return ~(cache.lookup(rows)[1] | (cache.disk is not None and cache.disk.has_met(rows)))
+        return ~(cache.holds(rows) | (cache.disk is not None and cache.disk.has_met(rows)))
 
     def disk(self, name: str) -> DiskCache | None:
         return self.caches[name].disk if name in self.caches else None
@@ -62,8 +63,8 @@ class Store:
     share: Share | None = None
     #: For each cached field that is kept on disk too, its entry there.
     on_disk: Mapping[str, DiskEntry] = field(default_factory=dict)
-    #: Whether a dataset's own code gets what it opens from a cache.
-    keeps_opened: bool = False
+    #: If a dataset's own code gets what it opens from a cache, what `explain()` says of that.
+    keeps_opened: str = ""
 
     def of(self, share: Share) -> Store:
         """The store for one share. Its caches are its own, as one that is sized for all would leave no room."""
@@ -83,7 +84,7 @@ class Store:
 
     def prepare(self, samples: Samples, owner: object, device: torch.device, holdings: Holdings) -> Stored:
         """Data that its user can still reach is copied again: no flag of torch's proves that it is unchanged."""
-        uploads = {}
+        uploads: dict[Column, torch.Tensor] = {}
         for column in self.uploads:
             lasting = column.constant or self.constant
             allocate = functools.partial(Upload, column, device, holdings.budget(device))
@@ -94,9 +95,9 @@ class Store:
                     devices.with_memory(upload.fill, device)
             uploads[column] = upload.tensor
 
-        def cache(name: str) -> PictureCache:
+        def cache(name: str) -> SampleCache:
             disk = DiskCache(self.on_disk[name], samples.length) if name in self.on_disk else None
-            return PictureCache(samples.length, self.count(samples), device, holdings.budget(device), disk)
+            return SampleCache(samples.length, self.count(samples), device, holdings.budget(device), disk)
 
         caches = {name: holdings.get(key, functools.partial(cache, name), owner) for name, key in self.caches.items()}
         return Stored(uploads, caches)

@@ -96,7 +96,7 @@ def _trained(trained: Mapping[str, Any], name: str) -> dict[str, list[float]]:
 
 def _fit(samples: Samples, name: str, notes: list[str]) -> dict[str, list[float]]:
     column = samples.columns[name]
-    if samples.fetcher is not None:
+    if samples.reader is not None:
         raise ConfigError(f"normalize cannot fit {name!r}, which a Dataset's own code makes. Give `mean` and `std`.")
     assert column.spec is not None
     size, count = math.prod(side or 512 for side in column.spec.shape), len(samples)

@@ -12,14 +12,18 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from gpufeed.columns import Array, Column
-from gpufeed.errors import ConfigError
+from gpufeed.base import private
+from gpufeed.columns import Array, Column, Selection
+from gpufeed.errors import DataError, Declined, UnreadableSamples, unreadable
 from gpufeed.io.files import Files
+from gpufeed.order.requests import BatchRequest
+from gpufeed.order.sampling import draw_seed
 from gpufeed.primitives import Convert
+from gpufeed.recipes.fetcher import Fetcher, Part, Values
 from gpufeed.sources.detection.objects import Objects
 from gpufeed.sources.fetching import Fetched, Known
 from gpufeed.sources.samples import Samples
-from gpufeed.transforms.base import Transform, is_per_batch, is_random
+from gpufeed.transforms.base import Transform, is_alike_for_all, is_per_batch, is_random
 
 _PROBES = 8
 
@@ -29,10 +33,6 @@ class Fallback(Protocol):
 
     def fetch(self, indices: list[Any], why: str, known: Known | None) -> Fetched:
         """The finished batch. `why` is what the fast path met. Without `known`, a failure raises its own exception."""
-
-
-class Uncollated(list[Any]):
-    """A batch's finished samples."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +73,12 @@ class FieldGroup:
         return _leading(self.transforms, lambda transform: not is_per_batch(transform))
 
     @functools.cached_property
+    def drawn(self) -> int:
+        """How many of those are lowered for each batch. The others only convert, and are lowered once."""
+        closing = () if self.views else self.transforms[: self.per_sample][::-1]
+        return self.per_sample - _leading(closing, is_alike_for_all)
+
+    @functools.cached_property
     def fixed(self) -> int:
         """How many leading transforms give the same 8-bit pixels in every epoch."""
         return _leading(self.transforms, lambda one: not (is_random(one) or one.leaves_eight_bits))
@@ -87,8 +93,8 @@ class FieldGroup:
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
-    """Data, the steps on it, and the shape of a batch."""
+class Recipe(Fetcher):
+    """Data, the steps on it, and the shape of a batch. As a fetcher it gives one part, which is itself."""
 
     samples: Samples
     #: The columns of a batch, and what makes the batch from a tuple of their values.
@@ -108,21 +114,81 @@ class Recipe:
     shows_index: bool = False
     #: For arrays that are read through a table of indices: the array's row for each row of the samples.
     picks: Mapping[str, np.ndarray] = field(default_factory=dict)
-    #: Whether the fetcher gives a dataset's own samples, each of which says how its images are made.
-    lazy: bool = False
-    #: For `explain()`: how the images of some of those samples are made.
-    example: Recipe | None = None
     #: The user's `collate_fn`, for the batches that are Uncollated.
-    collate: Callable[[Any], Any] | None = None
+    collate_fn: Callable[[Any], Any] | None = None
+
+    def checked(self, request: BatchRequest) -> BatchRequest:
+        """Only a swapped dataset's own code knows what a negative index means to it, so its indices do not wrap."""
+        length = self.samples.length if self.samples.rows is None else len(self.samples.rows)
+        try:
+            indices = np.asarray(request.indices)
+        except (TypeError, ValueError, RuntimeError):
+            indices = np.empty(0)
+        if self.shows_index and indices is not request.indices and indices.dtype != np.int64:
+            problem = f"the sampler gave indices of {indices.dtype}, which reach the samples. Let it give Python's"
+        elif indices.ndim == 1 and indices.dtype.kind in "iu" and len(indices) and self._holds(indices, length):
+            if indices.min() < 0:
+                indices = indices % length
+            plain = indices.astype(np.int64, copy=False)
+            return request if plain is request.indices else replace(request, indices=plain)
+        else:
+            problem = f"the sampler gave {list(request.indices)[:8]}, which are not all indices below {length}"
+        raise IndexError(problem) if self.fallback is None else Declined(problem)
+
+    def _holds(self, indices: np.ndarray, length: int) -> bool:
+        lowest = -length if self.fallback is None else 0
+        return bool(lowest <= indices.min() and indices.max() < length)
+
+    def fetch(self, request: BatchRequest, known: Known | None) -> Fetched:
+        samples = self.samples
+        rows = request.indices if samples.rows is None else samples.rows[request.indices]
+        return Fetched(samples.columns, rows) if samples.reader is None else samples.reader.fetch(rows, known or {})
+
+    def parts(self, request: BatchRequest, fetched: Fetched) -> list[Part]:
+        keys = fetched.rows if self.samples.reader is None else self.samples.rows_of(request.indices)
+        return [Part(self, fetched.columns, Selection(fetched.rows, keys, request.sizes), np.arange(len(keys)))]
+
+    def collate(self, fetched: Fetched, made: Sequence[tuple[Part, Values]], device: torch.device) -> list[Any]:
+        [(_, values)] = made
+        return list(map(self.pack, zip(*map(values.__getitem__, self.fields), strict=True)))
+
+    def falls_back(self, error: Exception, fetched: Fetched | None, raises: bool) -> bool:
+        declined = isinstance(error, Declined) or (isinstance(error, DataError) and raises)
+        return declined and self.fallback is not None
+
+    def fall_back(self, error: Exception, request: BatchRequest, fetched: Fetched | None, raises: bool) -> Fetched:
+        assert self.fallback is not None
+        why = unreadable(error.reasons) if isinstance(error, UnreadableSamples) else error
+        made = self.fallback.fetch(request.listed(), str(why), None if raises else {})
+        return Fetched(failures=made.failures) if made.failures else made
+
+    @property
+    def follows_torch(self) -> bool:  # type: ignore[override]
+        return any(group.streams is not None for group in self.groups)
+
+    def share_torchs_draws(self) -> None:
+        if self.random:
+            draw_seed(None)
+
+    @property
+    def in_workers(self) -> bool:  # type: ignore[override]
+        return self.samples.reader is not None and self.samples.reader.in_workers
+
+    @property
+    def holds_objects(self) -> bool:  # type: ignore[override]
+        return self.collate_fn is not None
+
+    @functools.cached_property
+    def has_pictures(self) -> bool:  # type: ignore[override]
+        return bool(self.files) or any(name not in self.arrays for group in self.groups for name in group.pixels)
+
+    @functools.cached_property
+    def mixes(self) -> bool:
+        return any(group.mixes for group in self.groups)
 
     @functools.cached_property
     def random(self) -> bool:
         return any(group.random for group in self.groups)
-
-    @property
-    def swapped(self) -> bool:
-        """Whether its transforms stand for another library's."""
-        return self.lazy or any(group.streams is not None for group in self.groups)
 
     @functools.cached_property
     def columns(self) -> dict[str, Column]:
@@ -131,22 +197,17 @@ class Recipe:
         return {name: self.samples.columns[name] for name in names}
 
     @functools.cached_property
-    def arrays(self) -> dict[str, Array]:
+    def arrays(self) -> dict[str, Array]:  # type: ignore[override]
         """The columns from which batches are gathered."""
         return {name: cast(Array, column) for name, column in self.columns.items() if column.data is not None}
 
     @functools.cached_property
-    def files(self) -> dict[str, Files]:
+    def files(self) -> dict[str, Files]:  # type: ignore[override]
         """The files of each column that reads some."""
         return {name: column.files for name, column in self.columns.items() if column.files is not None}
 
     @functools.cached_property
-    def value_files(self) -> list[str]:
-        """The columns with files that no step applies to."""
-        return [name for name in self.files if self.columns[name].kind == "value"]
-
-    @functools.cached_property
-    def decodes_images(self) -> bool:
+    def decodes_images(self) -> bool:  # type: ignore[override]
         """Whether some of its files are encoded images, and not arrays."""
         return any(self.columns[name].decoding.from_images for name in self.files)
 
@@ -199,13 +260,6 @@ class Recipe:
         shape = labels.spec.shape if labels is not None and labels.spec else ()
         return (shape[0] or 0) if len(shape) == 1 else len(self.samples.classes)
 
-    def finished(self, batch: Any) -> Any:
-        for function in self.after:
-            batch = function(batch)
-            if batch is None:
-                raise ConfigError(f"OnBatch: {function!r} returned None. Return the batch from it.")
-        return batch
-
     def select(self, indices: np.ndarray) -> Recipe:
         """The recipe for some of the samples."""
         return replace(self, samples=replace(self.samples, rows=self.samples.rows_of(indices)))
@@ -215,7 +269,10 @@ class RecipeDataset(Dataset[Any]):
     """A Dataset that says how it is made, as a Pipeline does."""
 
     source: Any
-    transforms: tuple[Transform, ...]
+
+    @property
+    def transforms(self) -> tuple[Transform, ...]:
+        raise NotImplementedError
 
     @property
     def _recipe(self) -> Recipe:
@@ -224,3 +281,12 @@ class RecipeDataset(Dataset[Any]):
 
 def _leading(transforms: Sequence[Transform], holds: Callable[[Transform], bool]) -> int:
     return len(list(itertools.takewhile(holds, transforms)))
+
+
+def stateful_part(dataset: Any) -> Any:
+    """The user's dataset if it saves a state of its own, as torchdata's protocol has it, or else None."""
+    dataset = dataset.source if isinstance(dataset, RecipeDataset) else dataset
+    saves = all(callable(getattr(type(dataset), name, None)) for name in ("state_dict", "load_state_dict"))
+    # A module's state is its weights, and one without its shuffle buffer would lose samples.
+    ours = saves and not (isinstance(dataset, torch.nn.Module) or private.has_shuffle_buffer(dataset))
+    return dataset if ours else None

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from gpufeed.base import devices
 from gpufeed.base.nested import map_tensors, tensors_in
 from gpufeed.base.randomness import PrivateRandomness
-from gpufeed.recipes.recipe import Uncollated
+from gpufeed.recipes.fetcher import Uncollated
 
 
 class Collator:
@@ -34,9 +35,15 @@ class Collator:
             with contextlib.suppress(Exception):
                 batch, self._takes_device = self._collate(attempt), True
                 return batch
-        batch, self._takes_device = self._collate(map_tensors(_on_host, samples)), False
+        batch, self._takes_device = self._collate(_on_host(samples)), False
         return batch
 
 
-def _on_host(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to("cpu")  # unlike `cpu()`, it keeps the class of torchvision's tensors
+def _on_host(samples: list[Any]) -> list[Any]:
+    """All copies are queued first, so that there is one wait for the GPU and not one for each tensor."""
+    sources = {tensor.device for tensor in tensors_in(samples)}
+    # Unlike `cpu()`, `to` keeps the class of torchvision's tensors.
+    copies = map_tensors(lambda tensor: tensor.to("cpu", non_blocking=devices.is_cuda(tensor.device)), samples)
+    for device in sources:
+        devices.drain(device)
+    return copies

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpufeed.base.rng import derive
-from gpufeed.errors import DataError, UnreadableSamples, warn
+from gpufeed.errors import DataError, unreadable, warn
 from gpufeed.order.requests import BatchRequest
-from gpufeed.sources.fetching import Fetched, Known
-
-R = TypeVar("R")
+from gpufeed.sources.fetching import Known
 
 _STAND_INS = 32
 _WARNINGS = 10
@@ -42,47 +40,43 @@ def mostly_unreadable(reason: str) -> DataError:
     )
 
 
-def mend(
-    action: str,
-    request: BatchRequest,
-    fetch: Callable[[BatchRequest, Known], Fetched],
-    finish: Callable[[BatchRequest, Fetched], R],
-    fetched: Fetched | None = None,
-) -> tuple[R, BatchRequest, list[BadSample]]:
-    """Fetch and finish a request, dropping or replacing what cannot be read. It may have been `fetched` already.
+@dataclass(eq=False)
+class Repairs:
+    """What `on_error` does to one request, over all attempts at it."""
 
-    The other samples keep their positions, and so their draws.
-    """
-    bad: list[BadSample] = []
-    candidates: dict[int, Iterator[Any]] = {}
-    fetched = fetched or fetch(request, {})
-    while True:
-        reasons = fetched.failures
-        if not reasons:
-            try:
-                return finish(request, fetched), request, bad
-            except UnreadableSamples as error:
-                reasons = error.reasons
-        if action == "raise" or len(request.sizes) > 1:  # a block's batches are then made one by one
-            raise DataError(f"{reasons[min(reasons)]} To train without such samples, set on_error='skip'.")
+    action: str
+    bad: list[BadSample] = field(default_factory=list)
+    _candidates: dict[int, Iterator[Any]] = field(default_factory=dict)
+
+    def without(
+        self, request: BatchRequest, reasons: dict[int, str], known: Known
+    ) -> tuple[BatchRequest, dict[int, Any]]:
+        """The request with the samples at the places in `reasons` dropped or replaced, and what is `known` of it.
+
+        The other samples keep their positions, and so their draws.
+        """
+        if self.action == "raise" or len(request.sizes) > 1:  # a block's batches are then made one by one
+            raise unreadable(reasons) from None
         indices = list(request.listed())
-        bad += [BadSample(indices[place], reason) for place, reason in sorted(reasons.items())]
+        self.bad += [BadSample(indices[place], reason) for place, reason in sorted(reasons.items())]
         kept, replaced = list(range(len(indices))), list(reasons)
-        if action == "skip":
+        if self.action == "skip":
             kept = [place for place in kept if place not in reasons]
-            kept, replaced = (kept, []) if kept else ([0], [0])
-        tried = [sample.index for sample in bad]
+            kept, replaced = (kept, []) if kept else ([0], [0])  # a batch is never empty
         for place in replaced:
-            position = int(request.positions[place])
-            others = candidates.setdefault(position, stand_ins(request.key, position, request.peers()))
-            if (other := next((index for index in others if index not in tried), None)) is None:
-                raise mostly_unreadable(reasons[place])
-            indices[place] = other
-        known = {new: fetched.known[old] for new, old in enumerate(kept) if old in fetched.known and old not in reasons}
+            indices[place] = self._stand_in(request, place, reasons[place])
+        known = {new: known[old] for new, old in enumerate(kept) if old in known and old not in reasons}
         indices = [indices[place] for place in kept]
-        mended = np.array(indices) if isinstance(request.indices, np.ndarray) else indices
-        request = replace(request, indices=mended, sizes=[len(kept)], positions=request.positions[kept])
-        fetched = fetch(request, known)
+        repaired = np.array(indices) if isinstance(request.indices, np.ndarray) else indices
+        return replace(request, indices=repaired, sizes=[len(kept)], positions=request.positions[kept]), known
+
+    def _stand_in(self, request: BatchRequest, place: int, reason: str) -> Any:
+        position, tried = int(request.positions[place]), [sample.index for sample in self.bad]
+        others = self._candidates.setdefault(position, stand_ins(request.key, position, request.peers()))
+        for index in others:
+            if index not in tried:
+                return index
+        raise mostly_unreadable(reason) from None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import threading
 import time
 from collections.abc import Sequence
@@ -10,17 +11,30 @@ from typing import Any
 from torch.utils import data
 
 from gpufeed.base.process import ProcessBound, process
+from gpufeed.base.progress import compile_time
 from gpufeed.base.threads import Stopped
 from gpufeed.errors import GpufeedError
 from gpufeed.order.epochs import EpochCounter, OrderOptions
 from gpufeed.runtime.prefetch import Prefetcher, TimedOut
 from gpufeed.runtime.resources import LoaderResources
 from gpufeed.runtime.stats import Stats
-from gpufeed.runtime.workers import WorkerPrefetcher
+from gpufeed.runtime.uploading import Uploader
 
 # How long `close()` waits for another thread to leave the pass. One that is in a user's code tidies up by itself.
 _LEAVING_S = 1.0
 _LEAVING_AT_EXIT_S = 5.0
+
+
+class _State(enum.Enum):
+    OPEN = enum.auto()
+    #: It has been asked to close, and a thread that is taking a batch has yet to leave it.
+    CLOSING = enum.auto()
+    #: All has been freed: after `close()`, or after the last batch.
+    CLOSED = enum.auto()
+    ENDED = enum.auto()
+
+
+_OPEN, _CLOSING, _CLOSED, _ENDED = _State
 
 
 class EpochIterator(ProcessBound):
@@ -30,11 +44,10 @@ class EpochIterator(ProcessBound):
     under a lock. So threads that share it each get other batches.
     """
 
-    _prefetcher: Prefetcher | WorkerPrefetcher | None = None
+    _prefetcher: Prefetcher | Uploader | None = None
     _reserved: int | None = None
-    _abandoned = False
     _thread: threading.Thread | None = None
-    _closed = _tidied = True  # until `__init__` is through
+    _state = _CLOSED  # until `__init__` is through
 
     def __init__(
         self, loader: data.DataLoader[Any], resources: LoaderResources, epochs: EpochCounter, options: OrderOptions
@@ -51,9 +64,10 @@ class EpochIterator(ProcessBound):
         self._held: list[Any] = []
         self._sizes: Sequence[int] = ()
         self._batches = self._samples = 0
-        self._failed = False
-        self._began = self._waited = 0.0
-        self._closed = self._tidied = self._ended = self._interrupted = False
+        #: The batches that have raised since the last one that arrived.
+        self._lost = 0
+        self._began = self._waited = self._compiled = 0.0
+        self._state = _OPEN
 
     def __iter__(self) -> EpochIterator:
         return self
@@ -84,11 +98,15 @@ class EpochIterator(ProcessBound):
 
     @property
     def stats(self) -> Stats:
-        if self._tidied or not self._began:
+        if self._is_over or not self._began:
             return Stats()
         unseen = len(self._ready) + len(self._held)
         samples = self._samples - sum(self._sizes[len(self._sizes) - unseen :])
-        return Stats(self._batches - unseen, samples, time.perf_counter() - self._began, self._waited)
+        return Stats(self._batches - unseen, samples, time.perf_counter() - self._began, self._waited, self._compiled)
+
+    @property
+    def _is_over(self) -> bool:
+        return self._state in (_CLOSED, _ENDED)
 
     def start(self, reserves: bool = False) -> None:
         """Bind the epoch, and start making its batches. With `reserves`, no other thread's pass gets that epoch."""
@@ -107,35 +125,37 @@ class EpochIterator(ProcessBound):
 
     def close(self) -> None:
         """Any thread may call it. One that waits for a batch gets a GpufeedError."""
-        if self._tidied or self.inherited:
+        if self._is_over or self.inherited:
             return
-        self._closed = True
+        self._ask_to_close()
         if not self._refilling.acquire(blocking=False):
-            self._interrupted = True
             if (prefetcher := self._prefetcher) is not None:
                 prefetcher.interrupt()
             if not self._refilling.acquire(timeout=_LEAVING_S):
-                self._abandoned = True
-                if not self._refilling.acquire(blocking=False):
-                    return
+                return
         try:
-            self._tidy()
+            self._end(_CLOSED)
         finally:
             self._refilling.release()
 
     def stop(self) -> None:
         """A daemon thread that is in torch when the interpreter ends aborts the process, so see this one out."""
-        if (thread := self._thread) is not None and thread.daemon and not (self._tidied or self.inherited):
+        if (thread := self._thread) is not None and thread.daemon and not (self._is_over or self.inherited):
             self._ready = []
             process.wait_for([thread], _LEAVING_AT_EXIT_S)
 
-    def _tidy(self) -> None:
+    def _ask_to_close(self) -> None:
         with process.accounts:
-            if self._tidied:
+            if self._state is _OPEN:
+                self._state = _CLOSING
+
+    def _end(self, state: _State) -> None:
+        """Add this pass to the loader's totals, and free what it holds."""
+        with process.accounts:
+            if self._is_over:
                 return
             self._resources.stats += self.stats
-            self._closed = self._tidied = True
-            self._ready, self._held = [], []
+            self._state, self._ready, self._held = state, [], []
         self._leave()
 
     def _leave(self) -> None:
@@ -144,46 +164,58 @@ class EpochIterator(ProcessBound):
             return
         with process.accounts:
             self._epochs.leave(self._epoch)
-            if self._uncounted and not self._ended and self._epochs.current is self._epoch:
+            if self._uncounted and self._state is not _ENDED and self._epochs.current is self._epoch:
                 self._epochs.current = self._described_before  # a peek leaves no trace in a checkpoint either
-        self._resources.finish(prefetcher, keeps=not self._interrupted)
+        self._resources.finish(prefetcher)
 
     def _refill(self) -> None:
-        if self.inherited and not self._ended:
+        """Make some batches ready, or raise why there are none."""
+        if self.inherited and self._state is not _ENDED:
             raise _cannot_go_on("it belongs to the process before the fork")
         try:
             with self._refilling:
-                if not (self._ready or self._closed):
+                if not self._ready and self._state is _OPEN:
                     self._fill()
         except Stopped:  # by `close()`, or because the script has ended
-            self._closed = True
+            self._ask_to_close()
         except Exception:
-            if not (self._closed or _is_left_behind()):
+            if self._state is _OPEN and not _is_left_behind():
                 raise
         finally:
-            if self._abandoned:
+            if self._state is _CLOSING and not process.exiting:  # whoever asked may have given up waiting
                 self.close()
         if _is_left_behind():
             raise SystemExit  # which ends a thread without a word
-        if self._ended:
+        if self._state is _ENDED:
             raise StopIteration
-        if self._closed:
+        if self._state is not _OPEN:
             raise _cannot_go_on("its loader was closed")
 
     def _fill(self) -> None:
         asked_at, self._thread = time.perf_counter(), threading.current_thread()
+        compiled, held_back = self._not_waiting()
         try:
             if not self._began:
                 self._take_first(asked_at)
             else:
                 self._take()
         finally:
-            self._waited += time.perf_counter() - asked_at
-        if not self._ready and not self._closed:
-            self._epoch.ended = self._ended = True
+            compiled_now, held_back_now = self._not_waiting()
+            spent = max(time.perf_counter() - asked_at - (held_back_now - held_back), 0)
+            compiling = min(max(compiled_now - compiled, 0), spent)
+            self._compiled, self._waited = self._compiled + compiling, self._waited + spent - compiling
+        if not self._ready and self._state is _OPEN:
+            self._epoch.ended = True
             if self._epoch.delivered:
                 self._epochs.count(self._epoch, self._namings)
-            self._tidy()
+            self._end(_ENDED)
+
+    def _not_waiting(self) -> tuple[float, float]:
+        """Running totals of the time that is no wait for data: for compiling, and for the loop's own GPU work."""
+        if (prefetcher := self._prefetcher) is None:
+            return compile_time.total, 0.0
+        in_workers = prefetcher.workers.compile_seconds if prefetcher.workers else 0.0
+        return compile_time.total + in_workers, prefetcher.held_back
 
     def _take_first(self, asked_at: float) -> None:
         if self._epochs.resume is not None:
@@ -193,7 +225,7 @@ class EpochIterator(ProcessBound):
                 self.start(reserves=True)
             self._began = asked_at
             self._take()
-            if not self._ready and self._epoch.gives_way and not self._closed:
+            if not self._ready and self._epoch.gives_way and self._state is _OPEN:
                 self._epochs.count(self._epoch, self._namings)
                 self._leave()
                 self.start()
@@ -204,12 +236,12 @@ class EpochIterator(ProcessBound):
     def _take(self) -> None:
         """Make ready as many batches as can be delivered without another look at the order or the epoch."""
         assert self._prefetcher is not None
-        if self._closed:
+        if self._state is not _OPEN:
             return
         # As with the stock loader, a pass that goes on after an error leaves that batch out. A checkpoint that is
         # taken in between must not.
-        self._epoch.delivered += self._failed
-        self._failed = False
+        self._epoch.delivered += self._lost
+        self._lost = 0
         asked = self._epoch.delivered + 1
         if asked >= self._order.due:
             self._order.advance(asked)
@@ -217,7 +249,7 @@ class EpochIterator(ProcessBound):
             try:
                 block = self._prefetcher.next()
             except Exception as error:
-                self._failed = not isinstance(error, TimedOut)
+                self._lost = 0 if isinstance(error, TimedOut) else 1
                 raise
             self._epoch.bookmarks, self._epoch.unread = self._prefetcher.bookmarks, 0
             if block is None:

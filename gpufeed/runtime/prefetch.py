@@ -1,4 +1,4 @@
-"""Make a pass's batches ahead of the loop, and hand them over in order."""
+"""Make one pass's batches ahead of the loop, and hand them over in order."""
 
 from __future__ import annotations
 
@@ -6,52 +6,56 @@ import collections
 import concurrent.futures
 import contextlib
 import functools
-import threading
 import time
-import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 
-from gpufeed.backends.base import Decoder
-from gpufeed.base import devices, private
-from gpufeed.base.machine import cores_per_rank
+from gpufeed.base import devices, private, streams
 from gpufeed.base.nested import send_objects, send_tensors, tensors_in
-from gpufeed.base.process import ProcessBound
 from gpufeed.base.rng import derive
-from gpufeed.base.threads import Stopped, ThreadPool
-from gpufeed.base.workspace import Workspace
-from gpufeed.decoders.host import HostDecoder
+from gpufeed.base.threads import Stopped
+from gpufeed.errors import NeedsLoopThread
 from gpufeed.order.bookmarks import Bookmarks
-from gpufeed.order.orders import Order, PeersUnknown
+from gpufeed.order.orders import Order
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.plan import Plan
 from gpufeed.planning.store import Stored
-from gpufeed.recipes.recipe import Recipe, Uncollated
+from gpufeed.recipes.fetcher import Uncollated
+from gpufeed.recipes.recipe import Recipe
+from gpufeed.runtime.batch import BatchMaker, Made, is_finished
 from gpufeed.runtime.collating import Collator
 from gpufeed.runtime.error_policy import BadSample, ErrorPolicy
-from gpufeed.runtime.maker import BatchMaker
-from gpufeed.runtime.making import Made, fall_back, falls_back, make
-from gpufeed.runtime.read_ahead import ReadAhead
+from gpufeed.runtime.threads import BatchThreads
 from gpufeed.runtime.workers import Block, WorkerPool
 from gpufeed.sources.fetching import Fetched
-from gpufeed.swap.lazy.finishing import HandedBack
 
-#: Requests that are worked on at once, so that one's reading overlaps another's decoding, and requests under way.
-_DRIVERS, DEPTH = 2, 3
+#: The requests that are under way.
+DEPTH = 3
 _MAPPED_READ_S = 10
-_NO_POSITIONS = np.zeros(1, np.int64)
-#: Threads that read and decode, when they mostly wait.
-_MOST_WAITING = 16
-#: Threads that share a block of small images, which is a millisecond or two of work.
-_MOST_SHARING = 4
 
 
 class TimedOut(RuntimeError):
     """The batch is still to come."""
+
+
+class Pass(NamedTuple):
+    """What one pass is to deliver, and how."""
+
+    order: Order
+    #: Gives the next epoch's order, if that is known.
+    upcoming: Iterator[Order | None]
+    #: They walk `order` themselves, and fetch.
+    workers: WorkerPool | None
+    policy: ErrorPolicy
+    timeout: float
+    #: The accelerator for which batches that stay on the host are pinned.
+    pin: torch.device | None
+    #: Whether torch would run the user's code in other processes.
+    has_processes: bool
 
 
 @dataclass(eq=False)
@@ -61,11 +65,15 @@ class _Job:
     fetched: Fetched | None = None
     bad: Sequence[BadSample] = ()
     bookmarks: Bookmarks | None = None
+    #: None if the loop's thread is to make it.
     future: concurrent.futures.Future[Made] | None = None
-    #: Whether it runs ahead of its epoch. If it then meets a bad file, the cache may have the image by now.
+    #: Whether it runs ahead of its epoch. Its thread then notes what its files were like before it read them.
     early: bool = False
-    #: For such a job: what its files were like before it read them.
     stamps: list[Any] = field(default_factory=list)
+
+    def cancel(self) -> None:
+        if self.future is not None:
+            self.future.cancel()
 
     def result(self) -> Made:
         assert self.future is not None
@@ -75,100 +83,64 @@ class _Job:
             self.future = None  # its exception would otherwise keep the pass alive, through the traceback
 
 
-class Prefetcher(ProcessBound):
-    """The threads and the decoder of a plan. It serves one pass at a time, and can be kept for the next."""
+class Prefetcher:
+    """One pass over a plan whose batches this process makes."""
 
-    def __init__(self, plan: Plan) -> None:
-        super().__init__()
-        self._built_for, self._decoder = _shape_of(plan), plan.decoder or HostDecoder()
-        self._workspace = Workspace(plan.working_device, _work_threads(plan))
-        self._drivers = ThreadPool(_DRIVERS, "batch") if plan.threads else None
-        self._streams = threading.local()
-        #: Jobs for the epoch after the one that has ended, and the recipe that they follow.
-        self._ahead: list[_Job] = []
-        self._recipe: Recipe | None = None
-        self._remote: ReadAhead | None = None
-        self._stopped = False
-        self._finalizer = weakref.finalize(self, _free, self._workspace, self._drivers, self._decoder)
-
-    def serves(self, plan: Plan) -> bool:
-        """Whether it can be used again for `plan`, and is not busy with batches that the plan has no use for."""
-        useful = self._recipe is plan.recipe or not self._ahead
-        return useful and not (self.inherited or self._stopped) and self._built_for == _shape_of(plan)
-
-    def begin(
-        self,
-        plan: Plan,
-        stored: Stored,
-        order: Order,
-        upcoming: Iterator[Order | None],
-        workers: WorkerPool | None,
-        policy: ErrorPolicy,
-        timeout: float,
-        pin: torch.device | None,
-        apart: bool,
-    ) -> None:
-        """`upcoming` gives the next epoch's order if it is known. `workers` walk `order` themselves, and fetch.
-
-        `apart` says that torch would run the user's code in other processes.
-        """
-        assert plan.recipe is not None
-        recipe, self._plan, self._order, self.workers = plan.recipe, plan, order, workers
-        self._policy, self._timeout, self._pin = policy, 0 if workers else timeout, pin
-        if self._remote is None or self._remote.given is not recipe:
-            self._remote = ReadAhead(recipe, plan.store.constant) if ReadAhead.suits(recipe) else None
-        recipe = self._remote.recipe if self._remote else recipe
-        self._maker = BatchMaker(recipe, plan.backends, self._decoder, self._workspace, stored)
-        constant = recipe.settled or (recipe.steady and plan.store.constant)
-        # Its user may save a mapped file again between passes, and a thread that read it then would die of SIGBUS.
-        self._reads_a_map = any(one.mapped and one not in plan.store.uploads for one in recipe.arrays.values())
-        self._upcoming = upcoming if self._drivers and constant and not self._reads_a_map else iter(())
+    def __init__(self, plan: Plan, stored: Stored, threads: BatchThreads, wanted: Pass) -> None:
+        self._plan, self.threads, self._order, self.workers = plan, threads, wanted.order, wanted.workers
+        self._policy, self._timeout, self._pin = wanted.policy, 0 if wanted.workers else wanted.timeout, wanted.pin
+        self._fetcher = fetcher = threads.fetcher_for(plan)
+        self._maker = BatchMaker(fetcher, threads.loading, stored, wanted.policy.action, wanted.pin)
+        self._device = device = threads.loading.workspace.device
+        self._collator = fetcher.collate_fn and Collator(fetcher.collate_fn, wanted.has_processes)
+        self._upcoming = wanted.upcoming if plan.runs_into_next_epoch else iter(())
         self._next_order: Order | None = None
-        self._collator = recipe.collate and Collator(recipe.collate, apart)
-        # Without workers, reading ahead would run a user's code at another moment than the stock loader does.
-        self._reads_ahead = bool(self._drivers) and (apart or not recipe.lazy)
-        self._depth = DEPTH if self._reads_ahead else 1
-        #: As of the last batch that was handed over.
-        self.bookmarks = workers.bookmarks if workers else None
+        self._depth = DEPTH if plan.reads_ahead else 1
         # The loop may have queued writes to data that is on the device already.
-        self._began = devices.mark(self._workspace.device) if self._drivers else None
+        self._began = streams.mark(device) if threads.streams is not None else None
+        self._pace = streams.Pace(device)
+        self._jobs: collections.deque[_Job] = collections.deque()
+        self._early, threads.ahead = collections.deque[_Job](threads.ahead), []
         #: What was raised when a request was taken ahead. It belongs after the jobs that were under way then.
         self._late_error: Exception | None = None
-        self._jobs: collections.deque[_Job] = collections.deque()
-        self._early, self._ahead, self._recipe = collections.deque(self._ahead), [], plan.recipe
+        self.interrupted = False
+        #: As of the last batch that was handed over.
+        self.bookmarks = wanted.workers.bookmarks if wanted.workers else None
+
+    @property
+    def held_back(self) -> float:
+        """The seconds for which `next` has waited for the loop's own work on the GPU, and so not for data."""
+        return self._pace.seconds
 
     def next(self) -> Block | None:
-        """The next batches, or None at the end. An exception stands for one batch, and the pass can go on."""
+        """The next batches, or None at the end. An exception stands for one batch, and the pass can go on.
+
+        The loop's thread makes a job again if it needs the user's code, or if a failure may not be its first batch's:
+        because it has several batches, or because it ran ahead of its epoch, and the cache may have the file by now.
+        """
         self._top_up()
-        if self._stopped:
-            raise Stopped
-        action = self._policy.action
         while self._jobs:
             job = self._jobs[0]
             self._wait(job)
             self._jobs.popleft()
-            self._policy.note(job.bad)
-            self.bookmarks = job.bookmarks
+            if job.bad:
+                self._policy.note(job.bad)
+            self.bookmarks, job.bad = job.bookmarks, ()
             try:
-                made = (
-                    job.result() if job.future else make(self._maker, job.request, job.fetched, action, self._pin, True)
-                )
+                made = job.result() if job.future else self._maker.make(job.request, job.fetched)
             except Exception as error:
-                if job.early or len(job.request.sizes) > 1:  # the other batches of a block must still arrive
+                if job.early or len(job.request.sizes) > 1:
                     self._jobs.extendleft(_Job(request) for request in reversed(job.request.batches()))
-                    continue
-                if isinstance(error, PeersUnknown | HandedBack):  # it has no future now, so this thread makes it
+                elif isinstance(error, NeedsLoopThread):
                     self._jobs.appendleft(job)
-                    continue
-                if not falls_back(error, self._maker.recipe, action):
+                else:
                     raise
-                why = str(error)
             else:
-                if job.early and made.bad:
-                    self._jobs.appendleft(_Job(job.request))
-                    continue
-                return self._hand_over(made, job.request)
-            return self._hand_over(fall_back(self._maker, job.request, why, action), job.request)
+                if not (job.early and made.bad):
+                    return self._hand_over(made)
+                self._jobs.appendleft(_Job(job.request))
+        if self.interrupted or self.threads.stopped:
+            raise Stopped
         if self._late_error is not None:
             try:
                 raise self._late_error
@@ -178,62 +150,61 @@ class Prefetcher(ProcessBound):
 
     def interrupt(self) -> None:
         """Make a `next` on another thread raise."""
-        self._stopped = True
+        self.interrupted = True
         if (workers := self.workers) is not None:
             workers.interrupt()
 
-    def stop(self) -> None:
-        self._stopped |= self._drivers is not None
-
     def end(self) -> bool:
-        """End the pass. Returns whether it was through, so that the threads are free for another."""
-        _cancel([*self._jobs, *self._early])
-        if self._reads_a_map and not self._stopped:
-            running = [job.future for job in self._jobs if job.future and not job.future.cancelled()]
+        """End the pass. Returns whether its threads are fit for another."""
+        for job in (*self._jobs, *self._early):
+            job.cancel()
+        running = [job.future for job in self._jobs if job.future and not job.future.done()]
+        if self._plan.reads_a_map and not (self.interrupted or self.threads.stopped):
             concurrent.futures.wait(running, _MAPPED_READ_S)
-        through = self._order.exhausted and not self._jobs and not self._stopped
+        through = self._order.exhausted and not self._jobs
+        if self.threads.remote and not through:
+            self.threads.remote.expect([], Order(), self._maker.stored)
         self._jobs.clear()
         self._early.clear()
         self._upcoming, self._order, self.workers = iter(()), Order(), None
-        return through
-
-    def close(self) -> None:
-        _cancel(self._ahead)
-        self._ahead, self._recipe = [], None
-        if self._remote:
-            self._remote.close()
-        self._finalizer()
+        # Building DALI's graphs again would stall the GPU. Threads alone cost little, and a busy one may be stuck.
+        return not self.interrupted and (through or (self.threads.streams is not None and not self._timeout))
 
     def _wait(self, job: _Job) -> None:
         """In short steps, as Windows does not interrupt a wait for Ctrl-C."""
         deadline = time.monotonic() + (self._timeout or float("inf"))
-        while job.future is not None and not job.future.done():
-            if self._stopped:
-                raise Stopped
+        while not (self.interrupted or self.threads.stopped):
+            if job.future is None or job.future.done():
+                return
+            if time.monotonic() > deadline:
+                raise TimedOut(f"DataLoader timed out after {self._timeout} seconds")
             with contextlib.suppress(concurrent.futures.TimeoutError):
                 job.future.exception(min(0.2, self._timeout or 1))
-            if time.monotonic() > deadline and not job.future.done():
-                raise TimedOut(f"DataLoader timed out after {self._timeout} seconds")
+        raise Stopped
 
-    def _hand_over(self, made: Made, request: BatchRequest) -> Block:
-        recipe, device, batches = self._maker.recipe, self._workspace.device, made.batches
+    def _hand_over(self, made: Made) -> Block:
+        fetcher, batches, wanted = self._fetcher, made.batches, self._plan.device or devices.CPU
+        if made.mark is not None:
+            self._pace.keep()
+            streams.hand_over(made.mark, tensors_in(batches), self._device)
         if self._depth > 1:
             self._top_up()
-        if made.mark is not None:
-            devices.hand_over(made.mark, tensors_in(batches), device)
-        wanted = self._plan.device or devices.CPU
         if collates := bool(self._collator) and type(batches[0]) is Uncollated:
-            batches = [self._collator(batches[0], derive(request.key, request.positions[0]))]  # type: ignore[misc]
+            batches = [self._collator(batches[0], derive(made.request.key, made.request.positions[0]))]  # type: ignore[misc]
             batches = private.pinned(batches) if self._pin else batches
-        if wanted != device or (collates and wanted != devices.CPU):
+        if wanted != self._device or (collates and wanted != devices.CPU):
             batches = send_tensors(batches, wanted)
-        if (recipe.lazy or recipe.collate) and wanted != devices.CPU:
+        if fetcher.holds_objects and wanted != devices.CPU:
             batches = send_objects(batches, wanted)
-        self._policy.note(made.bad)
-        return [recipe.finished(batch) for batch in batches] if recipe.after else batches, made.sizes
+        if made.bad:
+            self._policy.note(made.bad)
+        if fetcher.after:
+            batches = [fetcher.finished(batch) for batch in batches]
+        return batches, made.request.sizes
 
     def _top_up(self) -> None:
-        while len(self._jobs) < self._depth and self._late_error is None and not self._stopped:
+        ahead = self.threads.ahead
+        while len(self._jobs) < self._depth and self._late_error is None and not self.interrupted:
             try:
                 job = self._next_job()
             except Exception as error:
@@ -241,15 +212,19 @@ class Prefetcher(ProcessBound):
             if job is None:
                 break
             self._jobs.append(self._adopted(job.request) or self._submit(job))
-        if self._order.exhausted and self._next_order is None:
+        if self._order.exhausted and self._next_order is None and not self._is_filling_a_cache():
             self._next_order = next(self._upcoming, None)
-        while self._next_order and len(self._jobs) + len(self._ahead) < self._depth:
+        while self._next_order and len(self._jobs) + len(ahead) < self._depth:
             if (request := self._next_order.take(self._plan.block)) is None:
                 break
-            self._ahead.append(self._submit(_Job(request, early=True)))
-        if self._remote:
-            taken = [job.request.indices for job in (*self._jobs, *self._early, *self._ahead)]
-            self._remote.expect(taken, self._order, self._maker.stored)
+            ahead.append(self._submit(_Job(request, early=True)))
+        if self.threads.remote:
+            taken = [job.request.indices for job in (*self._jobs, *self._early, *ahead)]
+            self.threads.remote.expect(taken, self._order, self._maker.stored)
+
+    def _is_filling_a_cache(self) -> bool:
+        """If so, the next epoch has to wait, or it would read the files again that are about to be kept."""
+        return bool(self._plan.store.caches) and not all(job.future and job.future.done() for job in self._jobs)
 
     def _next_job(self) -> _Job | None:
         if self.workers is None:
@@ -260,82 +235,66 @@ class Prefetcher(ProcessBound):
         except StopIteration:
             return None
         if report.request is None:  # the dataset's own code has made the whole batch
-            request, fetched = BatchRequest((), [report.size or 0], _NO_POSITIONS, 0), Fetched(batch=report.batch)
+            request, fetched = (
+                BatchRequest((), [report.size or 0], np.zeros(1, np.int64), 0),
+                Fetched(batch=report.batch),
+            )
         else:
             request, fetched = replace(report.request, peers=self._order.peers), report.batch
         job = _Job(request, fetched, report.bad, self.workers.bookmarks)
-        self._depth = DEPTH if self._reads_ahead and not self._is_done(job) else 1
+        self._depth = DEPTH if self._plan.reads_ahead and not self._is_done(job) else 1
         return job
 
     def _is_done(self, job: _Job) -> bool:
         """Whether the dataset's own code has left nothing for our threads to do."""
-        on_host = self._workspace.device == devices.CPU and not self._pin
-        return on_host and self._maker.recipe.lazy and job.fetched is not None and not job.fetched.known
+        return job.fetched is not None and is_finished(job.fetched) and self._device == devices.CPU and not self._pin
 
     def _adopted(self, request: BatchRequest) -> _Job | None:
         """The job that the last pass began for this request, if nothing has changed since."""
         if not self._early:
             return None
-        job, recipe = self._early.popleft(), self._maker.recipe
+        job, recipe = self._early.popleft(), self._plan.recipe
+        assert recipe is not None
         same = np.array_equal(job.request.indices, request.indices) and job.request.sizes == request.sizes
         same = same and job.request.positions[0] == request.positions[0]
         # The key decides the draws, and the stand-ins for bad samples.
         same = same and (job.request.key == request.key or not (recipe.random or self._policy.action != "raise"))
-        if same and (not job.stamps or job.stamps[0] == _stamps(recipe, request)):
+        if same and (not job.stamps or job.stamps[0] == _stamps(self._maker, request)):
             return job
-        _cancel([job])
+        job.cancel()
         return None
 
     def _submit(self, job: _Job) -> _Job:
-        if self._drivers and not self._is_done(job):
-            # Nothing here may refer to the prefetcher, or dropping a loader would not free its threads.
-            task = functools.partial(make, self._maker, job.request, job.fetched, self._policy.action, self._pin, False)
-            watched = (self._maker.recipe, job.request) if job.early and not self._plan.store.constant else None
-            streams, device, began, stamps = self._streams, self._workspace.device, self._began, job.stamps
-
-            def drive() -> Made:
-                if watched:
-                    stamps.append(_stamps(*watched))
-                if not hasattr(streams, "side"):
-                    streams.side = devices.SideStream(device)
-                with streams.side.active(after=began):
-                    made = task()
-                    made.mark = devices.mark(device)
-                return made
-
-            job.future = self._drivers.submit(drive)
+        """Nothing that a thread gets may refer to the prefetcher, or dropping a loader would not free its threads."""
+        if self.threads.drivers and not self._is_done(job):
+            task = functools.partial(self._maker.make, job.request, job.fetched, False)
+            if job.early and not self._plan.store.constant:
+                task = functools.partial(_after_stamping, self._maker, job.request, job.stamps)
+            if (idle := self.threads.streams) is None:
+                job.future = self.threads.drivers.submit(task)
+            else:
+                job.future = self.threads.drivers.submit(functools.partial(_on_a_side_stream, task, idle, self._began))
+                streams.finish_before_capture(job.future)
         return job
 
 
-def _shape_of(plan: Plan) -> tuple[Any, ...]:
-    return plan.working_device, plan.threads, plan.block, plan.parts
+def _on_a_side_stream(task: Callable[[], Made], idle: list[streams.SideStream], after: Any) -> Made:
+    stream = idle.pop()
+    try:
+        with stream.active(after):
+            made = task()
+            made.mark = streams.mark(stream.device)
+        return made
+    finally:
+        idle.append(stream)
 
 
-def _work_threads(plan: Plan) -> ThreadPool | None:
-    if not plan.threads:
-        # The loop waits for its batches, so the native kernels may use the cores as torch's own operations would.
-        count = min(torch.get_num_threads(), cores_per_rank(), _MOST_SHARING)
-        return ThreadPool(count - 1, "work") if plan.backend == "native" and count > 1 else None
-    return ThreadPool(plan.threads - 1, "work")
+def _after_stamping(maker: BatchMaker, request: BatchRequest, stamps: list[Any]) -> Made:
+    stamps.append(_stamps(maker, request))
+    return maker.make(request, runs_users_code=False)
 
 
-def _free(workspace: Workspace, drivers: ThreadPool | None, decoder: Decoder) -> None:
-    pools = [pool for pool in (drivers, workspace.threads) if pool]  # after a fork they have no thread, and are false
-    for pool in pools:
-        pool.stop()
-    for pool in reversed(pools):
-        pool.join()
-    if drivers:
-        devices.synchronize(workspace.device)  # side streams may still read what is about to be freed
-        decoder.close()
-
-
-def _cancel(jobs: Iterable[_Job]) -> None:
-    for job in jobs:
-        if job.future is not None:
-            job.future.cancel()
-
-
-def _stamps(recipe: Recipe, request: BatchRequest) -> list[Any]:
-    rows = recipe.samples.rows_of(request.indices).tolist()
-    return [files.stamp(row) for files in recipe.files.values() for row in rows]
+def _stamps(maker: BatchMaker, request: BatchRequest) -> list[object]:
+    recipe = cast(Recipe, maker.fetcher)
+    rows = recipe.samples.rows_of(recipe.checked(request).indices)
+    return [files.stamps(rows, maker.loading.workspace) for files in recipe.files.values()]

@@ -62,7 +62,7 @@ class ReadAhead:
 
     @staticmethod
     def suits(recipe: Recipe) -> bool:
-        return recipe.samples.fetcher is None and any(files.remote for files in recipe.files.values())
+        return recipe.samples.reader is None and any(files.remote for files in recipe.files.values())
 
     def expect(self, batches: Iterable[Any], order: Order, stored: Stored) -> None:
         """`batches` are the indices of all that has been taken from an order, and has not been handed over."""

@@ -13,6 +13,8 @@ class Stats:
     samples: int = 0
     seconds: float = 0.0
     wait_seconds: float = 0.0
+    #: How long the loop stood still while kernels were compiled. It is no part of `wait_seconds`.
+    compile_seconds: float = 0.0
 
     @property
     def samples_per_s(self) -> float:

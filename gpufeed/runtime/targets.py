@@ -1,19 +1,18 @@
-"""Targets that follow the pixels: boxes moved on the host and sent in one piece, and mixed labels."""
+"""Targets that follow the pixels: boxes, moved on the host and sent in one piece, and their masks."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 
-from gpufeed.backends.base import Backend, room_for, run_steps
 from gpufeed.backends.images import ImageBatch
+from gpufeed.backends.running import Runner
 from gpufeed.base import devices
 from gpufeed.base.workspace import Workspace
 from gpufeed.errors import DataError, UnreadableSamples
-from gpufeed.primitives import Boxes, Geometry, Mix, Primitive
+from gpufeed.primitives import Boxes, Geometry, Primitive
 from gpufeed.sources.detection.objects import Objects
 
 
@@ -38,7 +37,7 @@ def make_targets(
     before: Geometry,
     after: Geometry,
     steps: list[Primitive],
-    backends: Sequence[Backend],
+    runner: Runner,
     workspace: Workspace,
 ) -> list[dict[str, torch.Tensor]]:
     """A dict for each image, as torchvision's detectors take it. `steps` are those for masks."""
@@ -71,7 +70,7 @@ def make_targets(
         if len(numbers):  # each object's mask is an image of its own, which takes its owner's steps
             masks = _drawn_masks(objects, numbers, kept.owner, before.sizes[kept.owner], workspace)
             own = [step.take(kept.owner) for step in steps]
-            moved = run_steps(backends, own, masks, room_for(own, masks, workspace, False), workspace).buffers[0]
+            moved = runner.result(own, masks, workspace, interleaved=False).buffers[0]
         shapes = np.column_stack([counts, after.sizes])
         parts = moved.unsafe_split_with_sizes(shapes.prod(axis=1).tolist())
         fields["masks"] = [part.view(shape) for part, shape in zip(parts, shapes.tolist(), strict=True)]
@@ -98,21 +97,3 @@ def _drawn_masks(
 
 def _areas(xyxy: np.ndarray) -> np.ndarray:
     return (xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1)
-
-
-def require_classes(step: Mix, labels: Any) -> None:
-    """Check labels that are on the host. On a GPU, a wrong one would end the process in a device-side assertion."""
-    if labels.ndim == 1 and (wrong := labels[(labels < 0) | (labels >= step.classes)].tolist()):
-        raise DataError(
-            f"mixup and cutmix need labels from 0 to {step.classes - 1}, but one is {wrong[0]}. "
-            "Correct it, or raise `num_classes`."
-        )
-
-
-def mix_labels(step: Mix, labels: torch.Tensor) -> torch.Tensor:
-    """Class numbers, or rows of weights, mixed as the images were."""
-    if labels.ndim == 1:
-        rows = torch.zeros(len(labels), step.classes, dtype=torch.float32, device=labels.device)
-        labels = rows.scatter_(1, labels.long()[:, None], 1)
-    labels = labels.float()
-    return labels.roll(1, 0).lerp_(labels, step.share)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import pickle
 import sys
 from collections.abc import Sequence
@@ -13,16 +14,21 @@ import numpy as np
 import torch
 from torch.utils import data
 
+from gpufeed.backends.running import Runner
 from gpufeed.base import generators, private, randomness
+from gpufeed.base.progress import seconds_compiling
 from gpufeed.base.rng import derive
+from gpufeed.columns import Loading
 from gpufeed.order.bookmarks import Bookmark, Bookmarks
 from gpufeed.order.orders import PeersUnknown
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.plan import Plan
-from gpufeed.recipes.recipe import RecipeDataset
-from gpufeed.runtime.error_policy import BadSample, mend
-from gpufeed.runtime.whole_batches import WholeBatches
-from gpufeed.sources.fetching import Fetched, Known, StockBatches
+from gpufeed.recipes.fetcher import StockFetcher, Uncollated
+from gpufeed.recipes.recipe import Recipe, stateful_part
+from gpufeed.runtime.batch import BatchMaker
+from gpufeed.runtime.error_policy import BadSample
+from gpufeed.sources.fetching import StockBatches
+from gpufeed.swap import Opaque, recognise
 
 
 @dataclass(eq=False, slots=True)
@@ -39,9 +45,11 @@ class WorkerReport:
     request: BatchRequest | None = None
     #: Whether a stream that was read again gave other batches than before the checkpoint.
     differs: bool = False
-    #: What the batch shows of a lazy recipe, and whether the worker finds nothing to put off.
+    #: What the batch shows of a dataset whose code is recorded, and whether the worker finds nothing to put off.
     findings: Any = None
     idle: bool | None = None
+    #: How long this process has compiled so far.
+    compile_seconds: float = 0.0
 
     def pin_memory(self) -> WorkerReport:
         return replace(self, batch=private.pinned(self.batch))
@@ -51,8 +59,8 @@ class PassBegins(NamedTuple):
     """A worker's first message of a pass."""
 
 
-class Mendable(NamedTuple):
-    """A request under `on_error`. Each worker is sent the pass's peers once, with the `number` of the pass."""
+class Requested(NamedTuple):
+    """Asks for a batch. Under `on_error`, each worker is sent the pass's peers once, with the `number` of the pass."""
 
     request: BatchRequest
     number: int
@@ -103,30 +111,42 @@ class Task:
 
 
 class MapTask(Task, data.Dataset[WorkerReport]):
-    """Fetches for the plan's recipe, makes its whole batches, or makes the dataset's own."""
+    """Runs the plan's fetcher and, if the plan says so, the other stages too."""
 
     def __init__(self, loader: data.DataLoader[Any], seeded: bool, action: str, plan: Plan) -> None:
         super().__init__(loader, seeded)
-        recipe, self._whole = plan.recipe, WholeBatches(loader, plan) if plan.recipe and not plan.fetches else None
-        self._batches = StockBatches(loader.dataset, loader.collate_fn, loader.batch_sampler is not None)
-        self._action = action
-        self._lazy: Any = recipe.samples.fetcher if recipe and recipe.lazy else None
-        self._samples = recipe.samples if recipe and plan.fetches else None
+        self._fetcher, self._backends, self._whole, self._action = plan.fetcher, plan.backends, plan.whole, action
         self.stateful = stateful_part(loader.dataset)
         self._peers: tuple[int, Any] = (-1, None)
+        self._compiled_before: float | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A recipe's arrays are views of the dataset's, and would become copies if they were pickled beside them."""
+        state = {name: value for name, value in vars(self).items() if name != "_maker"}
+        return state | {"_fetcher": None} if self._whole and isinstance(self._fetcher, Recipe) else state
 
     def __getitem__(self, message: Any) -> WorkerReport:
         if type(message) is list:
-            fetched = self._lazy.as_it_is(message) if self._lazy else self._fetch(message, None)
-            report = WorkerReport(self._worker, fetched.batch, len(message))
-        elif type(message) is Mendable:
-            report = self._mended(message)
-            report.idle = self._lazy and self._lazy.is_idle
+            report = WorkerReport(self._worker, self._maker.fetcher.as_written(message), len(message))
+        elif type(message) is Requested:
+            report = self._make(message)
         else:
             report = self._open() if type(message) is PassBegins else WorkerReport(self._worker)
         if self.stateful is not None:
             report.bookmark = Bookmark(states=pickled_states(self.stateful))
         return report
+
+    @functools.cached_property
+    def _maker(self) -> BatchMaker:
+        """Each worker has its own. One that got no recipe finds it again, or else lets the dataset run as it is."""
+        fetcher = self._fetcher
+        if fetcher is None:
+            try:
+                fetcher = recognise(self.dataset, self._collate)
+            except Opaque:
+                fetcher = StockFetcher(StockBatches(self.dataset, self._collate))
+        loading = Loading(runner=Runner(self._backends))
+        return BatchMaker(fetcher, loading, on_error=self._action, only_fetches=not self._whole)
 
     def _open(self) -> WorkerReport:
         self._seed_pass()
@@ -137,14 +157,7 @@ class MapTask(Task, data.Dataset[WorkerReport]):
                 self._seed_pass()
         return WorkerReport(self._worker)
 
-    def _fetch(self, indices: list[Any], known: Known | None) -> Fetched:
-        if self._samples is None:
-            return self._batches.fetch(indices, known)
-        if self._lazy:  # it takes the sampler's indices, and lets the dataset raise as torch does
-            return self._lazy.fetch(indices, known)
-        return self._samples.fetch(self._samples.rows_of(np.array(indices)), known or {})
-
-    def _mended(self, message: Mendable) -> WorkerReport:
+    def _make(self, message: Requested) -> WorkerReport:
         if message.peers is not None:
             self._peers = message.number, message.peers
 
@@ -153,39 +166,22 @@ class MapTask(Task, data.Dataset[WorkerReport]):
                 raise PeersUnknown
             return self._peers[1]
 
-        request = replace(message.request, peers=peers) if self._count else message.request
-        self._whole = self._whole if self._whole and self._whole.ready() else None
+        if self._compiled_before is None:
+            self._compiled_before = seconds_compiling()
         try:
-            if self._whole is not None:
-                made, findings = self._whole.make(request, self._action)
-                return WorkerReport(self._worker, made.batches[0], made.sizes[0], bad=made.bad, findings=findings)
-            if self._action == "raise":
-                fetched, bad = self._fetch(request.listed(), None), list[BadSample]()
-            else:
-                fetched, request, bad = mend(
-                    self._action,
-                    request,
-                    lambda request, known: self._fetch(request.listed(), known),
-                    lambda request, fetched: fetched,
-                )
+            made = self._maker.make(replace(message.request, peers=peers) if self._count else message.request)
         except PeersUnknown:
             return WorkerReport(self._worker, request=message.request)
-        if self._samples is None:
-            return WorkerReport(self._worker, fetched.batch, request.sizes[0], bad=bad)
-        request = replace(request, peers=tuple)
-        return WorkerReport(
-            self._worker, fetched, request.sizes[0], bad=bad, request=request, findings=fetched.findings
-        )
-
-
-def stateful_part(dataset: Any) -> Any:
-    """The user's dataset if it saves a state of its own, as torchdata's protocol has it, or else None."""
-    dataset = dataset.source if isinstance(dataset, RecipeDataset) else dataset
-    saves = all(callable(getattr(type(dataset), name, None)) for name in ("state_dict", "load_state_dict"))
-    # A module's state is its weights, and one without its shuffle buffer would lose samples.
-    return (
-        dataset if saves and not (isinstance(dataset, torch.nn.Module) or private.has_shuffle_buffer(dataset)) else None
-    )
+        report = WorkerReport(self._worker, size=made.request.sizes[0], bad=made.bad, findings=made.fetched.findings)
+        report.idle = self._maker.fetcher.is_idle
+        if self._count:
+            report.compile_seconds = seconds_compiling() - self._compiled_before
+        if not self._whole:
+            report.batch, report.request = made.fetched, replace(made.request, peers=tuple)
+        else:
+            [batch] = made.batches
+            report.batch = self._collate(list(batch)) if type(batch) is Uncollated else batch
+        return report
 
 
 def pickled_states(*parts: Any) -> bytes | None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
+import operator
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +13,6 @@ import torch
 from torch.utils import data
 
 from gpufeed.base import devices, private
-from gpufeed.base.nested import send_objects, send_tensors, tensors_in
 from gpufeed.base.process import ProcessBound
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.errors import ConfigError
@@ -23,10 +22,11 @@ from gpufeed.order.orders import Order
 from gpufeed.order.requests import BatchRequest
 from gpufeed.order.sampling import draw_seed
 from gpufeed.planning.plan import Plan
-from gpufeed.runtime.error_policy import ErrorPolicy
+from gpufeed.recipes.fetcher import StockFetcher
 from gpufeed.runtime.streams import PipeTask, StreamTask
-from gpufeed.runtime.worker_tasks import MapTask, Mendable, PassBegins, WorkerReport
+from gpufeed.runtime.worker_tasks import MapTask, PassBegins, Requested, WorkerReport
 from gpufeed.sources.fetching import unchanged, worker_arguments
+from gpufeed.swap.pure.containers import pipelines_in
 
 #: Batches, and the number of samples in each.
 Block = tuple[list[Any], Sequence[int]]
@@ -71,25 +71,27 @@ class _Relay:
         except Exception as error:
             self.error = error
 
-    def message(self, request: BatchRequest, informs: bool) -> Mendable:
+    def message(self, request: BatchRequest, informs: bool) -> Requested:
         sendable = replace(request, peers=tuple) if self._count else request
-        return Mendable(sendable, self.passes, self.order.peers() if informs else None)
+        return Requested(sendable, self.passes, self.order.peers() if informs else None)
 
 
 class WorkerPool(ProcessBound):
     """A stock loader with the user's arguments. With persistent workers it is kept from one pass to the next.
 
-    Its workers fetch for the plan's recipe, or else make whole batches.
+    Its workers run the plan's fetcher, and either leave the rest to this process or make whole batches.
     """
 
     def __init__(self, loader: data.DataLoader[Any], pin: bool, action: str, plan: Plan, seeded: bool) -> None:
         super().__init__()
-        recipe, self.count, self._seeded, self.fetches = plan.recipe, loader.num_workers, seeded, plan.fetches
-        #: What its batches have shown of a lazy recipe.
+        self.count, self._seeded, self.only_fetch = loader.num_workers, seeded, not plan.whole
+        #: The longest time that one of its processes has spent on compiling.
+        self.compile_seconds = 0.0
+        #: What its batches have shown of a dataset whose code is recorded.
         self.findings = plan.findings
-        self._relay = _Relay(self.count, action, recipe is not None or action != "raise")
+        self._relay = _Relay(self.count, action, not isinstance(plan.fetcher, StockFetcher) or action != "raise")
         self._arguments = worker_arguments(loader) | {"batch_size": None, "collate_fn": unchanged}
-        self._arguments["pin_memory"] = pin and not plan.fetches
+        self._arguments["pin_memory"] = pin and plan.whole
         arguments = self._arguments | {name: getattr(loader, name) for name in _PASSED_ON}
         self._task: MapTask | StreamTask
         self._streams = isinstance(loader.dataset, data.IterableDataset)
@@ -101,11 +103,12 @@ class WorkerPool(ProcessBound):
             self._stateful = self._task.stateful is not None
             arguments |= {
                 "sampler": self._relay,
-                "in_order": loader.in_order or bool(plan.fetches and recipe and not recipe.lazy),
+                "in_order": loader.in_order or (self.only_fetch and plan.recipe is not None),
             }
         self._loader = data.DataLoader(self._task, **arguments)  # type: ignore[arg-type]
         # A stream's `worker_init_fn` may seed all workers alike, so that they agree on an order.
         self._task.reseeds = seeded and self.persistent and not (self._streams and loader.worker_init_fn)
+        self._steps = [pipeline.transforms for pipeline in pipelines_in(loader.dataset)]
         self._iterator: Any = None
         self._randomness: PrivateRandomness | None = None
         #: How far the workers had come with the last batch that was fetched. None where the order says it all.
@@ -114,6 +117,12 @@ class WorkerPool(ProcessBound):
     @property
     def persistent(self) -> bool:
         return self._loader.persistent_workers
+
+    def serves(self, plan: Plan) -> bool:
+        """Whether its workers can go on with this plan, and their copies of Pipelines have today's steps."""
+        steps = [pipeline.transforms for pipeline in pipelines_in(self._task.dataset)]
+        same_steps = len(steps) == len(self._steps) and all(map(operator.is_, steps, self._steps))
+        return not self.inherited and self.only_fetch != plan.whole and same_steps
 
     def begin(self, epoch: Epoch, device: torch.device | None, reported: int | None) -> None:
         """A pass that has bookmarks to go on from needs a new pool. `reported` is the length that a stream claims."""
@@ -183,6 +192,8 @@ class WorkerPool(ProcessBound):
                 report = self._again(report.request)
             if report.bookmark is not None:
                 self._note(report)
+            if report.compile_seconds > self.compile_seconds:
+                self.compile_seconds = report.compile_seconds
             if report.idle is not None:
                 self._relay.idle = report.idle
             if report.findings is not None and self.findings is not None:
@@ -220,63 +231,3 @@ class WorkerPool(ProcessBound):
             f"samples have been fetched.{advice if self.count > 1 else ''}",
             stacklevel=2,
         )
-
-
-class WorkerPrefetcher:
-    """Copies the batches that workers have finished to the device, ahead of the loop. None leaves them as they are."""
-
-    def __init__(self, workers: WorkerPool, device: torch.device | None, policy: ErrorPolicy) -> None:
-        self.workers, self._device, self._policy = workers, device, policy
-        self._stream = None if device is None else devices.SideStream(device)
-        # Without workers, reading ahead would run the user's code at another moment than the stock loader does.
-        self._depth = 2 if workers.count and device is not None and devices.is_cuda(device) else 1
-        self._ready: collections.deque[tuple[Any, int, Any, Bookmarks | None] | Exception] = collections.deque()
-        #: As of the last batch that was handed over.
-        self.bookmarks = workers.bookmarks
-
-    def next(self) -> Block | None:
-        while len(self._ready) < self._depth:
-            try:
-                self._ready.append((*self._fetch(), self.workers.bookmarks))
-            except StopIteration:
-                break
-            except Exception as error:
-                if not self._ready:
-                    raise
-                self._ready.append(error)
-                break
-        if not self._ready:
-            self.bookmarks = self.workers.bookmarks
-            return None
-        if isinstance(fetched := self._ready.popleft(), Exception):
-            raise fetched
-        batch, size, mark, self.bookmarks = fetched
-        if self._device is not None:
-            if mark is not None:
-                devices.hand_over(mark, tensors_in(batch), self._device)
-            if self._device != devices.CPU:
-                batch = send_objects(batch, self._device)
-        return [batch], [size]
-
-    def interrupt(self) -> None:
-        self.workers.interrupt()
-
-    def end(self) -> bool:
-        self._ready.clear()
-        return False
-
-    def _fetch(self) -> tuple[Any, int, Any]:
-        report = self.workers.fetch()
-        batch, size = report.batch, report.size or 0
-        if report.bad:
-            self._policy.note(report.bad)
-        if self._stream is None or self._device is None:
-            return batch, size, None
-        on_host = all(tensor.is_cpu for tensor in tensors_in(batch))
-        if on_host and self._device == devices.CPU:
-            return batch, size, None
-        # A side stream would not wait for the kernels that a dataset has queued for its own GPU tensors.
-        if not on_host or not devices.is_cuda(self._device):
-            return send_tensors(batch, self._device), size, None
-        with self._stream.active():
-            return send_tensors(batch, self._device), size, devices.mark(self._device)

@@ -67,9 +67,10 @@ class ImageSource(Source):
     mode: Literal["rgb", "gray"] = "rgb"
     exif: bool = True
     max_pixels: Annotated[int, Field(gt=0)] = MAX_PIXELS
+    draft: bool = False
 
     def _images(self, files: Files) -> ImageFiles:
-        return ImageFiles(files, Decoding(self.mode, self.exif, self.max_pixels))
+        return ImageFiles(files, Decoding(self.mode, self.exif, self.max_pixels, draft=self.draft))
 
 
 _Kind = Literal["file", "folder", "any"]

@@ -1,4 +1,4 @@
-"""The one way in which samples are made on demand: rows go in, and columns or failures come out."""
+"""Samples that are read on demand, mostly by a user's code: rows go in, and columns or failures come out."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Fetched:
     findings: Any = None
 
 
-class Fetcher:
+class ColumnReader:
     """Makes the columns of each batch, where a source cannot hold them all."""
 
     #: Whether it is slow user code, to be run in torch's worker processes. It and its results must then pickle.
@@ -50,7 +50,7 @@ class Fetcher:
         raise NotImplementedError
 
 
-class UserCode(Fetcher):
+class UserCode(ColumnReader):
     """A fetcher that calls a user's code for each sample, on one thread at a time."""
 
     runs_users_code = True

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpufeed.columns import Column
-from gpufeed.sources.fetching import Fetched, Fetcher, Known
+from gpufeed.sources.fetching import ColumnReader, Fetched, Known
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Samples:
     #: What the source guessed or left out, a sentence each, for `explain()`.
     notes: tuple[str, ...] = ()
     #: What makes each batch's columns, if `columns` only holds examples of them.
-    fetcher: Fetcher | None = None
+    reader: ColumnReader | None = None
     #: Warnings about values that may be tied to places in the image, for a pipeline that moves its pixels.
     if_moved: tuple[str, ...] = ()
 
@@ -45,8 +45,8 @@ class Samples:
 
     @property
     def in_workers(self) -> bool:
-        return self.fetcher is not None and self.fetcher.in_workers
+        return self.reader is not None and self.reader.in_workers
 
     def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
         """The samples at `rows`. Where a user's code makes them, this runs it."""
-        return Fetched(self.columns, rows) if self.fetcher is None else self.fetcher.fetch(rows, known)
+        return Fetched(self.columns, rows) if self.reader is None else self.reader.fetch(rows, known)

@@ -17,7 +17,7 @@ from torch.utils.data import Subset, default_collate
 from gpufeed.base import private
 from gpufeed.errors import warn
 from gpufeed.recipes.recipe import Recipe, RecipeDataset
-from gpufeed.sources.datasets.source import DatasetFetcher
+from gpufeed.sources.datasets.source import DatasetReader
 from gpufeed.sources.fetching import StockBatches
 from gpufeed.swap.memo import memo
 from gpufeed.swap.opaque import Opaque, attribute, on_class, origin, place_of, require_unpatched
@@ -61,7 +61,7 @@ def recognise(
     if collates and (walk.pipelines or recipe.files or not recipe.steady):
         raise Opaque(f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. Remove it, or use OnBatch.")
     if not walk.swapped:
-        if isinstance(fetcher := recipe.samples.fetcher, DatasetFetcher):
+        if isinstance(fetcher := recipe.samples.reader, DatasetReader):
             return replace(recipe, fallback=OwnException(fetcher.prepared.dataset, recipe.samples))
         return recipe
     if walk.pipelines:

@@ -22,7 +22,7 @@ from gpufeed.transforms.arguments import MAX_OUTPUT_PIXELS
 Need = Literal["pixels", "image", "boxes", "labels", "features", "nothing"]
 
 _TRIED = 256
-_SAFE_SIDE = math.isqrt(MAX_OUTPUT_PIXELS)
+SAFE_SIDE = math.isqrt(MAX_OUTPUT_PIXELS)
 #: True inside a transform that lowers others. It does so for some of the samples, whose places only its caller knows.
 _nested = ContextVar("nested", default=False)
 
@@ -56,6 +56,8 @@ class Transform(Spec):
     random: ClassVar[bool] = False
     per_batch: ClassVar[bool] = False
     leaves_eight_bits: ClassVar[bool] = False
+    #: Whether it only converts, in one way for all samples, so that it is lowered once. No subclass inherits that.
+    _alike_for_all: ClassVar[bool] = False
 
     def lower(self, batch: Geometry, draws: Draws) -> Sequence[Primitive]:
         """The primitives that apply this transform to `batch`, which may be empty."""
@@ -97,6 +99,10 @@ def flatten(transforms: Sequence[Transform]) -> list[Transform]:
 
 def is_random(transform: Transform) -> bool:
     return any(part.random for part in flatten([transform]))
+
+
+def is_alike_for_all(transform: Transform) -> bool:
+    return bool(vars(type(transform)).get("_alike_for_all"))
 
 
 def is_per_batch(transform: Transform) -> bool:
@@ -143,7 +149,7 @@ def _move_within_limit(step: Primitive, batch: Geometry, tag: str) -> Geometry:
         except UnreadableSamples as error:
             raise error.among(np.flatnonzero(step.chosen).tolist()) from None
     moved = step.move(batch)
-    if moved.sizes is not batch.sizes and moved.sizes.max(initial=0) > _SAFE_SIDE:
+    if moved.sizes is not batch.sizes and moved.sizes.max(initial=0) > SAFE_SIDE:
         before, after = (geometry.sizes.prod(axis=1, dtype=np.float64) for geometry in (batch, moved))
         reasons = {
             place: f"{batch.name(place)}: it would grow to {moved.widths[place]}×{moved.heights[place]} pixels in "

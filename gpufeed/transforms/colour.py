@@ -30,7 +30,7 @@ class Normalize(Transform):
     inplace: bool = False
     _: KW_ONLY
     field: str | None = None
-    leaves_eight_bits = True
+    leaves_eight_bits = _alike_for_all = True
 
     def _check(self) -> None:
         lacking = [key for key in ("mean", "std") if getattr(self, key) is None]

@@ -22,7 +22,7 @@ class NormalizeMap(Transform):
     std: tuple[float, ...]
     tag = "normalize"
     needs = "nothing"
-    leaves_eight_bits = True
+    leaves_eight_bits = _alike_for_all = True
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         return [OnField(self.field, Convert(mean=self.mean, std=self.std, scaling="none"))]

@@ -9,9 +9,10 @@ from scipy import stats
 
 from gpufeed import primitives
 from gpufeed import transforms as T
-from gpufeed.backends.base import room_for, run_steps
+from gpufeed.backends.base import room_for
 from gpufeed.backends.images import ImageBatch
 from gpufeed.backends.native.backend import NativeBackend
+from gpufeed.backends.running import Runner
 from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Convert, Window
 from gpufeed.primitives.base import for_field
@@ -24,7 +25,7 @@ def run_guarded(steps, images, backend, interleaved):
     like = room_for(steps, images, Workspace(), interleaved)
     memory = like.buffers[0].new_full((len(like.buffers[0]) + 2 * GUARD,), 77)
     out = ImageBatch.packed(memory[GUARD:-GUARD], like.sizes, like.channels, interleaved)
-    run_steps(only(backend), steps, images, out, Workspace())
+    Runner(only(backend)).run(steps, images, out, Workspace())
     assert memory[:GUARD].eq(77).all() and memory[-GUARD:].eq(77).all()
     return out.tensors()
 

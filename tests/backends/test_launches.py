@@ -18,7 +18,7 @@ from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.backends.torch import backend
 from gpufeed.base import devices
-from gpufeed.runtime.maker import BatchMaker
+from gpufeed.runtime.batch import BatchMaker
 from tests.support.pixels import needs_the_interpreter
 
 COUNT = 256
@@ -71,7 +71,7 @@ def counted(name, root, monkeypatch, counter, **arguments):
         )
     arguments |= {"cache": True, "engine": "torch", "seed": 0, "memory_budget": "1GB"}
     list(filled := gpufeed.DataLoader(pipeline, 128, **arguments))
-    found, batches = {}, BatchMaker.batches
+    found, batches = {}, BatchMaker.stages
 
     def counting(self, request, fetched):
         with counter() as counts:
@@ -79,7 +79,7 @@ def counted(name, root, monkeypatch, counter, **arguments):
         found.setdefault(len(request.indices), counts)
         return made
 
-    monkeypatch.setattr(BatchMaker, "batches", counting)
+    monkeypatch.setattr(BatchMaker, "stages", counting)
     for size in (160, 256):
         list(gpufeed.DataLoader(pipeline, size, sampler=np.arange(size) % len(pipeline), **arguments))
     return filled.explain().backend, [found[size] for size in (160, 256)]

@@ -16,7 +16,7 @@ from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Convert, Flip, HostCall, Mix, Window
 from gpufeed.primitives.base import for_field
 from gpufeed.primitives.fusion import fuse
-from gpufeed.runtime.targets import mix_labels
+from gpufeed.runtime.mixing import mix_labels
 from tests.support.pixels import ROUTES, assert_alike, executed, geometry, lowered, pictures, routes, run
 from tests.support.programs import CURVES, PAINTS, WARPS
 

@@ -61,10 +61,16 @@ def test_when_dali_fails_on_its_first_batch_auto_goes_on_with_torch(folder, monk
 def test_every_gpu_graph_serialises_with_all_its_work_on_the_gpu(monkeypatch, roi_decoding):
     monkeypatch.setenv("GPUFEED_DALI_ROI_DECODING", roi_decoding)
     placed = {"mixed": dali.ops.mixed_ops(), "gpu": dali.ops.gpu_ops()}
-    windows = [(False, None), (True, None), (True, ("bilinear", False)), (True, ("bicubic", True))]
+    windows = [
+        (False, None),
+        (True, None),
+        (True, ("bilinear", False)),
+        (True, ("bicubic", True)),
+        (False, ("bilinear", True)),
+    ]
     finishes = [None, (torch.float32, (0.0,), (255.0,), False), (torch.float16, (1.0,), (2.0,), True)]
     for mode, window, flips, finish in itertools.product(["rgb", "gray"], windows, [False, True], finishes):
-        pipeline = graph.build(GraphSpec(mode, True, *window, flips, finish), True, None, 4, 1)
+        pipeline = graph.build(GraphSpec(mode, *window, flips, finish), True, None, 4, 1, (500, 600))
         assert pipeline.serialize()
         working = [node._op for node in pipeline._ops if "ExternalSource" not in type(node._op).__name__]
         assert [op.device for op in working] == ["mixed"] + ["gpu"] * (len(working) - 1)
@@ -76,12 +82,13 @@ def test_a_gpu_decodes_regions_only_when_asked_to_and_reserves_little(monkeypatc
     monkeypatch.delenv("GPUFEED_DALI_ROI_DECODING", raising=False)
     if asked:
         monkeypatch.setenv("GPUFEED_DALI_ROI_DECODING", asked)
-    pipeline = graph.build(GraphSpec("rgb", True, True, ("bilinear", True)), on_gpu, None, 4, 1)
+    pipeline = graph.build(GraphSpec("rgb", True, ("bilinear", True)), on_gpu, None, 4, 1, (500, 600))
     pipeline.serialize()
     (decoder,) = (node._op for node in pipeline._ops if "decoders" in getattr(node._op, "schema_name", ""))
     assert ("Slice" in decoder.schema_name) == regions
     if on_gpu:
         assert decoder._init_args["device_memory_padding"] == decoder._init_args["host_memory_padding"] == 2**20
+        assert [decoder._init_args[f"preallocate_{side}_hint"] for side in ("height", "width")] == [500, 600]
 
 
 @pytest.mark.parametrize(("engine", "decoder"), [("resident", "DALI"), ("torch", "libjpeg-turbo")])
@@ -99,7 +106,7 @@ def test_making_a_plan_reads_no_file_and_starts_nothing(folder, monkeypatch):
     shutil.rmtree(folder)
     monkeypatch.setitem(sys.modules, "nvidia.dali", None)
     before, resources = threading.active_count(), loader._resources
-    plan = resources.planner.plan(loader.dataset._recipe, loader, torch.device("cpu"))
-    assert (plan.decoder.name, plan.backend, list(plan.store.caches)) == ("dali", "native", ["image"])
+    plan = resources.planner.parts.plan(loader.dataset._recipe, loader, torch.device("cpu"))
+    assert (plan.decoders[0].name, plan.backend, list(plan.store.caches)) == ("dali", "native", ["image"])
     assert threading.active_count() <= before
     assert process.trials == resources.holdings._held == {}

@@ -9,20 +9,22 @@ import gpufeed
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.io.files import Paths
-from gpufeed.memory.cache import PictureCache
+from gpufeed.memory.cache import SampleCache
 from tests.support.pipelines import COUNT, assert_same, loader_for, write_folder
 
 
 @pytest.fixture
 def reads(monkeypatch):
     """The row of each file that is read."""
-    rows, read = [], Paths.read_judged
-    monkeypatch.setattr(Paths, "read_judged", lambda self, row, judge: (rows.append(row), read(self, row, judge))[1])
+    rows, read = [], Paths.read_batch
+    monkeypatch.setattr(
+        Paths, "read_batch", lambda self, own, *more: (rows.extend(own.tolist()), read(self, own, *more))[1]
+    )
     return rows
 
 
 def cache_of(loader):
-    (cache,) = (held for held in loader._resources.holdings._held.values() if isinstance(held, PictureCache))
+    (cache,) = (held for held in loader._resources.holdings._held.values() if isinstance(held, SampleCache))
     return cache
 
 
@@ -93,16 +95,16 @@ def test_prefetching_runs_on_into_a_known_epoch_and_no_file_is_read_twice(tmp_pa
     loader = loader_for(way, tmp_path, **arguments)
     for epoch in (1, 2):
         list(loader)
-        for job in loader._resources._prefetcher._ahead:
+        for job in loader._resources._threads.ahead:
             job.future.result()
-        assert len(reads) == epoch * COUNT + 3 * 4
+        assert len(reads) == (epoch + 1) * COUNT  # its batches are so small that one request has them all
 
 
 def test_a_file_that_changes_between_epochs_is_not_served_from_the_prefetch(tmp_path):
     paths = write_folder(tmp_path)
     loader = loader_for("torch", tmp_path, [T.Resize((8, 8))])
     list(loader)
-    for job in loader._resources._prefetcher._ahead:
+    for job in loader._resources._threads.ahead:
         job.future.result()
     Image.new("RGB", (9, 9)).save(paths[1])
     assert next(iter(loader))[0][1].max() == 0

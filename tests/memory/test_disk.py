@@ -29,9 +29,8 @@ from gpufeed import transforms as T
 from gpufeed.base import devices
 from gpufeed.decoders.host import HostDecoder
 from gpufeed.io.cache_folder import listed
-from gpufeed.runtime import reading
 from tests.support.commands import run, write, write_pipeline
-from tests.support.pipelines import COUNT, assert_same, augmentations, smooth_pixels, write_folder
+from tests.support.pipelines import COUNT, assert_same, augmentations, limit_pieces, smooth_pixels, write_folder
 from tests.support.servers import SECRET
 
 pytestmark = pytest.mark.filterwarnings("error:gpufeed")
@@ -43,7 +42,7 @@ def decoded(monkeypatch):
     names, decode = [], HostDecoder.run
 
     def noting(self, pictures, *others):
-        names.extend(os.path.basename(picture.name) for picture in pictures)
+        names.extend(os.path.basename(pictures.name(place)) for place in range(len(pictures.sizes)))
         return decode(self, pictures, *others)
 
     monkeypatch.setattr(HostDecoder, "run", noting)
@@ -305,9 +304,9 @@ def test_the_random_steps_may_change(root, decoded):
     assert decoded == []
 
 
-@pytest.mark.parametrize("piece_bytes", [reading.PIECE_BYTES, 20_000])
+@pytest.mark.parametrize("piece_bytes", [2**28, 20_000])
 def test_damaged_images_and_masks_are_decoded_again_once(root, paths, cache_dir, decoded, monkeypatch, piece_bytes):
-    monkeypatch.setattr(reading, "PIECE_BYTES", piece_bytes)
+    limit_pieces(monkeypatch, piece_bytes)
     pipeline = KINDS["masks"](root, paths)
     expected = epochs(pipeline)
     for start, file in enumerate(cache_dir.glob("*/data"), 1):

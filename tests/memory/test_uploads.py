@@ -3,11 +3,11 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from gpufeed.base.buffers import Buffers
 from torch.utils import data
 
 import gpufeed
 from gpufeed import ConfigError, GpufeedError, Pipeline, sources
+from gpufeed.base.workspace import Buffers
 from gpufeed.columns import uploads
 from gpufeed.memory.holdings import Budget
 

@@ -13,12 +13,14 @@ import gpufeed
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.backends.choice import BACKENDS
+from gpufeed.backends.running import Runner
 from gpufeed.base import devices
 from gpufeed.base.nested import send_objects, send_tensors
 from gpufeed.base.workspace import Workspace
+from gpufeed.columns import Loading
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.store import Stored
-from gpufeed.runtime.maker import BatchMaker
+from gpufeed.runtime.batch import BatchMaker
 from tests.support.pipelines import array_source, loader_for, write_folder
 
 NORMALIZE = T.Normalize([0.4, 0.5, 0.6], [0.2, 0.2, 0.3])
@@ -63,9 +65,9 @@ def test_resident_batches_mix_no_devices_and_wait_for_nothing(chain, monkeypatch
     monkeypatch.setattr(devices, "total_bytes", lambda device: 2**33)
     with FakeTensorMode(allow_non_fake_inputs=True), Operations():
         uploads = {column: torch.empty_like(column.readable, device=cuda) for column in recipe.arrays.values()}
-        maker = BatchMaker(recipe, [BACKENDS["torch"]], workspace=Workspace(cuda), stored=Stored(uploads))
+        maker = BatchMaker(recipe, Loading(Workspace(cuda), runner=Runner([BACKENDS["torch"]])), Stored(uploads))
         request = BatchRequest(np.arange(88) % 22, [88], np.arange(88), 0)
-        (batch,) = maker.batches(request, maker.fetch(request, {}))
+        (batch,) = maker.make(request).batches
     assert [field.device for field in batch] == [cuda, cuda]
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 
+import numpy as np
 import pytest
 import torch
 from torch.utils import data
@@ -12,15 +13,25 @@ from gpufeed import GpufeedError, Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
+from gpufeed.base.nested import tensors_in
 from gpufeed.base.process import process
 from gpufeed.base.workspace import Workspace
-from gpufeed.memory.cache import PictureCache
+from gpufeed.memory.cache import SampleCache
 from gpufeed.memory.holdings import Budget
-from gpufeed.runtime.maker import BatchMaker
+from gpufeed.memory.packed import NUMBERS, Packed
+from gpufeed.runtime.batch import BatchMaker
 from tests.support.pipelines import array_source, assert_same, loader_for, write_folder
 from tests.support.pixels import needs_the_interpreter
 
 CARD = torch.device("cpu", 0)
+
+
+class Event:
+    def __init__(self, log):
+        self.log = log
+
+    def synchronize(self):
+        self.log.append(("host waits", None, self))
 
 
 class Stream:
@@ -34,7 +45,7 @@ class Stream:
         return argument
 
     def record_event(self):
-        return self.note("record", object())
+        return self.note("record", Event(self.log))
 
     def wait_event(self, event):
         self.note("wait", event)
@@ -70,11 +81,11 @@ def memory_of(tensor):
 
 @pytest.fixture
 def card(monkeypatch):
-    card, resolve, batches = Card(), devices.resolve, BatchMaker.batches
+    card, resolve, batches = Card(), devices.resolve, BatchMaker.stages
 
     def noted(self, request, fetched):
         made = batches(self, request, fetched)
-        for tensor in made[0]:
+        for tensor in tensors_in(made):
             card.current().note("make", memory_of(tensor))
         return made
 
@@ -83,7 +94,7 @@ def card(monkeypatch):
     monkeypatch.setattr(process, "trials", {})
     monkeypatch.setattr(devices, "resolve", lambda wanted: CARD if wanted == "cpu:0" else resolve(wanted))
     monkeypatch.setattr(devices, "is_cuda", lambda device: device == CARD)
-    monkeypatch.setattr(BatchMaker, "batches", noted)
+    monkeypatch.setattr(BatchMaker, "stages", noted)
     monkeypatch.setattr(torch.cuda, "Stream", lambda device: Stream(card.log))
     monkeypatch.setattr(torch.cuda, "current_stream", card.current)
     monkeypatch.setattr(torch.cuda, "stream", card.on)
@@ -135,17 +146,18 @@ def test_the_loop_waits_for_each_batch_and_keeps_its_memory_before_it_gets_it(tm
             (waited, waiter), (recorded, keeper) = card.place("wait", done), card.place("keep", memory_of(tensor))
             assert waiter is keeper is card.loop
             assert made < waited < recorded < card.place("use", number)[0]
-    assert ("synchronize", card.loop, None) in card.log
+    assert ("drain", side, None) in card.log[made:]
+    assert not any(what == "synchronize" for what, _, _ in card.log)  # which would stall the whole device
 
 
 def test_a_cached_image_is_listed_only_once_its_stream_has_written_it(card):
-    cache, keys = PictureCache(2, 2, CARD, Budget(1000), None), torch.arange(2).numpy()
+    cache, keys = SampleCache(2, 2, CARD, Budget(1000), None), torch.arange(2).numpy()
     images = ImageBatch.empty(Workspace(CARD), torch.tensor([[2, 3], [4, 1]]).numpy(), 3, torch.uint8, True)
     listed = []
-    card.loop.synchronize = lambda: listed.append(cache.lookup(keys)[1].tolist())
-    cache.store(keys, images.sizes, images, keys < 0)
+    card.loop.synchronize = lambda: listed.append(cache.holds(keys).tolist())
+    cache.store(keys, Packed.in_order(images.buffers[0], images.volumes, np.zeros((2, NUMBERS))), keys < 0)
     assert listed == [[False, False]] * 2  # before a new slab is shared, and after the copy
-    assert cache.lookup(keys)[1].all()
+    assert cache.holds(keys).all()
 
 
 def test_dalis_output_is_copied_into_torchs_memory(tmp_path, card, monkeypatch):

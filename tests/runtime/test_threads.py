@@ -179,7 +179,7 @@ def test_a_script_that_ends_with_passes_under_way_prints_nothing_of_ours(tmp_pat
 
 @pytest.mark.parametrize("cores", [1, 3])
 def test_threads_share_small_images_as_torchs_own_would(cores, monkeypatch):
-    monkeypatch.setattr("gpufeed.runtime.prefetch.cores_per_rank", lambda: 8)
+    monkeypatch.setattr("gpufeed.planning.sizing.cores_per_rank", lambda: 8)
     monkeypatch.setattr(torch, "get_num_threads", lambda: cores)
     images = torch.randint(256, (900, 3, 16, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     source = sources.Arrays({"image": {"data": images, "kind": "image"}})

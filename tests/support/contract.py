@@ -46,7 +46,7 @@ class Contract:
                 patched.setenv("GPUFEED_BACKEND", backend)
                 loader = loader_for(way, folder, device=device, **arguments)
             if draws_by_position(way):
-                assert loader._resources.plan(loader, None).backend == backend
+                assert loader._resources.planner.plan(loader, None).backend == backend
             return loader
 
         return build

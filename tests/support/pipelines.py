@@ -112,3 +112,15 @@ def assert_same(first, second, levels=0.0):
                 assert (one.float() - other.float()).abs().mean((1, 2, 3)).max() <= levels * LEVEL
             else:
                 torch.testing.assert_close(one, other, rtol=0, atol=0)
+
+
+def limit_pieces(monkeypatch, size):
+    """Let a batch's pictures be loaded `size` bytes at a time."""
+    monkeypatch.setattr("gpufeed.planning.sizing.piece_bytes", lambda device: size)
+
+
+def take_the_plain_way(monkeypatch):
+    """As on a system that lacks the kernels which read and decode."""
+    monkeypatch.setattr("gpufeed.io.file_batch._read_kernel", lambda: None)
+    monkeypatch.setattr("gpufeed.decoders.host._libjpeg", lambda: None)
+    monkeypatch.setattr("gpufeed.base.c_functions.kernel", lambda module, name: None)

@@ -10,9 +10,10 @@ import torch
 from torch.nn import functional
 
 from gpufeed import DataLoader, transforms
-from gpufeed.backends.base import room_for, run_steps
+from gpufeed.backends.base import room_for
 from gpufeed.backends.choice import BACKENDS, led_by
 from gpufeed.backends.images import ImageBatch
+from gpufeed.backends.running import Runner
 from gpufeed.base.rng import Draws
 from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Boxes, Geometry, Hue
@@ -75,7 +76,7 @@ def run(steps, images, backend="torch", workspace=None, interleaved=False):
     """The ImageBatch that one backend makes of another."""
     workspace = workspace or Workspace(images.device)
     out = room_for(steps, images, workspace, interleaved)
-    return run_steps(only(backend), steps, images, out, workspace)
+    return Runner(only(backend)).run(steps, images, out, workspace)
 
 
 def executed(steps, x, route="torch", kind="image", fill=0):

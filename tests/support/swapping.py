@@ -9,9 +9,10 @@ from torch.utils import data
 
 import gpufeed
 from gpufeed.backends.choice import BACKENDS
-from gpufeed.columns import Array
+from gpufeed.backends.running import Runner
+from gpufeed.columns import Array, Loading
 from gpufeed.order.requests import BatchRequest
-from gpufeed.runtime.maker import BatchMaker
+from gpufeed.runtime.batch import BatchMaker
 from gpufeed.swap.pure.assemble import assemble
 from gpufeed.swap.translate import forms
 from gpufeed.swap.values import Rows, TracedImage
@@ -136,7 +137,7 @@ def made(images, count, backend="torch"):
     """One batch of traced images."""
     recipe = assemble(tuple(images), count, None)
     maker, request = (
-        BatchMaker(recipe, [BACKENDS[backend]]),
+        BatchMaker(recipe, Loading(runner=Runner([BACKENDS[backend]]))),
         BatchRequest(np.arange(count), [count], np.arange(count), 5),
     )
-    return maker.batches(request, maker.fetch(request, {}))[0]
+    return maker.make(request).batches[0]

@@ -6,7 +6,7 @@ from torchvision.transforms import v2
 from gpufeed import DataError, DataLoader, Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.primitives import Mix
-from gpufeed.runtime.targets import mix_labels, require_classes
+from gpufeed.runtime.mixing import mix_labels, require_classes
 from tests.support.pixels import ROUTES, assert_alike, executed, lowered, on_engines, one_batch, pictures
 
 LABELS = torch.tensor([0, 3, 1, 2, 3, 4])

@@ -16,10 +16,10 @@ import gpufeed
 from gpufeed import ConfigError, DataError, DataLoader, Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.decoders.host import HostDecoder
-from gpufeed.runtime import reading
 from tests.support import datasets
 from tests.support.commands import run, write
 from tests.support.distributions import assert_images_distributed_alike
+from tests.support.pipelines import limit_pieces
 from tests.support.pixels import on_engines, one_batch, pictures
 from tests.support.swapping import assert_same, write_photos
 
@@ -110,7 +110,7 @@ def test_each_file_is_decoded_once_and_cached_once(root, monkeypatch, cache):
     decoded, decode = [], HostDecoder.run
 
     def counting(self, pictures, *others):
-        decoded.extend(pictures)
+        decoded.extend(pictures.sizes)
         return decode(self, pictures, *others)
 
     pipeline = Pipeline(sources.ImageFolder(root / "photos"), [T.Resize(40), T.Views([CROP] * 3)])
@@ -128,7 +128,7 @@ def test_each_file_is_decoded_once_and_cached_once(root, monkeypatch, cache):
 def test_a_batch_that_is_made_in_pieces_is_the_same(root, monkeypatch):
     pipeline = Pipeline(sources.ImageFolder(root / "photos"), [T.Views([CROP, [T.Resize((9, 9))]])])
     whole = one_batch(pipeline, "torch")
-    monkeypatch.setattr(reading, "PIECE_BYTES", 1)
+    limit_pieces(monkeypatch, 1)
     assert_same(one_batch(pipeline, "torch"), whole)
     with pytest.raises(DataError, match="differ in size"):
         one_batch(Pipeline(sources.ImageFolder(root / "photos"), [T.Views([CROP, []])]), "torch")

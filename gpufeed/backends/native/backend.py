@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -17,7 +17,6 @@ from gpufeed.base.process import process
 from gpufeed.base.turns import compiling_alone
 from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Convert, Primitive
-from gpufeed.primitives.base import all_equal
 
 #: Values in one plane of a strip. Three planes of floats leave room in a first cache of 32 KB.
 _STRIP_VALUES = 1536
@@ -69,19 +68,27 @@ class NativeBackend(FusedBackend):
             -(-max(_STRIP_VALUES + driver.SLACK, width) // 16) * 16,
             max(int(passes["channels"].max()), 3),
         )
-        run = kernels.entry()
+        each = height + width + planes * capacity + 16  # a share's job, its rows and columns, and its strip
+        memory = np.empty((len(shares), machine.JOB.itemsize // 8 + each), np.int64)
+        jobs = memory.ctypes.data + memory.strides[0] * np.arange(len(shares))
+        rows = jobs + machine.JOB.itemsize
+        memory[:, :4] = [array.ctypes.data for array in (table.operations, table.constants, table.fills, functions)]
+        memory[:, 4], memory[:, 5], memory[:, 6] = rows, rows + 8 * height, capacity
+        memory[:, 7:9] = 0
+        starts, ends = np.array(shares).T
+        firsts, kernels_at = (
+            passes.ctypes.data + starts * PASS.itemsize,
+            addresses.ctypes.data + starts * addresses.strides[0],
+        )
+        strips = (rows + 8 * (height + width) + 63) & -64
+        calls = iter(np.array([firsts, kernels_at, ends - starts, jobs, strips]).T.tolist())
 
-        def work(share: tuple[int, int]) -> None:
-            (start, end), memory = share, np.empty(height + width + planes * capacity + 8, np.int64)
-            # This holds the table, and so all memory, even if a closed loader has stopped waiting for the result.
-            shared = [array.ctypes.data for array in (table.operations, table.constants, table.fills, functions)]
-            rows = memory.ctypes.data
-            job, strip = np.array([*shared, rows, rows + 8 * height, capacity, 0, 0]), rows + 8 * (height + width)
-            first = passes.ctypes.data + start * PASS.itemsize
-            if not run(first, addresses[start:].ctypes.data, end - start, job.ctypes.data, strip + -strip % 64):
+        def work(held: object = (table, memory, addresses, functions)) -> None:
+            """It holds all memory, even if a closed loader has stopped waiting for the result."""
+            if not all(itertools.starmap(kernels.entry(), calls)):
                 raise MemoryError("There is no memory left to transform an image.")
 
-        work(shares[0]) if len(shares) == 1 else workspace.map(work, shares)
+        workspace.share(work, len(shares))
 
 
 def _present(numbers: np.ndarray) -> list[int]:
@@ -90,9 +97,10 @@ def _present(numbers: np.ndarray) -> list[int]:
 
 def _kinds(passes: np.ndarray) -> list[tuple[np.ndarray | slice, tuple[int, ...]]]:
     """The passes that need the same kernels, with what picks those."""
-    columns = [*(passes[name] for name in _KIND), _large_floats(passes)]
-    kinds = functools.reduce(lambda kinds, column: kinds * 8 + column, columns)
-    groups = [slice(None)] if all_equal(kinds) else [kinds == kind for kind in set(kinds.tolist())]
+    columns, kinds = [*(passes[name] for name in _KIND), _large_floats(passes)], np.zeros(len(passes), np.int64)
+    for column in columns:
+        kinds = kinds * 16 + column
+    groups = [slice(None)] if (kinds == kinds[0]).all() else [kinds == kind for kind in set(kinds.tolist())]
     return [(rows, tuple(int(column[rows][0]) for column in columns)) for rows in groups]
 
 

@@ -1,59 +1,25 @@
-"""Send each batch's encoded pictures through a DALI graph, with as many of their steps as it takes."""
+"""Send each batch's plain JPEGs and PNGs through a DALI graph, with as many of their steps as it takes."""
 
 from __future__ import annotations
 
-import io
 import threading
 from collections.abc import MutableMapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
-from PIL import Image
 
-from gpufeed.backends.base import Decoder
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.base.process import process
 from gpufeed.base.workspace import Workspace
-from gpufeed.decoders.dali.graph import Graph, release_memory
+from gpufeed.decoders.base import DecodedImages, Decoder, Pictures, as_stored, upright
+from gpufeed.decoders.dali.graph import Graph, decodes_regions, release_memory
 from gpufeed.decoders.dali.program import GraphSpec, graph_takes, translate
-from gpufeed.decoders.host import HostDecoder
-from gpufeed.errors import GpufeedError, UnreadableSamples, warn
-from gpufeed.io.pictures import Decoding, Picture
-from gpufeed.primitives import Branch, Convert, Geometry, Primitive, Window
-
-
-def dali_problem(device: torch.device) -> str | None:
-    """Why DALI cannot run on `device`, or None if it has decoded and resized a small JPEG there."""
-    if "dali" in process.started and process.started["dali"].inherited:
-        return "DALI was started before this process was forked, and does not survive that"
-    if ("dali", device) not in process.trials:
-        process.trials["dali", device] = _try_dali(device)
-    return process.trials["dali", device]
-
-
-def _try_dali(device: torch.device) -> str | None:
-    if device.type not in ("cpu", "cuda"):
-        return f"DALI does not run on {device.type}"
-    jpeg = io.BytesIO()
-    Image.new("RGB", (96, 96), (200, 100, 50)).save(jpeg, "JPEG")
-    window = Window.resizing(Geometry(np.array([[80, 80]]), 3, True), np.array([8, 8]), "bilinear", True)
-    spec, feed = translate([window, Convert()], "rgb", True, 1)
-    try:
-        images = Graph(spec, device, 1, 1).run([np.array(jpeg.getbuffer())], feed, Workspace(device))
-        colour = images.tensor()[0].mean((1, 2)).cpu() * 255
-    except ImportError as error:
-        missing = isinstance(error, ModuleNotFoundError) and str(error.name).startswith("nvidia")
-        return "DALI is not installed" if missing else f"DALI cannot be imported ({_gist(error)})"
-    except Exception as error:
-        return f"DALI does not start on this machine ({_gist(error)})"
-    return None if np.allclose(colour, (200, 100, 50), atol=4) else "DALI decodes a test image wrongly on this machine"
-
-
-def _gist(error: Exception) -> str:
-    lines = [line.strip() for line in str(error).split("C++ context")[0].splitlines() if line.strip()]
-    return " ".join(lines[-2:])[:300] or type(error).__name__
+from gpufeed.decoders.dali.trial import dali_problem, gist, try_dali
+from gpufeed.errors import GpufeedError, warn
+from gpufeed.io.headers import CHANNELS, FORMAT, ODD
+from gpufeed.primitives import Primitive, Window
 
 
 @dataclass(frozen=True)
@@ -64,7 +30,9 @@ class DaliDecoder(Decoder):
     failures: MutableMapping[str, str] = field(compare=False)
     #: Each thread that makes batches has its own graphs, so two batches overlap and one's error spares the other.
     _graphs: dict[tuple[int, GraphSpec], Graph] = field(default_factory=dict, compare=False)
-    _refused: list[str] = field(default_factory=list, compare=False)
+    #: By thread, the name of the first file of a batch that DALI has just refused, and its error.
+    _refusals: dict[int, tuple[str, str]] = field(default_factory=dict, compare=False)
+    _warned: threading.Event = field(default_factory=threading.Event, compare=False)
 
     name = "dali"
     description = "DALI on {device} (Pillow on the host if not plain JPEG or PNG)"
@@ -72,72 +40,78 @@ class DaliDecoder(Decoder):
     def problem(self, device: torch.device) -> str | None:
         return dali_problem(device)
 
+    def accepts(self, pictures: Pictures) -> np.ndarray:
+        self._refusals.pop(threading.get_ident(), None)
+        table, how = pictures.files.table, pictures.how
+        has_its_grey = how.y_plane | (table[:, CHANNELS] <= how.channels)  # DALI's grey is the Y plane
+        return (table[:, FORMAT] != ODD) & has_its_grey & (self.name not in self.failures)
+
     def takes(self, steps: Sequence[Primitive], finishes: bool) -> int:
         return graph_takes(steps, finishes)
 
-    def close(self) -> None:
+    def release(self) -> None:
         on_gpu = any(graph.on_gpu for graph in list(self._graphs.values()))
         self._graphs.clear()
         if on_gpu:
             release_memory()
 
     def run(
-        self, pictures: list[Picture], how: Decoding, steps: list[Primitive], finishes: bool, workspace: Workspace
-    ) -> tuple[ImageBatch, list[Primitive]]:
-        encoded = np.array([picture.data is not None for picture in pictures])
-        if self.name in self.failures or not encoded.any():
-            return HostDecoder().run(pictures, how, steps, finishes, workspace)
-        ours, others = np.flatnonzero(encoded), np.flatnonzero(~encoded)
-        taken = self.takes(steps, finishes and not len(others))
+        self, pictures: Pictures, steps: list[Primitive], finishes: bool, workspace: Workspace
+    ) -> DecodedImages | None:
+        """DALI's errors name no file, so after one the whole batch is left to the host, which does."""
+        taken = self.takes(steps, finishes and pictures.orientations is None)
         try:
-            head = [step.take(ours) for step in steps[:taken]] if len(others) else steps[:taken]
-            images = self._through_graph([pictures[place] for place in ours], how, head, workspace)
+            return DecodedImages(self._through_graph(pictures, steps[:taken], workspace), steps[taken:])
         except Exception as error:
             # A thread that is still decoding when the interpreter ends aborts the process.
             if process.exiting or devices.is_out_of_memory(error):
                 raise
-            failure = _gist(error)
-        else:
-            if not len(others):
-                return images, steps[taken:]
-            try:  # Pillow has decoded these, so they still need what the graph did to the others
-                decoded, _ = HostDecoder().run([pictures[place] for place in others], how, [], False, workspace)
-            except UnreadableSamples as error:
-                raise error.among(others.tolist()) from None
-            behind = Branch(~encoded, tuple(step.take(others) for step in steps[:taken]))
-            return ImageBatch.merged([(ours, images), (others, decoded)]), [behind, *steps[taken:]]
-        # DALI's errors name no file. The host's decoders either name the one at fault, or read it.
-        result = HostDecoder().run(pictures, how, steps, finishes, workspace)
-        self._explain_failure(failure, pictures[0].name, workspace.device)
-        return result
+            self._refusals[threading.get_ident()] = pictures.name(0), gist(error)
+        return None
 
-    def _through_graph(
-        self, pictures: list[Picture], how: Decoding, steps: list[Primitive], workspace: Workspace
-    ) -> ImageBatch:
-        if process.exiting:
-            raise GpufeedError("DALI has shut down, as the interpreter is exiting. Use engine='torch' this late.")
-        spec, feed = translate(steps, how.mode, how.exif, len(pictures))
-        key = threading.get_ident(), spec
-        graph = self._graphs.pop(key, None)  # a graph that fails is not put back
-        if graph is None or graph.capacity < len(pictures):
-            capacity = 1 << (len(pictures) - 1).bit_length()
-            graph = Graph(spec, workspace.device, capacity, workspace.width)
-        images = graph.run([np.frombuffer(picture.data, np.uint8) for picture in pictures], feed, workspace)  # type: ignore[arg-type]
-        self._graphs[key] = graph
-        # Kernels trust these sizes, and the steps that follow were drawn for the ones in the headers.
-        expected = Geometry(np.array([(picture.height, picture.width) for picture in pictures]), how.channels, True)
-        expected = steps[0].move(expected) if steps else expected
-        if not np.array_equal(images.sizes, expected.sizes) or images.channels != expected.channels:
-            raise ValueError("an image has another size than its header gives")
-        return images
-
-    def _explain_failure(self, failure: str, first: str, device: torch.device) -> None:
-        if problem := _try_dali(device):
+    def others_succeeded(self, device: torch.device) -> None:
+        """No file was at fault, so either DALI has stopped working, or it refuses a file that Pillow reads."""
+        if (refusal := self._refusals.pop(threading.get_ident(), None)) is None:
+            return
+        if problem := try_dali(device):
             if self.required:
                 raise GpufeedError(f"The dali engine failed: {problem}. Use engine='auto' to fall back.")
             if self.name not in self.failures:
                 self.failures[self.name] = problem
                 warn(f"{problem}, so the torch engine streams the data instead.")
-        elif not self._refused:
-            self._refused.append(first)
-            warn(f"DALI refused the batch that starts with {first} ({failure}). Such batches are decoded on the host.")
+        elif not self._warned.is_set():
+            self._warned.set()
+            warn(
+                "DALI refused the batch that starts with {} ({}). Such batches are decoded on the host.".format(
+                    *refusal
+                )
+            )
+
+    def _through_graph(self, pictures: Pictures, steps: list[Primitive], workspace: Workspace) -> ImageBatch:
+        """The graph sees images as they are stored, since DALI and Pillow read odd EXIF differently."""
+        if process.exiting:
+            raise GpufeedError("DALI has shut down, as the interpreter is exiting. Use engine='torch' this late.")
+        count, window = len(pictures.sizes), steps[0] if steps and isinstance(steps[0], Window) else None
+        if window is not None and pictures.orientations is not None:
+            steps = [_on_stored(window, pictures.sizes, pictures.orientations)]
+        spec, feed = translate(steps, pictures.how.mode, count, decodes_regions(workspace.device.type == "cuda"))
+        key = threading.get_ident(), spec
+        graph = self._graphs.pop(key, None)  # a graph that fails is not put back
+        if graph is None or graph.capacity < count:
+            capacity, largest = 1 << (count - 1).bit_length(), pictures.sizes.max(axis=0).tolist()
+            graph = Graph(spec, workspace.device, capacity, workspace.width, largest)
+        images = graph.run(pictures.files.contents(), feed, workspace)
+        images = images if pictures.orientations is None else upright(images, pictures.orientations)
+        self._graphs[key] = graph
+        # Kernels trust these sizes, and the steps that follow were drawn for the ones in the headers.
+        expected = pictures.sizes if window is None else window.crop[:, 2:]
+        if not np.array_equal(images.sizes, expected) or images.channels != pictures.how.channels:
+            raise ValueError("an image has another size than its header gives")
+        return images
+
+
+def _on_stored(window: Window, sizes: np.ndarray, orientations: np.ndarray) -> Window:
+    """The window whose result, once it is upright, is this one's."""
+    scaled = np.where(orientations[:, None] >= 5, window.scaled[:, ::-1], window.scaled)
+    source, crop = as_stored(window.source, sizes, orientations), as_stored(window.crop, window.scaled, orientations)
+    return replace(window, source=source, scaled=scaled, crop=crop)

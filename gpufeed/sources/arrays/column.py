@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 
-from gpufeed.columns import FileColumn, Kind, SampleSpec, name_mark, value_mark, workable
+from gpufeed.columns import FileColumn, Kind, Loading, Opened, SampleSpec, Selection, name_mark, value_mark, workable
 from gpufeed.errors import DataError, Unreachable
 from gpufeed.io import npy
 from gpufeed.io.array_files import ArrayDecoding, StoredArray
 from gpufeed.io.files import Files
-from gpufeed.io.pictures import Picture
 from gpufeed.sources.arrays.fields import ArrayField, check_values, delivered_dtype
 from gpufeed.sources.arrays.layout import channels_first, guessed_layout
+from gpufeed.sources.arrays.reading import OpenedArrays, load_values
 
 
 @dataclass(frozen=True, eq=False)
 class ArrayFiles(FileColumn):
-    """An array in each file. A `value` is read as a grey picture of its bytes, so that it is cached as pixels are."""
+    """An array in each file."""
 
     decoding: ArrayDecoding = field(default_factory=ArrayDecoding)
     kind: Kind = "value"
@@ -36,23 +36,17 @@ class ArrayFiles(FileColumn):
 
     @property
     def row_bytes(self) -> int:
-        return self.picture_bytes if self.kind == "value" else 0
-
-    @property
-    def picture_bytes(self) -> int:
-        how = self.decoding
-        return math.prod(how.sides) * how.channels * np.dtype(how.dtype).itemsize if how.sides else 0
+        return math.prod(self.decoding.whole_shape) * self.spec.dtype.itemsize if self.kind == "value" else 0
 
     def values(self, row: int) -> np.ndarray:
         """As they are stored, with any channels first."""
         return self.decoding.values(self.files, row)
 
-    def read(self, row: int) -> Picture:
-        how, name = self.decoding, self.files.name(row)
-        if how.sides is not None:
-            return Picture(name, *how.sides, load=functools.partial(how.load, self.files, row, name))
-        values = self.values(row)
-        return Picture(name, *values.shape[-2:], load=functools.partial(how.rows_of, values))  # type: ignore[misc]
+    def open_files(self, rows: np.ndarray, loading: Loading) -> Opened:
+        return OpenedArrays(self.files, self.decoding, rows, loading.workspace)
+
+    def load(self, selection: Selection, loading: Loading) -> list[Any]:
+        return loading.workspace.split(load_values(self.files, self.decoding, selection, loading), selection.sizes)
 
     def mark(self, row: int) -> float:
         if self.by_name:

@@ -16,7 +16,6 @@ from torch.utils.data import IterableDataset, Subset, default_collate
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.columns import Array, Column, Decoded, Host, Kind
 from gpufeed.errors import ConfigError, DataError
-from gpufeed.io.pictures import Picture
 from gpufeed.sources.datasets.parts import SamplePart, Stated, find_parts
 from gpufeed.sources.datasets.pixels import image_pixels, looks_like_image, plane_pixels
 from gpufeed.sources.fetching import Fetched, UserCode, WrongSample
@@ -46,7 +45,7 @@ class Prepared:
 
 
 @dataclass(frozen=True, eq=False)
-class DatasetFetcher(UserCode):
+class DatasetReader(UserCode):
     """`prepared` gives the samples by row, as Prepared does."""
 
     prepared: Any
@@ -80,7 +79,7 @@ def open_dataset(dataset: Any, stated: Mapping[Any, Stated], moves: bool) -> tup
         f"{part.kind}."
         for part in [part for part in parts if part.kind != "value"][1:]
     )
-    samples = Samples(columns, tuple(columns), len(prepared), notes=notes, fetcher=DatasetFetcher(prepared, parts))
+    samples = Samples(columns, tuple(columns), len(prepared), notes=notes, reader=DatasetReader(prepared, parts))
     if isinstance(classes, list | tuple) and "label" in columns:
         plain = all(type(name) in (str, int) for name in classes)
         samples = replace(samples, classes=tuple(classes), fitted={"classes": list(classes)} if plain else {})
@@ -132,14 +131,8 @@ def _columns(parts: Sequence[SamplePart], samples: list[tuple[Any, ...]], rows: 
             continue
         if len({pixels.dtype for pixels in values}) > 1:  # masks, of which some need more than 8 bits
             values = [pixels.astype(np.int32) for pixels in values]
-        names = (f"`{part.name}` of dataset[{row}]" for row in rows)
-        pictures = [_picture(name, pixels) for name, pixels in zip(names, values, strict=True)]
-        columns[part.name] = _Packed(pictures, part.kind)
+        columns[part.name] = _Packed(values, [f"`{part.name}` of dataset[{row}]" for row in rows], part.kind)
     return columns
-
-
-def _picture(name: str, pixels: np.ndarray) -> Picture:
-    return Picture(name, pixels.shape[0], pixels.shape[1], pixels)
 
 
 def _labels(name: str, values: list[Any]) -> Column:
@@ -162,12 +155,11 @@ class _Packed(Decoded):
     """It leaves a worker as one tensor, which torch sends through shared memory and not through a pipe."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arrays: list[Any] = [picture.pixels for picture in self.pictures]
-        values = torch.from_numpy(np.concatenate([array.reshape(-1) for array in arrays]))
-        return _unpacked, (values, [array.shape for array in arrays], [one.name for one in self.pictures], self.kind)
+        values = torch.from_numpy(np.concatenate([array.reshape(-1) for array in self.pixels]))
+        return _unpacked, (values, [array.shape for array in self.pixels], self.titles, self.kind)
 
 
 def _unpacked(values: torch.Tensor, shapes: list[tuple[int, int, int]], names: list[str], kind: Kind) -> _Packed:
     ends = list(itertools.accumulate(height * width * channels for height, width, channels in shapes))
     arrays = (part.reshape(shape) for part, shape in zip(np.split(values.numpy(), ends[:-1]), shapes, strict=True))
-    return _Packed([_picture(name, one) for name, one in zip(names, arrays, strict=True)], kind)
+    return _Packed(list(arrays), names, kind)

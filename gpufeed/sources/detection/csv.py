@@ -53,6 +53,7 @@ class DetectionCsv(ImageTableSource):
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
+        draft: Whether a large JPEG may be decoded at a reduced scale that keeps twice the size of its result.
     """
 
     _: KW_ONLY

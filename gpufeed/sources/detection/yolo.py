@@ -61,6 +61,7 @@ class Yolo(ImageSource):
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
+        draft: Whether a large JPEG may be decoded at a reduced scale that keeps twice the size of its result.
         encoding: The encoding of text that has no byte-order mark, such as `cp1252`. The default is UTF-8.
         storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """

@@ -35,6 +35,7 @@ class ImageFolder(ImageSource):
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
+        draft: Whether a large JPEG may be decoded at a reduced scale that keeps twice the size of its result.
         storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
 

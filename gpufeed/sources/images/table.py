@@ -52,6 +52,7 @@ class ImageTable(ImageTableSource):
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
+        draft: Whether a large JPEG may be decoded at a reduced scale that keeps twice the size of its result.
     """
 
     _: KW_ONLY

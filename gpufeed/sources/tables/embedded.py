@@ -22,10 +22,13 @@ import pyarrow.compute as pc
 import xxhash
 from filelock import FileLock
 
+from gpufeed.base.workspace import Workspace
 from gpufeed.errors import DataError, warn, without_secrets
 from gpufeed.io import locations
 from gpufeed.io.cache_folder import Entry, digest, without_cache
+from gpufeed.io.file_batch import FileBatch
 from gpufeed.io.files import Files, Judge, Strings
+from gpufeed.io.headers import ADDRESS
 from gpufeed.io.locations import Location
 from gpufeed.io.urls import Url
 from gpufeed.sources.tables.places import Places
@@ -101,6 +104,7 @@ class _Unpacked:
     def __init__(self, shards: Sequence[InParquet], about: str) -> None:
         self._groups = [(shard, group) for shard in shards for group in range(len(shard.lengths))]
         self._starts = [0, *itertools.accumulate(shard.lengths[group] for shard, group in self._groups)]
+        self._start_array, self._file_names = np.array(self._starts), Strings(map(str, range(len(self._groups))))
         self._key = digest(*((shard.identity or os.urandom(16), shard.column) for shard in shards))
         self._about = about
         self._entry: Entry | None = None
@@ -120,6 +124,22 @@ class _Unpacked:
                 warn(f"{self._about}: reading one image now reads its whole row group, as {without_cache(error)}")
             self._has_room = False
         return bytearray(_buffer(self._in_memory(number)[row - self._starts[number]]))
+
+    def read_together(self, rows: np.ndarray, places: np.ndarray, batch: FileBatch, workspace: Workspace) -> None:
+        """From the groups that have been unpacked: first each row's entry, and then the bytes that it points to."""
+        if (entry := self._entry) is None:
+            return
+        numbers = self._start_array.searchsorted(rows, "right") - 1
+        files = self._file_names.as_ranges(numbers, str(entry.path))
+        entries, offsets = FileBatch.empty(len(rows)), _ENTRY.size * (rows - self._start_array[numbers])
+        entries.read_ranges(np.arange(len(rows)), files._replace(offsets=offsets, lengths=_ENTRY.size), workspace)
+        found = entries.table[:, ADDRESS].nonzero()[0]
+        if len(found):
+            starts, sizes, hashes = np.concatenate(entries.heads(found, _ENTRY.size)).view("<i8").reshape(-1, 3).T
+            seeds = np.frombuffer(self._key[:8], "<i8") ^ rows[found]
+            files = files._replace(starts=files.starts[found], ends=files.ends[found])
+            ranges = files._replace(offsets=starts, lengths=sizes.clip(0), checksums=hashes, seeds=seeds)
+            batch.read_ranges(places[found], ranges, workspace)
 
     def shard(self, row: int) -> InParquet:
         return self._groups[bisect.bisect_right(self._starts, row) - 1][0]
@@ -228,6 +248,10 @@ class EmbeddedImages(Files):
         except DataError as error:
             raise type(error)(f"{self.name(row)}: it holds no bytes, only the path {error}") from None
 
+    def read_together(self, rows: np.ndarray, places: np.ndarray, batch: FileBatch, workspace: Workspace) -> None:
+        if isinstance(self._store, _Unpacked):
+            self._store.read_together(self._rows[rows].astype(np.int64), places, batch, workspace)
+
     def holder(self, row: int) -> str:
         if isinstance(self._store, InTable):
             return self._places.name
@@ -236,6 +260,9 @@ class EmbeddedImages(Files):
     def stamp(self, row: int) -> tuple[int, int] | None:
         """Bytes are read as they were when the table was opened, or not at all."""
         return self._named.stamp(row) if self._may_be_named(row) else None
+
+    def stamps(self, rows: np.ndarray, workspace: Workspace) -> object:
+        return None if self._complete else super().stamps(rows, workspace)
 
     def identity(self, row: int) -> bytes | None:
         own = self._store.identity(int(self._rows[row]))

@@ -25,8 +25,8 @@ from gpufeed.errors import warn
 from gpufeed.memory.holdings import Holding, Holdings, shared_budget
 from gpufeed.recipes.disk_entries import dataset_name
 from gpufeed.recipes.recipe import Recipe
-from gpufeed.sources.datasets.source import DatasetFetcher
-from gpufeed.sources.fetching import Fetched, Fetcher, Known, StockBatches
+from gpufeed.sources.datasets.source import DatasetReader
+from gpufeed.sources.fetching import ColumnReader, Fetched, Known, StockBatches
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.caching.copies import Chunk, Texts, own_copy, read_chunks
 from gpufeed.swap.caching.fingerprint import fingerprint
@@ -72,7 +72,7 @@ class Caching:
     def __init__(self, loader: data.DataLoader[Any], base: Recipe | None, holdings: Holdings, on_disk: bool) -> None:
         self._on_disk = on_disk
         self._loader, self._base, self._holdings = loader, base, holdings
-        source: Any = base and base.samples.fetcher
+        source: Any = base and base.samples.reader
         self._read_from = cast(Any, source.prepared if base else loader.dataset)
         self.dataset = self._read_from.dataset if base else self._read_from
         self._stacks = bool(base) or (loader.collate_fn is data.default_collate and loader.batch_sampler is not None)
@@ -136,7 +136,7 @@ class Caching:
                 recipe = _host_recipe(snapshot.samples, collate, device)
             recipe = replace(recipe, fallback=StockFallback(stock, recipe))
         if snapshot.bad:
-            samples = replace(recipe.samples, length=snapshot.length, fetcher=_Gapped(recipe.samples, snapshot.bad))
+            samples = replace(recipe.samples, length=snapshot.length, reader=_Gapped(recipe.samples, snapshot.bad))
             recipe = replace(recipe, samples=samples, steady=False)
         return replace(recipe, owner=snapshot, copied=True)
 
@@ -206,7 +206,7 @@ def _host_recipe(samples: list[Any], collate: Callable[[Any], Any], device: torc
 
 
 def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
-    source, parts = base.samples, cast(DatasetFetcher, base.samples.fetcher).parts
+    source, parts = base.samples, cast(DatasetReader, base.samples.reader).parts
     stacked, count = snapshot.stacked, snapshot.length - len(snapshot.bad)
     numbered = "index" in source.columns and all(part.name != "index" for part in parts)
     # Arrays are resampled and greyed as tensors are, which is not what an uncached run does.
@@ -218,7 +218,7 @@ def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
         return replace(base, samples=kept, steady=True)
     rows = (row for row in range(snapshot.length) if row not in snapshot.bad)
     samples = dict(zip(rows, Chunk(count, snapshot.samples, stacked, {}, False).apart(), strict=True))
-    return replace(base, samples=replace(source, fetcher=DatasetFetcher(samples, parts, in_workers=False)))
+    return replace(base, samples=replace(source, reader=DatasetReader(samples, parts, in_workers=False)))
 
 
 def _tells_pillow_from_tensors(step: Any) -> bool:
@@ -235,7 +235,7 @@ def _stacked_column(leaf: Rows | Texts, kind: Any) -> Column:
 
 
 @dataclass(frozen=True, eq=False)
-class _Gapped(Fetcher):
+class _Gapped(ColumnReader):
     """For samples of which the `bad` ones could not be read. Arrays in `inner` hold the others without gaps."""
 
     inner: Samples
@@ -248,4 +248,4 @@ class _Gapped(Fetcher):
     def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
         if failures := {place: self.bad[row] for place, row in enumerate(rows.tolist()) if row in self.bad}:
             return Fetched(failures=failures)
-        return self.inner.fetch(rows if self.inner.fetcher else rows - np.searchsorted(self._gaps, rows), known)
+        return self.inner.fetch(rows if self.inner.reader else rows - np.searchsorted(self._gaps, rows), known)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,12 +16,13 @@ from torch.utils import data
 from gpufeed.base.nested import parts_of, replaced
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.rng import derive
-from gpufeed.errors import warn
+from gpufeed.errors import Declined, GpufeedError, UnreadableSamples, warn
 from gpufeed.order.requests import BatchRequest
 from gpufeed.order.sampling import draw_seed
+from gpufeed.recipes.fetcher import Fetcher, Part, Values
 from gpufeed.sources.fetching import (
+    ColumnReader,
     Fetched,
-    Fetcher,
     Known,
     StockBatches,
     WorkerTask,
@@ -33,6 +34,7 @@ from gpufeed.sources.fetching import (
 from gpufeed.swap.isolation import twin
 from gpufeed.swap.lazy.exact_types import exact_type_test
 from gpufeed.swap.lazy.findings import Findings, Notes
+from gpufeed.swap.lazy.finishing import batch_of, parts_of_batch
 from gpufeed.swap.lazy.hooks import running
 from gpufeed.swap.lazy.intercepts import hooks
 from gpufeed.swap.lazy.kept import KeptImages
@@ -52,7 +54,7 @@ _QUIET_BATCHES = 8
 class LazyFetcher(Fetcher):
     """It takes the sampler's own indices. A batch in which nothing was put off is collated at once, as torch does."""
 
-    in_workers = runs_users_code = True
+    has_pictures = decodes_images = follows_torch = True
 
     def __init__(
         self,
@@ -66,7 +68,8 @@ class LazyFetcher(Fetcher):
 
         It holds the arguments that start them if they have a `worker_init_fn`, and is empty otherwise.
         """
-        self._dataset, self.collate, self._workers = dataset, collate, workers
+        self._dataset, self._collate, self._workers = dataset, collate, workers
+        self.collate_fn = None if collate is data.default_collate else collate
         self.run, self._worth = LazyRun(kept), worth
         #: Whether its samples have to leave a worker.
         self.sends = False
@@ -81,7 +84,7 @@ class LazyFetcher(Fetcher):
         self.owes_draw = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self._dataset, self.collate, self._worth, self._workers, self.run.kept
+        arguments = self._dataset, self._collate, self._worth, self._workers, self.run.kept
         return type(self), arguments, {"sends": self.sends}
 
     @property
@@ -95,17 +98,41 @@ class LazyFetcher(Fetcher):
         return self._twin if self._is_beside_workers else self._dataset
 
     @property
-    def is_idle(self) -> bool:
+    def is_idle(self) -> bool:  # type: ignore[override]
         """Whether it leaves the dataset as it is for now."""
         return self.run.kept is None and (self._idle_samples >= _PATIENCE or not self._may_defer)
 
     def as_it_is(self, rows: Any, known: Known | None = None) -> Fetched:
         self._idle_batches += 1
-        return StockBatches(self.dataset, self.collate).fetch(rows, known)
+        return StockBatches(self.dataset, self._collate).fetch(rows, known)
 
-    def fetch(self, rows: Any, known: Known | None) -> Fetched:
-        """With None for `known`, the dataset's exceptions are its own to raise."""
-        run = self.run
+    def as_written(self, indices: list[Any]) -> Any:
+        return self.as_it_is(indices).batch
+
+    def share_torchs_draws(self) -> None:
+        self.owes_draw = True
+
+    def parts(self, request: BatchRequest, fetched: Fetched) -> list[Part]:
+        return parts_of_batch([fetched.known[place] for place in range(len(fetched.known))])
+
+    def collate(self, fetched: Fetched, made: Sequence[tuple[Part, Values]], device: torch.device) -> list[Any]:
+        samples = [fetched.known[place] for place in range(len(fetched.known))]
+        fields = [(part, [values[name][0] for name in part.recipe.fields]) for part, values in made]
+        return [batch_of(samples, fields, self.collate_fn is None, device)]
+
+    def falls_back(self, error: Exception, fetched: Fetched | None, raises: bool) -> bool:
+        pending = fetched is not None and not fetched.failures and any(one.images for one in fetched.known.values())
+        return pending and isinstance(error, GpufeedError | Declined)
+
+    def fall_back(self, error: Exception, request: BatchRequest, fetched: Fetched | None, raises: bool) -> Fetched:
+        assert fetched is not None
+        everyone = [place for place, sample in fetched.known.items() if sample.images]
+        return self.again(
+            request, fetched.known, error.reasons if isinstance(error, UnreadableSamples) else everyone, raises
+        )
+
+    def fetch(self, request: BatchRequest, known: Known | None) -> Fetched:
+        run, rows = self.run, request.listed()
         if known is not None and self.sends and self._is_beside_workers:  # the stand-ins for samples that failed late
             return read_samples(self._as_written, rows, known)
         run.defers = self._may_defer and (self._idle_samples < _PATIENCE or self._idle_batches >= self._next_try)
@@ -123,7 +150,7 @@ class LazyFetcher(Fetcher):
             else:
                 samples = self._one_by_one(rows)
         if type(samples) is Sample:
-            return Fetched(batch=self.collate(samples.shape))
+            return Fetched(batch=self._collate(samples.shape))
         findings = self.found_in(samples, notes)
         if "transforms" in findings.taken:
             self._idle_samples = self._idle_batches = 0
@@ -131,7 +158,7 @@ class LazyFetcher(Fetcher):
             self._idle_samples, self._idle_batches = self._idle_samples + len(rows), self._idle_batches + 1
             self._next_try = max(_FIRST_PAUSE, 2 * self._idle_batches) if run.defers else self._next_try
         if not any(sample.images for sample in samples):
-            return Fetched(batch=self.collate([sample.shape for sample in samples]), findings=findings)
+            return Fetched(batch=self._collate([sample.shape for sample in samples]), findings=findings)
         if self.owes_draw and any(image.streams for sample in samples for image in sample.images):
             self.owes_draw = False
             draw_seed(None)
@@ -140,7 +167,7 @@ class LazyFetcher(Fetcher):
         with contextlib.suppress(Exception):
             return Fetched(known=Parcel(dict(enumerate(samples))), findings=findings)  # type: ignore[arg-type]
         self._may_defer = False  # only what the `collate_fn` makes of them can leave the worker
-        return self.fetch(rows, None if known is None else {})
+        return self.fetch(request, None if known is None else {})
 
     def _one_by_one(self, rows: Any) -> list[Sample]:
         """Once its patience is used up, a few samples of which nothing is put off decide for the rest."""
@@ -260,10 +287,10 @@ class LazyFetcher(Fetcher):
 
 
 @dataclass(frozen=True, eq=False)
-class Keeping(Fetcher):
+class Keeping(ColumnReader):
     """For a Pipeline over a Dataset that draws: its openers' results are kept, and nothing is put off."""
 
-    inner: Fetcher
+    inner: ColumnReader
     kept: KeptImages
     in_workers = runs_users_code = True
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,9 @@ from torch.utils.data import default_collate, default_convert
 
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import replaced, send_tensors
-from gpufeed.columns import Column, Decoded
-from gpufeed.errors import Declined
-from gpufeed.io.pictures import Picture
-from gpufeed.recipes.recipe import Recipe, Uncollated
+from gpufeed.columns import Column, Decoded, Selection
+from gpufeed.recipes.fetcher import Part, Uncollated
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.lazy.afterwards import applied
 from gpufeed.swap.lazy.samples import PendingImage, Sample, Slot
@@ -26,23 +24,7 @@ from gpufeed.swap.pure.openers import Named, Opened, pillow_decoding
 from gpufeed.swap.values import TracedImage
 
 
-class HandedBack(Declined):
-    """The images of the samples at `places` cannot be made, so the dataset's own code has to meet them."""
-
-    def __init__(self, places: Sequence[int]) -> None:
-        super().__init__()
-        self.places = places
-
-
-@dataclass(frozen=True, eq=False)
-class AlikeSamples:
-    """The samples at `places`, whose images all take the same steps. The recipe has a field for each slot."""
-
-    places: list[int]
-    recipe: Recipe
-
-
-def parts_of_batch(samples: Sequence[Sample]) -> list[AlikeSamples]:
+def parts_of_batch(samples: Sequence[Sample]) -> list[Part]:
     alike: dict[Any, list[int]] = {}
     for place, sample in enumerate(samples):
         if sample.images:
@@ -50,7 +32,7 @@ def parts_of_batch(samples: Sequence[Sample]) -> list[AlikeSamples]:
     return [part_of(samples, places) for places in alike.values()]
 
 
-def part_of(samples: Sequence[Sample], places: list[int]) -> AlikeSamples:
+def part_of(samples: Sequence[Sample], places: list[int]) -> Part:
     first, groups = samples[places[0]], []
     columns: dict[str, Column] = {}
     for slot, image in enumerate(first.images):
@@ -58,18 +40,19 @@ def part_of(samples: Sequence[Sample], places: list[int]) -> AlikeSamples:
         data = [samples[place].images[slot].data for place in places]
         columns[name] = _column(image, data) if twin == slot else columns[f"image {twin + 1}"]
         groups.append(group_of(name, image.traced, image.streams, ragged=True))
-    return AlikeSamples(places, Recipe(Samples(columns, tuple(columns), len(places)), tuple(columns), tuple(groups)))
+    recipe = Recipe(Samples(columns, tuple(columns), len(places)), tuple(columns), tuple(groups))
+    return Part(recipe, columns, Selection.of(np.arange(len(places))), np.array(places))
 
 
 def _column(image: PendingImage, data: list[np.ndarray]) -> Column:
     if image.data.ndim > 1:
-        return Decoded([Picture("an image", pixels.shape[0], pixels.shape[1], pixels) for pixels in data])
+        return Decoded(data)
     decoding = pillow_decoding("rgb" if image.traced.source.channels == 3 else "gray")
     return Opened(Named(dict(enumerate(data))), decoding)
 
 
 def batch_of(
-    samples: Sequence[Sample], made: list[tuple[AlikeSamples, list[Any]]], collates: bool, device: torch.device
+    samples: Sequence[Sample], made: list[tuple[Part, list[Any]]], collates: bool, device: torch.device
 ) -> Any:
     """`made` holds each part's fields. Unless it `collates` as torch does, the samples are left for a `collate_fn`."""
     plain = not any(image.methods for sample in samples for image in sample.images)
@@ -84,7 +67,7 @@ def batch_of(
                 )
     shapes = [sample.shape for sample in samples]
     for part, fields in made:
-        for place, *images in zip(part.places, *fields, strict=True):
+        for place, *images in zip(part.places.tolist(), *fields, strict=True):
             traced = [one.traced for one in samples[place].images]
             pairs = zip(images, samples[place].images, strict=True)
             images = [applied(one.methods, in_axes(image, one.traced.axes)) for image, one in pairs]

@@ -14,7 +14,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from gpufeed.columns import Column
 from gpufeed.recipes.recipe import Recipe, RecipeDataset
-from gpufeed.sources.fetching import Fetched, Fetcher, Known
+from gpufeed.sources.fetching import ColumnReader, Fetched, Known
 from gpufeed.sources.fitted import require_same_numbering
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.memo import memo
@@ -59,19 +59,20 @@ def _as_rows(indices: Any) -> tuple[np.ndarray, np.dtype]:
 
 def require_pipelines_agree(dataset: Any) -> None:
     """Refuse joined Pipelines in which one number stands for different things, whichever way they would run."""
-    pipelines = list({id(one): one for one in _pipelines_in(dataset)}.values())
+    pipelines = list({id(one): one for one in pipelines_in(dataset)}.values())
     if len(pipelines) > 1:
         require_same_numbering([one._recipe.samples for one in pipelines])
 
 
-def _pipelines_in(dataset: Any) -> Iterator[Any]:
+def pipelines_in(dataset: Any) -> Iterator[Any]:
+    """The dataset if it is a Pipeline, or those that it picks from or joins."""
     if isinstance(dataset, RecipeDataset):
         yield dataset
     elif isinstance(dataset, Subset):
-        yield from _pipelines_in(getattr(dataset, "dataset", None))
+        yield from pipelines_in(getattr(dataset, "dataset", None))
     elif isinstance(dataset, ConcatDataset):
         for part in getattr(dataset, "datasets", ()):
-            yield from _pipelines_in(part)
+            yield from pipelines_in(part)
 
 
 def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
@@ -114,7 +115,7 @@ def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
             kept.update(parts=parts, recipe=recipe)
         return recipe
     examples = {name: column.head(1) for name, column in first.columns.items()}
-    samples = Samples(examples, **common, fetcher=_Joining(list(examples), wholes, starts))  # type: ignore[arg-type]
+    samples = Samples(examples, **common, reader=_Joining(list(examples), wholes, starts))  # type: ignore[arg-type]
     return replace(first, samples=samples, steady=False, owner=owner)
 
 
@@ -142,7 +143,7 @@ def _form(recipe: Recipe) -> list[Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Joining(Fetcher):
+class _Joining(ColumnReader):
     """Joins the parts' columns for each batch."""
 
     names: list[str]
@@ -151,7 +152,7 @@ class _Joining(Fetcher):
 
     @property
     def runs_users_code(self) -> bool:  # type: ignore[override]
-        return any(whole.fetcher and whole.fetcher.runs_users_code for whole in self.wholes)
+        return any(whole.reader and whole.reader.runs_users_code for whole in self.wholes)
 
     def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
         owners = np.searchsorted(self.starts, rows, side="right") - 1

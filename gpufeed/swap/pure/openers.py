@@ -16,8 +16,10 @@ from PIL import Image
 from gpufeed.columns import ImageFiles
 from gpufeed.errors import DataError, Declined
 from gpufeed.io import locations
+from gpufeed.io.file_batch import FileBatch
 from gpufeed.io.files import Files, read_file
-from gpufeed.io.pictures import MAX_PIXELS, Decoding, Picture, decode_with_pillow, load_with_pillow, still_encoded
+from gpufeed.io.headers import CHANNELS, FORMAT, ODD, header_of
+from gpufeed.io.pictures import MAX_PIXELS, Decoding, decode_with_pillow, load_with_pillow
 from gpufeed.swap.opaque import origin
 
 
@@ -64,17 +66,18 @@ class Opened(ImageFiles):
     #: False where the file keeps its own channels, which then have to be those of `decoding`.
     converts: bool = True
 
-    def read(self, row: int) -> Picture:
-        data, name = self.files.read(row), self.files.name(row)
-        picture = still_encoded(data, name, self.decoding)
+    def parse(self, files: FileBatch, rows: np.ndarray) -> None:
+        super().parse(files, rows)
+        if not self.converts:  # those with other channels are declined as odd ones
+            files.table[files.table[:, CHANNELS] != self.decoding.channels, FORMAT] = ODD
+
+    def decode_odd(self, data: bytearray, name: str) -> np.ndarray:
         if not self.converts and self.channels_of(data, name) != self.decoding.channels:
             raise Declined(f"{name} differs in its channels from the first file. Convert each image as it is opened")
-        if picture is not None:
-            return picture
         pixels = self._decode(data, name)
         if pixels.dtype != np.uint8:
             raise Declined(f"{name} has more than 8 bits in a channel")
-        return Picture(name, pixels.shape[0], pixels.shape[1], pixels)
+        return pixels
 
     def channels_of(self, data: bytearray, name: str) -> int | None:
         """1 or 3 for a file that is plainly grey or RGB."""
@@ -83,7 +86,7 @@ class Opened(ImageFiles):
                 mode, keyed = image.mode, "transparency" in image.info
         except Exception:
             mode, keyed = load_with_pillow(data, name, self.decoding).mode, False  # it words the error
-        if self.library == "torchvision" and still_encoded(data, name, Decoding(exif=False)) is None:
+        if self.library == "torchvision" and header_of(data, turns=False)[FORMAT] == ODD:
             return None if keyed or mode not in ("L", "RGB") else self._decode(data, name).shape[2]
         return {"L": 1, "RGB": 3}.get(mode)
 

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from gpufeed.base.randomness import PrivateRandomness
-from gpufeed.recipes.recipe import Recipe, Uncollated
+from gpufeed.recipes.fetcher import Uncollated
+from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.fetching import stock_samples
 from gpufeed.swap.opaque import Opaque
 
@@ -29,7 +30,7 @@ def for_collate(recipe: Recipe, dataset: Any, collate: Callable[[Any], Any]) -> 
             [example] = stock_samples(dataset, [0])
     except Exception as error:
         raise Opaque(f"Its first sample raises {type(error).__name__}: {error}") from None
-    return replace(recipe, pack=Unbinder(recipe.pack, example), collate=collate)
+    return replace(recipe, pack=Unbinder(recipe.pack, example), collate_fn=collate)
 
 
 @dataclass(frozen=True, eq=False)

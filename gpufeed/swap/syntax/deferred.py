@@ -69,7 +69,11 @@ class Deferred(UserCode):
 
 
 def _column(opening: OpenerCall) -> Opened:
-    decoding = replace(pillow_decoding("rgb" if opening.channels == 3 else "gray"), exif=opening.exif)
+    decoding = replace(
+        pillow_decoding("rgb" if opening.channels == 3 else "gray"),
+        exif=opening.exif,
+        y_plane=opening.library != "pillow",
+    )
     return Opened(Named({}), decoding, opening.library, opening.converts)
 
 
@@ -89,7 +93,7 @@ def deferred_recipe(sample: Any, read: Callable[[int], Any], length: int, datase
     ledger = kept["ledger"] if cached and columns else None
     recipe = assemble(mapped(sample, described), length, ledger or dataset)
     ways = {field_name(way): way for way, _, _ in leaves(sample)}
-    samples = replace(recipe.samples, notes=(_NOTE,), fetcher=Deferred(read, recipe.samples.columns, ways, ledger))
+    samples = replace(recipe.samples, notes=(_NOTE,), reader=Deferred(read, recipe.samples.columns, ways, ledger))
     return replace(recipe, samples=samples, steady=False)
 
 

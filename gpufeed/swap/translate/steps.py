@@ -28,7 +28,7 @@ class Cast(Transform):
 
     scaling: Literal["divide", "multiply", "none"] = "divide"
     tag = "to_float"
-    leaves_eight_bits = True
+    leaves_eight_bits = _alike_for_all = True
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         return [Convert(scaling=self.scaling)]

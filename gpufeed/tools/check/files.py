@@ -14,10 +14,10 @@ import numpy as np
 from gpufeed.base.machine import usable_cores
 from gpufeed.base.progress import progress
 from gpufeed.columns import PIXEL_KINDS, Column, FileColumn
+from gpufeed.columns.base import Picture
 from gpufeed.errors import DataError
 from gpufeed.io import remote
-from gpufeed.io.decode import check_decodes
-from gpufeed.io.pictures import Picture
+from gpufeed.io.files import Files, FilesThrough
 from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.arrays.column import ArrayFiles
 from gpufeed.sources.detection.objects import Objects
@@ -113,16 +113,27 @@ def _read_arrays(recipe: Recipe, scan: FileScan, index: int) -> None:
     scan.digests[index] = int.from_bytes(digest.digest(), "little") if size >= _TELLING_BYTES else 0
 
 
+class _AlreadyRead(FilesThrough):
+    """For one file, whose bytes are at hand."""
+
+    def __init__(self, inner: Files, data: bytearray) -> None:
+        super().__init__(inner)
+        self._data = data
+
+    def read(self, row: int) -> bytearray:
+        return self._data
+
+
 def _read_sample(recipe: Recipe, scan: FileScan, index: int, with_digest: bool, decoding: threading.Semaphore) -> None:
     row, picture, found = int(scan.rows[index]), None, []
     try:
-        header = scan.images.read(row)
+        data = scan.images.files.read_judged(row, scan.images.decoding.judge)
         with decoding:
-            check_decodes(header, scan.images.decoding)
+            whole = replace(scan.images, files=_AlreadyRead(scan.images.files, data)).read(row)
         if with_digest:
-            digest = hashlib.blake2b(header.data or scan.images.files.read(row), digest_size=8).digest()
+            digest = hashlib.blake2b(data, digest_size=8).digest()
             scan.digests[index] = int.from_bytes(digest, "little")
-        picture, scan.sizes[index] = header, (header.height, header.width)
+        picture, scan.sizes[index] = whole, (whole.height, whole.width)
     except remote.Unreachable:
         raise
     except DataError as error:
@@ -148,7 +159,6 @@ def _mask_faults(masks: Column, row: int, image: Picture | None, pixels: Counter
             f"{image.width}×{image.height}. Save both at one size and orientation."
         )
         return [("mask", message)]
-    assert mask.pixels is not None
     values, counts = np.unique(mask.pixels, return_counts=True)
     pixels.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
     return []

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gpufeed.backends.choice import on_the_cpu
 from gpufeed.base.nested import map_tensors
 from gpufeed.base.rng import scramble
 from gpufeed.errors import DataError, Unreachable
@@ -20,7 +19,7 @@ from gpufeed.order.requests import BatchRequest
 from gpufeed.pipeline import Pipeline
 from gpufeed.primitives import Convert
 from gpufeed.recipes.recipe import FieldGroup, Recipe
-from gpufeed.runtime.maker import BatchMaker
+from gpufeed.runtime.batch import on_the_cpu
 from gpufeed.tools.preview.drawing import Cell, Colour, as_rgb, colour, grid
 from gpufeed.transforms import Normalize
 from gpufeed.transforms.map_scaling import NormalizeMap
@@ -63,7 +62,7 @@ def _originals(recipe: Recipe, count: int, on_error: str | None) -> dict[int, Sa
     bare, found, problem = replace(recipe, groups=groups), {}, None
     for index in np.argsort(scramble(0, np.arange(len(recipe.samples))))[:_ATTEMPTS].tolist():
         try:
-            found[index] = next(_samples(BatchMaker(bare, on_the_cpu()).unmixed(BatchRequest.single(index))))
+            found[index] = next(_samples(on_the_cpu(bare).unmixed(BatchRequest.single(index))))
         except DataError as error:
             if on_error in (None, "raise") or isinstance(error, Unreachable):
                 raise

@@ -11,9 +11,7 @@ from torch.utils import data
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import Planner
 from gpufeed.planning.spawning import cannot_start_workers
-from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.fetching import worker_arguments
-from gpufeed.sources.samples import Samples
 from gpufeed.swap.lazy.fetcher import LazyFetcher
 from gpufeed.swap.lazy.kept import KeptImages
 from gpufeed.swap.lazy.trial import Trial, trial
@@ -30,7 +28,7 @@ def tried_out(loader: data.DataLoader[Any]) -> Trial:
     return trial(loader.dataset, loader, bool(loader.num_workers) and not cannot_start_workers(loader))
 
 
-def lazy_plan(
+def recording_plan(
     planner: Planner,
     loader: data.DataLoader[Any],
     device: torch.device | None,
@@ -54,13 +52,13 @@ def lazy_plan(
     starting = worker_arguments(loader) if loader.worker_init_fn and not alone else {}
     workers = starting if loader.num_workers else None
     fetcher = LazyFetcher(loader.dataset, loader.collate_fn, Worth.of(loader.dataset, loader), workers, kept)
-    collate = None if loader.collate_fn is data.default_collate else loader.collate_fn
-    recipe = Recipe(Samples({}, (), 0, fetcher=fetcher), (), steady=False, lazy=True, collate=collate)
-    plan = planner.tried(recipe, loader, device)
+    plan = planner.tried(fetcher, loader, device)
     if alone:
         threads = plan.threads or loader.num_workers
-        plan = replace(plan, processes=0, whole=False, threads=threads, refusals=(*plan.refusals, Refusal(_ALONE)))
-    fetcher.sends = bool(plan.processes) and plan.fetches
+        plan = replace(plan, processes=0, whole=False, threads=threads, helpers=threads - 1, reads_ahead=True).noting(
+            _ALONE
+        )
+    fetcher.sends = bool(plan.processes) and not plan.whole
     if tried is None:
         return replace(plan, findings=fetcher.findings)
-    return replace(plan, findings=tried.findings, recipe=replace(recipe, example=tried.example)).as_found()
+    return replace(plan, findings=tried.findings, example=tried.example).as_found()
