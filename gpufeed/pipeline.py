@@ -262,4 +262,4 @@ def _only_sample(values: Any, name: str, recipe: Recipe) -> Any:
     if group is not None and group.views:
         return [view[0] for view in values]
     on_the_host = column.kind == "value" and column.data is None and column.files is None
-    return uncollated(values[0]) if on_the_host else values[0]
+    return uncollated(values) if on_the_host else values[0]

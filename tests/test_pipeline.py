@@ -2,6 +2,7 @@ import json
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from torch.utils import data
@@ -140,7 +141,9 @@ def test_new_transforms_keep_the_cache_if_its_own_steps_stay(tmp_path):
 
 
 def test_a_table_is_standardized_once_whatever_is_assigned():
-    pipeline = Pipeline(sources.Table({"x": [1.0, 3.0, 8.0], "y": [0.5, 1.5, 2.5]}, target="y"), [T.Standardize()])
+    pipeline = Pipeline(
+        sources.Table(pa.table({"x": [1.0, 3.0, 8.0], "y": [0.5, 1.5, 2.5]}), target="y"), [T.Standardize()]
+    )
     before = pipeline[2][0]
     pipeline.transforms = [T.Standardize()]
     assert torch.equal(pipeline[2][0], before)

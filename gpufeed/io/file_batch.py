@@ -86,22 +86,23 @@ class FileBatch:
     #: The bytes of the files that were read together, and by place those of each that was read apart.
     buffer: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint8))
     apart: dict[int, bytearray] = field(default_factory=dict)
-    _used: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+    #: How many bytes those files take, with any for which there was no room.
+    used: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+    room: int = 0
 
     @classmethod
-    def empty(cls, count: int) -> FileBatch:
-        """For `count` files that are still to be read."""
-        return cls(np.zeros((count, COLUMNS), np.int64))
+    def empty(cls, count: int, room: int = 0) -> FileBatch:
+        """For `count` files that are still to be read, of which `room` bytes may be read together."""
+        return cls(np.zeros((count, COLUMNS), np.int64), room=room)
 
     def read_ranges(self, places: np.ndarray, ranges: Ranges, workspace: Workspace) -> None:
-        """Read those that give no trouble and fit into one piece. A system without the kernel reads none."""
+        """Read those that give no trouble and for which there is room. A system without the kernel reads none."""
         kernel, checksum = _read_kernel(), 0 if ranges.checksums is None else _checksum_function()
         if kernel is None or checksum is None or not len(places):
             return
         if not len(self.buffer):  # pages that no file reaches cost nothing
-            room = min(workspace.piece_bytes, len(self.table) * LARGEST_BYTES)
-            self.buffer = workspace.buffers.empty(room, torch.uint8).numpy()
-        memory = {"buffer": self.buffer.ctypes.data, "room": len(self.buffer), "used": self._used.ctypes.data}
+            self.buffer = workspace.buffers.empty(self.room, torch.uint8).numpy()
+        memory = {"buffer": self.buffer.ctypes.data, "room": len(self.buffer), "used": self.used.ctypes.data}
         self.run(kernel, places, ranges, workspace, checksum=checksum, **memory, **_file_functions())
 
     def run(
@@ -166,7 +167,7 @@ class FileBatch:
     def take(self, places: np.ndarray) -> FileBatch:
         """Some of the files. No byte moves."""
         apart = {new: self.apart[old] for new, old in enumerate(places.tolist()) if old in self.apart}
-        return FileBatch(self.table[places], self.buffer, apart, self._used)
+        return FileBatch(self.table[places], self.buffer, apart, self.used)
 
 
 def stamps_of(files: Ranges, workspace: Workspace) -> bytes | None:

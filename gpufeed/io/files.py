@@ -20,6 +20,8 @@ from gpufeed.io.urls import Url
 
 #: A file of up to this size is read without a look at its header.
 SMALL_BYTES = 1 << 20
+#: A batch first gets this much room for each file. If that proves too little, it is read again.
+_USUAL_BYTES = 1 << 19
 #: Raises a DataError if a large file should not be read whole. It gets the open file, its name and its size.
 Judge = Callable[[IO[bytes], str, int], None]
 
@@ -86,8 +88,11 @@ class Files(ABC):
 
     def read_batch(self, rows: np.ndarray, judge: Judge, workspace: Workspace) -> tuple[FileBatch, dict[int, str]]:
         """As many of the leading rows as make one piece, and why some of those cannot be read, by place."""
-        batch = FileBatch.empty(len(rows))
+        batch = FileBatch.empty(len(rows), min(len(rows) * _USUAL_BYTES, workspace.piece_bytes))
         self.read_together(rows, np.arange(len(rows)), batch, workspace)
+        if batch.room < (needed := min(int(batch.used[0]), workspace.piece_bytes)):
+            batch = FileBatch.empty(len(rows), needed)
+            self.read_together(rows, np.arange(len(rows)), batch, workspace)
         count = min(int(batch.table[:, LENGTH].cumsum().searchsorted(workspace.piece_bytes)) + 1, len(rows))
         failures: dict[int, str] = {}
         if unread := (batch.table[:count, ADDRESS] == 0).nonzero()[0].tolist():
@@ -124,6 +129,10 @@ class Files(ABC):
     def identity(self, row: int) -> bytes | None:
         """A `digest` that no other content has, in any run. Without one, nothing of the file is kept on disk."""
         return None
+
+    def gave_other_version(self, row: int) -> bool:
+        """Whether `read` has given other content than `identity` stands for, of which nothing may be kept then."""
+        return False
 
 
 class Paths(Files):
@@ -188,6 +197,9 @@ class JoinedFiles(Files):
     def identity(self, row: int) -> bytes | None:
         return self._files[self._owners[row]].identity(int(self._rows[row]))
 
+    def gave_other_version(self, row: int) -> bool:
+        return self._files[self._owners[row]].gave_other_version(int(self._rows[row]))
+
 
 class FilesThrough(Files):
     """The files of another list, which a subclass reads in a way of its own."""
@@ -209,6 +221,9 @@ class FilesThrough(Files):
 
     def identity(self, row: int) -> bytes | None:
         return self.inner.identity(row)
+
+    def gave_other_version(self, row: int) -> bool:
+        return self.inner.gave_other_version(row)
 
 
 def judged(data: bytearray, name: str, judge: Judge | None) -> bytearray:

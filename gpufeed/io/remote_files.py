@@ -48,6 +48,7 @@ class RemoteFiles(Files):
         self._listings = _Listings()
         #: By row, the size and the hash of the version that `identity` last stood for. 0 if it has not been asked.
         self._sizes, self._versions = np.zeros(len(names), np.int64), np.zeros(len(names), np.uint32)
+        self._outdated = np.zeros(len(names), bool)
 
     def __len__(self) -> int:
         return len(self._names)
@@ -68,7 +69,11 @@ class RemoteFiles(Files):
         data, got = remote.fetch(place)
         other_size = self._sizes[row] not in (0, len(data))
         other_version = got.version is not None and self._versions[row] not in (0, _hashed(got.version))
-        return OtherVersion(data) if other_size or other_version else bytearray(data)
+        self._outdated[row] = other_size or other_version
+        return OtherVersion(data) if self._outdated[row] else bytearray(data)
+
+    def gave_other_version(self, row: int) -> bool:
+        return bool(self._outdated[row])
 
     def read_judged(self, row: int, judge: Judge) -> bytearray:
         return read_file(self.location(row), judge)

@@ -111,7 +111,7 @@ class DiskCache:
             [
                 Blob(identity, values[start : start + size], (kind, *numbers), _slot(files, row))
                 for identity, row, start, size, numbers in each
-                if identity
+                if identity and not files.gave_other_version(row)
             ]
         )
         _, on_disk = self._blobs.find(identities)

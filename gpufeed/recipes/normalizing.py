@@ -57,7 +57,7 @@ def with_named_maps(
                     key=key,
                 )
             steps[number] = ready = NormalizeMap(name, tuple(own["mean"]), tuple(own["std"]))
-            if samples.fetcher is None and needs_centring(ready, name in fitted):
+            if samples.reader is None and needs_centring(ready, name in fitted):
                 column, steps[number] = with_centring(samples.columns[name], steps, number, ready)
                 samples = replace(samples, columns={**samples.columns, name: column})
                 notes.append(f"The mean of {name!r} is taken off sample by sample, as float32 would blur its values.")

@@ -75,11 +75,13 @@ class BatchMaker:
                     raise _out_of_memory(error, request, self.loading.workspace.device) from None
                 maker = self._with_less_memory()
             except Exception as error:
-                if fell_back is None and fetcher.falls_back(error, fetched, raises):
+                if fell_back is not None or len(request.sizes) > 1:  # a block's batches are then made one by one
+                    raise
+                if fetcher.falls_back(error, fetched, raises):
                     if not runs_users_code:
                         raise NeedsLoopThread from None
                     fell_back = error.with_traceback(None)
-                elif fell_back is None and isinstance(error, UnreadableSamples):
+                elif isinstance(error, UnreadableSamples):
                     request, known = repairs.without(request, error.reasons, fetched.known if fetched else {})
                     fetched = None
                 else:

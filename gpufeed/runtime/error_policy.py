@@ -55,7 +55,7 @@ class Repairs:
 
         The other samples keep their positions, and so their draws.
         """
-        if self.action == "raise" or len(request.sizes) > 1:  # a block's batches are then made one by one
+        if self.action == "raise":
             raise unreadable(reasons) from None
         indices = list(request.listed())
         self.bad += [BadSample(indices[place], reason) for place, reason in sorted(reasons.items())]

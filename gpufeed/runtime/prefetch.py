@@ -96,6 +96,8 @@ class Prefetcher:
         self._upcoming = wanted.upcoming if plan.runs_into_next_epoch else iter(())
         self._next_order: Order | None = None
         self._depth = DEPTH if plan.reads_ahead else 1
+        #: Blocks of pictures start small, so that the first batch comes soon and a peek wastes little.
+        self._block = 1 if fetcher.has_pictures else plan.block
         # The loop may have queued writes to data that is on the device already.
         self._began = streams.mark(device) if threads.streams is not None else None
         self._pace = streams.Pace(device)
@@ -228,7 +230,9 @@ class Prefetcher:
 
     def _next_job(self) -> _Job | None:
         if self.workers is None:
-            request = self._order.take(self._plan.block)
+            request = self._order.take(len(self._early[0].request.sizes) if self._early else self._block)
+            if request is not None:
+                self._block = min(2 * max(self._block, len(request.sizes)), self._plan.block)
             return None if request is None else _Job(request)
         try:
             report = self.workers.fetch()

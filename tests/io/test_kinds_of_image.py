@@ -13,7 +13,7 @@ from PIL import Image, PngImagePlugin
 
 from gpufeed import DataError, Pipeline, sources
 from gpufeed.base.process import process
-from gpufeed.io.files import SMALL_BYTES, read_file
+from gpufeed.io.files import SMALL_BYTES
 from tests.io.test_pictures import PHOTO, encoded, exif_of, png_chunk
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
@@ -165,14 +165,3 @@ def test_a_large_sound_file_passes_the_judge(read, tmp_path, format):
     with tarfile.open(tmp_path / "a.tar", "w") as shard:
         shard.add(tmp_path / "a.png", "a.png")
     assert (Pipeline(sources.WebDataset(tmp_path / "a.tar"), output={"dtype": "uint8"})[0][0].numpy() == expected).all()
-
-
-def test_a_small_jpeg_takes_three_system_calls(tmp_path, monkeypatch):
-    PHOTO.save(tmp_path / "a.jpg")
-    calls = []
-    with monkeypatch.context() as patched:
-        for name in "open", "read", "fstat", "close":
-            real = getattr(os, name)
-            patched.setattr(os, name, lambda *given, real=real: calls.append(real.__name__) or real(*given))
-        data = read_file(str(tmp_path / "a.jpg"))
-    assert (calls, data) == (["open", "read", "close"], (tmp_path / "a.jpg").read_bytes())

@@ -262,7 +262,7 @@ def test_a_collate_fn_gets_host_tensors_only_if_it_cannot_take_the_devices():
     class Elsewhere(torch.Tensor):
         is_cpu = False
 
-        def to(self, device):
+        def to(self, device, non_blocking):
             return self.as_subclass(torch.Tensor)
 
     def edits_and_fails(samples):

@@ -21,6 +21,9 @@ from gpufeed.errors import GpufeedError, warn
 from gpufeed.io.headers import CHANNELS, FORMAT, ODD
 from gpufeed.primitives import Primitive, Window
 
+#: Requests grow at the start of a pass, and building a graph again is slow.
+_LEAST_CAPACITY = 64
+
 
 @dataclass(frozen=True)
 class DaliDecoder(Decoder):
@@ -98,7 +101,7 @@ class DaliDecoder(Decoder):
         key = threading.get_ident(), spec
         graph = self._graphs.pop(key, None)  # a graph that fails is not put back
         if graph is None or graph.capacity < count:
-            capacity, largest = 1 << (count - 1).bit_length(), pictures.sizes.max(axis=0).tolist()
+            capacity, largest = max(1 << (count - 1).bit_length(), _LEAST_CAPACITY), pictures.sizes.max(axis=0).tolist()
             graph = Graph(spec, workspace.device, capacity, workspace.width, largest)
         images = graph.run(pictures.files.contents(), feed, workspace)
         images = images if pictures.orientations is None else upright(images, pictures.orientations)

@@ -60,6 +60,9 @@ class _CentredRows(Files):
         own = None if self.column.files is None else self.column.files.identity(row)
         return own and digest(own, self.column.decoding, self.centres)
 
+    def gave_other_version(self, row: int) -> bool:
+        return self.column.files is not None and self.column.files.gave_other_version(row)
+
     def read(self, row: int) -> bytearray:
         if self.column.mapped is not None:
             self.column.mapped.require_unchanged()

@@ -131,7 +131,10 @@ class _Unpacked:
             return
         numbers = self._start_array.searchsorted(rows, "right") - 1
         files = self._file_names.as_ranges(numbers, str(entry.path))
-        entries, offsets = FileBatch.empty(len(rows)), _ENTRY.size * (rows - self._start_array[numbers])
+        entries, offsets = (
+            FileBatch.empty(len(rows), _ENTRY.size * len(rows)),
+            _ENTRY.size * (rows - self._start_array[numbers]),
+        )
         entries.read_ranges(np.arange(len(rows)), files._replace(offsets=offsets, lengths=_ENTRY.size), workspace)
         found = entries.table[:, ADDRESS].nonzero()[0]
         if len(found):
@@ -260,6 +263,9 @@ class EmbeddedImages(Files):
     def stamp(self, row: int) -> tuple[int, int] | None:
         """Bytes are read as they were when the table was opened, or not at all."""
         return self._named.stamp(row) if self._may_be_named(row) else None
+
+    def gave_other_version(self, row: int) -> bool:
+        return self._may_be_named(row) and self._named.gave_other_version(row)
 
     def stamps(self, rows: np.ndarray, workspace: Workspace) -> object:
         return None if self._complete else super().stamps(rows, workspace)

@@ -93,8 +93,14 @@ def test_every_kind_of_field_is_cached_and_a_changed_file_is_read_again(tmp_path
     loader = DataLoader(Pipeline(Arrays(fields)), 4, device="cpu", cache=cache)
     assert_fields(delivered(loader), stacks.values())
     assert f"about {size_text(sum(stack.nbytes for stack in stacks.values()))}" in str(loader.explain())
-    reads, load = [], ArrayDecoding.load
-    monkeypatch.setattr(ArrayDecoding, "load", lambda *given: reads.append(given[3]) or load(*given))
+    reads = []
+    for name in "read_lines", "read_whole":
+
+        def noted(self, files, row, *more, read=getattr(ArrayDecoding, name)):  # noqa: B008
+            reads.append(files.name(row))
+            return read(self, files, row, *more)
+
+        monkeypatch.setattr(ArrayDecoding, name, noted)
     if cache == "disk":
         loader.close()
         stacks["value"][2] = 7
@@ -107,11 +113,11 @@ def test_every_kind_of_field_is_cached_and_a_changed_file_is_read_again(tmp_path
     assert reads == [str(tmp_path / "value/002.npy")] * (cache == "disk")
 
 
-def test_values_alone_stream_a_batch_at_a_time_and_never_ask_for_dali(tmp_path):
+def test_values_alone_stream_and_never_ask_for_dali(tmp_path):
     x = numbers((9, 4), "complex64")
     pipeline = Pipeline(Arrays({"x": write_samples(tmp_path, x)}), output={"fields": ["x", "path"]})
     plan = DataLoader(pipeline, 4, device="cpu").explain()
-    assert (plan.engine, plan.block) == ("torch", 1)
+    assert plan.engine == "torch"
     assert pipeline[3][1] == str(tmp_path / "003.npy")
     assert_fields(pipeline[3][:1], [x[3]])
     with pytest.raises(ConfigError, match="decodes image files, and this data has none"):
