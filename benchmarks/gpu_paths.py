@@ -21,7 +21,7 @@ import gpufeed
 from gpufeed import Pipeline
 from gpufeed import transforms as T
 from gpufeed.backends import choice
-from gpufeed.decoders.dali.decoder import dali_problem
+from gpufeed.decoders.dali.trial import dali_problem
 from gpufeed.tools.bench.baselines.dataset import stock_arguments
 from gpufeed.tools.bench.baselines.reading import stages
 from gpufeed.tools.bench.baselines.torchvision_steps import sample_steps

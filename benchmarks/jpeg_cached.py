@@ -10,7 +10,7 @@ from harness import Passes, Row, Run, main, ratio
 from imagenet import BATCH, V1, V2
 
 import gpufeed
-from gpufeed.decoders.dali.decoder import dali_problem
+from gpufeed.decoders.dali.trial import dali_problem
 from gpufeed.tools.bench.contenders import ours
 from gpufeed.tools.bench.timing import Contender, Manner
 

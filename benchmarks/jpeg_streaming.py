@@ -12,7 +12,7 @@ from imagenet import ALBUMENTATIONS, BATCH, V1, V2, training
 from jpeg_peers import DALI, DECODING, SPDL
 from torchvision.datasets import ImageFolder
 
-from gpufeed.decoders.dali.decoder import dali_problem
+from gpufeed.decoders.dali.trial import dali_problem
 from gpufeed.tools.bench.contenders import ours, stock
 from gpufeed.tools.bench.timing import Contender
 

@@ -15,7 +15,7 @@ from imagenet import BATCH, V1, V2
 from PIL import Image
 
 import gpufeed
-from gpufeed.decoders.dali.decoder import dali_problem
+from gpufeed.decoders.dali.trial import dali_problem
 from gpufeed.tools.bench import generated
 from gpufeed.tools.bench.contenders import ours
 from gpufeed.tools.bench.host import cpu_seconds

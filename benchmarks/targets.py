@@ -17,7 +17,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpufeed
-from gpufeed.decoders.dali.decoder import dali_problem
+from gpufeed.decoders.dali.trial import dali_problem
 from gpufeed.tools.bench.contenders import ours, stock
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")

@@ -13,7 +13,7 @@ import torch
 from gpufeed import sources
 from gpufeed import transforms as T
 from gpufeed.base.machine import usable_cores
-from gpufeed.decoders.dali.decoder import dali_problem
+from gpufeed.decoders.dali.trial import dali_problem
 from gpufeed.errors import ConfigError
 from gpufeed.loader import DataLoader
 from gpufeed.memory.holdings import shared_budget

@@ -19,7 +19,7 @@ from torchvision.transforms import v2
 from gpufeed import sources
 from gpufeed import transforms as T
 from gpufeed.base.devices import CPU
-from gpufeed.decoders.dali.decoder import dali_problem
+from gpufeed.decoders.dali.trial import dali_problem
 from gpufeed.loader import DataLoader
 from gpufeed.pipeline import Pipeline
 

@@ -13,7 +13,7 @@ from PIL import Image
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.base.devices import CPU
-from gpufeed.decoders.dali.decoder import dali_problem
+from gpufeed.decoders.dali.trial import dali_problem
 from gpufeed.tools.bench import contenders, generated, host, plot, samples, terminal, workloads
 from gpufeed.tools.bench.findings import Comparison
 from gpufeed.tools.bench.timing import Result
