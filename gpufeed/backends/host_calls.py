@@ -10,6 +10,7 @@ import numpy as np
 
 from gpufeed.backends.base import Backend
 from gpufeed.backends.images import ImageBatch
+from gpufeed.backends.torch.backend import TorchBackend
 from gpufeed.base import devices
 from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Branch, HostCall, Primitive
@@ -30,6 +31,7 @@ class HostCalls(Backend):
         rows = np.flatnonzero(step.chosen) if isinstance(step, Branch) else np.arange(len(images))
         keys = dict(zip(rows.tolist(), call.keys.tolist(), strict=True))
         on_host = workspace.device == devices.CPU
+        images = images if on_host else _by_themselves(images, workspace)
         result = out.buffers[0] if on_host else workspace.staging(len(out.buffers[0]), out.dtype)
         given, made = [buffer.cpu().numpy() for buffer in images.buffers], result.numpy()
 
@@ -40,6 +42,15 @@ class HostCalls(Backend):
         workspace.map(work, range(len(images)))
         if not on_host:
             out.buffers[0].copy_(result, non_blocking=True)
+
+
+def _by_themselves(images: ImageBatch, workspace: Workspace) -> ImageBatch:
+    """The images in buffers that hold nothing else. Those of a cache hold the whole dataset."""
+    if sum(map(len, images.buffers)) <= images.volumes.sum():
+        return images
+    packed = ImageBatch.empty(workspace, images.sizes, images.channels, images.dtype, interleaved=True)
+    TorchBackend().run([], images, packed, workspace)
+    return packed
 
 
 def _view(values: np.ndarray, images: ImageBatch, row: int) -> np.ndarray:

@@ -80,9 +80,11 @@ def counted(name, root, monkeypatch, counter, **arguments):
         return made
 
     monkeypatch.setattr(BatchMaker, "stages", counting)
-    for size in (160, 256):
+    # A detection batch keeps its full sizes, so the torch backend would take a larger one in pieces.
+    sizes = (40, 64) if name == "detection" else (160, 256)
+    for size in sizes:
         list(gpufeed.DataLoader(pipeline, size, sampler=np.arange(size) % len(pipeline), **arguments))
-    return filled.explain().backend, [found[size] for size in (160, 256)]
+    return filled.explain().backend, [found[size] for size in sizes]
 
 
 @pytest.mark.parametrize("name", PIPELINES)

@@ -64,6 +64,7 @@ def _blend(step: Blend, x: torch.Tensor, batch: Geometry, factor: torch.Tensor, 
         mean = (torch.where(own[0] & own[1], luma, 0) if own else luma).sum((2, 3), keepdim=True).div_(area)
         mean = mean.add_(0.5).floor_() if step.as_pillow and x.dtype == torch.uint8 else mean
         dull = torch.where(to_gray, luma, torch.where(to_mean, mean, 0))
+        del luma
     values.sub_(dull).mul_(factor).add_(dull if step.offset is None or step.sharpens else dull.add_(numbers[0]))
     return values.clamp_(0, white(x)).to(x.dtype)
 
@@ -89,10 +90,11 @@ def _hue_numbers(step: Hue, batch: Geometry, device: torch.device) -> list[np.nd
 def _hue(step: Hue, x: torch.Tensor, batch: Geometry, shift: torch.Tensor) -> torch.Tensor:
     if x.shape[1] == 1:
         return x
-    values = planes(x)
-    highest, spread, sector = _hsv(values)
-    # A rotation changes neither the highest value nor the spread.
-    turned = _rgb(torch.addcdiv(shift, sector, spread.clamp(min=1e-12), out=values), highest, spread)
+    # Small whole numbers hold 8-bit values' sums exactly, in half the memory of floats.
+    highest, spread, sector = _hsv(planes(x, torch.int16 if x.dtype == torch.uint8 else torch.float32))
+    hues = torch.addcdiv(shift, sector, spread.clamp(min=1e-12))
+    del sector
+    turned = _rgb(hues, highest, spread)  # a rotation changes neither the highest value nor the spread
     return turned.add_(0.5).to(x.dtype) if x.dtype == torch.uint8 else turned
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from gpufeed.primitives import Geometry
 
@@ -50,14 +51,22 @@ def counting(sizes: np.ndarray) -> list[np.ndarray]:
 
 
 def picked(x: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
-    """The (N, H) `rows` and (N, W) `columns` of each image."""
-    samples = torch.arange(len(x), device=x.device)
-    return x.permute(0, 2, 3, 1)[samples[:, None, None], rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
+    """The (N, H) `rows` and (N, W) `columns` of each image. Indexing would make three int64s a pixel on CUDA."""
+    x = x.gather(2, rows[:, None, :, None].expand(-1, x.shape[1], -1, x.shape[3]))
+    return x.gather(3, columns[:, None, None].expand(*x.shape[:3], -1))
 
 
-def planes(x: torch.Tensor) -> torch.Tensor:
-    """As float32, with each channel in one piece, which arithmetic across channels needs to be fast."""
-    return x.to(torch.float32, memory_format=torch.contiguous_format)
+def fitted(x: torch.Tensor, sizes: np.ndarray) -> torch.Tensor:
+    """Cut or padded to the largest of `sizes`."""
+    height, width = sizes.max(axis=0).tolist()
+    if height <= x.shape[2] and width <= x.shape[3]:
+        return x[:, :, :height, :width]
+    return functional.pad(x, (0, width - x.shape[3], 0, height - x.shape[2]))
+
+
+def planes(x: torch.Tensor, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    """With each channel in one piece, which arithmetic across channels needs to be fast."""
+    return x.to(dtype, memory_format=torch.contiguous_format)
 
 
 def white(x: torch.Tensor) -> float:

@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.backends.torch.kernel import Kernel, counting, per_channel, picked
+from gpufeed.backends.torch.kernel import Kernel, counting, fitted, per_channel, per_sample, picked
 from gpufeed.primitives import Flip, Geometry, Pad
 
 
 def _flip_numbers(step: Flip, batch: Geometry, device: torch.device) -> list[np.ndarray]:
-    """Each output pixel's row and column in the input, as sums of a part for its row and a part for its column."""
-    sizes = step.move(batch).sizes
+    """The rows and the columns to take after any swap of the axes, and which samples have one."""
+    sizes = step.sizes_after(batch)
     rows, columns = (
         numbers if mirrored is None else np.where(mirrored[:, None], side[:, None] - 1 - numbers, numbers)
         for numbers, side, mirrored in zip(counting(sizes), sizes.T, (step.vertical, step.horizontal), strict=True)
     )
-    if step.transpose is None:
-        return [rows, columns]
-    turned = np.stack([~step.transpose, step.transpose])[:, :, None]
-    return [(rows * turned)[..., None], (columns * turned[::-1])[:, :, None]]
+    return [rows, columns, *([] if step.transpose is None else [per_sample(step.transpose, bool)])]
 
 
-def _flip(step: Flip, x: torch.Tensor, batch: Geometry, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
-    return picked(x, rows, columns) if step.transpose is None else pixels_at(x, *(rows + columns))
+def _flip(step: Flip, x: torch.Tensor, batch: Geometry, *numbers: torch.Tensor) -> torch.Tensor:
+    if step.transpose is not None:
+        sizes = step.sizes_after(batch)
+        x = torch.where(numbers[2], fitted(x.mT, sizes), fitted(x, sizes))
+    return picked(x, *numbers[:2])
 
 
 FLIP = Kernel(_flip_numbers, _flip)
@@ -33,8 +33,8 @@ FLIP = Kernel(_flip_numbers, _flip)
 
 def pixels_at(x: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
     """The pixels at (N, H, W) `rows` and `columns`."""
-    samples = torch.arange(len(x), device=x.device)[:, None, None]
-    return x.permute(0, 2, 3, 1)[samples, rows, columns].permute(0, 3, 1, 2)
+    places = torch.add(columns, rows, alpha=x.shape[3]).flatten(1)[:, None].expand(-1, x.shape[1], -1)
+    return x.flatten(2).gather(2, places).view(*x.shape[:2], *rows.shape[1:])
 
 
 def extended(places: Any, sides: Any, mode: str) -> Any:

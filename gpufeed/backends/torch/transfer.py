@@ -32,7 +32,7 @@ def gather(images: ImageBatch, *numbers: torch.Tensor) -> torch.Tensor:
     return _as_planes(x)
 
 
-def _planes_apart(images: ImageBatch) -> int | None:
+def planes_apart(images: ImageBatch) -> int | None:
     """The distance between an image's channels, if it is one for all. An index for each pixel is then enough."""
     apart = images.strides[:, 0]
     return int(apart[0]) if all_equal(apart) and apart[0] >= 0 else None
@@ -40,7 +40,7 @@ def _planes_apart(images: ImageBatch) -> int | None:
 
 def _pixels(images: ImageBatch, home: int) -> torch.Tensor:
     """A view whose row i holds the channels of the pixel that starts at element i, or else just that element."""
-    buffer, apart = images.buffers[home], _planes_apart(images)
+    buffer, apart = images.buffers[home], planes_apart(images)
     if apart is None:
         return buffer[:, None]
     return buffer.as_strided((max(len(buffer) - (images.channels - 1) * apart, 0), images.channels), (1, apart))
@@ -71,6 +71,6 @@ def _places(images: ImageBatch) -> list[np.ndarray]:
     rows, columns = (numbers * images.strides[:, [axis]] for axis, numbers in enumerate(counting(images.sizes), 1))
     starts = (
         images.offsets[:, None]
-        + np.arange(images.channels if _planes_apart(images) is None else 1) * images.strides[:, :1]
+        + np.arange(images.channels if planes_apart(images) is None else 1) * images.strides[:, :1]
     )
     return [starts[:, :, None, None] + rows[:, None, :, None], columns[:, None, None]]
