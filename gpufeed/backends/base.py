@@ -9,9 +9,15 @@ from typing import ClassVar
 import torch
 
 from gpufeed.backends.images import ImageBatch
+from gpufeed.base import self_checks
 from gpufeed.base.workspace import Workspace
-from gpufeed.errors import warn_once
+from gpufeed.errors import GpufeedError, warn_once
+from gpufeed.io.cache_folder import Entry
 from gpufeed.primitives import Convert, Primitive
+
+
+class DoesNotCompile(GpufeedError):
+    """A kernel cannot be compiled or loaded here, and a later attempt would fare no better."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,15 @@ def room_for(steps: Sequence[Primitive], images: ImageBatch, workspace: Workspac
     for step in steps:
         batch, dtype = step.move(batch), step.dtype if isinstance(step, Convert) else dtype
     return ImageBatch.empty(workspace, batch.sizes, batch.channels, dtype, interleaved)
+
+
+def self_check(check: self_checks.Check, device: torch.device, *facts: object) -> str | None:
+    """`self_checks.verdict`, kept in the cache folder."""
+    try:
+        entry = Entry("checks", b"", "the verdicts of self-checks")
+    except OSError:
+        entry = None
+    return self_checks.verdict(check, device, facts, entry.path if entry else None)
 
 
 def say_slower(backend: str, problem: str) -> None:

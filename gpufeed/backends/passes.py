@@ -116,6 +116,8 @@ PASS = np.dtype(
         *[("origin", "i4", 2), ("step", "i4", 2), ("border", "i4"), ("low", "i4", 2), ("extent", "i4", 2)],
         *[("fill", "i4"), ("reader", "i4"), ("mode", "i4"), ("at", "i4"), ("eight_bit", "i4"), ("numbers", "f4", 6)],
         *[("measure", "i4"), ("first_operation", "i4"), ("end_operation", "i4"), ("sample", "i4"), ("level", "i4")],
+        # On a GPU: how many programs the passes before it have.
+        ("first_program", "i8"),
     ],
     align=True,
 )

@@ -13,7 +13,7 @@ from numba.core.caching import FunctionCache
 from numba.core.compiler import Compiler
 
 from gpufeed.base import numba_pipeline, pointers
-from gpufeed.base.turns import compiling_alone, say_once, turn_among_processes
+from gpufeed.base.turns import COMPILING, compiling_alone, say_once, turn_among_processes
 from gpufeed.errors import warn_once
 
 #: No kernel takes this long, so a process that keeps its turn longer has been suspended.
@@ -59,7 +59,7 @@ class _Refusing(Compiler):
 
 class _Announcing(numba_pipeline.KernelCompiler):
     def __init__(self, *arguments: Any) -> None:
-        say_once("compiling kernels for this machine. They are kept, so later runs start sooner.")
+        say_once(COMPILING)
         super().__init__(*arguments)
 
 

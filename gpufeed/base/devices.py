@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import platform
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -103,6 +104,22 @@ def using(device: torch.device | None) -> contextlib.AbstractContextManager[Any]
 def name(device: torch.device) -> str:
     """The card's name, or the device's type."""
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
+def identity(device: torch.device) -> tuple[str, ...]:
+    """What decides whether kernels work there, and is the same for equal cards: the model and the driver."""
+    if device.type != "cuda":
+        return device.type, platform.machine()
+    import pynvml
+
+    card = torch.cuda.get_device_properties(device)
+    try:
+        pynvml.nvmlInit()
+        driver = str(pynvml.nvmlSystemGetDriverVersion())
+        pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        driver = platform.release()  # where NVML is missing, as on a Jetson, the driver comes with the kernel
+    return card.name, f"{card.major}.{card.minor}", driver
 
 
 def total_bytes(device: torch.device) -> int:

@@ -49,26 +49,6 @@ def _show(description: str, total: int | None) -> Any:
     return bar
 
 
-@contextlib.contextmanager
-def activity(description: str) -> Iterator[None]:
-    """For work that cannot say how far it has come. Once it has proved slow, a line says what it is."""
-
-    def say() -> None:
-        said.set()
-        print(f"{description} ...", end="", file=sys.stderr, flush=True)
-
-    said, timer = threading.Event(), threading.Timer(_PATIENCE_S / 4, say)
-    if _on_terminal():
-        timer.start()
-    try:
-        with compiling():
-            yield
-    finally:
-        timer.cancel()
-        if said.is_set():
-            print(" done", file=sys.stderr)
-
-
 def _on_terminal() -> bool:
     return sys.stderr is not None and sys.stderr.isatty()
 

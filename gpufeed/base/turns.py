@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from filelock import FileLock, Timeout
 from gpufeed.base.process import process
 from gpufeed.base.progress import compiling
 
+COMPILING = "compiling kernels for this machine. They are kept, so later runs start sooner."
 _SAID = "the first pause for kernels"
 process.delay_forks_while_compiling()  # filelock and logging, which it imports, have registered theirs
 
@@ -35,12 +37,13 @@ def compiling_alone() -> Iterator[None]:
 
 @contextlib.contextmanager
 def turn_among_processes(lock_file: Path, patience: float) -> Iterator[None]:
-    """Wait until no other process is inside. Use it within `compiling_alone`, so that no child inherits the lock.
+    """Wait until no other process is inside. Hold `process.compiling` too, so that no child inherits the lock.
 
     The turn only saves work. So the block runs without one after `patience` seconds, or where no lock can be had.
     """
     lock = FileLock(lock_file)
     with contextlib.suppress(OSError, NotImplementedError):
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire(timeout=0)
         except Timeout:
@@ -50,6 +53,17 @@ def turn_among_processes(lock_file: Path, patience: float) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextlib.contextmanager
+def turn_to_make(file: Path | None, activity: str, patience: float) -> Iterator[None]:
+    """For slow work that leaves `file` behind, if it has one, and is quick once that exists. Only the slow is said."""
+    with contextlib.ExitStack() as stack:
+        if file and not os.path.exists(file):
+            stack.enter_context(turn_among_processes(file.with_suffix(".lock"), patience))
+        if not (file and os.path.exists(file)):
+            say_once(activity)
+        yield
 
 
 def say_once(activity: str) -> None:

@@ -24,7 +24,8 @@ TABLES = {
     "constants": "*fp32",
     "fills": "*fp64",
     "first": "i32",
-    "blocks": "i32",
+    "end": "i32",
+    "each": "i32",
 }
 #: Each dtype that is read, and each that is written, at least once.
 PAIRS = [(tl.uint8, tl.float32), (tl.float32, tl.bfloat16), (tl.int32, tl.int64)]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import shutil
+import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,16 +12,14 @@ import numpy as np
 import torch
 
 from gpufeed import primitives
-from gpufeed.backends.base import room_for, say_slower
+from gpufeed.backends.base import DoesNotCompile, room_for, say_slower, self_check
 from gpufeed.backends.fused import FusedBackend
 from gpufeed.backends.images import ImageBatch
 from gpufeed.backends.passes import PassTable
 from gpufeed.backends.torch.backend import TorchBackend
 from gpufeed.base import devices
 from gpufeed.base.process import process
-from gpufeed.base.progress import activity
 from gpufeed.base.workspace import Workspace
-from gpufeed.errors import GpufeedError
 from gpufeed.primitives import Primitive
 
 
@@ -31,9 +31,8 @@ class TritonBackend(FusedBackend):
     def problem(self, device: torch.device) -> str | None:
         if device.type != "cuda" and not (device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"):
             return f"it runs on CUDA, or on the CPU with TRITON_INTERPRET=1, and the device is {device}"
-        with process.compiling:
-            if (self.name, device) not in process.trials:
-                process.trials[self.name, device] = self._try(device)
+        if (self.name, device) not in process.trials:
+            process.trials[self.name, device] = _try_triton(device)
         return process.trials[self.name, device]
 
     def run(self, steps: Sequence[Primitive], images: ImageBatch, out: ImageBatch, workspace: Workspace) -> None:
@@ -42,7 +41,7 @@ class TritonBackend(FusedBackend):
         if process.trials.get(key) is None:
             try:
                 return super().run(steps, images, out, workspace)
-            except _DoesNotCompile as error:
+            except DoesNotCompile as error:
                 if self.required:
                     raise
                 process.trials[key] = str(error)
@@ -52,28 +51,7 @@ class TritonBackend(FusedBackend):
     def launch(self, table: PassTable, workspace: Workspace) -> None:
         from gpufeed.backends.triton import launching
 
-        try:
-            launching.launch(table, workspace)
-        except Exception as error:
-            if devices.is_out_of_memory(error):
-                raise
-            text = " ".join(str(error).split())[-200:]
-            raise _DoesNotCompile(f"its kernels do not run here ({type(error).__name__}: {text})") from error
-
-    def _try(self, device: torch.device) -> str | None:
-        try:
-            from gpufeed.backends.triton import launching  # noqa: F401
-
-            if devices.is_cuda(device):
-                with activity("gpufeed checks its GPU kernels"), devices.using(device), torch.inference_mode(False):
-                    return self.disagreement(Workspace(device))
-        except ImportError as error:
-            return "Triton is not installed" if str(error.name).startswith("triton") else f"Triton is broken ({error})"
-        except _DoesNotCompile as error:
-            return str(error)
-        except AttributeError as error:
-            return f"this Triton is too old ({error})"
-        return None
+        launching.launch(table, workspace)
 
     def disagreement(self, workspace: Workspace) -> str | None:
         """Take a few images of different sizes through each reader and operation, on both backends."""
@@ -92,8 +70,29 @@ class TritonBackend(FusedBackend):
         return None
 
 
-class _DoesNotCompile(GpufeedError):
-    pass
+def _try_triton(device: torch.device) -> str | None:
+    try:
+        import triton
+
+        from gpufeed.backends.triton import launching, variants  # noqa: F401
+    except ImportError as error:
+        return "Triton is not installed" if str(error.name).startswith("triton") else f"Triton is broken ({error})"
+    except AttributeError as error:
+        return f"this Triton is too old ({error})"
+    if not devices.is_cuda(device):
+        return None
+    # Triton builds a module in C, so a user who installs what that needs gets a new check.
+    compilers = [shutil.which(name) for name in (os.environ.get("CC", "cc"), "gcc", "clang")]
+    has_headers = os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h"))
+    return self_check(check_card, device, triton.__version__, variants.sources_digest(), any(compilers), has_headers)
+
+
+def check_card(device: torch.device) -> str | None:
+    """Why the kernels must not be used on `device`, if so. It runs in a process of its own."""
+    try:
+        return TritonBackend().disagreement(Workspace(device))
+    except DoesNotCompile as error:
+        return str(error)
 
 
 def _trial_programs(batch: primitives.Geometry) -> list[list[Primitive]]:

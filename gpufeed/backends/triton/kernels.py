@@ -18,25 +18,45 @@ def _as_bfloat16(value: tl.tensor) -> tl.tensor:
     )
 
 
-@triton.jit(do_not_specialize=["first", "blocks"])
+@triton.jit
+def _own_pass(passes: tl.tensor, first: tl.int32, end: tl.int32, each: tl.int32) -> tl.tuple:
+    """The pass that this program works on, and the program's place among those of the pass."""
+    starts, apart = passes.to(tl.pointer_type(tl.int64)) + at("first_program"), PASS_WORDS // 2
+    program, number = tl.load(starts + first.to(tl.int64) * apart) + tl.program_id(0), first
+    if each > 0:
+        number += tl.program_id(0) // each
+    else:  # a binary search
+        while end - number > 1:
+            middle = (number + end) // 2
+            before = tl.load(starts + middle.to(tl.int64) * apart) <= program
+            number, end = tl.where(before, middle, number), tl.where(before, end, middle)
+    block = program - tl.load(starts + number.to(tl.int64) * apart)
+    return passes + number.to(tl.int64) * PASS_WORDS, block.to(tl.int32)
+
+
+@triton.jit(do_not_specialize=["first", "end", "each"])
 def run_passes(
     passes: tl.tensor,
     operations: tl.tensor,
     constants: tl.tensor,
     fills: tl.tensor,
     first: tl.int32,
-    blocks: tl.int32,
+    end: tl.int32,
+    each: tl.int32,
     reads: tl.constexpr,
     writes: tl.constexpr,
     drawn: tl.constexpr,
     size: tl.constexpr,
     layout: tl.constexpr,
 ) -> None:
-    """A program makes `size` pixels of three planes of one pass. Each pass from the `first` gets `blocks` programs."""
-    row = passes + (first + tl.program_id(0) // blocks).to(tl.int64) * PASS_WORDS
+    """A program makes `size` pixels of three planes of one pass, from `first` to before `end`.
+
+    `each` is the number of programs that every pass has, or 0 if they differ.
+    """
+    row, block = _own_pass(passes, first, end, each)
     height, width = tl.load(row + at("out_y")), tl.load(row + at("out_x"))
-    start, channel, channels = tl.program_id(0) % blocks * size, 3 * tl.program_id(1), tl.load(row + at("out_channels"))
-    if (start >= height * width) | (channel >= channels):
+    start, channel, channels = block * size, 3 * tl.program_id(1), tl.load(row + at("out_channels"))
+    if channel >= channels:
         return
     computes: tl.constexpr = reads == tl.uint8 or reads == tl.float32
     kind: tl.constexpr = tl.float32 if computes else reads
@@ -107,8 +127,8 @@ def run_passes(
         g = tl.where(filled, tl.load(fill + second).to(kind), g)
         b = tl.where(filled, tl.load(fill + third).to(kind), b)
 
-    number, end = tl.load(row + at("first_operation")), tl.load(row + at("end_operation"))
-    while number < end:
+    number, end_operation = tl.load(row + at("first_operation")), tl.load(row + at("end_operation"))
+    while number < end_operation:
         operation = operations + number.to(tl.int64) * OPERATION_WORDS
         which = tl.load(operation + in_operation("code"))
         if computes:
@@ -150,7 +170,7 @@ def measure(
     """A program goes through one plane of one pass's source. It uses no atomics, so its sums are the same each time."""
     row, channel = passes + (first + tl.program_id(0)).to(tl.int64) * PASS_WORDS, tl.program_id(1)
     what, channels = tl.load(row + at("measure")), tl.load(row + at("channels"))
-    if (what == code("Measure.NOTHING")) | (channel >= tl.where(what == code("Measure.MEAN"), 1, channels)):
+    if channel >= tl.where(what == code("Measure.MEAN"), 1, channels):
         return
     longs, width = row.to(tl.pointer_type(tl.int64)), tl.load(row + at("size_x"))
     count, apart = tl.load(row + at("size_y")) * width, tl.load(longs + at("strides_c"))
