@@ -232,9 +232,9 @@ class Pipeline(RecipeDataset):
         """Pickling would write out a memory-mapped file whole, or every window, so those are opened again."""
         columns = self._compiled.samples.columns.values() if self._compiled else ()
         for column in columns:
-            if column.mapped and not column.constant:  # a user's own map is written out
+            if column.mapped and not column.never_changes:  # a user's own map is written out
                 column.mapped.require_unchanged()
-        again = any(column.constant and column.is_virtual for column in columns)
+        again = any(column.never_changes and column.is_virtual for column in columns)
         return {**vars(self), "_compiled": None if again else self._compiled}
 
     def __repr__(self) -> str:

@@ -35,7 +35,7 @@ class Array(Column):
     data: Any = field()
     kind: Kind = "value"
     dtype: torch.dtype | None = None
-    constant: bool = False
+    never_changes: bool = False
     fill: float = 0
     names: tuple[str, ...] = ()
     #: For `features`: which of the `names` encode categories.
@@ -97,7 +97,7 @@ class Array(Column):
         parts: list[Any] = [column.readable[rows] for column, rows in pieces]
         with torch.inference_mode(False):
             data = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else torch.cat(parts)
-        return replace(self, data=data, mapped=None, constant=all(column.constant for column, _ in pieces))
+        return replace(self, data=data, mapped=None, never_changes=all(column.never_changes for column, _ in pieces))
 
     def head(self, count: int) -> Array:
         return self if count == len(self) else replace(self, data=self.data[:count])

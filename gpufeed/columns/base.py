@@ -139,7 +139,7 @@ class Column:
     #: What each batch is cast to, if anything.
     dtype: torch.dtype | None = None
     #: True where nobody else can reach the data, so that a copy on the device never goes stale.
-    constant: bool = True
+    never_changes: bool = True
     #: What a map or a mask holds where geometry pads it.
     fill: float = 0
     #: For a table's numbers: the name of each entry of the last axis.

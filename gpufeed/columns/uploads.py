@@ -19,7 +19,7 @@ def needs_upload(column: Array, device: torch.device) -> bool:
     """Data that is on the device already is read in place. A user's own memory map counts as being on the CPU."""
     if isinstance(column.data, torch.Tensor):
         return column.data.device != device
-    return device != CPU or (column.constant and isinstance(column.data, np.memmap))
+    return device != CPU or (column.never_changes and isinstance(column.data, np.memmap))
 
 
 def upload_key(column: Array, device: torch.device) -> Hashable:

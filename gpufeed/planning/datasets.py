@@ -20,7 +20,7 @@ from gpufeed.planning.planner import Planner
 from gpufeed.planning.recording import recording_plan, tried_out
 from gpufeed.planning.store import Share
 from gpufeed.recipes.recipe import Recipe, RecipeDataset, stateful_part
-from gpufeed.swap import Opaque, recognise
+from gpufeed.swap import NotRecognised, recognise
 from gpufeed.swap.caching.snapshot import Caching
 from gpufeed.swap.lazy.fetcher import Keeping
 from gpufeed.swap.lazy.trial import Trial, may_hold_images, trial
@@ -53,7 +53,7 @@ class DatasetPlanner:
             return refusal
         try:
             self.last_recipe = recognise(loader.dataset, loader.collate_fn, self.last_recipe, bool(options.cache))
-        except Opaque as reason:
+        except NotRecognised as reason:
             return Refusal(str(reason))
         except MemoryError:
             return Refusal("A table with a row for each of its samples does not fit in memory.")

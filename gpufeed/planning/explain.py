@@ -158,7 +158,7 @@ def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], datase
         leading = recipe.leading_field(group)
         cached = leading in plan.store.caches
         if leading in recipe.files and recipe.files[leading].remote and not any(step == "fetch" for step, _ in rows):
-            kept = ", and kept in the cache folder" if plan.store.constant else ""
+            kept = ", and kept in the cache folder" if plan.store.declared_constant else ""
             rows.append(("fetch", f"up to {remote.REQUESTS} requests at a time, ahead of decoding{kept}"))
         if leading in recipe.files and not recipe.decodes_images:
             rows.append(("read", "arrays on host threads"))
@@ -169,7 +169,9 @@ def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], datase
             continue
         for number, transform in enumerate(group.transforms):
             where = f"DALI on {device}" if number < taken else _backend(plan, transform)
-            rows.append((str(transform), where + (", once, then cached" if cached and number < group.fixed else "")))
+            rows.append(
+                (str(transform), where + (", once, then cached" if cached and number < group.same_each_epoch else ""))
+            )
         for number, view in enumerate(group.views, 1):
             steps = [(f"view {number}: {transform}", _backend(plan, transform)) for transform in view]
             rows += steps or [(f"view {number}: unchanged", f"{plan.backend} on {device}")]
@@ -193,7 +195,7 @@ def _in_decoder(plan: Plan, recipe: Recipe, group: FieldGroup, measured: Outline
     if measured is None or not plan.decoders:
         return 0
     cached = recipe.leading_field(group) in plan.store.caches
-    for count in range(group.fixed if cached else group.per_sample, -1, -1):
+    for count in range(group.same_each_epoch if cached else group.per_sample, -1, -1):
         lowered = [step for steps in measured.steps[:count] for step in steps]
         if any(isinstance(step, Branch) for step in lowered):  # even one that the measured sample did not take
             continue
@@ -261,7 +263,7 @@ def _memory(
         yield "memory", f"{size} stays on the host, and streams a block at a time"
     elif not plan.store.uploads:
         yield "memory", f"{size}, read in place"
-    elif plan.store.constant or all(column.constant for column in plan.store.uploads):
+    elif plan.store.declared_constant or all(column.never_changes for column in plan.store.uploads):
         yield "memory", f"{size}, uploaded once"
     else:
         yield "memory", f"{size}, copied again for each pass in case it was edited; cache=True copies it once"
@@ -274,7 +276,7 @@ def _cached_bytes(recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) ->
     size: float = sum(recipe.columns[name].row_bytes for name in recipe.files)
     for group, measured in outlines.items():
         for name in recipe.files.keys() & group.pixels if measured else ():
-            stage, column = measured.stages[group.fixed], recipe.columns[name]  # type: ignore[union-attr]
+            stage, column = measured.stages[group.same_each_epoch], recipe.columns[name]  # type: ignore[union-attr]
             channels = stage.channels if column.kind == "image" else column.decoding.channels
             size += stage.sizes.prod(axis=1).mean() * channels * np.dtype(column.decoding.dtype).itemsize
     return size
@@ -323,5 +325,5 @@ def _cache(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None
     if estimate <= room:
         return f"files stream; they take {sizes}, so cache=True would decode each only once"
     return f"files stream; they take {sizes}" + (
-        "" if any(group.fixed for group in outlines) else ". A leading resize shrinks that"
+        "" if any(group.same_each_epoch for group in outlines) else ". A leading resize shrinks that"
     )

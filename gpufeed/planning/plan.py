@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -40,12 +40,15 @@ class Plan:
         device: Where batches arrive. None where they stay wherever the dataset puts them.
         backend: `"triton"`, `"native"` or `"torch"`: what runs the steps that DALI does not. None if there are none.
         accelerated: What gpufeed took over, from `"gather"`, `"decode"`, `"transforms"` and `"cache"`.
+        draws: `"library"` if random steps draw just as under the stock loader, `"gpufeed"` if gpufeed draws with their
+            distributions, and None if there are none.
     """
 
     engine: str
     device: torch.device | None
     backend: str | None = None
     accelerated: tuple[str, ...] = ()
+    draws: Literal["library", "gpufeed"] | None = None
     #: None only while nothing is known, as before `cache=True` has read a dataset.
     fetcher: Fetcher | None = None
     #: Whether the fetcher runs in torch's workers, and their number. With 0, it runs on the loop's thread.
@@ -102,7 +105,7 @@ class Plan:
         """Whether the next epoch's first batches may be begun before its pass."""
         if self.recipe is None or not self.threads or self.reads_a_map:
             return False
-        return self.recipe.settled or (self.recipe.steady and self.store.constant)
+        return self.recipe.same_in_every_pass or (self.recipe.same_all_pass and self.store.declared_constant)
 
     @property
     def reasons(self) -> tuple[str, ...]:

@@ -82,6 +82,7 @@ class Planner:
             device,
             backend,
             _accelerated(fetcher, store) if isinstance(fetcher, Recipe) else (),
+            draws=("gpufeed" if fetcher.random else None) if isinstance(fetcher, Recipe) else "library",
             fetcher=fetcher,
             in_workers=in_workers,
             processes=loader.num_workers if in_workers else 0,
@@ -196,6 +197,7 @@ def _as_it_is(refusal: Refusal, loader: data.DataLoader[Any], device: torch.devi
     return Plan(
         "workers",
         device,
+        draws="library",
         fetcher=fetcher,
         in_workers=True,
         processes=loader.num_workers,
@@ -207,7 +209,7 @@ def _as_it_is(refusal: Refusal, loader: data.DataLoader[Any], device: torch.devi
 def cache_keys(recipe: Recipe, device: torch.device, holdings: Holdings) -> dict[str, Hashable]:
     """For each field that can be cached, a key that is equal wherever the cached pixels would be."""
     shared = "cache", device, id(recipe.owner), recipe.samples.length, holdings.limit
-    steps = {name: group.transforms[: group.fixed] for group in recipe.groups for name in group.pixels}
+    steps = {name: group.transforms[: group.same_each_epoch] for group in recipe.groups for name in group.pixels}
     return {name: (*shared, name, recipe.columns[name].decoding, repr(steps.get(name, ()))) for name in recipe.files}
 
 
@@ -244,6 +246,6 @@ def _accelerated(recipe: Recipe, store: Store) -> tuple[str, ...]:
             group.transforms or group.views or (recipe.fallback and not recipe.samples.in_workers)
             for group in recipe.groups
         ),
-        "cache": bool(store.caches or (store.constant and store.uploads) or recipe.copied),
+        "cache": bool(store.caches or (store.declared_constant and store.uploads) or recipe.copied),
     }
     return tuple(name for name, holds in taken.items() if holds)

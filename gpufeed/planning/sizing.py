@@ -63,7 +63,7 @@ def threads_for(fetcher: Fetcher, store: Store, device: torch.device, backend: s
 
 
 def _is_worth_threads(fetcher: Fetcher, store: Store, device: torch.device) -> bool:
-    if not (fetcher.groups or fetcher.steady or fetcher.has_pictures):
+    if not (fetcher.groups or fetcher.same_all_pass or fetcher.has_pictures):
         return False  # all the work is the user's code, which keeps to the loop's thread
     steps = [step for group in fetcher.groups for view in group.each_view for step in view.transforms]
     on_host = any(isinstance(one, Albumentations) for one in flatten(steps))
@@ -82,7 +82,13 @@ def piece_bytes(device: torch.device) -> int:
 
 def block_for(fetcher: Fetcher, store: Store, device: torch.device, loader: data.DataLoader[Any], on_error: str) -> int:
     """How many batches are made at once."""
-    if not isinstance(fetcher, Recipe) or fetcher.after or fetcher.collate_fn or fetcher.mixes or not fetcher.steady:
+    if (
+        not isinstance(fetcher, Recipe)
+        or fetcher.after
+        or fetcher.collate_fn
+        or fetcher.mixes
+        or not fetcher.same_all_pass
+    ):
         return 1
     size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
     size = size if isinstance(size, int) else 256

@@ -59,7 +59,7 @@ class Store:
     #: For each field whose decoded pictures are kept, a key that is equal wherever they would be.
     caches: Mapping[str, Hashable] = field(default_factory=dict)
     #: The user has declared the data constant.
-    constant: bool = False
+    declared_constant: bool = False
     share: Share | None = None
     #: For each cached field that is kept on disk too, its entry there.
     on_disk: Mapping[str, DiskEntry] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class Store:
         """Data that its user can still reach is copied again: no flag of torch's proves that it is unchanged."""
         uploads: dict[Column, torch.Tensor] = {}
         for column in self.uploads:
-            lasting = column.constant or self.constant
+            lasting = column.never_changes or self.declared_constant
             allocate = functools.partial(Upload, column, device, holdings.budget(device))
             with torch.inference_mode(False):
                 make = functools.partial(devices.with_memory, allocate, device)

@@ -79,7 +79,7 @@ def compile_recipe(
         groups,
         functools.partial(_as_dict, output.keys(fields)) if output.dict else list,
         tuple(one.function for one in transforms if isinstance(one, OnBatch)),
-        steady=not samples.in_workers,
+        same_all_pass=not samples.in_workers,
     )
     for group in groups:
         for view, own in zip(group.each_view, views or [[]], strict=True):
@@ -142,7 +142,7 @@ def _with_extras(samples: Samples, fields: tuple[str, ...]) -> dict[str, Column]
     files = in_files[0].files if in_files else None
     for name in fields:
         if name == "index" and name not in columns:
-            columns[name] = Array(np.arange(samples.length), constant=True)
+            columns[name] = Array(np.arange(samples.length), never_changes=True)
         elif name == "path" and name not in columns and files is not None:
             columns[name] = Host(functools.partial(_names, files))
         elif name not in columns:

@@ -48,11 +48,15 @@ def disk_entries(
         origin = _origin(recipe.files[name], dataset)
         try:
             reading = _described(column, without="files"), _described(column.decoding), column.kind, column.fill
-            steps = _fixed_steps(recipe, group) if group and group.fixed else None
+            steps = _fixed_steps(recipe, group) if group and group.same_each_epoch else None
         except _Unknown as reason:
             refusals.append(f"`{name}` is not kept on disk, as {reason}. It is cached as with cache=True.")
             continue
-        after = f", after {', '.join(map(str, group.transforms[: group.fixed]))}" if group and group.fixed else ""
+        after = (
+            f", after {', '.join(map(str, group.transforms[: group.same_each_epoch]))}"
+            if group and group.same_each_epoch
+            else ""
+        )
         key = digest(FORMAT, __version__, PIL.__version__, makers, origin, reading, steps)
         entries[name] = DiskEntry(key, f"{column.kind}s of {origin}{after}")
     return entries, refusals
@@ -74,7 +78,7 @@ def _origin(files: Files, dataset: object) -> str:
 
 
 def _fixed_steps(recipe: Recipe, group: FieldGroup) -> object:
-    fixed = dataclasses.replace(group, transforms=group.transforms[: group.fixed])
+    fixed = dataclasses.replace(group, transforms=group.transforms[: group.same_each_epoch])
     users = [transform for transform in flatten(fixed.transforms) if not _is_ours(type(transform))]
     if users and group.objects:
         raise _Unknown(f"{users[0].tag} is a step of your own, which may depend on the boxes")

@@ -46,7 +46,7 @@ class Fetcher:
     #: Whether `fetch` runs a user's code, and so belongs where torch would run that.
     in_workers = True
     #: Whether the same request always gives the same batch, so that it may be made ahead of its epoch.
-    steady = False
+    same_all_pass = False
     #: Whether its parts may have pictures that are in no array, and whether those may be image files.
     has_pictures = decodes_images = False
     #: What is known of its parts beforehand.

@@ -79,7 +79,7 @@ class FieldGroup:
         return self.per_sample - _leading(closing, is_alike_for_all)
 
     @functools.cached_property
-    def fixed(self) -> int:
+    def same_each_epoch(self) -> int:
         """How many leading transforms give the same 8-bit pixels in every epoch."""
         return _leading(self.transforms, lambda one: not (is_random(one) or one.leaves_eight_bits))
 
@@ -107,7 +107,7 @@ class Recipe(Fetcher):
     owner: object = None
     fallback: Fallback | None = None
     #: False where a user's code makes the columns, so that nothing may be read ahead of its epoch.
-    steady: bool = True
+    same_all_pass: bool = True
     #: Whether the columns are copies that `cache=True` has made of a dataset's samples.
     copied: bool = False
     #: Whether a batch may show the type of an index, so that it is only right for those that collate to int64.
@@ -212,9 +212,9 @@ class Recipe(Fetcher):
         return any(self.columns[name].decoding.from_images for name in self.files)
 
     @functools.cached_property
-    def settled(self) -> bool:
+    def same_in_every_pass(self) -> bool:
         """Whether it refers to nothing that its user can edit, so that it can be kept from one pass to the next."""
-        return self.steady and not self.picks and all(column.constant for column in self.columns.values())
+        return self.same_all_pass and not self.picks and all(column.never_changes for column in self.columns.values())
 
     def rows_in(self, name: str, rows: np.ndarray) -> np.ndarray:
         return self.picks[name][rows] if name in self.picks else rows
@@ -247,7 +247,7 @@ class Recipe(Fetcher):
         the way that they are made is part of the format.
         """
         count, column = len(self.samples), self.columns[self.fields[0]]
-        if not self.steady or not count:
+        if not self.same_all_pass or not count:
             return None
         rows = self.samples.rows_of(np.arange(_PROBES) * (count - 1) // (_PROBES - 1))
         rows = self.rows_in(self.fields[0], rows)

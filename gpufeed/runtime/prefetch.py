@@ -272,7 +272,7 @@ class Prefetcher:
         """Nothing that a thread gets may refer to the prefetcher, or dropping a loader would not free its threads."""
         if self.threads.drivers and not self._is_done(job):
             task = functools.partial(self._maker.make, job.request, job.fetched, False)
-            if job.early and not self._plan.store.constant:
+            if job.early and not self._plan.store.declared_constant:
                 task = functools.partial(_after_stamping, self._maker, job.request, job.stamps)
             if (idle := self.threads.streams) is None:
                 job.future = self.threads.drivers.submit(task)

@@ -35,10 +35,10 @@ from gpufeed.transforms.base import SAFE_SIDE, lower_all
 
 
 class Drawn(NamedTuple):
-    """A group's steps for some samples: the `fixed` ones, whose result a cache may keep, and then the `rest`."""
+    """A group's steps for some samples: those that are the `same_each_epoch`, and so can be cached, and the `rest`."""
 
     start: Geometry
-    fixed: list[Primitive]
+    same_each_epoch: list[Primitive]
     rest: list[Primitive]
     #: Each view's own steps, and the geometry after them. A group without views has one with no steps.
     views: list[tuple[list[Primitive], Geometry]]
@@ -190,12 +190,12 @@ class Program:
 
     def _draw(self, group: FieldGroup, start: Geometry, draws: Draws) -> Drawn:
         draws = draws.step(self._recipe.groups.index(group) if group.streams is None else 0)
-        fixed: list[Primitive] = []
+        same_each_epoch: list[Primitive] = []
         rest: list[Primitive] = []
         batch = start
         for place, transform in enumerate(group.transforms[: group.drawn]):
             steps, batch = lower_all([transform], batch, draws, group.numbers[place])
-            (fixed if place < group.fixed else rest).extend(steps)
+            (same_each_epoch if place < group.same_each_epoch else rest).extend(steps)
         numbered = enumerate(group.views, len(group.transforms))
         views = [lower_all(view, batch, draws.step(number)) for number, view in numbered] or [([], batch)]
         as_list = start.boxes is not None or (group.ragged and bool((batch.sizes != batch.sizes[0]).any()))
@@ -204,7 +204,7 @@ class Program:
                 require_sane_size(end)
             if not as_list and (end.sizes != end.sizes[0]).any():
                 require_equal_sizes(end)
-        return Drawn(start, fixed, rest, views, as_list)
+        return Drawn(start, same_each_epoch, rest, views, as_list)
 
     def _fields(self, part: Part, group: FieldGroup, span: _Span, drawn: Drawn) -> dict[str, LoadedField]:
         fields = {}
@@ -215,11 +215,11 @@ class Program:
             ending = [] if group.views else self._ending(group, name, drawn.views[0][1])
             own = column.kind, column.fill, name
             if self._loadings[name].cache is None:
-                steps = self._runner.fused([*drawn.fixed, *drawn.rest], *own, ending)
+                steps = self._runner.fused([*drawn.same_each_epoch, *drawn.rest], *own, ending)
                 images, steps = opened.load(span.within, steps, not (drawn.as_list or group.views))
             else:
                 steps = self._runner.fused(drawn.rest, *own, ending)
-                images = opened.load_cached(span.within, self._runner.fused(drawn.fixed, *own), steps)
+                images = opened.load_cached(span.within, self._runner.fused(drawn.same_each_epoch, *own), steps)
             fields[name] = LoadedField(column, images, steps)
         return fields
 
@@ -252,7 +252,7 @@ class Program:
     def _targets(self, piece: Piece, own: list[Primitive], end: Geometry) -> list[dict[str, torch.Tensor]]:
         objects, drawn = self._recipe.objects(piece.group), piece.drawn
         assert objects is not None
-        steps = self._runner.fused([*drawn.fixed, *drawn.rest, *own], "mask", 0, "") if objects.mask else []
+        steps = self._runner.fused([*drawn.same_each_epoch, *drawn.rest, *own], "mask", 0, "") if objects.mask else []
         return make_targets(objects, piece.rows, drawn.start, end, steps, self._runner, self._workspace)
 
     def _split(self, value: Any, sizes: Sequence[int], has_views: bool = False) -> list[Any]:

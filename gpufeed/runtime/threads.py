@@ -58,7 +58,7 @@ class BatchThreads(ProcessBound):
         """The plan's fetcher or, if its files are remote, one that reads what has been downloaded ahead."""
         if self.remote is None or self.remote.given is not plan.fetcher:
             suits = plan.recipe is not None and ReadAhead.suits(plan.recipe)
-            self.remote = ReadAhead(plan.recipe, plan.store.constant) if plan.recipe and suits else None
+            self.remote = ReadAhead(plan.recipe, plan.store.declared_constant) if plan.recipe and suits else None
         assert plan.fetcher is not None
         self.fetcher = plan.fetcher
         return self.remote.recipe if self.remote else plan.fetcher

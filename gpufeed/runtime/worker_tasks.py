@@ -28,7 +28,7 @@ from gpufeed.recipes.recipe import Recipe, stateful_part
 from gpufeed.runtime.batch import BatchMaker
 from gpufeed.runtime.error_policy import BadSample
 from gpufeed.sources.fetching import StockBatches
-from gpufeed.swap import Opaque, recognise
+from gpufeed.swap import NotRecognised, recognise
 
 
 @dataclass(eq=False, slots=True)
@@ -143,7 +143,7 @@ class MapTask(Task, data.Dataset[WorkerReport]):
         if fetcher is None:
             try:
                 fetcher = recognise(self.dataset, self._collate)
-            except Opaque:
+            except NotRecognised:
                 fetcher = StockFetcher(StockBatches(self.dataset, self._collate))
         loading = Loading(runner=Runner(self._backends))
         return BatchMaker(fetcher, loading, on_error=self._action, only_fetches=not self._whole)

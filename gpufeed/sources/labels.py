@@ -30,7 +30,7 @@ def labelled(
     numbers = all(isinstance(name, int | float) for name in names)
     whole = numbers and all(abs(name) < 2**63 and name == int(name) for name in names)
     if numbers and (codes.ndim > 1 or (known is None and (quantities or not whole))):
-        columns = {"image": images, "label": Array(np.array(names, np.float32)[codes], constant=True)}
+        columns = {"image": images, "label": Array(np.array(names, np.float32)[codes], never_changes=True)}
         rows, fitted = split(len(codes), None), {"target_type": "float"}
         return Samples(columns, ("image", "label"), len(codes), rows, fitted=fitted, notes=tuple(notes))
 
@@ -44,6 +44,6 @@ def labelled(
     else:
         classes, label_of = fit_classes(names, fitted, place)
     labels = np.array([label_of[name] for name in names], np.int64)[codes]
-    columns = {"image": images, "label": Array(labels, constant=True)}
+    columns = {"image": images, "label": Array(labels, never_changes=True)}
     rows, fitted = split(len(codes), labels), {"classes": list(classes)} if classes else {}
     return Samples(columns, ("image", "label"), len(codes), rows, tuple(classes), "label", fitted, tuple(notes))

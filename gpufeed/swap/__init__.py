@@ -19,8 +19,8 @@ from gpufeed.errors import warn
 from gpufeed.recipes.recipe import Recipe, RecipeDataset
 from gpufeed.sources.datasets.source import DatasetReader
 from gpufeed.sources.fetching import StockBatches
+from gpufeed.swap.inspecting import NotRecognised, attribute, on_class, origin, place_of, require_unpatched
 from gpufeed.swap.memo import memo
-from gpufeed.swap.opaque import Opaque, attribute, on_class, origin, place_of, require_unpatched
 from gpufeed.swap.pure import containers, huggingface
 from gpufeed.swap.pure.assemble import assemble
 from gpufeed.swap.pure.fallback import OwnException, StockFallback
@@ -30,7 +30,7 @@ from gpufeed.swap.pure.unbinding import comes_apart, for_collate
 from gpufeed.swap.syntax import own_class
 from gpufeed.swap.values import Rows
 
-__all__ = ["Opaque", "recognise"]
+__all__ = ["NotRecognised", "recognise"]
 
 _TORCH = "torch.utils.data.dataset."
 _COSTLY_ITEMS = 10_000
@@ -54,22 +54,24 @@ def recognise(
         return previous
     recipe = walk.recipe(dataset)
     if pipelines_own and not any(collate_fn.__self__ is pipeline for pipeline in walk.pipelines):  # type: ignore[attr-defined]
-        raise Opaque("The loader's `collate_fn` belongs to another Pipeline. Remove it.")
+        raise NotRecognised("The loader's `collate_fn` belongs to another Pipeline. Remove it.")
     if collates and walk.pipelines and not walk.swapped and comes_apart(recipe):
         groups = tuple(replace(group, ragged=True) for group in recipe.groups)
         return for_collate(replace(recipe, groups=groups, after=()), dataset, collate_fn)
-    if collates and (walk.pipelines or recipe.files or not recipe.steady):
-        raise Opaque(f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. Remove it, or use OnBatch.")
+    if collates and (walk.pipelines or recipe.files or not recipe.same_all_pass):
+        raise NotRecognised(
+            f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. Remove it, or use OnBatch."
+        )
     if not walk.swapped:
         if isinstance(fetcher := recipe.samples.reader, DatasetReader):
             return replace(recipe, fallback=OwnException(fetcher.prepared.dataset, recipe.samples))
         return recipe
     if walk.pipelines:
-        raise Opaque("The ConcatDataset mixes Pipelines with other datasets. Use one kind.")
+        raise NotRecognised("The ConcatDataset mixes Pipelines with other datasets. Use one kind.")
     for kind, function in private.collate_functions().items():
         basic = isinstance(kind, tuple) or kind.__module__ in ("builtins", "torch", "numpy")
         if basic and not origin(function).startswith("torch."):
-            raise Opaque(f"torch's `default_collate_fn_map` has a new entry{place_of(function)}. Remove it.")
+            raise NotRecognised(f"torch's `default_collate_fn_map` has a new entry{place_of(function)}. Remove it.")
     last = previous and previous.fallback
     if previous and isinstance(last, StockFallback) and last.recipe is recipe and last.batches.dataset is dataset:
         return previous
@@ -121,20 +123,20 @@ class _Walk:
         require_unpatched(dataset)
         batched = getattr(dataset, "__getitems__", None)
         if _skips_own_getitem(dataset):
-            raise Opaque(f"torch fetches the samples of {name} with an inherited `__getitems__`.")
+            raise NotRecognised(f"torch fetches the samples of {name} with an inherited `__getitems__`.")
         if (
             batched
             and not huggingface.is_dataset(dataset)
             and origin(getattr(batched, "__func__", None)) != f"{_TORCH}Subset.__getitems__"
         ):
-            raise Opaque(f"{name} fetches whole batches with its own `__getitems__`{place_of(batched)}.")
+            raise NotRecognised(f"{name} fetches whole batches with its own `__getitems__`{place_of(batched)}.")
         if source == f"{_PIPELINE}__getitem__":
             self.pipelines.append(dataset)
             return dataset._recipe
         try:
             length = len(dataset)
         except (TypeError, NotImplementedError):
-            raise Opaque(f"{name} has no length. Give it a `__len__`.") from None
+            raise NotRecognised(f"{name} has no length. Give it a `__len__`.") from None
         if source == f"{_TORCH}Subset.__getitem__":
             return containers.subset(dataset, self.recipe(attribute(dataset, "dataset")), length)
         if source == f"{_TORCH}ConcatDataset.__getitem__":
@@ -143,15 +145,15 @@ class _Walk:
         kept = {} if isinstance(dataset, list) else memo(dataset)  # a list's copies refer to the list
         attributes = list(map(id, getattr(dataset, "__dict__", {}).values()))
         if kept.get("refused") == attributes:
-            raise Opaque(kept["refusal"])
+            raise NotRecognised(kept["refusal"])
         stacker = Stacker(kept.get("stacked") if self._constant else None)
         try:
             recipe = self._swap(dataset, length, stacker)
-        except Opaque as reason:
+        except NotRecognised as reason:
             refusal = f"{name} runs as it is. {reason}"
             if stacker.work >= _COSTLY_ITEMS:  # running as it is never goes stale, and finding out again is slow
                 kept.update(refusal=refusal, refused=attributes)
-            raise Opaque(refusal) from None
+            raise NotRecognised(refusal) from None
         if self._constant:
             kept["stacked"] = stacker.made
         return recipe
@@ -163,7 +165,8 @@ class _Walk:
         if huggingface.is_dataset(dataset):
             columns = huggingface.columns_of(dataset).items()
             sample = {
-                name: listed(one) if type(one) is list else Rows(one, "tensor", constant=True) for name, one in columns
+                name: listed(one) if type(one) is list else Rows(one, "tensor", never_changes=True)
+                for name, one in columns
             }
             return assemble(sample, length, dataset, stacker)
         if method in (list.__getitem__, tuple.__getitem__):

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from gpufeed.base import generators
-from gpufeed.swap.opaque import is_installed, is_written_in_python
+from gpufeed.swap.inspecting import is_installed, is_written_in_python
 from gpufeed.swap.translate import library_of
 
 #: The items of a longer container, and the values of a larger array, are shared.

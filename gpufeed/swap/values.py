@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from gpufeed.columns import Array
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.transforms.base import Transform, is_random
 
 TORCH_DTYPES = {
@@ -30,7 +30,7 @@ class Rows:
     form: Literal["tensor", "array", "python"]
     cast: torch.dtype | None = None
     #: Whether `data` is our own copy.
-    constant: bool = False
+    never_changes: bool = False
     #: Whether it is computed from the sample's index, whose type is the sampler's choice.
     numbered: bool = False
     #: If there are any, sample i is `data[picks[i]]`.
@@ -40,16 +40,18 @@ class Rows:
     def of(cls, data: Any) -> Rows:
         if type(data) in (np.ndarray, np.memmap) and data.ndim and data.dtype in (*TORCH_DTYPES, *_STORED_ONLY):
             if isinstance(view := Array(data).readable, np.ndarray):
-                raise Opaque("One of its arrays has strides that a tensor cannot have. Store a `.copy()` of it.")
+                raise NotRecognised("One of its arrays has strides that a tensor cannot have. Store a `.copy()` of it.")
             return cls(view, "array")
         if type(data) is not torch.Tensor:
             kind = f"NumPy array of {data.dtype}" if type(data) is np.ndarray else type(data).__name__
-            raise Opaque(f"Its data is a {kind}, whose indexing may do anything. Store a plain tensor or array.")
+            raise NotRecognised(f"Its data is a {kind}, whose indexing may do anything. Store a plain tensor or array.")
         if data.requires_grad:
-            raise Opaque("One of its tensors requires grad, which batches would have to carry. Store `.detach()`.")
+            raise NotRecognised(
+                "One of its tensors requires grad, which batches would have to carry. Store `.detach()`."
+            )
         odd = data.is_nested or data.is_quantized or data.is_meta or data.is_conj() or data.is_neg()
         if odd or data.layout != torch.strided or not data.ndim:
-            raise Opaque("One of its tensors is sparse, nested, quantized or lazy. Store a dense one.")
+            raise NotRecognised("One of its tensors is sparse, nested, quantized or lazy. Store a dense one.")
         return cls(data, "tensor")
 
     @property
@@ -110,7 +112,7 @@ class TracedImage:
 
     def __post_init__(self) -> None:
         if self.backwards and self.form == "tensor":
-            raise Opaque("torch gets an array whose channels were reversed by a slice. Add `.copy()`.")
+            raise NotRecognised("torch gets an array whose channels were reversed by a slice. Add `.copy()`.")
         object.__setattr__(self, "opened", self.opened and self.form == "pillow" and not self.steps)
         object.__setattr__(self, "tv_type", self.tv_type if self.form == "tensor" else "")
 
@@ -121,7 +123,7 @@ class TracedImage:
 
     def then(self, step: Transform, **changes: Any) -> TracedImage:
         if self.dtype not in (torch.uint8, torch.float32):
-            raise Opaque(f"{step.tag} would run on {self.dtype} pixels. Convert to that dtype last.")
+            raise NotRecognised(f"{step.tag} would run on {self.dtype} pixels. Convert to that dtype last.")
         draws = (*self.draws, object()) if is_random(step) else self.draws
         return replace(self, steps=(*self.steps, step), draws=draws, backwards=False, **changes)
 

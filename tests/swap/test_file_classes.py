@@ -17,7 +17,7 @@ from torchvision.datasets.folder import default_loader
 from torchvision.io import ImageReadMode, read_image
 
 import gpufeed
-from gpufeed.swap import Opaque, recognise
+from gpufeed.swap import NotRecognised, recognise
 from tests.support.swapping import assert_like_stock, assert_same, epoch, write_photos
 
 pd = pytest.importorskip("pandas")
@@ -497,7 +497,7 @@ class WithMask(OpenCv):
 )
 def test_near_misses_have_their_own_code_run(kind, photo_paths):
     dataset = kind(photo_paths)
-    with pytest.raises(Opaque, match=f"{re.escape(__file__)}:"):
+    with pytest.raises(NotRecognised, match=f"{re.escape(__file__)}:"):
         recognise(dataset, data.default_collate)
     assert_same(epoch(gpufeed.DataLoader(dataset, 4, True)), epoch(data.DataLoader(dataset, 4, True)), LEVEL)
 

@@ -12,7 +12,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpufeed
-from gpufeed.swap import Opaque
+from gpufeed.swap import NotRecognised
 from gpufeed.swap.translate import steps_of, transform_classes, translate, translate_steps
 from tests.support.swapping import Stored, assert_same, made, photo, traced
 
@@ -169,7 +169,7 @@ def test_the_steps_of_a_compose_and_any_tail_of_them():
     by_chance = A.Compose([A.Blur()], p=0.5)
     assert steps_of(A.Compose([by_chance])) == [by_chance]
     image = traced(photo(20, 20)[None], "pillow")
-    with pytest.raises(Opaque, match="Lambda"):
+    with pytest.raises(NotRecognised, match="Lambda"):
         translate_steps(steps[1:], image)
     assert translate_steps(steps[2:], image)[0].steps == translate(v1.Compose(steps[2:]), image).steps
     assert {v1.ToTensor, v2.Compose, A.Compose, ToTensorV2} <= set(transform_classes())
@@ -247,7 +247,7 @@ def test_a_mask_gets_its_images_draws():
 )
 def test_what_a_library_does_otherwise_to_a_mask_is_not_translated(step, mask):
     by_keyword = mask.form == "array"
-    with pytest.raises(Opaque):
+    with pytest.raises(NotRecognised):
         translate_steps([step], traced(IMAGES, mask.form), [mask], by_keyword)
 
 

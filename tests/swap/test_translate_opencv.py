@@ -6,7 +6,7 @@ import torch
 from torch.utils import data
 
 import gpufeed
-from gpufeed.swap import Opaque
+from gpufeed.swap import NotRecognised
 from gpufeed.swap.translate import translate_steps
 from tests.support.distributions import assert_distributed_alike, assert_images_distributed_alike
 from tests.support.pixels import levels
@@ -206,11 +206,11 @@ def test_a_swapped_datasets_mask_gets_its_images_warps_and_holes():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_an_argument_without_an_equal_is_refused(step, form, cause):
-    with pytest.raises(Opaque, match=cause):
+    with pytest.raises(NotRecognised, match=cause):
         translate_steps([step], traced(FORMS[form]), [traced(MASKS)], by_keyword=True)
 
 
 def test_another_release_is_not_taken_for_this_one(monkeypatch):
     monkeypatch.setattr(A, "__version__", "2.0.0")
-    with pytest.raises(Opaque, match=r"albumentations 2\.0\.8 has it"):
+    with pytest.raises(NotRecognised, match=r"albumentations 2\.0\.8 has it"):
         translate_steps([A.GaussianBlur()], traced(RGB), by_keyword=True)

@@ -10,7 +10,7 @@ from torchvision import transforms as v1
 
 from gpufeed.base.rng import Draws
 from gpufeed.primitives.base import flattened
-from gpufeed.swap import Opaque
+from gpufeed.swap import NotRecognised
 from gpufeed.swap.translate import transform_classes, translate
 from gpufeed.swap.translate.timm_policies import AMOUNTS
 from gpufeed.swap.values import TracedImage
@@ -185,5 +185,5 @@ def edited(change):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_has_no_equal_is_refused(transform, cause):
-    with pytest.raises(Opaque, match=cause):
+    with pytest.raises(NotRecognised, match=cause):
         drawn(transform)

@@ -30,7 +30,7 @@ class _CentredMap(ArrayFiles):
 
     @property
     def is_virtual(self) -> bool:
-        return self.original.constant and self.original.is_virtual
+        return self.original.never_changes and self.original.is_virtual
 
     def mark(self, row: int) -> float:
         return self.original.mark(row)

@@ -37,7 +37,7 @@ def array_column(data: Any, place: str, name: str, field: ArrayField, notes: lis
     if kind != "value":
         data = channels_first(data, name, kind, field.get("layout"), notes)
     mapped = MappedFile.under(data, written=not ours)
-    return Array(data, kind, delivered_dtype(data, field), constant=ours, fill=field.get("fill", 0), mapped=mapped)
+    return Array(data, kind, delivered_dtype(data, field), never_changes=ours, fill=field.get("fill", 0), mapped=mapped)
 
 
 def _as_array(given: Any, name: str) -> np.ndarray | torch.Tensor:

@@ -78,7 +78,7 @@ def read_whole(column: ArrayFiles, name: str, where: object) -> tuple[Array, boo
             data[row] = found if readable[row] else 0
             advance(1)
     data[~readable] = data[readable.argmax()]
-    return Array(data, constant=True), bool(readable.all())
+    return Array(data, never_changes=True), bool(readable.all())
 
 
 def attempts(read: Callable[[int], R], rows: Sequence[int], where: object) -> Iterator[R | GpufeedError]:

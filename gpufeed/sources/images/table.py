@@ -91,7 +91,7 @@ class ImageTable(ImageTableSource):
             _require_captions(passed.values(), rows)
         columns |= {name: further.as_field(column, rows) for name, column in passed.items()}
         if members is not None:
-            columns["index"] = Array(np.asarray(members, np.int64), constant=True)
+            columns["index"] = Array(np.asarray(members, np.int64), never_changes=True)
         if target is None:
             return Samples(columns, ("image",), len(rows), notes=sheet.notes)
         encoded = target.encode(rows, all_rows)

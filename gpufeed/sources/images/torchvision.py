@@ -87,8 +87,8 @@ class Torchvision(Source):
                 key="root",
             )
         columns = {
-            "image": Array(np.ascontiguousarray(pixels), "image", constant=True),
-            "label": Array(labels, constant=True),
+            "image": Array(np.ascontiguousarray(pixels), "image", never_changes=True),
+            "label": Array(labels, never_changes=True),
         }
         rows = split(len(labels), labels)
         return Samples(columns, ("image", "label"), len(labels), rows, tuple(classes), "label", {"classes": classes})

@@ -140,10 +140,17 @@ class Features:
         if names or not embedded:
             matrix = _assemble(len(rows), len(names), plain, hot)
             fields["features"] = Numbers(
-                matrix, "features", constant=True, names=tuple(names), categorical=frozenset(categorical), exact=exact
+                matrix,
+                "features",
+                never_changes=True,
+                names=tuple(names),
+                categorical=frozenset(categorical),
+                exact=exact,
             )
         if embedded:
-            fields["categories"] = Numbers(np.stack([*embedded.values()], axis=1), constant=True, names=tuple(embedded))
+            fields["categories"] = Numbers(
+                np.stack([*embedded.values()], axis=1), never_changes=True, names=tuple(embedded)
+            )
         return Matrix(fields, {"features": list(self.columns), "categories": categories, "fill": fills})
 
     def _codes(

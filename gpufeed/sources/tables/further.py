@@ -61,7 +61,7 @@ def as_field(column: SheetColumn, rows: np.ndarray) -> Column:
     values = _numbers(column)
     if values is None:
         return Items(Strings(pc.fill_null(column.text().take(rows), "").to_pylist()), list)
-    return Array(values[rows], constant=True)
+    return Array(values[rows], never_changes=True)
 
 
 def _numbers(column: SheetColumn) -> np.ndarray | None:

@@ -151,7 +151,7 @@ class Table(TableSource):
         count = len(rows) - self._span + 1
         columns: dict[str, Column] = {name: self._view(name, array, count) for name, array in arrays.items()}
         if members is not None:
-            columns["index"] = Array(np.asarray(members[:count], np.int64), constant=True)
+            columns["index"] = Array(np.asarray(members[:count], np.int64), never_changes=True)
         last_rows = rows[(self.window or 1) - 1 :][:count]
         return Samples(
             columns | {name: further.as_field(column, last_rows) for name, column in passed.items()},

@@ -109,7 +109,7 @@ class Target:
             self.sheet.warn(f"The target {self.columns[0].name!r} has no values. Check the file, or remove `target`.")
         targets = names if self.kind == "float" else None
         fitted = {"target_type": self.kind, "classes": classes, "separator": self.separator, "targets": targets}
-        column = Numbers(values, constant=True, names=tuple(targets or ()), exact=exact)
+        column = Numbers(values, never_changes=True, names=tuple(targets or ()), exact=exact)
         return Encoded(column, tuple(classes), {key: value for key, value in fitted.items() if value})
 
     def _exact(self, rows: np.ndarray, values: np.ndarray, names: list[Any]) -> dict[int, np.ndarray]:

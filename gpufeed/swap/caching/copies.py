@@ -20,9 +20,9 @@ from gpufeed.base import private
 from gpufeed.base.nested import leaves, map_tensors, mapped
 from gpufeed.sources.fetching import WORKER_ARGUMENTS, Known, WorkerTask, read_samples, stock_samples, unchanged
 from gpufeed.swap.caching.drawing import DrawWatch
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.isolation import twin
 from gpufeed.swap.lazy.parcel import dumps
-from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.pure.lists import Stacker, listed
 from gpufeed.swap.values import Listed, Rows
 
@@ -115,7 +115,7 @@ def _read_chunk(dataset: Any, stacks: bool, twins: dict[int, Any], rows: range) 
     fetched = read_samples(functools.partial(_read_row, dataset), rows, first)
     samples, bad = list(fetched.known.values()), {rows[place]: why for place, why in fetched.failures.items()}
     chunk = Chunk(len(samples), samples, None, bad, watch.drew)
-    with contextlib.suppress(Opaque):
+    with contextlib.suppress(NotRecognised):
         if stacks and samples:
             stacked = Stacker().spread(listed(samples))
             chunk.stacked = mapped(stacked, lambda leaf: Texts(list(leaf.items)) if isinstance(leaf, Listed) else leaf)

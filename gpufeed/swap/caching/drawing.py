@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from gpufeed.base import generators, randomness
-from gpufeed.swap.opaque import is_installed
+from gpufeed.swap.inspecting import is_installed
 from gpufeed.swap.translate import library_of
 
 #: Compiled functions that seed a new generator, or that draw from one which cannot be seen.

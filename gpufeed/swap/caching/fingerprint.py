@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from gpufeed.base import generators
-from gpufeed.swap.opaque import is_installed, on_class, package_of
+from gpufeed.swap.inspecting import is_installed, on_class, package_of
 
 #: Of a larger array, only this many rows are read. `cache=True` declares the data itself constant.
 _ROWS, _LARGE_BYTES = 64, 2**26

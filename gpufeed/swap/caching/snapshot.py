@@ -137,7 +137,7 @@ class Caching:
             recipe = replace(recipe, fallback=StockFallback(stock, recipe))
         if snapshot.bad:
             samples = replace(recipe.samples, length=snapshot.length, reader=_Gapped(recipe.samples, snapshot.bad))
-            recipe = replace(recipe, samples=samples, steady=False)
+            recipe = replace(recipe, samples=samples, same_all_pass=False)
         return replace(recipe, owner=snapshot, copied=True)
 
     def _read(self, device: torch.device) -> Snapshot:
@@ -197,12 +197,12 @@ def _convert_one(convert: Callable[[Any], Any], samples: list[Any]) -> Any:
 
 
 def _host_recipe(samples: list[Any], collate: Callable[[Any], Any], device: torch.device | None) -> Recipe:
-    """It is not steady, because a `collate_fn` may draw, so it has to run on the loop's thread and in its turn."""
+    """A `collate_fn` may draw, so it has to run on the loop's thread and in its turn."""
     column = Host(lambda rows: collate([own_copy(samples[row]) for row in rows.tolist()]))
     note = "The samples do not stack into arrays, or have a `collate_fn`, so their copies stay on the host."
     after = () if device in (None, CPU) else (functools.partial(send_objects, device=device),)
     table = Samples({"sample": column}, ("sample",), len(samples), notes=(note,))
-    return Recipe(table, ("sample",), pack=operator.itemgetter(0), after=after, steady=False)  # type: ignore[arg-type]
+    return Recipe(table, ("sample",), pack=operator.itemgetter(0), after=after, same_all_pass=False)  # type: ignore[arg-type]
 
 
 def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
@@ -215,7 +215,7 @@ def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
     if stacked is not None and alike and all(isinstance(leaf, Rows | Texts) for leaf in stacked):
         columns = {part.name: _stacked_column(leaf, part.kind) for part, leaf in zip(parts, stacked, strict=True)}
         kept = Samples({**source.columns, **columns}, source.fields, count, source.rows, source.classes)
-        return replace(base, samples=kept, steady=True)
+        return replace(base, samples=kept, same_all_pass=True)
     rows = (row for row in range(snapshot.length) if row not in snapshot.bad)
     samples = dict(zip(rows, Chunk(count, snapshot.samples, stacked, {}, False).apart(), strict=True))
     return replace(base, samples=replace(source, reader=DatasetReader(samples, parts, in_workers=False)))
@@ -230,8 +230,8 @@ def _stacked_column(leaf: Rows | Texts, kind: Any) -> Column:
     if isinstance(leaf, Texts):
         return Host(lambda rows: [leaf.items[row] for row in rows.tolist()])
     if kind == "value":
-        return Array(leaf.data, constant=True)
-    return Array(leaf.data[..., 0] if kind == "mask" else leaf.data.permute(0, 3, 1, 2), kind, constant=True)
+        return Array(leaf.data, never_changes=True)
+    return Array(leaf.data[..., 0] if kind == "mask" else leaf.data.permute(0, 3, 1, 2), kind, never_changes=True)
 
 
 @dataclass(frozen=True, eq=False)

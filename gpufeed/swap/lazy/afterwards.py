@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.values import TracedImage
 
 _AXES = {"permute", "transpose", "swapaxes", "movedim", "moveaxis", "unsqueeze", "squeeze", "flatten", "__getitem__"}
@@ -34,22 +34,22 @@ def _goes_to_the_cpu(given: tuple[Any, ...], named: dict[str, Any]) -> bool:
 
 
 def example_after(methods: Sequence[Method], traced: TracedImage) -> torch.Tensor:
-    """What they make of a small image, or Opaque if the last is not one of those that can wait."""
+    """What they make of a small image, or NotRecognised if the last is not one of those that can wait."""
     name, given, named = methods[-1]
     keys = (given[0] if type(given[0]) is tuple else given) if name == "__getitem__" else ()
     arguments = (*given, *named.values())
     moves = any(isinstance(one, str | torch.device) or type(one).__name__ == "tensortype" for one in arguments)
     if name not in _AXES | _CASTS or (moves and not _goes_to_the_cpu(given, named)):
-        raise Opaque
+        raise NotRecognised
     if (traced.tv_type and name in _CASTS) or any(key not in (None, ..., 0, slice(None)) for key in keys):
-        raise Opaque
+        raise NotRecognised
     sides = [traced.channels if axis == "C" else 2 for axis in traced.axes]
     try:
         before = applied(methods[:-1], torch.empty(sides, dtype=traced.dtype, device="cpu"))
         after = applied(methods[-1:], before)
     except RuntimeError:
-        raise Opaque from None
+        raise NotRecognised from None
     # Floats that differ from the library's in their last bits may be cut down to another whole number.
     if not getattr(after, "is_cpu", False) or (before.is_floating_point() and not after.is_floating_point()):
-        raise Opaque
+        raise NotRecognised
     return after

@@ -19,10 +19,10 @@ import numpy as np
 import torch
 
 from gpufeed.base.nested import replaced
+from gpufeed.swap.inspecting import NotRecognised, attribute
 from gpufeed.swap.lazy.hooks import this_thread
 from gpufeed.swap.lazy.tensors import shape_of
 from gpufeed.swap.lazy.values import Lazy, Value, real_of, value_of
-from gpufeed.swap.opaque import Opaque, attribute
 from gpufeed.swap.syntax.source import definition_of
 from gpufeed.swap.translate import library_of
 
@@ -151,7 +151,7 @@ class _Uses:
             and (owner := self._meaning(node.value)) is not _UNKNOWN
             and not value_of(owner)
         ):
-            with contextlib.suppress(Opaque):
+            with contextlib.suppress(NotRecognised):
                 return (
                     vars(owner).get(node.attr, _UNKNOWN)
                     if isinstance(owner, types.ModuleType)

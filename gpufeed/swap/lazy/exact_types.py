@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpufeed.base import generators
-from gpufeed.swap.opaque import is_installed
+from gpufeed.swap.inspecting import is_installed
 from gpufeed.swap.syntax.source import definition_of, quote
 
 _NO_IMAGES = ("self", "cls", "i", "idx", "index")

@@ -31,6 +31,7 @@ from gpufeed.sources.fetching import (
     stock_samples,
     unchanged,
 )
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.isolation import twin
 from gpufeed.swap.lazy.exact_types import exact_type_test
 from gpufeed.swap.lazy.findings import Findings, Notes
@@ -43,7 +44,6 @@ from gpufeed.swap.lazy.run import LazyRun
 from gpufeed.swap.lazy.samples import PendingImage, Sample, Slot
 from gpufeed.swap.lazy.values import StartOver, Value, value_of
 from gpufeed.swap.lazy.worth import SLIGHT, Worth
-from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.pure.assemble import group_of
 
 #: After this many samples in a row of which nothing was worth putting off, batches are tried ever more rarely.
@@ -270,7 +270,7 @@ class LazyFetcher(Fetcher):
                 if type(value) is Value and value.pending:
                     shares = any(owners.setdefault(draw, place) != place for draw in value.draws)
                     unfit = run.remembered((value.traced, "ends"), functools.partial(group_of, "", value.traced, ()))
-                    if shares or isinstance(unfit, Opaque):
+                    if shares or isinstance(unfit, NotRecognised):
                         run.note("Two samples share the result of a random transform." if shares else unfit)
                         value.real()
         values = [value for value in parts_of(made) if type(value) is Value]

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpufeed.swap.inspecting import is_installed, on_class
 from gpufeed.swap.lazy.values import Value
-from gpufeed.swap.opaque import is_installed, on_class
 
 _DECODES = (
     "It needs the pixels, so Pillow decodes the file there. To have that taken over, leave the image to a transform: "

@@ -13,13 +13,13 @@ import torch
 from PIL import Image, ImageOps
 
 from gpufeed.base.process import process
+from gpufeed.swap.inspecting import origin
 from gpufeed.swap.lazy import kept, pillow
 from gpufeed.swap.lazy.arrays import TENSOR_MAKERS
 from gpufeed.swap.lazy.hooks import Hook, Hooks, running
 from gpufeed.swap.lazy.run import LazyRun
 from gpufeed.swap.lazy.tensors import making_tensor
 from gpufeed.swap.lazy.transforms import call_transform
-from gpufeed.swap.opaque import origin
 from gpufeed.swap.translate import transform_classes
 
 _latest: tuple[int, Hooks] | None = None

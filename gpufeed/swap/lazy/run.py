@@ -15,11 +15,11 @@ import torch
 from gpufeed.base.rng import Draws
 from gpufeed.errors import GpufeedError
 from gpufeed.primitives import Branch, Geometry, Primitive
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.lazy.afterwards import Method, example_after
 from gpufeed.swap.lazy.hooks import running
 from gpufeed.swap.lazy.settings import WatchedSteps
 from gpufeed.swap.lazy.values import Call, Original, Value
-from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.syntax.images import PATTERNS, divided, part
 from gpufeed.swap.values import TracedImage
 from gpufeed.transforms.base import lower_all
@@ -34,7 +34,7 @@ _TRIED_DRAWS = 64
 ANY_SIZE = (8192, 8192)
 _OPERATIONS: dict[str, Callable[..., TracedImage]] = {**PATTERNS, "/": divided, "[]": part}
 #: What a pattern raises where the user's own call would fail, or has other arguments than the pattern knows.
-_MISFITS = (Opaque, GpufeedError, TypeError, ValueError, LookupError)
+_MISFITS = (NotRecognised, GpufeedError, TypeError, ValueError, LookupError)
 _PLAIN = (int, float, str, type, type(None), type(...), slice, enum.Enum, torch.dtype, torch.device, np.dtype)
 
 
@@ -57,7 +57,7 @@ class LazyRun:
         self.values, self.failed, self.seeded, self.torch_seed = [], False, set(), torch.initial_seed()
 
     def remembered(self, key: Hashable, work_out: Callable[[], Any]) -> Any:
-        """Its result, or the Opaque that it raised."""
+        """Its result, or the NotRecognised that it raised."""
         found = self._remembered.get(key, self)
         if found is self:
             if len(self._remembered) > _MOST_REMEMBERED:
@@ -66,7 +66,7 @@ class LazyRun:
                 with running(None):  # a translation checks that the library is as it was shipped
                     found = work_out()
             except _MISFITS as error:
-                found = Opaque(str(error))
+                found = NotRecognised(str(error))
             self._remembered[key] = found
         return found
 
@@ -106,7 +106,7 @@ class LazyRun:
             return self.shared(after if name in (".to", ".clone") else replace(after, tv_type=""))
 
         traced = self.remembered((value.traced, name, repr(given), repr(named)), work_out)
-        if isinstance(traced, Opaque):
+        if isinstance(traced, NotRecognised):
             return None
         return self.call(lambda real: [function(real, *given, **named)], [value], [traced])[0]
 
@@ -120,7 +120,7 @@ class LazyRun:
             example_after(methods, traced)
             return self.shared(replace(traced, tv_type="")) if traced.tv_type else traced
 
-        if isinstance(found := self.remembered((traced, repr(methods)), work_out), Opaque):
+        if isinstance(found := self.remembered((traced, repr(methods)), work_out), NotRecognised):
             return None
         [after] = self.call(lambda real: [function(real, *method.given, **method.named)], [value], [found])
         after.methods = methods
@@ -144,7 +144,7 @@ class LazyRun:
         if not traced.steps:
             return size
         found = self.remembered((traced, size), lambda: self._sizes(traced, size, _TRIED_DRAWS if value.draws else 1))
-        return None if isinstance(found, Opaque) else found
+        return None if isinstance(found, NotRecognised) else found
 
     def _sizes(self, traced: TracedImage, size: tuple[int, int], count: int) -> tuple[int, int] | None:
         steps, end = lowered(traced, size, count)
@@ -159,7 +159,7 @@ class LazyRun:
         if self.notes is not None:
             self.notes.opens = True
 
-    def note(self, reason: str | Opaque, about: Any = None) -> None:
+    def note(self, reason: str | NotRecognised, about: Any = None) -> None:
         """Say why a call, or the step that it is `about`, runs as it is, if anybody listens."""
         if self.notes is not None:
             self.notes.add(str(reason), about)

@@ -13,13 +13,13 @@ import torch
 from PIL import Image, ImageFile
 
 from gpufeed.base.nested import parts_of, replaced
+from gpufeed.swap.inspecting import NotRecognised, package_of
 from gpufeed.swap.lazy.arrays import LazyArray, real_array, stays_in_sight
 from gpufeed.swap.lazy.hooks import running
 from gpufeed.swap.lazy.pillow import LazyImage
 from gpufeed.swap.lazy.run import LazyRun, owns_memory
 from gpufeed.swap.lazy.tensors import lazy_tensor
 from gpufeed.swap.lazy.values import Original, Value, decoded, real_of, value_of
-from gpufeed.swap.opaque import Opaque, package_of
 from gpufeed.swap.translate import library_of, translate_steps
 from gpufeed.swap.values import TORCH_DTYPES, TracedImage
 
@@ -49,7 +49,7 @@ def call_transform(run: LazyRun, original: Callable[..., Any], transform: Any, *
         try:
             inputs = _put_off(run, steps[first:], keys[first:], inputs, library)
             break
-        except Opaque as reason:
+        except NotRecognised as reason:
             if reason.args and (first or not _is_users(step)):  # that one may not even look at the image
                 reasons[str(reason)] = _way_out(steps, first), step
         inputs = _after(functools.partial(_as_it_is if _is_users(step) else _for_real, step), inputs)
@@ -100,29 +100,31 @@ def _fits_albumentations(run: LazyRun, named: dict[str, Any]) -> bool:
 
 
 def _put_off(run: LazyRun, steps: list[Any], keys: Hashable, inputs: Any, library: str) -> Any:
-    """What a step after `steps` would get, made of lazy values, or Opaque. That is empty if nothing is amiss."""
+    """What a step after `steps` would get, made of lazy values, or NotRecognised. That is empty if nothing is amiss."""
     things, before, size = _pictures(run, steps, inputs)
     values = [value if (value := value_of(thing)) and value.pending else None for thing in things]
     after = run.remembered((keys, before), lambda: _translated(run, steps, before, library))
-    if isinstance(after, Opaque):
-        raise Opaque(*after.args)
+    if isinstance(after, NotRecognised):
+        raise NotRecognised(*after.args)
     if not values[0] and before[0].dtype != torch.uint8:
-        raise Opaque(
+        raise NotRecognised(
             f"{_name(steps[0])} gets an image of {before[0].dtype}. Give it 8-bit pixels, and make floats last."
         )
     shrinks = _name(steps[0]) in _CROPS + _OPENCVS_RESIZES * (library == "albumentations")
     most = _MOST_PIXELS_TO_CROP if shrinks else _MOST_PIXELS
     if not values[0] and (not after[0].steps or size[0] * size[1] > most):
-        raise Opaque
+        raise NotRecognised
     if after[0].overwrites and not (len(steps) == len(values) == 1 and values[0] and owns_memory(values[0])):
-        raise Opaque("With inplace=True a transform writes into an image that your code holds. Remove `inplace`.")
+        raise NotRecognised(
+            "With inplace=True a transform writes into an image that your code holds. Remove `inplace`."
+        )
     if len(after[0].draws) > len(before[0].draws) and _replays_draws(run, library):
-        raise Opaque(
+        raise NotRecognised(
             "Your code seeds a random generator, or saves its state, so only the transform itself gives the draws that "
             "it expects. Remove that: give a mask to the same call as its image, and give the loader a `seed`."
         )
     if any(traced.form == "array" for traced in after) and not _arrays_stay_in_sight(run):
-        raise Opaque("The transform gives an array to code that may need a real one. End it with ToTensorV2().")
+        raise NotRecognised("The transform gives an array to code that may need a real one. End it with ToTensorV2().")
     rows = zip(values, things, before, strict=True)
     sources = [value or _held(run, real_of(thing), traced) for value, thing, traced in rows]
     places = {id(thing): _Place(place) for place, thing in enumerate(things)}
@@ -171,12 +173,14 @@ def _pictures(run: LazyRun, steps: list[Any], inputs: Any) -> tuple[list[Any], t
         fits = alone or all(".v2." in type(step).__module__ or _is_users(step) for step in steps)
     found: list[Any] = [_described(run, thing, len(things) > 1) for thing in things]
     if not (fits and found and all(found)) or found[0][0].tv_type == "Mask" or len(set(map(id, things))) < len(things):
-        raise Opaque(
+        raise NotRecognised(
             "The transform gets something other than one grey or RGB image and its masks. Convert the image first, "
             "and give a mask to the same v2 call, as a `tv_tensors.Mask`. For boxes, use a detection source."
         )
     if any(size is None or size != found[0][1] for _, size in found[1:]):
-        raise Opaque("The transform gets a mask that may differ in size from its image. Give both one size first.")
+        raise NotRecognised(
+            "The transform gets a mask that may differ in size from its image. Give both one size first."
+        )
     return things, tuple(traced for traced, _ in found), found[0][1]
 
 

@@ -16,7 +16,7 @@ from gpufeed.primitives import Convert
 from gpufeed.recipes.outline import outline
 from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.sources.samples import Samples
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.pure.lists import Stacker
 from gpufeed.swap.translate.steps import Cast
 from gpufeed.swap.values import Listed, Rows, TracedImage, Unknown
@@ -73,7 +73,7 @@ def assemble(sample: Any, length: int, owner: object, stacker: Stacker | None = 
     sample = mapped(sample, lambda leaf: spread(leaf) if isinstance(leaf, Listed) else leaf)
     parts = {field_name(way): (leaf, container) for way, leaf, container in leaves(sample)}
     if not parts:
-        raise Opaque("Its samples are empty.")
+        raise NotRecognised("Its samples are empty.")
     columns = {name: _column(leaf, container, length) for name, (leaf, container) in parts.items()}
     images = {name: leaf for name, (leaf, _) in parts.items() if isinstance(leaf, TracedImage)}
     tokens = list(dict.fromkeys(token for pixels in images.values() for token in pixels.draws))
@@ -88,7 +88,7 @@ def assemble(sample: Any, length: int, owner: object, stacker: Stacker | None = 
         try:
             outline(recipe, group)
         except GpufeedError as error:
-            raise Opaque(f"Its transform does not fit its images. {error}") from None
+            raise NotRecognised(f"Its transform does not fit its images. {error}") from None
     return recipe
 
 
@@ -101,9 +101,11 @@ def _column(leaf: Any, container: type, length: int) -> Column:
         source = leaf.source
         return replace(source, data=_leading(source.data, length)) if leaf.stored and not _is_picked(leaf) else source
     if not isinstance(leaf, Rows) or (leaf.form == "python" and leaf.ndim):
-        raise Opaque("A part of its samples is neither a number, a string, an array nor a tensor.")
+        raise NotRecognised("A part of its samples is neither a number, a string, an array nor a tensor.")
     return Array(
-        leaf.data if _is_picked(leaf) else _leading(leaf.data, length), dtype=leaf.cast, constant=leaf.constant
+        leaf.data if _is_picked(leaf) else _leading(leaf.data, length),
+        dtype=leaf.cast,
+        never_changes=leaf.never_changes,
     )
 
 
@@ -114,17 +116,21 @@ def _is_picked(leaf: Any) -> bool:
 def _leading(data: Any, length: int) -> Any:
     count = len(data)
     if count < length:
-        raise Opaque(f"Its length is {length:,}, but its data has only {count:,} whole samples. Correct `__len__`.")
+        raise NotRecognised(
+            f"Its length is {length:,}, but its data has only {count:,} whole samples. Correct `__len__`."
+        )
     return data if count == length else data[:length]
 
 
 def group_of(name: str, pixels: TracedImage, streams: Iterable[int], ragged: bool = False) -> FieldGroup:
     if pixels.form == "pillow":
-        raise Opaque("Its samples hold Pillow images, which cannot be collated. End its transform with ToTensor().")
+        raise NotRecognised(
+            "Its samples hold Pillow images, which cannot be collated. End its transform with ToTensor()."
+        )
     if pixels.backwards:
-        raise Opaque("Its arrays have their channels reversed by a slice, which torch refuses. Add `.copy()`.")
+        raise NotRecognised("Its arrays have their channels reversed by a slice, which torch refuses. Add `.copy()`.")
     if pixels.dtype == torch.float64 and any(step.leaves_eight_bits for step in pixels.steps):
-        raise Opaque(f"Its images are {pixels.dtype}, and gpufeed computes in float32. Convert them to that.")
+        raise NotRecognised(f"Its images are {pixels.dtype}, and gpufeed computes in float32. Convert them to that.")
     steps, finish = pixels.steps, Convert(pixels.dtype, scaling="none", channels_last=pixels.axes == "HWC")
     if steps and isinstance(last := steps[-1], Cast):
         steps, finish = steps[:-1], replace(finish, scaling=last.scaling)

@@ -17,8 +17,8 @@ from gpufeed.recipes.recipe import Recipe, RecipeDataset
 from gpufeed.sources.fetching import ColumnReader, Fetched, Known
 from gpufeed.sources.fitted import require_same_numbering
 from gpufeed.sources.samples import Samples
+from gpufeed.swap.inspecting import NotRecognised, attribute
 from gpufeed.swap.memo import memo
-from gpufeed.swap.opaque import Opaque, attribute
 from gpufeed.swap.pure.assemble import same_groups
 
 # Arrays up to this size are joined by a copy for each pass. Larger ones are gathered from each part, batch by batch.
@@ -35,13 +35,17 @@ def subset(dataset: Any, parent: Recipe, length: int) -> Recipe:
         kept["indices"] = indices[:] if plain else None
     lowest, highest = kept["bounds"]
     if lowest < 0 or highest >= len(parent.samples) or length != len(kept["rows"]):
-        raise Opaque(f"The indices of a Subset are not all from 0 to {len(parent.samples) - 1}. Correct them.")
-    if parent.shows_index and (kept["dtype"] != np.int64 or (isinstance(indices, torch.Tensor) and not parent.steady)):
-        raise Opaque("The indices of a Subset are not Python's integers, and reach its samples. Give it `.tolist()`.")
+        raise NotRecognised(f"The indices of a Subset are not all from 0 to {len(parent.samples) - 1}. Correct them.")
+    if parent.shows_index and (
+        kept["dtype"] != np.int64 or (isinstance(indices, torch.Tensor) and not parent.same_all_pass)
+    ):
+        raise NotRecognised(
+            "The indices of a Subset are not Python's integers, and reach its samples. Give it `.tolist()`."
+        )
     if kept["parent"] is parent:
         return kept["recipe"]
     recipe = replace(parent.select(kept["rows"]), shows_index=False)
-    if parent.settled:
+    if parent.same_in_every_pass:
         kept.update(parent=parent, recipe=recipe)
     return recipe
 
@@ -54,7 +58,9 @@ def _as_rows(indices: Any) -> tuple[np.ndarray, np.dtype]:
                 return rows.astype(np.int64, copy=False), rows.dtype
     except (TypeError, ValueError, RuntimeError):
         pass
-    raise Opaque(f"The indices of a Subset are a {type(indices).__name__}, not plainly integers. Give a list of them.")
+    raise NotRecognised(
+        f"The indices of a Subset are a {type(indices).__name__}, not plainly integers. Give a list of them."
+    )
 
 
 def require_pipelines_agree(dataset: Any) -> None:
@@ -78,17 +84,19 @@ def pipelines_in(dataset: Any) -> Iterator[Any]:
 def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
     ends = np.cumsum([len(part.samples) for part in parts]).tolist()
     if not parts or ends != attribute(dataset, "cumulative_sizes") or ends[-1] != length:
-        raise Opaque("A part of the ConcatDataset has changed its length. Build the ConcatDataset again.")
+        raise NotRecognised("A part of the ConcatDataset has changed its length. Build the ConcatDataset again.")
     kept, first = memo(dataset), parts[0]
     if len(kept.get("parts", ())) == len(parts) and all(map(operator.is_, kept["parts"], parts)):
         return kept["recipe"]
     if any(part.picks for part in parts):
-        raise Opaque("A part of the ConcatDataset reads through a table of indices. Make that part a Subset instead.")
+        raise NotRecognised(
+            "A part of the ConcatDataset reads through a table of indices. Make that part a Subset instead."
+        )
     for part in parts[1:]:
         if not same_groups(first, part) or first.after != part.after:
-            raise Opaque("The parts of the ConcatDataset have different transforms. Give them the same.")
+            raise NotRecognised("The parts of the ConcatDataset have different transforms. Give them the same.")
         if _form(first) != _form(part):
-            raise Opaque("The samples of the ConcatDataset's parts differ in structure, shape or dtype.")
+            raise NotRecognised("The samples of the ConcatDataset's parts differ in structure, shape or dtype.")
 
     first = replace(first, shows_index=any(part.shows_index for part in parts))
     # Subsets of one parent share its columns.
@@ -101,22 +109,22 @@ def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
     if len(wholes) == 1:
         return replace(first, samples=replace(first.samples, rows=rows))
     if any(whole.in_workers for whole in wholes):
-        raise Opaque("The ConcatDataset holds Pipelines over Datasets. Put one Pipeline over the ConcatDataset.")
+        raise NotRecognised("The ConcatDataset holds Pipelines over Datasets. Put one Pipeline over the ConcatDataset.")
 
     arrays = [column for part in parts for column in part.arrays.values()]
     size = sum(len(column) * column.row_bytes for column in arrays)
     classes = max((whole.classes for whole in wholes), key=len)
     common = {"fields": first.fields, "length": int(starts[-1]), "rows": rows, "classes": classes}
     owner = _owner(kept, [part.owner for part in parts], starts)
-    if all(part.steady for part in parts) and size <= _MOST_COPIED_BYTES:
+    if all(part.same_all_pass for part in parts) and size <= _MOST_COPIED_BYTES:
         pieces = [(whole.columns, np.arange(whole.length)) for whole in wholes]
         recipe = replace(first, samples=Samples(_joined(list(first.columns), pieces), **common), owner=owner)  # type: ignore[arg-type]
-        if all(part.settled for part in parts):
+        if all(part.same_in_every_pass for part in parts):
             kept.update(parts=parts, recipe=recipe)
         return recipe
     examples = {name: column.head(1) for name, column in first.columns.items()}
     samples = Samples(examples, **common, reader=_Joining(list(examples), wholes, starts))  # type: ignore[arg-type]
-    return replace(first, samples=samples, steady=False, owner=owner)
+    return replace(first, samples=samples, same_all_pass=False, owner=owner)
 
 
 class _Owner:
@@ -138,7 +146,7 @@ def _form(recipe: Recipe) -> list[Any]:
     pack = (recipe.pack.func, recipe.pack.args) if isinstance(recipe.pack, functools.partial) else recipe.pack
     form = [recipe.fields, pack, recipe.samples.classes if any(group.mixes for group in recipe.groups) else None]
     if any(column.form is None for column in recipe.columns.values()):
-        raise Opaque("A ConcatDataset of detection sets is not joined. Merge their annotations into one source.")
+        raise NotRecognised("A ConcatDataset of detection sets is not joined. Merge their annotations into one source.")
     return [*form, *((name, column.form) for name, column in recipe.columns.items())]
 
 

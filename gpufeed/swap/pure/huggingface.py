@@ -8,8 +8,8 @@ import pyarrow as pa
 import torch
 
 from gpufeed.base.units import size_text
+from gpufeed.swap.inspecting import NotRecognised, on_class, origin, package_of
 from gpufeed.swap.memo import memo
-from gpufeed.swap.opaque import Opaque, on_class, origin, package_of
 from gpufeed.swap.pure.lists import MOST_BYTES
 
 _CHUNK_ROWS = 4096
@@ -31,22 +31,24 @@ def columns_of(dataset: Any) -> dict[str, Any]:
     """Tensors and lists of texts, as the library formats them. Its tables never change, so each format is read once."""
     form = dataset.format
     if form["type"] != "torch" or form["format_kwargs"] or form["output_all_columns"]:
-        raise Opaque('Its columns are not formatted as plain tensors. If they are numbers, use `with_format("torch")`.')
+        raise NotRecognised(
+            'Its columns are not formatted as plain tensors. If they are numbers, use `with_format("torch")`.'
+        )
     kept, key = memo(dataset), (repr(form), id(dataset.data), len(dataset))
     if kept.get("format") != key:
         try:
             kept.update(format=key, columns=_read(dataset, form["columns"]))
-        except Opaque as reason:
+        except NotRecognised as reason:
             kept.update(format=key, columns=str(reason))
     if isinstance(kept["columns"], str):
-        raise Opaque(kept["columns"])
+        raise NotRecognised(kept["columns"])
     return kept["columns"]
 
 
 def _read(dataset: Any, names: list[str]) -> dict[str, torch.Tensor | list[str]]:
     for name in names:
         if not _is_whole(dataset.data.column(name)):
-            raise Opaque(
+            raise NotRecognised(
                 f"Its column {name!r} holds missing values, or neither numbers nor text. Fill it or drop it. For "
                 "images, use `with_transform` in place of the format."
             )
@@ -57,18 +59,20 @@ def _read(dataset: Any, names: list[str]) -> dict[str, torch.Tensor | list[str]]
             first = chunks[0][name]
             alike = isinstance(part, torch.Tensor) and part.shape[1:] == first.shape[1:]
             if not alike and type(part[0]) is not str:
-                raise Opaque(f"The rows of its column {name!r} differ in length. Pad them to one length in `map`.")
+                raise NotRecognised(
+                    f"The rows of its column {name!r} differ in length. Pad them to one length in `map`."
+                )
         size = (
             sum(getattr(part, "nbytes", 0) for part in chunks[0].values())
             * len(dataset)
             / min(len(dataset), _CHUNK_ROWS)
         )
         if size > MOST_BYTES:
-            raise Opaque(
+            raise NotRecognised(
                 f"Its columns take {size_text(size)} as tensors, too much to copy. Drop some, or `select` rows."
             )
     if not chunks:
-        raise Opaque("It has no rows.")
+        raise NotRecognised("It has no rows.")
     with torch.inference_mode(False):
         return {name: _joined([chunk[name] for chunk in chunks]) for name in chunks[0]}
 

@@ -13,8 +13,8 @@ import torch
 from gpufeed.columns import ImageFiles
 from gpufeed.io.files import Paths
 from gpufeed.recipes.recipe import Recipe
+from gpufeed.swap.inspecting import NotRecognised, attribute, place_of
 from gpufeed.swap.memo import memo
-from gpufeed.swap.opaque import Opaque, attribute, place_of
 from gpufeed.swap.pure import openers
 from gpufeed.swap.pure.assemble import assemble, same_groups
 from gpufeed.swap.pure.lists import listed, stack
@@ -29,7 +29,9 @@ def _tensors(dataset: Any, length: int) -> Recipe:
 
 def _transformed(dataset: Any, image: TracedImage) -> TracedImage:
     if (function := attribute(dataset, "target_transform")) is not None:
-        raise Opaque(f"It has a `target_transform`{place_of(function)}. Apply that to the stored labels once instead.")
+        raise NotRecognised(
+            f"It has a `target_transform`{place_of(function)}. Apply that to the stored labels once instead."
+        )
     transform = attribute(dataset, "transform")
     return image if transform is None else without_effect(transform, image, unwrap)
 
@@ -40,7 +42,7 @@ def _labels(stored: Any, whole: bool) -> Rows | Listed:
         return listed(stored)
     rows = stack(stored) if type(stored) in (list, tuple) else Rows.of(stored)
     if whole and (rows.ndim or rows.dtype.is_floating_point or rows.dtype.is_complex):
-        raise Opaque("Its labels are not whole numbers, and the dataset would truncate them. Store integers.")
+        raise NotRecognised("Its labels are not whole numbers, and the dataset would truncate them. Store integers.")
     return replace(rows, cast=torch.int64) if whole and rows.dtype != torch.int64 else rows
 
 
@@ -50,7 +52,9 @@ def _in_memory(axes: str, form: str, labels: Callable[[Any], Rows | Listed]) -> 
         image = forms.to_pillow(forms.as_pixels(rows, axes))
         # CIFAR's class takes grey images too, if somebody has stored them there.
         if rows.form != form or (image.channels, rows.ndim) not in ((3, len(axes)), (1, 2)) or rows.ndim > len(axes):
-            raise Opaque(f"Its `data` is not the {form} of {axes} images that torchvision stores. Restore that form.")
+            raise NotRecognised(
+                f"Its `data` is not the {form} of {axes} images that torchvision stores. Restore that form."
+            )
         return assemble((_transformed(dataset, image), labels(dataset)), length, dataset)
 
     return describe
@@ -67,7 +71,7 @@ def _qmnist_labels(dataset: Any) -> Rows | Listed:
 
 def _stl10_labels(dataset: Any) -> Rows | Listed:
     if attribute(dataset, "labels") is None:
-        raise Opaque("Its labels are None, which cannot be collated.")
+        raise NotRecognised("Its labels are None, which cannot be collated.")
     return _whole("labels")(dataset)
 
 
@@ -75,7 +79,7 @@ def _folder(dataset: Any, length: int) -> Recipe:
     """The same object as last time if nothing has changed, and the same files if only labels or transforms have."""
     loader, samples, kept = attribute(dataset, "loader"), attribute(dataset, "samples"), memo(dataset)
     if not openers.is_rgb_loader(loader):
-        raise Opaque(
+        raise NotRecognised(
             f"It has a `loader` of its own{place_of(loader)}. Use the default, or Pipeline(dataset, transforms)."
         )
     if not _same_items(samples, kept.get("samples")):
@@ -86,7 +90,7 @@ def _folder(dataset: Any, length: int) -> Recipe:
             if paths != kept.get("paths"):
                 kept.update(files=Paths(map(os.fsdecode, paths)), paths=paths)
         except (TypeError, LookupError):
-            raise Opaque("Its `samples` are not pairs of a path and a label.") from None
+            raise NotRecognised("Its `samples` are not pairs of a path and a label.") from None
         frozen = type(samples) is list and set(map(type, samples)) == {tuple} and set(map(type, labels)) == {int}
         kept.update(samples=list(samples) if frozen else None, recipe=None)
         kept["labels"] = stack(labels) if frozen else listed(labels)
@@ -94,7 +98,7 @@ def _folder(dataset: Any, length: int) -> Recipe:
     image = _transformed(dataset, TracedImage(files, "pillow", "HWC", 3))
     recipe, last = assemble((image, kept["labels"]), length, kept["files"]), kept["recipe"]
     if length > len(files):
-        raise Opaque("Its length exceeds the number of its `samples`. Correct `__len__`.")
+        raise NotRecognised("Its length exceeds the number of its `samples`. Correct `__len__`.")
     if last is None or not same_groups(recipe, last) or (recipe.pack, length) != (last.pack, last.samples.length):
         kept["recipe"] = recipe
     return kept["recipe"]

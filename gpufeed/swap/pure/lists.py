@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from gpufeed.base.units import size_text
-from gpufeed.swap.opaque import Opaque, attribute
+from gpufeed.swap.inspecting import NotRecognised, attribute
 from gpufeed.swap.values import TORCH_DTYPES, Listed, Rows
 
 # A list is copied for each pass, in case it was edited. Beyond this, that costs more than it gains.
@@ -50,7 +50,7 @@ class Stacker:
             return items
         if kind is dict:
             if any(list(item) != list(first) for item in items.items):
-                raise Opaque("The dicts in its list differ in their keys.")
+                raise NotRecognised("The dicts in its list differ in their keys.")
             return {key: self._spread(part_of(items, key)) for key in first}
         if _is_record(kind):
             parts = [self._spread(part) for part in unpacked(items, len(first))]
@@ -67,7 +67,7 @@ def _derived(items: Listed, step: Any, make: Callable[[Sequence[Any]], Sequence[
         try:
             return make(items.items)
         except (LookupError, TypeError, AttributeError):
-            raise Opaque(f"Not every item of its list has the entry {step!r}.") from None
+            raise NotRecognised(f"Not every item of its list has the entry {step!r}.") from None
 
     return Listed(items.stored, (*items.way, repr(step)), made)
 
@@ -80,7 +80,7 @@ def picked(items: Listed, table: np.ndarray) -> Listed:
 def looked_up(entries: dict[Any, Any], keys: Listed) -> Listed:
     """`entries[key]` of each key."""
     if kind_of(keys.items) not in (str, int, np.str_):
-        raise Opaque("It looks up a dict by something that is neither a text nor a whole number.")
+        raise NotRecognised("It looks up a dict by something that is neither a text nor a whole number.")
     return _derived(keys, f"in {id(entries)}", lambda found: [entries[key] for key in found])
 
 
@@ -90,7 +90,7 @@ def part_of(items: Listed, key: Any) -> Listed:
     def parts(found: Sequence[Any]) -> list[Any]:
         kind = kind_of(found)
         if not _is_record(kind) and kind not in (dict, str, np.ndarray, torch.Tensor):
-            raise Opaque(f"One of its lists holds {kind.__name__} objects, whose indexing may do anything.")
+            raise NotRecognised(f"One of its lists holds {kind.__name__} objects, whose indexing may do anything.")
         return list(map(itemgetter(key), found))
 
     return _derived(items, key, parts)
@@ -110,7 +110,7 @@ def field_of(items: Listed, name: str) -> Listed:
 def unpacked(items: Listed, count: int) -> list[Listed]:
     def checked(found: Sequence[Any]) -> Sequence[Any]:
         if kind_of(found) is dict or set(map(len, found)) != {count}:
-            raise Opaque(f"The items of its list are not all tuples of {count}.")
+            raise NotRecognised(f"The items of its list are not all tuples of {count}.")
         return found
 
     records = _derived(items, f"{count} parts", checked)
@@ -126,7 +126,9 @@ def kind_of(items: Any) -> type:
     kinds = set(map(type, items))
     if len(kinds) != 1:
         names = " and ".join(sorted(kind.__name__ for kind in kinds)) or "nothing"
-        raise Opaque(f"One of its lists holds {names}, so a batch's dtype would depend on its samples. Use one type.")
+        raise NotRecognised(
+            f"One of its lists holds {names}, so a batch's dtype would depend on its samples. Use one type."
+        )
     return kinds.pop()
 
 
@@ -135,30 +137,30 @@ def stack(items: Any) -> Rows:
     kind = kind_of(items)
     if kind in _NUMBERS:
         try:
-            return Rows(torch.from_numpy(np.array(items, _NUMBERS[kind])), "python", constant=True)
+            return Rows(torch.from_numpy(np.array(items, _NUMBERS[kind])), "python", never_changes=True)
         except OverflowError:
-            raise Opaque("One of its lists holds an integer beyond int64.") from None
+            raise NotRecognised("One of its lists holds an integer beyond int64.") from None
     if issubclass(kind, np.generic) and np.dtype(kind) in TORCH_DTYPES:
-        return Rows(torch.from_numpy(np.array(items, kind)), "array", constant=True)
+        return Rows(torch.from_numpy(np.array(items, kind)), "array", never_changes=True)
     if kind in (list, tuple):
         if len(set(map(len, items))) != 1:
-            raise Opaque("The items of one of its lists differ in length.")
+            raise NotRecognised("The items of one of its lists differ in length.")
         inner = stack([number for item in items for number in item])
         if inner.form != "python":
-            raise Opaque("One of its lists holds lists of arrays. Stack each into one array.")
-        return Rows(inner.data.unflatten(0, (len(items), -1)), "python", constant=True)
+            raise NotRecognised("One of its lists holds lists of arrays. Stack each into one array.")
+        return Rows(inner.data.unflatten(0, (len(items), -1)), "python", never_changes=True)
     if kind not in (np.ndarray, torch.Tensor):
-        raise Opaque(f"One of its lists holds {kind.__name__} objects, which cannot be gathered as an array.")
+        raise NotRecognised(f"One of its lists holds {kind.__name__} objects, which cannot be gathered as an array.")
     traits = ("shape", "dtype") if kind is np.ndarray else ("shape", "dtype", "device", "layout", "requires_grad")
     if len(set(map(attrgetter(*traits), items))) != 1:
-        raise Opaque("The arrays in one of its lists differ in shape, dtype or device.")
+        raise NotRecognised("The arrays in one of its lists differ in shape, dtype or device.")
     Rows.of(items[0][None])
     if (size := items[0].nbytes * len(items)) > MOST_BYTES:
         _, firsts, picks = np.unique(list(map(id, items)), return_index=True, return_inverse=True)
         if len(firsts) < len(items):  # as where rare samples are listed several times
             return replace(stack([items[first] for first in firsts]), picks=picks)
-        raise Opaque(f"One of its lists holds {size_text(size)}, too much to copy. Stack it into one array.")
+        raise NotRecognised(f"One of its lists holds {size_text(size)}, too much to copy. Stack it into one array.")
     if kind is np.ndarray:
-        return Rows(torch.from_numpy(np.array(list(items))), "array", constant=True)
+        return Rows(torch.from_numpy(np.array(list(items))), "array", never_changes=True)
     with torch.inference_mode(False):
-        return Rows(torch.stack(tuple(items)), "tensor", constant=True)
+        return Rows(torch.stack(tuple(items)), "tensor", never_changes=True)

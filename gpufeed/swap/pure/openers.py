@@ -20,7 +20,7 @@ from gpufeed.io.file_batch import FileBatch
 from gpufeed.io.files import Files, read_file
 from gpufeed.io.headers import CHANNELS, FORMAT, ODD, header_of
 from gpufeed.io.pictures import MAX_PIXELS, Decoding, decode_with_pillow, load_with_pillow
-from gpufeed.swap.opaque import origin
+from gpufeed.swap.inspecting import origin
 
 
 def pillow_decoding(mode: Literal["rgb", "gray"]) -> Decoding:

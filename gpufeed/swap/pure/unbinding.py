@@ -13,7 +13,7 @@ from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.recipes.fetcher import Uncollated
 from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.fetching import stock_samples
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 
 
 def comes_apart(recipe: Recipe) -> bool:
@@ -29,7 +29,7 @@ def for_collate(recipe: Recipe, dataset: Any, collate: Callable[[Any], Any]) -> 
         with PrivateRandomness():
             [example] = stock_samples(dataset, [0])
     except Exception as error:
-        raise Opaque(f"Its first sample raises {type(error).__name__}: {error}") from None
+        raise NotRecognised(f"Its first sample raises {type(error).__name__}: {error}") from None
     return replace(recipe, pack=Unbinder(recipe.pack, example), collate_fn=collate)
 
 

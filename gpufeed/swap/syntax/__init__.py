@@ -12,8 +12,8 @@ from typing import Any
 
 from gpufeed.base.nested import mapped
 from gpufeed.recipes.recipe import Recipe
+from gpufeed.swap.inspecting import NotRecognised, on_class, place_of
 from gpufeed.swap.memo import memo
-from gpufeed.swap.opaque import Opaque, on_class, place_of
 from gpufeed.swap.pure.assemble import assemble
 from gpufeed.swap.pure.lists import Stacker, listed
 from gpufeed.swap.syntax.arrays import as_rows
@@ -37,7 +37,7 @@ _PRECOMPUTE = (
 def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Recipe:
     function = on_class(dataset, "__getitem__")
     if not isinstance(function, types.FunctionType):
-        raise Opaque("Its `__getitem__` is not a Python function that can be read.")
+        raise NotRecognised("Its `__getitem__` is not a Python function that can be read.")
 
     def read(channels: Callable[[int], int]) -> tuple[Any, Residue, SharedScope]:
         reading = SharedScope(length, stacker, channels)
@@ -46,30 +46,34 @@ def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool) -> Reci
 
     try:
         sample, residue, reading = read(lambda site: 3)
-    except Opaque as reason:
+    except NotRecognised as reason:
         try:  # the code may be written for grey files
             sample, residue, reading = read(lambda site: 1)
-        except Opaque:
+        except NotRecognised:
             raise reason from None
     if any(getattr(part, "table", None) is not None for part in inside(sample)):
-        reading.doubts.append(Opaque(f"Its `__getitem__`{place_of(function)} returns a value that it computes."))
+        reading.doubts.append(NotRecognised(f"Its `__getitem__`{place_of(function)} returns a value that it computes."))
     if not reading.doubts and not reading.openings:
         return _in_memory(sample, reading, dataset)
 
     images = [part for part in inside(sample) if isinstance(part, TracedImage)]
     openings = [image.source for image in images if isinstance(image.source, OpenerCall)]
     if len({opening.site for opening in openings}) < reading.openings:
-        raise Opaque(f"Its `__getitem__`{place_of(function)} opens an image that it does not return. Remove that.")
+        raise NotRecognised(
+            f"Its `__getitem__`{place_of(function)} opens an image that it does not return. Remove that."
+        )
     if not images:
-        raise Opaque(" ".join(dict.fromkeys(map(str, reading.doubts))) + _PRECOMPUTE)
+        raise NotRecognised(" ".join(dict.fromkeys(map(str, reading.doubts))) + _PRECOMPUTE)
     run = compiled(residue, Binding(any(opening.library != "pillow" for opening in openings)))
     try:
         channels = probe(sample, run, length, memo(dataset).setdefault("channels", {}) if cached else {})
         if any(channels[opening.site] != opening.channels for opening in openings if not opening.converts):
             sample = read(lambda site: channels.get(site, 3))[0]
         return deferred_recipe(sample, run, length, dataset, cached)
-    except Opaque as reason:
-        raise (reason if reason.placed else Opaque(f"See its `__getitem__`{place_of(function)}. {reason}")) from None
+    except NotRecognised as reason:
+        raise (
+            reason if reason.placed else NotRecognised(f"See its `__getitem__`{place_of(function)}. {reason}")
+        ) from None
 
 
 def _settled(value: Any, reading: SharedScope) -> Any:
@@ -89,5 +93,5 @@ def _in_memory(sample: Any, reading: SharedScope, dataset: Any) -> Recipe:
         return leaf if isinstance(leaf, Listed | TracedImage) else as_rows(leaf, reading.stacker, reading.length)
 
     if not any(isinstance(part, Rows | Listed | TracedImage) for part in inside(sample)):
-        raise Opaque(f"Its `__getitem__`{place} returns nothing that is stored.")
+        raise NotRecognised(f"Its `__getitem__`{place} returns nothing that is stored.")
     return assemble(mapped(sample, described), reading.length, dataset, reading.stacker)

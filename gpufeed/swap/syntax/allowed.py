@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.swap.opaque import Opaque, is_written_in_python, package_of
+from gpufeed.swap.inspecting import NotRecognised, is_written_in_python, package_of
 from gpufeed.swap.translate import library_of
 
 
@@ -137,7 +137,7 @@ def _require_plain(values: Collection[Any], depth: int) -> None:
         if library_of(next(iter(alike))):
             continue
         if not depth or not (kind in (*_DICTS, *_LISTS) or _is_record(kind)):
-            raise Opaque(f"It uses a {kind.__name__}, whose code may do anything.")
+            raise NotRecognised(f"It uses a {kind.__name__}, whose code may do anything.")
         if not issubclass(kind, _LISTS):
             alike = list(map(operator.methodcaller("values"), alike if kind in _DICTS else map(_fields, alike)))
         _require_plain(list(itertools.chain.from_iterable(alike)), depth - 1)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from gpufeed.sources.arrays.sliding import windowed
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.pure.lists import Stacker, listed, part_of, picked
 from gpufeed.swap.syntax.symbols import Const, Index, NoMatch, plain, whole
 from gpufeed.swap.values import TORCH_DTYPES, Listed, Rows
@@ -133,7 +133,7 @@ def numpy_dtype(dtype: Any) -> torch.dtype:
 def torch_dtype(target: Any) -> torch.dtype:
     """From the argument of `to` or `type`."""
     if isinstance(target, str | torch.device | int):
-        raise Opaque("It moves each sample to a device. Remove that, and give the loader `device`.")
+        raise NotRecognised("It moves each sample to a device. Remove that, and give the loader `device`.")
     if not isinstance(target, torch.dtype) and (type(target).__name__ != "tensortype" or target.is_cuda):
         raise NoMatch
     return getattr(target, "dtype", target)
@@ -261,11 +261,14 @@ def as_rows(value: Any, stacker: Stacker, length: int) -> Rows:
     """Also the index itself, a constant, and one number in a list, as in `torch.tensor([label])`."""
     if isinstance(value, Index) and value.table is None:
         return Rows(
-            torch.from_numpy(np.arange(length) * value.scale + value.offset), "python", constant=True, numbered=True
+            torch.from_numpy(np.arange(length) * value.scale + value.offset),
+            "python",
+            never_changes=True,
+            numbered=True,
         )
     if isinstance(value, Const) and type(value.value) not in (list, tuple):
         one = Stacker().rows(listed([value.value]))
-        return replace(one, data=one.data.expand(length, *one.data.shape[1:]), constant=False)
+        return replace(one, data=one.data.expand(length, *one.data.shape[1:]), never_changes=False)
     if type(value) is list and len(value) == 1 and not (inner := as_rows(value[0], stacker, length)).ndim:
         return _unsqueeze(inner, 0)
     if isinstance(value, Listed):

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from gpufeed.swap.opaque import Opaque, is_installed
+from gpufeed.swap.inspecting import NotRecognised, is_installed
 from gpufeed.swap.syntax import allowed
 from gpufeed.swap.syntax.constants import member
 from gpufeed.swap.syntax.residue import File, Residue
@@ -78,7 +78,7 @@ class _Binder(ast.NodeTransformer):
         try:
             unlisted = isinstance(node, ast.stmt) and not isinstance(node, _STATEMENTS)
             if unlisted or isinstance(node, ast.Lambda | ast.Yield | ast.YieldFrom | ast.Await):
-                raise Opaque(_UNKNOWN)
+                raise NotRecognised(_UNKNOWN)
             if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
                 self._require_own(node.value)
             elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
@@ -94,12 +94,12 @@ class _Binder(ast.NodeTransformer):
             lists = {name: list(parts) for name, parts in ast.iter_fields(node) if isinstance(parts, list)}
             vars(duplicate := copy.copy(node)).update(lists)
             return self.generic_visit(duplicate)
-        except Opaque as reason:
+        except NotRecognised as reason:
             raise (refusal(self._residue.function, node, reason) if hasattr(node, "lineno") else reason) from None
 
     def _call(self, node: ast.Call) -> ast.expr:
         if any(word.arg in ("out", "inplace", "copy", "key", None) for word in node.keywords):
-            raise Opaque(_UNKNOWN)
+            raise NotRecognised(_UNKNOWN)
         name = getattr(node.func, "id", "")
         if name in self._residue.helpers:
             callee = self._bind(node.func, compiled(self._residue.helpers[name], self._binding, self._depth + 1))
@@ -110,7 +110,7 @@ class _Binder(ast.NodeTransformer):
             return self._bind(node, len(sized))  # type: ignore[arg-type]
         modes = [*given[1:2], *(word.value for word in node.keywords if word.arg == "mode")] if thing is open else []
         if any(getattr(mode, "value", None) not in ("r", "rb", "rt") for mode in modes):
-            raise Opaque(_WRITES)
+            raise NotRecognised(_WRITES)
         if thing is not _VARIES:
             callee = self._bind(node.func, thing if name == "_gpufeed_file" or thing is map else self._function(thing))
         elif isinstance(node.func, ast.Attribute) and node.func.attr in self._methods:
@@ -118,7 +118,7 @@ class _Binder(ast.NodeTransformer):
                 self._require_own(node.func.value)
             callee = self.visit(node.func)
         else:
-            raise Opaque(_UNKNOWN)
+            raise NotRecognised(_UNKNOWN)
         first = [self._bind(given[0], self._function(self._meaning(given[0])))] if thing is map and given else []
         parts = [*first, *map(self.visit, given[len(first) :])], list(map(self.visit, node.keywords))
         return ast.copy_location(ast.Call(callee, *parts), node)
@@ -127,7 +127,7 @@ class _Binder(ast.NodeTransformer):
         """A helper binds by itself what is the same for every sample, so it needs no `self`."""
         if (thing := self._meaning(node)) is _VARIES:
             return self.visit(node)
-        with contextlib.suppress(Opaque):
+        with contextlib.suppress(NotRecognised):
             return self._bind(node, self._copy(thing))
         return self._bind(node, None)
 
@@ -138,15 +138,15 @@ class _Binder(ast.NodeTransformer):
         receiver = (thing.__self__,) if isinstance(thing, types.MethodType) else ()
         function = thing.__func__ if receiver else thing
         if not isinstance(function, types.FunctionType) or self._depth >= _DEEPEST:
-            raise Opaque(_UNKNOWN)
+            raise NotRecognised(_UNKNOWN)
         if (
             is_installed(function.__code__.co_filename)
             and function.__globals__ is not self._residue.function.__globals__
         ):
-            raise Opaque(_UNKNOWN)
+            raise NotRecognised(_UNKNOWN)
         definition = syntax_of(function)
         if definition.args.vararg or definition.args.kwarg or definition.args.kwonlyargs:
-            raise Opaque(_UNKNOWN)
+            raise NotRecognised(_UNKNOWN)
         allowed.own_copy(function.__defaults__)
         known = dict(zip(function.__code__.co_varnames, receiver, strict=False))
         return compiled(Residue(function, definition, known, receiver), self._binding, self._depth + 1)
@@ -172,7 +172,7 @@ class _Binder(ast.NodeTransformer):
 
     def _require_own(self, node: Any) -> None:
         if not (node.id in self._own if isinstance(node, ast.Name) else _is_new(node)):
-            raise Opaque(_WRITES)
+            raise NotRecognised(_WRITES)
 
 
 def _newly_made(node: ast.AST) -> list[ast.expr]:

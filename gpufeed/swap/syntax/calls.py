@@ -6,7 +6,7 @@ import sys
 import types
 from typing import Any
 
-from gpufeed.swap.opaque import origin
+from gpufeed.swap.inspecting import origin
 from gpufeed.swap.pure.openers import is_rgb_loader
 from gpufeed.swap.syntax import arrays, images
 

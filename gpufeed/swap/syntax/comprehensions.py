@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.pure.huggingface import as_dict
 from gpufeed.swap.syntax.symbols import Const, NoMatch, plain
 
@@ -55,7 +55,7 @@ def comprehension(node: Any, look_up: Callable[[str], Any]) -> Comprehension | N
         case ast.DictComp(key, part, loops):
             kind, parts = dict, (key, part)
         case ast.Call(ast.Name(name), [ast.GeneratorExp(part, loops) | ast.ListComp(part, loops)], []):
-            with contextlib.suppress(Opaque):
+            with contextlib.suppress(NotRecognised):
                 called = plain(look_up(name))
                 kind, parts = called if called is tuple or called is list else None, (part,)
     match loops:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.swap.opaque import attribute, on_class
+from gpufeed.swap.inspecting import attribute, on_class
 from gpufeed.swap.pure.huggingface import as_dict
 from gpufeed.swap.syntax.symbols import Const, Index, NoMatch, is_simple, plain, whole
 from gpufeed.swap.translate import library_of

@@ -13,8 +13,8 @@ from gpufeed.base.nested import Way, leaves, mapped, part_at
 from gpufeed.errors import DataError, Declined
 from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.fetching import Fetched, UserCode
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.memo import memo
-from gpufeed.swap.opaque import Opaque
 from gpufeed.swap.pure.assemble import assemble, field_name
 from gpufeed.swap.pure.openers import Named, Opened, pillow_decoding
 from gpufeed.swap.syntax.images import OpenerCall
@@ -94,7 +94,7 @@ def deferred_recipe(sample: Any, read: Callable[[int], Any], length: int, datase
     recipe = assemble(mapped(sample, described), length, ledger or dataset)
     ways = {field_name(way): way for way, _, _ in leaves(sample)}
     samples = replace(recipe.samples, notes=(_NOTE,), reader=Deferred(read, recipe.samples.columns, ways, ledger))
-    return replace(recipe, samples=samples, steady=False)
+    return replace(recipe, samples=samples, same_all_pass=False)
 
 
 def _openings(sample: Any) -> list[tuple[Way, TracedImage]]:
@@ -120,14 +120,14 @@ def probe(sample: Any, read: Callable[[int], Any], length: int, seen: dict[Any, 
         with contextlib.suppress(DataError):
             return {opening.site: _channels(opening, part_at(real, way).content, seen) for way, opening in unconverted}
         failure = "None of the files that were tried can be read, so their channels are unknown."
-    raise Opaque(failure)
+    raise NotRecognised(failure)
 
 
 def _channels(opening: OpenerCall, content: str | bytearray, seen: dict[Any, int]) -> int:
     files, key = Named({0: content}), (opening.library, content) if isinstance(content, str) else None
     channels = seen.get(key) or _column(opening).channels_of(files.read(0), files.name(0))
     if channels is None:
-        raise Opaque(
+        raise NotRecognised(
             f"{files.name(0)} is neither 8-bit grey nor RGB, and is not converted. Convert it as it is opened."
         )
     if key:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from gpufeed.errors import GpufeedError
-from gpufeed.swap.opaque import Opaque, entry_point, is_installed, on_class
+from gpufeed.swap.inspecting import NotRecognised, entry_point, is_installed, on_class
 from gpufeed.swap.pure import huggingface
 from gpufeed.swap.pure.lists import field_of, looked_up
 from gpufeed.swap.syntax import arrays, constants, frames, images
@@ -49,7 +49,7 @@ class Expressions(Frame):
         """What `pattern` gives. If that is an image, only the operand `kept` stays in the user's code."""
         try:
             result = pattern()
-        except Opaque as reason:
+        except NotRecognised as reason:
             return self.unknown(node, operands, reason)
         except _MISFITS:
             return self.unknown(node, operands, "Its arguments are not those that gpufeed knows for it.")
@@ -151,7 +151,7 @@ class Expressions(Frame):
 
         def pattern() -> Any:
             if isinstance(node.op, ast.Div) and isinstance(left, TracedImage | Rows | Listed):
-                with contextlib.suppress(Opaque):
+                with contextlib.suppress(NotRecognised):
                     return images.divided(self._pixels(left), plain(right))
                 raise NoMatch
             if isinstance(node.op, ast.Add) and type(left) is tuple and type(right) is tuple:
@@ -281,8 +281,10 @@ class Expressions(Frame):
                 result = without_effect(transform, self._pixels(given[0]), self.unwrap)
                 self.residue.keep_only(node, node.args[0])
             else:
-                raise Opaque("The transform gets more than one image. Use Pipeline(dataset, transforms) for masks.")
-        except Opaque as reason:
+                raise NotRecognised(
+                    "The transform gets more than one image. Use Pipeline(dataset, transforms) for masks."
+                )
+        except NotRecognised as reason:
             raise self.refusal(node, reason) from None
         self.reading.translated += 1
         return result
@@ -303,7 +305,7 @@ class Expressions(Frame):
             for receiver in [function.__self__] if isinstance(function, types.MethodType) else ():
                 require_as_shipped(receiver)
             result, residue = self.follow(function, given, named)
-        except Opaque as reason:
+        except NotRecognised as reason:
             if with_images or reading.openings > openings:
                 raise self.refusal(node, reason) from None
             del reading.doubts[doubts:]

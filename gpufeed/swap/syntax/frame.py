@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.pure.lists import Stacker
 from gpufeed.swap.syntax.residue import Residue
 from gpufeed.swap.syntax.source import outer_value, refusal
@@ -28,7 +28,7 @@ class SharedScope:
     translated: int = 0
     depth: int = 0
     #: Why the user's code has to run, for each place where it does.
-    doubts: list[Opaque] = field(default_factory=list)
+    doubts: list[NotRecognised] = field(default_factory=list)
     #: Dicts and lists that unknown code may have changed.
     escaped: list[Any] = field(default_factory=list)
 
@@ -42,7 +42,7 @@ class Frame:
         #: Names that code which was not followed may read at any later time.
         self.captured: set[str] = set()
 
-    def refusal(self, node: ast.AST, reason: str | Opaque) -> Opaque:
+    def refusal(self, node: ast.AST, reason: str | NotRecognised) -> NotRecognised:
         return refusal(self.residue.function, node, reason)
 
     def look_up(self, name: str) -> Any:
@@ -51,9 +51,9 @@ class Frame:
         try:
             return Const(outer_value(self.residue.function, name))
         except KeyError:
-            raise Opaque("The name is not defined.") from None
+            raise NotRecognised("The name is not defined.") from None
 
-    def unknown(self, node: ast.AST, operands: Any, reason: str | Opaque) -> Unknown:
+    def unknown(self, node: ast.AST, operands: Any, reason: str | NotRecognised) -> Unknown:
         """Leave an operation to the user's code, which is only sound if it sees no image."""
         if holds_pixels(operands):
             raise self.refusal(node, reason)

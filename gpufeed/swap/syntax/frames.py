@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.swap.opaque import package_of
+from gpufeed.swap.inspecting import package_of
 from gpufeed.swap.pure.lists import Stacker
 from gpufeed.swap.syntax import arrays
 from gpufeed.swap.syntax.symbols import Const, NoMatch, is_simple, plain
@@ -109,4 +109,4 @@ def _numbers(rows: TableRows, whole: Callable[[], Any], example: Any) -> Rows:
     if not all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in np.atleast_1d(taken.dtypes)):
         raise NoMatch("One of these columns may hold anything. Convert it in `__init__`, with `.to_numpy(float)`.")
     found: Any = arrays.indexed(np.array(taken.to_numpy(example.dtype), order="C"), rows.key, Stacker())
-    return replace(found, constant=True)
+    return replace(found, never_changes=True)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import torch
 from PIL import Image
 
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.syntax.arrays import CASTS, axes_of, numpy_dtype, torch_dtype
 from gpufeed.swap.syntax.symbols import NoMatch, whole
 from gpufeed.swap.translate import forms
@@ -52,7 +52,7 @@ def _pillow_open(opening: OpenerCall, mode: str = "r") -> TracedImage:
 
 def _imread(opening: OpenerCall, flags: int = 1) -> TracedImage:
     if flags not in (0, 1, 256):
-        raise Opaque("Only IMREAD_COLOR, IMREAD_COLOR_RGB and IMREAD_GRAYSCALE are translated.")
+        raise NotRecognised("Only IMREAD_COLOR, IMREAD_COLOR_RGB and IMREAD_GRAYSCALE are translated.")
     pixels = _opened(opening, library="opencv", channels=3 if flags else 1, converts=True, exif=True)
     return forms.reordered(pixels, _BGR) if flags == 1 else pixels
 
@@ -60,7 +60,7 @@ def _imread(opening: OpenerCall, flags: int = 1) -> TracedImage:
 def _read_image(opening: OpenerCall, mode: Any = "UNCHANGED", apply_exif_orientation: bool = False) -> TracedImage:
     name = getattr(mode, "name", mode).upper()
     if name not in ("UNCHANGED", "RGB", "GRAY") or apply_exif_orientation:
-        raise Opaque("Only the modes UNCHANGED, RGB and GRAY are translated, without `apply_exif_orientation`.")
+        raise NotRecognised("Only the modes UNCHANGED, RGB and GRAY are translated, without `apply_exif_orientation`.")
     channels = {"RGB": 3, "GRAY": 1}.get(name, opening.channels)
     return _opened(opening, library="torchvision", channels=channels, converts=name != "UNCHANGED")
 
@@ -78,7 +78,7 @@ OPENERS: dict[str, Callable[..., TracedImage]] = {
 def _convert(pixels: TracedImage, mode: str) -> TracedImage:
     forms.require(pixels, "pillow")
     if mode not in ("RGB", "L"):
-        raise Opaque(f"The mode {mode!r} is not translated. Only 'RGB' and 'L' are.")
+        raise NotRecognised(f"The mode {mode!r} is not translated. Only 'RGB' and 'L' are.")
     channels = len(mode)
     if pixels.opened and not pixels.source.converts:
         return _opened(pixels.source, channels=channels, converts=True)
@@ -116,7 +116,7 @@ def _cvt_color(pixels: TracedImage, code: int) -> TracedImage:
     if (code, pixels.channels) == (8, 1):  # GRAY2BGR and GRAY2RGB
         return forms.reordered(pixels, (0, 0, 0))
     if code not in (6, 7) or pixels.channels != 3:  # BGR2GRAY and RGB2GRAY
-        raise Opaque("Only conversions between BGR, RGB and grey are translated.")
+        raise NotRecognised("Only conversions between BGR, RGB and grey are translated.")
     return forms.grey(forms.reordered(pixels, _BGR) if code == 6 else pixels, 1)
 
 

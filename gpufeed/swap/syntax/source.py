@@ -11,22 +11,24 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from gpufeed.swap.opaque import Opaque, place_of
+from gpufeed.swap.inspecting import NotRecognised, place_of
 
 Definition = ast.FunctionDef | ast.Lambda
 
 
 def syntax_of(function: Any) -> Definition:
     if not isinstance(function, types.FunctionType):
-        raise Opaque(f"It calls a {type(function).__name__}, which is not a Python function that can be read.")
+        raise NotRecognised(f"It calls a {type(function).__name__}, which is not a Python function that can be read.")
     found = definition_of(function.__code__)
     if hasattr(function, "__wrapped__") or getattr(found, "decorator_list", None):
         inner = getattr(function, "__wrapped__", function)
         decorators = {ast.unparse(node) for node in getattr(found, "decorator_list", ())}
         if inner is not function or decorators - {"staticmethod", "classmethod", "property"}:
-            raise Opaque(f"`{function.__name__}`{place_of(inner)} has a decorator, which may do anything. Remove it.")
+            raise NotRecognised(
+                f"`{function.__name__}`{place_of(inner)} has a decorator, which may do anything. Remove it."
+            )
     if found is None:
-        raise Opaque(
+        raise NotRecognised(
             f"The source of `{function.__name__}`{place_of(function)} is missing, or is not the code that runs. "
             "Define it in a file or a notebook cell, and restart after editing it."
         )
@@ -92,9 +94,9 @@ def quote(function: types.FunctionType, node: Any) -> str:
     return f"{function.__code__.co_filename}:{node.lineno}: `{text if len(text) <= 70 else text[:67] + '...'}`"
 
 
-def refusal(function: types.FunctionType, node: Any, reason: str | Opaque) -> Opaque:
-    if isinstance(reason, Opaque) and reason.placed:
+def refusal(function: types.FunctionType, node: Any, reason: str | NotRecognised) -> NotRecognised:
+    if isinstance(reason, NotRecognised) and reason.placed:
         return reason
-    placed = Opaque(f"{quote(function, node)}. {reason}")
+    placed = NotRecognised(f"{quote(function, node)}. {reason}")
     placed.placed = True
     return placed

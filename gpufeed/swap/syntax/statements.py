@@ -7,7 +7,7 @@ import types
 from dataclasses import replace
 from typing import Any
 
-from gpufeed.swap.opaque import Opaque, entry_point
+from gpufeed.swap.inspecting import NotRecognised, entry_point
 from gpufeed.swap.pure.lists import Stacker, unpacked
 from gpufeed.swap.syntax import arrays, images
 from gpufeed.swap.syntax.comprehensions import Comprehension, comprehension
@@ -36,7 +36,7 @@ def read_call(reading: SharedScope, function: Any, given: list[Any], named: dict
     starred = {part.arg for part in (definition.args.vararg, definition.args.kwarg) if part}
     loose = code.co_kwonlyargcount or any(getattr(node, "id", None) in starred for node in ast.walk(definition))
     if loose or names.keys() != set(parameters) or len(given) > len(parameters) or reading.depth >= _DEEPEST:
-        raise Opaque(
+        raise NotRecognised(
             f"`{function.__name__}` ({code.co_filename}:{code.co_firstlineno}) takes `*` arguments or recurses."
         )
     known = {name: value.value for name, value in names.items() if isinstance(value, Const)}
@@ -85,7 +85,7 @@ class Statements(Expressions):
                 inner._assign(loop.target, entry)
                 results.append(tuple(map(inner.value, loop.parts)))
             result = loop.collected(results)
-        except (Opaque, TypeError):
+        except (NotRecognised, TypeError):
             return None
         return None if reading.doubts or reading.openings or reading.translated or holds_pixels(result) else result
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.values import TracedImage
 
 
-class NoMatch(Opaque):
+class NoMatch(NotRecognised):
     """No pattern covers an operation."""
 
     def __init__(self, message: str = "It is not an operation that gpufeed knows.") -> None:

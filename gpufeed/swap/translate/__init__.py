@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from gpufeed.errors import ConfigError
-from gpufeed.swap.opaque import Opaque, on_class, origin, place_of, require_unpatched
+from gpufeed.swap.inspecting import NotRecognised, on_class, origin, place_of, require_unpatched
 from gpufeed.swap.translate import albumentations, forms, masks, timm, vision
 from gpufeed.swap.translate.choices import Translate
 from gpufeed.swap.values import TracedImage
 
-#: Follows a user's own object that is called with an image, or raises Opaque.
+#: Follows a user's own object that is called with an image, or raises NotRecognised.
 Unwrap = Callable[[Any, TracedImage], TracedImage]
 
 _ENTRY_POINTS = ("__call__", "forward", "transform", "make_params", "apply")
@@ -54,13 +54,13 @@ def require_as_shipped(transform: Any) -> None:
     require_unpatched(transform)
     hooks = getattr(transform, "__dict__", {})
     if hooks.get("_forward_hooks") or hooks.get("_forward_pre_hooks"):
-        raise Opaque(f"The transform {type(transform).__name__} has a hook. Remove it.")
+        raise NotRecognised(f"The transform {type(transform).__name__} has a hook. Remove it.")
     for name in _ENTRY_POINTS if library_of(transform) else ():
         method = on_class(transform, name)
         if method is not None and not origin(method).startswith(
             ("torch.", "torchvision.", "albumentations.", "albucore.", "timm.")
         ):
-            raise Opaque(f"{type(transform).__name__}.{name} was replaced{place_of(method)}. Remove the patch.")
+            raise NotRecognised(f"{type(transform).__name__}.{name} was replaced{place_of(method)}. Remove the patch.")
 
 
 def by_table(transform: Any, pixels: TracedImage, inner: Translate, forced: bool = False) -> TracedImage:
@@ -74,7 +74,7 @@ def by_table(transform: Any, pixels: TracedImage, inner: Translate, forced: bool
         return vision.apply(transform, pixels, inner)
     except (ConfigError, AttributeError, TypeError) as error:
         name = type(transform).__name__
-        raise Opaque(f"The transform {name} has arguments that gpufeed does not translate. {error}") from None
+        raise NotRecognised(f"The transform {name} has arguments that gpufeed does not translate. {error}") from None
 
 
 def translate(transform: Any, value: Any, unwrap: Unwrap | None = None) -> TracedImage:
@@ -84,9 +84,9 @@ def translate(transform: Any, value: Any, unwrap: Unwrap | None = None) -> Trace
         require_as_shipped(transform)
         return unwrap(transform, pixels)
     if library_of(transform) == "albumentations":
-        raise Opaque(f"albumentations' {name} is called without `image=`, which it refuses.")
+        raise NotRecognised(f"albumentations' {name} is called without `image=`, which it refuses.")
     if library_of(transform) and name in vision.NEED_MORE:
-        raise Opaque(f"The transform {name} needs {vision.NEED_MORE[name]}. Use it in a Pipeline.")
+        raise NotRecognised(f"The transform {name} needs {vision.NEED_MORE[name]}. Use it in a Pipeline.")
     if not has_row(transform):
         raise untranslated(transform)
     return by_table(transform, pixels, functools.partial(translate, unwrap=unwrap))
@@ -97,7 +97,7 @@ def without_effect(transform: Any, value: Any, unwrap: Unwrap) -> TracedImage:
     pixels = forms.as_pixels(value)
     after = translate(transform, replace(pixels, borrowed=True), unwrap)
     if after.overwrites:
-        raise Opaque("With inplace=True a transform writes into the image that it is given. Remove `inplace`.")
+        raise NotRecognised("With inplace=True a transform writes into the image that it is given. Remove `inplace`.")
     return replace(after, borrowed=after.borrowed and pixels.borrowed)
 
 
@@ -115,7 +115,7 @@ def steps_of(transform: Any) -> list[Any]:
         return [transform]
     try:
         require_as_shipped(transform)
-    except Opaque:
+    except NotRecognised:
         return [transform]
     if getattr(transform, "processors", None) or getattr(transform, "save_applied_params", False):
         return [transform]
@@ -143,11 +143,11 @@ def transform_classes() -> list[type]:
     return list(dict.fromkeys(kind for kind in found if isinstance(kind, type)))
 
 
-def untranslated(transform: Any) -> Opaque:
+def untranslated(transform: Any) -> NotRecognised:
     inner = getattr(transform, "lambd", transform)
     name = getattr(transform, "__name__", type(transform).__name__)
     place = "" if inner is transform and library_of(transform) else place_of(inner)
-    return Opaque(
+    return NotRecognised(
         f"The transform {name}{place} has no translation, so it and the steps before it run as they are. Replace it, "
         "or move it to the front."
     )

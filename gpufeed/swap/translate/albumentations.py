@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from gpufeed import transforms
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.translate import forms, masks, opencv_rows
 from gpufeed.swap.translate.choices import Translate, one_of, sometimes
 from gpufeed.swap.translate.opencv_rows import BORDERS, filter_of, only
@@ -47,9 +47,11 @@ def _resize_side(side: Any) -> Row:
 def _pad(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     only(theirs, position="center", pad_height_divisor=None, pad_width_divisor=None)
     if BORDERS.get(theirs.border_mode) in (None, "wrap"):
-        raise Opaque("PadIfNeeded has a `border_mode` that is not translated.")
+        raise NotRecognised("PadIfNeeded has a `border_mode` that is not translated.")
     if 1 < pixels.channels != np.size(theirs.fill) and np.ndim(theirs.fill):
-        raise Opaque("PadIfNeeded has a `fill` that is no number, and has none for each channel. Give it either.")
+        raise NotRecognised(
+            "PadIfNeeded has a `fill` that is no number, and has none for each channel. Give it either."
+        )
     step = PadTo((theirs.min_height, theirs.min_width), theirs.fill, BORDERS[theirs.border_mode])  # type: ignore[arg-type]
     return pixels.then(step) if pixels.dtype == torch.uint8 else forms.filled(pixels.then(step), theirs.fill)
 
@@ -68,7 +70,7 @@ def _normalize(theirs: Any, pixels: TracedImage, translate: Translate) -> Traced
 
 def _to_float(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     if theirs.max_value not in (None, 255) or pixels.dtype != torch.uint8:
-        raise Opaque("ToFloat is translated only from 8-bit pixels, with `max_value` 255.")
+        raise NotRecognised("ToFloat is translated only from 8-bit pixels, with `max_value` 255.")
     return forms.to_dtype(pixels, torch.float32, "divide")
 
 
@@ -79,7 +81,7 @@ def _to_gray(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedIm
 
 def _invert(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     if pixels.dtype != torch.uint8:
-        raise Opaque("InvertImg is translated for 8-bit pixels only.")
+        raise NotRecognised("InvertImg is translated for 8-bit pixels only.")
     return pixels.then(transforms.RandomInvert(theirs.p))
 
 
@@ -91,7 +93,7 @@ def _to_tensor(theirs: Any, pixels: TracedImage, translate: Translate) -> Traced
 
 def _compose(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     if getattr(theirs, "processors", None):
-        raise Opaque("The Compose has `bbox_params` or `keypoint_params`. For boxes, use a detection source.")
+        raise NotRecognised("The Compose has `bbox_params` or `keypoint_params`. For boxes, use a detection source.")
     only(theirs, save_applied_params=False)
     for step in theirs.transforms:
         pixels = translate(step, pixels)
@@ -174,7 +176,7 @@ def apply(theirs: Any, pixels: TracedImage, translate: Translate, forced: bool) 
 
     after = sometimes(1 if forced or name in _OWN_CHANCE else theirs.p, pixels, always)
     if len(after.draws) > len(pixels.draws) and is_seeded(theirs):
-        raise Opaque(
+        raise NotRecognised(
             f"{name} draws from a seed of its own, which only albumentations can follow. Remove `seed`, and give the "
             "loader a `seed`."
         )
@@ -193,7 +195,9 @@ def _on_mask(theirs: Any, before: TracedImage, after: TracedImage) -> TracedImag
     if rule is None:
         return masks.following(before, after, masks.Rule(0, "opencv-nearest"))
     if before.mask.dtype == torch.int64 and name not in ("ToTensorV2", "CoarseDropout"):
-        raise Opaque(f"{name} may turn an int64 mask into int32. Give it as uint8, and cast it after the transform.")
+        raise NotRecognised(
+            f"{name} may turn an int64 mask into int32. Give it as uint8, and cast it after the transform."
+        )
     forms.require(before.mask, "array")
     return masks.following(before, after, rule)
 
@@ -204,6 +208,6 @@ def mask_rule(theirs: Any) -> masks.Rule | None:
     if name in _CONTAINERS or "mask" not in theirs.targets:
         return None
     if name not in _GEOMETRY:
-        raise Opaque(f"{name} is not translated beside a mask. Move it to the front of the Compose.")
+        raise NotRecognised(f"{name} is not translated beside a mask. Move it to the front of the Compose.")
     only(theirs, mask_interpolation=0)
     return masks.Rule(getattr(theirs, "fill_mask", 0) or 0, "opencv-nearest")

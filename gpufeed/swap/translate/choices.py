@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpufeed import transforms
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.translate.steps import Group
 from gpufeed.swap.values import TracedImage
 from gpufeed.transforms.base import Transform
@@ -47,7 +47,7 @@ def _tried(option: Option, pixels: TracedImage) -> TracedImage:
     after = option(replace(pixels, steps=(), overwrites=False))
     retyped = any(getattr(after, name) != getattr(pixels, name) for name in ("form", "axes", "channels", "dtype"))
     if retyped or after.mask is not pixels.mask:
-        raise Opaque("A step that is applied at random changes the image's type or channels. Move it out.")
+        raise NotRecognised("A step that is applied at random changes the image's type or channels. Move it out.")
     if after.overwrites:
-        raise Opaque("A step that is applied at random has inplace=True. Remove `inplace`.")
+        raise NotRecognised("A step that is applied at random has inplace=True. Remove `inplace`.")
     return after

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from gpufeed.columns import Array
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.translate.steps import Cast, Channels, Group, Luma
 from gpufeed.swap.values import Rows, TracedImage
 from gpufeed.transforms.base import Transform
@@ -22,16 +22,17 @@ def as_pixels(value: Any, axes: str | None = None) -> TracedImage:
     if isinstance(value, TracedImage):
         return value
     if not isinstance(value, Rows) or value.form == "python" or value.ndim not in (2, 3) or 0 in value.data.shape:
-        raise Opaque("A transform gets something that is not known to be an image.")
+        raise NotRecognised("A transform gets something that is not known to be an image.")
     axes = "HW" if value.ndim == 2 else axes or ("CHW" if value.form == "tensor" else "HWC")
     data = value.data[:, None] if axes == "HW" else value.permuted((2, 0, 1)).data if axes == "HWC" else value.data
     stored = value.data.dtype
     if value.dtype not in (torch.uint8, torch.float32) or stored in (torch.uint16, torch.complex64, torch.complex128):
-        raise Opaque(f"Its images are {value.dtype}. Store them as uint8 or float32.")
+        raise NotRecognised(f"Its images are {value.dtype}. Store them as uint8 or float32.")
     if value.dtype == torch.uint8 and stored != torch.uint8:
-        raise Opaque(f"Its images are stored as {stored} and cast for each sample. Store them as uint8.")
+        raise NotRecognised(f"Its images are stored as {stored} and cast for each sample. Store them as uint8.")
     start = torch.uint8 if stored == torch.uint8 else torch.float32
-    pixels = TracedImage(Array(data, "image", constant=value.constant), value.form, axes, data.shape[1], start)  # type: ignore[arg-type]
+    column = Array(data, "image", never_changes=value.never_changes)
+    pixels = TracedImage(column, value.form, axes, data.shape[1], start)  # type: ignore[arg-type]
     return to_dtype(pixels, value.dtype, "none")
 
 
@@ -40,7 +41,7 @@ def require(pixels: TracedImage, *forms: str) -> None:
     usual = (pixels.axes == "CHW") == (pixels.form == "tensor")
     if pixels.form not in forms or not usual:
         given = "Pillow image" if pixels.form == "pillow" else f"{pixels.axes} {pixels.form}"
-        raise Opaque(f"A step gets a {given}, which it would refuse or misread. Check the order of the steps.")
+        raise NotRecognised(f"A step gets a {given}, which it would refuse or misread. Check the order of the steps.")
 
 
 def to_dtype(pixels: TracedImage, dtype: Any, scaling: Literal["divide", "multiply", "none"]) -> TracedImage:
@@ -48,12 +49,14 @@ def to_dtype(pixels: TracedImage, dtype: Any, scaling: Literal["divide", "multip
         return pixels
     widens = scaling == "none" and dtype in _WIDER.get(pixels.dtype, ())
     if not isinstance(dtype, torch.dtype) or not (dtype.is_floating_point or widens):
-        raise Opaque(f"Its images are converted from {pixels.dtype} to {dtype}, which gpufeed does not translate.")
+        raise NotRecognised(
+            f"Its images are converted from {pixels.dtype} to {dtype}, which gpufeed does not translate."
+        )
     if pixels.dtype == torch.uint8 and not widens:
         return pixels.then(Cast(scaling), dtype=dtype, borrowed=False, bounded=scaling != "none")
     # No step runs on float64, so it holds float32's values.
     if not widens and pixels.dtype not in (torch.float32, torch.float64):
-        raise Opaque(f"Its images pass through {pixels.dtype}. Keep them in float32 until the last step.")
+        raise NotRecognised(f"Its images pass through {pixels.dtype}. Keep them in float32 until the last step.")
     return replace(pixels, dtype=dtype, borrowed=False)
 
 
@@ -63,7 +66,7 @@ def require_bounded(pixels: TracedImage, name: str) -> None:
     if pixels.bounded is None and pixels.stored and not bounded:
         bounded = bool(pixels.source.data.amin() >= 0 and pixels.source.data.amax() <= 1)
     if not bounded:
-        raise Opaque(
+        raise NotRecognised(
             f"{name} gets floats that may lie outside 0 to 1. Move it before the step that makes floats of the image."
         )
 
@@ -94,7 +97,7 @@ def to_tensor(pixels: TracedImage) -> TracedImage:
 
 def to_pillow(pixels: TracedImage) -> TracedImage:
     if pixels.dtype != torch.uint8 or pixels.channels not in (1, 3):
-        raise Opaque("A Pillow image is made from pixels that are not 8-bit grey or RGB.")
+        raise NotRecognised("A Pillow image is made from pixels that are not 8-bit grey or RGB.")
     return pixels.as_form("pillow")
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.translate.steps import Group, OnMask
 from gpufeed.swap.values import TracedImage
 
@@ -32,7 +32,7 @@ def moved(
 ) -> TracedImage:
     """`mask` after the `transform` of the `image` beside it, which has made these `draws`."""
     if mask.dtype not in _DTYPES:
-        raise Opaque(f"The mask is {mask.dtype}. Give it as uint8, and cast it after the transform.")
+        raise NotRecognised(f"The mask is {mask.dtype}. Give it as uint8, and cast it after the transform.")
     after = transform(replace(image, steps=(), draws=(), mask=mask))
     assert after.mask is not None
     return replace(after.mask, steps=(*mask.steps, *after.steps), draws=(*mask.draws, *draws))
@@ -44,7 +44,7 @@ def following(before: TracedImage, after: TracedImage, rule: Rule) -> TracedImag
     fill, dtype = rule.fill, before.mask.dtype
     whole = np.ndim(fill) == 0 and fill == int(fill) and (dtype != torch.uint8 or 0 <= fill <= 255)
     if not whole and (np.ndim(fill) or not dtype.is_floating_point):
-        raise Opaque(f"A mask of {dtype} is padded with {fill!r}. Give it one number that its dtype holds.")
+        raise NotRecognised(f"A mask of {dtype} is padded with {fill!r}. Give it one number that its dtype holds.")
     # A mask is never a Pillow image.
     gained = (
         replace(step, pillow=False) if isinstance(step, Group) else step for step in after.steps[len(before.steps) :]
@@ -56,5 +56,7 @@ def following(before: TracedImage, after: TracedImage, rule: Rule) -> TracedImag
 def cast(mask: TracedImage, dtype: torch.dtype) -> TracedImage:
     """Steps on a mask only pick among its values, so a cast that keeps them can wait until the end."""
     if dtype not in _DTYPES or torch.promote_types(mask.dtype, dtype) != dtype:
-        raise Opaque(f"The mask is cast from {mask.dtype} to {dtype}, which may change its values. Cast it afterwards.")
+        raise NotRecognised(
+            f"The mask is cast from {mask.dtype} to {dtype}, which may change its values. Cast it afterwards."
+        )
     return replace(mask, dtype=dtype)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.translate import forms, opencv_colour
 from gpufeed.swap.translate.opencv_warps import Affine
 from gpufeed.swap.values import TracedImage
@@ -23,24 +23,30 @@ BORDERS = {0: "constant", 1: "edge", 2: "symmetric", 3: "wrap", 4: "reflect"}
 
 def filter_of(flag: int) -> Any:
     if flag not in FILTERS:
-        raise Opaque("Of OpenCV's interpolations, only INTER_NEAREST, INTER_LINEAR and INTER_CUBIC are translated.")
+        raise NotRecognised(
+            "Of OpenCV's interpolations, only INTER_NEAREST, INTER_LINEAR and INTER_CUBIC are translated."
+        )
     return FILTERS[flag]
 
 
 def only(theirs: Any, **usual: Any) -> None:
     for name, value in usual.items():
         if getattr(theirs, name, value) != value:
-            raise Opaque(f"{type(theirs).__name__} is translated only with {name}={value!r}.")
+            raise NotRecognised(f"{type(theirs).__name__} is translated only with {name}={value!r}.")
 
 
 def require_release(name: str) -> None:
     if (found := sys.modules["albumentations"].__version__) != RELEASE:
-        raise Opaque(f"{name} is translated as albumentations {RELEASE} has it, and this is {found}. Install that.")
+        raise NotRecognised(
+            f"{name} is translated as albumentations {RELEASE} has it, and this is {found}. Install that."
+        )
 
 
 def _fill(theirs: Any, pixels: TracedImage) -> Any:
     if np.ndim(theirs.fill) and (len(theirs.fill) != pixels.channels or pixels.channels > 4):
-        raise Opaque(f"{type(theirs).__name__} has a `fill` that is no number, and none for each channel. Give either.")
+        raise NotRecognised(
+            f"{type(theirs).__name__} has a `fill` that is no number, and none for each channel. Give either."
+        )
     return theirs.fill
 
 
@@ -52,7 +58,9 @@ def _brightness_contrast(theirs: Any, pixels: TracedImage) -> TracedImage:
 
 def _gamma(theirs: Any, pixels: TracedImage) -> TracedImage:
     if pixels.dtype != torch.uint8:
-        raise Opaque("RandomGamma is translated for 8-bit pixels only. Put it before the step that makes floats.")
+        raise NotRecognised(
+            "RandomGamma is translated for 8-bit pixels only. Put it before the step that makes floats."
+        )
     return pixels.then(opencv_colour.Gamma(sorted(theirs.gamma_limit)))
 
 
@@ -73,14 +81,16 @@ def _noise(theirs: Any, pixels: TracedImage) -> TracedImage:
 
 def _blur(theirs: Any, pixels: TracedImage) -> TracedImage:
     if not 0 < max(theirs.sigma_limit) <= 36:
-        raise Opaque("GaussianBlur is translated only with a highest sigma above 0, and up to 36.")
+        raise NotRecognised("GaussianBlur is translated only with a highest sigma above 0, and up to 36.")
     return pixels.then(opencv_colour.GaussianBlur(theirs.blur_limit, theirs.sigma_limit))
 
 
 def _dropout(theirs: Any, pixels: TracedImage) -> TracedImage:
     heights, widths, fill = theirs.hole_height_range, theirs.hole_width_range, _fill(theirs, pixels)
     if heights[1] < 1 < widths[1]:
-        raise Opaque("CoarseDropout has heights as shares, and widths above 1. Give both as shares, or in pixels.")
+        raise NotRecognised(
+            "CoarseDropout has heights as shares, and widths above 1. Give both as shares, or in pixels."
+        )
     step = opencv_colour.CoarseDropout(theirs.num_holes_range, heights, widths, fill, theirs.fill_mask is not None)
     return forms.filled(pixels.then(step), None if isinstance(fill, str) or pixels.dtype == torch.uint8 else fill)
 

@@ -17,7 +17,7 @@ from gpufeed.base.rng import Draws
 from gpufeed.columns import PIXEL_KINDS, Column, SampleSpec
 from gpufeed.errors import ConfigError, GpufeedError
 from gpufeed.primitives import Boxes, Geometry
-from gpufeed.swap.opaque import Opaque, place_of
+from gpufeed.swap.inspecting import NotRecognised, place_of
 from gpufeed.swap.translate import albumentations, by_table, forms, has_row, library_of, steps_of, vision
 from gpufeed.swap.translate.opencv_rows import BORDERS, only
 from gpufeed.swap.translate.steps import BesideMask, Cast
@@ -124,7 +124,7 @@ class _Translator:
         for key, step in placed:
             try:
                 pixels = self.outermost(step, pixels)
-            except Opaque as refusal:
+            except NotRecognised as refusal:
                 place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)
                 raise ConfigError(f"{place[1:]}: {refusal}", key=key) from None
         return pixels
@@ -133,7 +133,7 @@ class _Translator:
         if isinstance(step, Transform):
             return _after_our_own(step, pixels)
         if isinstance(step, type) and issubclass(step, Transform):
-            raise Opaque(f"it is {step!r}, not a gpufeed transform. Call the class: {step.__name__}().")
+            raise NotRecognised(f"it is {step!r}, not a gpufeed transform. Call the class: {step.__name__}().")
         if has_row(step) and type(step).__name__ == "Compose" and getattr(step, "processors", None) and step.p >= 1:
             _require_plain_boxes(step)
             parts = list(step.transforms)
@@ -159,10 +159,10 @@ class _Translator:
                 _require_boxes_just_move(theirs)
             after = by_table(theirs, replace(start, borrowed=False), self, forced)
             after = self._beside_masks(theirs, start, after)
-        except Opaque as refusal:
+        except NotRecognised as refusal:
             if hasattr(theirs, "transforms"):
                 raise
-            raise Opaque(f"{name} cannot be translated. {refusal} To keep it as it is, {_WAYS_ON}") from None
+            raise NotRecognised(f"{name} cannot be translated. {refusal} To keep it as it is, {_WAYS_ON}") from None
         return _as(after, after.form if name == "ToPILImage" or hasattr(theirs, "transforms") else pixels.form)
 
     def _beside_masks(self, theirs: Any, before: TracedImage, after: TracedImage) -> TracedImage:
@@ -173,7 +173,9 @@ class _Translator:
         if rule is None:
             return after
         if np.ndim(rule.fill) or rule.fill not in (*range(256), self.mask_fill):
-            raise Opaque(f"It would fill masks with {rule.fill}. Give them a number up to 255, or the source's own.")
+            raise NotRecognised(
+                f"It would fill masks with {rule.fill}. Give them a number up to 255, or the source's own."
+            )
         gained = after.steps[len(before.steps) :]
         return replace(after, steps=(*before.steps, *(BesideMask(step, *rule) for step in gained)))
 
@@ -204,16 +206,16 @@ def _on_targets(theirs: Any, pixels: TracedImage) -> TracedImage:
         arguments = {field.name: field.name.removeprefix("sampler_") for field in dataclasses.fields(ours)}
         return pixels.then(ours(**{key: getattr(theirs, attribute) for key, attribute in arguments.items()}))
     if max(getattr(theirs, "min_size", 1), getattr(theirs, "min_area", 1)) > 1:
-        raise Opaque(f"{name} is implied only with `min_size` and `min_area` at 1. Drop small boxes in OnBatch.")
+        raise NotRecognised(f"{name} is implied only with `min_size` and `min_area` at 1. Drop small boxes in OnBatch.")
     return pixels
 
 
 def _require_plain_boxes(compose: Any) -> None:
     params = getattr(compose.processors.get("bboxes"), "params", None)
     if len(compose.processors) > 1 or params is None:
-        raise Opaque("The Compose has `keypoint_params`, but no source has keypoints. Remove them.")
+        raise NotRecognised("The Compose has `keypoint_params`, but no source has keypoints. Remove them.")
     if params.format != "pascal_voc" or any(getattr(params, name, None) for name in _BOX_FILTERS):
-        raise Opaque(
+        raise NotRecognised(
             "The Compose's `bbox_params` filter boxes, or give them another format than pascal_voc. Remove "
             "`bbox_params`: a detection source's boxes follow by themselves, as xyxy, and OnBatch can filter them."
         )
@@ -222,17 +224,19 @@ def _require_plain_boxes(compose: Any) -> None:
 def _require_boxes_just_move(theirs: Any) -> None:
     only(theirs, rotate_method="largest_box")
     if BORDERS.get(getattr(theirs, "border_mode", 0)) in ("reflect", "symmetric"):
-        raise Opaque("It adds boxes for the mirrored objects, which gpufeed does not. Use BORDER_CONSTANT.")
+        raise NotRecognised("It adds boxes for the mirrored objects, which gpufeed does not. Use BORDER_CONSTANT.")
     if type(theirs).__name__ == "CoarseDropout":
-        raise Opaque("It shrinks boxes to what its holes leave. Use transforms.RandomErasing, which keeps them.")
+        raise NotRecognised("It shrinks boxes to what its holes leave. Use transforms.RandomErasing, which keeps them.")
 
 
-def _untranslated(theirs: Any) -> Opaque:
+def _untranslated(theirs: Any) -> NotRecognised:
     name = getattr(theirs, "__name__", type(theirs).__name__)
     if isinstance(theirs, type) and theirs.__module__.startswith(("torchvision.", "albumentations.", "timm.")):
-        return Opaque(f"it is the class {name}, not a transform. Call the class: {name}().")
+        return NotRecognised(f"it is the class {name}, not a transform. Call the class: {name}().")
     if library_of(theirs) == "albumentations" and "mask" not in getattr(theirs, "targets", ["mask"]):
-        return Opaque(f"{name} has no translation. Run it on the host with transforms.Albumentations({name!r}, args).")
+        return NotRecognised(
+            f"{name} has no translation. Run it on the host with transforms.Albumentations({name!r}, args)."
+        )
     inner = getattr(theirs, "lambd", theirs)
     place = "" if inner is theirs and library_of(theirs) else place_of(inner)
-    return Opaque(f"{name}{place} is not a gpufeed transform, and has no translation. To keep it, {_WAYS_ON}")
+    return NotRecognised(f"{name}{place} is not a gpufeed transform, and has no translation. To keep it, {_WAYS_ON}")

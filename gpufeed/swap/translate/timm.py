@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from gpufeed import transforms
-from gpufeed.swap.opaque import Opaque, origin, require_unpatched
+from gpufeed.swap.inspecting import NotRecognised, origin, require_unpatched
 from gpufeed.swap.translate import forms
 from gpufeed.swap.translate.steps import Group
 from gpufeed.swap.translate.timm_policies import AMOUNTS, TimmAutoAugment, TimmOperation, TimmRandAugment
@@ -56,7 +56,7 @@ def _erasing(theirs: Any, pixels: TracedImage) -> TracedImage:
     forms.require(pixels, "tensor")
     mode: Any = "pixel" if theirs.per_pixel else "rand" if theirs.rand_color else "const"
     if mode != "const" and pixels.dtype == torch.uint8:
-        raise Opaque("RandomErasing paints noise on 8-bit pixels. Put it after Normalize.")
+        raise NotRecognised("RandomErasing paints noise on 8-bit pixels. Put it after Normalize.")
     scale, ratio = sorted([theirs.min_area, theirs.max_area]), sorted(map(math.exp, theirs.log_aspect_ratio))
     step = TimmErasing(theirs.probability, scale, ratio, (theirs.min_count, theirs.max_count), mode)
     bounded = pixels.bounded if mode == "const" else False
@@ -67,12 +67,12 @@ def _operation(theirs: Any) -> TimmOperation:
     """An AugmentOp, if it is as its name says."""
     module, name = sys.modules["timm.data.auto_augment"], getattr(theirs, "name", type(theirs).__name__)
     if type(theirs) is not module.AugmentOp or name not in AMOUNTS:
-        raise Opaque(f"The policy's operation {name} has no translation. Remove it from the policy.")
+        raise NotRecognised(f"The policy's operation {name} has no translation. Remove it from the policy.")
     require_unpatched(theirs)
     functions = [one.func if isinstance(one, functools.partial) else one for one in (theirs.aug_fn, theirs.level_fn)]
     own = all(origin(one).startswith("timm.") for one in (module.AugmentOp.__call__, *functions) if one is not None)
     if not own or (theirs.aug_fn, theirs.level_fn) != (module.NAME_TO_OP[name], module.LEVEL_TO_ARG[name]):
-        raise Opaque(f"A function of the policy's operation {name} was replaced. Remove the patch.")
+        raise NotRecognised(f"A function of the policy's operation {name} was replaced. Remove the patch.")
     reach = theirs.hparams.get("translate_pct", 0.45)
     if name in ("TranslateX", "TranslateY"):
         reach = theirs.hparams.get("translate_const")
@@ -85,24 +85,30 @@ def _policy(ours: Callable[..., Transform], members: Sequence[Any], pixels: Trac
     warps = [member.kwargs for member in members if member.name.startswith(("Rotate", "Shear", "Translate"))]
     usual: dict[str, Any] = warps[0] if warps else {"fillcolor": (0,) * pixels.channels, "resample": 0}
     if any(one != usual for one in warps) or usual.keys() != {"fillcolor", "resample"}:
-        raise Opaque("The policy's operations differ in their fill or interpolation. Give them the same `hparams`.")
+        raise NotRecognised(
+            "The policy's operations differ in their fill or interpolation. Give them the same `hparams`."
+        )
     fill, filters = ([part] if isinstance(part, int) else part for part in (usual["fillcolor"], usual["resample"]))
     if len(fill) != pixels.channels:
-        raise Opaque(f"The policy's fill is {fill}, for {pixels.channels} channels. Give `mean` a value for each.")
+        raise NotRecognised(
+            f"The policy's fill is {fill}, for {pixels.channels} channels. Give `mean` a value for each."
+        )
     return pixels.then(Group([ours(operations, filters, fill, *more)], pillow=True))
 
 
 def _rand_augment(theirs: Any, pixels: TracedImage) -> TracedImage:
     weights = theirs.choice_weights
     if weights is not None and (len(weights) != len(theirs.ops) or sum(map(bool, weights)) < theirs.num_layers):
-        raise Opaque("RandAugment has too few weights above 0. Give one for each operation.")
+        raise NotRecognised("RandAugment has too few weights above 0. Give one for each operation.")
     return _policy(TimmRandAugment, theirs.ops, pixels, theirs.num_layers, weights)
 
 
 def _auto_augment(theirs: Any, pixels: TracedImage) -> TracedImage:
     lengths = set(map(len, theirs.policy))
     if len(lengths) != 1 or 0 in lengths:
-        raise Opaque("AutoAugment's sub-policies differ in length. Fill up the shorter ones with operations of prob 0.")
+        raise NotRecognised(
+            "AutoAugment's sub-policies differ in length. Fill up the shorter ones with operations of prob 0."
+        )
     return _policy(TimmAutoAugment, [member for row in theirs.policy for member in row], pixels, lengths.pop())
 
 
@@ -140,6 +146,6 @@ TABLE: dict[str, Row] = {
 def apply(theirs: Any, pixels: TracedImage) -> TracedImage:
     name = type(theirs).__name__
     if pixels.mask:
-        raise Opaque(f"timm's {name} takes no mask. Apply it to the image alone.")
+        raise NotRecognised(f"timm's {name} takes no mask. Apply it to the image alone.")
     after = TABLE[name](theirs, pixels)
     return after if after is pixels else replace(after, tv_type="")

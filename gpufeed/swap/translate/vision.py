@@ -14,7 +14,7 @@ import torch
 
 from gpufeed import transforms
 from gpufeed.base import private
-from gpufeed.swap.opaque import Opaque
+from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.translate import forms, masks
 from gpufeed.swap.translate.choices import Translate, one_of, sometimes
 from gpufeed.swap.translate.steps import Group
@@ -44,7 +44,7 @@ def _add(ours: type[Transform], arguments: dict[str, Any], pixels: TracedImage) 
     elif pixels.form == "pillow" and (hasattr(step, "interpolation") or ours is transforms.ColorJitter):
         step = Group([step], pillow=True)
     elif getattr(step, "interpolation", None) == "bicubic":
-        raise Opaque(f"{ours.__name__} is bicubic, which it refuses for tensors. Put it before ToTensor.")
+        raise NotRecognised(f"{ours.__name__} is bicubic, which it refuses for tensors. Put it before ToTensor.")
     if arguments.get("inplace"):
         pixels = replace(pixels, overwrites=pixels.overwrites or pixels.borrowed)
     elif ours is transforms.Normalize:
@@ -62,7 +62,7 @@ def _for_type(table: Mapping[Any, Any], pixels: TracedImage) -> Any:
         return table[kind]
     by_format = pixels.form == "pillow" and any(getattr(key, "__module__", "").startswith("PIL.") for key in table)
     if by_format or "others" not in table:
-        raise Opaque("A dict of fills or dtypes has no sure entry for the image. Give it one under 'others'.")
+        raise NotRecognised("A dict of fills or dtypes has no sure entry for the image. Give it one under 'others'.")
     return table["others"]
 
 
@@ -76,21 +76,25 @@ def _same(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Tr
         arguments["fill"] = 0
     drawn_from = private.log_ratio(theirs)
     if drawn_from is not None and not torch.equal(drawn_from, torch.tensor(theirs.ratio).log()):
-        raise Opaque("Its `ratio` was edited, which torchvision ignores in part. Build the transform again.")
+        raise NotRecognised("Its `ratio` was edited, which torchvision ignores in part. Build the transform again.")
     if arguments.get("expand") and arguments["center"] is not None:
-        raise Opaque("With `expand`, a `center` shifts the picture off its canvas, which gpufeed does not. Remove one.")
+        raise NotRecognised(
+            "With `expand`, a `center` shifts the picture off its canvas, which gpufeed does not. Remove one."
+        )
     quarter = arguments.get("expand") and len(set(theirs.degrees)) == 1 and theirs.degrees[0] % 180 == 90
     if quarter and pixels.form == "tensor" and not _is_v2(theirs):
-        raise Opaque("On a tensor, a quarter turn with `expand` can gain a row and a column. Use v2's RandomRotation.")
+        raise NotRecognised(
+            "On a tensor, a quarter turn with `expand` can gain a row and a column. Use v2's RandomRotation."
+        )
     return _add(ours, arguments, pixels)
 
 
 def _on_tensors(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     forms.require(pixels, "tensor")
     if ours is not transforms.RandomErasing and pixels.dtype == torch.uint8:
-        raise Opaque(f"{ours.__name__} gets 8-bit pixels. Put ToTensor or ToDtype before it.")
+        raise NotRecognised(f"{ours.__name__} gets 8-bit pixels. Put ToTensor or ToDtype before it.")
     if pixels.dtype == torch.uint8 and theirs.value in (None, "random"):
-        raise Opaque("RandomErasing paints noise on 8-bit pixels. Put ToTensor or ToDtype before it.")
+        raise NotRecognised("RandomErasing paints noise on 8-bit pixels. Put ToTensor or ToDtype before it.")
     if ours is transforms.RandomErasing and theirs.value is None:  # v2's form of "random"
         arguments = {name: getattr(theirs, name) for name in ("p", "scale", "ratio", "inplace")}
         return _add(ours, {**arguments, "value": "random"}, pixels)
@@ -99,9 +103,11 @@ def _on_tensors(ours: type[Transform], theirs: Any, pixels: TracedImage, transla
 
 def _policy(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     if pixels.dtype != torch.uint8 and not _is_v2(theirs):
-        raise Opaque(f"{ours.__name__} gets floats, which it refuses. Put it before ToTensor.")
+        raise NotRecognised(f"{ours.__name__} gets floats, which it refuses. Put it before ToTensor.")
     if ours is transforms.AutoAugment and tuple(private.learned_pairs(theirs)) != learned_pairs(theirs.policy.value):
-        raise Opaque("AutoAugment's pairs of operations are not those of its `policy`. Build the transform again.")
+        raise NotRecognised(
+            "AutoAugment's pairs of operations are not those of its `policy`. Build the transform again."
+        )
     return _same(ours, theirs, pixels, translate)
 
 
@@ -120,9 +126,9 @@ def _random_grayscale(theirs: Any, pixels: TracedImage, translate: Translate) ->
 def _tone(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     floats = pixels.dtype != torch.uint8
     if floats and ours in (transforms.RandomPosterize, transforms.RandomEqualize) and not _is_v2(theirs):
-        raise Opaque(f"{ours.__name__} gets floats, which it refuses. Put it before ToTensor.")
+        raise NotRecognised(f"{ours.__name__} gets floats, which it refuses. Put it before ToTensor.")
     if pixels.channels not in (1, 3):
-        raise Opaque(f"{ours.__name__} is translated for grey and RGB images only.")
+        raise NotRecognised(f"{ours.__name__} is translated for grey and RGB images only.")
     if ours is transforms.RandomSolarize and not floats:
         return _add(ours, {"threshold": math.ceil(theirs.threshold), "p": theirs.p}, pixels)
     return _same(ours, theirs, pixels, translate)
@@ -156,7 +162,7 @@ def _to_pillow(theirs: Any, pixels: TracedImage, translate: Translate) -> Traced
     if (pixels.form, pixels.axes) != ("tensor", "HW"):
         forms.require(pixels, "array", "tensor")
     if theirs.mode not in (None, "L" if pixels.channels == 1 else "RGB"):
-        raise Opaque(f"ToPILImage has the mode {theirs.mode!r}. Only grey and RGB are translated.")
+        raise NotRecognised(f"ToPILImage has the mode {theirs.mode!r}. Only grey and RGB are translated.")
     return forms.to_pillow(pixels)
 
 
@@ -247,7 +253,7 @@ def apply(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage
     if name not in _ANY_RANGE and (name != "ColorJitter" or theirs.hue):  # its other parts clip as ours do
         forms.require_bounded(pixels, name)
     if mask and not (_is_v2(theirs) and mask.tv_type == "Mask" and name in {*_BESIDE_MASKS, *_CONTAINERS}):
-        raise Opaque(f"{name} is not translated beside a mask. Apply it to the image alone.")
+        raise NotRecognised(f"{name} is not translated beside a mask. Apply it to the image alone.")
     after = TABLE[name](theirs, pixels, translate)
     if name in _CONTAINERS:
         return after

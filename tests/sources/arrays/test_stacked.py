@@ -27,7 +27,7 @@ def test_files_give_what_numpy_saved(tmp_path, save, dtype, order):
     save(tmp_path / "x", data)
     found = column(next(tmp_path.iterdir()))
     np.testing.assert_array_equal(found.data, data, strict=True)
-    assert found.constant
+    assert found.never_changes
     assert found.dtype is None
     assert isinstance(found.data, np.memmap) == (save is not np.savez_compressed)
 
@@ -57,7 +57,7 @@ def test_memory_is_read_in_place(make):
     found = column(data, kind="image")
     data[4, 7, 8, 2] = 1
     assert found.data[4, 2, 7, 8] == 1
-    assert not found.constant
+    assert not found.never_changes
 
 
 def test_lists_and_lists_of_tensors_become_arrays():

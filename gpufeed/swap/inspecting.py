@@ -1,4 +1,4 @@
-"""The refusal to swap a dataset, and the checks on objects that several recognisers share."""
+"""Look at a user's objects without running their code, and refuse those that cannot be taken over."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")} | {"<frozen"})
 
 
-class Opaque(Exception):
+class NotRecognised(Exception):
     """The dataset has to run as it is. The message says what blocks the fast engines, and how to unblock them."""
 
     #: Whether the message names a line of the user's code already.
@@ -69,7 +69,7 @@ def attribute(thing: Any, name: str) -> Any:
     """`thing.name` where it is plainly stored. Whatever would compute it could give another value for each sample."""
     what = f"`{type(thing).__name__}.{name}`"
     if isinstance(on_class(thing, "__getattribute__"), types.FunctionType):
-        raise Opaque(f"{what} goes through `__getattribute__`, which may compute anything.")
+        raise NotRecognised(f"{what} goes through `__getattribute__`, which may compute anything.")
     shared, own = on_class(thing, name, _MISSING), getattr(thing, "__dict__", {})
     if isinstance(shared, types.MemberDescriptorType) and hasattr(thing, name):
         return getattr(thing, name)
@@ -83,10 +83,14 @@ def attribute(thing: Any, name: str) -> Any:
         members = private.module_members(thing)
         if name in members:
             return members[name]
-    raise Opaque(f"{what} is not a stored value, and may differ from one sample to the next. Store it in `__init__`.")
+    raise NotRecognised(
+        f"{what} is not a stored value, and may differ from one sample to the next. Store it in `__init__`."
+    )
 
 
 def require_unpatched(thing: Any) -> None:
     for name, value in getattr(thing, "__dict__", {}).items():
         if callable(value) and isinstance(on_class(thing, name), types.FunctionType | staticmethod):
-            raise Opaque(f"`{name}` was replaced on this {type(thing).__name__}{place_of(value)}. Remove the patch.")
+            raise NotRecognised(
+                f"`{name}` was replaced on this {type(thing).__name__}{place_of(value)}. Remove the patch."
+            )
