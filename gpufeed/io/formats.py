@@ -55,9 +55,10 @@ _FORMATS = [
     Format(
         "a video",
         rb"....ftyp(iso|mp4|qt|M4V)|\x1aE\xdf\xa3|RIFF....AVI ",
-        ".mp4 .mov .avi .mkv",
-        "Save its frames as images.",
+        ".mp4 .mov .avi .mkv .webm",
+        "The `video_folder` and `video_table` sources read it.",
     ),
+    Format("a playlist", rb"#EXTM3U|ffconcat version", ".m3u8", "What it names is never opened. Give those files."),
     Format("a PDF document", rb"%PDF-", ".pdf", "Save its pages as images."),
     Format("an SVG drawing", rb"(<\?xml[^>]*>\s*)?(<![^>]*>\s*)*<svg", ".svg", "Render it as PNG."),
     Format("a zip archive or an Excel workbook", rb"PK\x03\x04", ".zip .xlsx", "Unpack it, or save the sheet as CSV."),

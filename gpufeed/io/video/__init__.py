@@ -1,0 +1,1 @@
+"""Video files, through PyAV: which frames one has, and their pixels."""

@@ -1,0 +1,118 @@
+"""Open one video file with FFmpeg, which may read nothing else, and word what is wrong with one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import IO, Any
+
+from gpufeed.errors import ConfigError, DataError
+from gpufeed.io import formats
+
+#: Of one frame. It is twice what 8K has.
+MAX_PIXELS = 2**26
+#: FFmpeg tells a format by its content, and its playlists name other files and URLs. So it gets only the formats that
+#: hold their own frames, and no protocol to open anything with.
+_CONFINED = {
+    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,ivf,gif,yuv4mpegpipe,h264,hevc,m4v,mpegvideo",
+    "protocol_whitelist": "none",
+}
+_BUFFER_BYTES = 2**16
+
+
+def import_av() -> Any:
+    """PyAV, or an error that names the extra."""
+    try:
+        import av
+    except ImportError as error:
+        raise ConfigError(f"Reading video needs PyAV ({error}). Run `pip install 'gpufeed[video]'`.") from None
+    return av
+
+
+@contextlib.contextmanager
+def video_stream(file: IO[bytes], name: str, max_pixels: int, probes: bool = False) -> Iterator[Any]:
+    """The file's first video stream, from its start. An error of FFmpeg's inside the block becomes a DataError.
+
+    FFmpeg learns some things about a stream by decoding its first frames, which it only does if it `probes`.
+    """
+    av, limit = import_av(), {"max_pixels": str(min(max_pixels, 2**31 - 1))}
+    file.seek(0)
+    try:
+        container = av.open(
+            file,
+            "r",
+            options=limit if probes else {"codec_whitelist": "none"},
+            container_options=_CONFINED,
+            metadata_errors="ignore",
+            buffer_size=_BUFFER_BYTES,
+        )
+    except (av.FFmpegError, OSError, ValueError):
+        raise _not_a_video(file, name) from None
+    with container:
+        cover = av.stream.Disposition.attached_pic
+        stream = next((one for one in container.streams.video if not one.disposition & cover), None)
+        if stream is None:
+            raise DataError(f"{name}: it has no video stream. Remove it.")
+        if (decoder := stream.codec_context) is None:
+            raise DataError(f"{name}: PyAV has no decoder for its video stream. Convert it to H.264.")
+        check_size(decoder.height, decoder.width, name, max_pixels)
+        decoder.options, decoder.thread_count = limit, 1  # files are decoded side by side, which scales better
+        try:
+            yield stream
+        except (av.FFmpegError, OSError) as error:
+            raise damaged(name, error.strerror or error) from None
+
+
+def check_size(height: int, width: int, name: str, max_pixels: int) -> None:
+    if height * width > max_pixels:
+        raise DataError(
+            f"{name}: its header declares frames of {width}×{height} pixels, above the limit of {max_pixels:,}. "
+            "If the video is real, raise the source's `max_pixels`."
+        )
+
+
+def damaged(name: str, cause: object) -> DataError:
+    return DataError(f"{name}: the video is damaged or cut short ({cause}). Restore it or delete it.")
+
+
+def require_whole(file: IO[bytes], name: str, stream: Any) -> None:
+    """Refuse a file that ends before its header says. FFmpeg would give what is left as a shorter video."""
+    kind, entries, declared = stream.container.format.name, stream.index_entries, 0
+    place = file.tell()
+    file.seek(0)
+    head, size = file.read(128), file.seek(0, os.SEEK_END)
+    file.seek(place)
+    if kind.startswith("mov") and len(entries):
+        declared = entries[-1].pos + entries[-1].size
+    elif kind == "avi" and head[4:8] != b"\xff" * 4:
+        declared = int.from_bytes(head[4:8], "little")
+    elif kind.startswith("matroska"):
+        declared = _segment_bytes(head)
+    if declared > size:
+        raise damaged(name, f"it has {size:,} bytes of at least {declared:,}")
+
+
+def _segment_bytes(head: bytes) -> int:
+    """The size that a Matroska file declares for its content, or 0 if it was written live and declares none.
+
+    The size's first set bit tells how many bytes it has, and a size of all ones is unknown.
+    """
+    field = head.partition(b"\x18\x53\x80\x67")[2]
+    if not field or not field[0]:
+        return 0
+    count = 9 - field[0].bit_length()
+    unknown = (1 << 7 * count) - 1
+    size = int.from_bytes(field[:count], "big") & unknown
+    return 0 if size == unknown else size
+
+
+def _not_a_video(file: IO[bytes], name: str) -> DataError:
+    file.seek(0)
+    if not (head := file.read(formats.SIGNATURE_BYTES)):
+        return DataError(f"{name}: the file is empty. Restore it or delete it.")
+    if (found := formats.identify(head)) is None:
+        return DataError(f"{name}: not a video in any format that gpufeed reads. Convert it, restore it or remove it.")
+    if found.name == "a video":
+        return damaged(name, "its header cannot be read")
+    return DataError(f"{name}: this is {found.name}, not a video. {found.fix}")
