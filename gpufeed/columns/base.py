@@ -30,7 +30,7 @@ from gpufeed.primitives import Primitive
 
 #: `value` is untouched, and `features` only takes table steps and `output.dtype`. `image` takes all image steps,
 #: `map` geometry with interpolation, and `mask` geometry with the nearest pixel. `objects` are boxes.
-Kind = Literal["value", "features", "image", "map", "mask", "objects"]
+Kind = Literal["value", "features", "image", "map", "mask", "objects", "sound"]
 PIXEL_KINDS = ("image", "map", "mask")
 
 
@@ -144,6 +144,8 @@ class Column:
     fill: float = 0
     #: For a table's numbers: the name of each entry of the last axis.
     names: tuple[str, ...] = ()
+    #: Whether its samples last some time, as sound and video do. Clips then apply, and `length` can be asked for.
+    timed: bool = False
 
     @property
     def spec(self) -> SampleSpec | None:
@@ -205,6 +207,10 @@ class Column:
     def mark(self, row: int) -> float | None:
         """A number by which the sample can be told from others. Stored states hold it, so it must never change."""
         return None
+
+
+class Lengths(Column):
+    """The field `length`: int64, how much of each sample is no padding. What makes the timed field makes this too."""
 
 
 def name_mark(path: str) -> float:

@@ -81,6 +81,10 @@ class Files(ABC):
         """As `read`, for lists that can show a file to `judge` first."""
         return self.read(row)
 
+    def open(self, row: int) -> IO[bytes]:
+        """The file, to seek in and to close, or a DataError that names it. One on disk is not read whole."""
+        return io.BytesIO(self.read(row))
+
     def read_together(  # noqa: B027
         self, rows: np.ndarray, places: np.ndarray, batch: FileBatch, workspace: Workspace
     ) -> None:
@@ -153,6 +157,12 @@ class Paths(Files):
 
     def read_judged(self, row: int, judge: Judge) -> bytearray:
         return read_file(self.name(row), judge)
+
+    def open(self, row: int) -> IO[bytes]:
+        try:
+            return open(self.name(row), "rb")
+        except (OSError, ValueError) as error:
+            raise _unreadable(self.name(row), error) from None
 
     def read_together(self, rows: np.ndarray, places: np.ndarray, batch: FileBatch, workspace: Workspace) -> None:
         batch.read_ranges(places, self._names.as_ranges(rows, self._root), workspace)
@@ -248,8 +258,12 @@ def read_file(path: str | Url, judge: Judge | None = None) -> bytearray:
             data = bytearray(size)
             del data[file.readinto(data) :]
             return data
-    except FileNotFoundError:
-        raise DataError(f"{path}: the file is not there. Restore it, or correct the path that names it.") from None
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise DataError(f"{path}: cannot be read ({reason}). Check that it is a file that you may read.") from None
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: str, error: Exception) -> DataError:
+    if isinstance(error, FileNotFoundError):
+        return DataError(f"{path}: the file is not there. Restore it, or correct the path that names it.")
+    reason = getattr(error, "strerror", None) or error
+    return DataError(f"{path}: cannot be read ({reason}). Check that it is a file that you may read.")

@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from gpufeed.columns import PIXEL_KINDS, Array, Column, Host
+from gpufeed.columns import PIXEL_KINDS, Array, Column, Host, Lengths
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest, warn
 from gpufeed.io.files import Files
 from gpufeed.primitives import Convert
@@ -33,6 +33,8 @@ _NEEDED = {
     "boxes": "boxes",
     "labels": "one image and its class, without masks or boxes",
     "features": "a table's features",
+    "time": "sound or video",
+    "sound": "sound",
 }
 
 
@@ -136,17 +138,20 @@ def _at(*key: str | int) -> Iterator[None]:
 
 
 def _with_extras(samples: Samples, fields: tuple[str, ...]) -> dict[str, Column]:
-    """The source's columns, with `index` and `path` if they are wanted."""
+    """The source's columns, with `index`, `path` and `length` if they are wanted."""
     columns = dict(samples.columns)
     in_files = sorted((column for column in columns.values() if column.files), key=lambda one: one.kind != "image")
     files = in_files[0].files if in_files else None
+    timed = any(column.timed for column in columns.values())
     for name in fields:
         if name == "index" and name not in columns:
             columns[name] = Array(np.arange(samples.length), never_changes=True)
         elif name == "path" and name not in columns and files is not None:
             columns[name] = Host(functools.partial(_names, files))
+        elif name == "length" and timed:
+            columns[name] = Lengths()
         elif name not in columns:
-            hint = suggest(name, [*samples.columns, "index", *([] if files is None else ["path"])])
+            hint = suggest(name, [*samples.columns, "index", *([] if files is None else ["path"]), *["length"] * timed])
             raise ConfigError(f"output: the source has no field {name!r}. {hint}", key=("output", "fields"))
     return columns
 
@@ -180,6 +185,8 @@ def _check_needs(transforms: Sequence[Transform], columns: Mapping[str, Column],
         "boxes": "objects" in kinds,
         "labels": labels is not None,
         "features": "features" in kinds,
+        "time": any(column.timed for column in columns.values()),
+        "sound": "sound" in kinds,
         "nothing": True,
     }
     for number, transform in enumerate(transforms):

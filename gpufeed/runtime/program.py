@@ -17,7 +17,7 @@ import torch
 
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base.rng import Draws
-from gpufeed.columns import Column, Loading, Opened, Selection
+from gpufeed.columns import Column, Lengths, Loading, Opened, Selection
 from gpufeed.columns.base import LoadedOnce
 from gpufeed.errors import UnreadableSamples
 from gpufeed.order.requests import BatchRequest
@@ -80,6 +80,7 @@ class Program:
         self._recipe, self._runner, self._workspace = recipe, loading.runner, loading.workspace
         self._loadings = {name: stored.loading(loading, name, column) for name, column in recipe.columns.items()}
         grouped = {name for group in recipe.groups for name in (*group.pixels, group.objects)}
+        grouped |= {name for name, column in recipe.columns.items() if isinstance(column, Lengths)}
         self._plain = [name for name in recipe.fields if name not in grouped]
         #: The groups, with those together that start from the same pictures, which are then decoded only once.
         self._sharing: dict[Any, list[FieldGroup]] = {}

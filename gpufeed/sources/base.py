@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from gpufeed.base.spec import Spec
-from gpufeed.columns import ImageFiles
+from gpufeed.columns import Column, ImageFiles
 from gpufeed.errors import ConfigError, DataError, suggest
 from gpufeed.io import remote
 from gpufeed.io.credentials import given_for
@@ -23,6 +23,7 @@ from gpufeed.io.locations import with_options
 from gpufeed.io.pictures import MAX_PIXELS, Decoding
 from gpufeed.io.urls import Url
 from gpufeed.sources import faults
+from gpufeed.sources.kinds import IMAGES, FileKind
 from gpufeed.sources.samples import Samples
 
 #: From the number of samples, and each one's class if there are classes, to the sorted rows of the wanted split.
@@ -60,7 +61,18 @@ class Source(Spec):
 
 
 @dataclass(frozen=True)
-class ImageSource(Source):
+class FileSource(Source):
+    """Base of the sources with a file for each sample. A subclass says which kind, and how the files are decoded."""
+
+    _kind: ClassVar[FileKind]
+
+    def _column(self, files: Files) -> Column:
+        """The column that loads these files."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ImageSource(FileSource):
     """Base of the sources that read image files."""
 
     _: KW_ONLY
@@ -68,8 +80,9 @@ class ImageSource(Source):
     exif: bool = True
     max_pixels: Annotated[int, Field(gt=0)] = MAX_PIXELS
     draft: bool = False
+    _kind = IMAGES
 
-    def _images(self, files: Files) -> ImageFiles:
+    def _column(self, files: Files) -> ImageFiles:
         return ImageFiles(files, Decoding(self.mode, self.exif, self.max_pixels, draft=self.draft))
 
 

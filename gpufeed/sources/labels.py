@@ -14,7 +14,8 @@ from gpufeed.sources.samples import Samples
 
 
 def labelled(
-    images: Column,
+    field: str,
+    files: Column,
     names: Sequence[Any],
     codes: np.ndarray,
     fitted: Mapping[str, Any] | None,
@@ -24,15 +25,16 @@ def labelled(
 ) -> Samples:
     """Numbers stay those numbers, and text is numbered in sorted order.
 
-    `codes` gives each sample's label, or row of numbers, by its place in `names`. `place` says where a name occurs.
+    The `files` become the `field`. `codes` gives each sample's label, or row of numbers, by its place in `names`.
+    `place` says where a name occurs.
     """
     known, quantities = (fitted or {}).get("classes"), (fitted or {}).get("target_type") == "float"
     numbers = all(isinstance(name, int | float) for name in names)
     whole = numbers and all(abs(name) < 2**63 and name == int(name) for name in names)
     if numbers and (codes.ndim > 1 or (known is None and (quantities or not whole))):
-        columns = {"image": images, "label": Array(np.array(names, np.float32)[codes], never_changes=True)}
+        columns = {field: files, "label": Array(np.array(names, np.float32)[codes], never_changes=True)}
         rows, fitted = split(len(codes), None), {"target_type": "float"}
-        return Samples(columns, ("image", "label"), len(codes), rows, fitted=fitted, notes=tuple(notes))
+        return Samples(columns, (field, "label"), len(codes), rows, fitted=fitted, notes=tuple(notes))
 
     names = [int(name) for name in names] if whole else names
     if whole and (known is None or list(known) == list(range(len(known)))):
@@ -44,6 +46,6 @@ def labelled(
     else:
         classes, label_of = fit_classes(names, fitted, place)
     labels = np.array([label_of[name] for name in names], np.int64)[codes]
-    columns = {"image": images, "label": Array(labels, never_changes=True)}
+    columns = {field: files, "label": Array(labels, never_changes=True)}
     rows, fitted = split(len(codes), labels), {"classes": list(classes)} if classes else {}
-    return Samples(columns, ("image", "label"), len(codes), rows, tuple(classes), "label", fitted, tuple(notes))
+    return Samples(columns, (field, "label"), len(codes), rows, tuple(classes), "label", fitted, tuple(notes))

@@ -5,6 +5,7 @@ from gpufeed.transforms.auto_augment import AutoAugment, RandAugment, TrivialAug
 from gpufeed.transforms.base import Transform
 from gpufeed.transforms.blur import Blur, GaussianBlur, MotionBlur
 from gpufeed.transforms.choice import RandomApply, RandomChoice
+from gpufeed.transforms.clips import CenterClip, RandomClip, UniformClip
 from gpufeed.transforms.colour import ColorJitter, Grayscale, Normalize, RandomGrayscale
 from gpufeed.transforms.crop import CenterCrop, Pad, RandomCrop, RandomResizedCrop
 from gpufeed.transforms.escapes import Albumentations, OnBatch
@@ -29,6 +30,7 @@ __all__ = [
     "Albumentations",
     "AutoAugment",
     "Blur",
+    "CenterClip",
     "CenterCrop",
     "ColorJitter",
     "CutMix",
@@ -47,6 +49,7 @@ __all__ = [
     "RandomApply",
     "RandomAutocontrast",
     "RandomChoice",
+    "RandomClip",
     "RandomCrop",
     "RandomEqualize",
     "RandomErasing",
@@ -66,5 +69,6 @@ __all__ = [
     "Standardize",
     "Transform",
     "TrivialAugmentWide",
+    "UniformClip",
     "Views",
 ]

@@ -18,8 +18,9 @@ from gpufeed.primitives import Branch, Geometry, Primitive
 from gpufeed.primitives.base import for_field
 from gpufeed.transforms.arguments import MAX_OUTPUT_PIXELS
 
-#: What a source must hold for a transform to apply. `pixels` is an image, a map or a mask.
-Need = Literal["pixels", "image", "boxes", "labels", "features", "nothing"]
+#: What a source must hold for a transform to apply. `pixels` is an image, a map or a mask, and `time` is sound
+#: or video.
+Need = Literal["pixels", "image", "boxes", "labels", "features", "time", "sound", "nothing"]
 
 _TRIED = 256
 SAFE_SIDE = math.isqrt(MAX_OUTPUT_PIXELS)

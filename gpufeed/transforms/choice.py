@@ -34,7 +34,7 @@ class _Container(Transform):
 
     def _check(self) -> None:
         for child in self.transforms:
-            if child.needs in ("features", "nothing") and not child.children():
+            if child.needs in ("features", "time", "nothing") and not child.children():
                 raise ConfigError(f"{self.tag} cannot hold {child.tag}. Move it out.", key="transforms")
 
     def children(self) -> tuple[Transform, ...]:

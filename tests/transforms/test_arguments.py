@@ -15,6 +15,7 @@ from gpufeed import transforms as T
 from tests.support.pixels import TRANSFORM_NAMES, one_batch
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "transforms.md"
+ON_PICTURES = [name for name in TRANSFORM_NAMES if getattr(T, name).needs not in ("time", "sound")]
 
 
 def signature(cls):
@@ -48,10 +49,11 @@ def test_the_reference_says_what_is_changed(name):
     assert step.startswith(f"[`{name if cls is T.OnBatch else cls.tag}`]")
     expected = {"pixels": "all", "boxes": "all", "image": "image", "labels": "image, label", "features": "features"}
     exceptions = {T.AutoAugment: "all", T.RandAugment: "all", T.TrivialAugmentWide: "all", T.OnBatch: "the batch"}
+    expected |= {"time": "video" if cls is T.UniformClip else "sound, video", "sound": "sound"}
     assert changes == exceptions.get(cls, expected.get(cls.needs, "as its steps"))
 
 
-@pytest.mark.parametrize("name", sorted(set(TRANSFORM_NAMES) - {"Standardize", "OnBatch", "RandomIoUCrop", "Views"}))
+@pytest.mark.parametrize("name", sorted(set(ON_PICTURES) - {"Standardize", "OnBatch", "RandomIoUCrop", "Views"}))
 def test_the_reference_says_where_a_first_step_runs(name, tmp_path):
     pytest.importorskip("nvidia.dali")
     if name == "Albumentations":

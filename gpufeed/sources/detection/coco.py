@@ -117,7 +117,7 @@ class Coco(ImageSource):
             swapped_fix="A `bbox` is x, y, width and height, and the last two cannot be negative.",
             drop_empty=self.drop_empty,
         )
-        return detection_samples(self._images(_located(images.names, root)), annotations, fitted, split, notes)
+        return detection_samples(self._column(_located(images.names, root)), annotations, fitted, split, notes)
 
 
 class _Place:

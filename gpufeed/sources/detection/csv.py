@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from gpufeed.errors import ConfigError
-from gpufeed.sources.base import Split
+from gpufeed.sources.base import ImageSource, Split
 from gpufeed.sources.detection.base import BACKGROUND, Annotations, detection_samples, note_keypoints, rarest_class
 from gpufeed.sources.samples import Samples
-from gpufeed.sources.tables.base import ImageTableSource
+from gpufeed.sources.tables.base import FileTableSource
 from gpufeed.sources.tables.options import Name, several
 from gpufeed.sources.tables.places import PlacesOf
 
@@ -26,7 +26,7 @@ _KEYPOINTS = re.compile(r"key[ _]?point|landmark|^kpt?s?(?![a-z])", re.IGNORECAS
 
 
 @dataclass(frozen=True)
-class DetectionCsv(ImageTableSource):
+class DetectionCsv(FileTableSource, ImageSource):
     """One box a row: filename, class, xmin, ymin, xmax, ymax. A row without a box is an image without objects.
 
     Args:
@@ -119,7 +119,7 @@ class DetectionCsv(ImageTableSource):
         # Sorted, so that the members depend neither on a declared order nor on the training data's.
         strata = rarest_class(image[rows], 1 + (codes if column is None else column.labels().codes[rows]), len(names))
         members = image_members(sheet, image, split, strata, self._timeline(sheet, split))
-        samples = detection_samples(self._images(paths), annotations, fitted, lambda *_: members, notes)
+        samples = detection_samples(self._column(paths), annotations, fitted, lambda *_: members, notes)
         passed = further.passed_columns(sheet, fields, ["image", "target", "index", "path"])
         more = {name: further.as_field(column, further.image_rows(column, image)) for name, column in passed.items()}
         return replace(samples, columns={**samples.columns, **more})

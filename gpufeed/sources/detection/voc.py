@@ -103,7 +103,7 @@ class Voc(ImageSource):
             declared_place=files.name,
             drop_empty=self.drop_empty,
         )
-        return detection_samples(self._images(files_at(images, root)), annotations, fitted, split, notes)
+        return detection_samples(self._column(files_at(images, root)), annotations, fitted, split, notes)
 
 
 class _Boxes:

@@ -141,7 +141,7 @@ class Yolo(ImageSource):
             relative=True,
             swapped_fix="Its width and height cannot be negative.",
         )
-        return detection_samples(self._images(files_at(pictures, root)), annotations, fitted, split, notes)
+        return detection_samples(self._column(files_at(pictures, root)), annotations, fitted, split, notes)
 
     def _names(self, folder: Location, read: Callable[..., str], notes: list[str]) -> list[str] | None:
         if self.classes is not None:

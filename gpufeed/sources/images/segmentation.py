@@ -104,7 +104,7 @@ class Segmentation(ImageSource):
         decoding = Decoding("gray", self.exif, self.max_pixels)
         decode = MaskDecoder(decoding, index_of, len(self.classes), self.ignore_index)
         columns: dict[str, Column] = {
-            "image": self._images(files_at(images, root)),
+            "image": self._column(files_at(images, root)),
             "mask": MaskFiles(files_at(masks, folder), decode, self.ignore_index or 0, decoding),
         }
         classes = list(self.classes or (fitted or {}).get("classes") or range(len(self.colors)))

@@ -92,7 +92,7 @@ class WebDataset(ImageSource):
         files, codes = index.files, np.array(index.codes)
         if not len(files):
             raise DataError(f"{self.path} holds no samples. A sample is files like 001.jpg and 001.cls.", key="path")
-        images = self._images(files)
+        images = self._column(files)
         if not index.code_of and not (self.label or self.label_key):
             note = "The shards hold no .cls files, so no labels. If another extension holds them, give it as `label`."
             return Samples({"image": images}, ("image",), len(files), split(len(files), None), notes=(note,))
@@ -107,7 +107,7 @@ class WebDataset(ImageSource):
         def place(name: Any) -> str:
             return files.name(index.codes.index(names.index(name)))
 
-        return labelled(images, names, codes, fitted, split, place, labels.notes)
+        return labelled("image", images, names, codes, fitted, split, place, labels.notes)
 
 
 class _Index:

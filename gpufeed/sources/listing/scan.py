@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import fnmatch
-import functools
 import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-from PIL import Image
 
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.io import locations, remote
@@ -20,12 +17,11 @@ from gpufeed.io.overlap import overlapped
 from gpufeed.io.remote import Info
 from gpufeed.io.urls import Url
 from gpufeed.sources.base import existing
+from gpufeed.sources.kinds import IMAGES
 
 _DEEPEST = 32
 _WILD = re.compile(r"[*?[]")
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-# Pillow knows these, but in a folder of images they are documents, video or data.
-_NOT_PICTURES = {".bufr", ".emf", ".eps", ".grib", ".h5", ".hdf", ".iim", ".mpeg", ".mpg", ".pdf", ".ps", ".wmf"}
 
 
 def is_hidden(name: str) -> bool:
@@ -35,14 +31,7 @@ def is_hidden(name: str) -> bool:
 
 def is_image(name: str) -> bool:
     """Whether the name's extension is an image's. The content decides the format."""
-    return name[name.rfind(".") :].lower() in _extensions()
-
-
-@functools.cache
-def _extensions() -> frozenset[str]:
-    readable = {extension for extension, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-    # Phone formats count even without a plugin, so that they give an error and do not vanish.
-    return frozenset(readable - _NOT_PICTURES | {".avif", ".heic", ".heif", ".jxl"})
+    return IMAGES.has(name)
 
 
 def entries(folder: str | Location) -> tuple[list[str], list[str]]:

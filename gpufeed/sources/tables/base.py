@@ -13,7 +13,7 @@ from pydantic import Field, PlainValidator, WithJsonSchema
 
 from gpufeed.errors import ConfigError, warn
 from gpufeed.io.locations import Location, PathOrUrl, StorageOptions, location
-from gpufeed.sources.base import ImageSource, Source, Split, existing
+from gpufeed.sources.base import FileSource, Source, Split, existing
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.splitting.leaks import refuse_without_classes
 from gpufeed.sources.splitting.splits import HeldOut, columns_of, dealt_by, has_last
@@ -190,8 +190,8 @@ class TableSource(Source, Reading):
 
 
 @dataclass(frozen=True)
-class ImageTableSource(ImageSource, TableSource):
-    """Base of the sources whose table names image files, in the column `file`."""
+class FileTableSource(FileSource, TableSource):
+    """Base of the sources whose table names files, in the column `file`."""
 
     root: PathOrUrl | None = None
     _: KW_ONLY

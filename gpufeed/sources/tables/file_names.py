@@ -1,4 +1,4 @@
-"""Find the images that a table's column names."""
+"""Find the files that a table's column names."""
 
 from __future__ import annotations
 
@@ -16,41 +16,35 @@ from gpufeed.io.locations import Location, StorageOptions, is_file
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.remote_files import files_at
 from gpufeed.io.urls import URL_START
+from gpufeed.sources.kinds import IMAGES, FileKind
 from gpufeed.sources.tables.column import SheetColumn
 from gpufeed.sources.tables.embedded import EmbeddedImages
 from gpufeed.sources.tables.missing import gaps_in, refuse
 from gpufeed.sources.tables.options import Name
 from gpufeed.sources.tables.sheet import Sheet
 
-USUAL_FILES = (
-    "filename", "file", "filepath", "path", "image_path", "img_path", "image_file", "image_name", "img_name", "image",
-    "img", "image_id", "img_id", "id",
-)  # fmt: skip
-_OF_EMBEDDED = (
-    "image", "img", "image_bytes", "img_bytes", "jpg", "jpeg", "png", "webp", "photo", "picture", "pixel_values",
-    "bytes", "content", "data",
-)  # fmt: skip
-_EXTENSIONS = ("", ".jpg", ".jpeg", ".png", ".JPG", ".JPEG", ".PNG", ".tif", ".tiff", ".bmp", ".webp")
 _PROBES = 16
 
 
-def file_column(sheet: Sheet, given: Name | None) -> SheetColumn:
+def file_column(sheet: Sheet, given: Name | None, kind: FileKind = IMAGES) -> SheetColumn:
     embedded = [column for column in sheet.columns if column.embedded]
     if given is None and embedded:
         # Beside a column of file names, embedded files of another name may be masks or thumbnails.
-        names = [name for name in _OF_EMBEDDED if sheet.find(name) in embedded]
-        if names or not any(map(sheet.find, USUAL_FILES)):
-            return sheet.usual(None, [*names, embedded[0].name], "file", "the images")
-    return sheet.usual(given, USUAL_FILES, "file", "the images' file names")
+        names = [name for name in kind.byte_columns if sheet.find(name) in embedded]
+        if names or not any(map(sheet.find, kind.name_columns)):
+            return sheet.usual(None, [*names, embedded[0].name], "file", f"the {kind.noun}s")
+    return sheet.usual(given, kind.name_columns, "file", f"the {kind.noun}s' file names")
 
 
-def file_names(column: SheetColumn, subfolders: Sequence[str] = ()) -> tuple[list[str], np.ndarray]:
+def file_names(
+    column: SheetColumn, subfolders: Sequence[str] = (), kind: FileKind = IMAGES
+) -> tuple[list[str], np.ndarray]:
     """The distinct names in order of appearance, with forward slashes, and each row's number among them.
 
     `subfolders` go before the names of each of the table's files.
     """
     spellings, codes = column.distinct()
-    refuse(gaps_in([(column, codes < 0)]), "Every row must name its image.")
+    refuse(gaps_in([(column, codes < 0)]), f"Every row must name its {kind.noun}.")
     if any(subfolders):
         names = (spellings[code] for code in codes.tolist())
         folders = (subfolders[number] for number in column.origin.places.file_numbers(len(codes)).tolist())
@@ -65,7 +59,12 @@ def file_names(column: SheetColumn, subfolders: Sequence[str] = ()) -> tuple[lis
 
 
 def locate(
-    names: list[str], root: Location, place: Callable[[int], str], sheet: Sheet, options: StorageOptions
+    names: list[str],
+    root: Location,
+    place: Callable[[int], str],
+    sheet: Sheet,
+    options: StorageOptions,
+    kind: FileKind = IMAGES,
 ) -> Files:
     """The files. A few are looked for, which shows a wrong `root`; one that is missing is left to `on_error`."""
     if isinstance(root, Path):
@@ -74,7 +73,7 @@ def locate(
     if all(map(URL_START.match, probes)):  # they need no root, and links die
         return files_at(names, root, options)
     probes = [name for name in probes if not URL_START.match(name)]
-    for extension in _EXTENSIONS:
+    for extension in ("", *kind.usual_extensions):
         if any(overlapped(is_file, [root / (name + extension) for name in probes], root)):
             if extension:
                 sheet.remarks.append(f"The file names lack an extension, so {extension} is added.")
@@ -86,9 +85,9 @@ def locate(
         else "Set `root` to the folder that the names start from, and `file` to their column."
     )
     if embedded := next((column.name for column in sheet.columns if column.embedded), None):
-        fix += f" If the images are the bytes in {embedded!r}, set `file` to that column."
+        fix += f" If the {kind.noun}s are the bytes in {embedded!r}, set `file` to that column."
     raise DataError(
-        f"{place(0)}: {root / names[0]} is not there, nor is any other image that was tried. {fix}",
+        f"{place(0)}: {root / names[0]} is not there, nor is any other {kind.noun} that was tried. {fix}",
         key="root",
     )
 
