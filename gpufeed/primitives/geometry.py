@@ -41,7 +41,7 @@ class Geometry:
         eight_bit: Whether they are still 8-bit, and not floats.
         boxes: The boxes, if the source has some.
         classes: The number of classes for the mixing steps, or 0 if it is not known.
-        from_files: Whether torchvision would hold these images in Pillow, which has a `nearest` and a grey of its own.
+        from_files: Whether torchvision would hold these images in Pillow, which has its own `nearest`, grey and warp.
         name: What a message calls the sample at a place in the batch.
     """
 

@@ -58,13 +58,14 @@ class RandomRotation(Transform):
         centre, fill = centre_of(batch, None if self.expand else self.center), self._fill(self.fill, batch)
         matrix = affine(centre, -draws.uniform(*self.degrees))
         if not self.expand:
-            return [Warp(matrix, batch.sizes, self.interpolation, fill)]
+            return [Warp(matrix, batch.sizes, self.interpolation, fill, as_pillow=batch.from_files)]
         reach = (np.abs(matrix[:, :, :2]) @ centre[:, :, None])[:, :, 0]
         sides = np.ceil((centre + reach).round(4)) - np.floor((centre - reach).round(4))
         # torchvision makes exact quarter turns without a canvas, which would be a pixel larger for odd sizes.
         sides = np.where(np.abs(matrix[:, :1, 0]) < 1e-9, batch.sizes, sides)
         matrix[:, :, 2] += sides / 2 - centre
-        return [Warp(matrix, sides[:, ::-1].astype(np.int64), self.interpolation, fill, reach - sides / 2)]
+        sizes = sides[:, ::-1].astype(np.int64)
+        return [Warp(matrix, sizes, self.interpolation, fill, reach - sides / 2, as_pillow=batch.from_files)]
 
 
 @dataclass(frozen=True)
@@ -101,4 +102,4 @@ class RandomAffine(Transform):
             draws.uniform(*shear[:2]),
             draws.uniform(*shear[2:4]),
         )
-        return [Warp(matrix, batch.sizes, self.interpolation, self._fill(self.fill, batch))]
+        return [Warp(matrix, batch.sizes, self.interpolation, self._fill(self.fill, batch), as_pillow=batch.from_files)]

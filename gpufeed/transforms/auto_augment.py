@@ -59,7 +59,8 @@ def operate(
         shear_y=shear[:, 1],
     )
     warped = sheared.any(axis=1) | shifted.any(axis=1) | picked["Rotate"]
-    steps: list[tuple[np.ndarray, Primitive]] = [(warped, Warp(matrix, batch.sizes, interpolation, fill))]
+    warp = Warp(matrix, batch.sizes, interpolation, fill, as_pillow=batch.from_files)
+    steps: list[tuple[np.ndarray, Primitive]] = [(warped, warp)]
     blended, factor = np.stack([picked[name] for name in _BLENDS]), 1 + strength * limits.blend
     steps += [
         (blended.sum(axis=0) > 0, Blend(factor, blended.argmax(axis=0))),
@@ -89,7 +90,7 @@ class RandAugment(Transform):
         magnitude: From 0 to `num_magnitude_bins` - 1.
         num_magnitude_bins: How many magnitudes there are, from no change to the strongest.
         interpolation: For the operations that move pixels: "nearest", "bilinear" or "bicubic".
-        fill: As for RandomAffine. None fades to zero.
+        fill: As for RandomAffine. None is black.
     """
 
     num_ops: Annotated[int, Field(ge=0, le=100)] = 2
@@ -120,7 +121,7 @@ class TrivialAugmentWide(Transform):
     Args:
         num_magnitude_bins: How many magnitudes there are, from no change to the strongest.
         interpolation: For the operations that move pixels: "nearest", "bilinear" or "bicubic".
-        fill: As for RandomAffine. None fades to zero.
+        fill: As for RandomAffine. None is black.
     """
 
     num_magnitude_bins: Bins = 31
@@ -162,7 +163,7 @@ class AutoAugment(Transform):
     Args:
         policy: "imagenet", "cifar10" or "svhn", or torchvision's AutoAugmentPolicy.
         interpolation: For the operations that move pixels: "nearest", "bilinear" or "bicubic".
-        fill: As for RandomAffine. None fades to zero.
+        fill: As for RandomAffine. None is black.
     """
 
     policy: PolicyName = "imagenet"

@@ -42,7 +42,9 @@ class RandomPerspective(Transform):
         chosen &= _cross(edges, np.roll(edges, -1, axis=1)).all(axis=1)  # no perspective puts three corners in a line
         matrix = _onto(corners[chosen].astype(np.float64))
         matrix[:, :, :2] /= sides[chosen] - 1
-        return [Branch(chosen, (Warp(matrix, batch.sizes[chosen], self.interpolation, self._fill(self.fill, batch)),))]
+        fill = self._fill(self.fill, batch)
+        warp = Warp(matrix, batch.sizes[chosen], self.interpolation, fill, as_pillow=batch.from_files)
+        return [Branch(chosen, (warp,))]
 
 
 def _cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:

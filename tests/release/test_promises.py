@@ -64,7 +64,9 @@ def test_every_key_of_a_pipeline_file_is_still_known(release):
 
 
 @stored_loaders(lambda name: True)
-def test_a_stored_state_resumes_to_the_same_batch(pipelines, release, name, stored):
+def test_a_stored_state_resumes_to_the_same_batch(pipelines, release, name, stored, monkeypatch):
+    if name in ("files trivial", "files warps"):  # these releases warped files with the border that tensors have
+        monkeypatch.setattr("gpufeed.primitives.Warp.has_hard_edge", lambda self, eight_bit: self.cubic == -1)
     loader = recording.loader_of(pipelines[name], stored["seed"])
     loader.load_state_dict(stored["state"])
     with np.load(release / "batches.npz") as batches:

@@ -8,7 +8,9 @@ from torchvision.transforms import v2
 
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
-from tests.support.pixels import assert_alike, on_engines, one_batch, pictures
+from gpufeed.primitives import Warp
+from gpufeed.primitives.base import flattened, leaf
+from tests.support.pixels import ON_THE_CPU, assert_alike, executed, geometry, lowered, on_engines, one_batch, pictures
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BICUBIC, NEAREST = v2.InterpolationMode.BICUBIC, v2.InterpolationMode.NEAREST
@@ -107,3 +109,43 @@ def test_decoding_whole_images_gives_what_decoding_regions_does(grainy, engine, 
     monkeypatch.setenv("GPUFEED_DALI_ROI_DECODING", "0")
     for name, images in expected.items():
         assert_alike(images_of(grainy, RANDOM[name], engine), images, 0.001 if name == "crop" else 1)
+
+
+BILINEAR = v2.InterpolationMode.BILINEAR
+WARPS = {
+    "affine": lambda t: t.RandomAffine((10, 10), scale=(0.7, 0.7), interpolation=BILINEAR, fill=114),
+    "rotation": lambda t: t.RandomRotation((25, 25), BILINEAR, fill=114),
+    "larger canvas": lambda t: t.RandomRotation((25, 25), BILINEAR, expand=True, fill=114),
+}
+RANDOM_WARPS = [
+    T.RandomPerspective(p=1, fill=114),
+    T.RandAugment(1, interpolation="bilinear", fill=114),
+    T.TrivialAugmentWide(interpolation="bilinear", fill=114),
+    T.AutoAugment("svhn", "bilinear", 114),
+]
+
+
+@pytest.mark.parametrize("backend", ON_THE_CPU)
+@pytest.mark.parametrize("name", WARPS)
+def test_a_warp_of_a_file_has_pillows_border(grainy, monkeypatch, name, backend):
+    monkeypatch.setenv("GPUFEED_BACKEND", backend)
+    (ours,), (theirs,) = (
+        images_of(grainy[-1:], [WARPS[name](T)], "torch", dtype="uint8"),
+        by_pillow(grainy[-1:], [WARPS[name](v2)]),
+    )
+    assert ((ours.int() - theirs).abs() > 1).sum() <= 6  # a pixel or two may lie right on the edge
+
+
+@pytest.mark.parametrize("name", WARPS)
+def test_torchvisions_warp_of_a_tensor_keeps_its_own_border(grainy, name):
+    steps = [v2.PILToTensor(), WARPS[name](v2)]
+    (ours,) = images_of(grainy[-1:], steps, "torch", dtype="uint8")
+    assert (ours.int() - v2.Compose(steps)(Image.open(grainy[-1]))).abs().max() <= 1
+
+
+@pytest.mark.parametrize("step", RANDOM_WARPS, ids=lambda step: step.tag)
+def test_a_random_warp_of_a_flat_file_on_its_own_grey_has_no_seam(step):
+    x = torch.full((40, 3, 24, 24), 114, dtype=torch.uint8)
+    steps = flattened(lowered([step], geometry(40, 24, 24, from_files=True))[0])
+    warps = [step for step in steps if isinstance(leaf(step), Warp)]
+    assert warps and all(image.eq(114).all() for route in ("torch", "native") for image in executed(warps, x, route))

@@ -45,6 +45,8 @@ def _add(ours: type[Transform], arguments: dict[str, Any], pixels: TracedImage) 
         step = Group([step], pillow=True)
     elif getattr(step, "interpolation", None) == "bicubic":
         raise NotRecognised(f"{ours.__name__} is bicubic, which it refuses for tensors. Put it before ToTensor.")
+    elif hasattr(step, "interpolation"):  # a tensor's warp, even if the pixels come from a file
+        step = Group([step])
     if arguments.get("inplace"):
         pixels = replace(pixels, overwrites=pixels.overwrites or pixels.borrowed)
     elif ours is transforms.Normalize:
