@@ -70,9 +70,9 @@ def _window(schedule: Schedule, step: primitives.Window, rows: Rows) -> None:
 
 
 def _resample(schedule: Schedule, step: primitives.Window, rows: Rows) -> None:
-    (start, scale), radius = step.grid(), 2 if step.interpolation == "bicubic" else 1
+    (start, scale), radius = step.grid(), step.radius
     stretch = np.maximum(scale, 1) if step.antialias else np.ones_like(scale)
-    mode = Filter.CUBIC * (radius == 2) + Filter.ANTIALIAS * step.antialias
+    mode = Filter.CUBIC * (radius == 2) + Filter.LANCZOS * (radius == 3) + Filter.ANTIALIAS * step.antialias
     numbers = np.concatenate([start + scale / 2, scale, stretch], axis=1)
     if (steep := stretch[:, 0] * stretch[:, 1] * (2 * radius) ** 2 > schedule.most_taps).any():
         # One pass along the rows and one down the columns. On its other axis, each has one tap on a pixel's centre.
@@ -110,20 +110,31 @@ def _warp(schedule: Schedule, step: primitives.Warp, rows: Rows) -> None:
     schedule.read(rows, Reader.WARP, backwards[:, :2].reshape(-1, 6), step.sizes, True, **fields)
 
 
-def _filter(schedule: Schedule, rows: Rows, weights: np.ndarray, factor: Any = 1, **fields: Any) -> None:
-    numbers = np.empty((len(weights), 3))
+def _filter(
+    schedule: Schedule, rows: Rows, weights: np.ndarray, factor: Any = 1, exact: bool = False, **fields: Any
+) -> None:
+    numbers, fields = np.empty((len(weights), 3)), {"mode": Border.REFLECT, **fields}
     numbers[:, :2], numbers[:, 2] = weights.shape[1:], factor
-    schedule.read(rows, Reader.FILTER, numbers, final=True, at=schedule.own(weights), **fields)
+    reader = Reader.EXACT_FILTER if exact and schedule.eight_bit else Reader.FILTER
+    schedule.read(rows, reader, numbers, final=True, at=schedule.own(weights), **fields)
 
 
-def _separable(schedule: Schedule, rows: Rows, down: np.ndarray, across: np.ndarray, factor: Any = 1) -> None:
-    _filter(schedule, rows, down[:, :, None], eight_bit=False)
+def _separable(
+    schedule: Schedule, rows: Rows, down: np.ndarray, across: np.ndarray, factor: Any = 1, **fields: Any
+) -> None:
+    _filter(schedule, rows, down[:, :, None], eight_bit=False, **fields)
     schedule.close(rows, torch.float32)
-    _filter(schedule, rows, across[:, None], factor)
+    _filter(schedule, rows, across[:, None], factor, **fields)
 
 
 def _convolve(schedule: Schedule, step: primitives.Convolve, rows: Rows) -> None:
-    _separable(schedule, rows, step.vertical, step.horizontal)
+    down, across, border = step.vertical, step.horizontal, Border[step.border.upper()]
+    if down is not None and across is not None:
+        _separable(schedule, rows, down, across, mode=border)
+    elif down is not None:
+        _filter(schedule, rows, down[:, :, None], exact=step.exact, mode=border)
+    elif across is not None:
+        _filter(schedule, rows, across[:, None], exact=step.exact, mode=border)
 
 
 def _average(schedule: Schedule, step: primitives.Average, rows: Rows) -> None:

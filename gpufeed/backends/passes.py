@@ -30,17 +30,22 @@ class Reader(enum.IntEnum):
     #: `Warp.backwards`, by rows. At `at` are its divisor's row, a Border and `Warp.cubic`. `mode` is an Edge, and it
     #: uses the frame's `fill`.
     WARP = 3
-    #: The height and the width of the weights at `at`, and a factor for the sum. Borders are reflected.
+    #: The height and the width of the weights at `at`, and a factor for the sum. `mode` is a Border.
     FILTER = 4
     #: The factor of a blend with the smoothed image.
     SHARPEN = 5
     #: The image's own share, and the top, left, height and width within which it is mixed with the one at `other`.
     MIX = 6
+    #: FILTER on 8-bit pixels, with the sums of `Convolve.exact`.
+    EXACT_FILTER = 7
 
 
 class Filter(enum.IntFlag):
+    """Without CUBIC or LANCZOS it is linear."""
+
     CUBIC = 1
     ANTIALIAS = 2
+    LANCZOS = 4
 
 
 class Edge(enum.IntEnum):

@@ -164,15 +164,19 @@ class Lookup(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Convolve(Primitive):
-    """A separable filter with reflected borders.
+    """A separable filter. 8-bit pixels are rounded once, after both axes.
 
     Args:
-        vertical: (N, odd size) weights down the columns.
-        horizontal: (N, odd size) weights along the rows.
+        vertical: (N, odd size) weights down the columns, or None to leave that axis alone.
+        horizontal: (N, odd size) weights along the rows, or None.
+        border: What lies beyond the image, as NumPy's padding names it.
+        exact: For one axis, whose weights are shares of one in whole 2**24ths: whether 8-bit sums lose no bit.
     """
 
-    vertical: np.ndarray
-    horizontal: np.ndarray
+    vertical: np.ndarray | None
+    horizontal: np.ndarray | None
+    border: Literal["reflect", "edge"] = "reflect"
+    exact: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,8 @@ import numpy as np
 from gpufeed.primitives.base import Primitive
 from gpufeed.primitives.geometry import Geometry
 
+_RADII = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
+
 
 def whole_of(sizes: np.ndarray) -> np.ndarray:
     """The rectangles (top, left, height, width) that cover images of these sizes."""
@@ -46,7 +48,7 @@ class Window(Geometric):
         crop: (N, 4) rectangles to keep of that.
         interpolation: One of torch's modes, "pillow-nearest" or "opencv-nearest". None for a plain crop, which `source`
             describes.
-        antialias: Whether a reduction averages over all the pixels that it covers.
+        antialias: Whether a reduction averages over all the pixels that it covers. "lanczos" needs it.
         span: (N, 4) floats: the rectangle that is resized, counted from the corner of `source`, if it is not `source`
             itself. A decoder sets it when it has decoded at a reduced scale, or only the part that `crop` shows.
     """
@@ -68,11 +70,18 @@ class Window(Geometric):
             interpolation = "pillow-nearest"
         crop = np.zeros((len(batch), 4), np.int64)
         crop[:, 2:] = np.maximum(scaled, 1)
-        return cls(whole_of(batch.sizes), crop[:, 2:], crop, interpolation, bool(antialias))
+        return cls(
+            whole_of(batch.sizes), crop[:, 2:], crop, interpolation, bool(antialias) or interpolation == "lanczos"
+        )
 
     @property
     def interpolates(self) -> bool:
-        return self.interpolation in ("bilinear", "bicubic")
+        return self.interpolation in _RADII
+
+    @property
+    def radius(self) -> int:
+        """How far its filter reaches, in pixels, before antialiasing stretches it."""
+        return _RADII[str(self.interpolation)]
 
     def grid(self) -> tuple[np.ndarray, np.ndarray]:
         """(N, 2) each: where the output's first pixel starts within `source`, and how much of it each pixel covers."""

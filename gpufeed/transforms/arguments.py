@@ -13,7 +13,7 @@ from gpufeed.base.spec import no_flag
 MAX_SIDE = 65_535
 MAX_OUTPUT_PIXELS = 250_000_000
 
-_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+_PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 
 def _listed(value: Any) -> Any:
@@ -76,7 +76,9 @@ Count = Annotated[int, Field(ge=0, le=MAX_SIDE), BeforeValidator(no_flag)]
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE), BeforeValidator(no_flag)]
 _Taps = Annotated[int, Field(gt=0, le=255), BeforeValidator(no_flag)]
 
-Interpolation = Annotated[Literal["nearest", "nearest-exact", "bilinear", "bicubic"], BeforeValidator(_filter_name)]
+Interpolation = Annotated[
+    Literal["nearest", "nearest-exact", "bilinear", "bicubic", "lanczos"], BeforeValidator(_filter_name)
+]
 WarpInterpolation = Annotated[Literal["nearest", "bilinear", "bicubic"], BeforeValidator(_filter_name)]
 PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
 

@@ -101,7 +101,7 @@ class RandomResizedCrop(Transform):
         size: (height, width), or one number for a square.
         scale: The window's (lowest, highest) share of the area.
         ratio: The window's (lowest, highest) width over height.
-        interpolation: "nearest", "nearest-exact", "bilinear" or "bicubic".
+        interpolation: "nearest", "nearest-exact", "bilinear", "bicubic" or "lanczos".
         antialias: Whether a bilinear or bicubic reduction averages over all the pixels that it covers.
     """
 

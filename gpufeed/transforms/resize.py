@@ -19,7 +19,7 @@ class Resize(Transform):
 
     Args:
         size: (height, width), or one number for the shorter side, or None to go by `max_size` alone.
-        interpolation: "nearest", "nearest-exact", "bilinear" or "bicubic".
+        interpolation: "nearest", "nearest-exact", "bilinear", "bicubic" or "lanczos".
         max_size: A limit for the longer side, where `size` is not a pair.
         antialias: Whether a bilinear or bicubic reduction averages over all the pixels that it covers.
     """
@@ -59,7 +59,7 @@ class ScaleJitter(Transform):
     Args:
         target_size: (width, height), as torchvision's code has it.
         scale_range: The (lowest, highest) factor.
-        interpolation: "nearest", "nearest-exact", "bilinear" or "bicubic".
+        interpolation: "nearest", "nearest-exact", "bilinear", "bicubic" or "lanczos".
         antialias: Whether a bilinear or bicubic reduction averages over all the pixels that it covers.
     """
 
@@ -85,7 +85,7 @@ class Letterbox(Transform):
     Args:
         size: (height, width), or one number for a square.
         fill: The image's value in the margin: one number, or one for each channel.
-        interpolation: "nearest", "nearest-exact", "bilinear" or "bicubic".
+        interpolation: "nearest", "nearest-exact", "bilinear", "bicubic" or "lanczos".
         antialias: Whether a bilinear or bicubic reduction averages over all the pixels that it covers.
     """
 

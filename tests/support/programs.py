@@ -43,6 +43,7 @@ GEOMETRIC = [
     *(T.RandomAffine(40, (0.2, 0.2), (0.7, 1.3), 9, filter_, fill=1) for filter_ in ("nearest", "bilinear")),
     *[T.RandomHorizontalFlip(), T.RandomVerticalFlip(), T.RandomRotate90()] * 2,
     T.RandomResizedCrop((13, 17)),
+    *(T.Resize(size, "lanczos") for size in ((5, 37), 19)),
     T.RandomCrop(9, 2, pad_if_needed=True, padding_mode="reflect"),
     T.CenterCrop((6, 12)),
     T.Letterbox(14, fill=1),

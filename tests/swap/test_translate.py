@@ -170,7 +170,7 @@ def test_random_steps_match_in_distribution(module, steps):
 @pytest.mark.parametrize(
     "steps",
     [
-        [v1.Resize(20, v1.InterpolationMode.LANCZOS), v1.ToTensor()],
+        [v1.Resize(20, v1.InterpolationMode.HAMMING), v1.ToTensor()],
         [v1.ElasticTransform(), v1.ToTensor()],
         [v1.Pad(-2), v1.ToTensor()],
         [v1.RandomRotation((90, 90), expand=True, center=(10, 30)), v1.ToTensor()],

@@ -44,7 +44,7 @@ ROWS = {
         0.1,
         operations("Color", "Contrast", "Brightness", "Sharpness", "Equalize", "AutoContrast", "SolarizeAdd"),
     ),
-    "timm blur": (0.3, operations("GaussianBlur")),
+    "timm blur": (0.1, operations("GaussianBlur")),
     "albumentations geometry": (
         0.3,
         [

@@ -215,7 +215,7 @@ def test_explain_has_a_row_for_each_step():
         (A.CLAHE(), r"CLAHE has no translation.*transforms\.Albumentations\('CLAHE'"),
         (A.OneOf([A.GridDistortion()]), "GridDistortion is not.*in a Dataset of your own"),
         (v1.Compose([v1.Pad(1), v1.Lambda(lambda image: image)]), r"Lambda \(.*pipelines\.py:\d+\) is not"),
-        (v1.RandomApply([v1.Resize(9, v1.InterpolationMode.LANCZOS)]), "Resize cannot be.*lanczos.*To keep it"),
+        (v1.RandomApply([v1.Resize(9, v1.InterpolationMode.HAMMING)]), "Resize cannot be.*hamming.*To keep it"),
         (A.Compose([A.HorizontalFlip()], seed=3), "Remove `seed`"),
         (A.Compose([A.HorizontalFlip()], A.BboxParams("yolo", ["labels"])), "Remove `bbox_params`"),
         (A.PadIfNeeded(50, 50, fill_mask=-1), "would fill masks with -1"),

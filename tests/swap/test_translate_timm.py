@@ -132,8 +132,7 @@ def test_each_operation_gives_timms_pixels_with_either_sign(name):
                 one.unique(dim=0) for one in both(operation, Image.fromarray(photo(30, 37)).convert(mode), 16, route)
             )
             distances = np.array([[levels(own, other) for other in theirs] for own in ours])
-            within = 0.6 if name == "GaussianBlur" else 0.4  # Pillow rounds six times
-            assert max(distances.min(0).max(), distances.min(1).max()) < within, (magnitude, route)
+            assert max(distances.min(0).max(), distances.min(1).max()) < 0.4, (magnitude, route)
 
 
 @pytest.mark.parametrize(

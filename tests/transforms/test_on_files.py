@@ -13,11 +13,12 @@ from gpufeed.primitives.base import flattened, leaf
 from tests.support.pixels import ON_THE_CPU, assert_alike, executed, geometry, lowered, on_engines, one_batch, pictures
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-BICUBIC, NEAREST = v2.InterpolationMode.BICUBIC, v2.InterpolationMode.NEAREST
+BICUBIC, NEAREST, LANCZOS = map(v2.InterpolationMode, ("bicubic", "nearest", "lanczos"))
 FIXED = {
     "evaluation": lambda t: [t.Resize(96), t.CenterCrop(80)],
     "bicubic": lambda t: [t.Resize(100, BICUBIC), t.CenterCrop((64, 99)), t.RandomHorizontalFlip(1)],
     "nearest": lambda t: [t.RandomHorizontalFlip(1), t.Resize((40, 60), NEAREST), t.CenterCrop(37)],
+    "lanczos": lambda t: [t.Resize(64, LANCZOS), t.CenterCrop((40, 57)), t.RandomHorizontalFlip(1)],
     "upscaling": lambda t: [t.CenterCrop((41, 30)), t.Resize((90, 100)), t.RandomVerticalFlip(1)],
     "bicubic upscaling": lambda t: [t.CenterCrop(33), t.Resize(70, BICUBIC)],
     "thumbnail": lambda t: [t.Resize((8, 8))],

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 
 from gpufeed.backends import passes
@@ -16,6 +17,7 @@ from gpufeed.backends.native import driver, operations, readers, resample, store
 from gpufeed.backends.native.machine import JobRecord, OperationRecord, PassRecord
 from gpufeed.backends.passes import Border, Edge, Measure, Operation, Reader
 from gpufeed.base.compiling import compiled
+from gpufeed.base.pointers import doubles_at, floats_at
 
 _INT = numba.int64
 _SOURCES = (Path(passes.__file__), *sorted(Path(__file__).parent.glob("*.py")))
@@ -24,7 +26,8 @@ _READERS = {
     Reader.PICK: readers.copy,
     Reader.RESAMPLE: resample.resample,
     Reader.WARP: warps.nearest_pixels,
-    Reader.FILTER: readers.filtered,
+    Reader.FILTER: readers.filtering(np.float32, floats_at),
+    Reader.EXACT_FILTER: readers.filtering(np.float64, doubles_at),
     Reader.SHARPEN: readers.sharpen,
     Reader.MIX: readers.mix,
 }

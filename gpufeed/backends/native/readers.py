@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from gpufeed.backends.native.driver import allocate, extended, finish, shown, strip_height
 from gpufeed.backends.native.machine import clamp, copy_eight, floor, prefetch
-from gpufeed.backends.passes import Border, Reader
+from gpufeed.backends.passes import Reader
 from gpufeed.base.pointers import (
     bytes_of,
     floats_at,
@@ -22,7 +23,7 @@ from gpufeed.base.pointers import (
 )
 
 f32 = np.float32
-_PICK, _REFLECT = int(Reader.PICK), int(Border.REFLECT)
+_PICK = int(Reader.PICK)
 
 
 @helper
@@ -89,40 +90,44 @@ def copy(row: Any, source: Any, strip: Any, job: Any) -> int:
 
 @helper
 def _margined(out: Any, row: Any, source: Any, channel: int, y: int, margin: int) -> None:
-    """A row of the source with a margin on either side. What lies beyond the image is its reflection."""
-    line, width = line_of(row, source, channel, extended(y, row.size_y, _REFLECT)), row.size_x
+    """A row of the source with a margin on either side. `row.mode` says what lies beyond the image."""
+    line, width = line_of(row, source, channel, extended(y, row.size_y, row.mode)), row.size_x
     copy_run(shifted(out, margin), line, row.strides_x, width)
     for x in range(1, margin + 1):
-        out[margin - x] = out[margin + extended(-x, width, _REFLECT)]
-        out[margin + width - 1 + x] = out[margin + extended(width - 1 + x, width, _REFLECT)]
+        out[margin - x] = out[margin + extended(-x, width, row.mode)]
+        out[margin + width - 1 + x] = out[margin + extended(width - 1 + x, width, row.mode)]
 
 
-def filtered(row: Any, source: Any, strip: Any, job: Any) -> int:
-    """Each source row is made float once, and kept for as long as the weights reach it."""
-    width, tall, wide, factor = np.int64(row.out_x), np.int64(row.numbers_0), np.int64(row.numbers_1), row.numbers_2
-    weights, length, eight_bit = shifted(floats_at(job.constants), row.at), width + wide - 1, row.eight_bit
-    ring = floats_at(allocate(job, 4 * row.channels * tall * length))
-    for top in range(0, row.out_y, strip_height(row, job)):
-        height = smaller(strip_height(row, job), row.out_y - top)
-        for channel in range(row.channels):
-            for y in range(top, top + height):
-                for new in range(y + tall - 1 if y else 0, y + tall):
-                    kept = shifted(ring, (channel * tall + new % tall) * length)
-                    _margined(kept, row, source, channel, new - tall // 2, wide // 2)
-                out = shifted(strip, channel * job.capacity + (y - top) * width)
-                set_bytes(out, width, 0)
-                for i in range(tall):
-                    for j in range(wide):
-                        weight, line = (
-                            weights[i * wide + j],
-                            shifted(ring, (channel * tall + (y + i) % tall) * length + j),
-                        )
-                        for x in range(width if weight else 0):
-                            out[x] += weight * line[x]
-                for x in range(width):
-                    out[x] = whole(out[x] * factor) if eight_bit else out[x] * factor
-        finish(row, strip, job, top, height)
-    return 1
+@functools.cache
+def filtering(kind: Any, pointer_at: Any) -> Any:
+    """The kernel whose sums are of this `kind`. Each source row is made float once, and kept while weights reach it."""
+
+    def filtered(row: Any, source: Any, strip: Any, job: Any) -> int:
+        width, tall, wide = np.int64(row.out_x), np.int64(row.numbers_0), np.int64(row.numbers_1)
+        weights, factor, eight_bit = shifted(floats_at(job.constants), row.at), row.numbers_2, row.eight_bit
+        length, sums = width + wide - 1, pointer_at(allocate(job, 8 * width))
+        ring = floats_at(allocate(job, 4 * row.channels * tall * length))
+        for top in range(0, row.out_y, strip_height(row, job)):
+            height = smaller(strip_height(row, job), row.out_y - top)
+            for channel in range(row.channels):
+                kept = shifted(ring, channel * tall * length)
+                for y in range(top, top + height):
+                    for new in range(y + tall - 1 if y else 0, y + tall):
+                        _margined(shifted(kept, new % tall * length), row, source, channel, new - tall // 2, wide // 2)
+                    set_bytes(sums, width, 0)
+                    for i in range(tall):
+                        for j in range(wide):
+                            weight, line = kind(weights[i * wide + j]), shifted(kept, (y + i) % tall * length + j)
+                            for x in range(width if weight else 0):
+                                sums[x] += weight * line[x]
+                    out = shifted(strip, channel * job.capacity + (y - top) * width)
+                    for x in range(width):
+                        value = sums[x] * factor
+                        out[x] = f32(np.int32(clamp(value + f32(0.5), f32(0), f32(255)))) if eight_bit else f32(value)
+            finish(row, strip, job, top, height)
+        return 1
+
+    return filtered
 
 
 def sharpen(row: Any, source: Any, strip: Any, job: Any) -> int:

@@ -6,6 +6,7 @@ the lanes of one vector, resized together, and transposed back.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -36,18 +37,29 @@ from gpufeed.base.pointers import (
 )
 
 f32 = np.float32
-_CUBIC, _ANTIALIAS = int(Filter.CUBIC), int(Filter.ANTIALIAS)
+_CUBIC, _ANTIALIAS, _LANCZOS = map(int, (Filter.CUBIC, Filter.ANTIALIAS, Filter.LANCZOS))
+_THIRD_OF_PI, _LANCZOS_SCALE = f32(math.pi / 3), f32(3 / math.pi**2)
 #: Where eight vectors start that follow each other.
 _PACKED = tuple(range(0, 64, 8))
 
 
 @helper
+def _radius(mode: int) -> Any:
+    return f32(3 if mode & _LANCZOS else 2 if mode & _CUBIC else 1)
+
+
+@helper
 def _tap_count(stretch: Any, side: int, mode: int) -> int:
-    return smaller(-np.int64(floor(stretch * f32(-4 if mode & _CUBIC else -2))), side)
+    return smaller(-np.int64(floor(stretch * f32(-2) * _radius(mode))), side)
 
 
 @helper
 def _weight(distance: Any, mode: int) -> Any:
+    if mode & _LANCZOS:
+        if distance >= 3 or distance == floor(distance):  # the sine would miss its zeros, and let a NaN through
+            return f32(distance == 0)
+        sine = math.sin(distance * _THIRD_OF_PI)  # that of three times the angle follows from it
+        return (f32(3) - f32(4) * sine * sine) * (sine / distance) * (sine / distance) * _LANCZOS_SCALE
     if not mode & _CUBIC:
         return larger(f32(1) - distance, f32(0))
     a = f32(-0.5 if mode & _ANTIALIAS else -0.75)
@@ -59,7 +71,7 @@ def _weight(distance: Any, mode: int) -> Any:
 @helper
 def _taps(places: Any, count: int, weights: Any, first: Any, scale: Any, stretch: Any, side: int, mode: int) -> None:
     """Give each of `places` its weights, and replace it by its first tap. All taps lie inside the image."""
-    taps, reach = _tap_count(stretch, side, mode), stretch * f32(2 if mode & _CUBIC else 1)
+    taps, reach = _tap_count(stretch, side, mode), stretch * _radius(mode)
     shrink = f32(1) / stretch
     set_bytes(weights, count * taps, 0)
     for at in range(count):

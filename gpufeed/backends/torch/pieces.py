@@ -23,7 +23,7 @@ _TEMPORARIES = {
     primitives.Average: (1, 10, 0),
     primitives.Blend: (1, 4, 6),
     primitives.Convert: (1, 4, 0),
-    primitives.Convolve: (1, 12, 0),
+    primitives.Convolve: (1, 17, 0),
     primitives.Erase: (1, 0, 1),
     primitives.Flip: (3, 0, 0),
     primitives.Gray: (1, 4, 8),

@@ -41,7 +41,7 @@ def weighted_lines(x: torch.Tensor, axis: int, lines: torch.Tensor, weights: tor
     A product of matrices would spread one NaN over a whole line, and may run in TF32.
     """
     turned = x.movedim(axis, 1)
-    table = torch.empty(turned.shape, dtype=torch.float32, device=x.device).copy_(turned).flatten(2).flatten(0, 1)
+    table = torch.empty(turned.shape, dtype=weights.dtype, device=x.device).copy_(turned).flatten(2).flatten(0, 1)
     sums = functional.embedding_bag(lines.flatten(0, 1), table, mode="sum", per_sample_weights=weights.flatten(0, 1))
     return sums.view(len(x), -1, *turned.shape[2:]).movedim(1, axis)
 
@@ -49,18 +49,28 @@ def weighted_lines(x: torch.Tensor, axis: int, lines: torch.Tensor, weights: tor
 def _taps(step: Window, *numbers: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """(2, N, longest side, taps): the lines that each output pixel reads along each axis, and torch's weights."""
     first, scale, stretch, last_output, last_input, line = numbers
-    radius = 1 if step.interpolation == "bilinear" else 2
+    radius = step.radius
     count = math.ceil(2 * radius * (max(step.grid()[1].max(), 1) if step.antialias else 1)) + 1
     counter = torch.arange(max(int(step.crop[:, 2:].max()), count), dtype=torch.float32, device=first.device)
     centre = torch.addcmul(first, counter[: step.crop[:, 2:].max(), None].minimum(last_output), scale)
     taps = torch.add(centre, stretch, alpha=-radius).round_() + counter[:count]
     distance = (taps - centre).add_(0.5).div_(stretch).abs_()
-    weights = (1 - distance).clamp_(min=0) if radius == 1 else cubic(distance, -0.5 if step.antialias else -0.75)
+    weights = _weights(step, distance)
     within = taps.clamp(min=0).minimum(last_input)
     if step.antialias:  # it drops the taps beyond the edge, where plain interpolation repeats the edge
         weights.mul_(within == taps)
     within = torch.where(weights == 0, centre.minimum(last_input), within)  # zero times a NaN is a NaN
     return within.long().add_(line), weights.div_(weights.sum(3, keepdim=True))
+
+
+def _weights(step: Window, distance: torch.Tensor) -> torch.Tensor:
+    if step.interpolation == "lanczos":  # the sine misses its zeros by a little, which would let a NaN through
+        return (
+            distance.sinc().mul_((distance / 3).sinc_()).mul_((distance < 3) & (distance.frac() != 0) | (distance == 0))
+        )
+    if step.interpolation == "bicubic":
+        return cubic(distance, -0.5 if step.antialias else -0.75)
+    return (1 - distance).clamp_(min=0)
 
 
 def cubic(distance: torch.Tensor, a: float) -> torch.Tensor:

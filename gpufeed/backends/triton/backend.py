@@ -21,6 +21,7 @@ from gpufeed.base import devices
 from gpufeed.base.process import process
 from gpufeed.base.workspace import Workspace
 from gpufeed.primitives import Primitive
+from gpufeed.primitives.pillow_blurs import box_blur
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ def _trial_programs(batch: primitives.Geometry) -> list[list[Primitive]]:
             primitives.ShiftHsv(np.tile([20, 9, -9], (count, 1))),
             primitives.Warp(turn, batch.sizes, "bicubic", border="wrap"),
         ],
+        [primitives.Window.resizing(batch, np.array([30, 28]), "lanczos", True), *box_blur(amounts)],
         [primitives.Noise(keys, 0.0, 0.1, True), primitives.Erase(np.tile([3, 4, 9, 8], (count, 1)), (0,), keys)],
     ]
     return [[*steps, primitives.Convert()] for steps in programs]

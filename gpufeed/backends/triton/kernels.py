@@ -119,7 +119,9 @@ def run_passes(
             paints = tl.load(fill + channel).to(kind), tl.load(fill + second).to(kind), tl.load(fill + third).to(kind)
             r, g, b = warp_interpolated(row, constants + tl.load(row + at("at")), (red, green, blue), y, x, paints)
         elif reader == code("Reader.FILTER"):
-            r, g, b = filtered(row, red, green, blue, y, x, constants)
+            r, g, b = filtered(row, (red, green, blue), y, x, constants, False)
+        elif reader == code("Reader.EXACT_FILTER"):
+            r, g, b = filtered(row, (red, green, blue), y, x, constants, True)
         else:
             r, g, b = sharpened(row, red, y, x), sharpened(row, green, y, x), sharpened(row, blue, y, x)
     if (border == code("Border.CONSTANT")) | turns_nearest:

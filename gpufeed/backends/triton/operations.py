@@ -7,7 +7,7 @@ import triton.language as tl
 
 from gpufeed.backends import noise
 from gpufeed.backends.triton.fields import code, in_operation
-from gpufeed.backends.triton.readers import nearest, whole
+from gpufeed.backends.triton.readers import nearest, sine, whole
 
 _FIRST, _SECOND, _ANGLE_BITS = map(tl.constexpr, (noise.FIRST, noise.SECOND, noise.ANGLE_BITS))
 _ANGLES, _RADIUS_MASK = tl.constexpr(2**noise.ANGLE_BITS), tl.constexpr(2 ** (32 - noise.ANGLE_BITS) - 1)
@@ -115,10 +115,8 @@ def _noise(operation: tl.tensor, places: tl.tensor, wanted: tl.tensor, drawn: tl
 
 @triton.jit
 def _cosine(steps: tl.tensor) -> tl.tensor:
-    """As the sine of an angle within a quarter turn. The library's cosine needs a stack, for huge angles."""
-    angle = (tl.abs(steps - _ANGLES // 2) - _ANGLES // 4).to(tl.float32) * _ANGLE_UNIT
-    square = angle * angle
-    return angle * (1.0 + square * (-1 / 6 + square * (1 / 120 + square * (-1 / 5040 + square * (1 / 362880)))))
+    """As the sine of an angle within a quarter turn."""
+    return sine((tl.abs(steps - _ANGLES // 2) - _ANGLES // 4).to(tl.float32) * _ANGLE_UNIT)
 
 
 @triton.jit

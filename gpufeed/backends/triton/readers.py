@@ -3,6 +3,8 @@
 `red`, `green` and `blue` point to the planes. Every place is clamped into the image before it is read.
 """
 
+import math
+
 import triton
 import triton.language as tl
 
@@ -10,6 +12,7 @@ from gpufeed.backends.triton.fields import at, code
 
 #: Adding this and taking it away again rounds a float32 to the nearest whole number, and a tie to the even one.
 _ROUNDING = tl.constexpr(12582912.0)
+_THIRD_OF_PI, _LANCZOS_SCALE = tl.constexpr(math.pi / 3), tl.constexpr(3 / math.pi**2)
 
 
 @triton.jit
@@ -48,14 +51,37 @@ def cubic_weight(distance: tl.tensor, a: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def sine(angle: tl.tensor) -> tl.tensor:
+    """Within a quarter turn of 0. The library's needs a stack, for huge angles."""
+    square = angle * angle
+    return angle * (1.0 + square * (-1 / 6 + square * (1 / 120 + square * (-1 / 5040 + square * (1 / 362880)))))
+
+
+@triton.jit
+def _weight(distance: tl.tensor, mode: tl.tensor) -> tl.tensor:
+    if (mode & code("Filter.LANCZOS")) != 0:
+        third = sine(tl.minimum(distance, 3.0 - distance) * _THIRD_OF_PI)  # the sine of the whole follows from it
+        weight = (3.0 - 4.0 * third * third) * (third / distance) * (third / distance) * _LANCZOS_SCALE
+        # The sine would miss its zeros, and let a NaN through.
+        weight = tl.where(
+            (distance >= 3.0) | (distance == tl.floor(distance)), (distance == 0.0).to(tl.float32), weight
+        )
+    elif (mode & code("Filter.CUBIC")) != 0:
+        weight = cubic_weight(distance, tl.where((mode & code("Filter.ANTIALIAS")) != 0, -0.5, -0.75))
+    else:
+        weight = tl.maximum(1.0 - distance, 0.0)
+    return weight
+
+
+@triton.jit
 def resample(row: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor, y: tl.tensor, x: tl.tensor) -> tl.tuple:
     """As Pillow does it: along each row first, with 8-bit values rounded in between."""
     longs, numbers = row.to(tl.pointer_type(tl.int64)), row.to(tl.pointer_type(tl.float32)) + at("numbers_0")
     last_y, last_x = tl.load(row + at("size_y")).to(tl.float32) - 1.0, tl.load(row + at("size_x")).to(tl.float32) - 1.0
     down, across, mode = tl.load(longs + at("strides_y")), tl.load(longs + at("strides_x")), tl.load(row + at("mode"))
     # Antialiasing drops the taps beyond the edge, where plain interpolation repeats the edge.
-    cubic, repeats = (mode & code("Filter.CUBIC")) != 0, (mode & code("Filter.ANTIALIAS")) == 0
-    radius, a = tl.where(cubic, 2.0, 1.0), tl.where(repeats, -0.75, -0.5)
+    repeats = (mode & code("Filter.ANTIALIAS")) == 0
+    radius = tl.where((mode & code("Filter.LANCZOS")) != 0, 3.0, tl.where((mode & code("Filter.CUBIC")) != 0, 2.0, 1.0))
     eight_bit: tl.constexpr = red.dtype.element_ty == tl.uint8
     centre_y = tl.load(numbers) + y.to(tl.float32) * tl.load(numbers + 2) - 0.5
     centre_x = tl.load(numbers + 1) + x.to(tl.float32) * tl.load(numbers + 3) - 0.5
@@ -76,7 +102,7 @@ def resample(row: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor, 
         while j < wide:
             tap = left + j
             inner, distance = tl.clamp(tap, 0.0, last_x), tl.abs(tap - centre_x) * shrink_x
-            weight = cubic_weight(distance, a) if cubic else tl.maximum(1.0 - distance, 0.0)
+            weight = _weight(distance, mode)
             weight = tl.where(repeats | (inner == tap), weight, 0.0)
             place, counts = line + inner.to(tl.int32) * across, weight != 0.0  # zero times a NaN is a NaN
             line_r = tl.fma(weight, tl.load(red + place, counts, 0).to(tl.float32), line_r)
@@ -85,7 +111,7 @@ def resample(row: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor, 
             line_total += weight
             j += 1.0
         distance_y, share = tl.abs(tap_y - centre_y) * shrink_y, 1.0 / line_total
-        line_weight = cubic_weight(distance_y, a) if cubic else tl.maximum(1.0 - distance_y, 0.0)
+        line_weight = _weight(distance_y, mode)
         line_weight = tl.where(repeats | (inner_y == tap_y), line_weight, 0.0)
         line_r, line_g, line_b = line_r * share, line_g * share, line_b * share
         if eight_bit:
@@ -108,8 +134,10 @@ def resample(row: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor, 
 
 @triton.jit
 def filtered(
-    row: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor, y: tl.tensor, x: tl.tensor, constants: tl.tensor
+    row: tl.tensor, planes: tl.tuple, y: tl.tensor, x: tl.tensor, constants: tl.tensor, exact: tl.constexpr
 ) -> tl.tuple:
+    """`exact` sums are whole numbers of 2**24ths."""
+    kind: tl.constexpr = tl.uint32 if exact else tl.float32
     longs, numbers = row.to(tl.pointer_type(tl.int64)), row.to(tl.pointer_type(tl.float32)) + at("numbers_0")
     height, width, weights = (
         tl.load(row + at("size_y")),
@@ -120,25 +148,28 @@ def filtered(
     tall, wide, zero = (
         tl.load(numbers).to(tl.int32),
         tl.load(numbers + 1).to(tl.int32),
-        tl.full(y.shape, 0.0, tl.float32),
+        tl.full(y.shape, 0, kind),
     )
-    r, g, b, i = zero, zero, zero, 0
+    r, g, b, i, border = zero, zero, zero, 0, tl.load(row + at("mode"))
     while i < tall:
-        line, j = extended(y + i - tall // 2, height, 0) * down, 0
+        line, j = bordered(y + i - tall // 2, height, border) * down, 0
         while j < wide:
             weight = tl.load(weights + i * wide + j)
             if weight != 0.0:
-                place = line + extended(x + j - wide // 2, width, 0) * across
-                r += weight * tl.load(red + place).to(tl.float32)
-                g += weight * tl.load(green + place).to(tl.float32)
-                b += weight * tl.load(blue + place).to(tl.float32)
+                share = (weight * (16777216.0 if exact else 1.0)).to(kind)
+                place = line + bordered(x + j - wide // 2, width, border) * across
+                r += share * tl.load(planes[0] + place).to(kind)
+                g += share * tl.load(planes[1] + place).to(kind)
+                b += share * tl.load(planes[2] + place).to(kind)
             j += 1
         i += 1
+    if exact:
+        r, g, b = (r + 0x800000) >> 24, (g + 0x800000) >> 24, (b + 0x800000) >> 24
     factor = tl.load(numbers + 2)
-    r, g, b = r * factor, g * factor, b * factor
+    red, green, blue = r.to(tl.float32) * factor, g.to(tl.float32) * factor, b.to(tl.float32) * factor
     if tl.load(row + at("eight_bit")):
-        r, g, b = whole(r), whole(g), whole(b)
-    return r, g, b
+        red, green, blue = whole(red), whole(green), whole(blue)
+    return red, green, blue
 
 
 @triton.jit

@@ -80,6 +80,8 @@ def filled(pixels: TracedImage, fill: Any) -> TracedImage:
 def resizing(step: Any, pixels: TracedImage) -> Transform:
     """Pillow always antialiases, and has a `nearest` of its own."""
     pillow = pixels.form == "pillow"
+    if step.interpolation == "lanczos" and not (pillow or step.antialias):
+        raise NotRecognised("It is lanczos without `antialias`, which it refuses for tensors. Set antialias=True.")
     step = replace(step, antialias=True) if pillow else step
     return Group([step], pillow) if step.interpolation.startswith("nearest") else step
 

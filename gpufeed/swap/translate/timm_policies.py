@@ -11,7 +11,8 @@ import numpy as np
 from pydantic import Field
 
 from gpufeed.base.rng import Draws
-from gpufeed.primitives import Blend, Branch, Convolve, Geometry, Lookup, Pad, Primitive, Tone, Warp, Window
+from gpufeed.primitives import Blend, Branch, Geometry, Lookup, Primitive, Tone, Warp
+from gpufeed.primitives.pillow_blurs import gaussian_blur
 from gpufeed.swap.translate.timm_steps import normal
 from gpufeed.transforms.affine import affine, centre_of
 from gpufeed.transforms.arguments import Numbers, Probabilities, WarpInterpolation
@@ -126,7 +127,7 @@ class _Policy(Transform):
         return [
             *(Branch(chosen, (step.take(chosen),)) for chosen, step in steps),
             Branch(curved, (Lookup(_curves(curves.argmax(axis=0)[curved], amount[curved])),)),
-            Branch(has["Blur"], _blur(amount[has["Blur"]], batch.sizes[has["Blur"]]) if has["Blur"].any() else ()),
+            Branch(has["Blur"], gaussian_blur(amount[has["Blur"]]) if has["Blur"].any() else ()),
         ]
 
 
@@ -150,17 +151,6 @@ def _curves(kinds: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     return np.choose(
         kinds[:, None], [255 - values, values >> lost << lost, solarized, values + amounts * (values < 128)]
     )
-
-
-def _blur(sigma: np.ndarray, sizes: np.ndarray) -> tuple[Primitive, ...]:
-    """Pillow's Gaussian: three boxes with a third of the variance each, whose ends count in part, over a kept edge."""
-    variance = sigma[:, None] ** 2 / 3
-    radius = np.floor((np.sqrt(12 * variance + 1) - 1) / 2)
-    part = (2 * radius + 1) * (radius * (radius + 1) - 3 * variance) / (6 * (variance - (radius + 1) ** 2))
-    taps = (radius + part + 1 - np.abs(np.arange(-2, 3))).clip(0, 1)  # which is enough for a sigma of up to 2
-    taps, margins = taps / taps.sum(axis=1, keepdims=True), np.full((len(sizes), 4), 2)
-    inner = Window.cropping(np.concatenate([margins[:, :2], sizes], axis=1))
-    return (Pad(margins, mode="edge"), Convolve(taps, taps), inner) * 3
 
 
 @dataclass(frozen=True)
