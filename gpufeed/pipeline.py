@@ -21,6 +21,7 @@ from gpufeed.columns.array import gather_rows
 from gpufeed.errors import ConfigError, GpufeedError
 from gpufeed.order.requests import BatchRequest
 from gpufeed.primitives import Geometry
+from gpufeed.recipes.clips import ClipGroup
 from gpufeed.recipes.compile import compile_recipe
 from gpufeed.recipes.output import Output
 from gpufeed.recipes.recipe import FieldGroup, Recipe, RecipeDataset
@@ -224,6 +225,8 @@ class Pipeline(RecipeDataset):
         if group.objects:
             return parts
         require_equal_sizes(Geometry(np.array([part.shape[-2:] for part in parts]), 0, False))
+        if isinstance(group, ClipGroup):
+            return group.stacked(parts)
         batch = default_collate(parts)
         laid_out = self._output.channels_last and self._described.columns[name].kind != "mask" and batch.ndim == 4
         return batch.contiguous(memory_format=torch.channels_last) if laid_out else batch

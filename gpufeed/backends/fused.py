@@ -152,7 +152,7 @@ def _mix(schedule: Schedule, step: primitives.Mix, rows: Rows) -> None:
         if not (all_equal(passes["size"]) and all_equal(passes["strides"])):
             raise ValueError("Only images of one size can be mixed.")
         numbers = [step.share, 0, 0, *passes["size"][0]] if step.area is None else [0, *step.area]
-        schedule.read(rows, Reader.MIX, numbers, final=True, other=np.roll(passes["source"], 1))
+        schedule.read(rows, Reader.MIX, numbers, final=True, other=np.roll(passes["source"], step.distance))
 
 
 def _convert(schedule: Schedule, step: primitives.Convert, rows: Rows) -> None:

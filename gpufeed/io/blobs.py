@@ -62,7 +62,7 @@ class Blobs(ProcessBound):
         self._damaged: set[bytes] = set()
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._entry: Entry | None = None
-        self._has_warned = False
+        self._has_warned = self._has_refused = False
         self.has_room = True
         with contextlib.suppress(OSError), self._locked():  # a folder that cannot be written to can still be read
             self._compact()
@@ -128,6 +128,18 @@ class Blobs(ProcessBound):
                     if cleared_before or not isinstance(error, FileNotFoundError):
                         self.has_room = False
                         warn(f"The loader goes on without keeping more on disk, as {without_cache(error)}")
+
+    def can_take(self, size: int) -> bool:
+        """Whether `size` more bytes fit, for values that are of use only together. Smaller ones may still fit."""
+        try:
+            with self._writing, self._locked() as entry:
+                entry.make_room(size)
+        except OSError as error:
+            if self.has_room and not self._has_refused:
+                warn(f"Some samples are not kept on disk, as {without_cache(error)}")
+            self._has_refused = True
+            return False
+        return self.has_room
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[Entry]:

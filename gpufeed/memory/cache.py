@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from gpufeed.base import devices
-from gpufeed.base.process import process
+from gpufeed.base.process import ProcessBound, process
 from gpufeed.errors import warn
 from gpufeed.memory.disk import DiskCache
 from gpufeed.memory.holdings import Budget, Holding
@@ -19,14 +22,23 @@ _ENTRY = np.dtype([("slab", "i2"), ("dtype", "i2"), ("numbers", "i4", NUMBERS), 
 _SMALLEST_SLAB = 2**24
 
 
-class SampleCache(Holding):
+class Reserved(NamedTuple):
+    """The bytes in a cache that one sample is written to."""
+
+    key: int
+    values: torch.Tensor
+    entry: np.ndarray
+
+
+class SampleCache(Holding, ProcessBound):
     """Samples of any sizes, packed into a few large slabs, where backends read them in place. Nothing is evicted.
 
     With a true shuffle every sample is equally likely to come next, so evicting one for another would gain nothing.
     """
 
     def __init__(self, rows: int, expected: int, device: torch.device, budget: Budget, disk: DiskCache | None) -> None:
-        super().__init__()
+        Holding.__init__(self)
+        ProcessBound.__init__(self)
         #: Where the samples are kept too, and where those that it lacks are looked for.
         self.disk = disk
         self._entries = np.zeros(rows, _ENTRY)
@@ -36,6 +48,11 @@ class SampleCache(Holding):
         self._used = 0  # of the last slab
         self._full = False
         self.count = self.size = 0
+        #: Held while samples are written bit by bit, so that none is decoded twice.
+        self.filling = threading.Lock()
+
+    def disown(self) -> None:
+        self.filling = threading.Lock()
 
     def holds(self, keys: np.ndarray) -> np.ndarray:
         """Which of these rows are cached."""
@@ -89,6 +106,29 @@ class SampleCache(Holding):
             devices.drain(self._device)  # other streams may read an entry as soon as it is listed
         with process.accounts:
             self._entries[keys[placed]] = entries[placed]
+
+    def reserve(self, key: int, size: int, numbers: Sequence[int]) -> Reserved | None:
+        """Room for one sample of `size` bytes that is written bit by bit. None if it has some already, or cannot fit.
+
+        It is found only once it is published, and otherwise never.
+        """
+        with process.accounts:
+            spare = len(self._slabs[-1]) - self._used if self._slabs else 0
+            # One long sample that does not fit must not mark the cache as full.
+            if self._entries["slab"][key] != _ABSENT or size > max(spare, self._budget.left - 8):
+                return None
+            if not self._make_room(size, [size]):
+                return None
+            entry = np.array((len(self._slabs) - 1, DTYPES.index(torch.uint8), numbers, self._used, size), _ENTRY)
+            values = self._slabs[-1][self._used : self._used + size]
+            self._entries["slab"][key] = _CLAIMED
+            self._used, self.size, self.count = self._used + size, self.size + size, self.count + 1
+        return Reserved(key, values, entry)
+
+    def publish(self, written: Reserved) -> None:
+        devices.drain(self._device)  # other streams may read an entry as soon as it is listed
+        with process.accounts:
+            self._entries[written.key] = written.entry
 
     def _make_room(self, size: int, batch: list[int]) -> bool:
         if self._slabs and self._used + size <= len(self._slabs[-1]):

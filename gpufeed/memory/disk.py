@@ -11,9 +11,11 @@ import numpy as np
 import torch
 import xxhash
 
+from gpufeed.base.rng import derive
 from gpufeed.base.workspace import Workspace
 from gpufeed.errors import DataError, Unreachable, warn
-from gpufeed.io.blobs import Blob, Blobs, blobs_path
+from gpufeed.io.blobs import RECORD, Blob, Blobs, blobs_path
+from gpufeed.io.cache_folder import digest
 from gpufeed.io.files import Files
 from gpufeed.memory.packed import DTYPES, Packed
 
@@ -117,6 +119,28 @@ class DiskCache:
         _, on_disk = self._blobs.find(identities)
         self._remember(keys, identities, on_disk)
         return on_disk
+
+    def can_take(self, size: int, parts: int) -> bool:
+        """Whether a long sample fits. It is kept in parts, so that each can be read alone, and `keep` then lists it."""
+        return self._blobs.can_take(size + parts * RECORD.itemsize)
+
+    def keep_parts(self, files: Files, row: int, identity: bytes, first: int, values: np.ndarray) -> bool:
+        """Write the rows of uint8 `values` as a sample's parts, numbered from `first`. Gives whether they are there."""
+        numbers, slot = range(first, first + len(values)), _slot(files, row)
+        keys = [digest(identity, number) for number in numbers]
+        self._blobs.add([Blob(keys[at], values[at], slot=derive(slot, number)) for at, number in enumerate(numbers)])
+        return bool(self._blobs.find(keys)[1].all())
+
+    def load_parts(self, key: int, numbers: np.ndarray, out: np.ndarray) -> bool:
+        """Read some parts of a sample that has been found, one after another. Gives whether they are all whole."""
+        identity = self._known[key].tobytes()
+        records, found = self._blobs.find([digest(identity, number) for number in numbers.tolist()])
+        return bool(found.all() and records["size"].sum() == len(out)) and all(self._blobs.read(records, out))
+
+    def check_parts(self, key: int, count: int) -> None:
+        """Read all parts of a sample, so that `keep_parts` replaces each that is damaged."""
+        for number in range(count):
+            self._blobs.get(digest(self._known[key].tobytes(), number))
 
 
 def identify(files: Files, rows: np.ndarray, workspace: Workspace) -> list[bytes | None]:

@@ -26,9 +26,11 @@ from gpufeed.order.sampling import NO_LENGTH
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import cache_keys
+from gpufeed.planning.videos import VideoOutline, clip_steps, measured_videos
 from gpufeed.primitives import Branch
 from gpufeed.primitives.base import all_equal, for_field
 from gpufeed.primitives.fusion import fuse
+from gpufeed.recipes.clips import ClipGroup
 from gpufeed.recipes.outline import Outline, outline
 from gpufeed.recipes.output import Output
 from gpufeed.recipes.recipe import FieldGroup, Recipe, RecipeDataset
@@ -136,6 +138,8 @@ def _measured(recipe: Recipe, group: FieldGroup) -> Outline | None:
     sizes = []
     if name not in recipe.arrays:
         spread = np.unique(np.linspace(0, count - 1, min(count, _MEASURED_FILES)).astype(np.int64))
+        if isinstance(group, ClipGroup):
+            return measured_videos(recipe, group, recipe.samples.rows_of(spread).tolist())
         for row in recipe.samples.rows_of(spread):
             # A user's code may run here, and may draw or fail.
             with contextlib.suppress(Exception), PrivateRandomness():
@@ -160,7 +164,9 @@ def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], datase
         if leading in recipe.files and recipe.files[leading].remote and not any(step == "fetch" for step, _ in rows):
             kept = ", and kept in the cache folder" if plan.store.declared_constant else ""
             rows.append(("fetch", f"up to {remote.REQUESTS} requests at a time, ahead of decoding{kept}"))
-        if leading in recipe.files and not recipe.decodes_images:
+        if isinstance(group, ClipGroup):
+            rows += clip_steps(group)
+        elif leading in recipe.files and not recipe.decodes_images:
             rows.append(("read", "arrays on host threads"))
         elif plan.decoders and leading in recipe.files and recipe.columns[leading].kind == "image":
             rows.append(("decode", plan.decoders[0].description.format(device=device)))
@@ -241,7 +247,8 @@ def _pixels(recipe: Recipe, group: FieldGroup, name: str, measured: Outline | No
         channels = list(column.spec.shape[:-2])
     if group.objects:
         return f"a list of {count} {_tensor(dtype, *channels, *size)}"
-    text = _tensor(dtype, count, *channels, *size)
+    frames = [group.frames or "T"] if isinstance(group, ClipGroup) else []
+    text = _tensor(dtype, count, *frames, *channels, *size)
     text += ", channels last" if group.finish.channels_last and column.kind != "mask" else ""
     clash = end and size[0] == "H" and count != 1
     return text + (", but the sizes differ, which is an error: add a resize" if clash else "")
@@ -275,6 +282,8 @@ def _cached_bytes(recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) ->
     """What the cache takes for an average sample."""
     size: float = sum(recipe.columns[name].row_bytes for name in recipe.files)
     for group, measured in outlines.items():
+        if isinstance(measured, VideoOutline):
+            return measured.cached_bytes
         for name in recipe.files.keys() & group.pixels if measured else ():
             stage, column = measured.stages[group.same_each_epoch], recipe.columns[name]  # type: ignore[union-attr]
             channels = stage.channels if column.kind == "image" else column.decoding.channels
@@ -316,6 +325,8 @@ def _cache(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None
     room = holdings.limit or holdings.budget(device).left + sum(cache.size for cache in caches)
     whose = " for this rank's share" if plan.store.share else ""
     sizes = f"about {size_text(estimate)} decoded{whose}, and the budget leaves {size_text(room)}"
+    for videos in (one for one in outlines.values() if isinstance(one, VideoOutline)):
+        sizes += f" ({videos.in_hours(plan.store.count(recipe.samples), room)})"
     if plan.store.on_disk and device == devices.CPU:
         return f"cache: {sizes}, which only images that are not on disk take"
     if plan.store.caches:

@@ -18,6 +18,7 @@ from gpufeed.columns import PIXEL_KINDS
 from gpufeed.errors import DataError
 from gpufeed.planning.store import Store
 from gpufeed.primitives import Window
+from gpufeed.recipes.clips import ClipGroup
 from gpufeed.recipes.fetcher import Fetcher
 from gpufeed.recipes.outline import outline
 from gpufeed.recipes.recipe import FieldGroup, Recipe
@@ -110,10 +111,11 @@ def _block_of_pictures(recipe: Recipe, store: Store, device: torch.device, size:
             end = outline(recipe, view, _TWO_SIZES).stages[-1]
         except DataError:
             return 1
-        if view.objects or (end.sizes != end.sizes[0]).any():  # nobody knows how large its results are
+        frames = view.frames if isinstance(view, ClipGroup) else 1
+        if view.objects or not frames or (end.sizes != end.sizes[0]).any():  # nobody knows how large its results are
             return 1
         for name in view.pixels:
-            channels = max(end.channels, recipe.columns[name].decoding.channels)
+            channels = max(end.channels, recipe.columns[name].decoding.channels) * frames
             row += int(end.sizes[0].prod()) * channels * recipe.last_step(view, name).dtype.itemsize
     most = min(_PICTURE_BLOCK_BYTES, _share_of(device, _BLOCK_SHARE))
     return max(min(wanted, most // max(row * size, 1)), 1)

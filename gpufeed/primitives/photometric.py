@@ -239,11 +239,13 @@ class Mix(Primitive):
         share: How much of its own it keeps.
         classes: The width of the labels.
         area: The rectangle to paste. With None, the whole images are blended.
+        distance: How many images before it the other one is. For the frames of clips, that is a clip's length.
     """
 
     share: float
     classes: int
     area: tuple[int, int, int, int] | None = None
+    distance: int = 1
 
 
 @dataclass(frozen=True, eq=False)

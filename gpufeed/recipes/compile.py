@@ -13,9 +13,11 @@ import numpy as np
 import torch
 
 from gpufeed.columns import PIXEL_KINDS, Array, Column, Host, Lengths
+from gpufeed.columns.video.column import VideoFiles
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest, warn
 from gpufeed.io.files import Files
 from gpufeed.primitives import Convert
+from gpufeed.recipes.clips import Placed, take_clips, with_clips
 from gpufeed.recipes.normalizing import with_named_maps
 from gpufeed.recipes.outline import outline
 from gpufeed.recipes.output import Output
@@ -25,8 +27,6 @@ from gpufeed.transforms import Normalize, OnBatch, Standardize, Views
 from gpufeed.transforms.base import Transform, flatten, is_per_batch, moves_pixels
 
 _TARGETS = ("target", "label")
-#: A step, after the key of its place.
-_Placed = tuple[tuple[str | int, ...], Transform]
 _NEEDED = {
     "pixels": "an image, a map or a mask (in `arrays`, give the field a `kind`)",
     "image": "an image (in `arrays`, a field with `kind: image`)",
@@ -69,12 +69,17 @@ def compile_recipe(
     columns = {name: _cast_features(column, dtype) for name, column in columns.items()}
 
     shared, views = _on_pixels(transforms, bool(pixels))
+    video = columns.get("video")
+    clips = take_clips(shared, views) if isinstance(video, VideoFiles) else ()
     groups: tuple[FieldGroup, ...] = ()
-    if {*pixels, objects} & {*fields}:
+    if {*pixels, objects} & {*fields} or (isinstance(video, VideoFiles) and "length" in fields):
         images = [name for name in pixels if columns[name].kind == "image"]
         read = tuple(name for name in pixels if name in fields or name in images[:1])
         finish = Convert(dtype, channels_last=output.channels_last)
         groups = (FieldGroup(read, _steps(shared), finish, objects, labels, views=tuple(map(_steps, views))),)
+        if isinstance(video, VideoFiles):
+            clipped, columns["video"] = with_clips(groups[0], video, clips)
+            groups = (clipped,)
     recipe = Recipe(
         replace(samples, columns=columns, fitted=own_fit),
         fields,
@@ -89,9 +94,9 @@ def compile_recipe(
     return recipe
 
 
-def _on_pixels(transforms: Sequence[Transform], has_pixels: bool) -> tuple[list[_Placed], list[list[_Placed]]]:
+def _on_pixels(transforms: Sequence[Transform], has_pixels: bool) -> tuple[list[Placed], list[list[Placed]]]:
     """The steps before `views`, and for each view its own steps and those that follow."""
-    placed: list[_Placed] = [
+    placed: list[Placed] = [
         (("transforms", number), one)
         for number, one in enumerate(transforms)
         if not isinstance(one, Standardize | OnBatch)
@@ -116,7 +121,7 @@ def _on_pixels(transforms: Sequence[Transform], has_pixels: bool) -> tuple[list[
     return placed[:at], views
 
 
-def _steps(placed: list[_Placed]) -> tuple[Transform, ...]:
+def _steps(placed: list[Placed]) -> tuple[Transform, ...]:
     return tuple(step for _, step in placed)
 
 

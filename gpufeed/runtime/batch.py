@@ -17,8 +17,10 @@ from gpufeed.columns import Loading
 from gpufeed.errors import NeedsLoopThread, UnreadableSamples
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.store import Stored
+from gpufeed.recipes.clips import ClipGroup
 from gpufeed.recipes.fetcher import Fetcher, Part
 from gpufeed.recipes.recipe import Recipe
+from gpufeed.runtime.clips import ClipProgram
 from gpufeed.runtime.error_policy import BadSample, Repairs
 from gpufeed.runtime.program import Program
 from gpufeed.sources.fetching import Fetched
@@ -130,7 +132,8 @@ class BatchMaker:
     @functools.cached_property
     def _program(self) -> Program:
         assert isinstance(self.fetcher, Recipe)
-        return Program(self.fetcher, self.loading, self.stored)
+        has_clips = any(isinstance(group, ClipGroup) for group in self.fetcher.groups)
+        return (ClipProgram if has_clips else Program)(self.fetcher, self.loading, self.stored)
 
     def _program_for(self, part: Part) -> Program:
         return Program(part.recipe, self.loading, self.stored)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from gpufeed.backends.images import ImageBatch
 from gpufeed.backends.running import Runner
 from gpufeed.base.rng import Draws
 from gpufeed.base.workspace import Workspace
+from gpufeed.columns import Lengths
 from gpufeed.errors import DataError
 from gpufeed.primitives import Mix
 from gpufeed.recipes.fetcher import Part
@@ -26,8 +28,9 @@ def mix(
     """Apply the steps from the first that mixes samples to one `batch`, whose `part` has the labels on the host."""
     for number, group in enumerate(recipe.groups):
         for name in group.pixels if group.mixes else ():
-            images, first, finish = ImageBatch.of(batch[name]), group.per_sample, group.finish
-            start = replace(images.geometry, classes=recipe.class_count(group))
+            leading, first, finish = batch[name].shape[:-3], group.per_sample, group.finish
+            images, frames = ImageBatch.of(batch[name].flatten(0, -4)), leading[1:].numel()  # clips have several
+            start = replace(images.take(slice(None, None, frames)).geometry, classes=recipe.class_count(group))
             steps, end = lower_all(group.transforms[first:], start, draws.step(number), first)
             require_equal_sizes(end)
             for step in steps:
@@ -35,8 +38,13 @@ def mix(
                     stored = part.columns[field].data if part else None
                     require_classes(step, stored[part.selection.rows] if part and stored is not None else batch[field])
                     batch[field], part = mix_labels(step, batch[field]), None
-            out = ImageBatch.empty(workspace, end.sizes, end.channels, finish.dtype, finish.channels_last)
-            batch[name] = runner.run(runner.fused(steps, "image", 0, name, [finish]), images, out, workspace).tensor()
+                if isinstance(step, Mix) and isinstance(recipe.columns.get("length"), Lengths):
+                    batch["length"] = torch.maximum(batch["length"], batch["length"].roll(1))
+            rows = np.arange(len(start)).repeat(frames)
+            steps = [replace(step, distance=frames) if isinstance(step, Mix) else step.take(rows) for step in steps]
+            out = ImageBatch.empty(workspace, end.sizes[rows], end.channels, finish.dtype, finish.channels_last)
+            mixed = runner.run(runner.fused(steps, "image", 0, name, [finish]), images, out, workspace).tensor()
+            batch[name] = mixed.unflatten(0, leading) if len(leading) > 1 else mixed
 
 
 def require_classes(step: Mix, labels: Any) -> None:

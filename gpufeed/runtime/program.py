@@ -65,7 +65,7 @@ class Piece(NamedTuple):
     fields: dict[str, LoadedField]
 
 
-class _Span(NamedTuple):
+class Span(NamedTuple):
     """Some consecutive samples of the opened pixel fields: their `places` in the part, and `within` the opened ones."""
 
     opened: list[Opened]
@@ -151,7 +151,7 @@ class Program:
         picks = self._recipe.picks.get(name)
         return part.selection if picks is None else part.selection._replace(rows=picks[part.selection.rows])
 
-    def _spans(self, part: Part, group: FieldGroup) -> Iterator[_Span]:
+    def _spans(self, part: Part, group: FieldGroup) -> Iterator[Span]:
         """Each ends with the sample that takes it past the bytes of a piece. A column may open only some at once."""
         start = 0
         while start < len(part.places):
@@ -168,11 +168,11 @@ class Program:
             while first < len(totals):
                 limit = self._workspace.piece_bytes + (totals[first - 1] if first else 0)
                 end = min(int(totals.searchsorted(limit, "right")) + 1, len(totals))
-                yield _Span(opened, slice(start + first, start + end), slice(first, end))
+                yield Span(opened, slice(start + first, start + end), slice(first, end))
                 first = end
             start = stop
 
-    def _geometry(self, part: Part, group: FieldGroup, span: _Span) -> Geometry:
+    def _geometry(self, part: Part, group: FieldGroup, span: Span) -> Geometry:
         """Of the field that the transforms see, with its boxes. All other fields must have its sizes."""
         found = {}
         for name, opened in zip(group.pixels, span.opened, strict=True):
@@ -207,7 +207,7 @@ class Program:
                 require_equal_sizes(end)
         return Drawn(start, same_each_epoch, rest, views, as_list)
 
-    def _fields(self, part: Part, group: FieldGroup, span: _Span, drawn: Drawn) -> dict[str, LoadedField]:
+    def _fields(self, part: Part, group: FieldGroup, span: Span, drawn: Drawn) -> dict[str, LoadedField]:
         fields = {}
         for name, opened in zip(group.pixels, span.opened, strict=True):
             if name not in self._recipe.fields:

@@ -11,6 +11,7 @@ from gpufeed.sources.images.table import ImageTable
 from gpufeed.sources.images.torchvision import Torchvision
 from gpufeed.sources.images.webdataset import WebDataset
 from gpufeed.sources.tables.source import Table
+from gpufeed.sources.videos import VideoFolder, VideoTable
 
 __all__ = [
     "Arrays",
@@ -21,6 +22,8 @@ __all__ = [
     "Segmentation",
     "Table",
     "Torchvision",
+    "VideoFolder",
+    "VideoTable",
     "Voc",
     "WebDataset",
     "Yolo",

@@ -63,3 +63,8 @@ def copy_packets(source, target, change, muxing=None):
             packet.stream = stream
             made.mux(packet)
     return target
+
+
+def numbers_in(video):
+    """The numbers on a uint8 tensor of (..., C, H, W), as lists."""
+    return numbers_of(video.movedim(-3, -1)).tolist()

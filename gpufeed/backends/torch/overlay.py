@@ -80,10 +80,10 @@ def _mix(step: Mix, x: torch.Tensor, batch: Geometry) -> torch.Tensor:
     if step.share == 1:
         return x
     if step.area is None:
-        return x.roll(1, 0).lerp_(x, step.share)
+        return x.roll(step.distance, 0).lerp_(x, step.share)
     top, left, height, width = step.area
     patch = x[:, :, top : top + height, left : left + width]
-    patch.copy_(patch.roll(1, 0))
+    patch.copy_(patch.roll(step.distance, 0))
     return x
 
 

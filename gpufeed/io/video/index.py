@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from gpufeed.errors import DataError
-from gpufeed.io.video.container import check_size, damaged, require_whole, video_stream
+from gpufeed.io.video.container import check_size, damaged, import_av, require_whole, video_stream
 
 #: Over 90 hours at 30 frames a second.
 MAX_FRAMES = 10_000_000
@@ -68,6 +68,10 @@ class VideoIndex(NamedTuple):
     def between(self, start: float, end: float, name: str) -> range:
         """The frames that appear from `start` until before `end`, or if there is none, the one that is showing."""
         count = len(self.times) - 1
+        if not 0 <= start < end:
+            raise DataError(
+                f"{name}: its row goes from {start:g} s to {end:g} s, which holds no time. Correct the row."
+            )
         if start and start >= self.times[-1] - self.rounding:
             raise DataError(
                 f"{name}: its row starts at {start:g} s, but the video ends at {self.times[-1]:g} s. "
@@ -189,7 +193,8 @@ def _keys(table: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 def _orientation(frame: Any) -> int:
     """The nearest quarter turn, and the mirror, that its display matrix asks for."""
-    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+    side_data = import_av().sidedata.sidedata.SideDataContainer(frame)  # `frame.side_data` would keep the frame alive
+    if (matrix := side_data.get("DISPLAYMATRIX")) is None:
         return 1
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
     nearest = (a, 0, 0, d) if abs(a) >= abs(b) else (0, b, c, 0)
