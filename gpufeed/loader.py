@@ -55,7 +55,8 @@ class DataLoader(data.DataLoader[T_co]):
         dataset: A Pipeline, or any Dataset that torch's loader takes.
         batch_size: The number of samples in a batch. With None, each sample is a batch.
         shuffle: Whether each epoch has a new random order.
-        sampler: Gives the indices in their order, or is "balanced" to draw every class equally often.
+        sampler: Gives the indices in their order, or is "balanced" to draw every class equally often, or "by_length"
+            for shuffled batches of sounds of like length.
         batch_sampler: Gives the indices of each batch, in place of `batch_size`, `shuffle`, `sampler` and `drop_last`.
         num_workers: The number of processes on the `workers` engine, and of threads on the others, where 0 sizes them
             to the machine.
@@ -97,7 +98,7 @@ class DataLoader(data.DataLoader[T_co]):
         dataset: data.Dataset[T_co],
         batch_size: int | None = 1,
         shuffle: bool | None = None,
-        sampler: data.Sampler[Any] | Iterable[Any] | Literal["balanced"] | None = None,
+        sampler: data.Sampler[Any] | Iterable[Any] | Literal["balanced", "by_length"] | None = None,
         batch_sampler: data.Sampler[list[Any]] | Iterable[list[Any]] | None = None,
         num_workers: int = 0,
         collate_fn: Callable[[Any], Any] | None = None,
@@ -125,7 +126,7 @@ class DataLoader(data.DataLoader[T_co]):
         require_pipelines_agree(dataset)
         iterable = isinstance(dataset, data.IterableDataset)
         if isinstance(sampler, str):
-            sampler, shuffle = named_sampler(sampler, dataset, generator), None
+            sampler, shuffle = named_sampler(sampler, dataset, batch_size, generator), None
         if sampler is None and batch_sampler is None and not iterable:
             sampler = Shuffled(dataset, generator=generator) if shuffle else InOrder(dataset)  # type: ignore[arg-type]
             shuffle = None

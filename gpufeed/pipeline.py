@@ -25,6 +25,7 @@ from gpufeed.recipes.clips import ClipGroup
 from gpufeed.recipes.compile import compile_recipe
 from gpufeed.recipes.output import Output
 from gpufeed.recipes.recipe import FieldGroup, Recipe, RecipeDataset
+from gpufeed.runtime import sound
 from gpufeed.runtime.batch import on_the_cpu
 from gpufeed.runtime.mixing import mix
 from gpufeed.runtime.sizes import require_equal_sizes
@@ -208,13 +209,17 @@ class Pipeline(RecipeDataset):
         recipe = self._described
         rows = (sample.values() if self._output.dict else sample for sample in samples)
         values = {name: self._collate(name, list(parts)) for name, *parts in zip(recipe.fields, *rows, strict=True)}
-        if recipe.mixes:
+        if recipe.sound is not None and recipe.sound.field in values:
+            values |= sound.collated(recipe.sound, values, Draws(_fresh_key(recipe.mixes), np.arange(len(samples))))
+        elif recipe.mixes:
             draws = Draws(_fresh_key(True), np.arange(len(samples)))
             mix(recipe, values, draws, on_the_cpu(recipe).loading.runner, Workspace())
         return recipe.finished(recipe.pack(tuple(values.values())))
 
     def _collate(self, name: str, parts: list[Any]) -> Any:
         group = _group_of(name, self._described)
+        if self._described.columns[name].kind == "sound":
+            return parts
         if group is None:
             return default_collate(parts)
         if group.views:

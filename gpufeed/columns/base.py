@@ -212,6 +212,13 @@ class Column:
 class Lengths(Column):
     """The field `length`: int64, how much of each sample is no padding. What makes the timed field makes this too."""
 
+    @property
+    def form(self) -> object:
+        return Lengths
+
+    def joined(self, pieces: Sequence[tuple[Any, np.ndarray]]) -> Column:
+        return self
+
 
 def name_mark(path: str) -> float:
     name = os.path.basename(path)  # so that the folder may move

@@ -32,7 +32,7 @@ def load(
         overrides: Settings by dotted path, such as {"source.root": "data"}. Paths start from the working directory.
         fit_on: The training Pipeline, or its `fitted`, in place of fitting on `train`. If `overrides` name other data
             and there is no `split`, all of it is loaded, in order. A table may then lack its target.
-        **keywords: Any argument of DataLoader, in place of the file's `loader`. `sampler` may be "balanced".
+        **keywords: Any argument of DataLoader, in place of the file's `loader`. `sampler` may be a name.
     """
     document = read(path, split, overrides, fit_on=fit_on)
     from gpufeed.config.arguments import check_keywords, make_loader

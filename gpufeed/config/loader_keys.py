@@ -14,11 +14,11 @@ _Positive = Annotated[int, Field(gt=0, lt=2**63)]
 
 @dataclass(frozen=True)
 class LoaderKeys(LoaderOptions):
-    """The arguments of gpufeed.DataLoader. `sampler: balanced` draws every class equally often."""
+    """The arguments of gpufeed.DataLoader. `sampler` is `balanced` for classes, or `by_length` for sound."""
 
     batch_size: _Positive | None = 1
     shuffle: bool = False
-    sampler: Literal["balanced"] | None = None
+    sampler: Literal["balanced", "by_length"] | None = None
     drop_last: bool = False
     num_workers: Annotated[int, Field(ge=0, le=1024)] = 0
     pin_memory: bool = False

@@ -195,6 +195,9 @@ class JoinedFiles(Files):
     def read_judged(self, row: int, judge: Judge) -> bytearray:
         return self._files[self._owners[row]].read_judged(int(self._rows[row]), judge)
 
+    def open(self, row: int) -> IO[bytes]:
+        return self._files[self._owners[row]].open(int(self._rows[row]))
+
     def read_together(self, rows: np.ndarray, places: np.ndarray, batch: FileBatch, workspace: Workspace) -> None:
         owners = self._owners[rows]
         for owner in np.unique(owners).tolist():

@@ -58,6 +58,11 @@ class SampleCache(Holding, ProcessBound):
         """Which of these rows are cached."""
         return self._entries["slab"][keys] >= 0
 
+    def has_room(self, size: int) -> bool:
+        """Whether a sample of `size` bytes would be kept now."""
+        spare = len(self._slabs[-1]) - self._used if self._slabs else 0
+        return not self._full and size <= max(spare, self._budget.left)
+
     def find(self, keys: np.ndarray) -> tuple[list[tuple[np.ndarray, Packed]], np.ndarray]:
         """For each dtype, the places of the cached rows and those in the cache's own memory; and the others' places."""
         with process.accounts:

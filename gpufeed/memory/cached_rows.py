@@ -28,10 +28,10 @@ class CachedRows:
         if cache.disk is not None and len(self.missing):
             self._load_from_disk(workspace)
 
-    def keep(self, places: np.ndarray, samples: Packed) -> None:
-        """Keep samples that were missing, as far as there is room."""
+    def keep(self, places: np.ndarray, samples: Packed, to_disk: bool = True) -> None:
+        """Keep samples that were missing, as far as there is room. Without `to_disk`, only on the device."""
         rows, keys, on_disk = self._rows[places], self._keys[places], np.zeros(len(places), bool)
-        if self._cache.disk is not None:
+        if self._cache.disk is not None and to_disk:
             identities = [self._identities[place] for place in places.tolist()]
             on_disk = self._cache.disk.keep(self._files, rows, keys, identities, samples)
         self._cache.store(keys, samples, on_disk)

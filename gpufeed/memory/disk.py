@@ -58,6 +58,10 @@ class DiskCache:
         records["size"] *= found
         return records, dict(zip(places.tolist(), identities, strict=True))
 
+    @property
+    def has_room(self) -> bool:
+        return self._blobs.has_room
+
     def has_met(self, keys: np.ndarray) -> np.ndarray:
         """Which of these rows have been seen on disk. It touches no file."""
         return self._known[keys] != np.zeros((), "V16")

@@ -15,7 +15,7 @@ from torch.utils.data import RandomSampler, SequentialSampler, WeightedRandomSam
 from gpufeed.base.process import process
 
 
-class _TakesEpoch:
+class TakesEpoch:
     """Lightning names the epoch on the sampler only."""
 
     epoch = 0
@@ -24,15 +24,15 @@ class _TakesEpoch:
         self.epoch = epoch
 
 
-class Shuffled(_TakesEpoch, RandomSampler):
+class Shuffled(TakesEpoch, RandomSampler):
     pass
 
 
-class InOrder(_TakesEpoch, SequentialSampler):
+class InOrder(TakesEpoch, SequentialSampler):
     pass
 
 
-class Weighted(_TakesEpoch, WeightedRandomSampler):
+class Weighted(TakesEpoch, WeightedRandomSampler):
     pass
 
 

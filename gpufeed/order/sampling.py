@@ -29,6 +29,7 @@ from gpufeed.base.randomness import PrivateRandomness, decode, encode
 from gpufeed.base.rng import derive
 from gpufeed.errors import ConfigError
 from gpufeed.order import indices
+from gpufeed.order.by_length import ByLength, by_length
 from gpufeed.order.indices import Computed, Indices
 from gpufeed.order.orders import NEVER, IndexedOrder, LazyOrder, Order
 from gpufeed.order.shards import Shard
@@ -42,6 +43,7 @@ _KINDS = {
     SubsetRandomSampler.__iter__: "subset",
     WeightedRandomSampler.__iter__: "weighted",
     DistributedSampler.__iter__: "distributed",
+    ByLength.__iter__: "by_length",
 }
 _DRAWN = ("random", "subset", "weighted")
 _COMPARED = 256
@@ -202,6 +204,9 @@ class Sampling:
         drawn: Indices
         if kind == "weighted":
             drawn = indices.weighted(_weights(sampler, own), count, sampler.replacement, generator, private)
+        elif kind == "by_length":
+            ranks = 1 if self.shard.fixed else self.shard.world
+            drawn = by_length(sampler.lengths[own.start :: own.step], self.size or 1, ranks, generator)
         elif kind == "random" and not self._is_permutation:
             drawn = indices.random(len(own), count, sampler.replacement, generator)
         else:

@@ -1,4 +1,4 @@
-"""`sampler="balanced"`: draw every class equally often."""
+"""The samplers that have a name: `balanced` draws every class equally often, and `by_length` batches like sounds."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ import torch
 from torch.utils import data
 
 from gpufeed.errors import ConfigError
+from gpufeed.order.by_length import ByLength
 from gpufeed.order.samplers import Weighted
+from gpufeed.planning.sound import lengths_of
 from gpufeed.recipes.recipe import RecipeDataset
 from gpufeed.sources.base import Source
 
@@ -18,9 +20,24 @@ from gpufeed.sources.base import Source
 _MOST_WEIGHTS = 2**24
 
 
-def named_sampler(name: str, dataset: Any, generator: torch.Generator | None) -> Weighted:
-    if name != "balanced":
-        raise ConfigError(f"`sampler` cannot be {name!r}. Give 'balanced', or a torch sampler.", key="sampler")
+def named_sampler(
+    name: str, dataset: Any, batch_size: int | None, generator: torch.Generator | None
+) -> data.Sampler[int]:
+    if name == "balanced":
+        return _balanced(dataset, generator)
+    if name != "by_length":
+        raise ConfigError(
+            f"`sampler` cannot be {name!r}. Give 'balanced', 'by_length' or a torch sampler.", key="sampler"
+        )
+    if (lengths := lengths_of(dataset)) is None:
+        raise ConfigError(
+            "`sampler: by_length` needs a Pipeline of sound, from `audio_folder` or `audio_table`. Use `shuffle`.",
+            key="sampler",
+        )
+    return ByLength(lengths, batch_size or 1, generator)
+
+
+def _balanced(dataset: Any, generator: torch.Generator | None) -> Weighted:
     if isinstance(dataset, Sized) and len(dataset) > _MOST_WEIGHTS:
         raise ConfigError(
             f"`sampler: balanced` takes at most {_MOST_WEIGHTS:,} samples, and there are {len(dataset):,}. Remove it.",

@@ -23,6 +23,7 @@ from gpufeed.memory.disk import unidentified
 from gpufeed.memory.holdings import Holdings
 from gpufeed.order.epochs import OrderOptions
 from gpufeed.order.sampling import NO_LENGTH
+from gpufeed.planning import sound
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import cache_keys
@@ -62,9 +63,13 @@ def explained(
             plan = replace(plan, backend=None)
         lines += _steps(plan, recipe, in_decoder, loader.dataset)
         lines += _fields(recipe, outlines, loader)
-        lines += _memory(plan, recipe, outlines, holdings)
+        average = recipe.sound and sound.average(recipe)
+        each = average.size if average else _cached_bytes(recipe, outlines)
+        if average:
+            lines.insert(2, ("data", f"about {sound.hours(average.seconds * len(recipe.samples))} of sound"))
+        lines += _memory(plan, recipe, outlines, each, holdings)
         if plan.store.on_disk:
-            line, shortfalls = _disk(plan, recipe, outlines)
+            line, shortfalls = _disk(plan, recipe, each)
             plan, notes = (
                 replace(plan, refusals=(*plan.refusals, *shortfalls)),
                 notes + [one.text for one in shortfalls],
@@ -121,7 +126,7 @@ def _data(loader: data.DataLoader[Any]) -> str:
 def _order(order: OrderOptions, options: LoaderOptions) -> str:
     if order.sampling is None:
         return "the dataset's own"
-    words = {"sequential": "as stored", "random": "shuffled", "listed": "as listed"}
+    words = {"sequential": "as stored", "random": "shuffled", "listed": "as listed", "by_length": "by length"}
     parts = [words.get(order.sampling.kind) or f"from {type(order.sampling.sampler).__name__}"]
     parts.append("drawing from torch's generator" if order.seed is None else f"seed {order.seed}")
     if options.shard:
@@ -158,6 +163,8 @@ def _measured(recipe: Recipe, group: FieldGroup) -> Outline | None:
 
 def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], dataset: Any) -> Iterator[Line]:
     device, rows = plan.working_device, list[Line]()
+    if recipe.sound is not None:
+        rows += sound.step_rows(recipe.sound, device, bool(plan.store.caches))
     for group, taken in in_decoder.items():
         leading = recipe.leading_field(group)
         cached = leading in plan.store.caches
@@ -222,7 +229,9 @@ def _fields(recipe: Recipe, outlines: dict[FieldGroup, Outline | None], loader: 
         column = recipe.columns[name]
         group = next((group for group in recipe.groups if name in (*group.pixels, group.objects, group.labels)), None)
         text = "made on the host"
-        if group is not None and name == group.objects:
+        if recipe.sound and (of_sound := sound.field_text(recipe.sound, name, count)):
+            text = of_sound
+        elif group is not None and name == group.objects:
             text = "for each view, " * bool(group.views) + f"a list of {count} dicts of tensors"
         elif group is not None and name in group.pixels and group.views:
             texts = [_pixels(recipe, view, name, _measured(recipe, view), count) for view in group.each_view]
@@ -259,11 +268,11 @@ def _tensor(dtype: Any, *shape: Any) -> str:
 
 
 def _memory(
-    plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], holdings: Holdings
+    plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], each: float, holdings: Holdings
 ) -> Iterator[Line]:
     size = size_text(sum(column.stored_bytes for column in recipe.arrays.values()))
     if recipe.files:
-        yield "memory", _cache(plan, recipe, outlines, holdings)
+        yield "memory", _cache(plan, recipe, outlines, each, holdings)
     elif plan.decoders:
         yield "memory", "decoded images cross from the host, a batch at a time"
     elif not plan.store.resident:
@@ -291,11 +300,11 @@ def _cached_bytes(recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) ->
     return size
 
 
-def _disk(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) -> tuple[str, list[Refusal]]:
+def _disk(plan: Plan, recipe: Recipe, each: float) -> tuple[str, list[Refusal]]:
     """A line on the cache folder, and why some samples will not be in it."""
     folder, paths = cache_folder(), {entry.path for entry in plan.store.on_disk.values()}
     count = min(plan.store.count(recipe.samples) * local_ranks(), len(recipe.samples))
-    entries, estimate = listed(folder), _cached_bytes(recipe, outlines) * count
+    entries, estimate = listed(folder), each * count
     there = sum(entry.size for entry in entries if entry.path in paths)
     taken = sum(entry.size for entry in entries if entry.users and entry.path not in paths)
     room = max(size_limit(folder, sum(entry.size for entry in entries)) - taken, 0)
@@ -315,26 +324,29 @@ def _disk(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None]
     return line, [Refusal(text, "disk") for text in reasons]
 
 
-def _cache(plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], holdings: Holdings) -> str:
+def _cache(
+    plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], each: float, holdings: Holdings
+) -> str:
     device = plan.working_device
-    if None in outlines.values():
+    if None in outlines.values() or not each:
         return "files stream a batch at a time"
-    estimate = _cached_bytes(recipe, outlines) * plan.store.count(recipe.samples)
+    estimate = each * plan.store.count(recipe.samples)
     keys = plan.store.caches or cache_keys(recipe, device, holdings)
     caches = [cache for key in keys.values() if (cache := holdings.find(key))]
     room = holdings.limit or holdings.budget(device).left + sum(cache.size for cache in caches)
+    kept = "sounds" if recipe.sound else "images"
     whose = " for this rank's share" if plan.store.share else ""
     sizes = f"about {size_text(estimate)} decoded{whose}, and the budget leaves {size_text(room)}"
     for videos in (one for one in outlines.values() if isinstance(one, VideoOutline)):
         sizes += f" ({videos.in_hours(plan.store.count(recipe.samples), room)})"
     if plan.store.on_disk and device == devices.CPU:
-        return f"cache: {sizes}, which only images that are not on disk take"
+        return f"cache: {sizes}, which only {kept} that are not on disk take"
     if plan.store.caches:
         rest = "come from disk" if plan.store.on_disk else "stream"
-        share = "all images are kept" if estimate <= room else f"{room / estimate:.0%} are kept, and the rest {rest}"
+        share = f"all {kept} are kept" if estimate <= room else f"{room / estimate:.0%} are kept, and the rest {rest}"
         return f"cache: {sizes}, so {share}" + (f"; {caches[0].count:,} so far" if caches else "")
     if estimate <= room:
         return f"files stream; they take {sizes}, so cache=True would decode each only once"
     return f"files stream; they take {sizes}" + (
-        "" if any(group.same_each_epoch for group in outlines) else ". A leading resize shrinks that"
+        "" if recipe.sound or any(group.same_each_epoch for group in outlines) else ". A leading resize shrinks that"
     )

@@ -238,6 +238,8 @@ def _preference(fetcher: Fetcher, device: torch.device) -> list[str]:
 
 def _accelerated(recipe: Recipe, store: Store) -> tuple[str, ...]:
     reader = recipe.samples.reader
+    if recipe.sound is not None:
+        return ("decode", *["transforms"] * bool(recipe.sound.transforms), *["cache"] * bool(store.caches))
     taken = {
         "gather": not recipe.has_pictures and bool(recipe.arrays) and not (reader and reader.runs_users_code),
         "decode": bool(recipe.files),

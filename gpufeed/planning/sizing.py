@@ -88,6 +88,7 @@ def block_for(fetcher: Fetcher, store: Store, device: torch.device, loader: data
         or fetcher.after
         or fetcher.collate_fn
         or fetcher.mixes
+        or fetcher.sound
         or not fetcher.same_all_pass
     ):
         return 1

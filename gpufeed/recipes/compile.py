@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from gpufeed.columns import PIXEL_KINDS, Array, Column, Host, Lengths
+from gpufeed.columns.sound import SoundFiles
 from gpufeed.columns.video.column import VideoFiles
 from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest, warn
 from gpufeed.io.files import Files
@@ -22,6 +23,8 @@ from gpufeed.recipes.normalizing import with_named_maps
 from gpufeed.recipes.outline import outline
 from gpufeed.recipes.output import Output
 from gpufeed.recipes.recipe import FieldGroup, Recipe
+from gpufeed.recipes.sound import SoundGroup, check_steps
+from gpufeed.sources.fitted import settings_like
 from gpufeed.sources.samples import Samples
 from gpufeed.transforms import Normalize, OnBatch, Standardize, Views
 from gpufeed.transforms.base import Transform, flatten, is_per_batch, moves_pixels
@@ -42,6 +45,30 @@ def compile_recipe(
     samples: Samples, transforms: Sequence[Transform], output: Output, fitted: Mapping[str, Any] | None
 ) -> Recipe:
     """An error's `key` starts with "transforms" or "output"."""
+    sound = next((name for name, column in samples.columns.items() if column.kind == "sound"), None)
+    if sound is None:
+        return _compiled(samples, transforms, output, fitted)
+    recipe = _compiled(samples, [step for step in transforms if isinstance(step, OnBatch)], output, fitted)
+    return _with_sound(recipe, sound, transforms, getattr(torch, output.dtype), fitted)
+
+
+def _with_sound(
+    recipe: Recipe, name: str, transforms: Sequence[Transform], dtype: torch.dtype, fitted: Mapping[str, Any] | None
+) -> Recipe:
+    """The rate is fitted, so that other splits cannot have another one unnoticed."""
+    samples, column = recipe.samples, cast(SoundFiles, recipe.samples.columns[name])
+    steps = tuple(step for step in transforms if not isinstance(step, OnBatch))
+    group = SoundGroup(name, column.rate, column.channels, steps, dtype, _mixable(samples))
+    group = replace(group, classes=recipe.class_count(group) if group.mixes else 0)
+    check_steps(group, transforms)
+    with _at("source"):
+        samples = replace(samples, fitted=samples.fitted | settings_like({"sample_rate": column.rate}, fitted))
+    return replace(recipe, samples=samples, sound=group if {name, "length"} & {*recipe.fields} else None)
+
+
+def _compiled(
+    samples: Samples, transforms: Sequence[Transform], output: Output, fitted: Mapping[str, Any] | None
+) -> Recipe:
     fields = output.fields or samples.fields
     columns = _with_extras(samples, fields)
     _check_renamed(output, samples, fields)
@@ -175,7 +202,7 @@ def _mixable(samples: Samples) -> str | None:
     kinds = [column.kind for column in samples.columns.values() if column.kind != "value"]
     name = samples.label_field or "label"
     column = samples.columns.get(name)
-    if kinds != ["image"] or column is None:
+    if kinds not in (["image"], ["sound"]) or column is None:
         return None
     if column.spec and len(column.spec.shape) != column.spec.dtype.is_floating_point:
         return None
@@ -191,7 +218,7 @@ def _check_needs(transforms: Sequence[Transform], columns: Mapping[str, Column],
         "labels": labels is not None,
         "features": "features" in kinds,
         "time": any(column.timed for column in columns.values()),
-        "sound": "sound" in kinds,
+        "sound": False,  # its steps have checks of their own
         "nothing": True,
     }
     for number, transform in enumerate(transforms):

@@ -20,6 +20,7 @@ from gpufeed.order.requests import BatchRequest
 from gpufeed.order.sampling import draw_seed
 from gpufeed.primitives import Convert
 from gpufeed.recipes.fetcher import Fetcher, Part, Values
+from gpufeed.recipes.sound import SoundGroup
 from gpufeed.sources.detection.objects import Objects
 from gpufeed.sources.fetching import Fetched, Known
 from gpufeed.sources.samples import Samples
@@ -116,6 +117,8 @@ class Recipe(Fetcher):
     picks: Mapping[str, np.ndarray] = field(default_factory=dict)
     #: The user's `collate_fn`, for the batches that are Uncollated.
     collate_fn: Callable[[Any], Any] | None = None
+    #: For a source of sound, which has no `groups`.
+    sound: SoundGroup | None = None
 
     def checked(self, request: BatchRequest) -> BatchRequest:
         """Only a swapped dataset's own code knows what a negative index means to it, so its indices do not wrap."""
@@ -180,20 +183,22 @@ class Recipe(Fetcher):
 
     @functools.cached_property
     def has_pictures(self) -> bool:  # type: ignore[override]
-        return bool(self.files) or any(name not in self.arrays for group in self.groups for name in group.pixels)
+        in_files = bool(self.files) and self.sound is None
+        return in_files or any(name not in self.arrays for group in self.groups for name in group.pixels)
 
     @functools.cached_property
     def mixes(self) -> bool:
-        return any(group.mixes for group in self.groups)
+        return any(group.mixes for group in self.groups) or bool(self.sound and self.sound.mixes)
 
     @functools.cached_property
     def random(self) -> bool:
-        return any(group.random for group in self.groups)
+        return any(group.random for group in self.groups) or bool(self.sound and self.sound.random)
 
     @functools.cached_property
     def columns(self) -> dict[str, Column]:
         """The columns that a batch reads."""
         names = [*self.fields, *(name for group in self.groups for name in (*group.pixels, group.objects) if name)]
+        names += [self.sound.field] if self.sound else []
         return {name: self.samples.columns[name] for name in names}
 
     @functools.cached_property
@@ -209,7 +214,7 @@ class Recipe(Fetcher):
     @functools.cached_property
     def decodes_images(self) -> bool:  # type: ignore[override]
         """Whether some of its files are encoded images, and not arrays."""
-        return any(self.columns[name].decoding.from_images for name in self.files)
+        return self.has_pictures and any(self.columns[name].decoding.from_images for name in self.files)
 
     @functools.cached_property
     def same_in_every_pass(self) -> bool:
@@ -254,7 +259,7 @@ class Recipe(Fetcher):
         marks = [mark for row in rows.tolist() if (mark := column.mark(row)) is not None]
         return marks or None
 
-    def class_count(self, group: FieldGroup) -> int:
+    def class_count(self, group: FieldGroup | SoundGroup) -> int:
         """The width of the labels that MixUp and CutMix give, or 0 if the data does not tell."""
         labels = self.samples.columns.get(group.labels or "")
         shape = labels.spec.shape if labels is not None and labels.spec else ()

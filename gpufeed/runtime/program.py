@@ -30,6 +30,7 @@ from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.runtime.joining import Transformed, joined
 from gpufeed.runtime.mixing import mix
 from gpufeed.runtime.sizes import require_equal_sizes, require_same_size, require_sane_size
+from gpufeed.runtime.sound import SoundProgram
 from gpufeed.runtime.targets import make_targets, read_boxes
 from gpufeed.transforms.base import SAFE_SIDE, lower_all
 
@@ -81,6 +82,8 @@ class Program:
         self._loadings = {name: stored.loading(loading, name, column) for name, column in recipe.columns.items()}
         grouped = {name for group in recipe.groups for name in (*group.pixels, group.objects)}
         grouped |= {name for name, column in recipe.columns.items() if isinstance(column, Lengths)}
+        self._sound = None if recipe.sound is None else SoundProgram(recipe.sound, loading.workspace.device)
+        grouped |= {recipe.sound.field} if recipe.sound else set()
         self._plain = [name for name in recipe.fields if name not in grouped]
         #: The groups, with those together that start from the same pictures, which are then decoded only once.
         self._sharing: dict[Any, list[FieldGroup]] = {}
@@ -141,7 +144,9 @@ class Program:
         }
         for name in self._plain:
             values[name] = part.columns[name].load(self._selection(part, name), self._loadings[name])
-        if mixes and self._recipe.mixes:  # such a recipe is made one batch at a time
+        if self._sound is not None:  # it is made one batch at a time
+            values |= self._sound.make(part, values, self._loadings, Draws(request.key, request.positions), mixes)
+        elif mixes and self._recipe.mixes:  # such a recipe is made one batch at a time
             batch = {name: value[0] for name, value in values.items()}
             mix(self._recipe, batch, Draws(request.key, request.positions), self._runner, self._workspace, part)
             values = {name: [value] for name, value in batch.items()}

@@ -1,6 +1,7 @@
 """Where a pipeline's samples come from. docs/sources.md lists them."""
 
 from gpufeed.sources.arrays.source import Arrays
+from gpufeed.sources.audio import AudioFolder, AudioTable
 from gpufeed.sources.detection.coco import Coco
 from gpufeed.sources.detection.csv import DetectionCsv
 from gpufeed.sources.detection.voc import Voc
@@ -15,6 +16,8 @@ from gpufeed.sources.videos import VideoFolder, VideoTable
 
 __all__ = [
     "Arrays",
+    "AudioFolder",
+    "AudioTable",
     "Coco",
     "DetectionCsv",
     "ImageFolder",

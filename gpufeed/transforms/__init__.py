@@ -15,6 +15,7 @@ from gpufeed.transforms.mix import CutMix, MixUp
 from gpufeed.transforms.noise import GaussianNoise, RandomErasing
 from gpufeed.transforms.perspective import RandomPerspective
 from gpufeed.transforms.resize import Letterbox, Resize, ScaleJitter
+from gpufeed.transforms.sound import AmplitudeToDB, FrequencyMasking, MelSpectrogram, RandomGain, TimeMasking
 from gpufeed.transforms.standardize import Standardize
 from gpufeed.transforms.tone import (
     RandomAdjustSharpness,
@@ -28,16 +29,19 @@ from gpufeed.transforms.views import Views
 
 __all__ = [
     "Albumentations",
+    "AmplitudeToDB",
     "AutoAugment",
     "Blur",
     "CenterClip",
     "CenterCrop",
     "ColorJitter",
     "CutMix",
+    "FrequencyMasking",
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
     "Letterbox",
+    "MelSpectrogram",
     "MixUp",
     "MotionBlur",
     "Normalize",
@@ -53,6 +57,7 @@ __all__ = [
     "RandomCrop",
     "RandomEqualize",
     "RandomErasing",
+    "RandomGain",
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomInvert",
@@ -67,6 +72,7 @@ __all__ = [
     "Resize",
     "ScaleJitter",
     "Standardize",
+    "TimeMasking",
     "Transform",
     "TrivialAugmentWide",
     "UniformClip",

@@ -40,6 +40,13 @@ class _Container(Transform):
     def children(self) -> tuple[Transform, ...]:
         return tuple(self.transforms)
 
+    def drawn(self, draws: Draws) -> tuple[Sequence[Sequence[Transform]], np.ndarray]:
+        """The options, which are lists of steps, and the number of each sample's."""
+        raise NotImplementedError
+
+    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+        return self._choose(*self.drawn(draws), batch, draws)
+
     def _choose(
         self, options: Sequence[Sequence[Transform]], choice: np.ndarray, batch: Geometry, draws: Draws
     ) -> list[Primitive]:
@@ -79,8 +86,8 @@ class RandomApply(_Container):
 
     p: Probability = 0.5
 
-    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        return self._choose([(), self.transforms], (draws.uniform() < self.p).astype(np.int64), batch, draws)
+    def drawn(self, draws: Draws) -> tuple[Sequence[Sequence[Transform]], np.ndarray]:
+        return [(), self.transforms], (draws.uniform() < self.p).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,7 @@ class RandomChoice(_Container):
         if self.p is not None and (len(self.p) != len(self.transforms) or not sum(self.p)):
             raise ConfigError(f"random_choice: `p` needs {len(self.transforms)} weights, not all zero.", key="p")
 
-    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
+    def drawn(self, draws: Draws) -> tuple[Sequence[Sequence[Transform]], np.ndarray]:
         bounds = np.cumsum(self.p or [1] * len(self.transforms))
         choice = np.searchsorted(bounds, draws.uniform(0, bounds[-1]), side="right")
-        return self._choose([[child] for child in self.transforms], choice, batch, draws)
+        return [[child] for child in self.transforms], choice

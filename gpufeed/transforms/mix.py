@@ -18,7 +18,7 @@ from gpufeed.transforms.base import Transform
 
 @dataclass(frozen=True)
 class MixUp(Transform):
-    """Blend each image with the one before it. Labels become float32, N×classes.
+    """Blend each image or sound with the one before it. Labels become float32, N×classes.
 
     Args:
         alpha: The parameter of the beta distribution from which each batch draws its share.

@@ -19,9 +19,10 @@ class GaussianNoise(Transform):
     """Add normal noise.
 
     Args:
-        mean: On the scale where white is 1.
+        mean: On the scale where white, or the loudest sound, is 1.
         sigma: The deviation, on that scale.
-        clip: Whether the result is kept between black and white. Without it the image becomes float.
+        clip: Whether the result is kept between black and white. Without it the image becomes float. Sound is kept
+            between -1 and 1, unless it has been normalized or is a spectrogram.
     """
 
     mean: Number = 0.0

@@ -93,7 +93,7 @@ def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
             "A part of the ConcatDataset reads through a table of indices. Make that part a Subset instead."
         )
     for part in parts[1:]:
-        if not same_groups(first, part) or first.after != part.after:
+        if not same_groups(first, part) or (first.after, first.sound) != (part.after, part.sound):
             raise NotRecognised("The parts of the ConcatDataset have different transforms. Give them the same.")
         if _form(first) != _form(part):
             raise NotRecognised("The samples of the ConcatDataset's parts differ in structure, shape or dtype.")

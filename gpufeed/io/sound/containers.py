@@ -1,0 +1,72 @@
+"""What libsndfile does not tell about a file: whether it has been cut short, and how far its seeking is exact."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from typing import IO, NamedTuple
+
+#: An Ogg page's header: its flags, the number of samples up to its end, its stream, and how many segments it has.
+_PAGE = struct.Struct("<5xBqI8xB")
+_LONGEST_PAGE, _END_OF_STREAM = 65_307, 4
+#: After a seek, Vorbis needs the packet before the wanted one, and a packet has up to this many samples.
+_LONGEST_PACKET = 8192
+#: Some writers count their header as samples.
+_HEADER_BYTES = 64
+
+
+class _Page(NamedTuple):
+    flags: int
+    position: int
+    stream: int
+
+
+def is_cut_wav(log: str) -> bool:
+    """From libsndfile's log of a WAV or AIFF file, which notes where it has shortened the header's claim."""
+    if not (found := re.search(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", log, re.MULTILINE)):
+        return False
+    claimed, present = int(found[1]), int(found[2])
+    # A program that writes to a pipe cannot go back to the header, and leaves a size at the end of an integer's range.
+    unknown = 0x7FFF0000 <= claimed <= 0x80000000 or claimed >= 2**32 - _HEADER_BYTES
+    return claimed > present + _HEADER_BYTES and not unknown
+
+
+def is_cut_mp3(file: IO[bytes]) -> bool:
+    """Whether the file is smaller than its Xing header says. Without one, the length in the header is only a guess."""
+    file.seek(0)
+    tag, start = file.read(10), 0
+    if tag[:3] == b"ID3":
+        start = 10 + sum(byte << shift for byte, shift in zip(tag[6:], (21, 14, 7, 0), strict=False))
+    file.seek(start)
+    found = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", file.read(64), re.DOTALL)
+    return found is not None and file.seek(0, os.SEEK_END) < int.from_bytes(found[1], "big")
+
+
+def ogg_tail(file: IO[bytes]) -> int | None:
+    """How many of the last samples a seek must not land in, or None if the file lacks its last page.
+
+    libsndfile gives wrong samples after a seek into the last page of a Vorbis stream.
+    """
+    file.seek(max(file.seek(0, os.SEEK_END) - 3 * _LONGEST_PAGE, 0))
+    pages = _last_pages(file.read())
+    if not pages or not pages[0].flags & _END_OF_STREAM:
+        return None
+    if len(pages) < 2 or pages[0].stream != pages[1].stream or pages[1].position < 0:
+        return 2**62
+    return pages[0].position - pages[1].position + _LONGEST_PACKET
+
+
+def _last_pages(data: bytes) -> list[_Page]:
+    """The last whole page, and the one that ends where that starts."""
+    pages: list[_Page] = []
+    start = next_start = len(data)
+    while len(pages) < 2 and (start := data.rfind(b"OggS\0", 0, start)) >= 0:
+        if (table := start + _PAGE.size) > len(data):
+            continue
+        flags, position, stream, segments = _PAGE.unpack_from(data, start)
+        end = table + segments + sum(data[table : table + segments])
+        if end == next_start or (not pages and end < next_start):  # a tag may follow the last page
+            pages.append(_Page(flags, position, stream))
+            next_start = start
+    return pages
