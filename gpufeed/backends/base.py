@@ -43,7 +43,10 @@ class Backend(PlanPart):
         raise NotImplementedError
 
     def run(self, steps: Sequence[Primitive], images: ImageBatch, out: ImageBatch, workspace: Workspace) -> None:
-        """Write the result into `out`, which is packed, and has its sizes and dtype. `images` are only read."""
+        """Write the result into `out`, which has its sizes and dtype. `images` are only read.
+
+        `out` is packed, or is made of rectangles of packed images.
+        """
         raise NotImplementedError
 
 

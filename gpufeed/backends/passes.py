@@ -117,6 +117,8 @@ PASS = np.dtype(
         *[("source", "i8"), ("offset", "i8"), ("strides", "i8", 3), ("target", "i8"), ("other", "i8")],
         *[("size", "i4", 2), ("channels", "i4"), ("reads", "i4")],
         *[("out", "i4", 2), ("out_channels", "i4"), ("writes", "i4"), ("interleaved", "i4")],
+        # For a result that is part of a larger image: the values to skip after a plane, and the pixels after a row.
+        *[("plane_gap", "i4"), ("row_gap", "i4")],
         # The frame: output pixel i is the reader's `origin + step * i`. A padded one shows `extent` pixels from `low`.
         *[("origin", "i4", 2), ("step", "i4", 2), ("border", "i4"), ("low", "i4", 2), ("extent", "i4", 2)],
         *[("fill", "i4"), ("reader", "i4"), ("mode", "i4"), ("at", "i4"), ("eight_bit", "i4"), ("numbers", "f4", 6)],

@@ -187,6 +187,9 @@ class Schedule:
             raise ValueError("The steps give images of other sizes than their `move` has said, or empty ones.")
         last["target"], last["out_channels"], last["writes"] = out.addresses(), self.channels, DTYPES.index(out.dtype)
         last["interleaved"] = out.strides[:, 2] > 1
+        widths = np.maximum(out.strides[:, 1] // out.strides[:, 2], out.sizes[:, 1])
+        last["row_gap"] = widths - out.sizes[:, 1]
+        last["plane_gap"] = np.maximum(out.strides[:, 0] - out.sizes[:, 0] * widths, 0)
         numbers, levels = self._numbers, np.zeros(1, np.int64)
         if self._closed:
             raw, numbers = np.concatenate([*self._closed, raw]), np.concatenate([*self._closed_numbers, numbers])

@@ -40,7 +40,7 @@ class NativeBackend(FusedBackend):
 
     def run(self, steps: Sequence[Primitive], images: ImageBatch, out: ImageBatch, workspace: Workspace) -> None:
         """Short rows cost more than their pixels, so a small image that is only converted is taken as one row."""
-        if all(type(step) is Convert for step in steps) and _is_small_and_solid(images):
+        if all(type(step) is Convert for step in steps) and all(map(_is_small_and_solid, (images, out))):
             images, out = _as_one_row(images), _as_one_row(out)
         super().run(steps, images, out, workspace)
 
@@ -121,6 +121,7 @@ def _large_floats(passes: np.ndarray) -> np.ndarray:
     if last["interleaved"] or last["writes"] != floats or passes["reads"].max() > floats:
         return np.zeros(len(passes), bool)
     final, (heights, widths) = passes["level"] == last["level"], passes["out"].T
+    final &= passes["row_gap"] + passes["plane_gap"] == 0
     return final & ((heights * widths)[final].sum(dtype=np.int64) * last["out_channels"] >= _LARGE)
 
 

@@ -12,25 +12,37 @@ from gpufeed.base.pointers import helper, shifted, smaller
 
 
 @helper
+def _runs(row: Any, height: int) -> tuple[int, int, int]:
+    """How many runs of pixels a strip is written in, their length, and how far apart the target's rows start."""
+    rows = height if row.row_gap else 1
+    return rows, height // rows * row.out_x, row.out_x + row.row_gap
+
+
+@helper
 def planes(row: Any, strip: Any, target: Any, job: Any, top: int, height: int) -> int:
+    runs, count, width = _runs(row, height)
     for channel in range(row.out_channels):
-        plane, out = shifted(strip, channel * job.capacity), shifted(target, (channel * row.out_y + top) * row.out_x)
-        for at in range(height * row.out_x):
-            out[at] = plane[at]
+        for run in range(runs):
+            plane = shifted(strip, channel * job.capacity + run * count)
+            out = shifted(target, channel * (row.out_y * width + row.plane_gap) + (top + run) * width)
+            for at in range(count):
+                out[at] = plane[at]
     return 1
 
 
 @helper
 def interleaved(row: Any, strip: Any, target: Any, job: Any, top: int, height: int) -> int:
-    count, channels, apart = height * row.out_x, row.out_channels, job.capacity
-    out = shifted(target, channels * top * row.out_x)
-    if channels == 3:
-        for at in range(count):
-            out[3 * at], out[3 * at + 1], out[3 * at + 2] = strip[at], strip[apart + at], strip[2 * apart + at]
-        return 1
-    for channel in range(channels):
-        for at in range(count):
-            out[at * channels + channel] = strip[channel * apart + at]
+    runs, count, width = _runs(row, height)
+    channels, apart = row.out_channels, job.capacity
+    for run in range(runs):
+        own, out = shifted(strip, run * count), shifted(target, channels * (top + run) * width)
+        if channels == 3:
+            for at in range(count):
+                out[3 * at], out[3 * at + 1], out[3 * at + 2] = own[at], own[apart + at], own[2 * apart + at]
+            continue
+        for channel in range(channels):
+            for at in range(count):
+                out[at * channels + channel] = own[channel * apart + at]
     return 1
 
 

@@ -52,11 +52,12 @@ def _as_planes(x: torch.Tensor) -> torch.Tensor:
 
 
 def scatter_numbers(out: ImageBatch) -> list[np.ndarray]:
-    return [] if out.is_uniform else [*_places(out), *counting(out.sizes)]
+    is_a_tensor = out.is_uniform and all_equal(np.diff(out.offsets))
+    return [] if is_a_tensor else [*_places(out), *counting(out.sizes)]
 
 
 def scatter(x: torch.Tensor, out: ImageBatch, *numbers: torch.Tensor) -> None:
-    """Write each image to its place in `out`, which is packed."""
+    """Write each image to its place in `out`."""
     if not numbers:
         out.tensor().copy_(x)
         return

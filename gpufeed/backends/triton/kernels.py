@@ -151,9 +151,10 @@ def run_passes(
     if writes == tl.bfloat16:
         r, g, b = _as_bfloat16(r), _as_bfloat16(g), _as_bfloat16(b)
     interleaved = tl.load(row + at("interleaved")) != 0
-    plane = tl.where(interleaved, 1, height * width).to(tl.int64)
+    gap = tl.load(row + at("row_gap"))
+    plane = tl.where(interleaved, 1, height * (width + gap) + tl.load(row + at("plane_gap"))).to(tl.int64)
     target = tl.load(longs + at("target")).to(tl.pointer_type(writes)) + channel * plane
-    target += pixels.to(tl.int64) * tl.where(interleaved, channels, 1)
+    target += (pixels + y * gap).to(tl.int64) * tl.where(interleaved, channels, 1)
     tl.store(target, r.to(writes), wanted)
     tl.store(target + plane, g.to(writes), wanted & (channel + 1 < channels))
     tl.store(target + 2 * plane, b.to(writes), wanted & (channel + 2 < channels))
