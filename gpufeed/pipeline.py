@@ -28,6 +28,7 @@ from gpufeed.recipes.recipe import FieldGroup, Recipe, RecipeDataset
 from gpufeed.runtime import sound
 from gpufeed.runtime.batch import on_the_cpu
 from gpufeed.runtime.mixing import mix
+from gpufeed.runtime.padding import stacked, stacked_targets
 from gpufeed.runtime.sizes import require_equal_sizes
 from gpufeed.sources.base import Source, Split, whole
 from gpufeed.sources.datasets.parts import stated_parts
@@ -49,11 +50,12 @@ class Pipeline(RecipeDataset):
         transforms: Steps from `gpufeed.transforms`, in order. Those of torchvision, albumentations and timm are
             translated, and one of their Composes can stand among the steps or in place of the list.
         output: A dict with any of `dtype`, `channels_last`, `fields`, `dict` and `rename`, which say what a batch
-            looks like.
+            looks like, and for detection `padded`, `pixel_mask`, `box_format` and `relative`.
         fit_on: The training Pipeline, or its `fitted`, from which this one takes class names, categories, means and
             fill values.
-        fields: For a Dataset, what the parts of a sample are, by position or key. Each is a kind (image, map, mask or
-            value), or a dict with its `kind` and its `layout` (NCHW or NHWC). The rest is guessed.
+        fields: For a Dataset, what the parts of a sample are, by position or key. Each is a kind (image, map, mask,
+            keypoints or value), or a dict with its `kind`, and its `layout` (NCHW or NHWC) or `flip_pairs`. The rest is
+            guessed.
     """
 
     def __init__(
@@ -200,6 +202,12 @@ class Pipeline(RecipeDataset):
         if not -len(self) <= index < len(self):
             raise IndexError(f"index {index} is out of range for a pipeline of {len(self)} samples")
         request = BatchRequest.single(index % len(self), _fresh_key(recipe.random))
+        if any(group.mosaic is not None for group in recipe.groups):  # it has no batch to take partners from
+            indices = np.append(request.indices, Draws(request.key, np.arange(3)).integers(len(self)))
+            request = BatchRequest(indices, [4], np.arange(4), request.key)
+        if self._output.padded:  # `collate` pads
+            unpadded = self._output.targets._replace(padded=False)
+            recipe = replace(recipe, groups=tuple(replace(group, targets=unpadded) for group in recipe.groups))
         values = on_the_cpu(recipe).unmixed(request)
         sample = tuple(_only_sample(values[name], name, recipe) for name in recipe.fields)
         return recipe.pack(sample) if self._output.dict else sample
@@ -227,12 +235,19 @@ class Pipeline(RecipeDataset):
         return self._pixels(name, group, parts)
 
     def _pixels(self, name: str, group: FieldGroup, parts: list[Any]) -> Any:
-        if group.objects:
+        if name in group.points:
+            return torch.stack(parts) if parts[0].ndim == 2 else parts
+        if group.objects and not group.targets.padded:
             return parts
-        require_equal_sizes(Geometry(np.array([part.shape[-2:] for part in parts]), 0, False))
-        if isinstance(group, ClipGroup):
-            return group.stacked(parts)
-        batch = default_collate(parts)
+        if name == group.objects:
+            return stacked_targets(parts)
+        if group.objects:
+            batch = stacked(parts)
+        else:
+            require_equal_sizes(Geometry(np.array([part.shape[-2:] for part in parts]), 0, False))
+            if isinstance(group, ClipGroup):
+                return group.stacked(parts)
+            batch = default_collate(parts)
         laid_out = self._output.channels_last and self._described.columns[name].kind != "mask" and batch.ndim == 4
         return batch.contiguous(memory_format=torch.channels_last) if laid_out else batch
 
@@ -262,7 +277,7 @@ def _fresh_key(needed: bool) -> int:
 
 
 def _group_of(name: str, recipe: Recipe) -> FieldGroup | None:
-    return next((group for group in recipe.groups if name in (*group.pixels, group.objects)), None)
+    return next((group for group in recipe.groups if name in group.fields), None)
 
 
 def _only_sample(values: Any, name: str, recipe: Recipe) -> Any:

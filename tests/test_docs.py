@@ -26,6 +26,7 @@ from tests.support import datasets, hub
 from tests.support.array_files import write_samples
 from tests.support.commands import run, write
 from tests.support.manual import GUIDES, README, REFERENCE, blocks
+from tests.support.poses import write_pairs
 from tests.support.torchvision_files import write_cifar
 
 ROOT = Path(__file__).parents[1]
@@ -69,6 +70,8 @@ def write_source(kind, monkeypatch):
             file["t2m"] = np.zeros((8, 16, 16), np.float32)
     elif kind == "segmentation":
         datasets.segmentation(Path("images"), Path("masks"), 2, (128, 64, 128))
+    elif kind == "image_pairs":
+        write_pairs(Path(), 2, 4, names=("DIV2K_train_LR_bicubic/X4/{}x4.png", "DIV2K_train_HR/{}.png"))
     elif kind == "coco":
         path = datasets.coco(Path("annotations/instances_train.json"), Path("train"), 2)
         content = json.loads(path.read_text())
@@ -89,6 +92,7 @@ def write_source(kind, monkeypatch):
     elif kind == "image_table":
         datasets.picture(Path("images/a.jpg"))
         write(Path("train.csv"), "image_id,tags\na,sky sea\n")
+        write(Path("faces.csv"), "file,left_eye_x,left_eye_y,right_eye_x,right_eye_y\nimages/a.jpg,9,5,4,5\n")
         write(Path("images/metadata.jsonl"), '{"file_name": "a.jpg", "text": "The sky over the sea."}')
         hub.write_shards(Path("food101"), hub.dataset(3))
     elif kind == "detection_csv":
@@ -123,6 +127,7 @@ def test_each_piece_of_yaml_gives_a_batch_in_each_split(project, monkeypatch, re
         with gpufeed.load(write(project / "shown.yaml", text), split) as loader:
             batch = next(iter(loader))
             *_, last = batch.values() if isinstance(batch, dict) else batch  # the first may be a list of views
+            last = last["labels"] if isinstance(last, dict) else last
             assert len(last) == min(loader.batch_size, len(loader.dataset))
 
 

@@ -29,8 +29,9 @@ from gpufeed.memory.cache import SampleCache
 from gpufeed.primitives import Primitive
 
 #: `value` is untouched, and `features` only takes table steps and `output.dtype`. `image` takes all image steps,
-#: `map` geometry with interpolation, and `mask` geometry with the nearest pixel. `objects` are boxes.
-Kind = Literal["value", "features", "image", "map", "mask", "objects", "sound"]
+#: `map` geometry with interpolation, and `mask` geometry with the nearest pixel. `objects` are boxes. They and
+#: `keypoints` follow the geometry.
+Kind = Literal["value", "features", "image", "map", "mask", "objects", "keypoints", "sound"]
 PIXEL_KINDS = ("image", "map", "mask")
 
 
@@ -146,6 +147,13 @@ class Column:
     names: tuple[str, ...] = ()
     #: Whether its samples last some time, as sound and video do. Clips then apply, and `length` can be asked for.
     timed: bool = False
+    #: How many of its pixels lie along one of those in which the steps count, as in the larger picture of a pair.
+    scale: int = 1
+
+    @property
+    def role(self) -> str:
+        """What decides which steps apply to it. See `Primitive.on`."""
+        return self.kind
 
     @property
     def spec(self) -> SampleSpec | None:

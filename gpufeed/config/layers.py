@@ -20,7 +20,7 @@ SECTIONS = ("source", "transforms", "loader", "output")
 HOMES = {
     **dict.fromkeys(("type", "root", "path"), "source"),
     **dict.fromkeys(settings_of(LoaderKeys), "loader"),
-    **dict.fromkeys(settings_of(Output), "output"),
+    **{key: "output" for key in settings_of(Output) if key not in ("box_format", "relative")},  # a source has them too
 }
 _TRAINING_ONLY = ("shuffle", "drop_last", "sampler")
 

@@ -153,7 +153,7 @@ def _measured(recipe: Recipe, group: FieldGroup) -> Outline | None:
                     opened = fetched.columns[name].open(Selection.of(fetched.rows), Loading())
                 except remote.Unreachable:  # each further file would be waited for as long
                     break
-                sizes.append(opened.sizes[0])
+                sizes.append(opened.sizes[0] // recipe.columns[name].scale)
         if not sizes:
             return None
     with contextlib.suppress(DataError):
@@ -227,12 +227,17 @@ def _fields(recipe: Recipe, outlines: dict[FieldGroup, Outline | None], loader: 
     width = max(map(len, keys))
     for name, key in zip(recipe.fields, keys, strict=True):
         column = recipe.columns[name]
-        group = next((group for group in recipe.groups if name in (*group.pixels, group.objects, group.labels)), None)
+        group = next((group for group in recipe.groups if name in (*group.fields, group.labels)), None)
         text = "made on the host"
         if recipe.sound and (of_sound := sound.field_text(recipe.sound, name, count)):
             text = of_sound
         elif group is not None and name == group.objects:
-            text = "for each view, " * bool(group.views) + f"a list of {count} dicts of tensors"
+            form = "a dict of padded tensors" if group.targets.padded else f"a list of {count} dicts of tensors"
+            text = "for each view, " * bool(group.views) + form
+        elif group is not None and name in group.points and column.spec is not None:
+            several, shape = len(column.spec.shape) > 2, column.spec.shape[-2:]
+            form = f"a list of {count} " * several + _tensor(column.spec.dtype, "M" if several else count, *shape)
+            text = "for each view, " * bool(group.views) + form
         elif group is not None and name in group.pixels and group.views:
             texts = [_pixels(recipe, view, name, _measured(recipe, view), count) for view in group.each_view]
             runs = ((len(list(same)), one) for one, same in itertools.groupby(texts))
@@ -250,16 +255,17 @@ def _pixels(recipe: Recipe, group: FieldGroup, name: str, measured: Outline | No
     column = recipe.columns[name]
     dtype = (group.finish if column.kind == "image" else recipe.last_step(group, name)).dtype
     end = measured.stages[-1] if measured else None
-    size = end.sizes[0].tolist() if end and all_equal(end.sizes) else ["H", "W"]
+    size = (end.sizes[0] * column.scale).tolist() if end and all_equal(end.sizes) else ["H", "W"]
     channels: list[Any] = [end.channels if end else "C"] if column.kind == "image" else []
+    channels = [column.decoding.channels] if column.role == "target" else channels
     if column.spec and column.kind != "image" and (name in recipe.arrays or not column.decoding.from_images):
         channels = list(column.spec.shape[:-2])
-    if group.objects:
+    if group.objects and not group.targets.padded:
         return f"a list of {count} {_tensor(dtype, *channels, *size)}"
     frames = [group.frames or "T"] if isinstance(group, ClipGroup) else []
     text = _tensor(dtype, count, *frames, *channels, *size)
     text += ", channels last" if group.finish.channels_last and column.kind != "mask" else ""
-    clash = end and size[0] == "H" and count != 1
+    clash = end and size[0] == "H" and count != 1 and not group.objects
     return text + (", but the sizes differ, which is an error: add a resize" if clash else "")
 
 
@@ -295,7 +301,7 @@ def _cached_bytes(recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) ->
             return measured.cached_bytes
         for name in recipe.files.keys() & group.pixels if measured else ():
             stage, column = measured.stages[group.same_each_epoch], recipe.columns[name]  # type: ignore[union-attr]
-            channels = stage.channels if column.kind == "image" else column.decoding.channels
+            channels = (stage.channels if column.role == "image" else column.decoding.channels) * column.scale**2
             size += stage.sizes.prod(axis=1).mean() * channels * np.dtype(column.decoding.dtype).itemsize
     return size
 

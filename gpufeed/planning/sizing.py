@@ -92,6 +92,8 @@ def block_for(fetcher: Fetcher, store: Store, device: torch.device, loader: data
         or not fetcher.same_all_pass
     ):
         return 1
+    if any(group.needs_whole_batch for group in fetcher.groups):
+        return 1
     size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
     size = size if isinstance(size, int) else 256
     if fetcher.has_pictures:  # one bad file would send a whole block back to the loop's thread
@@ -117,7 +119,8 @@ def _block_of_pictures(recipe: Recipe, store: Store, device: torch.device, size:
             return 1
         for name in view.pixels:
             channels = max(end.channels, recipe.columns[name].decoding.channels) * frames
-            row += int(end.sizes[0].prod()) * channels * recipe.last_step(view, name).dtype.itemsize
+            pixels = int(end.sizes[0].prod()) * recipe.columns[name].scale ** 2
+            row += pixels * channels * recipe.last_step(view, name).dtype.itemsize
     most = min(_PICTURE_BLOCK_BYTES, _share_of(device, _BLOCK_SHARE))
     return max(min(wanted, most // max(row * size, 1)), 1)
 

@@ -22,7 +22,10 @@ class Primitive:
         return batch
 
     def on(self, kind: str, fill: float) -> Primitive | None:
-        """This step as it applies to an `image`, a `map` or a `mask` that pads with `fill`, if it applies."""
+        """This step as it applies to an `image`, a `map` or a `mask` that pads with `fill`, if it applies.
+
+        A `target` is the picture to be made of an image. It moves and is padded as that is, but keeps its colours.
+        """
         return self if kind == "image" else None
 
     def take(self: P, rows: slice | np.ndarray) -> P:

@@ -19,16 +19,19 @@ class Boxes:
 
     Args:
         xyxy: (boxes, 4) corners, in pixels.
-        owner: Each box's sample.
-        number: Each box's place before any step dropped some. The boxes are in this order.
+        owner: Each box's sample. The boxes are in this order.
+        number: Each box's place before any step dropped or repeated some.
+        tile: After a mosaic, the tile that each box lies on.
     """
 
     xyxy: np.ndarray
     owner: np.ndarray
     number: np.ndarray
+    tile: np.ndarray | None = None
 
     def keep(self, kept: np.ndarray) -> Boxes:
-        return Boxes(self.xyxy[kept], self.owner[kept], self.number[kept])
+        tile = None if self.tile is None else self.tile[kept]
+        return Boxes(self.xyxy[kept], self.owner[kept], self.number[kept], tile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +98,7 @@ class Geometry:
                 np.concatenate([others.xyxy, part.boxes.xyxy]),
                 np.concatenate([others.owner, np.flatnonzero(chosen)[part.boxes.owner]]),
                 np.concatenate([others.number, part.boxes.number]),
+                None if others.tile is None else np.append(others.tile, np.asarray(part.boxes.tile)),
             )
-            boxes = boxes.keep(np.argsort(boxes.number))
+            boxes = boxes.keep(np.argsort(boxes.owner, kind="stable"))
         return replace(self, sizes=sizes, boxes=boxes)

@@ -57,6 +57,10 @@ class Convert(Primitive):
     def move(self, batch: Geometry) -> Geometry:
         return replace(batch, eight_bit=self.dtype == torch.uint8, from_files=False)
 
+    def on(self, kind: str, fill: float) -> Primitive | None:
+        """A target becomes floats when its image does, so that one fill suits both."""
+        return replace(self, mean=None, std=None) if kind == "target" else super().on(kind, fill)
+
 
 @dataclass(frozen=True, eq=False)
 class Blend(Primitive):

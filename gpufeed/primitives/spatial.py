@@ -1,4 +1,4 @@
-"""Primitives that move pixels, and with them maps, masks and boxes."""
+"""Primitives that move pixels, and with them maps, masks, boxes and keypoints."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from gpufeed.primitives.base import Primitive
 from gpufeed.primitives.geometry import Geometry
 
 _RADII = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
+#: The kinds of field that are padded with a step's own fill.
+PHOTOS = ("image", "target")
 
 
 def whole_of(sizes: np.ndarray) -> np.ndarray:
@@ -173,7 +175,7 @@ class Pad(Geometric):
         return points + self.margins[owner, None, :2]
 
     def on(self, kind: str, fill: float) -> Pad:
-        return self if kind == "image" else replace(self, fill=(fill,))
+        return self if kind in PHOTOS else replace(self, fill=(fill,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,7 +241,7 @@ class Warp(Geometric):
         return moved if self.box_shift is None else moved + self.box_shift[owner, None]
 
     def on(self, kind: str, fill: float) -> Warp:
-        if kind == "image":
+        if kind in PHOTOS:
             return self
         return replace(self, fill=(fill,), interpolation="nearest" if kind == "mask" else self.interpolation)
 

@@ -19,9 +19,10 @@ from gpufeed.errors import ConfigError, DataError, GpufeedError, suggest, warn
 from gpufeed.io.files import Files
 from gpufeed.primitives import Convert
 from gpufeed.recipes.clips import Placed, take_clips, with_clips
+from gpufeed.recipes.following import check_following
 from gpufeed.recipes.normalizing import with_named_maps
 from gpufeed.recipes.outline import outline
-from gpufeed.recipes.output import Output
+from gpufeed.recipes.output import Output, TargetForm
 from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.recipes.sound import SoundGroup, check_steps
 from gpufeed.sources.fitted import settings_like
@@ -74,6 +75,9 @@ def _compiled(
     _check_renamed(output, samples, fields)
     pixels = tuple(name for name, column in columns.items() if column.kind in PIXEL_KINDS)
     objects = next((name for name, column in columns.items() if column.kind == "objects"), None)
+    points = tuple(name for name in fields if columns[name].kind == "keypoints")
+    if objects is None:
+        _refuse_target_form(output)
     labels = _mixable(samples)
     _check_needs(transforms, columns, labels)
     for warning in samples.if_moved if samples.if_moved and moves_pixels(transforms) else ():
@@ -99,11 +103,12 @@ def _compiled(
     video = columns.get("video")
     clips = take_clips(shared, views) if isinstance(video, VideoFiles) else ()
     groups: tuple[FieldGroup, ...] = ()
-    if {*pixels, objects} & {*fields} or (isinstance(video, VideoFiles) and "length" in fields):
+    if {*pixels, *points, objects} & {*fields} or (isinstance(video, VideoFiles) and "length" in fields):
         images = [name for name in pixels if columns[name].kind == "image"]
         read = tuple(name for name in pixels if name in fields or name in images[:1])
         finish = Convert(dtype, channels_last=output.channels_last)
-        groups = (FieldGroup(read, _steps(shared), finish, objects, labels, views=tuple(map(_steps, views))),)
+        group = FieldGroup(read, _steps(shared), finish, objects, labels, views=tuple(map(_steps, views)))
+        groups = (replace(group, points=points, targets=output.targets),)
         if isinstance(video, VideoFiles):
             clipped, columns["video"] = with_clips(groups[0], video, clips)
             groups = (clipped,)
@@ -117,7 +122,9 @@ def _compiled(
     )
     for group in groups:
         for view, own in zip(group.each_view, views or [[]], strict=True):
-            _try_group(recipe, view, [key for key, _ in shared + own])
+            keys = [key for key, _ in shared + own]
+            _try_group(recipe, view, keys)
+            check_following(recipe, view, keys)
     return recipe
 
 
@@ -195,6 +202,12 @@ def _check_renamed(output: Output, samples: Samples, fields: tuple[str, ...]) ->
         if name not in {*fields, *samples.fields, *unlabelled}:
             hint = suggest(name, fields)
             raise ConfigError(f"output: there is no field {name!r} to rename. {hint}", key=("output", "rename"))
+
+
+def _refuse_target_form(output: Output) -> None:
+    for key, default in TargetForm()._asdict().items():
+        if getattr(output, key) != default:
+            raise ConfigError(f"output: `{key}` is for a source of boxes. Remove it.", key=("output", key))
 
 
 def _mixable(samples: Samples) -> str | None:

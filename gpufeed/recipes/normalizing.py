@@ -45,6 +45,9 @@ def with_named_maps(
                 raise ConfigError(f"normalize is listed twice for {name!r}. Remove one.", key="field")
             named.add(name)
             own: Any = {"mean": step.mean, "std": step.std}
+            is_picture = samples.columns[name].role == "target"
+            if step.mean is None and is_picture:
+                raise ConfigError(f"normalize fits only maps, and {name!r} is a picture. Give `mean` and `std`.")
             if step.mean is None:
                 own = fitted[name] = _fit(samples, name, notes) if trained is None else _trained(trained, name)
             for key in (key for key in own if len(own[key]) not in (channels, channels if name in fitted else 1)):
@@ -56,8 +59,8 @@ def with_named_maps(
                     ),
                     key=key,
                 )
-            steps[number] = ready = NormalizeMap(name, tuple(own["mean"]), tuple(own["std"]))
-            if samples.reader is None and needs_centring(ready, name in fitted):
+            steps[number] = ready = NormalizeMap(name, tuple(own["mean"]), tuple(own["std"]), is_picture)
+            if samples.reader is None and not is_picture and needs_centring(ready, name in fitted):
                 column, steps[number] = with_centring(samples.columns[name], steps, number, ready)
                 samples = replace(samples, columns={**samples.columns, name: column})
                 notes.append(f"The mean of {name!r} is taken off sample by sample, as float32 would blur its values.")
@@ -76,7 +79,7 @@ def with_named_maps(
 
 
 def _channels(samples: Samples, name: str) -> int:
-    maps = {own: column.spec for own, column in samples.columns.items() if column.kind == "map"}
+    maps = {own: column.spec for own, column in samples.columns.items() if column.role in ("map", "target")}
     if (spec := maps.get(name)) is not None:
         return spec.channels
     if name not in samples.columns:

@@ -20,11 +20,13 @@ from gpufeed.order.requests import BatchRequest
 from gpufeed.order.sampling import draw_seed
 from gpufeed.primitives import Convert
 from gpufeed.recipes.fetcher import Fetcher, Part, Values
+from gpufeed.recipes.output import TargetForm
 from gpufeed.recipes.sound import SoundGroup
 from gpufeed.sources.detection.objects import Objects
 from gpufeed.sources.fetching import Fetched, Known
 from gpufeed.sources.samples import Samples
 from gpufeed.transforms.base import Transform, is_alike_for_all, is_per_batch, is_random
+from gpufeed.transforms.mosaic import Mosaic
 
 _PROBES = 8
 
@@ -54,6 +56,24 @@ class FieldGroup:
     ragged: bool = False
     #: The steps of each view, which follow `transforms`. With any, each field is a list with a batch for each.
     views: tuple[tuple[Transform, ...], ...] = ()
+    #: The fields of keypoints that belong to no object.
+    points: tuple[str, ...] = ()
+    targets: TargetForm = field(default_factory=TargetForm)
+
+    @functools.cached_property
+    def fields(self) -> tuple[str, ...]:
+        """All that it moves."""
+        return *self.pixels, *self.points, *filter(None, [self.objects])
+
+    @functools.cached_property
+    def mosaic(self) -> int | None:
+        """The place of the step that makes mosaics, if it has one."""
+        return next((place for place, step in enumerate(self.transforms) if isinstance(step, Mosaic)), None)
+
+    @property
+    def needs_whole_batch(self) -> bool:
+        """Whether a sample's pixels or their size depend on the others of its batch, even before any are mixed."""
+        return self.mosaic is not None or self.targets.padded
 
     @functools.cached_property
     def each_view(self) -> tuple[FieldGroup, ...]:
@@ -197,7 +217,7 @@ class Recipe(Fetcher):
     @functools.cached_property
     def columns(self) -> dict[str, Column]:
         """The columns that a batch reads."""
-        names = [*self.fields, *(name for group in self.groups for name in (*group.pixels, group.objects) if name)]
+        names = [*self.fields, *(name for group in self.groups for name in group.fields)]
         names += [self.sound.field] if self.sound else []
         return {name: self.samples.columns[name] for name in names}
 

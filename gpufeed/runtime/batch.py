@@ -23,6 +23,7 @@ from gpufeed.recipes.recipe import Recipe
 from gpufeed.runtime.clips import ClipProgram
 from gpufeed.runtime.error_policy import BadSample, Repairs
 from gpufeed.runtime.program import Program
+from gpufeed.runtime.whole_batch import WholeBatchProgram
 from gpufeed.sources.fetching import Fetched
 
 #: After a lack of memory, a batch is made in pieces that are this many times smaller.
@@ -132,6 +133,8 @@ class BatchMaker:
     @functools.cached_property
     def _program(self) -> Program:
         assert isinstance(self.fetcher, Recipe)
+        if any(group.needs_whole_batch for group in self.fetcher.groups):
+            return WholeBatchProgram(self.fetcher, self.loading, self.stored)
         has_clips = any(isinstance(group, ClipGroup) for group in self.fetcher.groups)
         return (ClipProgram if has_clips else Program)(self.fetcher, self.loading, self.stored)
 

@@ -56,8 +56,9 @@ class ClipProgram(Program):
                     fields = self._fields(part, own, Span([clips], places, places), each_frame)
                 except UnreadableSamples as error:
                     raise error.among(range(places.start, places.stop)) from None
-                yield ClipPiece(Piece(own, places, part.selection.rows[places], each_frame, fields), lengths[places])
-                del fields  # before the next ones are decoded
+                piece = Piece(own, places, part.selection.rows[places], each_frame, fields, part.columns)
+                yield ClipPiece(piece, lengths[places])
+                del fields, piece  # before the next ones are decoded
 
     def transform(self, piece: ClipPiece) -> Transformed:  # type: ignore[override]
         done = super().transform(piece.frames)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -19,11 +19,13 @@ from gpufeed.backends.images import ImageBatch
 from gpufeed.base.rng import Draws
 from gpufeed.columns import Column, Lengths, Loading, Opened, Selection
 from gpufeed.columns.base import LoadedOnce
+from gpufeed.columns.keypoints import Keypoints
 from gpufeed.errors import UnreadableSamples
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.store import Stored
 from gpufeed.primitives import Convert, Geometry, Primitive
 from gpufeed.primitives.base import for_field
+from gpufeed.primitives.enlarging import enlarged
 from gpufeed.primitives.fusion import fuse
 from gpufeed.recipes.fetcher import Part, Values
 from gpufeed.recipes.recipe import FieldGroup, Recipe
@@ -31,7 +33,8 @@ from gpufeed.runtime.joining import Transformed, joined
 from gpufeed.runtime.mixing import mix
 from gpufeed.runtime.sizes import require_equal_sizes, require_same_size, require_sane_size
 from gpufeed.runtime.sound import SoundProgram
-from gpufeed.runtime.targets import make_targets, read_boxes
+from gpufeed.runtime.targets import Targets, read_boxes
+from gpufeed.sources.detection.objects import Objects
 from gpufeed.transforms.base import SAFE_SIDE, lower_all
 
 
@@ -64,6 +67,8 @@ class Piece(NamedTuple):
     rows: np.ndarray
     drawn: Drawn
     fields: dict[str, LoadedField]
+    #: The part's columns, which hold the targets.
+    columns: Mapping[str, Column]
 
 
 class Span(NamedTuple):
@@ -80,7 +85,7 @@ class Program:
     def __init__(self, recipe: Recipe, loading: Loading, stored: Stored) -> None:
         self._recipe, self._runner, self._workspace = recipe, loading.runner, loading.workspace
         self._loadings = {name: stored.loading(loading, name, column) for name, column in recipe.columns.items()}
-        grouped = {name for group in recipe.groups for name in (*group.pixels, group.objects)}
+        grouped = {name for group in recipe.groups for name in group.fields}
         grouped |= {name for name, column in recipe.columns.items() if isinstance(column, Lengths)}
         self._sound = None if recipe.sound is None else SoundProgram(recipe.sound, loading.workspace.device)
         grouped |= {recipe.sound.field} if recipe.sound else set()
@@ -91,7 +96,8 @@ class Program:
             columns = [recipe.columns[name] for name in group.pixels]
             alone = any(one.data is not None for one in columns) or stored.caches.keys() & set(group.pixels)
             self._sharing.setdefault(group if alone else tuple(map(id, columns)), []).append(group)
-        self._with_views = {name for group in recipe.groups if group.views for name in (*group.pixels, group.objects)}
+        self._with_views = {name for group in recipe.groups if group.views for name in group.fields}
+        self._roles = {name: column.role for name, column in recipe.columns.items()}
         self._endings: dict[Any, list[Primitive]] = {}
 
     def load(self, part: Part, request: BatchRequest) -> Iterator[Piece]:
@@ -110,6 +116,7 @@ class Program:
                             part.selection.rows[span.places],
                             drawn,
                             self._fields(part, group, span, drawn),
+                            part.columns,
                         )
                 except UnreadableSamples as error:
                     raise error.among(range(span.places.start, span.places.stop)) from None
@@ -126,11 +133,11 @@ class Program:
                 images = self._runner.result(steps, images, self._workspace, interleaved=True)
             values[name] = []
             for own, end in drawn.views:
-                steps = self._runner.fused(own, column.kind, column.fill, name, self._ending(group, name, end))
+                steps = self._fused(name, own, self._ending(group, name, end))
                 values[name].append(self._output(name, column, images, steps, piece, end))
-        if group.objects in self._recipe.fields:
+        for name in (*group.points, group.objects) if group.objects in self._recipe.fields else group.points:
             try:
-                values[group.objects] = [self._targets(piece, *view) for view in drawn.views]
+                values[name] = [self._targets(piece, name, *view) for view in drawn.views]
             except UnreadableSamples as error:
                 raise error.among(range(piece.places.start, piece.places.stop)) from None
         fields = {name: views if group.views else views[0] for name, views in values.items()}
@@ -182,24 +189,27 @@ class Program:
         found = {}
         for name, opened in zip(group.pixels, span.opened, strict=True):
             column, rows = part.columns[name], self._selection(part, name).rows[span.places]
-            spec, named = column.spec, functools.partial(_name, column, rows)
+            spec, named = column.spec, functools.partial(sample_name, column, rows)
             assert spec is not None
             as_files = column.data is None and column.decoding.from_images
             sizes, eight_bit = opened.sizes[span.within], spec.dtype == torch.uint8
             found[name] = Geometry(sizes, spec.channels, eight_bit, from_files=as_files, name=named)
-        start = found.pop(self._recipe.leading_field(group))
-        for other in found.values():
-            require_same_size(start, other)
+        start = found.pop(leading := self._recipe.leading_field(group))
+        for name, other in found.items():
+            require_same_size(start, other, part.columns[leading].scale, part.columns[name].scale)
+        if (scale := part.columns[leading].scale) > 1:
+            start = replace(start, sizes=start.sizes // scale)
         if (objects := self._recipe.objects(group)) is not None:
             start = replace(start, boxes=read_boxes(objects, part.selection.rows[span.places], start))
         return start
 
-    def _draw(self, group: FieldGroup, start: Geometry, draws: Draws) -> Drawn:
+    def _draw(self, group: FieldGroup, start: Geometry, draws: Draws, first: int = 0) -> Drawn:
+        """Lower the group's transforms from the one at `first`."""
         draws = draws.step(self._recipe.groups.index(group) if group.streams is None else 0)
         same_each_epoch: list[Primitive] = []
         rest: list[Primitive] = []
         batch = start
-        for place, transform in enumerate(group.transforms[: group.drawn]):
+        for place, transform in enumerate(group.transforms[first : group.drawn], first):
             steps, batch = lower_all([transform], batch, draws, group.numbers[place])
             (same_each_epoch if place < group.same_each_epoch else rest).extend(steps)
         numbered = enumerate(group.views, len(group.transforms))
@@ -217,24 +227,28 @@ class Program:
         for name, opened in zip(group.pixels, span.opened, strict=True):
             if name not in self._recipe.fields:
                 continue
-            column = part.columns[name]
             ending = [] if group.views else self._ending(group, name, drawn.views[0][1])
-            own = column.kind, column.fill, name
             if self._loadings[name].cache is None:
-                steps = self._runner.fused([*drawn.same_each_epoch, *drawn.rest], *own, ending)
+                steps = self._fused(name, [*drawn.same_each_epoch, *drawn.rest], ending)
                 images, steps = opened.load(span.within, steps, not (drawn.as_list or group.views))
             else:
-                steps = self._runner.fused(drawn.rest, *own, ending)
-                images = opened.load_cached(span.within, self._runner.fused(drawn.same_each_epoch, *own), steps)
-            fields[name] = LoadedField(column, images, steps)
+                steps = self._fused(name, drawn.rest, ending)
+                images = opened.load_cached(span.within, self._fused(name, drawn.same_each_epoch), steps)
+            fields[name] = LoadedField(part.columns[name], images, steps)
         return fields
+
+    def _fused(self, name: str, steps: Sequence[Primitive], ending: Sequence[Primitive] = ()) -> list[Primitive]:
+        """The steps as they apply to one field."""
+        column = self._recipe.columns[name]
+        own = self._runner.fused(steps, self._roles[name], column.fill, name, ending)
+        return own if column.scale == 1 else enlarged(own, column.scale)
 
     def _ending(self, group: FieldGroup, name: str, batch: Geometry) -> list[Primitive]:
         """The field's last steps, which are alike for all samples. They end in its dtype and layout."""
         key = group, name, batch.channels, batch.eight_bit, batch.from_files
         if key not in self._endings:
             column, closing = self._recipe.columns[name], group.transforms[group.drawn : group.per_sample]
-            steps = for_field(lower_all(closing, batch, Draws(0, np.arange(0)))[0], column.kind, column.fill, name)
+            steps = for_field(lower_all(closing, batch, Draws(0, np.arange(0)))[0], column.role, column.fill, name)
             self._endings[key] = fuse([*steps, self._recipe.last_step(group, name)])
         return self._endings[key]
 
@@ -246,20 +260,22 @@ class Program:
         assert spec is not None
         if steps:
             last = cast(Convert, self._ending(piece.group, name, end)[-1])
-            follows = column.kind == "image" and spec.channels == piece.drawn.start.channels
-            out = ImageBatch.empty(
-                self._workspace, end.sizes, end.channels if follows else spec.channels, last.dtype, last.channels_last
-            )
+            follows = self._roles[name] == "image" and spec.channels == piece.drawn.start.channels
+            sizes, channels = end.sizes * column.scale, end.channels if follows else spec.channels
+            out = ImageBatch.empty(self._workspace, sizes, channels, last.dtype, last.channels_last)
             images = self._runner.run(steps, images, out, self._workspace)
         if piece.drawn.as_list:
             return images.tensors()
         return images.tensor()[:, 0] if len(spec.shape) == 2 and images.channels == 1 else images.tensor()
 
-    def _targets(self, piece: Piece, own: list[Primitive], end: Geometry) -> list[dict[str, torch.Tensor]]:
-        objects, drawn = self._recipe.objects(piece.group), piece.drawn
-        assert objects is not None
-        steps = self._runner.fused([*drawn.same_each_epoch, *drawn.rest, *own], "mask", 0, "") if objects.mask else []
-        return make_targets(objects, piece.rows, drawn.start, end, steps, self._runner, self._workspace)
+    def _targets(self, piece: Piece, name: str, own: list[Primitive], end: Geometry) -> Any:
+        """The field of objects or of keypoints, after the shared steps and one view's `own`."""
+        drawn, column = piece.drawn, piece.columns[name]
+        steps = [*drawn.same_each_epoch, *drawn.rest, *own]
+        targets = Targets(piece.rows, drawn.start, end, steps, self._runner, self._workspace)
+        if isinstance(column, Keypoints):
+            return targets.of_keypoints(column)
+        return targets.of_objects(cast(Objects, column), piece.group.targets)
 
     def _split(self, value: Any, sizes: Sequence[int], has_views: bool = False) -> list[Any]:
         """A field's value for each batch."""
@@ -272,5 +288,5 @@ class Program:
         return [value[end - size : end] for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
 
 
-def _name(column: Column, rows: np.ndarray, place: int) -> str:
+def sample_name(column: Column, rows: np.ndarray, place: int) -> str:
     return column.name(int(rows[place]))

@@ -20,11 +20,18 @@ def require_equal_sizes(batch: Geometry) -> None:
         )
 
 
-def require_same_size(image: Geometry, other: Geometry) -> None:
+def require_same_size(image: Geometry, other: Geometry, image_scale: int = 1, other_scale: int = 1) -> None:
+    """One of the two may have to be a multiple of the other: see `Column.scale`."""
+    fix = "Save both at one size and orientation."
+    if image_scale != other_scale:
+        larger = "the image" if image_scale > 1 else "the target"
+        fix = (
+            f"In the other pairs, {larger} has exactly {image_scale * other_scale} times the sides. Crop or resize one."
+        )
     reasons = {
         place: f"{other.name(place)} has {other.widths[place]}×{other.heights[place]} pixels, but its image "
-        f"{image.name(place)} has {image.widths[place]}×{image.heights[place]}. Save both at one size and orientation."
-        for place in np.flatnonzero((image.sizes != other.sizes).any(axis=1)).tolist()
+        f"{image.name(place)} has {image.widths[place]}×{image.heights[place]}. {fix}"
+        for place in np.flatnonzero((image.sizes * other_scale != other.sizes * image_scale).any(axis=1)).tolist()
     }
     if reasons:
         raise UnreadableSamples(reasons=reasons)

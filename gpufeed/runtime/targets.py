@@ -1,8 +1,10 @@
-"""Targets that follow the pixels: boxes, moved on the host and sent in one piece, and their masks."""
+"""Targets that follow the pixels: boxes and keypoints, moved on the host and sent in one piece, and masks."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,14 +13,20 @@ from gpufeed.backends.images import ImageBatch
 from gpufeed.backends.running import Runner
 from gpufeed.base import devices
 from gpufeed.base.workspace import Workspace
+from gpufeed.columns.keypoints import Keypoints
 from gpufeed.errors import DataError, UnreadableSamples
-from gpufeed.primitives import Boxes, Geometry, Primitive
+from gpufeed.primitives import Boxes, Convert, Geometry, Primitive
+from gpufeed.primitives.base import for_field
+from gpufeed.primitives.keypoints import moved_keypoints
+from gpufeed.primitives.tiles import Tiles, members
+from gpufeed.recipes.output import TargetForm
+from gpufeed.runtime.padding import padded_room, padding_of, pixel_mask
 from gpufeed.sources.detection.objects import Objects
 
 
 def read_boxes(objects: Objects, rows: np.ndarray, batch: Geometry) -> Boxes:
     """The boxes of a batch, checked against its images."""
-    numbers, owner = objects.numbers_of(rows)
+    numbers, owner = members(objects.starts, rows)
     boxes, suspects = objects.clipped(rows, numbers, owner, batch.sizes)
     reasons = {}
     for place in suspects.tolist():
@@ -31,50 +39,136 @@ def read_boxes(objects: Objects, rows: np.ndarray, batch: Geometry) -> Boxes:
     return Boxes(boxes, owner, np.arange(len(owner)))
 
 
-def make_targets(
-    objects: Objects,
-    rows: np.ndarray,
-    before: Geometry,
-    after: Geometry,
-    steps: list[Primitive],
-    runner: Runner,
-    workspace: Workspace,
-) -> list[dict[str, torch.Tensor]]:
-    """A dict for each image, as torchvision's detectors take it. `steps` are those for masks."""
-    assert before.boxes is not None and after.boxes is not None
-    kept = after.boxes
-    numbers, area = objects.numbers_of(rows)[0][kept.number], _areas(kept.xyxy)
-    if objects.area is not None:
-        area = np.where(np.isclose(area, _areas(before.boxes.xyxy)[kept.number]), objects.area[numbers], area)
-    iscrowd = np.zeros(len(numbers)) if objects.iscrowd is None else objects.iscrowd[numbers]
-    counts = np.bincount(kept.owner, minlength=len(rows))
-    on_host = {
-        "boxes": kept.xyxy.astype(np.float32),
-        "labels": objects.labels[numbers].astype(np.int64),
-        "area": area.astype(np.float32),
-        "iscrowd": iscrowd.astype(np.int64),
-        "image_id": objects.image_id[rows].astype(np.int64),
-    }
-    sent = list(on_host.values())
-    tensors = (
-        map(torch.from_numpy, sent)
-        if workspace.device == devices.CPU
-        else devices.send_together(sent, workspace.device)
-    )
-    fields: dict[str, Sequence[torch.Tensor]] = {
-        name: tensor.unbind() if name == "image_id" else tensor.unsafe_split_with_sizes(counts.tolist())
-        for name, tensor in zip(on_host, tensors, strict=True)
-    }
-    if objects.mask is not None:
-        moved = workspace.empty(0, torch.uint8)
-        if len(numbers):  # each object's mask is an image of its own, which takes its owner's steps
-            masks = _drawn_masks(objects, numbers, kept.owner, before.sizes[kept.owner], workspace)
-            own = [step.take(kept.owner) for step in steps]
-            moved = runner.result(own, masks, workspace, interleaved=False).buffers[0]
-        shapes = np.column_stack([counts, after.sizes])
-        parts = moved.unsafe_split_with_sizes(shapes.prod(axis=1).tolist())
-        fields["masks"] = [part.view(shape) for part, shape in zip(parts, shapes.tolist(), strict=True)]
-    return [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """Makes the targets of the samples at `rows`, which `steps` have taken from `before` to `after`."""
+
+    rows: np.ndarray
+    before: Geometry
+    after: Geometry
+    steps: list[Primitive]
+    runner: Runner
+    workspace: Workspace
+
+    def of_keypoints(self, column: Keypoints) -> torch.Tensor | list[torch.Tensor]:
+        """(N, K, 3), or for each sample (sets, K, 3) if they may have several."""
+        sets, owner = (
+            (self.rows, np.arange(len(self.rows))) if column.starts is None else members(column.starts, self.rows)
+        )
+        sizes, steps = self.before.sizes[owner], [step.take(owner) for step in for_field(self.steps, "mask")]
+        [points] = self._sent([moved_keypoints(column.in_pixels(sets, sizes), sizes, steps, column.mirrored)])
+        counts = np.bincount(owner, minlength=len(self.rows)).tolist()
+        return points if column.starts is None else list(points.unsafe_split_with_sizes(counts))
+
+    def of_objects(self, objects: Objects, form: TargetForm) -> Any:
+        """A dict for each image, as torchvision's detectors take it, or one dict of padded tensors."""
+        kept, sizes = self._kept, self.after.sizes
+        numbers, origins = (values[kept.number] for values in members(objects.starts, self.rows))
+        counts = np.bincount(kept.owner, minlength=len(self.rows))
+        on_host = self._for_each_object(objects, numbers, origins, form)
+        if form.padded:
+            held = np.arange(counts.max()) < counts[:, None]
+            on_host = {key: _padded(values, held, padding_of(key)) for key, values in on_host.items()}
+        on_host["image_id"] = objects.image_id[self.rows].astype(np.int64)
+        if form.pixel_mask:
+            on_host["pixel_mask"] = np.ascontiguousarray(sizes)
+        target = dict(zip(on_host, self._sent(list(on_host.values())), strict=True))
+        if form.pixel_mask:
+            target["pixel_mask"] = pixel_mask(target["pixel_mask"], *sizes.max(axis=0).tolist())
+        if form.padded:
+            return (
+                target
+                if objects.mask is None
+                else {**target, "masks": self._padded_masks(objects, numbers, origins, held)}
+            )
+        fields: dict[str, Sequence[torch.Tensor]] = {
+            key: tensor.unbind()
+            if key in ("image_id", "pixel_mask")
+            else tensor.unsafe_split_with_sizes(counts.tolist())
+            for key, tensor in target.items()
+        }
+        if form.pixel_mask:  # for a sample that is padded later
+            fields["pixel_mask"] = [
+                mask[:height, :width] for mask, (height, width) in zip(fields["pixel_mask"], sizes, strict=True)
+            ]
+        if objects.mask is not None:
+            room = ImageBatch.empty(self.workspace, sizes[kept.owner], 1, torch.uint8, False)
+            self._write_masks(objects, numbers, origins, room)
+            shapes = np.column_stack([counts, sizes])
+            parts = room.buffers[0].unsafe_split_with_sizes(shapes.prod(axis=1).tolist())
+            fields["masks"] = [part.view(shape) for part, shape in zip(parts, shapes.tolist(), strict=True)]
+        return [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
+
+    @property
+    def _kept(self) -> Boxes:
+        assert self.after.boxes is not None
+        return self.after.boxes
+
+    def _for_each_object(
+        self, objects: Objects, numbers: np.ndarray, origins: np.ndarray, form: TargetForm
+    ) -> dict[str, np.ndarray]:
+        """`numbers` are those of the objects that are left, and `origins` the samples that they were annotated on."""
+        assert self.before.boxes is not None
+        kept, area = self._kept, _areas(self._kept.xyxy)
+        if objects.area is not None:
+            area = np.where(np.isclose(area, _areas(self.before.boxes.xyxy)[kept.number]), objects.area[numbers], area)
+        iscrowd = np.zeros(len(numbers)) if objects.iscrowd is None else objects.iscrowd[numbers]
+        sides = self.after.sizes[kept.owner, ::-1] if form.relative else np.ones(2)
+        low, high = kept.xyxy[:, :2] / sides, kept.xyxy[:, 2:] / sides
+        first = (low + high) / 2 if form.box_format == "cxcywh" else low
+        values = {
+            "boxes": np.hstack([first, high if form.box_format == "xyxy" else high - low]).astype(np.float32),
+            "labels": objects.labels[numbers].astype(np.int64),
+            "area": area.astype(np.float32),
+            "iscrowd": iscrowd.astype(np.int64),
+        }
+        if objects.keypoints is not None:
+            sizes, steps = self.before.sizes[origins], self._by_object(for_field(self.steps, "mask"))
+            points = objects.keypoints.in_pixels(numbers, sizes)
+            values["keypoints"] = moved_keypoints(points, sizes, steps, objects.keypoints.mirrored)
+            values["keypoints"][..., :2] /= sides[..., None, :]
+        return values
+
+    def _by_object(self, steps: list[Primitive]) -> list[Primitive]:
+        """The steps with a row for each object. One on a mosaic is first a part of the sample that it comes from."""
+        own: list[Primitive] = []
+        owner, tile = self._kept.owner, self._kept.tile
+        for step in reversed(steps):
+            if isinstance(step, Tiles) and tile is not None:
+                own[:0], owner = step.steps(tile, on_canvas=True), step.source[tile]
+            else:
+                own.insert(0, step.take(owner))
+        return own
+
+    def _padded_masks(
+        self, objects: Objects, numbers: np.ndarray, origins: np.ndarray, held: np.ndarray
+    ) -> torch.Tensor:
+        """(N, M, H, W), with a mask wherever `held` is true."""
+        size, sizes = self.after.sizes.max(axis=0), self.after.sizes[self._kept.owner]
+        if not held.size:
+            return self.workspace.empty(0, torch.uint8).view(*held.shape, *size)
+        whole, room = padded_room(self.workspace, held.size, size, np.flatnonzero(held), sizes, 1, Convert(torch.uint8))
+        self._write_masks(objects, numbers, origins, room)
+        return whole.buffers[0].view(*held.shape, *size)
+
+    def _write_masks(self, objects: Objects, numbers: np.ndarray, origins: np.ndarray, room: ImageBatch) -> None:
+        """Each object's mask is an image of its own. It is drawn once, however many mosaics show it."""
+        if not len(numbers):
+            return
+        _, first, copies = np.unique(self._kept.number, return_index=True, return_inverse=True)
+        masks = _drawn_masks(objects, numbers[first], origins[first], self.before.sizes[origins[first]], self.workspace)
+        steps = self._by_object(self.runner.fused(self.steps, "mask", 0, ""))
+        self.runner.run(steps, masks.take(copies), room, self.workspace)
+
+    def _sent(self, arrays: list[np.ndarray]) -> list[torch.Tensor]:
+        device = self.workspace.device
+        return list(map(torch.from_numpy, arrays)) if device == devices.CPU else devices.send_together(arrays, device)
+
+
+def _padded(values: np.ndarray, held: np.ndarray, padding: int) -> np.ndarray:
+    whole = np.full((*held.shape, *values.shape[1:]), padding, values.dtype)
+    whole[held] = values
+    return whole
 
 
 def _drawn_masks(

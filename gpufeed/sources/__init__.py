@@ -7,6 +7,7 @@ from gpufeed.sources.detection.csv import DetectionCsv
 from gpufeed.sources.detection.voc import Voc
 from gpufeed.sources.detection.yolo import Yolo
 from gpufeed.sources.images.folder import ImageFolder
+from gpufeed.sources.images.pairs import ImagePairs
 from gpufeed.sources.images.segmentation import Segmentation
 from gpufeed.sources.images.table import ImageTable
 from gpufeed.sources.images.torchvision import Torchvision
@@ -21,6 +22,7 @@ __all__ = [
     "Coco",
     "DetectionCsv",
     "ImageFolder",
+    "ImagePairs",
     "ImageTable",
     "Segmentation",
     "Table",

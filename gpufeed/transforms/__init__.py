@@ -12,6 +12,7 @@ from gpufeed.transforms.escapes import Albumentations, OnBatch
 from gpufeed.transforms.flip import RandomHorizontalFlip, RandomRotate90, RandomVerticalFlip
 from gpufeed.transforms.iou_crop import RandomIoUCrop
 from gpufeed.transforms.mix import CutMix, MixUp
+from gpufeed.transforms.mosaic import Mosaic
 from gpufeed.transforms.noise import GaussianNoise, RandomErasing
 from gpufeed.transforms.perspective import RandomPerspective
 from gpufeed.transforms.resize import Letterbox, Resize, ScaleJitter
@@ -43,6 +44,7 @@ __all__ = [
     "Letterbox",
     "MelSpectrogram",
     "MixUp",
+    "Mosaic",
     "MotionBlur",
     "Normalize",
     "OnBatch",

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from gpufeed.base.rng import Draws
 from gpufeed.primitives import Geometry, Primitive, Warp
-from gpufeed.transforms.arguments import Degrees, Numbers, Point, Range, Shares, Shear, WarpInterpolation
+from gpufeed.transforms.arguments import Degrees, Numbers, Point, Range, Shares, Shear, Size, WarpInterpolation
 from gpufeed.transforms.base import Transform
 
 
@@ -70,7 +70,7 @@ class RandomRotation(Transform):
 
 @dataclass(frozen=True)
 class RandomAffine(Transform):
-    """Turn clockwise, shift, scale and shear at random, on the same canvas.
+    """Turn clockwise, shift, scale and shear at random.
 
     Args:
         degrees: The (lowest, highest) angle, or one number d for (-d, d).
@@ -80,6 +80,8 @@ class RandomAffine(Transform):
         interpolation: "nearest", "bilinear" or "bicubic".
         fill: The image's value where the canvas is uncovered: one number, or one for each channel.
         center: The point (x, y) that stays in place. By default, the middle.
+        size: The result's (height, width), or one number for a square. By default, the image's. The image starts in the
+            middle of it, and `translate` counts in shares of it.
     """
 
     degrees: Degrees
@@ -89,17 +91,21 @@ class RandomAffine(Transform):
     interpolation: WarpInterpolation = "nearest"
     fill: Numbers = 0
     center: Point | None = None
+    _: KW_ONLY
+    size: Size | None = None
     needs = "pixels"
     random = True
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         shear = (*(self.shear or ()), 0, 0, 0, 0)
+        sizes = batch.sizes if self.size is None else np.tile(self.size, (len(batch), 1))
         matrix = affine(
             centre_of(batch, self.center),
             draws.uniform(*self.degrees),
-            np.rint(draws.uniform(-1, 1, 2) * (self.translate or 0) * batch.sizes[:, ::-1]),
+            np.rint(draws.uniform(-1, 1, 2) * (self.translate or 0) * sizes[:, ::-1])
+            + (sizes - batch.sizes)[:, ::-1] // 2,
             draws.uniform(*(self.scale or (1, 1))),
             draws.uniform(*shear[:2]),
             draws.uniform(*shear[2:4]),
         )
-        return [Warp(matrix, batch.sizes, self.interpolation, self._fill(self.fill, batch), as_pillow=batch.from_files)]
+        return [Warp(matrix, sizes, self.interpolation, self._fill(self.fill, batch), as_pillow=batch.from_files)]

@@ -22,7 +22,7 @@ class Normalize(Transform):
         mean: One number, or one for each channel. With a `field`, leave out both to fit them on the training data.
         std: One number above 0, or one for each channel.
         inplace: Accepted as in torchvision. It has no effect.
-        field: The `map` that it applies to, in place of the images.
+        field: The `map` that it applies to, or the `target` of image pairs, in place of the images.
     """
 
     mean: Numbers | None = None

@@ -20,12 +20,14 @@ class NormalizeMap(Transform):
     field: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    #: Whether 8-bit values are first scaled to [0, 1], as those of a pair's target are.
+    scales: bool = False
     tag = "normalize"
     needs = "nothing"
     leaves_eight_bits = _alike_for_all = True
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        return [OnField(self.field, Convert(mean=self.mean, std=self.std, scaling="none"))]
+        return [OnField(self.field, Convert(mean=self.mean, std=self.std, scaling="divide" if self.scales else "none"))]
 
 
 class Moments:

@@ -28,7 +28,8 @@ def test_signature_is_torchvisions(name):
     if name == "Normalize":  # its numbers can be fitted on a `field`
         assert [each[:2] for each in signature(T.Normalize)[:-1]] == [each[:2] for each in signature(v2.Normalize)]
         return
-    assert signature(getattr(T, name)) == [each for each in signature(getattr(v2, name)) if each[0] != "labels_getter"]
+    ours = signature(getattr(T, name))[: -1 if name == "RandomAffine" else None]  # it may also be given a `size`
+    assert ours == [each for each in signature(getattr(v2, name)) if each[0] != "labels_getter"]
 
 
 @pytest.mark.parametrize("name", ["Blur", "MotionBlur", "RandomRotate90"])
@@ -65,7 +66,7 @@ def test_the_reference_says_where_a_first_step_runs(name, tmp_path):
     names = {field.name for field in dataclasses.fields(cls)} - ({"padding"} if cls is T.RandomCrop else set())
     step = cls(**{key: value for key, value in examples.items() if key in names})
     Image.new("RGB", (90, 70)).save(tmp_path / "a.png")
-    pipeline = Pipeline(sources.ImageFolder([(tmp_path / "a.png", 0)]), [step])
+    pipeline = Pipeline(sources.ImageFolder([tmp_path / "a.png"], labels=None if cls is T.Mosaic else [0]), [step])
     (line,) = (line for line in str(DataLoader(pipeline, engine="dali").explain()).splitlines() if str(step) in line)
     assert ("DALI" in line, "host" in line) == (documented(name)[2] == "graph", documented(name)[2] == "host")
 

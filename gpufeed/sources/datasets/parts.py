@@ -18,6 +18,9 @@ from gpufeed.errors import ConfigError, suggest, warn
 from gpufeed.sources.arrays.layout import Layout
 from gpufeed.sources.datasets import positions
 from gpufeed.sources.datasets.pixels import guess_layout, image_pixels, interleaved, looks_like_image, size_of
+from gpufeed.sources.datasets.points import as_points
+from gpufeed.sources.fetching import WrongSample
+from gpufeed.sources.flip_pairs import FlipPairs, mirror_order
 
 #: Each sample's parts, by their keys or positions.
 Examples = list[dict[Any, Any]]
@@ -25,13 +28,15 @@ Examples = list[dict[Any, Any]]
 _TARGET_NAMES = re.compile("mask|label|seg|flow|depth|normal|heat", re.IGNORECASE)
 # A mask seldom has more classes in one picture, and a photo seldom fewer levels.
 _FEW_VALUES, _MANY_VALUES = 16, 64
+_NO_PICTURES = ("value", "keypoints")
 
 
 class Stated(TypedDict, total=False):
     __pydantic_config__ = ConfigDict(extra="forbid")  # type: ignore[misc]
 
-    kind: Literal["value", "image", "map", "mask"]
+    kind: Literal["value", "image", "map", "mask", "keypoints"]
     layout: Layout
+    flip_pairs: FlipPairs
 
 
 _STATED = TypeAdapter(Stated)
@@ -49,6 +54,9 @@ class SamplePart:
     eight_bit: bool = True
     #: Whether its numbers are kept as they are. Otherwise they are an image's, of which 16-bit ones are scaled.
     raw: bool = False
+    #: For keypoints: the shape of one sample's, and the order in which a mirror leaves them, if that is known.
+    shape: tuple[int, ...] = ()
+    mirrored: tuple[int, ...] | None = None
 
 
 def stated_parts(fields: Any) -> dict[Any, Stated]:
@@ -62,8 +70,8 @@ def stated_parts(fields: Any) -> dict[Any, Stated]:
             stated[key] = _STATED.validate_python({"kind": given} if isinstance(given, str) else given)
         except ValidationError:
             raise ConfigError(
-                f"`fields`: {key!r} cannot be {given!r}. Give its `kind` (image, map, mask or value), its `layout` "
-                f"(NCHW or NHWC) or both, {example}."
+                f"`fields`: {key!r} cannot be {given!r}. Give its `kind` (image, map, mask, keypoints or value), "
+                f"its `layout` (NCHW or NHWC) or its `flip_pairs`, {example}."
             ) from None
     return stated
 
@@ -72,7 +80,7 @@ def find_parts(examples: Examples, stated: Mapping[Any, Stated], moves: bool) ->
     """`moves` says whether some step moves pixels."""
     first, kinds = examples[0], {key: own["kind"] for key, own in stated.items() if "kind" in own}
     _check_stated(first, stated)
-    pictures = [key for key, value in first.items() if looks_like_image(value) and kinds.get(key) != "value"]
+    pictures = [key for key, value in first.items() if looks_like_image(value) and kinds.get(key) not in _NO_PICTURES]
     if not pictures:
         found = ", ".join(type(value).__name__ for value in first.values())
         raise ConfigError(f"The dataset's samples hold no image, only: {found}. Return a Pillow image or an array.")
@@ -87,6 +95,9 @@ def find_parts(examples: Examples, stated: Mapping[Any, Stated], moves: bool) ->
 
     parts = []
     for key in first:
+        if kinds.get(key) == "keypoints":
+            parts.append(_keypoints(key, examples, stated[key].get("flip_pairs")))
+            continue
         follows = key in pictures and sizes[key] == sizes[leading]
         kind = kinds.get(key) or ("image" if key == leading else guessed[key] if follows else "value")
         if kind != "value" and not follows:
@@ -120,11 +131,29 @@ def _check_stated(first: Mapping[Any, Any], stated: Mapping[Any, Stated]) -> Non
         if key not in first:
             hint = suggest(key, first) if isinstance(next(iter(first), ""), str) else "Count a tuple's parts from 0."
             raise ConfigError(f"`fields`: the dataset's samples have no part {key!r}. {hint}")
-        if own.get("kind", "value") != "value" and not looks_like_image(first[key]):
+        if "flip_pairs" in own and own.get("kind") != "keypoints":
+            raise ConfigError(f"`fields`: the part {key!r} has `flip_pairs`. Give it the `kind` keypoints too.")
+        if own.get("kind", "value") not in _NO_PICTURES and not looks_like_image(first[key]):
             raise ConfigError(
                 f"`fields`: the part {key!r} cannot be of the kind {own['kind']}. Return it as a Pillow image, or as "
                 "an array of two or three dimensions."
             )
+
+
+def _keypoints(key: Any, examples: Examples, pairs: FlipPairs | None) -> SamplePart:
+    """Its shape is that of most examples, so that an odd one is refused when it is read."""
+    shapes, problem = [], None
+    for example in examples:
+        try:
+            shapes.append(as_points(example.get(key), str(key)).shape)
+        except WrongSample as error:
+            problem = error
+    if problem and not shapes:
+        raise problem
+    axes, count = Counter((len(shape), shape[-2]) for shape in shapes).most_common(1)[0][0]
+    order = mirror_order(pairs, count)
+    mirrored = None if order is None else tuple(order.tolist())
+    return SamplePart("", key, "keypoints", shape=(0, count, 3)[-axes:], mirrored=mirrored)
 
 
 def _layouts(
@@ -172,9 +201,9 @@ def _require_unmoved(key: Any, values: list[Any], size: tuple[int, int], moves: 
     if "sure" in found or isinstance(values[0], Image.Image):
         raise ConfigError(
             f"The part {key!r} of the dataset's samples holds boxes, points or pixels that cannot follow the "
-            "image's geometry. Return a mask or a map at the top level and in the image's size, use a detection source "
-            "for boxes, or move the geometric steps into the dataset. If it is an array that is not tied to the image, "
-            f"say so with `fields={{{key!r}: 'value'}}`."
+            "image's geometry. Return a mask or a map at the top level and in the image's size, give points the kind "
+            "keypoints in `fields`, use a detection source for boxes, or move the geometric steps into the dataset. If "
+            f"it is an array that is not tied to the image, say so with `fields={{{key!r}: 'value'}}`."
         )
     if found:
         _warn_of_coordinates(key)

@@ -14,10 +14,11 @@ from PIL import Image
 from torch.utils.data import IterableDataset, Subset, default_collate
 
 from gpufeed.base.randomness import PrivateRandomness
-from gpufeed.columns import Array, Column, Decoded, Host, Kind
+from gpufeed.columns import PIXEL_KINDS, Array, Column, Decoded, Host, Kind
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.sources.datasets.parts import SamplePart, Stated, find_parts
 from gpufeed.sources.datasets.pixels import image_pixels, looks_like_image, plane_pixels
+from gpufeed.sources.datasets.points import as_points, points_column
 from gpufeed.sources.fetching import Fetched, UserCode, WrongSample
 from gpufeed.sources.samples import Samples
 
@@ -68,7 +69,7 @@ def open_dataset(dataset: Any, stated: Mapping[Any, Stated], moves: bool) -> tup
     try:
         parts = find_parts([_by_key(example) for example in examples], stated, moves)
         prepared = Prepared(dataset, parts)
-        columns = _columns(parts, [prepared.prepare(examples[0])], [0])
+        columns = _columns(parts, [_first_sound(prepared, examples)], [0])
     except WrongSample as error:
         raise DataError(f"A sample of {type(dataset).__name__}: {error}") from None
     while isinstance(dataset, Subset):
@@ -77,7 +78,7 @@ def open_dataset(dataset: Any, stated: Mapping[Any, Stated], moves: bool) -> tup
     notes = tuple(
         f"`{part.name}` has the image's size, so it follows the geometry as {'an' if part.kind == 'image' else 'a'} "
         f"{part.kind}."
-        for part in [part for part in parts if part.kind != "value"][1:]
+        for part in [part for part in parts if part.kind in PIXEL_KINDS][1:]
     )
     samples = Samples(columns, tuple(columns), len(prepared), notes=notes, reader=DatasetReader(prepared, parts))
     if isinstance(classes, list | tuple) and "label" in columns:
@@ -99,6 +100,14 @@ def _examples(dataset: Any) -> list[Any]:
         return examples or [dataset[0]]
 
 
+def _first_sound(prepared: Prepared, examples: list[Any]) -> tuple[Any, ...]:
+    """The first example that is as the others are. An odd one is left to `on_error`."""
+    for example in examples:
+        with contextlib.suppress(WrongSample):
+            return prepared.prepare(example)
+    return prepared.prepare(examples[0])
+
+
 def _by_key(sample: Any) -> dict[Any, Any]:
     if isinstance(sample, Mapping):
         return dict(sample)
@@ -108,6 +117,8 @@ def _by_key(sample: Any) -> dict[Any, Any]:
 def _prepared(value: Any, part: SamplePart) -> Any:
     if part.kind == "value":
         return value
+    if part.kind == "keypoints":
+        return as_points(value, part.name, part.shape)
     if not looks_like_image(value):
         raise WrongSample(f"its `{part.name}` is a {type(value).__name__}, not an image. Return one in every sample.")
     if part.kind == "mask":
@@ -128,6 +139,9 @@ def _columns(parts: Sequence[SamplePart], samples: list[tuple[Any, ...]], rows: 
     for part, values in zip(parts, map(list, zip(*samples, strict=True)), strict=True):
         if part.kind == "value":
             columns[part.name] = _labels(part.name, values)
+            continue
+        if part.kind == "keypoints":
+            columns[part.name] = points_column(values, part.mirrored)
             continue
         if len({pixels.dtype for pixels in values}) > 1:  # masks, of which some need more than 8 bits
             values = [pixels.astype(np.int32) for pixels in values]

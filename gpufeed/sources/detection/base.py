@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpufeed.columns import ImageFiles
+from gpufeed.columns.keypoints import Keypoints
 from gpufeed.errors import ConfigError, DataError, warn
 from gpufeed.io.files import Files
 from gpufeed.sources import faults
@@ -51,6 +52,8 @@ class Annotations:
     declared_place: Callable[[int], str] | None = None
     #: From a box's number and the image's height and width to its (H, W) uint8 instance mask.
     mask: Callable[[int, int, int], np.ndarray] | None = None
+    #: With a row for each box.
+    keypoints: Keypoints | None = None
     #: What to tell somebody whose box has swapped corners, and somebody whose box has no area.
     swapped_fix: str = "Give the left and top edges first."
     empty_fix: str = "Correct the box"
@@ -93,7 +96,7 @@ def detection_samples(
     classes, labels = _label(annotations, codes, fitted)
 
     order = np.argsort(image, kind="stable")
-    order = order[sound[order]]
+    order, keypoints = order[sound[order]], annotations.keypoints
     objects = Objects(
         starts=np.concatenate([[0], np.bincount(image[order], minlength=count).cumsum()]),
         boxes=boxes[order],
@@ -106,6 +109,7 @@ def detection_samples(
         declared=declared,
         declared_place=annotations.declared_place,
         mask=None if annotations.mask is None else _Renumbered(annotations.mask, order),
+        keypoints=None if keypoints is None else replace(keypoints, points=keypoints.points[order]),
     )
     return Samples(
         {"image": images, "target": objects},

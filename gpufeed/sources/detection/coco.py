@@ -1,4 +1,4 @@
-"""Boxes and instance masks in COCO's JSON."""
+"""Boxes, instance masks and keypoints in COCO's JSON."""
 
 from __future__ import annotations
 
@@ -31,8 +31,10 @@ from gpufeed.sources.detection.base import (
     note_empty,
     note_keypoints,
 )
+from gpufeed.sources.detection.coco_keypoints import CocoKeypoints
 from gpufeed.sources.detection.coco_masks import InstanceMasks
 from gpufeed.sources.detection.rotation import degrees_of, note_turned, turned_with_outline
+from gpufeed.sources.flip_pairs import FlipPairs, check_flip_pairs
 from gpufeed.sources.listing.pairing import distinct, portable
 from gpufeed.sources.samples import Samples
 
@@ -44,12 +46,14 @@ Entry = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Coco(ImageSource):
-    """Boxes and instance masks in COCO's JSON.
+    """Boxes, instance masks and keypoints in COCO's JSON.
 
     Args:
         path: The JSON file. In Python also the dictionary that it holds.
         root: The folder that each `file_name` starts from.
         masks: Whether to add instance masks to the targets.
+        keypoints: Whether to add keypoints to the targets.
+        flip_pairs: The pairs of keypoints that a mirror swaps, by name or from 0. The default follows from the names.
         original_ids: Whether the category ids are the labels. Otherwise categories are numbered from 1.
         drop_empty: Whether to leave out boxes that have no width or no height, instead of refusing them.
         mode: `rgb`, or `gray` to decode to one channel.
@@ -64,11 +68,16 @@ class Coco(ImageSource):
     root: PathOrUrl
     _: KW_ONLY
     masks: bool = False
+    keypoints: bool = False
+    flip_pairs: FlipPairs | None = None
     original_ids: bool = False
     drop_empty: bool = False
     encoding: Encoding | None = None
     storage_options: StorageOptions = None
     path_keys = ("path", "root")
+
+    def _check(self) -> None:
+        check_flip_pairs(self.keypoints, self.flip_pairs)
 
     def __str__(self) -> str:
         return super().__str__() if isinstance(self.path, Location) else f"{self.tag}(path=dict, root={self.root})"
@@ -85,15 +94,16 @@ class Coco(ImageSource):
         if not images.row_of:
             raise DataError(f"{file}: its `images` list is empty. Give a file that lists some.", key="path")
         names = _categories(content, file)
-        boxes = _Boxes(images.row_of, list(names), file, self.masks, self.drop_empty)
+        points = CocoKeypoints(content, file) if self.keypoints else None
+        boxes = _Boxes(images.row_of, list(names), file, self.masks, points, self.drop_empty)
         if "annotations" in content or suggest("annotations", content).endswith("?"):
             _each(content, "annotations", file, boxes.add, independent=True)
         if not boxes.codes and not boxes.dropped:
             notes.append(f"{file} has no annotations, so no image has objects.")
             warn(notes[-1])
         notes += note_empty(boxes.dropped) + note_turned(boxes.turned)
-        if boxes.with_keypoints is not None:
-            note_keypoints(notes, f"{file}, annotations[{boxes.with_keypoints}]")
+        if boxes.with_keypoints is not None and points is None:
+            note_keypoints(notes, f"{file}, annotations[{boxes.with_keypoints}]", " Set `keypoints: true` for them.")
         numbered = all(isinstance(key, int) and abs(key) < 2**63 for key in images.row_of)
         if not numbered:
             notes.append("The images' ids are not all whole numbers, so `image_id` is the place in `images`, from 0.")
@@ -114,6 +124,7 @@ class Coco(ImageSource):
             declared=np.array(images.sizes).reshape(-1, 2),
             declared_place=image_place,
             mask=boxes.masks,
+            keypoints=None if points is None else points.column(self.flip_pairs),
             swapped_fix="A `bbox` is x, y, width and height, and the last two cannot be negative.",
             drop_empty=self.drop_empty,
         )
@@ -160,9 +171,17 @@ class _Images:
 
 
 class _Boxes:
-    def __init__(self, row_of: dict[Id, int], categories: list[Id], file: str, masks: bool, drop_empty: bool) -> None:
+    def __init__(
+        self,
+        row_of: dict[Id, int],
+        categories: list[Id],
+        file: str,
+        masks: bool,
+        points: CocoKeypoints | None,
+        drop_empty: bool,
+    ) -> None:
         self._known = {"image_id": row_of, "category_id": {key: code for code, key in enumerate(categories)}}
-        self._drop_empty = drop_empty
+        self._points, self._drop_empty = points, drop_empty
         self.place = _Place(file, "annotations")
         self.masks = InstanceMasks(self.place) if masks else None
         self.image, self.codes, self.crowd = array("q"), array("q"), array("q")
@@ -187,8 +206,11 @@ class _Boxes:
         if rotation and (degrees := degrees_of(rotation)):
             box, segmentation = turned_with_outline(box, degrees, segmentation)
             self.turned += 1
+        own_points = None if self._points is None else self._points.parsed(entry)
         if self.masks is not None:
             self.masks.append(segmentation)
+        if self._points is not None and own_points is not None:
+            self._points.append(own_points)
         if self.with_keypoints is None and isinstance(points := entry.get("keypoints"), Sized) and len(points):
             self.with_keypoints = position
         self.image.append(image)

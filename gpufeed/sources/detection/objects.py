@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpufeed.columns import Column
+from gpufeed.columns.keypoints import Keypoints
 from gpufeed.errors import DataError
 
 
@@ -32,16 +33,12 @@ class Objects(Column):
     declared_place: Callable[[int], str] | None = None
     #: From a box's number and the image's height and width to its (H, W) uint8 instance mask.
     mask: Callable[[int, int, int], np.ndarray] | None = None
+    #: With a row for each box.
+    keypoints: Keypoints | None = None
     kind = "objects"
 
     def __len__(self) -> int:
         return len(self.starts) - 1
-
-    def numbers_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers of these images' boxes, and for each its image's place in `rows`."""
-        starts, counts = self.starts[rows], self.starts[rows + 1] - self.starts[rows]
-        owner = np.repeat(np.arange(len(rows)), counts)
-        return (starts - (counts.cumsum() - counts))[owner] + np.arange(len(owner)), owner
 
     def clipped(
         self, rows: np.ndarray, numbers: np.ndarray, owner: np.ndarray, sizes: np.ndarray

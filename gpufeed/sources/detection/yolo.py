@@ -1,4 +1,4 @@
-"""Boxes in YOLO's text format, a file for each image."""
+"""Boxes and keypoints in YOLO's text format, a file for each image."""
 
 from __future__ import annotations
 
@@ -30,7 +30,9 @@ from gpufeed.sources.detection.base import (
     detection_samples,
     note_keypoints,
 )
-from gpufeed.sources.detection.yolo_lines import Lines, LongLines
+from gpufeed.sources.detection.yolo_keypoints import read_keypoints
+from gpufeed.sources.detection.yolo_lines import LARGEST_SHARE, Lines, LongLines
+from gpufeed.sources.flip_pairs import FlipPairs, check_flip_pairs
 from gpufeed.sources.listing.choosing import in_folders, in_list
 from gpufeed.sources.listing.pairing import ByStem, distinct, find_files, note_unused, stem
 from gpufeed.sources.listing.scan import is_image
@@ -39,9 +41,8 @@ from gpufeed.sources.splitting.leaks import by_numbered_names
 
 _NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")
 _NAME_FILE_BYTES = 1 << 20
+POSE_SETTING = re.compile(r"""(^|[{,]\s*)["']?(kpt_shape|flip_idx)["']?\s*:""", re.MULTILINE)
 _IMAGES = re.compile(r"^(.*[/\\])?images([/\\])")
-# A box may overhang its image, but a number beyond this is in pixels or per cent.
-_LARGEST_SHARE = 2
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Yolo(ImageSource):
         classes_file: A file with a name on each line, or a YAML file with `names`. The default is one near `path`.
         folders: Takes only the images in these folders, which start from `root`.
         image_set: A text file with an image's path on each line, which chooses and orders the samples.
+        keypoints: Whether to add the keypoints that follow each box to the targets.
+        flip_pairs: The pairs of keypoints that a mirror swaps, from 0. The default is the YAML file's `flip_idx`.
         long_lines: What lines of more than five numbers hold: `polygons`, or a box and its `keypoints`. The default is
             guessed.
         drop_empty: Whether to leave out boxes that have no width or no height, instead of refusing them.
@@ -73,6 +76,8 @@ class Yolo(ImageSource):
     classes_file: PathOrUrl | None = None
     folders: tuple[str, ...] | None = None
     image_set: PathOrUrl | None = None
+    keypoints: bool = False
+    flip_pairs: FlipPairs | None = None
     long_lines: LongLines | None = None
     drop_empty: bool = False
     encoding: Encoding | None = None
@@ -82,6 +87,9 @@ class Yolo(ImageSource):
     def _check(self) -> None:
         if self.classes is not None and self.classes_file is not None:
             raise ConfigError("Both `classes` and `classes_file` name the classes. Remove one.", key="classes_file")
+        if self.keypoints and self.long_lines == "polygons":
+            raise ConfigError("`long_lines` says that there are no `keypoints`. Remove one.", key="long_lines")
+        check_flip_pairs(self.keypoints, self.flip_pairs)
 
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         folder, texts = find_files(self.path, "path", lambda name: name.lower().endswith(".txt"), "label files (.txt)")
@@ -115,7 +123,7 @@ class Yolo(ImageSource):
             example = pictures[paired.index(None)]
             notes.append(f"{paired.count(None):,} images, such as {example}, have no label file, and so no objects.")
         files = files_at((text or "" for text in paired), folder)
-        lines = Lines()
+        lines = Lines(self.keypoints)
         rows = [row for row, text in enumerate(paired) if text]
         fetched = overlapped(lambda row: read_small(files.location(row)), rows, folder)
         with progress(f"Reading {folder}", len(rows)) as advance:
@@ -126,6 +134,11 @@ class Yolo(ImageSource):
         names = self._names(folder, read, notes)
         numbers, sound = lines.boxes(self._long_lines(lines, place, folder, read, notes), place)
         sound &= _check_numbers(numbers, place, names)
+        points = None
+        if self.keypoints:
+            points, readable = read_keypoints(lines, place, *self._pose_settings(folder, read), self.flip_pairs)
+            sound &= readable
+            points = replace(points, points=points.points[sound])
         numbers, place = numbers[sound], replace(place, file=place.file[sound], number=place.number[sound])
         codes, centres, sides = numbers[:, 0].astype(np.int64), numbers[:, 1:3], numbers[:, 3:]
         names = names or [str(code) for code in range(codes.max(initial=-1) + 1)]
@@ -139,6 +152,7 @@ class Yolo(ImageSource):
             place=place,
             drop_empty=self.drop_empty,
             relative=True,
+            keypoints=points,
             swapped_fix="Its width and height cannot be negative.",
         )
         return detection_samples(self._column(files_at(pictures, root)), annotations, fitted, split, notes)
@@ -158,15 +172,28 @@ class Yolo(ImageSource):
         self, lines: Lines, place: PlaceInFiles, folder: Location, read: Callable[..., str], notes: list[str]
     ) -> LongLines:
         long = lines.long
-        if self.long_lines or not len(long):
-            return self.long_lines or "polygons"
-        files: list[Location] = [existing(self.classes_file, "classes_file")] if self.classes_file else []
-        texts = (read(file, _NAME_FILE_BYTES) for file in files + _name_files(folder) if _is_yaml(file))
-        if any(re.search(r"^kpt_shape\s*:", text, re.MULTILINE) for text in texts) or lines.guess(place) == "keypoints":
-            note_keypoints(notes, place(long[0]), " Set `long_lines: keypoints` to accept that.")
+        if self.keypoints or self.long_lines or not len(long):
+            return self.long_lines or ("keypoints" if self.keypoints else "polygons")
+        if self._pose_file(folder, read) or lines.guess(place) == "keypoints":
+            fix = " Set `keypoints: true` for them, or `long_lines: keypoints` to accept that."
+            note_keypoints(notes, place(long[0]), fix)
             return "keypoints"
         notes.append(f"{len(long):,} polygons or oriented boxes are read as their upright boxes (`long_lines`).")
         return "polygons"
+
+    def _pose_file(self, folder: Location, read: Callable[..., str]) -> Location | None:
+        """The YAML file that describes the keypoints, if there is one."""
+        files: list[Location] = [existing(self.classes_file, "classes_file")] if self.classes_file else []
+        files = list(filter(_is_yaml, files + _name_files(folder)))
+        return next((file for file in files if POSE_SETTING.search(read(file, _NAME_FILE_BYTES))), None)
+
+    def _pose_settings(self, folder: Location, read: Callable[..., str]) -> tuple[dict[str, Any], str]:
+        """What that file holds, and its name."""
+        file = self._pose_file(folder, read)
+        try:
+            return ({}, "") if file is None else (_yaml_mapping(read(file, _NAME_FILE_BYTES)), str(file))
+        except DataError as error:
+            raise DataError(f"{file}: {error}") from None
 
 
 def _name_files(folder: Location) -> list[Location]:
@@ -189,7 +216,7 @@ def _check_numbers(numbers: np.ndarray, place: PlaceInFiles, names: list[str] | 
         for box in np.flatnonzero(~known).tolist()
     )
     faults.report("annotation", messages)
-    shares = (np.abs(numbers[:, 1:]) <= _LARGEST_SHARE).all(axis=1)
+    shares = (np.abs(numbers[:, 1:]) <= LARGEST_SHARE).all(axis=1)
     messages = (
         f"{place(box)}: {numbers[box, 1:].tolist()} are not shares of the image's sides, from 0 to 1. "
         "If they are pixels, divide them by the image's width and height."
@@ -224,7 +251,7 @@ def _read_names(file: Location, read: Callable[..., str], required: bool = True)
     return names
 
 
-def _yaml_names(text: str) -> list[str]:
+def _yaml_mapping(text: str) -> dict[str, Any]:
     from ruamel.yaml import YAML
 
     try:
@@ -234,7 +261,11 @@ def _yaml_names(text: str) -> list[str]:
         mark = getattr(error, "problem_mark", None)
         where = f" on line {mark.line + 1} ({getattr(error, 'problem', '')})" if mark else ""
         raise DataError(f"it is not valid YAML{where}. Correct it.") from None
-    names = content.get("names") if isinstance(content, dict) else None
+    return content if isinstance(content, dict) else {}
+
+
+def _yaml_names(text: str) -> list[str]:
+    names = _yaml_mapping(text).get("names")
     if isinstance(names, dict):
         names = [names.get(str(code)) for code in range(len(names))]
     if names is not None and not (isinstance(names, list) and all(name and isinstance(name, str) for name in names)):

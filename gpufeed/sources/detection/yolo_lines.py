@@ -16,12 +16,15 @@ LongLines = Literal["polygons", "keypoints"]
 
 # As shares of the image's sides.
 _SLACK = 0.02
+#: A box may overhang its image, but a number beyond this is in pixels or per cent.
+LARGEST_SHARE = 2
 
 
 class Lines:
     """What has been read so far. Of a long line both readings are kept, as only all lines together tell which holds."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_points: bool = False) -> None:
+        self._after_boxes = array("f") if keeps_points else None
         self.image, self.numbers = array("q"), array("q")
         #: For each line: how many numbers follow the class, its first five numbers, and the box round its points.
         self._counts, self._heads, self._hulls = array("q"), array("d"), array("d")
@@ -50,7 +53,9 @@ class Lines:
             self.numbers.append(number)
             self._counts.append(len(values) - 1)
             self._heads.extend(values[:5])
-            if len(values) > 5:
+            if self._after_boxes is not None:
+                self._after_boxes.extend(values[5:])
+            elif len(values) > 5:
                 self._add_long(values[1:])
 
     def _add_long(self, values: list[float]) -> None:
@@ -73,6 +78,10 @@ class Lines:
     def long(self) -> np.ndarray:
         """The places of the lines that have more than a box."""
         return np.flatnonzero(np.array(self._counts) > 4)
+
+    def after_boxes(self) -> tuple[np.ndarray, np.ndarray]:
+        """If it keeps points: all numbers that follow a box, and how many each line has."""
+        return np.array(self._after_boxes), np.array(self._counts) - 4
 
     def guess(self, place: PlaceInFiles) -> LongLines:
         if len(self._lengths) != 1 or self._parallelograms:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
-from gpufeed.sources.base import ImageSource
+from gpufeed.io.text import Encoding
+from gpufeed.sources.base import ImageSource, Split
+from gpufeed.sources.images.captions import with_captions
 from gpufeed.sources.listing.folder import FolderSource
+from gpufeed.sources.samples import Samples
 
 
 @dataclass(frozen=True)
@@ -15,9 +20,23 @@ class ImageFolder(FolderSource, ImageSource):
     Args:
         root: The folder. In Python also a list of files, or of (file, label) pairs.
         labels: For a list of files, each one's name, number or row of numbers.
+        captions: Whether to add the field `caption`, from the `.txt` file beside each image.
         mode: `rgb`, or `gray` to decode to one channel.
         exif: Whether to apply the EXIF orientation.
         max_pixels: The most pixels that an image may have.
         draft: Whether a large JPEG may be decoded at a reduced scale that keeps twice the size of its result.
+        encoding: The encoding of text that has no byte-order mark, such as `cp1252`. The default is UTF-8.
         storage_options: What fsspec needs for URLs, such as an endpoint or credentials.
     """
+
+    _: KW_ONLY
+    captions: bool = False
+    encoding: Encoding | None = None
+
+    @property
+    def _read_beside(self) -> tuple[str, ...]:
+        return (".txt",) if self.captions else ()
+
+    def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
+        samples = super()._open(fitted, split)
+        return with_captions(samples, self.encoding) if self.captions else samples

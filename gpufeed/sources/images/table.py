@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
+from pydantic import Field
+
+from gpufeed.columns import Column
+from gpufeed.errors import ConfigError
 from gpufeed.sources.base import ImageSource
+from gpufeed.sources.flip_pairs import FlipPairs, check_flip_pairs
+from gpufeed.sources.images.landmarks import read_landmarks
 from gpufeed.sources.tables.labelled_files import LabelledFileTable
+from gpufeed.sources.tables.options import Name
+
+if TYPE_CHECKING:
+    from gpufeed.sources.tables.sheet import Sheet
 
 
 @dataclass(frozen=True)
 class ImageTable(LabelledFileTable, ImageSource):
-    """One image a row, with its class, floats or labels.
+    """One image a row, with its class, floats, labels or landmarks.
 
     Args:
         path: A CSV, JSON Lines or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python
@@ -23,6 +35,10 @@ class ImageTable(LabelledFileTable, ImageSource):
         separator: What separates the labels in a `multi_label` cell. The default is guessed.
         missing: For a missing target: `error`, `drop` or, unless it is a class, `keep` or a number. Only `keep`
             accepts a line of JSON without the caption that is asked for.
+        keypoints: The columns of each landmark's x and y, for the field `keypoints`. True takes all that are named
+            like `nose_x` and `nose_y`.
+        flip_pairs: The pairs of keypoints that a mirror swaps, by name or from 0. The default follows from the names.
+        relative: Whether the keypoints are shares of the image's sides, and not pixels.
         time: The column, or the columns, by which `last` splits order the rows. The default is the rows' own order,
             which must agree with any column of dates. False takes that order as it is.
         delimiter: What separates the cells: one character, or `tab`. The default is guessed.
@@ -38,3 +54,23 @@ class ImageTable(LabelledFileTable, ImageSource):
         max_pixels: The most pixels that an image may have.
         draft: Whether a large JPEG may be decoded at a reduced scale that keeps twice the size of its result.
     """
+
+    _: KW_ONLY
+    keypoints: bool | Annotated[tuple[Name, ...], Field(min_length=2)] = False
+    flip_pairs: FlipPairs | None = None
+    relative: bool | None = None
+
+    def _check(self) -> None:
+        super()._check()
+        check_flip_pairs(self.keypoints, self.flip_pairs)
+        if isinstance(self.keypoints, tuple) and len(self.keypoints) % 2:
+            raise ConfigError("`keypoints` needs two columns for each point: its x, and then its y.", key="keypoints")
+
+    def _used(self) -> tuple[Name, ...] | None:  # type: ignore[override]
+        return None if self.keypoints else super()._used()
+
+    def _keypoints(self, sheet: Sheet, rows: np.ndarray) -> dict[str, Column]:
+        if not self.keypoints:
+            return {}
+        names = self.keypoints if isinstance(self.keypoints, tuple) else None
+        return {"keypoints": read_landmarks(sheet, names, rows, self.relative, self.flip_pairs)}

@@ -40,11 +40,16 @@ class FolderSource(FileSource):
         if self.labels is not None and (isinstance(self.root, Location) or len(self.labels) != len(self.root)):
             raise ConfigError("`labels` needs a list of files of the same length as `root`.", key="labels")
 
+    @property
+    def _read_beside(self) -> tuple[str, ...]:
+        """The extensions of further files that it reads."""
+        return ()
+
     def _open(self, fitted: Mapping[str, Any] | None, split: Split) -> Samples:
         root: Location
         if isinstance(self.root, Location):
             root = existing(self.root, "root", "folder")
-            files, names, codes, notes = _scan(root, self._kind)
+            files, names, codes, notes = _scan(root, self._kind, self._read_beside)
             split = by_numbered_names(split, map(files.name, range(len(files))))
         else:
             root, notes = Path(), ()
@@ -55,7 +60,9 @@ class FolderSource(FileSource):
         return labelled(field, column, names, codes, fitted, split, lambda name: str(root / str(name)), notes)
 
 
-def _scan(root: Location, kind: FileKind) -> tuple[Files, list[Any], np.ndarray, tuple[str, ...]]:
+def _scan(
+    root: Location, kind: FileKind, beside: tuple[str, ...]
+) -> tuple[Files, list[Any], np.ndarray, tuple[str, ...]]:
     """The files, the class folders, each file's folder by number, and what was left out."""
     folders, loose = entries(root)
     many = f"{kind.noun}s"
@@ -68,7 +75,7 @@ def _scan(root: Location, kind: FileKind) -> tuple[Files, list[Any], np.ndarray,
             for name in found:
                 if kind.has(name):
                     names.append(prefix + name)
-                else:
+                elif not name.endswith(beside):
                     others += 1
                 advance(1)
             counts.append(len(names) - before)

@@ -58,31 +58,35 @@ class LabelledFileTable(FileTableSource):
         members, in_any = members_and_all(sheet, rows, split, strata, self._timeline(sheet, split))
         columns = self._files(sheet, files, rows, members)
         rows, all_rows = rows if members is None else rows[members], rows[in_any]
-        own = [field, *["label"] * bool(target), "index", "path", *self._kind.derived]
-        passed = further.passed_columns(sheet, fields, own)
+        columns |= (points := self._keypoints(sheet, rows))
+        own = field, *["label"] * bool(target), *points
+        passed = further.passed_columns(sheet, fields, [*own, "index", "path", *self._kind.derived])
         if self.missing != "keep":
             _require_captions(passed.values(), rows)
         columns |= {name: further.as_field(column, rows) for name, column in passed.items()}
         if members is not None:
             columns["index"] = Array(np.asarray(members, np.int64), never_changes=True)
         if target is None:
-            return Samples(columns, (field,), len(rows), notes=sheet.notes)
+            return Samples(columns, own, len(rows), notes=sheet.notes)
         encoded = target.encode(rows, all_rows)
         if not isinstance(self.missing, str) and target.gaps:
             for values in encoded.column.data, *encoded.column.exact.values():
                 values[np.isnan(values)] = self.missing
         columns["label"] = encoded.column
         label_field = "label" if target.kind == "class" else None
-        samples = Samples(
-            columns, (field, "label"), len(rows), None, encoded.classes, label_field, encoded.fitted, sheet.notes
-        )
+        samples = Samples(columns, own, len(rows), None, encoded.classes, label_field, encoded.fitted, sheet.notes)
         if target.kind != "float" or not named_as_positions(column.name for column in target.columns):
             return samples
         warning = (
-            f"{sheet.name}: the target's names suggest coordinates, which would not follow the geometric steps. Remove "
-            "those steps, use `detection_csv` for boxes, or rename the columns if they are not tied to the image."
+            f"{sheet.name}: the target's names suggest coordinates, which would not follow the geometric steps. Give "
+            "landmarks as `keypoints`, use `detection_csv` for boxes, or rename the columns if they are not tied to "
+            "the image."
         )
         return replace(samples, if_moved=(warning,))
+
+    def _keypoints(self, sheet: Sheet, rows: np.ndarray) -> dict[str, Column]:
+        """The field of keypoints for these rows, if the source has one."""
+        return {}
 
     def _files(
         self, sheet: Sheet, files: SheetColumn, rows: np.ndarray, members: np.ndarray | None

@@ -142,4 +142,4 @@ def same_groups(first: Recipe, second: Recipe) -> bool:
 
 
 def _form(group: FieldGroup) -> tuple[Any, ...]:
-    return group.pixels, group.transforms, vars(group.finish), group.objects, group.labels, group.streams
+    return group.fields, group.transforms, vars(group.finish), group.targets, group.labels, group.streams

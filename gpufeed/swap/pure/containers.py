@@ -146,7 +146,7 @@ def _form(recipe: Recipe) -> list[Any]:
     pack = (recipe.pack.func, recipe.pack.args) if isinstance(recipe.pack, functools.partial) else recipe.pack
     form = [recipe.fields, pack, recipe.samples.classes if any(group.mixes for group in recipe.groups) else None]
     if any(column.form is None for column in recipe.columns.values()):
-        raise NotRecognised("A ConcatDataset of detection sets is not joined. Merge their annotations into one source.")
+        raise NotRecognised("A ConcatDataset with boxes, keypoints or captions is not joined. Make them one source.")
     return [*form, *((name, column.form) for name, column in recipe.columns.items())]
 
 

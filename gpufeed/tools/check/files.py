@@ -1,4 +1,4 @@
-"""Read every file of a split: decode each image, with its mask or its boxes, or read each array."""
+"""Read every file of a split: decode each image, with what belongs to it, or read each array."""
 
 from __future__ import annotations
 
@@ -18,9 +18,12 @@ from gpufeed.columns.base import Picture
 from gpufeed.errors import DataError
 from gpufeed.io import remote
 from gpufeed.io.files import Files, FilesThrough
+from gpufeed.primitives import Geometry
 from gpufeed.recipes.recipe import Recipe
+from gpufeed.runtime.sizes import require_same_size
 from gpufeed.sources.arrays.column import ArrayFiles
 from gpufeed.sources.detection.objects import Objects
+from gpufeed.sources.images.captions import Captions
 from gpufeed.tools.check.report import Finding
 
 _CHUNK = 16
@@ -143,6 +146,10 @@ def _read_sample(recipe: Recipe, scan: FileScan, index: int, with_digest: bool, 
             found += _mask_faults(column, row, picture, scan.mask_pixels)
         elif column.kind == "objects" and picture is not None:
             found += _box_faults(cast(Objects, column), row, picture)
+        elif column.role == "target":
+            found += _pair_faults(column, row, picture, scan.images.scale, decoding)
+        elif isinstance(column, Captions) and row in column.faults:
+            found.append(("caption", column.faults[row]))
     scan.findings += [Finding(kind, message, True, index) for kind, message in found]
 
 
@@ -162,6 +169,25 @@ def _mask_faults(masks: Column, row: int, image: Picture | None, pixels: Counter
     values, counts = np.unique(mask.pixels, return_counts=True)
     pixels.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
     return []
+
+
+def _pair_faults(
+    targets: Column, row: int, image: Picture | None, image_scale: int, decoding: threading.Semaphore
+) -> list[tuple[str, str]]:
+    try:
+        with decoding:
+            target = targets.read(row)
+        if image is not None:
+            require_same_size(_geometry(image), _geometry(target), image_scale, targets.scale)
+    except remote.Unreachable:
+        raise
+    except DataError as error:
+        return [("pair", str(error))]
+    return []
+
+
+def _geometry(picture: Picture) -> Geometry:
+    return Geometry(np.array([[picture.height, picture.width]]), 0, True, name=lambda _: picture.name)
 
 
 def _box_faults(objects: Objects, row: int, image: Picture) -> list[tuple[str, str]]:

@@ -18,6 +18,8 @@ KINDS = {
     "unreadable": "unreadable files",
     "box": "bad boxes",
     "mask": "bad masks",
+    "pair": "bad pairs",
+    "caption": "captions that cannot be read",
     "declared_size": "annotation sizes that disagree with the image",
     "transform": "samples that the transforms cannot take",
     "batch": "batches that cannot be made",

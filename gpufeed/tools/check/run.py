@@ -75,7 +75,8 @@ def _check_split(
     uncovered: list[Finding] = []
     if recipe.groups:
         sized = _sized(recipe, files)
-        report.sizes = sized.sizes[sized.sizes.all(axis=1)]
+        sizes = files.sizes if files else sized.sizes
+        report.sizes = sizes[sizes.all(axis=1)]
         usable = np.setdiff1d(np.arange(reached), [finding.index for finding in covered]).astype(np.int64)  # type: ignore[arg-type]
         if len(usable):
             more, uncovered = sized.faults(usable, batch_size, shuffled)
@@ -104,7 +105,7 @@ def _check_split(
 
 def _sized(recipe: Recipe, files: FileScan | None) -> Sized:
     if files is not None:
-        return Sized(recipe, files.sizes, files.name)
+        return Sized(recipe, files.sizes // files.images.scale, files.name)
     column: Any = recipe.columns[recipe.leading_field(recipe.groups[0])]
     return Sized(recipe, np.tile(column.data.shape[-2:], (len(recipe.samples), 1)), "sample {}".format)
 

@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from gpufeed.errors import plain
 
 CELL = 224
-_GAP, _LINE, _TAG = 6, 18, 14
+_GAP, _LINE, _TAG, _DOT = 6, 18, 14, 3
 # More names would hide the picture. The boxes' colours still tell the classes apart.
 _MOST_TAGS = 20
 _PAPER, _INK = (244, 244, 244), (20, 20, 20)
@@ -36,6 +36,8 @@ class Cell:
     regions: list[tuple[np.ndarray, Colour]] = field(default_factory=list)
     #: Each with xyxy corners, a name and a colour.
     boxes: list[tuple[list[float], str, Colour]] = field(default_factory=list)
+    #: Each a (K, 3) set of x, y and visibility. A point has the colour of its number, so a wrong swap shows.
+    keypoints: list[np.ndarray] = field(default_factory=list)
 
     def painted(self) -> Image.Image:
         """Lines and text are drawn after scaling, so that they are sharp at any image size."""
@@ -61,6 +63,10 @@ class Cell:
             tags.append((left, left + length, top))
             draw.rectangle((left, top, left + length, top + _TAG), fill=tint)
             draw.text((left + 2, top), text, _INK, _font())
+        for points in self.keypoints:
+            for number in np.flatnonzero(points[:, 2]).tolist():
+                x, y = (points[number, :2] * scale).tolist()
+                draw.ellipse((x - _DOT, y - _DOT, x + _DOT, y + _DOT), colour(number), _INK)
         return image
 
 

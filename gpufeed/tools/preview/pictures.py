@@ -86,7 +86,7 @@ def _delivered(batch: Mapping[str, Any], recipe: Recipe) -> Iterator[tuple[Sampl
     """Each sample's views, or the sample alone."""
     group, views = recipe.groups[0], []
     for number, view in enumerate(group.each_view):
-        own = {name: batch[name][number] for name in batch if group.views and name in (*group.pixels, group.objects)}
+        own = {name: batch[name][number] for name in batch if group.views and name in group.fields}
         views.append([_restored(sample, recipe, view) for sample in _samples({**batch, **own})])
     return zip(*views, strict=True)
 
@@ -95,7 +95,7 @@ def _restored(sample: Sample, recipe: Recipe, group: FieldGroup) -> Sample:
     """With its images and maps as floats in the originals' range again."""
     for name in (name for name in sample if recipe.columns[name].kind == "image"):
         image = sample[name] / 255 if sample[name].dtype == np.uint8 else sample[name]
-        for step in reversed(group.transforms):
+        for step in reversed(group.transforms) if recipe.columns[name].role == "image" else ():
             if isinstance(step, Normalize):
                 mean, std = (np.resize(values or (), (len(image), 1, 1)) for values in (step.mean, step.std))
                 image = image * std + mean
@@ -147,6 +147,9 @@ class _Painter:
                 (box, self._name(at), colour(at)) for box, at in zip(target["boxes"].tolist(), labels, strict=True)
             ]
             cell.regions = [(mask > 0, colour(at)) for mask, at in zip(target.get("masks", ()), labels, strict=False)]
+            cell.keypoints += list(target.get("keypoints", ()))
+        for points in (sample[own] for own in self._group.points):
+            cell.keypoints += list(points.reshape(-1, *points.shape[-2:]))
         return cell
 
     def _regions(self, mask: np.ndarray) -> list[tuple[np.ndarray, Colour]]:
@@ -159,7 +162,7 @@ class _Painter:
         return regions
 
     def _label(self, sample: Sample) -> str:
-        others = [name for name in sample if name not in (*self._group.pixels, self._group.objects)]
+        others = [name for name in sample if name not in self._group.fields]
         name = next(
             (name for name in others if name == self._recipe.samples.label_field), others[0] if others else None
         )

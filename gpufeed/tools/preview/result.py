@@ -16,10 +16,11 @@ from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.config.load import load
 from gpufeed.errors import ConfigError
 from gpufeed.pipeline import Pipeline
+from gpufeed.recipes.output import TargetForm
 from gpufeed.tools.preview import datasets
 from gpufeed.tools.preview.numbers import Summary, summarise
 from gpufeed.tools.preview.pictures import draw_preview
-from gpufeed.transforms import OnBatch
+from gpufeed.transforms import Mosaic, OnBatch
 
 #: The loader's arguments that bear on how a sample comes out.
 _KEPT = ("batch_size", "device", "engine", "seed", "cache", "memory_budget", "on_error")
@@ -83,8 +84,13 @@ def of_pipeline(pipeline: Pipeline, arguments: Mapping[str, Any]) -> Preview:
     # A picture needs the labels and the boxes, even if the training loop does not ask for them.
     steps = [step for step in pipeline.transforms if not isinstance(step, OnBatch)]
     chosen = pipeline._output.fields  # they stay, as a column of text that is named there is no feature
-    fields = tuple(dict.fromkeys((*pipeline._recipe.samples.fields, *chosen))) if chosen else None
-    whole, output = copy.copy(pipeline), replace(pipeline._output, fields=fields, dict=True, rename=None)
+    samples, has_mosaic = pipeline._recipe.samples, any(isinstance(step, Mosaic) for step in steps)
+    own = [
+        name for name in samples.fields if not has_mosaic or samples.columns[name].kind not in ("value", "keypoints")
+    ]
+    plain = {"dict": True, "rename": None, **TargetForm()._asdict()}
+    fields = tuple(dict.fromkeys((*own, *chosen))) if chosen else None
+    whole, output = copy.copy(pipeline), replace(pipeline._output, fields=fields, **plain)
     if (output, len(steps)) != (pipeline._output, len(pipeline.transforms)):
         whole._set_up(pipeline.source, steps, output, pipeline._fit_on, pipeline._split)
     kept = {name: arguments[name] for name in _KEPT if name in arguments}
