@@ -11,6 +11,7 @@ from unittest import mock
 
 import boxed
 import imagenet
+import jpeg_peers
 import numpy as np
 import torch
 from harness import Passes, Run
@@ -21,6 +22,10 @@ import gpufeed
 from gpufeed import Pipeline
 from gpufeed import transforms as T
 from gpufeed.backends import choice
+from gpufeed.backends.base import room_for
+from gpufeed.backends.images import ImageBatch
+from gpufeed.base.rng import Draws
+from gpufeed.base.workspace import Workspace
 from gpufeed.decoders.dali.trial import dali_problem
 from gpufeed.tools.bench.baselines.dataset import stock_arguments
 from gpufeed.tools.bench.baselines.reading import stages
@@ -32,6 +37,7 @@ from gpufeed.tools.bench.race import race
 from gpufeed.tools.bench.timing import Contender
 from gpufeed.tools.bench.training import CEILING, Training
 from gpufeed.tools.bench.workloads import Workload
+from gpufeed.transforms.base import lower_all
 
 STOCK, ON_DEVICE = "DataLoader + torchvision", "torchvision v2 on images that lie on the device"
 
@@ -130,8 +136,49 @@ def streamed(run: Run) -> dict[str, Any]:
     lineup = Lineup(run, 256, len(pipeline))
     lineup.stock(pipeline)
     lineup.each_backend("gpufeed, decoded on the host", pipeline)
-    lineup.dali(pipeline)
     return lineup.compare("streamed", "decoded in every epoch; resized crop, flip, normalise")
+
+
+def _against_dali(run: Run, name: str, regions: bool) -> dict[str, Any]:
+    pipeline = imagenet.pipeline(run.photos(), imagenet.training)
+    lineup = Lineup(run, 256, len(pipeline))
+    os.environ["GPUFEED_DALI_ROI_DECODING"] = str(int(regions))
+    lineup.ours("gpufeed torch", pipeline, engine="torch")
+    lineup.dali(pipeline)
+    lineup.contenders += jpeg_peers.hand_written_dali(run.photos(), run.device, lineup.size, regions)
+    return lineup.compare(
+        name, f"resized crop, flip, normalise; DALI decodes {'the crop' if regions else 'whole images'}"
+    )
+
+
+def dali(run: Run) -> dict[str, Any]:
+    return _against_dali(run, "dali", regions=False)
+
+
+def dali_regions(run: Run) -> dict[str, Any]:
+    """A part of its own, as it is reported to crash on some cards."""
+    return _against_dali(run, "dali_regions", regions=True)
+
+
+def kernels(run: Run) -> dict[str, Any]:
+    """One table of passes, launched again and again, against a copy of as many bytes as it writes."""
+    lineup, backend = Lineup(run, 1024, 1), choice.candidates(run.device, None)[0]
+    workspace, sizes = Workspace(run.device), np.tile([256, 341], (lineup.size, 1))
+    images = ImageBatch.empty(workspace, sizes, 3, torch.uint8, interleaved=True)
+    images.buffers[0].random_()
+    steps, _ = lower_all(imagenet.normalised(imagenet.training, T), images.geometry, Draws(0, np.arange(len(sizes))))
+    out, tables = room_for(steps, images, workspace, interleaved=False), []
+    with mock.patch.object(type(backend), "launch", lambda self, table, workspace: tables.append(table)):
+        backend.run(steps, images, out, workspace)
+    target, source = out.buffers[0], torch.rand_like(out.buffers[0])
+
+    def launch() -> Iterator[Any]:
+        backend.launch(tables[0], workspace)
+        yield target
+
+    lineup.contenders.append(Contender(f"{backend.name} kernels", lambda: Passes(1, launch), lineup.size))
+    lineup.contenders.append(Contender("a device copy", lambda: Passes(1, lambda: [target.copy_(source)]), lineup.size))
+    return lineup.compare("kernels", "resized crop, flip and normalise of cached images, without the host's share")
 
 
 def training(run: Run) -> dict[str, Any]:
@@ -147,4 +194,4 @@ def training(run: Run) -> dict[str, Any]:
     return lineup.compare("training", "resized crop, flip, normalise", model, mixed(trained.step))
 
 
-PATHS = {path.__name__: path for path in (crop, policy, training, streamed, detection)}
+PATHS = {path.__name__: path for path in (crop, kernels, policy, training, streamed, dali, detection, dali_regions)}

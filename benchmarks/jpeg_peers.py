@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import itertools
 import math
 import random
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import simplejpeg
 import torch
 from harness import Passes
 from imagenet import BATCH, MEAN, STD, training, with_v2
@@ -32,22 +32,31 @@ def thread_counts() -> list[int]:
     return sorted({cores, cores + cores // 2})
 
 
-def hand_written_dali(root: Path, device: torch.device) -> list[Contender]:
-    """NVIDIA's own ResNet example: its reader, ROI decoding, and one fused last step, with no copy into torch."""
+def hand_written_dali(
+    root: Path, device: torch.device, batch_size: int = BATCH, regions: bool = True
+) -> list[Contender]:
+    """NVIDIA's own ResNet example: its reader, a random crop, and one fused last step, with no copy into torch.
+
+    With `regions` only the crop is decoded. It is tried with several thread counts and, on a GPU, hardware shares.
+    """
     if not importlib.util.find_spec("nvidia") or not importlib.util.find_spec("nvidia.dali"):
         return []
     from nvidia.dali import fn, pipeline_def, types
 
     on_gpu, depth = device.type == "cuda", 2
+    crop = {"random_area": [0.08, 1.0], "random_aspect_ratio": [3 / 4, 4 / 3]}
 
-    @pipeline_def(batch_size=BATCH, device_id=device.index, prefetch_queue_depth=depth, exec_dynamic=True)
-    def graph():
+    @pipeline_def(batch_size=batch_size, device_id=device.index, prefetch_queue_depth=depth, exec_dynamic=True)
+    def graph(share):
         files, labels = fn.readers.file(file_root=str(root), shuffle_after_epoch=True, name="files")
-        images = fn.decoders.image_random_crop(
-            files, device="mixed" if on_gpu else "cpu", random_area=[0.08, 1.0], random_aspect_ratio=[3 / 4, 4 / 3]
-        )
+        hints = {"hw_decoder_load": share, "preallocate_height_hint": 600, "preallocate_width_hint": 600}
+        decoding = {"device": "mixed", **hints} if on_gpu else {}
+        if regions:
+            images = fn.resize(fn.decoders.image_random_crop(files, **decoding, **crop), size=[224, 224])
+        else:
+            images = fn.random_resized_crop(fn.decoders.image(files, **decoding), size=[224, 224], **crop)
         images = fn.crop_mirror_normalize(
-            fn.resize(images, size=[224, 224]),
+            images,
             mirror=fn.random.coin_flip(),
             mean=[255 * value for value in MEAN],
             std=[255 * value for value in STD],
@@ -55,15 +64,18 @@ def hand_written_dali(root: Path, device: torch.device) -> list[Contender]:
         )
         return images, labels.gpu() if on_gpu else labels
 
-    def build(threads):
-        pipeline = graph(num_threads=threads)
+    def build(share, threads):
+        pipeline = graph(share, num_threads=threads)
         pipeline.build()
-        length = math.ceil(pipeline.epoch_size("files") / BATCH)
+        length = math.ceil(pipeline.epoch_size("files") / batch_size)
         return Passes(
             length, lambda: ([torch.from_dlpack(part.as_tensor()) for part in pipeline.run()] for _ in range(length))
         )
 
-    return [_threaded(DALI, build, threads, ahead=depth + 1) for threads in thread_counts()]
+    tried = (
+        itertools.product([0.3, 0.65, 0.9], [usable_cores()]) if on_gpu else ((0, count) for count in thread_counts())
+    )
+    return [_threaded(DALI, functools.partial(build, share), count, depth + 1, batch_size) for share, count in tried]
 
 
 def spdl(root: Path, device: torch.device) -> list[Contender]:
@@ -98,7 +110,7 @@ def decoding_alone(root: Path) -> Contender:
 
     def build():
         pool = ThreadPoolExecutor(usable_cores())
-        return Passes(len(batches), lambda: (list(pool.map(_decode_alone, batch)) for batch in batches))
+        return Passes(len(batches), lambda: (list(pool.map(_decode, batch)) for batch in batches))
 
     return Contender(DECODING, build, BATCH)
 
@@ -113,13 +125,9 @@ def plain_copy(device: torch.device) -> Contender:
     return Contender(COPY, build, BATCH)
 
 
-def _threaded(name: str, build, threads: int, ahead: int) -> Contender:
+def _threaded(name: str, build, threads: int, ahead: int, batch_size: int = BATCH) -> Contender:
     manner = Manner(ahead, 1, f"{threads} threads")
-    return Contender(name, functools.partial(build, threads), BATCH, lambda loader: manner)
-
-
-def _decode_alone(path: str) -> object:
-    return simplejpeg.decode_jpeg(Path(path).read_bytes())
+    return Contender(name, functools.partial(build, threads), batch_size, lambda loader: manner)
 
 
 def _decode(path: str) -> torch.Tensor:

@@ -37,11 +37,18 @@ def against_stock(run: Run) -> Iterator[Row]:
     if importlib.util.find_spec("albumentations"):
         others += stock(ALBUMENTATIONS, imagenet.AlbumentationsFolder(root), run.device, BATCH, shuffle=True)
     results = run.race([*others, default(run), *on_dali(run), swapped])
-    for baseline, at_least in (V1, 2.3), (V2, 1.5), (ALBUMENTATIONS, 1.6):
+    for baseline, at_least in (V1, 2.6), (V2, 1.5), (ALBUMENTATIONS, 1.6):
         yield ratio(WORK, results, DEFAULT, baseline, at_least)
     for baseline in V1, V2:
         yield ratio(WORK, results, ON_DALI, baseline, 1.4)
     yield ratio(WORK, results, swapped.name, V1, 1.4)
+
+
+def small_batches(run: Run) -> Iterator[Row]:
+    root, size = run.photos(), 8
+    others = stock(V1, ImageFolder(root, imagenet.with_v1(training)), run.device, size, shuffle=True)
+    results = run.race([*others, ours(DEFAULT, imagenet.pipeline(root, training), run.device, size, shuffle=True)])
+    yield ratio(f"{WORK}, batch {size}", results, DEFAULT, V1, 2.1)
 
 
 def policy(run: Run) -> Iterator[Row]:
@@ -55,7 +62,7 @@ def policy(run: Run) -> Iterator[Row]:
 def against_dali(run: Run) -> Iterator[Row]:
     results = run.race([*jpeg_peers.hand_written_dali(run.photos(), run.device), *on_dali(run), default(run)])
     yield ratio(WORK, results, ON_DALI, DALI, 0.93)
-    yield ratio(WORK, results, DEFAULT, DALI)
+    yield ratio(WORK, results, DEFAULT, DALI, 1.4)
 
 
 def against_others(run: Run) -> Iterator[Row]:
@@ -66,4 +73,4 @@ def against_others(run: Run) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main(__doc__, against_stock, policy, against_dali, against_others)
+    main(__doc__, against_stock, small_batches, policy, against_dali, against_others)

@@ -1,8 +1,9 @@
 """Test and time gpufeed on a GPU, within eight minutes, and write one JSON report.
 
-It runs tests/cuda, times each backend against the stock loader and against torchvision v2 on the GPU, and trains
-ResNet-50 against a replayed batch. Each part has a process and a time limit of its own, so a crash costs that part
-alone, and is reported. It needs pytest, and neither DALI nor albumentations.
+It runs tests/cuda, times each backend against the stock loader and against torchvision v2 on the GPU, the kernels
+against a device copy and the `dali` engine against hand-written graphs, and trains ResNet-50 against a replayed
+batch. Each part has a process and a time limit of its own, so a crash costs that part alone, and is reported. It
+needs pytest, and neither DALI nor albumentations.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PARTS = ("tests", *PATHS)
 SECONDS = 450
 #: A part may use what those before it have left, but not this much for each that is still to come.
-RESERVED_S = 50
+RESERVED_S = 35
 
 
 def supervised(command: list[Any], seconds: float) -> tuple[str, str]:

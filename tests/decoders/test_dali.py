@@ -2,16 +2,22 @@ import itertools
 import shutil
 import sys
 import threading
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
-from gpufeed import ConfigError, GpufeedError
+from gpufeed import ConfigError, DataLoader, GpufeedError, Pipeline, sources
 from gpufeed import transforms as T
+from gpufeed.base import devices
 from gpufeed.base.process import process
+from gpufeed.base.workspace import Workspace
 from gpufeed.decoders.dali import graph
 from gpufeed.decoders.dali.program import GraphSpec
-from gpufeed.planning import planner
+from gpufeed.planning import planner, sizing
+from gpufeed.planning.plan import Plan
 from tests.support.pipelines import assert_same, loader_for, write_folder
 
 dali = pytest.importorskip("nvidia.dali")
@@ -110,3 +116,65 @@ def test_making_a_plan_reads_no_file_and_starts_nothing(folder, monkeypatch):
     assert (plan.decoders[0].name, plan.backend, list(plan.store.caches)) == ("dali", "native", ["image"])
     assert threading.active_count() <= before
     assert process.trials == resources.holdings._held == {}
+
+
+@pytest.mark.parametrize("failures", [1, 1000])
+def test_a_lack_of_memory_in_dali_is_one_and_blames_no_file(folder, monkeypatch, failures):
+    loader, runs, run = loader_for("dali", folder, batch_size=22, seed=0), [], dali.Pipeline.run
+    expected = list(loader_for("dali", folder, batch_size=22, seed=0))
+
+    def scarce(self):
+        runs.append(self)
+        if len(runs) <= failures:
+            raise RuntimeError("Critical error in pipeline:\nCan't allocate 1073741824 bytes on device 0.")
+        return run(self)
+
+    monkeypatch.setattr(dali.Pipeline, "run", scarce)
+    monkeypatch.setattr(Plan, "runs_into_next_epoch", False)
+    if failures == 1:
+        assert_same(loader, expected)
+    else:
+        with pytest.raises(torch.OutOfMemoryError, match=r"Lower `batch_size`.*Can't allocate") as caught:
+            list(loader)
+        assert ".jpg" not in str(caught.value)
+    assert len(runs) == 2
+
+
+@pytest.mark.parametrize(("side", "slices"), [(40, True), (60, False)])
+def test_without_region_decoding_the_resize_takes_its_region_unless_that_would_show(
+    tmp_path, monkeypatch, side, slices
+):
+    monkeypatch.setenv("GPUFEED_DALI_ROI_DECODING", "0")
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (90, 100, 3), np.uint8)).save(tmp_path / "a.png")
+    pipeline = Pipeline(sources.ImageFolder([tmp_path / "a.png"]), [T.CenterCrop(side), T.Resize(96)])
+    specs, build = [], graph.build
+    expected = list(DataLoader(pipeline, engine="torch", device="cpu"))
+    monkeypatch.setattr(graph, "build", lambda *given: specs.append(given[0]) or build(*given))
+    assert_same(DataLoader(pipeline, engine="dali", device="cpu"), expected, levels=1)
+    assert specs[-1].crops == slices
+
+
+def test_the_cards_decoder_gets_less_as_the_host_has_more_threads(monkeypatch):
+    monkeypatch.delenv("GPUFEED_DALI_HW_DECODER_LOAD", raising=False)
+    assert [round(graph.hardware_share(threads), 2) for threads in (4, 70)] == [0.65, 0.12]
+    monkeypatch.setenv("GPUFEED_DALI_HW_DECODER_LOAD", "0")
+    assert graph.hardware_share(4) == 0
+
+
+def test_the_copy_from_dali_waits_without_the_gil(monkeypatch):
+    calls, running = [], graph.Graph(GraphSpec("rgb"), torch.device("cpu"), 1, 1, (8, 8))
+    output = SimpleNamespace(shape=lambda: [(8, 8, 3)], copy_to_external=lambda *given, **named: calls.append(named))
+    running.on_gpu, running._pipeline = True, SimpleNamespace(feed_input=lambda *given: None, run=lambda: [output])
+    monkeypatch.setattr(devices, "stream_handle", lambda device: 1)
+    monkeypatch.setattr(devices, "drain", lambda device: calls.append("drain"))
+    running.run([np.zeros(4, np.uint8)], {}, Workspace(torch.device("cpu", 0)))
+    assert calls == [{"non_blocking": True}, "drain"]
+
+
+@pytest.mark.parametrize(("memory", "piece", "block"), [(8 * 2**30, 2**28, 1), (80 * 2**30, 80 * 2**25, 4)])
+def test_pieces_and_blocks_follow_the_card_and_not_only_the_cores(folder, monkeypatch, memory, piece, block):
+    monkeypatch.setattr(sizing, "cores_per_rank", lambda: 128)
+    monkeypatch.setattr(devices, "total_bytes", lambda device: memory)
+    loader, card = loader_for("dali-cached", folder, [T.Resize((224, 224))], batch_size=64), torch.device("cuda", 0)
+    plan = loader._resources.planner.parts.plan(loader.dataset._recipe, loader, card)
+    assert (plan.piece_bytes, plan.block) == (piece, block)

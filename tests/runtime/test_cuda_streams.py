@@ -2,6 +2,8 @@
 
 import contextlib
 import threading
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,10 +18,12 @@ from gpufeed.base import devices
 from gpufeed.base.nested import tensors_in
 from gpufeed.base.process import process
 from gpufeed.base.workspace import Workspace
+from gpufeed.decoders.dali import graph
 from gpufeed.memory.cache import SampleCache
 from gpufeed.memory.holdings import Budget
 from gpufeed.memory.packed import NUMBERS, Packed
 from gpufeed.runtime.batch import BatchMaker
+from gpufeed.runtime.collating import Collator
 from tests.support.pipelines import array_source, assert_same, loader_for, write_folder
 from tests.support.pixels import needs_the_interpreter
 
@@ -148,6 +152,83 @@ def test_the_loop_waits_for_each_batch_and_keeps_its_memory_before_it_gets_it(tm
             assert made < waited < recorded < card.place("use", number)[0]
     assert ("drain", side, None) in card.log[made:]
     assert not any(what == "synchronize" for what, _, _ in card.log)  # which would stall the whole device
+
+
+class Numbers(data.Dataset):
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        return torch.rand(2) + index
+
+
+@pytest.mark.parametrize("way", ["threads", "workers"])
+def test_the_host_stays_at_most_two_hand_overs_ahead_and_that_is_no_wait_for_data(tmp_path, card, monkeypatch, way):
+    write_folder(tmp_path)
+    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now + 1)
+
+    def lagging(event):
+        card.log.append(("host waits", None, event))
+        clock.now += 100
+
+    monkeypatch.setattr(Event, "synchronize", lagging)
+    for module in "base.streams", "runtime.iterator":
+        monkeypatch.setattr(f"gpufeed.{module}.time", clock)
+    if way == "threads":
+        loader = loader_for("torch", tmp_path, device="cpu:0", on_error="skip")
+    else:
+        monkeypatch.setattr(torch.Tensor, "is_cpu", True)
+        loader = gpufeed.DataLoader(Numbers(), 4, device="cpu:0")
+    for _ in loader:
+        card.loop.note("use")
+    on_loop = [(what, given) for what, stream, given in card.log if stream in (card.loop, None)]
+    marks = [given for what, given in on_loop if what == "record"][-6:]
+    waits = [(at, given) for at, (what, given) in enumerate(on_loop) if what == "host waits"]
+    assert [event for _, event in waits] == marks[:4]
+    assert [[what for what, _ in on_loop[:at]].count("use") for at, _ in waits] == [2, 3, 4, 5]
+    assert (loader.stats.seconds, loader.stats.wait_seconds) == (400, 0)
+
+
+def test_nothing_touches_the_device_while_a_graph_is_captured(tmp_path, card, monkeypatch):
+    write_folder(tmp_path)
+    stages, begun = BatchMaker.stages, []
+    monkeypatch.setattr(BatchMaker, "stages", lambda *given: time.sleep(0.05) or stages(*given))
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "capture_begin", lambda graph, pool: begun.append(pool))
+    loaders = [loader_for("torch", tmp_path, device="cpu:0", on_error="skip") for _ in range(2)]
+    passes = list(map(iter, loaders))
+    first = [next(one) for one in passes]
+    torch.cuda.CUDAGraph.capture_begin(None, pool=7)
+    before = len(card.log)
+    del passes[1], loaders[1]  # as the garbage collector may do at any time
+    time.sleep(0.15)
+    assert (begun, card.log[before:]) == ([7], [])
+    assert len([first[0], *passes[0]]) == 6
+
+
+def test_a_pass_that_is_cut_short_leaves_dalis_graphs_for_the_next(tmp_path, card, monkeypatch):
+    pytest.importorskip("nvidia.dali")
+    write_folder(tmp_path)
+    loader, built, build = loader_for("dali", tmp_path, [T.Resize((64, 64))], device="cpu:0"), [], graph.build
+    loader.explain()
+    monkeypatch.setattr(graph, "build", lambda *given: built.append(given) or build(*given))
+    for _ in range(6):
+        next(iter(loader))
+    loader.close()
+    assert 1 <= len(built) <= 2  # one for each thread
+
+
+def test_a_collate_fn_that_needs_the_host_costs_one_wait(card, monkeypatch):
+    copies = []
+
+    def to(tensor, device, non_blocking):
+        copies.append(non_blocking)
+        return tensor.numpy()
+
+    monkeypatch.setattr(devices, "is_cuda", lambda device: True)
+    monkeypatch.setattr(torch.Tensor, "to", to)
+    collator = Collator(lambda samples: [part.astype(int) for sample in samples for part in sample], False)
+    assert len(collator([(torch.zeros(2), torch.ones(3))] * 8, 0)) == 16
+    assert (copies, [what for what, _, _ in card.log]) == ([True] * 16, ["drain"])
 
 
 def test_a_cached_image_is_listed_only_once_its_stream_has_written_it(card):
