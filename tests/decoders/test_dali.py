@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import subprocess
 import sys
 import threading
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from gpufeed import transforms as T
 from gpufeed.base import devices
 from gpufeed.base.process import process
 from gpufeed.base.workspace import Workspace
-from gpufeed.decoders.dali import graph
+from gpufeed.decoders.dali import graph, trial
 from gpufeed.decoders.dali.program import GraphSpec
 from gpufeed.planning import planner, sizing
 from gpufeed.planning.plan import Plan
@@ -178,3 +179,25 @@ def test_pieces_and_blocks_follow_the_card_and_not_only_the_cores(folder, monkey
     loader, card = loader_for("dali-cached", folder, [T.Resize((224, 224))], batch_size=64), torch.device("cuda", 0)
     plan = loader._resources.planner.parts.plan(loader.dataset._recipe, loader, card)
     assert (plan.piece_bytes, plan.block) == (piece, block)
+
+
+def test_for_a_card_dali_is_tried_once_and_in_another_process(monkeypatch):
+    monkeypatch.setattr(trial.devices, "is_cuda", lambda device: True)
+    monkeypatch.setattr(trial.devices, "identity", lambda device: "a card")
+    monkeypatch.setattr(trial, "Graph", lambda *given: pytest.fail("DALI ran in this process"))
+    for _ in range(2):
+        monkeypatch.setattr(process, "trials", {})
+        assert trial.dali_problem(torch.device("cpu")) is None
+        monkeypatch.setattr(subprocess, "Popen", lambda *given, **named: pytest.fail("the verdict was not kept"))
+
+
+def test_a_lack_of_memory_is_no_verdict_on_dali(monkeypatch):
+    def scarce(self):
+        raise RuntimeError("Critical error in pipeline:\nCan't allocate 1073741824 bytes on device 0.")
+
+    monkeypatch.setattr(process, "trials", {})
+    with monkeypatch.context() as full:
+        full.setattr(dali.Pipeline, "run", scarce)
+        with pytest.raises(Exception, match="Can't allocate"):
+            trial.dali_problem(torch.device("cpu"))
+    assert trial.dali_problem(torch.device("cpu")) is None

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import io
 
 import numpy as np
 import torch
 from PIL import Image
 
+from gpufeed.backends.base import self_check
+from gpufeed.base import devices
 from gpufeed.base.process import process
+from gpufeed.base.self_checks import is_passing
 from gpufeed.base.workspace import Workspace
 from gpufeed.decoders.dali.graph import Graph, decodes_regions
 from gpufeed.decoders.dali.program import translate
@@ -20,12 +24,24 @@ def dali_problem(device: torch.device) -> str | None:
     if "dali" in process.started and process.started["dali"].inherited:
         return "DALI was started before this process was forked, and does not survive that"
     if ("dali", device) not in process.trials:
-        process.trials["dali", device] = try_dali(device)
+        process.trials["dali", device] = _try_apart(device) if devices.is_cuda(device) else try_dali(device)
     return process.trials["dali", device]
 
 
+def _try_apart(device: torch.device) -> str | None:
+    """Try it in another process, as DALI can crash on a card, and keep the verdict for NVIDIA's installed packages."""
+    packages = sorted(
+        (package.name, package.version)
+        for package in importlib.metadata.distributions()
+        if str(package.name).startswith("nvidia")
+    )
+    if not any("dali" in name for name, _ in packages):
+        return "DALI is not installed"
+    return self_check(try_dali, device, packages, decodes_regions(on_gpu=True))
+
+
 def try_dali(device: torch.device) -> str | None:
-    """As `dali_problem`, tried now and in this process."""
+    """As `dali_problem`, tried now and in this process. A lack of memory is raised, as it is no verdict."""
     if device.type not in ("cpu", "cuda"):
         return f"DALI does not run on {device.type}"
     jpeg = io.BytesIO()
@@ -39,6 +55,8 @@ def try_dali(device: torch.device) -> str | None:
         missing = isinstance(error, ModuleNotFoundError) and str(error.name).startswith("nvidia")
         return "DALI is not installed" if missing else f"DALI cannot be imported ({gist(error)})"
     except Exception as error:
+        if is_passing(error):
+            raise
         return f"DALI does not start on this machine ({gist(error)})"
     return None if np.allclose(colour, (200, 100, 50), atol=4) else "DALI decodes a test image wrongly on this machine"
 

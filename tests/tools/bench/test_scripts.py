@@ -44,7 +44,8 @@ def test_on_gpu_runs_small_on_the_cpu_without_dali_and_albumentations(tmp_path):
     for name in "crop", "policy", "detection":
         names = [result["name"].split()[-2] for result in parts[name]["results"] if result["samples_per_s"] > 0]
         assert (names, parts[name]["notes"]) == (["+", "the", "native", "torch"], [])
-    assert parts["streamed"]["notes"][0].startswith("The dali engine is left out")
+    assert parts["dali"]["notes"][0].startswith("The dali engine is left out")
+    assert [result["name"] for result in parts["kernels"]["results"]] == ["native kernels", "a device copy"]
     assert (parts["training"]["model"], parts["training"]["ceiling"]["name"]) == ("resnet50", "one batch, replayed")
 
 
