@@ -18,6 +18,10 @@ def duration(seconds: float) -> str:
     return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
 
 
+def hours(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f} hours" if seconds >= 36000 else f"{seconds / 3600:.2g} hours"
+
+
 def counted(count: int, noun: str) -> str:
     plural = "es" if noun.endswith(("s", "ch")) else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"

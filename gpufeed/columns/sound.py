@@ -93,6 +93,14 @@ class SoundFiles(FileColumn):
                 "a `sample_rate`, to which all files are then resampled."
             )
 
+    def require_within_limit(self, row: int, count: int) -> None:
+        """`count` is how many of the file's samples a batch would hold."""
+        if count * self.channels > MAX_VALUES:
+            raise DataError(
+                f"{self.name(row)}: its {count * self.channels:,} values are above the limit of {MAX_VALUES:,} for "
+                "one sample. Start the transforms with `random_clip`."
+            )
+
     def load_waves(self, selection: Selection, loading: Loading, cut: Cut | None) -> Waves:
         """Each sample's clip, or without a `cut` all of it. Long files are loaded a bounded piece at a time."""
         pieces = list(self._pieces(selection, loading, cut))
@@ -131,11 +139,7 @@ class SoundFiles(FileColumn):
             length = resampled_length(file, self.rate)
             start = int(cut.starts(np.array([place]), np.array([length]))[0]) if cut else 0
             count = min(cut.span, length) if cut else length
-            if count * self.channels > MAX_VALUES:
-                raise DataError(
-                    f"{file.name}: its {count * self.channels:,} values are above the limit of {MAX_VALUES:,} for one "
-                    "sample. Start the transforms with `random_clip`."
-                )
+            self.require_within_limit(int(rows[place]), count)
             keeps = _would_keep(loading, length * self.channels, cut)
             values = np.empty((self.channels, length if keeps else count), np.float32)
             read_resampled(file, self.rate, 0 if keeps else start, values)

@@ -14,7 +14,7 @@ from torch.utils import data
 from gpufeed.base import devices
 from gpufeed.base.machine import local_ranks
 from gpufeed.base.randomness import PrivateRandomness
-from gpufeed.base.units import counted, size_text
+from gpufeed.base.units import counted, hours, size_text
 from gpufeed.columns import Loading, Selection
 from gpufeed.errors import DataError, plain
 from gpufeed.io import remote
@@ -66,7 +66,7 @@ def explained(
         average = recipe.sound and sound.average(recipe)
         each = average.size if average else _cached_bytes(recipe, outlines)
         if average:
-            lines.insert(2, ("data", f"about {sound.hours(average.seconds * len(recipe.samples))} of sound"))
+            lines.insert(2, ("data", f"about {hours(average.seconds * len(recipe.samples))} of sound"))
         lines += _memory(plan, recipe, outlines, each, holdings)
         if plan.store.on_disk:
             line, shortfalls = _disk(plan, recipe, each)

@@ -88,10 +88,6 @@ def _column(recipe: Recipe) -> SoundFiles:
     return cast(SoundFiles, recipe.columns[recipe.sound.field])
 
 
-def hours(seconds: float) -> str:
-    return f"{seconds / 3600:,.1f} hours" if seconds >= 36000 else f"{seconds / 3600:.2g} hours"
-
-
 def step_rows(group: SoundGroup, device: object, cached: bool) -> list[tuple[str, str]]:
     """Each step, and where it runs."""
     decoding = f"soundfile and soxr on host threads, to {group.rate:,} Hz" + ", once, then cached" * cached

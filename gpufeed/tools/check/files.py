@@ -1,4 +1,4 @@
-"""Read every file of a split: decode each image, with what belongs to it, or read each array."""
+"""Read every file of a split: decode each image, with what belongs to it, or each sound or array."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from gpufeed.base.machine import usable_cores
 from gpufeed.base.progress import progress
 from gpufeed.columns import PIXEL_KINDS, Column, FileColumn
 from gpufeed.columns.base import Picture
+from gpufeed.columns.sound import SoundFiles
 from gpufeed.errors import DataError
 from gpufeed.io import remote
 from gpufeed.io.files import Files, FilesThrough
@@ -25,6 +26,7 @@ from gpufeed.sources.arrays.column import ArrayFiles
 from gpufeed.sources.detection.objects import Objects
 from gpufeed.sources.images.captions import Captions
 from gpufeed.tools.check.report import Finding
+from gpufeed.tools.check.sound import heard
 
 _CHUNK = 16
 # Smaller arrays may be equal by chance.
@@ -40,6 +42,8 @@ class FileScan:
     #: (N, 2) heights and widths, and (N,) digests of the files. Both are 0 where the image cannot be read.
     sizes: np.ndarray
     digests: np.ndarray
+    #: (N, 2) seconds and rates of sounds, or 0 likewise.
+    sounds: np.ndarray
     findings: list[Finding] = field(default_factory=list)
     mask_pixels: Counter[int] = field(default_factory=Counter)
     #: The field and the file of each array that holds NaN or infinity.
@@ -52,12 +56,15 @@ class FileScan:
 def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | None:
     """None if the split reads no file for each sample. Every finding is one that `on_error` covers."""
     columns = [recipe.columns[name] for name in recipe.files]
-    images = next((column for column in columns if column.kind == "image" or isinstance(column, ArrayFiles)), None)
+    images = next(
+        (column for column in columns if column.kind in ("image", "sound") or isinstance(column, ArrayFiles)), None
+    )
     if images is None:
         return None
     count = len(recipe.samples)
     rows = recipe.samples.rows_of(np.arange(count))
-    scan = FileScan(cast(FileColumn, images), rows, np.zeros((count, 2), np.int64), np.zeros(count, np.uint64))
+    sizes, digests = np.zeros((count, 2), np.int64), np.zeros(count, np.uint64)
+    scan = FileScan(cast(FileColumn, images), rows, sizes, digests, np.zeros((count, 2)))
 
     waits = any(files.remote for files in recipe.files.values())
     threads = remote.REQUESTS if waits else usable_cores()
@@ -69,6 +76,8 @@ def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | Non
         for index in range(start, min(start + chunk, count)):
             if isinstance(images, ArrayFiles):
                 _read_arrays(recipe, part, index)
+            elif isinstance(images, SoundFiles):
+                _read_sound(images, recipe, part, index)
             else:
                 _read_sample(recipe, part, index, with_digests, decoding)
         return part
@@ -114,6 +123,17 @@ def _read_arrays(recipe: Recipe, scan: FileScan, index: int) -> None:
         return
     scan.sizes[index] = next(iter(sides), 0)
     scan.digests[index] = int.from_bytes(digest.digest(), "little") if size >= _TELLING_BYTES else 0
+
+
+def _read_sound(column: SoundFiles, recipe: Recipe, scan: FileScan, index: int) -> None:
+    try:
+        found = heard(column, int(scan.rows[index]), recipe.sound.span if recipe.sound else None)
+    except remote.Unreachable:
+        raise
+    except DataError as error:
+        scan.findings.append(Finding("unreadable", str(error), True, index))
+    else:
+        scan.sounds[index], scan.digests[index] = (found.seconds, found.rate), found.digest
 
 
 class _AlreadyRead(FilesThrough):

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.base.units import counted
+from gpufeed.base.units import counted, hours
 
 #: The kinds of finding, with their headings.
 KINDS = {
     "source": "the split cannot be opened, so its samples were not read",
     "annotation": "annotations that cannot be read, or name an unknown class",
     "unreadable": "unreadable files",
+    "rate": "files of another sample rate",
     "box": "bad boxes",
     "mask": "bad masks",
     "pair": "bad pairs",
@@ -49,6 +50,8 @@ class SplitReport:
     classes: dict[str, int] = field(default_factory=dict)
     #: (N, 2) heights and widths of the images that could be read.
     sizes: np.ndarray | None = None
+    #: (N, 2) seconds and rates of the sounds that could be read.
+    sounds: np.ndarray | None = None
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -67,6 +70,7 @@ class Report:
                 "classes": split.classes,
                 "counted": split.counted,
                 "image_sizes": _sizes(split.sizes),
+                **({"sounds": sounds} if (sounds := _sounds(split.sounds)) else {}),
                 "findings": [dataclasses.asdict(finding) for finding in split.findings],
             }
             for name, split in self.splits.items()
@@ -94,7 +98,18 @@ def _sizes(sizes: np.ndarray | None) -> dict[str, Any] | None:
     return {name: ordered[at].tolist() for name, at in picks.items()} | {"distinct": len(np.unique(sizes, axis=0))}
 
 
+def _sounds(sounds: np.ndarray | None) -> dict[str, Any] | None:
+    if sounds is None or not len(sounds):
+        return None
+    seconds = dict(zip(("shortest", "median", "longest"), np.quantile(sounds[:, 0], (0, 0.5, 1)).tolist(), strict=True))
+    return seconds | {"hours": float(sounds[:, 0].sum()) / 3600, "rates": np.unique(sounds[:, 1]).astype(int).tolist()}
+
+
 def _summary(split: SplitReport) -> Iterator[str]:
+    if sounds := _sounds(split.sounds):
+        spread = "shortest {shortest:,.2f} s, median {median:,.2f} s, longest {longest:,.2f} s".format(**sounds)
+        rates = ", ".join(map(str, sounds["rates"][:_LISTED]))
+        yield f"  sounds: {hours(3600 * sounds['hours'])} at {rates} Hz; {spread}"
     if sizes := _sizes(split.sizes):
         smallest, median, largest = ("{}×{}".format(*sizes[name]) for name in ("smallest", "median", "largest"))
         spread = f"{sizes['distinct']:,} different; by area, smallest {smallest}, median {median}, largest {largest}"

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpufeed.columns.sound import SoundFiles
 from gpufeed.config.arguments import make_loader
 from gpufeed.config.document import Document
 from gpufeed.config.layers import TRAIN
@@ -20,6 +21,7 @@ from gpufeed.sources import faults
 from gpufeed.tools.check.files import FileScan, scan_files
 from gpufeed.tools.check.report import Finding, Report, SplitReport
 from gpufeed.tools.check.sizes import Sized
+from gpufeed.tools.check.sound import other_rates
 from gpufeed.tools.check.values import class_counts, non_finite_files, scan_arrays
 
 _TRIAL_BATCHES = 2
@@ -81,6 +83,9 @@ def _check_split(
         if len(usable):
             more, uncovered = sized.faults(usable, batch_size, shuffled)
             covered += more
+    if files and isinstance(files.images, SoundFiles):
+        report.sounds = files.sounds[files.sounds[:, 1] > 0]
+        uncovered += other_rates(files.images, files.rows, files.sounds[:, 1])
     if not len(loader):
         fix = "Lower `batch_size`, or remove `drop_last`."
         uncovered.append(Finding("batch", f"Its {report.samples:,} samples do not fill one batch. {fix}", True))

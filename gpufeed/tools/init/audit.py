@@ -13,12 +13,14 @@ from typing import NamedTuple
 from gpufeed.io.locations import Location, is_inside
 from gpufeed.io.urls import Url
 from gpufeed.pipeline import Pipeline
+from gpufeed.sources.kinds import IMAGES
 from gpufeed.sources.listing.pairing import stem
 from gpufeed.sources.listing.scan import is_image
 from gpufeed.tools.init.arrays import KINDS as ARRAY_KINDS
 from gpufeed.tools.init.folders import common_folder, relative, with_parts
 from gpufeed.tools.init.masks import are_masks
 from gpufeed.tools.init.survey import (
+    MEDIA,
     PROBES,
     Candidate,
     Omission,
@@ -75,7 +77,7 @@ _FOR_PREDICTION = re.compile("submission|unlabel|unsup|(?<![a-z])pred", re.I)
 _ARCHIVES = ("zip", "tar", "tgz", "rar", "7z")
 #: By source, the kind of the file that each image has.
 _SIDECARS = {"voc": "xml", "yolo": "txt"}
-_CLASSIFIERS = ("image_folder", "image_table")
+_CLASSIFIERS = [f"{kind.field}_{form}" for kind in MEDIA for form in ("folder", "table")]
 _TEXT_BYTES = 2**20
 # One or two images beside the data are figures for its README.
 _FEW_IMAGES = 2
@@ -86,12 +88,15 @@ class Audit:
 
     def __init__(self, survey: Survey, draft: Draft, pipelines: list[Pipeline], recognised: list[Candidate]) -> None:
         self._survey, self._draft, self._type = survey, draft, draft.train.source["type"]
+        #: What the samples' files are. All that is said of images here holds for sounds and videos in their place.
+        self._media = next((kind for kind in MEDIA if self._type.startswith(kind.field)), IMAGES)
+        self._by_folder = self._type == f"{self._media.field}_folder"
         stores = [column.files for one in pipelines for column in one._recipe.samples.columns.values()]
         holders = {files.holder(row) for files in stores if files for row in range(len(files))}
         #: The files that are read, as text, since there may be millions.
         self._read = holders if isinstance(survey.root, Url) else set(map(os.path.normpath, holders))
         self._classes = {str(name) for name in pipelines[0].classes}
-        one_class = self._type == "image_folder" and len(self._classes) < 2
+        one_class = self._by_folder and len(self._classes) < 2
         self._unlabelled = one_class or len(pipelines[0]._recipe.fields) == 1
         self._recognised = {one.source.get("path") for one in recognised}
         self._listed = bool(draft.train.lists) and self._type != "torchvision"
@@ -103,7 +108,7 @@ class Audit:
             return
         groups: dict[tuple[tuple[str, ...], str, _Verdict], list[Location]] = defaultdict(list)
         for (folder, kind), files in self._unread.items():
-            if kind == "image":
+            if kind == self._media.field:
                 groups[self._top(folder), kind, self._image_verdicts[folder]] += files
                 continue
             for some in [files] if len(files) > PROBES or self._are_sidecars(files) else [[file] for file in files]:
@@ -157,7 +162,8 @@ class Audit:
     def _describe(self, kind: str, files: list[Location]) -> str:
         if len(files) <= 3:
             return ", ".join(map(self._survey.name, files))
-        what = "images" if kind == "image" else f".{kind} files" if kind else "files"
+        nouns = {"": "files"} | {one.field: f"{one.noun}s" for one in MEDIA}
+        what = nouns.get(kind, f".{kind} files")
         return f"{len(files):,} {what} in {self._survey.name(common_folder(files))}, such as {files[0].name}"
 
     @functools.cached_property
@@ -192,11 +198,12 @@ class Audit:
 
     @functools.cached_property
     def _stems(self) -> frozenset[str]:
-        return frozenset().union(*(folder.image_stems for folder in self._survey.holding("image")))
+        kind = self._media.field
+        return frozenset().union(*(folder.stems(kind) for folder in self._survey.holding(kind)))
 
     @functools.cached_property
     def _image_verdicts(self) -> dict[Location, _Verdict]:
-        folders = {folder: files for (folder, kind), files in self._unread.items() if kind == "image"}
+        folders = {folder: files for (folder, kind), files in self._unread.items() if kind == self._media.field}
         siblings = Counter(folder.parent for folder in folders)
         return {folder: self._image_verdict(files, siblings[folder.parent]) for folder, files in folders.items()}
 
@@ -204,13 +211,13 @@ class Audit:
         folder, survey = files[0].parent, self._survey
         if all(map(self._is_copy, spread(files, PROBES))):
             return _COPIES
-        if are_masks(survey, files):
+        if self._media is IMAGES and are_masks(survey, files):
             return _MASKS._replace(serious=self._type in _CLASSIFIERS and not survey.target)
         if self._listed:
             return _NOT_LISTED
         in_classes = folder.name in self._classes or (siblings > 1 and survey.root not in (folder, folder.parent))
         wanted = self._type in _CLASSIFIERS or survey.split_of(folder) == "train"
-        untouched = len(files) == sum(map(is_image, survey.tree.entries(folder)[1]))
+        untouched = len(files) == sum(map(self._media.has, survey.tree.entries(folder)[1]))
         return _MORE_CLASSES if in_classes and wanted and untouched else _NO_LABEL
 
     def _verdict(self, kind: str, files: list[Location]) -> _Verdict:
@@ -225,19 +232,17 @@ class Audit:
         words = set() if sidecars or not self._stems else set().union(*map(_words, spread(files, PROBES)))
         if not (sidecars or self._recognised.intersection(files) or self._name_images(words)):
             if kind in _ARCHIVES:  # the download, unless there are shards
-                return (
-                    _OTHER_DATA if kind == "tar" and self._type == "image_folder" and _are_shards(files) else _UNRELATED
-                )
+                return _OTHER_DATA if kind == "tar" and self._by_folder and _are_shards(files) else _UNRELATED
             if self._unlabelled:
                 return _MAYBE_LABELS
-            return _OTHER_DATA if of_split and self._type == "image_folder" else _UNRELATED
+            return _OTHER_DATA if of_split and self._by_folder else _UNRELATED
         if self._listed:
             return _NOT_LISTED if sidecars else _ALTERNATIVE
         if of_split and not sidecars and not self._unlabelled and "val" not in self._draft.used:
             return _SPLIT_LIST
         if self._unlabelled:
             return _UNKNOWN_FORM
-        if self._type == "image_folder":  # a text file for each image is its caption
+        if self._by_folder:  # a text file for each image is its caption
             return _LIKE_FOLDERS if (sidecars and kind == "txt") or self._classes <= words else _UNKNOWN_FORM
         return _MORE_IMAGES if self._has_spare_images else _ALTERNATIVE
 
@@ -253,13 +258,13 @@ class Audit:
 
     def _name_images(self, words: set[str]) -> bool:
         """A short number in a file is no sign that it means an image."""
-        names = {stem(word) if is_image(word) else word for word in words if not word.isdigit() or len(word) > 4}
+        names = {stem(word) if self._media.has(word) else word for word in words if not word.isdigit() or len(word) > 4}
         return len(names & self._stems) > _FEW_IMAGES
 
     @functools.cached_property
     def _has_spare_images(self) -> bool:
         folders = (folder for folder, verdict in self._image_verdicts.items() if verdict in (_NO_LABEL, _MORE_CLASSES))
-        spare = (self._unread[folder, "image"] for folder in folders if not self._is_for_prediction(folder))
+        spare = (self._unread[folder, self._media.field] for folder in folders if not self._is_for_prediction(folder))
         return sum(map(len, spare)) > _FEW_IMAGES
 
 

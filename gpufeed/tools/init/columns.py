@@ -141,7 +141,7 @@ class Roles:
             fix = "For that, write `type: detection_csv` with `box` and `box_format`."
             self._leave_out(names, f"images have several rows, so these may be boxes. {fix}", True)
         elif targets:
-            self._leave_out(names, "an image table gives only its target (--target).")
+            self._leave_out(names, "a table of files gives only its target (--target).")
         else:
             self._leave_out(names, "no column looks like a class or a number. If one is, name it with --target.", True)
 

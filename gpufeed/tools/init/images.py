@@ -1,4 +1,4 @@
-"""Recognise images that need no annotation file: class folders, and torchvision's downloads."""
+"""Recognise data that needs no annotation file: class folders, and torchvision's downloads."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ _TORCHVISION = {
     "train_32x32.mat": "SVHN",
     **{f"{name}/raw": name for name in ("MNIST", "FashionMNIST", "KMNIST", "QMNIST", "EMNIST")},
 }
+_NO_CLASSES = ("images", "imgs", "img", "photos", "data", "audio", "wav", "wavs", "clips", "recordings", "videos")
 
 
 def torchvision(survey: Survey) -> Iterator[Candidate]:
@@ -37,18 +38,18 @@ def torchvision(survey: Survey) -> Iterator[Candidate]:
                 return
 
 
-def image_folder(survey: Survey) -> Iterator[Candidate]:
-    holders = [] if survey.file else [folder.path for folder in survey.holding("image")]
+def class_folders(survey: Survey) -> Iterator[Candidate]:
+    """Of images, sounds or videos: whichever there are most of."""
+    kind = survey.media.field
+    holders = [] if survey.file else [folder.path for folder in survey.holding(kind)]
     if not holders:
         return
     # A picture or two beside the data, such as a figure for its README, is no reason to stop short of the classes.
-    stray = [
-        folder.path for folder in survey.holding("image") if folder.path == survey.root and folder.counts["image"] < 3
-    ]
+    stray = [folder.path for folder in survey.holding(kind) if folder.path == survey.root and folder.counts[kind] < 3]
     holders = [path for path in holders if path not in stray] or holders
     root = common_folder(holders)
     if holders == [root] and root != survey.root and survey.split_of(root) is None and root.parent == survey.root:
-        root = root if root.name.lower() in ("images", "imgs", "img", "photos", "data") else survey.root
+        root = root if root.name.lower() in _NO_CLASSES else survey.root
     children = sorted({path.parts[len(root.parts)] for path in holders if path != root})
     splits = {child: split for child in children if (split := split_named(child))}
     inside = {child: [path for path in holders if is_inside(path, root / child)] for child in splits}
@@ -56,10 +57,10 @@ def image_folder(survey: Survey) -> Iterator[Candidate]:
     reasons = {"root": "each folder in it is a class"}
     # `train` may as well be a class, beside `car` and `ship`.
     if len(train) < 2 and not (train and len(splits) == len(children)):
-        yield Candidate({"type": "image_folder", "root": root}, None, reasons if children else {})
+        yield Candidate({"type": f"{kind}_folder", "root": root}, None, reasons if children else {})
         return
     for child, split in splits.items():
-        source = {"type": "image_folder", "root": _above_classes(root / child, inside[child])}
+        source = {"type": f"{kind}_folder", "root": _above_classes(root / child, inside[child])}
         # Unlabelled images often lie in one folder, such as test/unknown, to please torchvision's ImageFolder.
         labelled = len(inside[child]) > 1 or len(train) == 1 or inside[child][0].name in {path.name for path in train}
         yield Candidate(source, split, reasons if len(train) > 1 else {}, labelled=labelled)
@@ -71,7 +72,8 @@ def _above_classes(folder: Location, holders: list[Location]) -> Location:
     return common if len(holders) > 1 else common.parent if common != folder else folder
 
 
-def is_mostly_images(survey: Survey) -> bool:
+def is_mostly_media(survey: Survey) -> bool:
     """Whether a table or an archive in the folder is more likely an extra than the data."""
-    holders = [] if survey.file else survey.holding("image")
-    return len(holders) > 1 or sum(folder.counts["image"] for folder in holders) >= 20
+    kind = survey.media.field
+    holders = [] if survey.file else survey.holding(kind)
+    return len(holders) > 1 or sum(folder.counts[kind] for folder in holders) >= 20

@@ -20,6 +20,7 @@ from gpufeed.errors import ConfigError, DataError, GpufeedError
 from gpufeed.io.locations import Location, location
 from gpufeed.io.urls import Url
 from gpufeed.pipeline import Pipeline
+from gpufeed.planning import sound
 from gpufeed.sources.base import existing
 from gpufeed.sources.listing.scan import is_pattern
 from gpufeed.sources.tables.sheet import listing
@@ -75,6 +76,8 @@ def _propose(survey: Survey, file: Path, access: dict[str, Any]) -> Proposal:
         draft = _draft(candidates, survey)
         draft = replace(draft, train=replace(draft.train, source=draft.train.source | access))
         draft, pipelines, problem = _settle(draft, file, survey)
+    if TRAIN in pipelines and (recipe := pipelines[TRAIN]._recipe).sound and (average := sound.average(recipe)):
+        draft = replace(draft, seconds=min(draft.seconds, max(round(average.seconds, 1), 0.1)))
     left_out = [omission for one in draft.used.values() for omission in one.omissions]
     left_out += [omission for _, omission in draft.dropped]
     if problem is None:
@@ -120,9 +123,9 @@ def _recognise(survey: Survey, tables: Tables) -> list[Candidate]:
     if not survey.target:
         recognisers = [images.torchvision, ultralytics.described, annotated.coco, tables.of_boxes, annotated.voc]
         recognisers += [ultralytics.listed, annotated.yolo, segmentation, tables.of_images]
-    if survey.target or not images.is_mostly_images(survey):
+    if survey.target or not images.is_mostly_media(survey):
         recognisers += [webdataset, sample_files, arrays, tables.of_features]
-    for recognise in (tiff_maps, *recognisers, *(() if survey.target else [image_pairs, images.image_folder])):
+    for recognise in (tiff_maps, *recognisers, *(() if survey.target else [image_pairs, images.class_folders])):
         if found := list(recognise(survey)):
             return found
     if survey.target:
@@ -132,14 +135,18 @@ def _recognise(survey: Survey, tables: Tables) -> list[Candidate]:
     kinds = sorted({kind for folder in survey.folders for kind in folder.counts if kind}) if not survey.file else []
     seen = f" among files that end in {listing(kinds)}" if kinds else ""
     raise DataError(
-        f"{survey.file or survey.root}: no data was recognised here{seen}. Give a folder of images, with any "
-        "annotations, a CSV or Parquet table, NumPy or HDF5 files, tar shards, or torchvision's download folder."
+        f"{survey.file or survey.root}: no data was recognised here{seen}. Give a folder of sounds, of videos or of "
+        "images with any annotations, a CSV or Parquet table, NumPy or HDF5 files, tar shards, or "
+        "torchvision's download folder."
     )
 
 
 def _draft(candidates: list[Candidate], survey: Survey) -> Draft:
     """The first candidate for each split. The audit accounts for the others."""
     train = min(candidates, key=lambda candidate: {TRAIN: 0, None: 1}.get(candidate.split, 2))
+    if train.source["type"].startswith("audio"):
+        reasons = train.reasons | {"sample_rate": "all files are resampled to this, which suits speech"}
+        train = replace(train, source=train.source | {"sample_rate": 16000}, reasons=reasons)
     draft = Draft(train, {"val": _HELD_OUT})
     for candidate in sorted(candidates, key=lambda candidate: not candidate.labelled):
         name = candidate.split or TRAIN
@@ -223,5 +230,5 @@ def _used(draft: Draft, train: Pipeline | None, survey: Survey) -> list[str]:
     if train is not None and train.classes:
         lines.append(f"classes: {listing([str(name) for name in train.classes], 12)}")
     elif train is not None and len(train._recipe.fields) == 1:
-        lines.append("labels: none were found. Images take theirs from class folders, or from a table that names them.")
+        lines.append("labels: none were found. Files take theirs from class folders, or from a table that names them.")
     return lines

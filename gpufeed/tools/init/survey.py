@@ -15,11 +15,15 @@ from gpufeed.base.progress import progress
 from gpufeed.errors import DataError, Unreachable
 from gpufeed.io import locations
 from gpufeed.io.locations import Location
+from gpufeed.sources.audio import SOUNDS
+from gpufeed.sources.kinds import IMAGES, FileKind
 from gpufeed.sources.listing.pairing import stem
-from gpufeed.sources.listing.scan import is_image
+from gpufeed.sources.videos import VIDEOS
 from gpufeed.tools.init.folders import Folders, relative
 
 PROBES = 8
+#: The kinds of file that have a folder source and a table source. A GIF counts as an image, which comes first.
+MEDIA = (IMAGES, SOUNDS, VIDEOS)
 #: The name of a file or an array that holds what is to be predicted.
 TARGET_NAME = re.compile(r"(?<![a-z])y(?![a-z])|target|label|class|mask|out|truth|obs", re.I)
 
@@ -74,19 +78,25 @@ class Candidate:
 @dataclass(frozen=True, eq=False)
 class Folder:
     path: Location
-    #: How many files it has of each extension, with all images as "image".
+    #: How many files it has of each extension, with all images as "image", and likewise "audio" and "video".
     counts: Counter[str]
     #: It has folders that lie too deep, or are too many, to be listed.
     cut_short: bool = False
     #: The names of its files, in order.
     files: Sequence[str] = ()
+    _stems: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def names(self, kind: str) -> list[str]:
         return [name for name in self.files if kind_of(name) == kind]
 
-    @functools.cached_property
+    def stems(self, kind: str) -> frozenset[str]:
+        if kind not in self._stems:
+            self._stems[kind] = frozenset(map(stem, self.names(kind)))
+        return self._stems[kind]
+
+    @property
     def image_stems(self) -> frozenset[str]:
-        return frozenset(map(stem, self.names("image")))
+        return self.stems("image")
 
 
 class Survey:
@@ -115,6 +125,12 @@ class Survey:
     @functools.cached_property
     def beside(self) -> list[Folder]:
         return self._list(self.root.parent, 2)
+
+    @functools.cached_property
+    def media(self) -> FileKind:
+        """The kind of which the folder has the most files, or else images."""
+        folders = [] if self.file else self.folders
+        return max(MEDIA, key=lambda kind: sum(folder.counts[kind.field] for folder in folders))
 
     def holding(self, kind: str) -> list[Folder]:
         return [folder for folder in self.folders if folder.counts[kind]]
@@ -169,7 +185,8 @@ class Survey:
 
 
 def kind_of(name: str) -> str:
-    return "image" if is_image(name) else os.path.splitext(name.lower().removesuffix(".gz"))[1][1:]
+    media = next((kind.field for kind in MEDIA if kind.has(name)), None)
+    return media or os.path.splitext(name.lower().removesuffix(".gz"))[1][1:]
 
 
 def split_named(name: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Recognise tables: of boxes, of images, or of features."""
+"""Recognise tables: of boxes, of images, sounds or videos, or of features."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from gpufeed.errors import ConfigError, GpufeedError
 from gpufeed.io.locations import Location
-from gpufeed.sources.listing.scan import is_image
+from gpufeed.sources.kinds import IMAGES, FileKind
 from gpufeed.sources.tables.column import SheetColumn
 from gpufeed.sources.tables.file_names import file_column
 from gpufeed.sources.tables.options import Reading, markers, several
@@ -24,7 +24,7 @@ from gpufeed.sources.tables.read import read_table
 from gpufeed.sources.tables.sheet import Sheet, name_key
 from gpufeed.tools.init.columns import Roles, is_empty, names_splits
 from gpufeed.tools.init.parts import grouped
-from gpufeed.tools.init.survey import PROBES, Candidate, Omission, Survey, kind_of, spread
+from gpufeed.tools.init.survey import MEDIA, PROBES, Candidate, Omission, Survey, kind_of, spread
 
 KINDS = ("csv", "tsv", "parquet", "pq", "data")
 
@@ -46,6 +46,7 @@ class _ImageTable(NamedTuple):
     #: The column of images, and unless it holds them itself, the folder that their names start from.
     files: SheetColumn
     root: Location | None
+    kind: FileKind
 
 
 class Tables:
@@ -64,8 +65,8 @@ class Tables:
         self._files = files[:_MOST_TABLES]
 
     def of_boxes(self, survey: Survey) -> Iterator[Candidate]:
-        for path, table, files, root in self._naming_images:
-            if root and (roles := Roles(table.sheet, survey.target)).for_boxes(files):
+        for path, table, files, root, kind in self._naming_images:
+            if root and kind is IMAGES and (roles := Roles(table.sheet, survey.target)).for_boxes(files):
                 yield self._candidate("detection_csv", path, table, roles, {"root": root, "file": files.name})
 
     def of_images(self, survey: Survey) -> Iterator[Candidate]:
@@ -75,10 +76,10 @@ class Tables:
         ):
             return
         (roles := Roles(found[0].table.sheet, survey.target)).for_images(found[0].files)
-        for path, table, files, root in found:
-            if "submission" not in path.name.lower() or survey.file:
+        for path, table, files, root, kind in found:
+            if kind is found[0].kind and ("submission" not in path.name.lower() or survey.file):
                 more = {"root": root} if root else {}
-                yield self._candidate("image_table", path, table, roles, {**more, "file": files.name})
+                yield self._candidate(f"{kind.field}_table", path, table, roles, {**more, "file": files.name})
 
     def of_features(self, survey: Survey) -> Iterator[Candidate]:
         # In a folder, a text file is more likely its description.
@@ -144,17 +145,25 @@ class Tables:
             with contextlib.suppress(GpufeedError):
                 table = self._read(path)
                 embedded = [column for column in table.sheet.columns if column.embedded]
-                if embedded and (usual := file_column(table.sheet, None)).embedded:
-                    found.append(_ImageTable(path, table, usual, None))
-                elif images := _find_images(table.sheet, path, self._survey):
-                    named_like = f"{glob.escape(images[0].name)}.*"
-                    if "header" not in table.options and self._survey.tree.matching(images[1], named_like):
-                        table = _read(path, header=False)  # its "name" is the first image's
-                        images = _find_images(table.sheet, path, self._survey) or images
-                    found.append(_ImageTable(path, table, *images))
+                if embedded and (usual := file_column(table.sheet, None, kind := _held_kind(embedded))).embedded:
+                    found.append(_ImageTable(path, table, usual, None, kind))
+                elif files := _find_files(table.sheet, path, self._survey):
+                    named_like = f"{glob.escape(files[0].name)}.*"
+                    if "header" not in table.options and self._survey.tree.matching(files[1], named_like):
+                        table = _read(path, header=False)  # its "name" is the first file's
+                        files = _find_files(table.sheet, path, self._survey) or files
+                    found.append(_ImageTable(path, table, *files))
                 elif embedded:
-                    found.append(_ImageTable(path, table, embedded[0], None))
+                    found.append(_ImageTable(path, table, embedded[0], None, _held_kind(embedded)))
         return found
+
+
+def _held_kind(embedded: list[SheetColumn]) -> FileKind:
+    """What a table's own files are, by the name of their column or else by the first one's path."""
+    names = {name_key(column.name) for column in embedded}
+    paths = [str(path) for path in embedded[0].cells.slice(0, 1).to_pylist()]
+    named = [kind for kind in MEDIA if kind.field in names]
+    return next(iter(named or (kind for kind in MEDIA if any(map(kind.has, paths)))), IMAGES)
 
 
 def _targets(roles: Roles) -> list[Any]:
@@ -174,9 +183,9 @@ def _is_other_version(path: Location, used: list[Location], rows: dict[Location,
 
 def _says_no_more_than_folders(sheet: Sheet, survey: Survey) -> bool:
     """A bare list of the images, or an index of class folders that lie in a folder for each split."""
-    in_splits = len({survey.split_of(folder.path) for folder in survey.holding("image")} - {None}) > 1
+    in_splits = len({survey.split_of(folder.path) for folder in survey.holding(survey.media.field)} - {None}) > 1
     return len(sheet.columns) == 1 or (
-        in_splits and len(survey.holding("image")) > 3 and any(map(names_splits, sheet.columns))
+        in_splits and len(survey.holding(survey.media.field)) > 3 and any(map(names_splits, sheet.columns))
     )
 
 
@@ -199,12 +208,16 @@ def _read(path: Location, **options: Any) -> _Table:
     return _Table(sheet, options)
 
 
+def _is_media(name: str) -> bool:
+    return any(kind.has(name) for kind in MEDIA)
+
+
 def _has_spaces_for_commas(sheet: Sheet) -> bool:
     if len(sheet.columns) > 1 or sheet.columns[0].kind not in ("text", "mixed"):
         return False
     rows = [cell.split() for cell in sheet.columns[0].text().drop_null().slice(0, 50).to_pylist()]
     # The space in `my photo.jpg` is part of a name.
-    return len({len(row) for row in rows}) == 1 and len(rows[0]) > 1 and not is_image(rows[0][-1])
+    return len({len(row) for row in rows}) == 1 and len(rows[0]) > 1 and not _is_media(rows[0][-1])
 
 
 def _starts_with_data(sheet: Sheet) -> bool:
@@ -217,26 +230,35 @@ def _starts_with_data(sheet: Sheet) -> bool:
     named = [column for column in sheet.columns if column.name not in gaps and not column.name.startswith("Unnamed: ")]
     numbers = [bool(_NUMBER.fullmatch(one.name)) for one in named if one.kind in ("whole", "fraction")]
     words = [one.name in one.distinct()[0] for one in named if one.kind not in ("whole", "fraction")]
-    if all(numbers) and any(map(is_image, names)):
+    if all(numbers) and any(map(_is_media, names)):
         return True
     return 2 * sum(numbers + words) > len(names) and (all(numbers) or any(words))
 
 
-def _find_images(sheet: Sheet, path: Location, survey: Survey) -> tuple[SheetColumn, Location] | None:
+def _find_files(sheet: Sheet, path: Location, survey: Survey) -> tuple[SheetColumn, Location, FileKind] | None:
+    """The column that names files, the folder that the names start from, and what the files are."""
+    for kind in sorted(MEDIA, key=lambda kind: kind is not survey.media):
+        if found := _find_of_kind(sheet, path, survey, kind):
+            return *found, kind
+    return None
+
+
+def _find_of_kind(sheet: Sheet, path: Location, survey: Survey, kind: FileKind) -> tuple[SheetColumn, Location] | None:
     columns = [column for column in sheet.columns if column.kind == "text"]
     with contextlib.suppress(ConfigError):
-        columns.insert(0, file_column(sheet, None))
-    if not columns or not any(folder.counts["image"] for folder in survey.around):
+        columns.insert(0, file_column(sheet, None, kind))
+    around = [] if not columns else survey.folders if survey.holding(kind.field) else survey.around
+    if not any(folder.counts[kind.field] for folder in around):
         return None
-    folders = survey.nearest(path, survey.around)[:_NEAREST]
+    folders = survey.nearest(path, around)[:_NEAREST]
     cells = [spread(column.text().drop_null().slice(0, 1000).to_pylist(), PROBES) for column in columns]
     written = [[cell.replace("\\", "/") for cell in own] for own in cells]
     # Names with the folders of another machine still show the column, and the source then says what to do.
     bare = [[os.path.basename(name) for name in names] for names in written]
     for column, names in zip(columns * 2, written + bare, strict=True):
         for folder in folders:
-            found = sum(is_image(name) and survey.tree.is_file(folder.path / name) for name in names)
-            found += sum(name in folder.image_stems for name in names) if folder.counts["image"] else 0
+            found = sum(kind.has(name) and survey.tree.is_file(folder.path / name) for name in names)
+            found += sum(name in folder.stems(kind.field) for name in names) if folder.counts[kind.field] else 0
             if names and 2 * found >= len(names):
                 return column, folder.path
     return None

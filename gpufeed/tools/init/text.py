@@ -39,7 +39,30 @@ _CLASSIFICATION = _Steps(
 _DETECTION = _Steps(
     4, ("random_horizontal_flip  # boxes follow. torchvision's detectors resize and normalise for themselves",), ()
 )
+_LOG_MEL = (
+    "mel_spectrogram: {n_fft: 400, hop_length: 160, n_mels: 64}",
+    "amplitude_to_db: {top_db: 80}",
+    "normalize: {mean: -20, std: 20}  # rough figures for recordings in decibels",
+)
+_SOUND = _Steps(
+    64,
+    (
+        "random_clip: {seconds: $seconds}  # a shorter file ends in silence",
+        "random_gain: {decibels: [-6, 6]}",
+        *_LOG_MEL,
+        "frequency_masking: {freq_mask_param: 8}",
+        "time_masking: {time_mask_param: 40, p: 0.2}",
+    ),
+    ("center_clip: {seconds: $seconds}", *_LOG_MEL),
+)
+_VIDEO = _Steps(
+    8,
+    ("random_clip: {frames: 16, stride: 2}  # its frames share each draw", *_CLASSIFICATION.training),
+    ("center_clip: {frames: 16, stride: 2}", *(_CLASSIFICATION.evaluation or ())),
+)
 _STEPS = {
+    **dict.fromkeys(("audio_folder", "audio_table"), _SOUND),
+    **dict.fromkeys(("video_folder", "video_table"), _VIDEO),
     **dict.fromkeys(("image_folder", "image_table", "webdataset"), _CLASSIFICATION),
     **dict.fromkeys(("detection_csv", "coco", "voc", "yolo"), _DETECTION),
     "segmentation": _Steps(
@@ -62,6 +85,8 @@ class Draft:
     others: dict[str, Part]
     #: Splits that cannot be had, each with the reason.
     dropped: tuple[tuple[Part, Omission], ...] = ()
+    #: The length of a clip of sound.
+    seconds: float = 4
 
     @property
     def used(self) -> dict[str, Candidate]:
@@ -85,7 +110,7 @@ def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[s
     yield from _settings(source, draft.train.reasons, folder, "  ")
     if steps.training and draft.train.takes_steps:
         yield "\ntransforms:"
-        yield from (f"  - {step}" for step in steps.training)
+        yield from (f"  - {_filled(step, draft)}" for step in steps.training)
     yield f"\nloader:  # any argument of gpufeed.DataLoader\n  batch_size: {steps.batch_size}\n  shuffle: true"
     if draft.others or draft.train.where:
         yield "\nsplits:  # each overrides the above, and takes its classes and statistics from train"
@@ -102,7 +127,11 @@ def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[s
             yield from _settings(differing, {}, folder, "      ")
         if steps.evaluation is not None:
             yield "    transforms:" + ("" if steps.evaluation else " []")
-            yield from (f"      - {step.partition('  #')[0]}" for step in steps.evaluation)
+            yield from (f"      - {_filled(step, draft).partition('  #')[0]}" for step in steps.evaluation)
+
+
+def _filled(step: str, draft: Draft) -> str:
+    return step.replace("$seconds", f"{draft.seconds:g}")
 
 
 def guesses(candidate: Candidate, folder: Path) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -41,9 +41,7 @@ def draw_preview(pipeline: Pipeline, arguments: Mapping[str, Any]) -> tuple[Imag
     recipe, indices = pipeline._recipe, list(originals)
     views = len(recipe.groups[0].views)
     versions = max(_AUGMENTATIONS // (views or 1), 1) if recipe.random else 1
-    size = len(indices) if (arguments.get("batch_size") or 1) > 1 else 1
-    fixed = {"sampler": indices * versions, "batch_size": size, "seed": arguments.get("seed") or 0, "on_error": "raise"}
-    with DataLoader(pipeline, **{**arguments, **fixed}) as loader:
+    with loader_of(pipeline, indices, versions, arguments) as loader:
         delivered = [sample for batch in loader for sample in _delivered(batch, recipe)]
     rows = [
         row
@@ -56,13 +54,25 @@ def draw_preview(pipeline: Pipeline, arguments: Mapping[str, Any]) -> tuple[Imag
     return grid(["original", *headings], rows, legend), indices
 
 
+def loader_of(pipeline: Pipeline, indices: list[int], versions: int, arguments: Mapping[str, Any]) -> DataLoader[Any]:
+    """It gives these samples, some times over."""
+    size = len(indices) if (arguments.get("batch_size") or 1) > 1 else 1
+    fixed = {"sampler": indices * versions, "batch_size": size, "seed": arguments.get("seed") or 0, "on_error": "raise"}
+    return DataLoader(pipeline, **{**arguments, **fixed})
+
+
 def _originals(recipe: Recipe, count: int, on_error: str | None) -> dict[int, Sample]:
-    """Untransformed samples from all over the split, the same each time."""
+    """Untransformed samples."""
     groups = tuple(replace(group, transforms=(), views=(), finish=Convert(torch.float32)) for group in recipe.groups)
-    bare, found, problem = replace(recipe, groups=groups), {}, None
+    return some_samples(replace(recipe, groups=groups), count, on_error)
+
+
+def some_samples(recipe: Recipe, count: int, on_error: str | None) -> dict[int, Sample]:
+    """By index, samples from all over the split, the same each time."""
+    found, problem = {}, None
     for index in np.argsort(scramble(0, np.arange(len(recipe.samples))))[:_ATTEMPTS].tolist():
         try:
-            found[index] = next(_samples(on_the_cpu(bare).unmixed(BatchRequest.single(index))))
+            found[index] = next(samples_of(on_the_cpu(recipe).unmixed(BatchRequest.single(index))))
         except DataError as error:
             if on_error in (None, "raise") or isinstance(error, Unreachable):
                 raise
@@ -74,7 +84,7 @@ def _originals(recipe: Recipe, count: int, on_error: str | None) -> dict[int, Sa
     return dict(sorted(found.items()))
 
 
-def _samples(batch: Mapping[str, Any]) -> Iterator[Sample]:
+def samples_of(batch: Mapping[str, Any]) -> Iterator[Sample]:
     def on_host(tensor: torch.Tensor) -> np.ndarray:
         return (tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy()
 
@@ -87,7 +97,7 @@ def _delivered(batch: Mapping[str, Any], recipe: Recipe) -> Iterator[tuple[Sampl
     group, views = recipe.groups[0], []
     for number, view in enumerate(group.each_view):
         own = {name: batch[name][number] for name in batch if group.views and name in group.fields}
-        views.append([_restored(sample, recipe, view) for sample in _samples({**batch, **own})])
+        views.append([_restored(sample, recipe, view) for sample in samples_of({**batch, **own})])
     return zip(*views, strict=True)
 
 
@@ -105,6 +115,30 @@ def _restored(sample: Sample, recipe: Recipe, group: FieldGroup) -> Sample:
             shape = (*sample[step.field].shape[:-2], 1, 1)
             sample[step.field] = sample[step.field] * np.resize(step.std, shape) + np.resize(step.mean, shape)
     return sample
+
+
+def label_of(sample: Sample, recipe: Recipe, shown: Collection[str | None]) -> str:
+    """A caption from the sample's label, or else from its first field that is not `shown` already."""
+    others = [name for name in sample if name not in shown]
+    name = next((name for name in others if name == recipe.samples.label_field), others[0] if others else None)
+    if name is None:
+        return ""
+    value, classes = sample[name], recipe.samples.classes
+    if not isinstance(value, np.ndarray):
+        return str(value)
+    if value.ndim == 0 and name == recipe.samples.label_field:
+        return _class_name(recipe, int(value))
+    if classes and value.shape == (len(classes),):  # mixed classes, or several labels
+        present = [at for at in np.argsort(-value, kind="stable").tolist() if value[at] >= 0.005]
+        return " + ".join(
+            _class_name(recipe, at) + ("" if value[at] > 0.995 else f" ({value[at]:.0%})") for at in present
+        )
+    return f"{name}: {' '.join(f'{number:.4g}' for number in value.reshape(-1)[:4].tolist())}"
+
+
+def _class_name(recipe: Recipe, label: int) -> str:
+    classes = recipe.samples.classes
+    return str(classes[label] if 0 <= label < len(classes) else label)
 
 
 class _Painter:
@@ -133,7 +167,10 @@ class _Painter:
     def _cell(self, name: str, sample: Sample, low: float, high: float) -> Cell:
         values = sample[name].reshape(-1, *sample[name].shape[-2:])
         words = [name] if len(self.panels) > 1 else []
-        words += [self._label(sample), f"{values.shape[2]}x{values.shape[1]}"]
+        words += [
+            label_of(sample, self._recipe, self._group.fields),
+            f"{values.shape[2]}x{values.shape[1]}",
+        ]
         caption = ", ".join(filter(None, words))
         if self._holds_classes(name):
             return Cell(np.zeros((*values.shape[1:], 3), np.uint8), caption, self._regions(values))
@@ -144,7 +181,8 @@ class _Painter:
             target = sample[self._group.objects]
             labels = target["labels"].tolist()
             cell.boxes = [
-                (box, self._name(at), colour(at)) for box, at in zip(target["boxes"].tolist(), labels, strict=True)
+                (box, _class_name(self._recipe, at), colour(at))
+                for box, at in zip(target["boxes"].tolist(), labels, strict=True)
             ]
             cell.regions = [(mask > 0, colour(at)) for mask, at in zip(target.get("masks", ()), labels, strict=False)]
             cell.keypoints += list(target.get("keypoints", ()))
@@ -156,31 +194,12 @@ class _Painter:
         """Class 0 is left bare, as it is most often the background."""
         mask, regions = mask.reshape(-1, *mask.shape[-2:])[0].astype(np.int64), []
         for value in (value for value in np.unique(mask)[:256].tolist() if value):
-            name, tint = ("ignored", _IGNORED) if value == self._ignored else (self._name(value), colour(value))
+            name, tint = (
+                ("ignored", _IGNORED) if value == self._ignored else (_class_name(self._recipe, value), colour(value))
+            )
             self.legend[value] = name, tint
             regions.append((mask == value, tint))
         return regions
-
-    def _label(self, sample: Sample) -> str:
-        others = [name for name in sample if name not in self._group.fields]
-        name = next(
-            (name for name in others if name == self._recipe.samples.label_field), others[0] if others else None
-        )
-        if name is None:
-            return ""
-        value, classes = sample[name], self._recipe.samples.classes
-        if not isinstance(value, np.ndarray):
-            return str(value)
-        if value.ndim == 0 and name == self._recipe.samples.label_field:
-            return self._name(int(value))
-        if classes and value.shape == (len(classes),):  # mixed classes, or several labels
-            present = [at for at in np.argsort(-value, kind="stable").tolist() if value[at] >= 0.005]
-            return " + ".join(self._name(at) + ("" if value[at] > 0.995 else f" ({value[at]:.0%})") for at in present)
-        return f"{name}: {' '.join(f'{number:.4g}' for number in value.reshape(-1)[:4].tolist())}"
-
-    def _name(self, label: int) -> str:
-        classes = self._recipe.samples.classes
-        return str(classes[label] if 0 <= label < len(classes) else label)
 
     def _holds_classes(self, name: str) -> bool:
         column = self._recipe.columns[name]

@@ -20,6 +20,7 @@ from gpufeed.recipes.output import TargetForm
 from gpufeed.tools.preview import datasets
 from gpufeed.tools.preview.numbers import Summary, summarise
 from gpufeed.tools.preview.pictures import draw_preview
+from gpufeed.tools.preview.sound import draw_sounds
 from gpufeed.transforms import Mosaic, OnBatch
 
 #: The loader's arguments that bear on how a sample comes out.
@@ -90,10 +91,14 @@ def of_pipeline(pipeline: Pipeline, arguments: Mapping[str, Any]) -> Preview:
     ]
     plain = {"dict": True, "rename": None, **TargetForm()._asdict()}
     fields = tuple(dict.fromkeys((*own, *chosen))) if chosen else None
+    if pipeline._recipe.sound:
+        fields = tuple(dict.fromkeys((*(fields or own), "length")))
     whole, output = copy.copy(pipeline), replace(pipeline._output, fields=fields, **plain)
     if (output, len(steps)) != (pipeline._output, len(pipeline.transforms)):
         whole._set_up(pipeline.source, steps, output, pipeline._fit_on, pipeline._split)
     kept = {name: arguments[name] for name in _KEPT if name in arguments}
+    if whole._recipe.sound:
+        return _of_picture(*draw_sounds(whole, kept))
     if whole._recipe.groups:
         return _of_picture(*draw_preview(whole, kept))
     summary = summarise(whole, kept)

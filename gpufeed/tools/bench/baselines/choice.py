@@ -17,6 +17,7 @@ from gpufeed.recipes.recipe import Recipe
 from gpufeed.tools.bench.baselines.dataset import Library, stock_arguments
 from gpufeed.tools.bench.baselines.reading import Inexpressible
 from gpufeed.tools.bench.baselines.with_albumentations import WithAlbumentations
+from gpufeed.tools.bench.baselines.with_torchaudio import WithTorchaudio
 from gpufeed.tools.bench.baselines.with_torchvision import WithTorchvision
 from gpufeed.tools.bench.contenders import ours, stock
 from gpufeed.tools.bench.race import last_line
@@ -47,7 +48,7 @@ def usable_baselines(pipeline: Pipeline, batch_size: int, device: torch.device, 
     with ours("", pipeline, device, size, engine="torch", sampler=range(size)).build() as loader:
         expected = _form(next(iter(loader)), sized)
     indices = np.arange(size * _TRIAL_BATCHES) % len(pipeline)
-    for name, library in _LIBRARIES.items() if recipe.groups else [("", WithTorchvision)]:
+    for name, library in _libraries(recipe).items():
         try:
             dataset, arguments = stock_arguments(pipeline, indices, library)
             batches = iter(stock(name, dataset, device, size, workers=[0], **arguments)[0].build())
@@ -60,6 +61,12 @@ def usable_baselines(pipeline: Pipeline, batch_size: int, device: torch.device, 
         else:
             found.append(Baseline(f"DataLoader + {name}" if name else "DataLoader", library, sample_s))
     return found
+
+
+def _libraries(recipe: Recipe) -> Mapping[str, Callable[[Recipe], Library]]:
+    if recipe.sound:
+        return {"torchaudio": WithTorchaudio}
+    return _LIBRARIES if recipe.groups else {"": WithTorchvision}
 
 
 def _form(value: Any, sized: bool, depth: int = 0) -> Any:

@@ -18,9 +18,10 @@ from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.arrays.column import ArrayFiles
 from gpufeed.tools.bench.baselines.reading import Inexpressible
 from gpufeed.tools.bench.baselines.torchvision_steps import batch_steps
+from gpufeed.tools.bench.baselines.with_torchaudio import PaddingCollate
 
 #: The kinds of column that the baselines read without gpufeed's decoders and steps.
-_KINDS = ("value", "features", "image", "map", "mask", "objects")
+_KINDS = ("value", "features", "image", "map", "mask", "objects", "sound")
 
 
 class Library(Protocol):
@@ -43,6 +44,8 @@ def stock_arguments(
     arrays = [column for column in columns if column.data is not None and not column.is_virtual]
     if not recipe.groups and recipe.pack is list and len(arrays) == len(columns):
         return TensorDataset(*(_values(column, slice(None) if rows is None else rows) for column in arrays)), arguments
+    if recipe.sound:
+        return StockDataset(pipeline, rows, library(recipe)), arguments | {"collate_fn": PaddingCollate(recipe)}
     if recipe.pack is not list or any(
         group.objects or group.mixes or group.finish.channels_last for group in recipe.groups
     ):
