@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import pickle
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, Literal, TypeVar
@@ -29,6 +30,7 @@ from gpufeed.planning.plan import Plan
 from gpufeed.recipes.recipe import Recipe
 from gpufeed.runtime.error_policy import BadSample
 from gpufeed.runtime.iterator import EpochIterator
+from gpufeed.runtime.own_state import restore_state, saved_state
 from gpufeed.runtime.resources import LoaderResources
 from gpufeed.runtime.stats import Stats
 from gpufeed.sources.base import Source
@@ -125,9 +127,11 @@ class DataLoader(data.DataLoader[T_co]):
             raise ConfigError(f"{type(dataset).__name__} is a source, not a Dataset. Use DataLoader(Pipeline(source)).")
         require_pipelines_agree(dataset)
         iterable = isinstance(dataset, data.IterableDataset)
+        # Frameworks that find `set_epoch` on the sampler skip the dataset's, so ours have it only where it counts.
+        by_epoch = seed is not None or shard is not None
         if isinstance(sampler, str):
-            sampler, shuffle = named_sampler(sampler, dataset, batch_size, generator), None
-        if sampler is None and batch_sampler is None and not iterable:
+            sampler, shuffle = named_sampler(sampler, dataset, batch_size, generator, by_epoch), None
+        if by_epoch and sampler is None and batch_sampler is None and not iterable:
             sampler = Shuffled(dataset, generator=generator) if shuffle else InOrder(dataset)  # type: ignore[arg-type]
             shuffle = None
         if collate_fn is None and (batch_size is not None or batch_sampler is not None):
@@ -190,6 +194,7 @@ class DataLoader(data.DataLoader[T_co]):
         with process.accounts:
             self.__passes.add(one)
         if options.sampling is None and options.seed is None and not self.__epochs.resume:
+            one.state_at_iter = saved_state(self.dataset)
             one.start()  # torch calls an IterableDataset's `__iter__` now, and it may draw
         return one
 
@@ -216,12 +221,23 @@ class DataLoader(data.DataLoader[T_co]):
     def state_dict(self) -> dict[str, Any]:
         """The position in the pass that last delivered a batch, as plain data that any rank can load."""
         options = self.__order_options()
-        return state.dump(self.__epochs, self.__identity(options), options.rank)
+        dumped = state.dump(self.__epochs, self.__identity(options), options.rank)
+        if not self.__epochs.is_between_passes(self.persistent_workers):
+            return dumped
+        # A stream's `__iter__` may have changed its state already, and runs again on resuming.
+        own = next((one.state_at_iter for one in self.__live() if one.state_at_iter), None) or saved_state(self.dataset)
+        # A stream would take its state from the end of a pass for a place in that pass, so the bookmarks serve there.
+        if own is None or (self.__epochs.current and own == self.__epochs.current.state_at_end):
+            return dumped
+        return dumped | {"dataset": {"state": pickle.loads(own), "rank": options.rank}}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Let the next pass go on where `state_dict` was taken."""
         options = self.__order_options()
         state.restore(self.__epochs, state_dict, self.__identity(options), options.rank, self.num_workers)
+        if (own := state.own_state(state_dict, options.rank)) is not None:
+            restore_state(self.dataset, own, seeded=options.seed is not None)
+            self.__epochs.forget_carried_states()
 
     @_Overridable
     def bad_samples(self) -> list[BadSample]:
@@ -268,8 +284,11 @@ class DataLoader(data.DataLoader[T_co]):
         """Left to the `workers` engine, as the others start no process."""
 
     def __set_up(self) -> None:
-        self._resources = LoaderResources(LoaderOptions(**self.__given), self.__forced_backend)
+        options = LoaderOptions(**self.__given)
+        self._resources = LoaderResources(options, self.__forced_backend)
         self.__epochs = EpochCounter(EpochWatch(*self.__samplers()))
+        if options.seed is not None or options.shard:
+            self.__epochs.watch.count_calls()
         self.__passes: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
 
     def __live(self) -> list[EpochIterator]:

@@ -36,8 +36,9 @@ def loader_arguments(split: Description, pipeline: Pipeline, keywords: Mapping[s
     arguments = {name: value for name, value in split.loader.items() if name not in displaced} | dict(keywords)
     if isinstance(name := arguments.get("sampler"), str):
         with split.locating("loader", but=keywords):
+            by_epoch = arguments.get("seed") is not None or arguments.get("shard") is not None
             arguments["sampler"] = named_sampler(
-                name, pipeline, arguments.get("batch_size", 1), arguments.get("generator")
+                name, pipeline, arguments.get("batch_size", 1), arguments.get("generator"), by_epoch
             )
         arguments.pop("shuffle", None)
     return arguments

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ import torch
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.rng import derive
 from gpufeed.errors import warn
-from gpufeed.order.bookmarks import Bookmarks
+from gpufeed.order.bookmarks import Bookmark, Bookmarks
 from gpufeed.order.orders import Order
 from gpufeed.order.samplers import EpochWatch
 from gpufeed.order.sampling import NO_LENGTH, Record, Sampling, draw_seed
@@ -68,6 +68,8 @@ class Epoch:
     unread: int = 0
     #: A resumed stream only finds out by reading whether anything was left. If not, the next epoch takes its place.
     gives_way: bool = False
+    #: The pickled state in which the pass has left a stream that is read in this process.
+    state_at_end: bytes | None = None
 
     @property
     def complete(self) -> bool:
@@ -119,6 +121,8 @@ class EpochCounter:
 
     def restore(self, epoch: Epoch | None, next_epoch: int, sampler_epoch: int | None = None) -> None:
         self.watch.named()
+        if epoch is not None:
+            self.watch.count_calls()  # naming its epoch again means "go on with it"
         if sampler_epoch and not self.watch.value:  # an epoch that the user has named already stays
             self.watch.tell(sampler_epoch)
         self.current = self.resume = epoch
@@ -127,6 +131,21 @@ class EpochCounter:
         self._carried = epoch.bookmarks if epoch and epoch.complete else None
         self._persistent_seed = epoch and epoch.base_seed  # type: ignore[assignment]
         self.namings += 1
+
+    def is_between_passes(self, persistent: bool) -> bool:
+        """Whether the next pass starts from the dataset as this process has it, and not from a bookmark."""
+        epoch = self.current
+        if epoch is None:
+            return True
+        # Until the next pass has caught up with a loaded bookmark, the dataset itself is behind.
+        waiting = self._carried is not None and self._carried.have_states and not self._carried.count
+        return epoch.complete and not (persistent or waiting)
+
+    def forget_carried_states(self) -> None:
+        """The dataset has been given its state already, so the next pass takes only generators from the last one."""
+        if self._carried is not None:
+            workers = tuple(Bookmark(one.generators, ended=True) for one in self._carried.workers)
+            self._carried = replace(self._carried, workers=workers)
 
     def notice_naming(self) -> None:
         if (named := self.watch.named()) is not None:
@@ -159,7 +178,8 @@ class EpochCounter:
             base_seed = draws.base_seed
             order, record = draws.drawn or _draw(sampling, draws)
         order.key = derive(base_seed, number, _DRAWS, options.rank)
-        epoch = Epoch(number, base_seed, record, self.watch.value, options.length, order=order, named=self._named)
+        epoch = Epoch(number, base_seed, record, self.watch.value, options.length, order=order)
+        epoch.named = self._last_named
         if resumed:
             _catch_up(epoch, order, resumed)
             epoch.gives_way = sampling is None and not self._resume_named
@@ -200,6 +220,11 @@ class EpochCounter:
         if self.current is epoch and enclosing:
             self.current = enclosing[-1]
 
+    @property
+    def _last_named(self) -> int | None:
+        """Where calls are not counted, naming the epoch that a sampler starts with leaves no other trace."""
+        return self.watch.value if self._named is None and not self.watch.counts_calls else self._named
+
     def _resumed(self) -> Epoch | None:
         """A pass with nothing left is only taken up again if its epoch is asked for by name."""
         return self.resume if self.resume and (self._resume_named or not self.resume.complete) else None
@@ -237,7 +262,8 @@ def follow_torchs_generator(epoch: Epoch, options: OrderOptions) -> bool:
     owes = options.generator is not None and not options.sampling.lookahead and not epoch.delivered
     if owes:  # `generator` reaches the transforms only through the seeds of workers
         epoch.base_seed = draw_seed(torch.Generator().set_state(torch.get_rng_state()))
-    epoch.order.key = derive(epoch.base_seed, epoch.number * options.persistent, _DRAWS, options.rank)
+    # As under torch, ranks that were seeded alike draw alike.
+    epoch.order.key = derive(epoch.base_seed, epoch.number * options.persistent, _DRAWS, 0)
     return owes
 
 

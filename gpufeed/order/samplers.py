@@ -42,14 +42,21 @@ class _Calls:
 
 
 class EpochWatch:
-    """Tells when `set_epoch` has been called on one of some samplers, even with the epoch that it had already."""
+    """Tells when `set_epoch` has given one of some samplers another epoch."""
 
     def __init__(self, *samplers: Any) -> None:
         self._samplers = [sampler for sampler in samplers if hasattr(sampler, "set_epoch")]
-        self._calls = [_counted(sampler) for sampler in self._samplers]
+        self._calls = [_Calls() for _ in self._samplers]
+        self.counts_calls = False
         self._seen: list[tuple[Any, int] | None] = [None] * len(self._samplers)
         if not self.value:
             self.named()
+
+    def count_calls(self) -> None:
+        """From now on, also notice a call with the epoch that a sampler has already. That wraps its `set_epoch`."""
+        if not self.counts_calls:
+            self.counts_calls, self._calls = True, [_counted(sampler) for sampler in self._samplers]
+            self._seen = [seen and (seen[0], calls.count) for seen, calls in zip(self._seen, self._calls, strict=True)]
 
     @property
     def value(self) -> int | None:

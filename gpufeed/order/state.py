@@ -64,6 +64,12 @@ def restore(epochs: EpochCounter, state: Mapping[str, Any], identity: dict[str, 
     epochs.restore(epoch, next_epoch, sampler_epoch)
 
 
+def own_state(state: Mapping[str, Any], rank: int) -> Any:
+    """The dataset's own state, if this rank stored one between passes. Another rank's is about other data."""
+    stored = state.get("dataset")
+    return stored.get("state") if isinstance(stored, Mapping) and stored.get("rank") == rank else None
+
+
 def _epoch(described: Mapping[str, Any] | None, rank: int) -> Epoch | None:
     if described is None:
         return None

@@ -21,10 +21,11 @@ _MOST_WEIGHTS = 2**24
 
 
 def named_sampler(
-    name: str, dataset: Any, batch_size: int | None, generator: torch.Generator | None
+    name: str, dataset: Any, batch_size: int | None, generator: torch.Generator | None, by_epoch: bool
 ) -> data.Sampler[int]:
+    """The sampler with this name. `by_epoch` says that the order follows from the epoch, which it is then told."""
     if name == "balanced":
-        return _balanced(dataset, generator)
+        return _balanced(dataset, generator, by_epoch)
     if name != "by_length":
         raise ConfigError(
             f"`sampler` cannot be {name!r}. Give 'balanced', 'by_length' or a torch sampler.", key="sampler"
@@ -37,7 +38,7 @@ def named_sampler(
     return ByLength(lengths, batch_size or 1, generator)
 
 
-def _balanced(dataset: Any, generator: torch.Generator | None) -> Weighted:
+def _balanced(dataset: Any, generator: torch.Generator | None, by_epoch: bool) -> data.WeightedRandomSampler:
     if isinstance(dataset, Sized) and len(dataset) > _MOST_WEIGHTS:
         raise ConfigError(
             f"`sampler: balanced` takes at most {_MOST_WEIGHTS:,} samples, and there are {len(dataset):,}. Remove it.",
@@ -52,7 +53,8 @@ def _balanced(dataset: Any, generator: torch.Generator | None) -> Weighted:
             key="sampler",
         )
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    return Weighted(1 / counts[classes], len(labels), generator=generator)  # type: ignore[arg-type]
+    kind = Weighted if by_epoch else data.WeightedRandomSampler
+    return kind(1 / counts[classes], len(labels), generator=generator)  # type: ignore[arg-type]
 
 
 def _labels(dataset: Any) -> np.ndarray | None:

@@ -57,7 +57,7 @@ class DatasetPlanner:
             return Refusal(str(reason))
         except MemoryError:
             return Refusal("A table with a row for each of its samples does not fit in memory.")
-        return self.last_recipe
+        return _steered_draws(self.last_recipe, loader, options.engine) or self.last_recipe
 
     def plan(self, loader: Loader, sampling: Sampling | None, for_a_pass: bool = False) -> Plan:
         """Only a plan `for_a_pass` may read the dataset whole, for `cache=True`. Any other tries a few samples."""
@@ -130,6 +130,23 @@ class DatasetPlanner:
     def _may_record(self, loader: Loader) -> bool:
         batched = loader.batch_sampler is not None and not isinstance(loader.dataset, data.IterableDataset)
         return batched and self.parts.options.engine != "workers" and may_hold_images(loader.dataset)
+
+
+def _steered_draws(recipe: Recipe, loader: Loader, engine: str) -> Refusal | None:
+    """Why gpufeed may not draw for another library's random steps: the loader's arguments steer that library's draws.
+
+    An engine that was asked for by name, and that could not run the dataset's own code, still draws by itself.
+    """
+    can_run_own_code = engine == "auto" or (engine != "resident" and bool(recipe.files))
+    if not (recipe.follows_torch and recipe.random and can_run_own_code):
+        return None
+    for name in ("generator", "worker_init_fn"):
+        if getattr(loader, name) is not None:
+            return Refusal(
+                f"The loader has a `{name}`, so the transforms draw for themselves, as under torch. Without it, "
+                "gpufeed could skip `__getitem__`. For repeatable runs, use `seed` or `torch.manual_seed`."
+            )
+    return None
 
 
 def _needs_workers(loader: Loader, constant: bool) -> Refusal | None:

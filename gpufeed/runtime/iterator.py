@@ -15,6 +15,7 @@ from gpufeed.base.progress import compile_time
 from gpufeed.base.threads import Stopped
 from gpufeed.errors import GpufeedError
 from gpufeed.order.epochs import EpochCounter, OrderOptions
+from gpufeed.runtime.own_state import saved_state
 from gpufeed.runtime.prefetch import Prefetcher, TimedOut
 from gpufeed.runtime.resources import LoaderResources
 from gpufeed.runtime.stats import Stats
@@ -47,6 +48,8 @@ class EpochIterator(ProcessBound):
     _prefetcher: Prefetcher | Uploader | None = None
     _reserved: int | None = None
     _thread: threading.Thread | None = None
+    #: A stream's own state from before its `__iter__` ran, until the first batch is asked for.
+    state_at_iter: bytes | None = None
     _state = _CLOSED  # until `__init__` is through
 
     def __init__(
@@ -206,6 +209,8 @@ class EpochIterator(ProcessBound):
             self._compiled, self._waited = self._compiled + compiling, self._waited + spent - compiling
         if not self._ready and self._state is _OPEN:
             self._epoch.ended = True
+            if self._options.sampling is None and not self._loader.num_workers:
+                self._epoch.state_at_end = saved_state(self._loader.dataset)
             if self._epoch.delivered:
                 self._epochs.count(self._epoch, self._namings)
             self._end(_ENDED)
@@ -218,6 +223,7 @@ class EpochIterator(ProcessBound):
         return compile_time.total + in_workers, prefetcher.held_back
 
     def _take_first(self, asked_at: float) -> None:
+        self.state_at_iter = None
         if self._epochs.resume is not None:
             self._leave()  # a state was loaded after `iter()` had started a stream
         try:

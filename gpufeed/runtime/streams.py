@@ -18,6 +18,7 @@ from torch.utils import data
 from gpufeed.base import generators, randomness
 from gpufeed.base.nested import tensors_in
 from gpufeed.order.bookmarks import Bookmark, Bookmarks
+from gpufeed.runtime.own_state import is_in_state
 from gpufeed.runtime.worker_tasks import Task, WorkerReport, load_state, pickled_states
 
 # A state that takes longer than this to save is saved so seldom that it costs about a twentieth of the time.
@@ -61,7 +62,8 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
 
     def _open(self, states: bytes | None = None) -> None:
         """The dataset's state is loaded before `__iter__`, and its iterator's after, as torchdata does."""
-        state = None if _is_in(self.dataset, states) else load_state(self.dataset, states, 0)
+        is_loaded = states is not None and is_in_state(self.dataset, pickle.loads(states)[0])
+        state = None if is_loaded else load_state(self.dataset, states, 0)
         # Hugging Face's datasets ignore a state of another epoch, and start every later pass from one of the same.
         self._unloads = state is not None and type(self.dataset).__module__.startswith("datasets.")
         if state is not None and self._unloads and "epoch" in state:
@@ -174,13 +176,6 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
 
 class PipeTask(StreamTask, data.IterDataPipe[WorkerReport]):
     """torch shards and seeds the DataPipes that it finds from one that it is given."""
-
-
-def _is_in(dataset: Any, states: bytes | None) -> bool:
-    """Whether there is nothing to load. A state from before the first read may not fit a worker's part of the data."""
-    with contextlib.suppress(Exception):  # arrays refuse to be compared
-        return states is not None and bool(pickle.loads(states)[0] == dataset.state_dict())
-    return False
 
 
 def _reads(bookmark: Bookmark) -> tuple[int, ...]:

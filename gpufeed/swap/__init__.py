@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import re
+import sys
 import types
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from torch.utils.data import Subset, default_collate
 
-from gpufeed.base import private
+from gpufeed.base import generators, private
 from gpufeed.errors import warn
 from gpufeed.recipes.recipe import Recipe, RecipeDataset
 from gpufeed.sources.datasets.source import DatasetReader
@@ -25,9 +26,11 @@ from gpufeed.swap.pure import containers, huggingface
 from gpufeed.swap.pure.assemble import assemble
 from gpufeed.swap.pure.fallback import OwnException, StockFallback
 from gpufeed.swap.pure.known import KNOWN
+from gpufeed.swap.pure.libraries import require_as_known
 from gpufeed.swap.pure.lists import Stacker, listed
 from gpufeed.swap.pure.unbinding import comes_apart, for_collate
 from gpufeed.swap.syntax import own_class
+from gpufeed.swap.translate import library_of
 from gpufeed.swap.values import Rows
 
 __all__ = ["NotRecognised", "recognise"]
@@ -68,6 +71,9 @@ def recognise(
         return recipe
     if walk.pipelines:
         raise NotRecognised("The ConcatDataset mixes Pipelines with other datasets. Use one kind.")
+    if recipe.groups:
+        used = {library for thing in generators.reachable(dataset) if (library := library_of(thing))}
+        require_as_known(sorted({"PIL", "torchvision"} & sys.modules.keys() | used), recipe.random)
     for kind, function in private.collate_functions().items():
         basic = isinstance(kind, tuple) or kind.__module__ in ("builtins", "torch", "numpy")
         if basic and not origin(function).startswith("torch."):

@@ -13,7 +13,7 @@ import torch
 from gpufeed.columns import ImageFiles
 from gpufeed.io.files import Paths
 from gpufeed.recipes.recipe import Recipe
-from gpufeed.swap.inspecting import NotRecognised, attribute, place_of
+from gpufeed.swap.inspecting import NotRecognised, attribute, origin, place_of
 from gpufeed.swap.memo import memo
 from gpufeed.swap.pure import openers
 from gpufeed.swap.pure.assemble import assemble, same_groups
@@ -78,6 +78,8 @@ def _stl10_labels(dataset: Any) -> Rows | Listed:
 def _folder(dataset: Any, length: int) -> Recipe:
     """The same object as last time if nothing has changed, and the same files if only labels or transforms have."""
     loader, samples, kept = attribute(dataset, "loader"), attribute(dataset, "samples"), memo(dataset)
+    if origin(loader).startswith(_VISION) and not openers.is_rgb_loader(loader):
+        raise NotRecognised("`Image.open` or torchvision's image backend was replaced, and has to open its files.")
     if not openers.is_rgb_loader(loader):
         raise NotRecognised(
             f"It has a `loader` of its own{place_of(loader)}. Use the default, or Pipeline(dataset, transforms)."

@@ -152,9 +152,13 @@ def stack(items: Any) -> Rows:
     if kind not in (np.ndarray, torch.Tensor):
         raise NotRecognised(f"One of its lists holds {kind.__name__} objects, which cannot be gathered as an array.")
     traits = ("shape", "dtype") if kind is np.ndarray else ("shape", "dtype", "device", "layout", "requires_grad")
-    if len(set(map(attrgetter(*traits), items))) != 1:
+    try:
+        forms, first = set(map(attrgetter(*traits), items)), items[0][None]
+    except RuntimeError:  # a nested tensor has no shape, and a sparse one may take no new axis
+        raise NotRecognised("One of its lists holds tensors that are not dense.") from None
+    if len(forms) != 1:
         raise NotRecognised("The arrays in one of its lists differ in shape, dtype or device.")
-    Rows.of(items[0][None])
+    Rows.of(first)
     if (size := items[0].nbytes * len(items)) > MOST_BYTES:
         _, firsts, picks = np.unique(list(map(id, items)), return_index=True, return_inverse=True)
         if len(firsts) < len(items):  # as where rare samples are listed several times

@@ -33,7 +33,9 @@ def is_rgb_loader(function: Any) -> bool:
     if origin(function) == "torchvision.datasets.folder.default_loader":
         with_pillow = sys.modules["torchvision"].get_image_backend() == "PIL"
         return with_pillow and is_rgb_loader(function.__globals__["pil_loader"])
-    return origin(function) == "torchvision.datasets.folder.pil_loader"
+    return origin(function) == "torchvision.datasets.folder.pil_loader" and origin(vars(Image)["open"]).startswith(
+        ("PIL.", "gpufeed.")
+    )
 
 
 class Named(Files):
