@@ -20,6 +20,7 @@ nav:
       - docs/guides/segmentation-detection.md
       - docs/guides/tables.md
       - docs/guides/weather.md
+      - docs/guides/video.md
       - docs/guides/large-data.md
   - Reference:
       - docs/loader.md
@@ -29,6 +30,7 @@ nav:
       - docs/sources.md
       - docs/tables.md
       - docs/arrays.md
+      - docs/video.md
       - docs/storage.md
       - docs/transforms.md
       - docs/steps.md

@@ -117,6 +117,25 @@ def weather(root, rng):
         file["observed/rain"] = np.maximum(anomalies[:, :1] - anomalies[:, 1:2], 0)
 
 
+@made_once
+def videos(root, rng):
+    """H.264 files of a second each, in which a ball rises or falls. No single frame tells which."""
+    import av
+
+    for name, direction in ("rising", -1), ("falling", 1):
+        (root / name).mkdir()
+        for number in range(24):
+            clouds, left = Image.fromarray(rng.integers(70, 150, (6, 8, 3), np.uint8)), int(rng.integers(16, 60))
+            with av.open(root / name / f"{number:02}.mp4", "w") as container:
+                stream = container.add_stream("libx264", 24, {"preset": "ultrafast"})
+                stream.width, stream.height = 96, 72
+                for top in range(2, 50, 2)[::direction]:
+                    frame = clouds.resize((96, 72), Image.BICUBIC)
+                    ImageDraw.Draw(frame).ellipse((left, top, left + 20, top + 20), "gold")
+                    container.mux(stream.encode(av.VideoFrame.from_image(frame)))
+                container.mux(stream.encode())
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("name", choices=MAKERS)

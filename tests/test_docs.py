@@ -28,6 +28,7 @@ from tests.support.commands import run, write
 from tests.support.manual import GUIDES, README, REFERENCE, blocks
 from tests.support.poses import write_pairs
 from tests.support.torchvision_files import write_cifar
+from tests.support.videos import write_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = [README, *REFERENCE]
@@ -95,6 +96,9 @@ def write_source(kind, monkeypatch):
         write(Path("faces.csv"), "file,left_eye_x,left_eye_y,right_eye_x,right_eye_y\nimages/a.jpg,9,5,4,5\n")
         write(Path("images/metadata.jsonl"), '{"file_name": "a.jpg", "text": "The sky over the sea."}')
         hub.write_shards(Path("food101"), hub.dataset(3))
+    elif kind in ("video_folder", "video_table"):
+        write_video(Path("videos/pour/kitchen.mp4"), 8)
+        write(Path("actions.csv"), "file,start,end,action\npour/kitchen.mp4,0.1,0.3,pour\n")
     elif kind == "detection_csv":
         write(Path("labels.csv"), *blocks(ROOT / "docs/tables.md", "csv"))
         for name in "ab":

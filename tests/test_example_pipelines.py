@@ -16,6 +16,7 @@ from tests.support.array_files import numbers, write_samples
 from tests.support.commands import run
 from tests.support.pixels import one_thread  # noqa: F401
 from tests.support.torchvision_files import write_cifar
+from tests.support.videos import write_video
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
 
@@ -227,3 +228,10 @@ def test_netcdf(tmp_path):
     val = load("netcdf", "val", paths)
     assert shapes(val) == [[2, 4, 16, 20], [2, 16, 20]]
     assert abs(val.dataset.fitted["normalize"]["next"]["mean"][0] - 280) < 0.2
+
+
+def test_video_classification(tmp_path):
+    for number in range(10):
+        write_video(tmp_path / "ab"[number % 2] / f"{number}.mp4", 2, first=number)
+    assert shapes(load("video_classification", "val", {"source.root": tmp_path})) == [[2, 16, 3, 224, 224], [2]]
+    assert shapes(load("video_classification", None, {"source.root": tmp_path}, batch_size=1))[0][:2] == [1, 16]

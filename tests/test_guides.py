@@ -141,3 +141,8 @@ def test_hugging_face(follow):
 def test_weather(follow):
     printed, _ = follow("weather")
     assert figures(printed, "loss")[-1] < 0.2  # the mean alone gives 0.68
+
+
+def test_video(follow):
+    printed, _ = follow("video")
+    assert figures(printed, "accuracy")[-1] > 90  # guessing, or looking at one frame, gives 50

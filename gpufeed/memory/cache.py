@@ -118,11 +118,8 @@ class SampleCache(Holding, ProcessBound):
         It is found only once it is published, and otherwise never.
         """
         with process.accounts:
-            spare = len(self._slabs[-1]) - self._used if self._slabs else 0
-            # One long sample that does not fit must not mark the cache as full.
-            if self._entries["slab"][key] != _ABSENT or size > max(spare, self._budget.left - 8):
-                return None
-            if not self._make_room(size, [size]):
+            # Asking first keeps one long sample that does not fit from marking the cache as full.
+            if self._entries["slab"][key] != _ABSENT or not (self.has_room(size) and self._make_room(size, [size])):
                 return None
             entry = np.array((len(self._slabs) - 1, DTYPES.index(torch.uint8), numbers, self._used, size), _ENTRY)
             values = self._slabs[-1][self._used : self._used + size]

@@ -15,7 +15,7 @@ from gpufeed.base import devices
 from gpufeed.base.machine import local_ranks
 from gpufeed.base.randomness import PrivateRandomness
 from gpufeed.base.units import counted, hours, size_text
-from gpufeed.columns import Loading, Selection
+from gpufeed.columns import Lengths, Loading, Selection
 from gpufeed.errors import DataError, plain
 from gpufeed.io import remote
 from gpufeed.io.cache_folder import cache_folder, listed, size_limit
@@ -246,6 +246,8 @@ def _fields(recipe: Recipe, outlines: dict[FieldGroup, Outline | None], loader: 
             text = _pixels(recipe, group, name, outlines[group], count)
         elif group is not None and group.mixes:
             text = f"float32 [{count}, classes]"
+        elif isinstance(column, Lengths):
+            text = "for each view, " * bool(recipe.groups[0].views) + f"int64 [{count}]"
         elif column.spec is not None:
             text = _tensor(column.dtype or column.spec.dtype, count, *column.spec.shape)
         yield "batch", f"{key:<{width}}  {text}"
@@ -340,7 +342,7 @@ def _cache(
     keys = plan.store.caches or cache_keys(recipe, device, holdings)
     caches = [cache for key in keys.values() if (cache := holdings.find(key))]
     room = holdings.limit or holdings.budget(device).left + sum(cache.size for cache in caches)
-    kept = "sounds" if recipe.sound else "images"
+    kept = "sounds" if recipe.sound else "videos" if isinstance(next(iter(outlines), None), ClipGroup) else "images"
     whose = " for this rank's share" if plan.store.share else ""
     sizes = f"about {size_text(estimate)} decoded{whose}, and the budget leaves {size_text(room)}"
     for videos in (one for one in outlines.values() if isinstance(one, VideoOutline)):

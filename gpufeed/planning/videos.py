@@ -8,6 +8,7 @@ from typing import cast
 
 import numpy as np
 
+from gpufeed.base.units import hours
 from gpufeed.columns.video.column import VideoFiles
 from gpufeed.errors import DataError, Unreachable
 from gpufeed.recipes.clips import ClipGroup
@@ -25,7 +26,7 @@ class VideoOutline(Outline):
     def in_hours(self, count: int, room: int) -> str:
         """How long `count` videos last, and how much of them `room` bytes hold."""
         fitting = room / self.cached_bytes * self.seconds
-        return f"about {_hours(count * self.seconds)} of video, and the budget holds {_hours(fitting)}"
+        return f"about {hours(count * self.seconds)} of video, and the budget holds {hours(fitting)}"
 
 
 def measured_videos(recipe: Recipe, group: ClipGroup, rows: Iterable[int]) -> VideoOutline | None:
@@ -56,8 +57,3 @@ def clip_steps(group: ClipGroup) -> list[tuple[str, str]]:
     views = [f"view {number}: " if len(group.clips) > 1 else "" for number in range(1, len(group.clips) + 1)]
     clips = [(f"{view}{clip}", "as the frames are read") for view, clip in zip(views, group.clips, strict=True)]
     return [("decode", "PyAV on host threads"), *clips]
-
-
-def _hours(seconds: float) -> str:
-    hours = seconds / 3600
-    return f"{hours:,.0f} hours" if hours >= 10 else f"{hours:.2g} hours" if hours >= 0.01 else f"{seconds:.3g} s"

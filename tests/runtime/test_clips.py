@@ -237,6 +237,7 @@ def test_explain_gives_the_caches_size_beforehand(root):
     text = str(loader_of(root, AUGMENTED, cache=True, memory_budget="1GiB").explain())
     # 87 frames of 53 by 40 pixels, at 25 a second.
     assert (
-        "about 540 KiB decoded, and the budget leaves 1.0 GiB (about 3.48 s of video, and the budget holds 1.9 " in text
+        "about 540 KiB decoded, and the budget leaves 1.0 GiB (about 0.00097 hours of video, and the budget holds 1.9 "
+        in text
     )
     assert "video  float32 [2, 3, 3, 24, 24]" in text and "random_clip(frames=3, stride=2)" in text

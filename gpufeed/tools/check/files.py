@@ -1,4 +1,4 @@
-"""Read every file of a split: decode each image, with what belongs to it, or each sound or array."""
+"""Read every file of a split: decode each image, with what belongs to it, or each sound, video or array."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from gpufeed.base.progress import progress
 from gpufeed.columns import PIXEL_KINDS, Column, FileColumn
 from gpufeed.columns.base import Picture
 from gpufeed.columns.sound import SoundFiles
+from gpufeed.columns.video.column import VideoFiles
 from gpufeed.errors import DataError
 from gpufeed.io import remote
 from gpufeed.io.files import Files, FilesThrough
@@ -27,6 +28,7 @@ from gpufeed.sources.detection.objects import Objects
 from gpufeed.sources.images.captions import Captions
 from gpufeed.tools.check.report import Finding
 from gpufeed.tools.check.sound import heard
+from gpufeed.tools.check.video import watched
 
 _CHUNK = 16
 # Smaller arrays may be equal by chance.
@@ -44,6 +46,8 @@ class FileScan:
     digests: np.ndarray
     #: (N, 2) seconds and rates of sounds, or 0 likewise.
     sounds: np.ndarray
+    #: (N, 2) seconds and frames of videos, or 0 likewise.
+    videos: np.ndarray
     findings: list[Finding] = field(default_factory=list)
     mask_pixels: Counter[int] = field(default_factory=Counter)
     #: The field and the file of each array that holds NaN or infinity.
@@ -64,7 +68,7 @@ def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | Non
     count = len(recipe.samples)
     rows = recipe.samples.rows_of(np.arange(count))
     sizes, digests = np.zeros((count, 2), np.int64), np.zeros(count, np.uint64)
-    scan = FileScan(cast(FileColumn, images), rows, sizes, digests, np.zeros((count, 2)))
+    scan = FileScan(cast(FileColumn, images), rows, sizes, digests, np.zeros((count, 2)), np.zeros((count, 2)))
 
     waits = any(files.remote for files in recipe.files.values())
     threads = remote.REQUESTS if waits else usable_cores()
@@ -78,6 +82,8 @@ def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | Non
                 _read_arrays(recipe, part, index)
             elif isinstance(images, SoundFiles):
                 _read_sound(images, recipe, part, index)
+            elif isinstance(images, VideoFiles):
+                _read_video(images, recipe, part, index)
             else:
                 _read_sample(recipe, part, index, with_digests, decoding)
         return part
@@ -134,6 +140,18 @@ def _read_sound(column: SoundFiles, recipe: Recipe, scan: FileScan, index: int) 
         scan.findings.append(Finding("unreadable", str(error), True, index))
     else:
         scan.sounds[index], scan.digests[index] = (found.seconds, found.rate), found.digest
+
+
+def _read_video(column: VideoFiles, recipe: Recipe, scan: FileScan, index: int) -> None:
+    try:
+        found = watched(column, recipe, int(scan.rows[index]))
+    except remote.Unreachable:
+        raise
+    except DataError as error:
+        scan.findings.append(Finding("unreadable", str(error), True, index))
+    else:
+        scan.videos[index], scan.sizes[index] = (found.seconds, found.frames), found.size
+        scan.digests[index] = found.digest
 
 
 class _AlreadyRead(FilesThrough):

@@ -52,6 +52,8 @@ class SplitReport:
     sizes: np.ndarray | None = None
     #: (N, 2) seconds and rates of the sounds that could be read.
     sounds: np.ndarray | None = None
+    #: (N, 2) seconds and frames of the videos that could be read.
+    videos: np.ndarray | None = None
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -71,6 +73,7 @@ class Report:
                 "counted": split.counted,
                 "image_sizes": _sizes(split.sizes),
                 **({"sounds": sounds} if (sounds := _sounds(split.sounds)) else {}),
+                **({"videos": videos} if (videos := _videos(split.videos)) else {}),
                 "findings": [dataclasses.asdict(finding) for finding in split.findings],
             }
             for name, split in self.splits.items()
@@ -105,7 +108,18 @@ def _sounds(sounds: np.ndarray | None) -> dict[str, Any] | None:
     return seconds | {"hours": float(sounds[:, 0].sum()) / 3600, "rates": np.unique(sounds[:, 1]).astype(int).tolist()}
 
 
+def _videos(videos: np.ndarray | None) -> dict[str, Any] | None:
+    """Their lengths are in frames, as clips are."""
+    if videos is None or not len(videos):
+        return None
+    counts = np.quantile(videos[:, 1], (0, 0.5, 1)).astype(int).tolist()
+    return dict(zip(("shortest", "median", "longest"), counts, strict=True)) | {"hours": videos[:, 0].sum() / 3600}
+
+
 def _summary(split: SplitReport) -> Iterator[str]:
+    if videos := _videos(split.videos):
+        spread = "shortest {shortest:,}, median {median:,}, longest {longest:,}".format(**videos)
+        yield f"  videos: {hours(3600 * videos['hours'])}; in frames, {spread}"
     if sounds := _sounds(split.sounds):
         spread = "shortest {shortest:,.2f} s, median {median:,.2f} s, longest {longest:,.2f} s".format(**sounds)
         rates = ", ".join(map(str, sounds["rates"][:_LISTED]))

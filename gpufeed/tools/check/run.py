@@ -86,6 +86,8 @@ def _check_split(
     if files and isinstance(files.images, SoundFiles):
         report.sounds = files.sounds[files.sounds[:, 1] > 0]
         uncovered += other_rates(files.images, files.rows, files.sounds[:, 1])
+    if files:
+        report.videos = files.videos[files.videos[:, 1] > 0]
     if not len(loader):
         fix = "Lower `batch_size`, or remove `drop_last`."
         uncovered.append(Finding("batch", f"Its {report.samples:,} samples do not fill one batch. {fix}", True))

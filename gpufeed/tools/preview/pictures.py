@@ -42,7 +42,7 @@ def draw_preview(pipeline: Pipeline, arguments: Mapping[str, Any]) -> tuple[Imag
     views = len(recipe.groups[0].views)
     versions = max(_AUGMENTATIONS // (views or 1), 1) if recipe.random else 1
     with loader_of(pipeline, indices, versions, arguments) as loader:
-        delivered = [sample for batch in loader for sample in _delivered(batch, recipe)]
+        delivered = [sample for batch in loader for sample in delivered_views(batch, recipe)]
     rows = [
         row
         for place, original in enumerate(originals.values())
@@ -92,7 +92,7 @@ def samples_of(batch: Mapping[str, Any]) -> Iterator[Sample]:
         yield map_tensors(on_host, dict(zip(batch, values, strict=True)))
 
 
-def _delivered(batch: Mapping[str, Any], recipe: Recipe) -> Iterator[tuple[Sample, ...]]:
+def delivered_views(batch: Mapping[str, Any], recipe: Recipe) -> Iterator[tuple[Sample, ...]]:
     """Each sample's views, or the sample alone."""
     group, views = recipe.groups[0], []
     for number, view in enumerate(group.each_view):
@@ -107,7 +107,7 @@ def _restored(sample: Sample, recipe: Recipe, group: FieldGroup) -> Sample:
         image = sample[name] / 255 if sample[name].dtype == np.uint8 else sample[name]
         for step in reversed(group.transforms) if recipe.columns[name].role == "image" else ():
             if isinstance(step, Normalize):
-                mean, std = (np.resize(values or (), (len(image), 1, 1)) for values in (step.mean, step.std))
+                mean, std = (np.resize(values or (), (image.shape[-3], 1, 1)) for values in (step.mean, step.std))
                 image = image * std + mean
         sample[name] = image
     for step in group.transforms:

@@ -13,14 +13,17 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from gpufeed.base.randomness import PrivateRandomness
+from gpufeed.columns import Lengths
 from gpufeed.config.load import load
 from gpufeed.errors import ConfigError
 from gpufeed.pipeline import Pipeline
+from gpufeed.recipes.clips import ClipGroup
 from gpufeed.recipes.output import TargetForm
 from gpufeed.tools.preview import datasets
 from gpufeed.tools.preview.numbers import Summary, summarise
 from gpufeed.tools.preview.pictures import draw_preview
 from gpufeed.tools.preview.sound import draw_sounds
+from gpufeed.tools.preview.video import draw_videos
 from gpufeed.transforms import Mosaic, OnBatch
 
 #: The loader's arguments that bear on how a sample comes out.
@@ -93,12 +96,16 @@ def of_pipeline(pipeline: Pipeline, arguments: Mapping[str, Any]) -> Preview:
     fields = tuple(dict.fromkeys((*own, *chosen))) if chosen else None
     if pipeline._recipe.sound:
         fields = tuple(dict.fromkeys((*(fields or own), "length")))
+    elif fields and isinstance(samples.columns.get("length"), Lengths):  # it is not drawn, and each view has its own
+        fields = tuple(name for name in fields if name != "length")
     whole, output = copy.copy(pipeline), replace(pipeline._output, fields=fields, **plain)
     if (output, len(steps)) != (pipeline._output, len(pipeline.transforms)):
         whole._set_up(pipeline.source, steps, output, pipeline._fit_on, pipeline._split)
     kept = {name: arguments[name] for name in _KEPT if name in arguments}
     if whole._recipe.sound:
         return _of_picture(*draw_sounds(whole, kept))
+    if any(isinstance(group, ClipGroup) for group in whole._recipe.groups):
+        return _of_picture(*draw_videos(whole, kept))
     if whole._recipe.groups:
         return _of_picture(*draw_preview(whole, kept))
     summary = summarise(whole, kept)

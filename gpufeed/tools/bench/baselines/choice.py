@@ -13,10 +13,12 @@ import numpy as np
 import torch
 
 from gpufeed.pipeline import Pipeline
+from gpufeed.recipes.clips import ClipGroup
 from gpufeed.recipes.recipe import Recipe
 from gpufeed.tools.bench.baselines.dataset import Library, stock_arguments
 from gpufeed.tools.bench.baselines.reading import Inexpressible
 from gpufeed.tools.bench.baselines.with_albumentations import WithAlbumentations
+from gpufeed.tools.bench.baselines.with_pyav import WithPyAV
 from gpufeed.tools.bench.baselines.with_torchaudio import WithTorchaudio
 from gpufeed.tools.bench.baselines.with_torchvision import WithTorchvision
 from gpufeed.tools.bench.contenders import ours, stock
@@ -66,6 +68,8 @@ def usable_baselines(pipeline: Pipeline, batch_size: int, device: torch.device, 
 def _libraries(recipe: Recipe) -> Mapping[str, Callable[[Recipe], Library]]:
     if recipe.sound:
         return {"torchaudio": WithTorchaudio}
+    if any(isinstance(group, ClipGroup) for group in recipe.groups):
+        return {"PyAV": WithPyAV}
     return _LIBRARIES if recipe.groups else {"": WithTorchvision}
 
 
