@@ -18,8 +18,10 @@ import numba
 from numba.core import compiler, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import register_pass
 from numba.core.errors import NumbaError
 from numba.core.registry import cpu_target
+from numba.core.typed_passes import IRLegalization
 from numba.extending import lower_builtin, type_callable
 
 #: Numba's passes for parts of Python that kernels do not use. Each would go through all the code.
@@ -80,11 +82,24 @@ class _RememberingTypes:
 _remembering = functools.cache(_RememberingTypes)
 
 
+@register_pass(mutates_CFG=False, analysis_only=True)
+class _Legalization(IRLegalization):
+    """Numba's pass ends each variable's life with a statement of its own. Only counted references need that."""
+
+    _name = "gpufeed_legalization"
+
+    def run_pass(self, state: Any) -> bool:
+        models = state.targetctx.data_model_manager
+        counted = any(models[kind].contains_nrt_meminfo() for kind in set(state.typemap.values()))
+        return counted and super().run_pass(state)
+
+
 class _Compiler(compiler.Compiler):
     def define_pipelines(self) -> Any:
         self.state.typingctx = _remembering(self.state.typingctx)
         (pipeline,) = super().define_pipelines()
-        pipeline.passes[:] = [entry for entry in pipeline.passes if entry[0].name() not in UNUSED_PASSES]
+        kept = [(kind, about) for kind, about in pipeline.passes if kind.name() not in UNUSED_PASSES]
+        pipeline.passes[:] = [(_Legalization if kind is IRLegalization else kind, about) for kind, about in kept]
         return [pipeline]
 
 

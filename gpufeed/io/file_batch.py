@@ -129,9 +129,13 @@ class FileBatch:
 
     def parse_headers(self, turns: bool, channels: int) -> None:
         """Fill in the rest of the table, as `headers.parse` does."""
-        if (kernel := c_functions.kernel("gpufeed.io.kernels", "parse_headers")) is not None:
-            kernel(self.table.ctypes.data, len(self.table), turns, channels)
-            return
+        if (kernel := c_functions.kernel("gpufeed.io.kernels", "parse_jpegs")) is not None:
+            kernel(self.table.ctypes.data, len(self.table), turns)
+            if (self.table[:, headers.FORMAT] == headers.JPEG).all():
+                return
+            if (kernel := c_functions.kernel("gpufeed.io.kernels", "parse_pngs")) is not None:
+                kernel(self.table.ctypes.data, len(self.table), channels)
+                return
         rows = self.table.tolist()
         for place, data in enumerate(self.contents()):
             headers.parse(data.data, rows[place], turns, channels)

@@ -148,4 +148,4 @@ def is_plain_png(data: Any, row: Any, channels: int) -> bool:
     return 0 < row[CHANNELS] <= channels and 0 < row[HEIGHT] < 2**31 and 0 < row[WIDTH] < 2**31 and not interlaced
 
 
-FUNCTIONS = (parse, number, is_plain_jpeg, exif_orientation, exif_number, has_xmp_turn, is_plain_png)
+FUNCTIONS = (number, is_plain_jpeg, exif_orientation, exif_number, has_xmp_turn, is_plain_png)

@@ -10,7 +10,7 @@ from gpufeed.base.c_calls import bytes_at, call_for_int, fetch_and_add, own_scra
 from gpufeed.base.pointers import call, helper, longs_at, shifted
 from gpufeed.io import file_batch, headers
 from gpufeed.io.file_batch import LARGEST_BYTES, LONGEST_PATH, SCRATCH_BYTES, FileJob, WantedRange
-from gpufeed.io.headers import ADDRESS, COLUMNS, LENGTH
+from gpufeed.io.headers import ADDRESS, COLUMNS, FORMAT, JPEG, LENGTH, ODD, ORIENTATION, PNG
 
 SOURCES = tuple(map(Path, (__file__, headers.__file__, file_batch.__file__, c_calls.__file__)))
 _SLASH, _SEEK_END, _RANGE_BYTES = ord("/"), 2, 8 * len(WantedRange._fields)
@@ -22,12 +22,22 @@ for _function in headers.FUNCTIONS:
     helper(_function)
 
 
-def parse_headers(table: int, count: int, turns: int, channels: int) -> int:
-    """`headers.parse` for each row of the table. A file that has not been read has no address."""
+def parse_jpegs(table: int, count: int, turns: int) -> int:
+    """The first half of `headers.parse`, for each row of the table. A file that has not been read has no address."""
     for place in range(count):
         row = shifted(longs_at(table), place * COLUMNS)
         if row[ADDRESS]:
-            headers.parse(bytes_at(row[ADDRESS]), row, turns, channels)
+            row[ORIENTATION] = 1
+            row[FORMAT] = JPEG if headers.is_plain_jpeg(bytes_at(row[ADDRESS]), row, turns) else ODD
+    return 1
+
+
+def parse_pngs(table: int, count: int, channels: int) -> int:
+    """The second half. It is a kernel of its own, so that a folder of JPEGs does not wait for it to compile."""
+    for place in range(count):
+        row = shifted(longs_at(table), place * COLUMNS)
+        if row[ADDRESS] and row[FORMAT] == ODD and headers.is_plain_png(bytes_at(row[ADDRESS]), row, channels):
+            row[FORMAT] = PNG
     return 1
 
 
