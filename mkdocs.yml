@@ -21,6 +21,7 @@ nav:
       - docs/guides/tables.md
       - docs/guides/weather.md
       - docs/guides/video.md
+      - docs/guides/sound.md
       - docs/guides/large-data.md
   - Reference:
       - docs/loader.md
@@ -31,6 +32,7 @@ nav:
       - docs/tables.md
       - docs/arrays.md
       - docs/video.md
+      - docs/sound.md
       - docs/storage.md
       - docs/transforms.md
       - docs/steps.md

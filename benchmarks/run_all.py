@@ -14,6 +14,7 @@ SCRIPTS = (
     *("table_speed", "small_images", "jpeg_streaming", "jpeg_cached", "large_photos", "waiting", "host_time"),
     "first_batch",
     *("targets", "translations", "own_classes", "todays_code", "never_slower", "workers_engine", "training_ceiling"),
+    "sound",
     *("hub_parquet", "remote_files", "array_files", "disk_cache", "memory", "ten_times", "video"),
 )
 

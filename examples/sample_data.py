@@ -136,6 +136,21 @@ def videos(root, rng):
                 container.mux(stream.encode())
 
 
+@made_once
+def calls(root, rng):
+    """Whistles that rise, fall or stay, four times a second, in files of mixed formats, rates and lengths."""
+    import soundfile
+
+    for name, slope in ("rising", 1), ("falling", -1), ("level", 0):
+        (root / name).mkdir()
+        for number in range(40):
+            rate, extension = [(16000, "flac"), (22050, "ogg")][number % 2]
+            times = np.arange(int(rng.uniform(0.8, 2) * rate)) / rate
+            hertz = rng.uniform(800, 2000) * 3 ** (slope * (4 * times % 1 - 0.5))
+            sound = 0.3 * np.sin(2 * np.pi * hertz.cumsum() / rate) + rng.normal(0, 0.02, len(times))
+            soundfile.write(root / name / f"{number:03}.{extension}", sound, rate)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("name", choices=MAKERS)

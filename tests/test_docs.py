@@ -99,6 +99,11 @@ def write_source(kind, monkeypatch):
     elif kind in ("video_folder", "video_table"):
         write_video(Path("videos/pour/kitchen.mp4"), 8)
         write(Path("actions.csv"), "file,start,end,action\npour/kitchen.mp4,0.1,0.3,pour\n")
+    elif kind.startswith("audio"):
+        from tests.support.sounds import write_sounds
+
+        write_sounds(Path("sounds"), [0.1, 0.2])
+        write(Path("speech/train.csv"), "file,text\n../sounds/a/000.wav,Hello.\n")
     elif kind == "detection_csv":
         write(Path("labels.csv"), *blocks(ROOT / "docs/tables.md", "csv"))
         for name in "ab":

@@ -178,6 +178,18 @@ def test_hub_parquet(tmp_path, monkeypatch):
     assert passes_check_and_preview("hub_parquet", paths)
 
 
+def test_speech(tmp_path, monkeypatch):
+    from tests.support.sounds import write_sounds
+
+    monkeypatch.chdir(tmp_path)
+    cells = [{"bytes": path.read_bytes(), "path": path.name} for path in write_sounds(tmp_path, [0.5, 0.2], 8000)]
+    pd.DataFrame({"audio": cells, "text": ["a long one", "short"]}).to_parquet("all.parquet")
+    paths = {"splits.train.source.path": "all.parquet", "splits.val.source.path": "all.parquet"}
+    ((audio, lengths, texts),) = load("speech", None, paths)
+    assert (audio.shape, lengths.tolist(), texts) == ((2, 1, 80, 51), [21, 51], ["short", "a long one"])
+    assert passes_check_and_preview("speech", paths)
+
+
 def test_partitioned_table(tmp_path):
     order = np.arange(40)
     sales = {"order_id": order, "price": order / 4, "discount": order % 3, "shop": order % 5, "product": [*"abcd"] * 10}

@@ -138,6 +138,12 @@ def test_hugging_face(follow):
     assert figures(printed, "\nloss")[-1] < 0.3  # guessing gives 1.1
 
 
+def test_sound(follow):
+    pytest.importorskip("soxr")
+    printed, *_ = follow("sound")
+    assert figures(printed, "accuracy")[-1] > 90
+
+
 def test_weather(follow):
     printed, _ = follow("weather")
     assert figures(printed, "loss")[-1] < 0.2  # the mean alone gives 0.68
