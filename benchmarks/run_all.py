@@ -16,6 +16,7 @@ SCRIPTS = (
     *("targets", "translations", "own_classes", "todays_code", "never_slower", "workers_engine", "training_ceiling"),
     "sound",
     *("hub_parquet", "remote_files", "array_files", "disk_cache", "memory", "ten_times", "video"),
+    "mosaic_and_pairs",
 )
 
 

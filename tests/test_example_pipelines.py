@@ -5,6 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from torch import nn
 from torch.nn import functional
@@ -15,6 +16,7 @@ from tests.support import datasets, hub
 from tests.support.array_files import numbers, write_samples
 from tests.support.commands import run
 from tests.support.pixels import one_thread  # noqa: F401
+from tests.support.poses import write_pairs, write_poses
 from tests.support.torchvision_files import write_cifar
 from tests.support.videos import write_video
 
@@ -92,6 +94,44 @@ def test_bucket(server, tmp_path, monkeypatch):
     monkeypatch.setenv("DATA_URL", server.publish())
     assert shapes(load("bucket")) == [[4, 3, 224, 224], [4]]
     assert shapes(load("bucket", "val")) == [[2, 3, 224, 224], [2]]
+
+
+def test_yolo(tmp_path):
+    datasets.yolo(tmp_path / "labels", tmp_path / "images", 5)
+    paths = {"source.path": tmp_path / "labels", "source.root": tmp_path / "images"}
+    for split, count in ("train", 4), ("val", 1):
+        ((images, targets),) = load("yolo", split, paths)
+        assert images.shape == (count, 3, 640, 640) and targets["boxes"].shape == (*targets["labels"].shape, 4)
+        assert 0 < targets["boxes"].max() <= 1
+
+
+def test_detr(tmp_path):
+    write_poses(tmp_path, 4)
+    with pytest.warns(UserWarning, match="keypoints are left out"):
+        loader = load("detr", None, {"source.path": tmp_path / "poses.json", "source.root": tmp_path / "images"})
+    ((images, targets),) = loader
+    assert torch.equal(images.ne(0).any(dim=1), targets["pixel_mask"]) and not targets["pixel_mask"].all()
+
+
+def test_pose(tmp_path):
+    write_poses(tmp_path, 5)
+    paths = {"source.path": tmp_path / "poses.json", "source.root": tmp_path / "images"}
+    _, targets = next(iter(load("pose", None, paths)))
+    assert [target["keypoints"].shape for target in targets] == [(1, 3, 3)] * 4
+
+
+def test_super_resolution(tmp_path):
+    low, high = write_pairs(tmp_path, 5, 4, (52, 60), ("low/{}x4.png", "high/{}.png"))
+    paths = {"source.root": low, "source.targets": high}
+    assert shapes(load("super_resolution", None, paths)) == [[4, 3, 48, 48], [4, 3, 192, 192]]
+    assert shapes(load("super_resolution", "val", paths)) == [[1, 3, 52, 60], [1, 3, 208, 240]]
+
+
+def test_captions(tmp_path):
+    datasets.picture(tmp_path / "cat.jpg")
+    (tmp_path / "cat.txt").write_text("A cat.")
+    (batch,) = load("captions", None, {"source.root": tmp_path})
+    assert (batch["pixel_values"].shape, batch["caption"]) == ((1, 3, 512, 512), ["A cat."])
 
 
 def test_cifar10(tmp_path, monkeypatch):

@@ -10,9 +10,11 @@ from torch.nn import functional
 
 from gpufeed import ConfigError, DataLoader, Pipeline, sources
 from gpufeed import transforms as T
+from gpufeed.order.requests import BatchRequest
 from gpufeed.planning import sizing
 from gpufeed.primitives.tiles import Tiles
-from tests.support.pixels import ON_THE_CPU, one_batch
+from gpufeed.runtime.batch import on_the_cpu
+from tests.support.pixels import ON_THE_CPU, needs_the_interpreter, one_batch
 from tests.support.poses import RED, assert_points_on_dots, write_poses
 
 COUNT = 6
@@ -87,6 +89,22 @@ def test_boxes_masks_and_keypoints_stay_on_their_objects(root, monkeypatch, back
             unclaimed = ((image[1] > 0.9) & ~claimed).float()
             assert seed % 4 == 1 or functional.avg_pool2d(unclaimed[None], 3, 1).max() < 1, seed
     assert boxes > (3 if backend == "triton" else 80) and points > boxes
+
+
+@needs_the_interpreter
+def test_the_yolo_recipe_takes_few_launches_at_any_batch_size(root, monkeypatch):
+    from gpufeed.backends.triton import kernels
+
+    launches, counts = [], []
+    monkeypatch.setenv("GPUFEED_BACKEND", "triton")
+    monkeypatch.setattr(type(kernels.run_passes), "run", lambda *given, **named: launches.append(1))
+    steps = [*YOLO, T.ColorJitter(0.4, 0.4, 0.7, 0.015), T.RandomHorizontalFlip()]
+    source = sources.Coco(root / "poses.json", root / "images", keypoints=True)
+    maker = on_the_cpu(Pipeline(source, steps, output={"padded": True})._recipe)
+    for size in 4, 64, 256:
+        maker.make(BatchRequest(np.arange(size) % COUNT, [size], np.arange(size), 0))
+        counts.append(len(launches) - sum(counts))
+    assert 0 < counts[0] <= counts[1] == counts[2] <= 12, counts
 
 
 def test_only_what_a_warp_reads_is_laid_out(root, monkeypatch):

@@ -21,10 +21,12 @@ from gpufeed.tools.bench.baselines.choice import usable_baselines
 from gpufeed.tools.bench.baselines.dataset import stock_arguments
 from gpufeed.tools.bench.baselines.reading import Inexpressible
 from gpufeed.tools.bench.baselines.with_albumentations import WithAlbumentations
+from gpufeed.tools.bench.baselines.with_numpy import WithNumpy
 from gpufeed.tools.bench.baselines.with_torchvision import WithTorchvision
 from gpufeed.tools.bench.contenders import stock
 from tests.support.pipelines import array_source, smooth_pixels, write_folder
 from tests.support.pixels import one_thread  # noqa: F401
+from tests.support.poses import write_pairs, write_poses
 from tests.support.torchvision_files import write_mnist
 
 needs_albumentations = pytest.mark.skipif(not importlib.util.find_spec("albumentations"), reason="not installed")
@@ -173,7 +175,7 @@ def assert_alike(theirs, mine, values=True):
 
 
 def test_every_step_that_is_written_out_for_albumentations_has_a_case_here():
-    assert set(albumentations_steps.STEPS) <= {type(step) for step in DECIDED + DRAWN} | {T.Albumentations}
+    assert set(albumentations_steps.STEPS) <= {type(step) for step in DECIDED + DRAWN} | {T.Albumentations, T.Mosaic}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -243,6 +245,45 @@ def test_each_decided_transform_gives_our_batches(root, name, step, library):
             baseline(pipeline, library)
     else:
         assert_alike(baseline(pipeline, library), our_batches(pipeline))
+
+
+@on_libraries
+@pytest.mark.parametrize("name", ["boxes", "padded", "landmarks"])
+def test_keypoints_and_padding_give_our_batches(tmp_path, name, library):
+    source = sources.Coco(write_poses(tmp_path), tmp_path / "images", keypoints=True)
+    steps, output = [T.RandomHorizontalFlip(1), T.Pad((1, 2, 3, 4))], {}
+    if name == "padded":
+        output = {"padded": True, "pixel_mask": True, "box_format": "cxcywh", "relative": True}
+    elif name == "landmarks":
+        source, steps = sources.ImageTable(tmp_path / "landmarks.csv", keypoints=True), [T.Resize((48, 64)), *steps]
+    pipeline = Pipeline(source, steps, output=output)
+    theirs, mine = baseline(pipeline, library), our_batches(pipeline)
+    torch.testing.assert_close([batch[1] for batch in theirs], [batch[1] for batch in mine], atol=1e-3, rtol=0)
+    assert_alike([batch[0] for batch in theirs], [batch[0] for batch in mine], values=name != "landmarks")
+
+
+@needs_albumentations
+def test_an_affine_map_with_a_size_gives_our_batches(root):
+    pipeline = Pipeline(SOURCES["Voc"](root), [T.RandomAffine((90, 90), size=(40, 44))])
+    assert_alike(baseline(pipeline, WithAlbumentations), our_batches(pipeline))
+
+
+@needs_albumentations
+def test_a_mosaic_has_the_boxes_of_four_images(root):
+    pipeline = Pipeline(SOURCES["Voc"](root), [T.Resize(24), T.Mosaic((48, 64))], output={"padded": True})
+    assert [one.library for one in usable_baselines(pipeline, 3, CPU, [])] == [WithAlbumentations]
+    for images, target in baseline(pipeline, WithAlbumentations):
+        assert images.shape == (3, 3, 48, 64) and (target["labels"] == 1).all()
+        quarters = (target["boxes"][..., :2] >= torch.tensor([32, 24])).long() * torch.tensor([1, 2])
+        assert quarters.sum(dim=2).sort().values.tolist() == [[0, 1, 2, 3]] * 3
+
+
+@pytest.mark.parametrize(("scale", "library"), [(1, WithTorchvision), (2, WithNumpy)])
+def test_pairs_give_our_batches(tmp_path, scale, library):
+    steps = [T.CenterCrop(12), T.RandomVerticalFlip(1), T.Normalize([0.5], [0.5])]
+    pipeline = Pipeline(sources.ImagePairs(*write_pairs(tmp_path, scale=scale)), steps)
+    assert_alike(baseline(pipeline, library), our_batches(pipeline))
+    assert [one.library for one in usable_baselines(pipeline, 3, CPU, [])] == [library]
 
 
 @on_libraries

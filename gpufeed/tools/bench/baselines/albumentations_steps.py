@@ -61,7 +61,20 @@ def _letterbox(A: Any, step: Any, at: _Context) -> Any:
 def _warp(A: Any, step: Any, at: _Context, **more: Any) -> Any:
     if step.center:
         raise Inexpressible(f"has no {step.tag} with a `center`")
-    return A.Affine(interpolation=_FILTERS[step.interpolation], keep_ratio=True, p=1, **at.fills(step.fill), **more)
+    more |= {"interpolation": _FILTERS[step.interpolation], "keep_ratio": True, "p": 1, **at.fills(step.fill)}
+    if getattr(step, "size", None) is None:
+        return A.Affine(**more)
+    from gpufeed.tools.bench.baselines.albumentations_affine import SizedAffine
+
+    sized = SizedAffine(**more)
+    sized.size = step.size
+    return sized
+
+
+def _mosaic(A: Any, step: Any, at: _Context) -> Any:
+    """It fits each image into a quarter of the canvas, which costs nothing where they have that size already."""
+    quarter = tuple(-(-side // 2) for side in step.size)
+    return A.Mosaic((2, 2), step.size, quarter, fit_mode="contain", p=step.p, **at.fills(step.fill))
 
 
 def _rotation(A: Any, step: Any, at: _Context) -> Any:
@@ -130,6 +143,7 @@ STEPS: dict[type[Transform], Callable[[Any, Any, _Context], Any]] = {
     T.GaussianNoise: _noise,
     T.Grayscale: lambda A, step, at: A.ToGray(step.num_output_channels, p=1),
     T.Letterbox: _letterbox,
+    T.Mosaic: _mosaic,
     T.MotionBlur: lambda A, step, at: A.MotionBlur(
         step.blur_limit, step.allow_shifted, direction_range=step.direction_range, p=step.p
     ),

@@ -18,6 +18,7 @@ from gpufeed.recipes.recipe import Recipe
 from gpufeed.tools.bench.baselines.dataset import Library, stock_arguments
 from gpufeed.tools.bench.baselines.reading import Inexpressible
 from gpufeed.tools.bench.baselines.with_albumentations import WithAlbumentations
+from gpufeed.tools.bench.baselines.with_numpy import WithNumpy
 from gpufeed.tools.bench.baselines.with_pyav import WithPyAV
 from gpufeed.tools.bench.baselines.with_torchaudio import WithTorchaudio
 from gpufeed.tools.bench.baselines.with_torchvision import WithTorchvision
@@ -45,8 +46,9 @@ class Baseline:
 def usable_baselines(pipeline: Pipeline, batch_size: int, device: torch.device, notes: list[str]) -> list[Baseline]:
     """Those that make batches of the same form as ours. Each of the others gets a sentence in `notes`."""
     recipe, size, found = pipeline._recipe, min(batch_size, _TRIAL_BATCH, len(pipeline)), []
-    # Samples that were stacked have one size, but a single one may have any, and so may what a user's function returns.
-    sized = size > 1 and not recipe.after
+    # Samples that were stacked have one size, but a single one may have any. So may what a user's function returns,
+    # and images of random sizes that were padded.
+    sized = size > 1 and not recipe.after and not (recipe.random and any(one.targets.padded for one in recipe.groups))
     with ours("", pipeline, device, size, engine="torch", sampler=range(size)).build() as loader:
         expected = _form(next(iter(loader)), sized)
     indices = np.arange(size * _TRIAL_BATCHES) % len(pipeline)
@@ -70,6 +72,8 @@ def _libraries(recipe: Recipe) -> Mapping[str, Callable[[Recipe], Library]]:
         return {"torchaudio": WithTorchaudio}
     if any(isinstance(group, ClipGroup) for group in recipe.groups):
         return {"PyAV": WithPyAV}
+    if any(column.scale > 1 for column in recipe.columns.values()):
+        return {"NumPy": WithNumpy}
     return _LIBRARIES if recipe.groups else {"": WithTorchvision}
 
 

@@ -15,13 +15,14 @@ from gpufeed.base.nested import map_tensors
 from gpufeed.columns import Column
 from gpufeed.pipeline import Pipeline
 from gpufeed.recipes.recipe import Recipe
+from gpufeed.runtime.padding import stacked, stacked_targets
 from gpufeed.sources.arrays.column import ArrayFiles
 from gpufeed.tools.bench.baselines.reading import Inexpressible
 from gpufeed.tools.bench.baselines.torchvision_steps import batch_steps
 from gpufeed.tools.bench.baselines.with_torchaudio import PaddingCollate
 
 #: The kinds of column that the baselines read without gpufeed's decoders and steps.
-_KINDS = ("value", "features", "image", "map", "mask", "objects", "sound")
+_KINDS = ("value", "features", "image", "map", "mask", "objects", "keypoints", "sound")
 
 
 class Library(Protocol):
@@ -84,7 +85,9 @@ class Collate:
         if self._mix and group and group.labels:
             labels = batch.get(group.labels, torch.zeros(len(samples), dtype=torch.int64))
             batch[group.pixels[0]], batch[group.labels] = self._mix(batch[group.pixels[0]], labels)
-        for name in self._images if group and group.finish.channels_last and not self._listed else ():
+        for name in (
+            self._images if group and group.finish.channels_last and (group.targets.padded or not self._listed) else ()
+        ):
             if name in batch:
                 batch[name] = map_tensors(_channels_last, batch[name])
         return self._pack(tuple(batch[name] for name in self._fields))
@@ -92,7 +95,11 @@ class Collate:
     def _field(self, name: str, parts: Sequence[Any]) -> Any:
         if name not in self._listed:
             return default_collate(list(parts))
-        return list(map(list, zip(*parts, strict=True))) if self._group and self._group.views else list(parts)
+        assert self._group is not None
+        views = list(map(list, zip(*parts, strict=True))) if self._group.views else [list(parts)]
+        if self._group.targets.padded:
+            views = list(map(stacked_targets if name == self._group.objects else stacked, views))  # type: ignore[arg-type]
+        return views if self._group.views else views[0]
 
 
 def _channels_last(images: torch.Tensor) -> torch.Tensor:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import io
 import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
+from torchvision.ops import box_convert
 
 from gpufeed.recipes.outline import outline
 from gpufeed.recipes.recipe import FieldGroup, Recipe
@@ -87,21 +89,45 @@ def instance_masks(objects: Objects, row: int, height: int, width: int) -> np.nd
     return np.array(masks, np.uint8).reshape(-1, height, width)
 
 
+class Found(NamedTuple):
+    """The objects that a sample starts with: their numbers in the source, and their boxes."""
+
+    numbers: np.ndarray
+    boxes: np.ndarray
+
+
+def found(recipe: Recipe, row: int, height: int, width: int) -> Found:
+    if (objects := recipe.objects(recipe.groups[0])) is None:
+        return Found(np.empty(0, np.int64), np.empty((0, 4)))
+    numbers = np.arange(objects.starts[row], objects.starts[row + 1])
+    return Found(numbers, objects.boxes_on(row, height, width, f"image {row}"))
+
+
 def target(
-    objects: Objects, row: int, before: np.ndarray, boxes: np.ndarray, kept: np.ndarray, masks: Any
+    recipe: Recipe, row: int, size: Sequence[int], before: Found, boxes: np.ndarray, further: dict[str, Any]
 ) -> dict[str, torch.Tensor]:
-    """What torchvision's detectors take. Of the image's boxes `before`, those numbered `kept` are now `boxes`."""
-    numbers, area = objects.starts[row] + kept, _areas(boxes)
+    """What torchvision's detectors take, with the `further` masks and keypoints that are not None.
+
+    The objects that are left were `before`, and are now `boxes` on an image of this `size`.
+    """
+    objects, form = recipe.objects(recipe.groups[0]), recipe.groups[0].targets
+    assert objects is not None
+    numbers, area = before.numbers, _areas(boxes)
     if objects.area is not None:
-        area = np.where(np.isclose(area, _areas(before[kept])), objects.area[numbers], area)
+        area = np.where(np.isclose(area, _areas(before.boxes)), objects.area[numbers], area)
     made = {
-        "boxes": torch.as_tensor(boxes, dtype=torch.float32),
+        "boxes": box_convert(torch.as_tensor(boxes, dtype=torch.float32), "xyxy", form.box_format),
         "labels": torch.as_tensor(objects.labels[numbers], dtype=torch.int64),
         "area": torch.as_tensor(area, dtype=torch.float32),
-        "iscrowd": torch.as_tensor(kept * 0 if objects.iscrowd is None else objects.iscrowd[numbers]).long(),
+        "iscrowd": torch.as_tensor(numbers * 0 if objects.iscrowd is None else objects.iscrowd[numbers]).long(),
         "image_id": torch.tensor(int(objects.image_id[row])),
+        **{key: torch.as_tensor(values) for key, values in further.items() if values is not None},
     }
-    return made if masks is None else {**made, "masks": torch.as_tensor(masks)}
+    if form.relative:
+        made["boxes"] /= torch.tensor([size[1], size[0]] * 2)
+        if "keypoints" in made:
+            made["keypoints"] /= torch.tensor([size[1], size[0], 1])
+    return {**made, "pixel_mask": torch.ones(*size, dtype=torch.bool)} if form.pixel_mask else made
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ class _OnMap(torch.nn.Module):
 
 def is_one_image(recipe: Recipe) -> bool:
     group = recipe.groups[0]
-    return [recipe.columns[name].kind for name in group.pixels] == ["image"] and not group.objects
+    return [recipe.columns[name].kind for name in group.pixels] == ["image"] and group.fields == group.pixels
 
 
 def sample_steps(recipe: Recipe, stages: list[Stage]) -> list[Any]:
