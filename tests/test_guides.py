@@ -107,9 +107,9 @@ def test_timm(follow):
 
 
 def test_segmentation_detection(follow):
-    *_, segmentation, detection = follow("segmentation-detection")
+    *_, segmentation, detection, _ = follow("segmentation-detection")
     assert learns(segmentation) and learns(detection, 1.1)
-    assert Path("segmentation.png").exists()
+    assert Path("segmentation.png").exists() and Path("mosaic.png").exists()
 
 
 def test_tables(follow):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gpufeed.sources.tables.column import SheetColumn
     from gpufeed.sources.tables.sheet import Sheet
 
-_USUAL_CAPTIONS = ("text", "caption", "prompt")
+USUAL_CAPTIONS = ("text", "caption", "prompt")
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def _require_captions(columns: Iterable[SheetColumn], rows: np.ndarray) -> None:
     from gpufeed.sources.tables import missing
 
     for column in columns:
-        if column.origin.places.unit == "line" and name_key(column.name) in _USUAL_CAPTIONS:
+        if column.origin.places.unit == "line" and name_key(column.name) in USUAL_CAPTIONS:
             lacking = np.zeros(len(column.cells), bool)
             lacking[rows] = column.cells.is_null().to_numpy()[rows]
             missing.refuse(missing.gaps_in([(column, lacking)]), 'Add the caption, or set `missing` to keep for "".')

@@ -32,6 +32,10 @@ Options = Annotated[
         help="For a URL, as in '{anon: true}'. It is written to the file, so give credentials as ${VARIABLE}.",
     ),
 ]
+Encoding = Annotated[
+    str | None,
+    typer.Option("--encoding", metavar="NAME", help="That of text files that are not UTF-8, such as cp1252."),
+]
 
 
 def init(
@@ -39,6 +43,7 @@ def init(
     out: Out = common.DEFAULT_PIPELINE,
     target: Target = None,
     storage_options: Options = None,
+    encoding: Encoding = None,
     as_json: common.Json = False,
     debug: common.Debug = False,
 ) -> None:
@@ -53,7 +58,7 @@ def init(
 
     options = read_value(storage_options, Place("--storage-options", 0, Path.cwd())) if storage_options else None
     with common.quiet():
-        proposal = propose(data, file, target or (), options)
+        proposal = propose(data, file, target or (), options, encoding)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with open(file, "x", encoding="utf-8") as stream:

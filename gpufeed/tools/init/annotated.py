@@ -39,7 +39,7 @@ _FILE_NAME = re.compile(rb'"(?:file_name|coco_url)"\s*:\s*("(?:[^"\\]|\\.)*")')
 def coco(survey: Survey) -> Iterator[Candidate]:
     files = sorted(survey.files("json"), key=lambda path: "instances" not in path.name)
     for path in files[:_MOST_FILES]:
-        names, has_outlines = _coco_images(path)
+        names, has_outlines = _coco_images(path, survey.encoding)
         if not names:
             continue
         folders = [folder.path for folder in survey.nearest(path, survey.around)]
@@ -137,14 +137,14 @@ def _holder(survey: Survey, names: list[str], folders: list[Location]) -> Locati
     return next((folder for folder in folders if any(survey.tree.is_file(folder / name) for name in names)), None)
 
 
-def _coco_images(path: Location) -> tuple[list[str], bool]:
+def _coco_images(path: Location, encoding: str | None) -> tuple[list[str], bool]:
     """The first few, and whether objects have outlines. The files reach gigabytes, so they are only searched."""
     if isinstance(path, Url) and not re.search(rb'"(images|categories|annotations|info|licenses)"', start_of(path)):
         return [], False  # not worth a download
     path = local_copy(path)
     with contextlib.suppress(OSError, ValueError, DataError), open(path, "rb") as file:  # noqa: SIM117
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-            data: Any = read_text(path, None).encode() if b"\0" in mapped[:4] else mapped
+            data: Any = read_text(path, None, encoding=encoding).encode() if encoding or b"\0" in mapped[:4] else mapped
             if all(data.find(key) >= 0 for key in (b'"images"', b'"categories"', b'"bbox"')):
                 found = [match[1] for match in itertools.islice(_FILE_NAME.finditer(data), PROBES)]
                 names = [json.loads(name.decode(errors="replace")) for name in found]

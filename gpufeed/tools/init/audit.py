@@ -76,7 +76,7 @@ _NO_DATA = re.compile(
 _FOR_PREDICTION = re.compile("submission|unlabel|unsup|(?<![a-z])pred", re.I)
 _ARCHIVES = ("zip", "tar", "tgz", "rar", "7z")
 #: By source, the kind of the file that each image has.
-_SIDECARS = {"voc": "xml", "yolo": "txt"}
+_SIDECARS = {"voc": "xml", "yolo": "txt", "image_folder": "txt"}
 _CLASSIFIERS = [f"{kind.field}_{form}" for kind in MEDIA for form in ("folder", "table")]
 _TEXT_BYTES = 2**20
 # One or two images beside the data are figures for its README.
@@ -96,7 +96,7 @@ class Audit:
         #: The files that are read, as text, since there may be millions.
         self._read = holders if isinstance(survey.root, Url) else set(map(os.path.normpath, holders))
         self._classes = {str(name) for name in pipelines[0].classes}
-        one_class = self._by_folder and len(self._classes) < 2
+        one_class = self._by_folder and len(self._classes) < 2 and not draft.train.fields
         self._unlabelled = one_class or len(pipelines[0]._recipe.fields) == 1
         self._recognised = {one.source.get("path") for one in recognised}
         self._listed = bool(draft.train.lists) and self._type != "torchvision"
@@ -175,7 +175,8 @@ class Audit:
         known = {path for one in used for path in (*one.paths, *one.parts) if self._survey.tree.is_file(path)}
         known |= {path for one in used for path in one.lists} | set(dropped).difference(self._draft.train.paths)
         said = {omission.what for one in used for omission in one.omissions}
-        annotations = [one.source["path"] for one in used if self._type in _SIDECARS]
+        annotations = [one.source["path"] for one in used if self._type in ("voc", "yolo")]
+        annotations += [one.source["root"] for one in used if "captions" in self._draft.train.source]
         unread = defaultdict(list)
         for folder, names in ((one.path, one.files) for one in self._survey.folders):
             if _is_in_any(folder, known) or name_of(folder) in said:
@@ -186,7 +187,8 @@ class Audit:
                 if start + name in self._read or _is_no_data(name):
                     continue
                 file, kind = folder / name, kind_of(name)
-                paired = kind == sidecar and (stem(name) in self._read_stems or (kind == "xml" and not self._listed))
+                of_a_sample = stem(name) in self._read_stems or start + stem(name) in self._read
+                paired = kind == sidecar and (of_a_sample or (kind == "xml" and not self._listed))
                 of_arrays = self._type == "arrays" and kind in ARRAY_KINDS
                 if not (paired or of_arrays or file in known or (said and name_of(file) in said)):
                     unread[folder, kind].append(file)

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from gpufeed.errors import ConfigError, DataError
+from gpufeed.sources.images.landmarks import landmark_columns
 from gpufeed.sources.tables.boxes import box_columns
 from gpufeed.sources.tables.column import SheetColumn
+from gpufeed.sources.tables.labelled_files import USUAL_CAPTIONS
 from gpufeed.sources.tables.sheet import Sheet, listing, name_key
 from gpufeed.tools.init.meanings import (
     NUMERIC,
@@ -40,6 +42,7 @@ _REASONS = {
     "categorical": "each becomes one-hot columns. For nn.Embedding, write {name: embedding}",
     "unseen": "a category that the training rows lack becomes zeros",
     "missing": "error, drop, mean, median, keep or a number",
+    "keypoints": "the columns of each landmark's x and y",
     "box": "the columns of the boxes",
     "box_format": "xyxy, xywh or cxcywh. `gpufeed preview` shows whether it is right",
     "relative": "the numbers look like shares of the image's sides",
@@ -67,6 +70,8 @@ class Roles:
     #: By split, the `where` that selects its rows.
     where: dict[str, dict[str, Any]] = field(default_factory=dict)
     only_embeddings: bool = False
+    #: The fields of a batch, if the last is a column of captions.
+    fields: tuple[str, ...] = ()
 
     @property
     def reasons(self) -> dict[str, str]:
@@ -117,8 +122,15 @@ class Roles:
         elif categories:
             self.settings |= {"categorical": [column.name for column in categories], "unseen": "ignore"}
 
-    def for_images(self, files: SheetColumn) -> None:
-        columns = self._usable([files])
+    def for_images(self, files: SheetColumn, are_pictures: bool) -> None:
+        """Beside pictures, landmarks or captions may stand in for a target."""
+        points = _landmarks(self.sheet, 2) if are_pictures and not self.wanted else []
+        texts = [one for one in self.sheet.columns if name_key(one.name) in USUAL_CAPTIONS and one.kind == "text"]
+        captions = [one for one in texts if are_pictures and not points and one not in self._named()][:1]
+        columns = self._usable([files, *points, *captions])
+        self.settings |= {"keypoints": [column.name for column in points]} if points else {}
+        if points and max(np.nanmax(column.numbers(), initial=0) for column in points) < 2:
+            self.settings["relative"] = True
         marks = [one for one in columns if one.embedded or (one.kind == "other" and "box" in str(one.cells.type))]
         why = "masks and boxes are not read from inside a table. Save them as files, or name a class with --target."
         self._leave_out([column.name for column in marks], why, not self.wanted)
@@ -134,13 +146,14 @@ class Roles:
             if named or usable
             else []
         )
-        targets = self._target(guess)
+        targets = self._target(guess if named or not (points or captions) else [])
+        self.fields = ("image", *["label"] * bool(targets), captions[0].name) if captions else ()
         rest = [column for column in columns if column not in targets]
         names = [column.name for column in rest]
         if sum(column.kind in NUMERIC for column in columns) >= 4 and repeats(files) and not self.wanted:
             fix = "For that, write `type: detection_csv` with `box` and `box_format`."
             self._leave_out(names, f"images have several rows, so these may be boxes. {fix}", True)
-        elif targets:
+        elif targets or points or captions:
             self._leave_out(names, "a table of files gives only its target (--target).")
         else:
             self._leave_out(names, "no column looks like a class or a number. If one is, name it with --target.", True)
@@ -148,7 +161,7 @@ class Roles:
     def for_boxes(self, files: SheetColumn) -> bool:
         """False if the table has none."""
         columns, box_format = _boxes(self.sheet)
-        if not columns:
+        if not columns or set(columns) <= set(_landmarks(self.sheet, 5)):  # x1 and y1 may start a face's outline
             return False
         names = [column.name for column in columns]
         self.settings |= {"box": names if names[1:] else names[0], "box_format": box_format}
@@ -226,6 +239,12 @@ def _boxes(sheet: Sheet) -> tuple[list[SheetColumn], str]:
         if not ((right <= left) | (bottom <= top)).any():
             return corners, "xyxy"
     return [], ""
+
+
+def _landmarks(sheet: Sheet, fewest: int) -> list[SheetColumn]:
+    """The columns of x and y, if they hold numbers for at least so many points."""
+    columns = landmark_columns(sheet)
+    return columns if len(columns) >= 2 * fewest and all(one.kind in (*NUMERIC, "empty") for one in columns) else []
 
 
 def _has_no_names(columns: list[SheetColumn]) -> bool:

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from gpufeed.errors import DataError
 from gpufeed.io.locations import Location
 from gpufeed.sources.listing.pairing import stem
 from gpufeed.tools.init.folders import common_folder, relative
 from gpufeed.tools.init.masks import opened
+from gpufeed.tools.init.pair_sources import pair_candidate
 from gpufeed.tools.init.survey import PROBES, Candidate, Folder, Survey, split_named, spread
 
 _INPUTS = (
@@ -44,21 +44,22 @@ class _Pairing(NamedTuple):
 
 
 def image_pairs(survey: Survey) -> Iterator[Candidate]:
-    """TIFFs of equal sizes become two fields. No source reads other pairs, so those are a DataError."""
+    """TIFFs of equal sizes become two fields of arrays, which keeps their depth and their bands."""
     holders = [] if survey.file else survey.holding("image")
-    _refuse_folder_for_each_pair(survey, holders)
     by_split: dict[str | None, list[Folder]] = {}
     for folder in holders:
         split = survey.split_of(folder.path) or split_named(folder.path.name.rstrip("AB"))
         by_split.setdefault(split, []).append(folder)
-    found = {split: pairing for split, own in by_split.items() if (pairing := _paired(own))}
-    for split, pairing in found.items():
-        if len(by_split[split]) > 2 or not _are_equal_tiffs(pairing):
-            raise _no_classes(survey, *pairing.files[0])
-    for split, (first, second, _) in found.items():
-        fields = {"image": {"path": first.path, "kind": "image"}, "target": {"path": second.path, "kind": "image"}}
-        reason = "files with the same name are pairs. Swap the paths if the input is the other one"
-        yield Candidate({"type": "arrays", "fields": fields}, split, {"fields": reason})
+    for split, own in by_split.items():
+        if files := _in_a_folder_each(own):
+            yield pair_candidate(survey, split, files, own)
+        elif (pairing := _paired(own)) and len(own) == 2 and _are_equal_tiffs(pairing):
+            paths = {"image": pairing.first.path, "target": pairing.second.path}
+            fields = {name: {"path": path, "kind": "image"} for name, path in paths.items()}
+            reason = "files with the same name are pairs. Swap the paths if the input is the other one"
+            yield Candidate({"type": "arrays", "fields": fields}, split, {"fields": reason})
+        elif pairing:
+            yield pair_candidate(survey, split, pairing.files, own)
 
 
 def _paired(folders: list[Folder]) -> _Pairing | None:
@@ -175,8 +176,8 @@ def _are_equal_tiffs(pairing: _Pairing) -> bool:
     return len({image.size for image in opened([file for pair in spread(files, PROBES) for file in pair])}) == 1
 
 
-def _refuse_folder_for_each_pair(survey: Survey, holders: list[Folder]) -> None:
-    """As in `scene1/noisy.png` and `scene1/clean.png`, where each scene would become a class."""
+def _in_a_folder_each(holders: list[Folder]) -> list[tuple[Location, Location]]:
+    """Pairs such as `scene1/noisy.png` and `scene1/clean.png`, where each scene would become a class."""
     small = [folder for folder in holders if folder.counts["image"] <= _MOST_PARTNERS]
     if len(small) > 1 and 2 * len(small) > len(holders) and len({folder.image_stems for folder in small}) == 1:
         names = small[0].names("image")
@@ -185,14 +186,5 @@ def _refuse_folder_for_each_pair(survey: Survey, holders: list[Folder]) -> None:
             for words in (_INPUTS, _TARGETS)
         )
         if first and second and first != second:
-            raise _no_classes(survey, small[0].path / first, small[0].path / second)
-
-
-def _no_classes(survey: Survey, first: Location, second: Location) -> DataError:
-    return DataError(
-        f"{survey.name(first)} and {survey.name(second)} look like a pair, and so do the other files there, so the "
-        "folders are no classes. No source reads pairs of pictures in this form. Write a Dataset that opens both, and "
-        "give it to gpufeed.DataLoader. Or save them as TIFF or .npy files of one size, in a folder for each side. If "
-        "the folders are classes after all, write `source: {type: image_folder, root: ...}` into a pipeline file "
-        "yourself."
-    )
+            return [(folder.path / first, folder.path / second) for folder in small]
+    return []

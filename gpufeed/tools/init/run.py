@@ -10,12 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpufeed.base.spec import adapters, validate
 from gpufeed.config.arguments import make_loader
 from gpufeed.config.document import Document
 from gpufeed.config.layers import TRAIN
 from gpufeed.config.nodes import Node, Place, Problems
 from gpufeed.config.reading import read_text
-from gpufeed.config.source import storage_options
+from gpufeed.config.source import SOURCES, storage_options
 from gpufeed.errors import ConfigError, DataError, GpufeedError
 from gpufeed.io.locations import Location, location
 from gpufeed.io.urls import Url
@@ -23,10 +24,12 @@ from gpufeed.pipeline import Pipeline
 from gpufeed.planning import sound
 from gpufeed.sources.base import existing
 from gpufeed.sources.listing.scan import is_pattern
+from gpufeed.sources.tables.options import Reading
 from gpufeed.sources.tables.sheet import listing
 from gpufeed.tools.init import annotated, images, ultralytics
 from gpufeed.tools.init.arrays import arrays
 from gpufeed.tools.init.audit import Audit
+from gpufeed.tools.init.captions import with_captions
 from gpufeed.tools.init.folders import with_parts
 from gpufeed.tools.init.masks import segmentation
 from gpufeed.tools.init.pairs import image_pairs
@@ -40,14 +43,21 @@ from gpufeed.tools.init.text import Draft, guesses, pipeline_text
 _HELD_OUT = 0.1
 #: How the sources word a note about data that they do not give.
 _LEAVES_OUT = re.compile("left out|are dropped|not read")
+_NO_KEYPOINTS = "keypoints are left out"
 #: Besides paths, the settings that say where a split's data is and how it is written.
 _OWN_KEYS = (TRAIN, "folders", "image_set", "file", "header", "delimiter")
 
 
 def propose(
-    data: str | os.PathLike[str], file: Path, target: Sequence[str] = (), options: Node | None = None
+    data: str | os.PathLike[str],
+    file: Path,
+    target: Sequence[str] = (),
+    options: Node | None = None,
+    encoding: str | None = None,
 ) -> Proposal:
     """A pipeline for `data`, to be saved as `file`. `options` are a URL's `storage_options`, as the file gets them."""
+    if problem := validate(Reading, {"encoding": encoding})[1].get("encoding"):
+        raise ConfigError(problem.replace("`encoding`", "--encoding"))
     place = location(data, storage_options(options) if options else None)
     if isinstance(place, Url) and (place.login or place.end):
         raise ConfigError(
@@ -62,7 +72,19 @@ def propose(
         place = Path(os.path.abspath(os.path.expanduser(place))) if is_glob else existing(place, "DATA")
     else:  # spelled as the paths that are found in listings, so that they can be compared
         place = with_parts(place, place.parts)
-    return _propose(Survey(place, target), file, {"storage_options": options.plain()} if options else {})
+    access = {"storage_options": options.plain()} if options else {}
+    try:
+        return _propose(Survey(place, target, encoding=encoding), file, access)
+    except DataError as error:
+        raise DataError(_with_option(str(error))) from None
+
+
+def _with_option(message: str) -> str:
+    """A source's advice on `encoding`, for somebody who has no pipeline file to put that in yet."""
+    message = re.sub(
+        r"(add|give its source) the line `encoding: ([\w-]+)`( to the source)?", r"give --encoding \2", message
+    )
+    return message.replace("Set `encoding` to the file's own", "Name the file's own with --encoding")
 
 
 def _propose(survey: Survey, file: Path, access: dict[str, Any]) -> Proposal:
@@ -70,10 +92,15 @@ def _propose(survey: Survey, file: Path, access: dict[str, Any]) -> Proposal:
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         if survey.file and kind_of(survey.file.name) in ("yaml", "yml") and not any(ultralytics.described(survey)):
-            survey = Survey(survey.root, target, survey.tree)  # it only names the classes of the folder that holds it
+            # It only names the classes of the folder that holds it.
+            survey = Survey(survey.root, target, survey.tree, survey.encoding)
         tables = Tables(survey)
         candidates = _recognise(survey, tables)
+        if candidates[0].source["type"] == "image_folder":
+            candidates = [with_captions(survey, candidate) for candidate in candidates]
         draft = _draft(candidates, survey)
+        if survey.encoding and "encoding" in adapters(SOURCES[draft.train.source["type"]]):
+            access = {**access, "encoding": survey.encoding}
         draft = replace(draft, train=replace(draft.train, source=draft.train.source | access))
         draft, pipelines, problem = _settle(draft, file, survey)
     if TRAIN in pipelines and (recipe := pipelines[TRAIN]._recipe).sound and (average := sound.average(recipe)):
@@ -82,8 +109,10 @@ def _propose(survey: Survey, file: Path, access: dict[str, Any]) -> Proposal:
     left_out += [omission for _, omission in draft.dropped]
     if problem is None:
         audit = Audit(survey, draft, list(pipelines.values()), candidates)
-        left_out += map(tables.with_cause, audit.omissions())
-    notes, losses = _apart(_notes(survey, pipelines.values(), [str(one.message) for one in warned]))
+        left_out += (one._replace(why=_with_option(one.why)) for one in map(tables.with_cause, audit.omissions()))
+    said = [str(one.message) for one in warned]
+    said = [text for text in said if _NO_KEYPOINTS not in text or "keypoints" not in draft.train.source]
+    notes, losses = _apart(_notes(survey, pipelines.values(), said))
     left_out += [Omission("by the source", loss) for loss in losses]
     left_out = sorted(dict.fromkeys(left_out), key=lambda omission: not omission.serious)
     return Proposal(
@@ -136,7 +165,7 @@ def _recognise(survey: Survey, tables: Tables) -> list[Candidate]:
     seen = f" among files that end in {listing(kinds)}" if kinds else ""
     raise DataError(
         f"{survey.file or survey.root}: no data was recognised here{seen}. Give a folder of sounds, of videos or of "
-        "images with any annotations, a CSV or Parquet table, NumPy or HDF5 files, tar shards, or "
+        "images with any annotations, a CSV, JSON Lines or Parquet table, NumPy or HDF5 files, tar shards, or "
         "torchvision's download folder."
     )
 
@@ -177,16 +206,29 @@ def _settle(draft: Draft, file: Path, survey: Survey) -> tuple[Draft, dict[str, 
         if isinstance(problem, _Unlabelled):
             draft = _without(draft, name, survey, "it has no labels.")
         elif problem and "`drop_empty: true`" in str(problem) and "drop_empty" not in draft.train.source:
-            reasons = draft.train.reasons | {"drop_empty": "some boxes have no width or no height"}
-            draft = replace(
-                draft, train=replace(draft.train, source=draft.train.source | {"drop_empty": True}, reasons=reasons)
-            )
+            draft = _switched_on(draft, "drop_empty", "some boxes have no width or no height")
+        elif TRAIN in pipelines and _leaves_out_keypoints(pipelines[TRAIN]):
+            draft = _switched_on(draft, "keypoints", "the objects have keypoints. Remove this for boxes alone")
+        elif problem and "which keypoints trade places" in str(problem) and draft.train.takes_steps:
+            flip = Omission("the flip", "it is not known which keypoints trade places. To add it, give `flip_pairs`.")
+            train = replace(draft.train, takes_steps=False, omissions=(*draft.train.omissions, flip))
+            draft = replace(draft, train=train)
         elif problem and isinstance(own, float) and problem.key == ("source",) and "`fraction" in str(problem):
             draft = _without(draft, name, survey, "there are too few samples to hold any out.")
         elif problem and name == "test":
             draft = _without(draft, name, survey, str(problem), serious=True)
         else:
             return draft, pipelines, problem
+
+
+def _switched_on(draft: Draft, key: str, reason: str) -> Draft:
+    train = replace(draft.train, source=draft.train.source | {key: True}, reasons=draft.train.reasons | {key: reason})
+    return replace(draft, train=train)
+
+
+def _leaves_out_keypoints(pipeline: Pipeline) -> bool:
+    could_read = getattr(pipeline.source, "keypoints", None) is False
+    return could_read and any(_NO_KEYPOINTS in note for note in pipeline._recipe.samples.notes)
 
 
 def _try(text: str, file: Path, pipelines: dict[str, Pipeline]) -> tuple[str, GpufeedError | None]:

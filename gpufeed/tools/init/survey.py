@@ -65,8 +65,12 @@ class Candidate:
     where: dict[str, dict[str, Any]] = field(default_factory=dict)
     #: What it does not read, though that holds no data. It is named only where nothing else is left out.
     trifles: tuple[str, ...] = ()
-    #: False for a table whose features are all embeddings, so that there is nothing to standardise.
+    #: False where the usual steps cannot apply, as for a table whose features are all embeddings.
     takes_steps: bool = True
+    #: The fields of a batch, where a caption is among them.
+    fields: tuple[str, ...] = ()
+    #: For pairs of pictures, the side of a crop.
+    crop: int = 0
 
     @property
     def paths(self) -> list[Location]:
@@ -102,11 +106,14 @@ class Folder:
 class Survey:
     """What lies in the folder `data`. If `data` is a file, it is the only annotation, and images may lie around it.
 
-    `target` is what the user wants predicted: columns, an array, or a part of each sample in a shard.
+    `target` is what the user wants predicted: columns, an array, or a part of each sample in a shard. `encoding` is
+    that of the text files, if the user has named one.
     """
 
-    def __init__(self, data: Location, target: Sequence[str] = (), tree: Folders | None = None) -> None:
-        self.target, self.tree = list(target), tree or Folders(data)
+    def __init__(
+        self, data: Location, target: Sequence[str] = (), tree: Folders | None = None, encoding: str | None = None
+    ) -> None:
+        self.target, self.tree, self.encoding = list(target), tree or Folders(data), encoding
         self.file = None if self.tree.is_folder(data) else data
         places: list[Location] = [data, *data.parents]
         self.root = next(filter(self.tree.is_folder, places))

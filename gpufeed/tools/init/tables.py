@@ -26,7 +26,7 @@ from gpufeed.tools.init.columns import Roles, is_empty, names_splits
 from gpufeed.tools.init.parts import grouped
 from gpufeed.tools.init.survey import MEDIA, PROBES, Candidate, Omission, Survey, kind_of, spread
 
-KINDS = ("csv", "tsv", "parquet", "pq", "data")
+KINDS = ("csv", "tsv", "parquet", "pq", "data", "jsonl", "ndjson")
 
 _MARKERS = ["?", "-", "."]
 _MOST_TABLES, _NEAREST = 12, 200
@@ -53,7 +53,8 @@ class Tables:
     """Recognisers that share each reading of a file."""
 
     def __init__(self, survey: Survey) -> None:
-        self._survey, self._read = survey, functools.cache(_read)
+        options: dict[str, Any] = {"encoding": survey.encoding} if survey.encoding else {}
+        self._survey, self._read = survey, functools.cache(functools.partial(_read, **options))
         tops = [one for one in survey.holding("txt") if survey.root in (one.path, one.path.parent)]
         texts = [one.path / name for one in tops if one.counts["txt"] <= _MOST_TABLES for name in one.names("txt")]
         files = survey.files(*KINDS, "txt") if survey.file else survey.files(*KINDS) + texts
@@ -75,7 +76,7 @@ class Tables:
             not survey.file and found[0].root and _says_no_more_than_folders(found[0].table.sheet, survey)
         ):
             return
-        (roles := Roles(found[0].table.sheet, survey.target)).for_images(found[0].files)
+        (roles := Roles(found[0].table.sheet, survey.target)).for_images(found[0].files, found[0].kind is IMAGES)
         for path, table, files, root, kind in found:
             if kind is found[0].kind and ("submission" not in path.name.lower() or survey.file):
                 more = {"root": root} if root else {}
@@ -130,13 +131,13 @@ class Tables:
 
     def _candidate(self, kind: str, path: Location, table: _Table, roles: Roles, more: dict[str, Any]) -> Candidate:
         source = {"type": kind, "path": path, **more, **table.options, **roles.settings}
-        labelled = not any(is_empty(table.sheet.find(name)) for name in _targets(roles))
+        labelled = not any(is_empty(table.sheet.find(name)) for name in [*_targets(roles), *roles.fields[-1:]])
         omissions = tuple(roles.omissions) if table.sheet is roles.sheet else ()
         split, parts, reasons = self._survey.split_of(path), tuple(self._parts[path]), roles.reasons
         reasons |= {"path": f"{len(parts):,} files with names alike are read as one table"} if parts[1:] else {}
         found = Candidate(source, split, reasons, omissions, labelled=labelled, parts=parts, where=roles.where)
         indexes = tuple(f"pandas' index {column.name!r}" for column in table.sheet.columns if column.is_index)
-        return replace(found, trifles=indexes, takes_steps=not roles.only_embeddings)
+        return replace(found, trifles=indexes, takes_steps=not roles.only_embeddings, fields=roles.fields)
 
     @functools.cached_property
     def _naming_images(self) -> list[_ImageTable]:
@@ -150,7 +151,7 @@ class Tables:
                 elif files := _find_files(table.sheet, path, self._survey):
                     named_like = f"{glob.escape(files[0].name)}.*"
                     if "header" not in table.options and self._survey.tree.matching(files[1], named_like):
-                        table = _read(path, header=False)  # its "name" is the first file's
+                        table = self._read(path, header=False)  # its "name" is the first file's
                         files = _find_files(table.sheet, path, self._survey) or files
                     found.append(_ImageTable(path, table, *files))
                 elif embedded:
@@ -199,7 +200,7 @@ def _read(path: Location, **options: Any) -> _Table:
                 raise
             return _read(path, **options, header=False)
     if "delimiter" not in options and _has_spaces_for_commas(sheet):
-        return _read(path, delimiter=" ")
+        return _read(path, **options, delimiter=" ")
     if "header" not in options and _starts_with_data(sheet):
         return _read(path, **options, header=False)
     mixed = [column for column in sheet.columns if column.kind == "mixed" and "na_values" not in options]

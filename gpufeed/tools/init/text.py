@@ -60,6 +60,13 @@ _VIDEO = _Steps(
     ("random_clip: {frames: 16, stride: 2}  # its frames share each draw", *_CLASSIFICATION.training),
     ("center_clip: {frames: 16, stride: 2}", *(_CLASSIFICATION.evaluation or ())),
 )
+_LANDMARKS = _Steps(
+    64,
+    ("resize: {size: [256, 256]}  # keypoints follow", "random_affine: {degrees: 15, scale: [0.9, 1.1]}", _NORMALIZE),
+    ("resize: {size: [256, 256]}", _NORMALIZE),
+)
+_TO_SIGNED = "normalize: {mean: 0.5, std: 0.5}  # from [0, 1] to [-1, 1]"
+_CAPTIONED = _Steps(4, ("resize: {size: 512}", "center_crop: {size: 512}", _TO_SIGNED))
 _STEPS = {
     **dict.fromkeys(("audio_folder", "audio_table"), _SOUND),
     **dict.fromkeys(("video_folder", "video_table"), _VIDEO),
@@ -70,7 +77,15 @@ _STEPS = {
         ("random_resized_crop: {size: 256, scale: [0.5, 1.0]}  # masks follow", "random_horizontal_flip", _NORMALIZE),
         ("resize: {size: [256, 256]}", _NORMALIZE),
     ),
-    "torchvision": _Steps(128, ("normalize: {mean: 0.5, std: 0.5}  # from [0, 1] to [-1, 1]",)),
+    "image_pairs": _Steps(
+        16,
+        (
+            "random_crop: {size: $crop, pad_if_needed: true}  # in the smaller picture's pixels",
+            "random_horizontal_flip",
+        ),
+        ("center_crop: {size: $crop}",),
+    ),
+    "torchvision": _Steps(128, (_TO_SIGNED,)),
     "table": _Steps(256, ("standardize  # with the training split's means and deviations",)),
     "arrays": _Steps(64),
 }
@@ -101,7 +116,7 @@ def pipeline_text(draft: Draft, file: Path, left_out: Iterable[Omission] = ()) -
 
 def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[str]:
     source, folder = draft.train.source, file.parent
-    steps = _STEPS[source["type"]]
+    steps = _steps_for(draft.train)
     yield f"# Try it with `gpufeed check {_one_line(file.name)}` and `gpufeed preview {_one_line(file.name)}`."
     yield from (f"# Left out: {_one_line(str(omission))}" for omission in left_out)
     yield f"version: {VERSION}\n"
@@ -112,6 +127,8 @@ def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[s
         yield "\ntransforms:"
         yield from (f"  - {_filled(step, draft)}" for step in steps.training)
     yield f"\nloader:  # any argument of gpufeed.DataLoader\n  batch_size: {steps.batch_size}\n  shuffle: true"
+    if draft.train.fields:
+        yield f"\noutput:\n  fields: {_value(list(draft.train.fields), folder)}  # captions arrive as a list of strings"
     if draft.others or draft.train.where:
         yield "\nsplits:  # each overrides the above, and takes its classes and statistics from train"
         yield f"  train: {_value({'where': draft.train.where[TRAIN]} if draft.train.where else {}, folder)}"
@@ -130,8 +147,14 @@ def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[s
             yield from (f"      - {_filled(step, draft).partition('  #')[0]}" for step in steps.evaluation)
 
 
+def _steps_for(train: Candidate) -> _Steps:
+    if train.source["type"] == "image_table" and "keypoints" in train.source:
+        return _LANDMARKS
+    return _CAPTIONED if train.fields else _STEPS[train.source["type"]]
+
+
 def _filled(step: str, draft: Draft) -> str:
-    return step.replace("$seconds", f"{draft.seconds:g}")
+    return step.replace("$seconds", f"{draft.seconds:g}").replace("$crop", str(draft.train.crop))
 
 
 def guesses(candidate: Candidate, folder: Path) -> Iterator[str]:

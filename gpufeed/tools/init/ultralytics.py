@@ -28,7 +28,7 @@ def described(survey: Survey) -> Iterator[Candidate]:
     for file in sorted(survey.files("yaml", "yml"), key=lambda path: path.stem not in ("data", "dataset"))[
         :_MOST_FILES
     ]:
-        content = _content(file)
+        content = _content(file, survey.encoding)
         entries = {split: _texts(value) for key, value in content.items() if (split := split_named(str(key)))}
         if entries.get("train") and content.keys() & {"names", "nc"}:
             yield from _splits(survey, file, content, entries)
@@ -83,7 +83,8 @@ def _candidate(survey: Survey, split: str | None, places: list[Location], bases:
     lists, folders = list(filter(tree.is_file, places)), list(filter(tree.is_folder, places))
     folders = [folder / "images" if tree.is_folder(folder / "images") else folder for folder in folders]
     for file in lists:
-        named = {os.path.dirname(portable(line)) for line in read_text(file, None).splitlines() if line.strip()}
+        lines = read_text(file, None, encoding=survey.encoding).splitlines()
+        named = {os.path.dirname(portable(line)) for line in lines if line.strip()}
         folders += filter(None, (_find(tree, name, [file.parent, *bases]) for name in sorted(named)))
     if not folders:
         return Candidate({"type": "yolo", "path": places[0]}, split, labelled=False)
@@ -119,13 +120,13 @@ def _find(tree: Folders, text: str, bases: list[Location]) -> Location | None:
     return next((path for path in found if any(is_inside(path, base) for base in bases)), found[0] if found else None)
 
 
-def _content(file: Location) -> dict[Any, Any]:
+def _content(file: Location, encoding: str | None) -> dict[Any, Any]:
     """Nothing for a YAML file of another kind."""
     if not all(re.search(rb"\b(%s)\W{0,3}:" % key, start_of(file, MAX_BYTES)) for key in (b"train", b"names|nc")):
         return {}
     try:
         # The base loader makes text of every value, so tags run no code.
-        content = YAML(typ="base").load(read_text(file, MAX_BYTES).replace("\xa0", " "))
+        content = YAML(typ="base").load(read_text(file, MAX_BYTES, encoding=encoding).replace("\xa0", " "))
     except (YAMLError, RecursionError, TypeError) as error:
         cause = " ".join(str(error).split())
         raise DataError(f"{file}: it seems to name the splits, but is not valid YAML ({cause}). Correct it.") from None

@@ -180,9 +180,15 @@ CLASSES = {
 @pytest.mark.parametrize("layout", PAIRS)
 def test_pairs_are_not_taken_for_classes(data, layout):
     PAIRS[layout](data)
-    result = run("init", "data")
-    assert result.status == 1 and "look like a pair" in result.err, result.out + result.err
-    assert not (data.parent / "pipeline.yaml").exists()
+    result = run("init", "data", "--json")
+    if layout == "in scenes":
+        assert result.status == 1 and "look like a pair" in result.err, result.out + result.err
+        assert not (data.parent / "pipeline.yaml").exists()
+        return
+    assert (result.status, result.json.get("type")) == (0, "image_pairs"), result.out + result.err
+    assert 2 * sum(result.json["samples"].values()) == len(list(data.rglob("*.png")))
+    images, targets = next(iter(gpufeed.load("pipeline.yaml")))
+    assert targets.shape[1:] == (3, 48, 48) and images.shape[-1] == (12 if layout == "smaller" else 48)
 
 
 @pytest.mark.parametrize("layout", CLASSES)

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import shutil
 import tarfile
 
@@ -406,12 +405,6 @@ MISSED = {
     ),
     "labelme": (lambda data: sidecars(data, ".json", '{"shapes": []}'), "20 .json files"),
     "boxes in pixels with names": (lambda data: sidecars(data, ".txt", "Car 0 0 1.5 8 12 32 36"), "20 .txt files"),
-    "json lines": (
-        lambda data: listed_classes(
-            data, lambda file, name: json.dumps({"file_name": file.name, "label": name}), "metadata.jsonl"
-        ),
-        "metadata.jsonl",
-    ),
     "matlab labels": (
         lambda data: (photos(data / "jpg"), write(data / "imagelabels.mat", "MATLAB")),
         "imagelabels.mat",
