@@ -172,8 +172,11 @@ def test_a_cut_file_is_refused(name, muxing, tmp_path):
         index_of(path)
 
 
-def test_a_matroska_file_that_was_written_live_is_whole(tmp_path):
+def test_a_file_that_was_written_live_or_has_a_trailer_is_whole(tmp_path):
     assert len(frames_of(write_video(tmp_path / "a.mkv", muxing={"live": "1"}))) == 24
+    path = write_video(tmp_path / "a.mp4")
+    path.write_bytes(path.read_bytes() + b"what a phone appends")
+    assert len(frames_of(path)) == 24
 
 
 @pytest.mark.parametrize(
@@ -224,3 +227,12 @@ def test_a_playlist_does_not_lead_to_the_file_that_it_names(playlist, extension,
         assert len(plain_decode(path)) == 24
     with pytest.raises(DataError, match="this is a playlist, not a video"):
         index_of(path)
+
+
+def test_a_playlist_does_not_lead_to_the_server_that_it_names(web, tmp_path):
+    write_video(tmp_path / "other.ts")
+    playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{web.publish()}/other.ts\n#EXT-X-ENDLIST\n"
+    (path := tmp_path / "a.m3u8").write_text(playlist)
+    with pytest.raises(DataError, match="this is a playlist"):
+        index_of(path)
+    assert not web.requests

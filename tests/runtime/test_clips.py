@@ -12,10 +12,11 @@ from torchvision.transforms import v2
 import gpufeed
 from gpufeed import ConfigError, Pipeline, sources
 from gpufeed import transforms as T
-from gpufeed.backends.running import Runner
 from gpufeed.columns.video import cached, filling
 from gpufeed.io.video import video as video_module
 from gpufeed.planning import sizing
+from gpufeed.runtime.batch import BatchMaker
+from tests.backends.test_launches import Launches
 from tests.support.videos import numbers_in, plain_decode, write_video
 
 RAW = {"dtype": "uint8"}
@@ -211,14 +212,27 @@ def test_a_pipeline_of_videos_is_a_dataset_for_the_stock_loader(steps, root):
     torch.testing.assert_close(list(torch.utils.data.DataLoader(pipeline, 4, collate_fn=pipeline.collate)), expected)
 
 
-@pytest.mark.parametrize(("size", "frames"), [(1, 1), (6, 8)])
-def test_the_steps_run_once_whatever_the_batch_and_the_clip(size, frames, root, monkeypatch):
-    loader = loader_of(root, [T.RandomClip(frames=frames), *AUGMENTED[1:]], size, sampler=range(size), cache=True)
-    epochs(loader)
-    runs, run = [], Runner.run
-    monkeypatch.setattr(Runner, "run", lambda *given: runs.append(len(given[2])) or run(*given))
-    epochs(loader, 3)
-    assert set(runs) == {size * frames} and len(runs) <= 5
+@pytest.mark.parametrize("cache", [False, True])
+def test_launches_grow_with_neither_the_batch_nor_the_clip(cache, mixed, monkeypatch):
+    counts, stages = {}, BatchMaker.stages
+
+    def counting(self, request, fetched):
+        with Launches() as launches:
+            batches = stages(self, request, fetched)
+        shape = batches[0][0].shape[:2]
+        counts[shape] = min(counts.get(shape, launches.count), launches.count)  # the first fills the cache
+        return batches
+
+    monkeypatch.setattr(BatchMaker, "stages", counting)
+    for size, frames in (5, 2), (15, 2), (5, 8):
+        pipeline = Pipeline(sources.VideoFolder(mixed), [T.RandomClip(frames=frames), *AUGMENTED[2:]])
+        epochs(
+            gpufeed.DataLoader(
+                pipeline, size, sampler=np.arange(size) % 5, device="meta", cache=cache, memory_budget="1GB"
+            ),
+            3,
+        )
+    assert len(counts) == 3 and len(set(counts.values())) == 1
 
 
 def test_memory_does_not_grow_with_a_videos_length(tmp_path):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -74,37 +73,6 @@ def check_size(height: int, width: int, name: str, max_pixels: int) -> None:
 
 def damaged(name: str, cause: object) -> DataError:
     return DataError(f"{name}: the video is damaged or cut short ({cause}). Restore it or delete it.")
-
-
-def require_whole(file: IO[bytes], name: str, stream: Any) -> None:
-    """Refuse a file that ends before its header says. FFmpeg would give what is left as a shorter video."""
-    kind, entries, declared = stream.container.format.name, stream.index_entries, 0
-    place = file.tell()
-    file.seek(0)
-    head, size = file.read(128), file.seek(0, os.SEEK_END)
-    file.seek(place)
-    if kind.startswith("mov") and len(entries):
-        declared = entries[-1].pos + entries[-1].size
-    elif kind == "avi" and head[4:8] != b"\xff" * 4:
-        declared = int.from_bytes(head[4:8], "little")
-    elif kind.startswith("matroska"):
-        declared = _segment_bytes(head)
-    if declared > size:
-        raise damaged(name, f"it has {size:,} bytes of at least {declared:,}")
-
-
-def _segment_bytes(head: bytes) -> int:
-    """The size that a Matroska file declares for its content, or 0 if it was written live and declares none.
-
-    The size's first set bit tells how many bytes it has, and a size of all ones is unknown.
-    """
-    field = head.partition(b"\x18\x53\x80\x67")[2]
-    if not field or not field[0]:
-        return 0
-    count = 9 - field[0].bit_length()
-    unknown = (1 << 7 * count) - 1
-    size = int.from_bytes(field[:count], "big") & unknown
-    return 0 if size == unknown else size
 
 
 def _not_a_video(file: IO[bytes], name: str) -> DataError:

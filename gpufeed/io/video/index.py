@@ -13,7 +13,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from gpufeed.errors import DataError
-from gpufeed.io.video.container import check_size, damaged, import_av, require_whole, video_stream
+from gpufeed.io.video.container import check_size, damaged, import_av, video_stream
+from gpufeed.io.video.extent import require_whole
 
 #: Over 90 hours at 30 frames a second.
 MAX_FRAMES = 10_000_000
@@ -84,7 +85,7 @@ class VideoIndex(NamedTuple):
 def read_index(file: IO[bytes], name: str, max_pixels: int) -> VideoIndex:
     """It reads all packets and decodes one frame. Where packets do not tell the frames, it decodes them all."""
     with video_stream(file, name, max_pixels) as stream:  # a header that is too large is refused before any decoding
-        require_whole(file, name, stream)
+        require_whole(file, name, stream.container.format.name)
     with video_stream(file, name, max_pixels, probes=True) as stream:
         decoder, tick = stream.codec_context, float(stream.time_base or 0)
         rate, reorder_depth = float(stream.guessed_rate or 25), decoder.reorder_depth
@@ -96,7 +97,6 @@ def read_index(file: IO[bytes], name: str, max_pixels: int) -> VideoIndex:
         check_size(first.height, first.width, name, max_pixels)
         for _ in packets:
             pass
-        require_whole(file, name, stream)  # a fragmented MP4 has shown all its headers only now
         table = np.frombuffer(noted, _PACKET)
         order = None if first.interlaced_frame else _order_by_times(table, decoder.codec, reorder_depth)
     if order is None:
