@@ -13,6 +13,7 @@ validation:
 # Paths start from the repository's root: see the hook.
 nav:
   - Start: README.md
+  - docs/recipes.md
   - Guides:
       - docs/guides/existing-script.md
       - docs/guides/timm.md

@@ -25,7 +25,7 @@ from gpufeed import sources
 from tests.support import datasets, hub
 from tests.support.array_files import write_samples
 from tests.support.commands import run, write
-from tests.support.manual import GUIDES, README, REFERENCE, blocks
+from tests.support.manual import GUIDES, README, RECIPES, REFERENCE, blocks
 from tests.support.poses import write_pairs
 from tests.support.torchvision_files import write_cifar
 from tests.support.videos import write_video
@@ -199,7 +199,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES, *GUIDES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *GUIDES, RECIPES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):

@@ -6,7 +6,8 @@ from tests.support.scripts import REPOSITORY
 
 README = REPOSITORY / "README.md"
 GUIDES = sorted((REPOSITORY / "docs/guides").glob("*.md"))
-REFERENCE = sorted((REPOSITORY / "docs").glob("*.md"))
+RECIPES = REPOSITORY / "docs/recipes.md"
+REFERENCE = sorted(set((REPOSITORY / "docs").glob("*.md")) - {RECIPES})
 
 
 def written_blocks(page):
