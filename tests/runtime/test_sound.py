@@ -50,7 +50,7 @@ def assert_each_as_alone(paths, steps, reference, **tolerance):
         {"normalized": "frame_length", "pad": 50, "window_fn": torch.hamming_window, "wkwargs": {"periodic": False}},
         *({"pad_mode": mode, "mel_scale": "slaney"} for mode in ("constant", "replicate", "circular")),
     ],
-    ids=str,
+    ids=" ".join,
 )
 def test_a_mel_spectrogram_is_torchaudios(paths, theirs, arguments):
     assert_each_as_alone(
