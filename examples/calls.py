@@ -15,7 +15,7 @@ torch.manual_seed(0)
 layers = nn.Conv2d(1, 16, 5, 2), nn.ReLU(), nn.Conv2d(16, 32, 3), nn.ReLU(), nn.AdaptiveMaxPool2d(1), nn.Flatten()
 model = nn.Sequential(*layers, nn.Linear(32, len(train.dataset.classes))).to(train.explain().device)
 optimizer = torch.optim.Adam(model.parameters(), 0.01)
-for epoch in range(6):
+for epoch in range(3):
     for spectrograms, labels in train:  # N×1×40×81
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(spectrograms), labels).backward()

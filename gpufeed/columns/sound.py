@@ -53,7 +53,7 @@ class _Decoded(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SoundFiles(FileColumn):
-    """A sound in each file. A cache keeps each whole, a channel at a time, and as int16 where that loses nothing."""
+    """A sound in each file. A cache keeps each whole, at our rate and a channel at a time."""
 
     rate: int
     channels: int
@@ -78,12 +78,16 @@ class SoundFiles(FileColumn):
     def opened(self, row: int) -> contextlib.AbstractContextManager[SoundFile]:
         return SoundFile.opened(self.files.open(row), self.files.name(row))
 
-    def stated_length(self, row: int) -> int:
+    def stated_length(self, file: SoundFile) -> int:
         """The file's samples at our rate, by its header, which in an MP3 may be a guess."""
-        with self.opened(row) as file:
-            if not file.has_length:
-                file.measure()
-            return resampled_length(file, self.rate)
+        if not file.has_length:
+            file.measure()
+        return resampled_length(file, self.rate)
+
+    def kept_as(self, file: SoundFile) -> np.dtype:
+        """int16 where that loses nothing, which it would once the samples are mixed or resampled."""
+        unchanged = file.rate == self.rate and file.channels in (1, self.channels)
+        return np.dtype(np.int16 if file.fits_int16 and unchanged else np.float32)
 
     def require_rate(self, row: int, rate: int) -> None:
         """No one file is at fault for mixed rates, so `on_error` does not cover them."""
@@ -140,24 +144,15 @@ class SoundFiles(FileColumn):
             start = int(cut.starts(np.array([place]), np.array([length]))[0]) if cut else 0
             count = min(cut.span, length) if cut else length
             self.require_within_limit(int(rows[place]), count)
-            keeps = _would_keep(loading, length * self.channels, cut)
+            dtype = self.kept_as(file)
+            keeps = _would_keep(loading, length * self.channels, dtype, cut)
             values = np.empty((self.channels, length if keeps else count), np.float32)
             read_resampled(file, self.rate, 0 if keeps else start, values)
         if not keeps:
             return _Decoded(values, file.rate, None)
-        return _Decoded(values[:, start : start + count].copy(), file.rate, compacted(values))
-
-
-def compacted(values: np.ndarray) -> np.ndarray:
-    """The samples as int16 if they are just that, as those of a 16-bit file are until it is mixed or resampled."""
-    flat = values.reshape(-1)
-    whole = np.empty(len(flat), np.int16)
-    for start in range(0, len(flat), 2**16):
-        part = slice(start, start + 2**16)
-        whole[part] = flat[part].clip(-1, 1 - _STEP) / _STEP
-        if (whole[part] * np.float32(_STEP) != flat[part]).any():
-            return values
-    return whole.reshape(values.shape)
+        clip = values[:, start : start + count].copy()
+        whole = np.divide(values, _STEP, out=values).astype(dtype) if dtype == np.int16 else values
+        return _Decoded(clip, file.rate, whole)
 
 
 def _held(decoded: _Decoded) -> int:
@@ -168,11 +163,12 @@ def _suits_disk(values: int, cut: Cut | None) -> bool:
     return cut is None or values <= _MOST_ON_DISK
 
 
-def _would_keep(loading: Loading, values: int, cut: Cut | None) -> bool:
+def _would_keep(loading: Loading, values: int, dtype: np.dtype, cut: Cut | None) -> bool:
     """Whether a file of so many values is worth decoding whole."""
     if (cache := loading.cache) is None or values > MAX_VALUES:
         return False
-    return cache.has_room(4 * values) or (cache.disk is not None and cache.disk.has_room and _suits_disk(values, cut))
+    on_disk = cache.disk is not None and cache.disk.has_room and _suits_disk(values, cut)
+    return on_disk or cache.has_room(values * dtype.itemsize)
 
 
 def _keep(cached: CachedRows, wholes: dict[int, np.ndarray | None], cut: Cut | None) -> None:

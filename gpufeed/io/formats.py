@@ -30,7 +30,14 @@ def _plug_in(package: str, call: str) -> str:
 
 
 _UNPACK = "Unpack it first."
+SOUND = Format(
+    "a sound file",
+    rb"RIFF....WAVE|fLaC|ID3[\x02-\x04]\0",
+    ".wav .flac .ogg .opus .mp3",
+    "The `audio_folder` and `audio_table` sources read it.",
+)
 _FORMATS = [
+    SOUND,
     Format(
         "a HEIC image",
         rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)",

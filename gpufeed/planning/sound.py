@@ -11,10 +11,9 @@ from torch.utils import data
 from gpufeed.base.machine import cores_per_rank
 from gpufeed.base.progress import progress
 from gpufeed.base.threads import ThreadPool
-from gpufeed.columns.sound import SoundFiles, compacted
+from gpufeed.columns.sound import SoundFiles
 from gpufeed.errors import DataError, Unreachable
 from gpufeed.io import remote
-from gpufeed.io.sound.resampling import read_resampled, resampled_length
 from gpufeed.recipes.recipe import Recipe, RecipeDataset
 from gpufeed.recipes.sound import SoundGroup
 from gpufeed.transforms.clips import Clip
@@ -47,7 +46,8 @@ def lengths_of(dataset: Any) -> np.ndarray | None:
         def length(row: int) -> int:
             advance(1)
             try:
-                return column.stated_length(row)
+                with column.opened(row) as file:
+                    return column.stated_length(file)
             except Unreachable:
                 raise
             except DataError:  # its batch says what is wrong, where `on_error` applies
@@ -76,11 +76,8 @@ def average(recipe: Recipe) -> Amount | None:
 
 def _amount(column: SoundFiles, row: int) -> Amount:
     with column.opened(row) as file:
-        file.measure()
-        length = resampled_length(file, column.rate)
-        middle = np.empty((column.channels, min(length, 4096)), np.float32)
-        read_resampled(file, column.rate, (length - middle.shape[1]) // 2, middle)
-    return Amount(length / column.rate, length * column.channels * compacted(middle).itemsize)
+        length = column.stated_length(file)
+        return Amount(length / column.rate, length * column.channels * column.kept_as(file).itemsize)
 
 
 def _column(recipe: Recipe) -> SoundFiles:

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import sys
 import tracemalloc
 
 import numpy as np
@@ -127,6 +128,18 @@ def test_files_that_were_written_to_a_pipe_or_tagged_later_are_whole(tmp_path):
         expected = decoded(path)
         path.write_bytes(path.read_bytes() + b"TAG".ljust(128, b"\0"))
         assert torch.equal(stretch(path, 16000), expected)
+
+
+def test_an_mp3_beside_the_file_that_macos_leaves_is_read(tmp_path):
+    expected = decoded(path := write_sound(tmp_path / "a.mp3"))
+    (tmp_path / "._a.mp3").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X".ljust(4096, b"\0"))
+    assert torch.equal(stretch(path, 16000), expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_name_need_not_be_utf8(tmp_path):
+    expected = decoded(path := write_sound(tmp_path / "a.ogg"))
+    assert torch.equal(stretch(path.rename(tmp_path / "\udce9.ogg"), 16000), expected)
 
 
 def test_an_mp3_whose_header_overstates_its_length_has_the_length_that_decodes(tmp_path):

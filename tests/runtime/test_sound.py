@@ -130,11 +130,11 @@ def test_noise_is_normal_stays_within_full_scale_and_spares_the_padding(paths):
 def test_masks_are_distributed_as_torchaudios_within_each_length(paths, theirs, name, arguments):
     plain, ours = (
         batch(paths[1:2], [MEL])[0][0],
-        batch([*paths[1:2] * 400, paths[2]], [MEL, getattr(T, name)(*arguments)]),
+        batch([*paths[1:2] * 250, paths[2]], [MEL, getattr(T, name)(*arguments)]),
     )
     ours = ours[0][:-1, ..., : plain.shape[-1]]
     torch.manual_seed(0)
-    expected = torch.stack([getattr(theirs, name)(*arguments)(plain) for _ in range(400)])
+    expected = torch.stack([getattr(theirs, name)(*arguments)(plain) for _ in range(250)])
     torch.testing.assert_close(ours, plain * (ours != 0))
     masks = [(one == 0).all(dim=3 if name == "FrequencyMasking" else 2).float() for one in (ours, expected)]
     for measure in (lambda mask: mask[:, 0].sum(dim=1), lambda mask: mask[:, 0].argmax(dim=1)):

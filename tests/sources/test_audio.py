@@ -16,7 +16,7 @@ from gpufeed.io.sound.file import SoundFile
 from gpufeed.memory.cache import SampleCache
 from gpufeed.memory.holdings import Budget
 from tests.support.pipelines import assert_same
-from tests.support.sounds import FIELDS, decoded, epochs, sound_pipeline, write_sound, write_sounds
+from tests.support.sounds import FIELDS, decoded, epochs, sound_pipeline, soundfile, write_sound, write_sounds
 
 STEPS = [T.RandomClip(0.4), T.RandomGain(), T.MelSpectrogram(n_mels=20), T.AmplitudeToDB(), T.TimeMasking(9)]
 MIXED = [
@@ -112,6 +112,19 @@ def test_another_split_must_have_the_rate_of_the_training_data(root):
     train = sound_pipeline(root, sample_rate=16000)
     with pytest.raises(ConfigError, match="`sample_rate` is 8000 here, but 16000"):
         Pipeline(sources.AudioFolder(root, sample_rate=8000), fit_on=train.fitted)
+
+
+def test_an_image_folder_says_what_reads_sounds(root):
+    with pytest.raises(DataError, match="`audio_folder`"):
+        Pipeline(sources.ImageFolder(root))
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_U8", "ULAW", "ALAW", "PCM_24", "FLOAT"])
+def test_the_cache_rounds_nothing(tmp_path, subtype):
+    path = write_sound(tmp_path / "a.wav")
+    soundfile.write(path, torch.linspace(-1, 1, 999).numpy(), 16000, subtype)
+    *_, (audio,) = epochs(sound_pipeline(tmp_path, output=None), 4, cache=True)
+    assert torch.equal(audio[0], decoded(path))
 
 
 def test_a_missing_library_is_named(root, monkeypatch):

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.io import formats
 from gpufeed.io.sound import containers
+
+T = TypeVar("T")
 
 #: The most that a header may claim.
 MAX_HOURS, MAX_RATE = 24, 768_000
@@ -85,15 +86,19 @@ class SoundFile:
     def has_length(self) -> bool:
         return self.frames != _UNKNOWN
 
+    @property
+    def fits_int16(self) -> bool:
+        return self._decoder.subtype in ("PCM_16", "PCM_S8", "PCM_U8", "ULAW", "ALAW")
+
     def measure(self) -> None:
         """Make sure of `frames`, and refuse a file that is cut short or empty."""
         decoder = self._decoder
         if decoder.format == "MP3" or not self.has_length:
             claimed = self.frames
             self._count()
-            is_cut = decoder.format == "MP3" and self.frames < claimed and containers.is_cut_mp3(self._side_file())
+            is_cut = decoder.format == "MP3" and self.frames < claimed and self._look(containers.is_cut_mp3)
         elif decoder.format == "OGG":
-            tail = containers.ogg_tail(self._side_file())
+            tail = self._look(containers.ogg_tail)
             is_cut = tail is None
             self._last_seek = self.frames - tail if tail and decoder.subtype == "VORBIS" else 0
         else:
@@ -120,17 +125,21 @@ class SoundFile:
             raise DataError(f"{self.name}: some of its samples are NaN or infinite. Mend it, or remove it.")
 
     def _open(self) -> Any:
-        # By its path, libsndfile reads a file without Python, and so without the GIL.
+        """By its path, libsndfile reads a file without the GIL. That fails for an MP3 beside macOS's `._` file."""
         path = getattr(self._file, "name", None)
-        self._file.seek(0)
-        try:
-            return _decoder_class()(path if isinstance(path, str) else self._file)
-        except (libraries()[0].SoundFileError, TypeError):  # the latter is for the extension `.raw`
-            raise self._undecodable() from None
+        for source in [path, self._file] if isinstance(path, str) else [self._file]:
+            self._file.seek(0)
+            # soundfile cannot encode every name, and asks for more arguments if one ends in `.raw`.
+            with contextlib.suppress(libraries()[0].SoundFileError, UnicodeError, TypeError):
+                return _decoder_class()(source)
+        raise self._undecodable()
 
-    def _side_file(self) -> IO[bytes]:
-        """The file, to look into without moving the decoder."""
-        return io.BytesIO(self._file.getvalue()) if isinstance(self._file, io.BytesIO) else self._file
+    def _look(self, function: Callable[[IO[bytes]], T]) -> T:
+        """What `function` finds in the file, which the decoder may be reading too."""
+        place = self._file.tell()
+        found = function(self._file)
+        self._file.seek(place)
+        return found
 
     def _undecodable(self) -> DataError:
         self._file.seek(0)
@@ -139,7 +148,8 @@ class SoundFile:
             return DataError(f"{self.name}: the file is empty. Restore it, or remove it.")
         if head[4:8] == b"ftyp" or os.path.splitext(self.name)[1].lower() in (".aac", ".wma", ".webm"):
             return DataError(f"{self.name}: soundfile cannot decode AAC, WMA or a video's sound. Convert it to FLAC.")
-        formats.refuse_other_format(head, self.name, "sound")
+        if formats.identify(head) is not formats.SOUND:
+            formats.refuse_other_format(head, self.name, "sound")
         return DataError(
             f"{self.name}: it holds no sound that can be decoded. Restore it, or convert it to WAV, FLAC, Ogg or MP3."
         )

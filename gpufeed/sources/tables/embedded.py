@@ -220,7 +220,10 @@ class _Unpacked:
 class EmbeddedImages(Files):
     """The `rows` of a column. A row that has no bytes is the file of its number among the `named` ones."""
 
-    def __init__(self, stores: Sequence[Any], places: Places, rows: np.ndarray, paths: Strings, named: Files) -> None:
+    def __init__(
+        self, stores: Sequence[Any], places: Places, rows: np.ndarray, paths: Strings, named: Files, noun: str
+    ) -> None:
+        self._noun = noun
         self._places, self._rows, self._paths, self._named = places, rows, paths, named
         shards = [store for store in stores if isinstance(store, InParquet)]
         self._store: _Unpacked | InTable = _Unpacked(shards, places.name) if shards else stores[0]
@@ -245,7 +248,7 @@ class EmbeddedImages(Files):
         if data := self._store.read(int(self._rows[row])):
             return data
         if not self._may_be_named(row):
-            raise DataError(f"{self.name(row)}: it has no image. Remove the row.")
+            raise DataError(f"{self.name(row)}: it has no {self._noun}. Remove the row.")
         try:
             return self._named.read_judged(row, judge)
         except DataError as error:

@@ -92,10 +92,12 @@ def locate(
     )
 
 
-def embedded_images(column: SheetColumn, rows: np.ndarray, root: Location, options: StorageOptions) -> EmbeddedImages:
+def embedded_images(
+    column: SheetColumn, rows: np.ndarray, root: Location, options: StorageOptions, kind: FileKind
+) -> EmbeddedImages:
     paths = Strings(path or "" for path in column.cells.take(rows).to_pylist())
     options = for_names(options, (cell.as_py() or "" for cell in column.cells))  # judged by the rows of all splits
-    return EmbeddedImages(column.embedded, column.origin.places, rows, paths, files_at(paths, root, options))
+    return EmbeddedImages(column.embedded, column.origin.places, rows, paths, files_at(paths, root, options), kind.noun)
 
 
 def _as_on_disk(name: str, root: Path) -> str:

@@ -97,7 +97,7 @@ class LabelledFileTable(FileTableSource):
         kind = self._kind
         root, own = self._root(sheet), rows if members is None else rows[members]
         if files.embedded:
-            held = embedded_images(files, own, root, self.storage_options)
+            held = embedded_images(files, own, root, self.storage_options, kind)
             return {kind.field: self._column(held), "path": Host(held.stored_paths)}
         names, codes = file_names(files, sheet.subfolders if self.root is None else (), kind)
         if repeats := len(rows) - np.count_nonzero(np.bincount(codes[rows])):
