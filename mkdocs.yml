@@ -4,7 +4,7 @@ theme:
   navigation_depth: 2
 extra_css: [docs/site.css]
 hooks: [docs/generate.py]
-watch: [README.md, CONTRIBUTING.md, examples]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, examples]
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -45,4 +45,5 @@ nav:
   - The project:
       - docs/performance.md
       - docs/architecture.md
+      - CHANGELOG.md
       - CONTRIBUTING.md

@@ -37,7 +37,7 @@ _PART = re.compile(r"^(<!-- (arguments|steps|script) ?(.*?) -->\n).*?(?=^<!-- en
 
 
 def pages() -> list[Path]:
-    return [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+    return [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def described(public: Any) -> dict[str, str]:

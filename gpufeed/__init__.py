@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpufeed.tools.preview.result import preview
     from gpufeed.tools.run.patching import patch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConfigError",
