@@ -82,9 +82,9 @@ def suggest(name: object, options: Iterable[object]) -> str:
     names = {str(option).lower(): str(option) for option in options}
     wanted = str(name).lower()
     close = difflib.get_close_matches(wanted, names, n=1)
-    if not difflib.get_close_matches(wanted, close, cutoff=0.8):
-        # By letters alone, random_flip is closer to random_affine than to random_horizontal_flip.
-        words = set(wanted.split("_"))
+    words = set(wanted.split("_"))
+    if (len(words) > 1 and wanted not in names) or not difflib.get_close_matches(wanted, close, cutoff=0.8):
+        # By letters alone, random_flip is closer to random_clip than to random_horizontal_flip.
         close = [option for option in names if words < set(option.split("_"))] or close
     if close:
         return f"Did you mean {names[close[0]]!r}?"
