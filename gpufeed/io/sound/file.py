@@ -165,13 +165,14 @@ class SoundFile:
 
     def _count(self) -> None:
         """Decode the whole file, as its header may overstate its length. A short one is then held."""
-        blocks = []
+        blocks, most = [], _HELD_VALUES // self.channels
+        holds = self.frames <= most or not self.has_length
         for block in self._blocks(MAX_HOURS * 3600 * self.rate + 1):
-            if self._position * self.channels <= _HELD_VALUES:
+            if holds and self._position <= most:
                 blocks.append(block)
         self.frames = self._position
         self._check_header()
-        if blocks and self.frames * self.channels <= _HELD_VALUES:
+        if blocks and self.frames <= most:
             self._held = np.concatenate(blocks)
 
     def _go_to(self, frame: int) -> None:
