@@ -6,24 +6,20 @@ import io
 import os
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 import numpy as np
 
 from gpufeed.base.workspace import Workspace
-from gpufeed.errors import DataError
-from gpufeed.io import locations, remote
+from gpufeed.io import locations
 from gpufeed.io.file_batch import FileBatch, Ranges, stamps_of
 from gpufeed.io.headers import ADDRESS, LENGTH
+from gpufeed.io.one_file import Judge, judged, read_file, unreadable
 from gpufeed.io.urls import Url
 
-#: A file of up to this size is read without a look at its header.
-SMALL_BYTES = 1 << 20
 #: A batch first gets this much room for each file. If that proves too little, it is read again.
 _USUAL_BYTES = 1 << 19
-#: Raises a DataError if a large file should not be read whole. It gets the open file, its name and its size.
-Judge = Callable[[IO[bytes], str, int], None]
 
 READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
@@ -162,7 +158,7 @@ class Paths(Files):
         try:
             return open(self.name(row), "rb")
         except (OSError, ValueError) as error:
-            raise _unreadable(self.name(row), error) from None
+            raise unreadable(self.name(row), error) from None
 
     def read_together(self, rows: np.ndarray, places: np.ndarray, batch: FileBatch, workspace: Workspace) -> None:
         batch.read_ranges(places, self._names.as_ranges(rows, self._root), workspace)
@@ -237,36 +233,3 @@ class FilesThrough(Files):
 
     def gave_other_version(self, row: int) -> bool:
         return self.inner.gave_other_version(row)
-
-
-def judged(data: bytearray, name: str, judge: Judge | None) -> bytearray:
-    """For a file that has had to be fetched whole."""
-    if judge is not None and len(data) > SMALL_BYTES:
-        judge(io.BytesIO(data), name, len(data))
-    return data
-
-
-def read_file(path: str | Url, judge: Judge | None = None) -> bytearray:
-    """A file's bytes, in a buffer that torch can wrap without a copy."""
-    if isinstance(path, Url):
-        return judged(bytearray(remote.read(path)), str(path), judge)
-    try:
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if size <= SMALL_BYTES:
-                return bytearray(file.read(SMALL_BYTES))
-            if judge is not None:
-                judge(file, path, size)
-                file.seek(0)
-            data = bytearray(size)
-            del data[file.readinto(data) :]
-            return data
-    except (OSError, ValueError) as error:
-        raise _unreadable(path, error) from None
-
-
-def _unreadable(path: str, error: Exception) -> DataError:
-    if isinstance(error, FileNotFoundError):
-        return DataError(f"{path}: the file is not there. Restore it, or correct the path that names it.")
-    reason = getattr(error, "strerror", None) or error
-    return DataError(f"{path}: cannot be read ({reason}). Check that it is a file that you may read.")

@@ -15,8 +15,9 @@ from gpufeed.base.process import ProcessBound
 from gpufeed.errors import DataError, Unreachable
 from gpufeed.io import credentials, locations, remote
 from gpufeed.io.cache_folder import digest
-from gpufeed.io.files import Files, Judge, Paths, Strings, read_file
+from gpufeed.io.files import Files, Paths, Strings
 from gpufeed.io.locations import Location
+from gpufeed.io.one_file import Judge, read_file
 from gpufeed.io.urls import URL_START, Url
 
 

@@ -20,7 +20,8 @@ from gpufeed.errors import DataError
 from gpufeed.io import remote
 from gpufeed.io.cache_folder import digest
 from gpufeed.io.file_batch import FileBatch, stamps_of
-from gpufeed.io.files import SMALL_BYTES, Files, Judge, Strings
+from gpufeed.io.files import Files, Strings
+from gpufeed.io.one_file import SMALL_BYTES, Judge
 from gpufeed.io.urls import Url
 
 _BLOCK = 512

@@ -10,8 +10,8 @@ from typing import IO, Annotated
 from pydantic import AfterValidator
 
 from gpufeed.errors import DataError
-from gpufeed.io.files import read_file
 from gpufeed.io.formats import SIGNATURE_BYTES, refuse_other_format
+from gpufeed.io.one_file import read_file
 from gpufeed.io.urls import Url
 
 #: For files that describe one image, or list names. A crowded aerial scene's XML has a few megabytes.

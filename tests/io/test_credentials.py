@@ -14,8 +14,8 @@ import gpufeed
 from gpufeed import ConfigError, DataError, GpufeedError, Pipeline, sources
 from gpufeed.errors import without_secrets
 from gpufeed.io import credentials
-from gpufeed.io.files import read_file
 from gpufeed.io.locations import local_copy, location, open_file
+from gpufeed.io.one_file import read_file
 from tests.support.commands import run, write, write_pipeline
 from tests.support.remote_data import fields, parquet, picture
 from tests.support.servers import KEY, SECRET

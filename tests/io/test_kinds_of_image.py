@@ -13,7 +13,7 @@ from PIL import Image, PngImagePlugin
 
 from gpufeed import DataError, Pipeline, sources
 from gpufeed.base.process import process
-from gpufeed.io.files import SMALL_BYTES
+from gpufeed.io.one_file import SMALL_BYTES
 from tests.io.test_pictures import PHOTO, encoded, exif_of, png_chunk
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)

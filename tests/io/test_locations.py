@@ -12,8 +12,9 @@ import pytest
 
 from gpufeed import ConfigError, DataError
 from gpufeed.io import locations, remote
-from gpufeed.io.files import Paths, read_file
+from gpufeed.io.files import Paths
 from gpufeed.io.locations import location, open_file
+from gpufeed.io.one_file import read_file
 from gpufeed.io.remote_files import files_at
 from gpufeed.sources.base import existing
 from gpufeed.sources.listing.scan import entries, matching, walk

@@ -12,8 +12,8 @@ import gpufeed
 from gpufeed import DataError, Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.io import downloads
-from gpufeed.io.files import read_file
 from gpufeed.io.locations import location
+from gpufeed.io.one_file import read_file
 from tests.support import datasets
 from tests.support.pipelines import FIELDS, write_folder
 from tests.support.servers import KEY, SECRET

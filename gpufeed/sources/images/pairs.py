@@ -15,8 +15,9 @@ from gpufeed.base.workspace import Workspace
 from gpufeed.columns import ImageFiles, Loading, Selection
 from gpufeed.errors import ConfigError, DataError, Unreachable, warn
 from gpufeed.io.file_batch import FileBatch
-from gpufeed.io.files import Files, FilesThrough, Judge
+from gpufeed.io.files import Files, FilesThrough
 from gpufeed.io.locations import Location, PathOrUrl, StorageOptions, is_inside
+from gpufeed.io.one_file import Judge
 from gpufeed.io.remote_files import files_at
 from gpufeed.sources.base import ImageSource, Split
 from gpufeed.sources.listing.pairing import ByStem, find_files, stem

@@ -27,9 +27,10 @@ from gpufeed.errors import DataError, warn, without_secrets
 from gpufeed.io import locations
 from gpufeed.io.cache_folder import Entry, digest, without_cache
 from gpufeed.io.file_batch import FileBatch
-from gpufeed.io.files import Files, Judge, Strings
+from gpufeed.io.files import Files, Strings
 from gpufeed.io.headers import ADDRESS
 from gpufeed.io.locations import Location
+from gpufeed.io.one_file import Judge
 from gpufeed.io.urls import Url
 from gpufeed.sources.tables.places import Places
 

@@ -17,8 +17,9 @@ from gpufeed.columns import ImageFiles
 from gpufeed.errors import DataError, Declined
 from gpufeed.io import locations
 from gpufeed.io.file_batch import FileBatch
-from gpufeed.io.files import Files, read_file
+from gpufeed.io.files import Files
 from gpufeed.io.headers import CHANNELS, FORMAT, ODD, header_of
+from gpufeed.io.one_file import read_file
 from gpufeed.io.pictures import MAX_PIXELS, Decoding, decode_with_pillow, load_with_pillow
 from gpufeed.swap.inspecting import origin
 

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image
 
 from gpufeed.errors import DataError, Unreachable
-from gpufeed.io.files import read_file
 from gpufeed.io.locations import Location, is_inside
+from gpufeed.io.one_file import read_file
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.pictures import Decoding, load_with_pillow
 from gpufeed.sources.listing.pairing import stem

@@ -16,9 +16,9 @@ import pytest
 
 from gpufeed import DataError, Pipeline, sources
 from gpufeed.io import locations, remote
-from gpufeed.io.files import read_file
 from gpufeed.io.kept_files import KeptFiles
 from gpufeed.io.locations import location, open_file
+from gpufeed.io.one_file import read_file
 from gpufeed.io.remote_files import files_at
 from gpufeed.sources.arrays import stacked
 from tests.support.remote_data import csv, fields, hdf5, npy, parquet, picture, shard

@@ -3,8 +3,8 @@
 import pytest
 
 from gpufeed.io import locations, remote
-from gpufeed.io.files import read_file
 from gpufeed.io.locations import location
+from gpufeed.io.one_file import read_file
 
 
 def refusal(code, status=400):
