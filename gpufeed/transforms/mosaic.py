@@ -27,12 +27,13 @@ class Mosaic(Transform):
     Args:
         size: The canvas: (height, width), or one number for a square.
         p: The chance for each sample. The others stay as they are, at their own size.
-        fill: The image's value where the canvas is uncovered: one number, or one for each channel.
+        fill: The image's value where the canvas is uncovered: one number, or one for each channel. By default the
+            grey 114, or 114/255 for floats.
     """
 
     size: Size
     p: Probability = 1.0
-    fill: Numbers = 114
+    fill: Numbers | None = None
     needs = "pixels"
     random = True
 
@@ -48,8 +49,13 @@ class Mosaic(Transform):
         # A sample that is left alone is one tile, on a canvas of its own size.
         area[~chosen, 0] = placed[~chosen, 0] = whole_of(batch.sizes[~chosen])
         used = chosen[:, None] | (np.arange(4) == 0)
-        sizes, fill = np.where(chosen[:, None], size, batch.sizes), self._fill(self.fill, batch)
+        sizes = np.where(chosen[:, None], size, batch.sizes)
+        fill = self._fill(self.fill or grey(batch.eight_bit), batch)
         return [Tiles(sizes, used.nonzero()[0], area[used], source[used], placed[used], fill)]
+
+
+def grey(eight_bit: bool) -> tuple[float]:
+    return (114 if eight_bit else 114 / 255,)
 
 
 def _with_partners(count: int, draws: Draws) -> np.ndarray:

@@ -154,6 +154,16 @@ def test_a_sample_that_is_not_chosen_stays_as_it_is(root):
     torch.testing.assert_close(one_batch(Pipeline(poses(root), [T.Mosaic(40, 0)])), plain, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_arrays_and_datasets_get_the_same_grey_whatever_their_dtype(dtype):
+    images, masks = np.zeros((4, 3, 8, 8), dtype), np.ones((4, 8, 8), np.int64)
+    arrays = sources.Arrays({"image": {"data": images, "kind": "image"}, "mask": {"data": masks, "kind": "mask"}})
+    for source in arrays, list(zip(images, masks, strict=True)):
+        image, mask = one_batch(Pipeline(source, [T.Mosaic(40)]))
+        torch.testing.assert_close(image[:, 0], (1 - mask) * 114 / 255)
+        assert mask.sum(dim=(1, 2)).tolist() == [4 * 64] * 4
+
+
 def test_a_single_sample_takes_partners_from_the_whole_set(root):
     pipeline = Pipeline(poses(root), [T.Mosaic(300)])
     torch.manual_seed(0)

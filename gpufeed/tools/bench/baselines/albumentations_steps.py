@@ -10,6 +10,7 @@ from gpufeed import transforms as T
 from gpufeed.recipes.recipe import Recipe
 from gpufeed.tools.bench.baselines.reading import Inexpressible, Stage
 from gpufeed.transforms.base import Transform
+from gpufeed.transforms.mosaic import grey
 
 # OpenCV's constants.
 _FILTERS = {"nearest": 0, "bilinear": 1, "bicubic": 2, "lanczos": 4, "nearest-exact": 6}
@@ -74,7 +75,7 @@ def _warp(A: Any, step: Any, at: _Context, **more: Any) -> Any:
 def _mosaic(A: Any, step: Any, at: _Context) -> Any:
     """It fits each image into a quarter of the canvas, which costs nothing where they have that size already."""
     quarter = tuple(-(-side // 2) for side in step.size)
-    return A.Mosaic((2, 2), step.size, quarter, fit_mode="contain", p=step.p, **at.fills(step.fill))
+    return A.Mosaic((2, 2), step.size, quarter, fit_mode="contain", p=step.p, **at.fills(step.fill or grey(at.eight_bit)))
 
 
 def _rotation(A: Any, step: Any, at: _Context) -> Any:
