@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import random
 from collections.abc import Iterator
@@ -22,8 +21,7 @@ from gpufeed.tools.bench.contenders import ours, stock
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 
-#: COCO's usual shapes, and DIV2K's.
-COCO_SHAPES, DIV2K_SHAPES = [(640, 480), (640, 427), (480, 640), (500, 375)], [(2040, 1356), (1356, 2040)]
+COCO_SHAPES = [(640, 480), (640, 427), (480, 640), (500, 375)]
 PILLOW = "DataLoader + Pillow"
 
 
@@ -101,15 +99,15 @@ def yolo(run: Run) -> Iterator[Row]:
     yield ratio(work, results, "cached", ALBUMENTATIONS, 4)
 
 
-def write_pairs(root: Path, count: int, shapes: list[tuple[int, int]], copies: int) -> None:
-    """Each pair is linked under several names, so that a pass has many batches."""
+def write_pairs(root: Path, count: int) -> None:
+    """Each pair is linked under eight names, so that a pass has many batches."""
     for name in "low", "high":
         (root / name).mkdir()
-    for number, path in enumerate(generated.write_photos(root / "photos", count, shapes)):
+    for number, path in enumerate(generated.write_photos(root / "photos", count, [(480, 480)])):
         with Image.open(path) as image:
             image.save(root / "high" / f"{number}.png", compress_level=1)
             image.reduce(4).save(root / "low" / f"{number}x4.png", compress_level=1)
-        for copy in range(number + count, count * copies, count):
+        for copy in range(number + count, count * 8, count):
             os.link(root / "high" / f"{number}.png", root / "high" / f"{copy}.png")
             os.link(root / "low" / f"{number}x4.png", root / "low" / f"{copy}x4.png")
 
@@ -134,17 +132,15 @@ class Pairs(Dataset):
 
 
 def super_resolution(run: Run) -> Iterator[Row]:
-    """People cut DIV2K into tiles of 480 pixels beforehand, as whole pictures take so long to decode."""
-    for title, shapes, count, copies in ("tiles of 480", [(480, 480)], 64, 8), ("whole pictures", DIV2K_SHAPES, 4, 18):
-        count, name = run.size(count, 4), title.replace(" ", "-")
-        root = run.kept(f"{name}-{count}", functools.partial(write_pairs, count=count, shapes=shapes, copies=copies))
-        into_page_cache(root)
-        paths = {"source.root": str(root / "low"), "source.targets": str(root / "high")}
-        example = gpufeed.load(PIPELINES / "super_resolution.yaml", overrides=paths, device=run.device)
-        contenders = stock(PILLOW, Pairs(root), run.device, example.batch_size, shuffle=True)
-        contenders.append(ours("cached", example.dataset, run.device, example.batch_size, shuffle=True, cache=True))
-        work = f"×4 from PNG {title}: crop 48, flip, turn, batch {example.batch_size}"
-        yield ratio(work, run.race(contenders), "cached", PILLOW, 10)
+    """People cut DIV2K into tiles of 480 pixels beforehand, as whole pictures would take the Dataset far longer."""
+    count = run.size(64, 4)
+    into_page_cache(root := run.kept(f"tiles-of-480-{count}", lambda root: write_pairs(root, count)))
+    paths = {"source.root": str(root / "low"), "source.targets": str(root / "high")}
+    example = gpufeed.load(PIPELINES / "super_resolution.yaml", overrides=paths, device=run.device)
+    contenders = stock(PILLOW, Pairs(root), run.device, example.batch_size, shuffle=True)
+    contenders.append(ours("cached", example.dataset, run.device, example.batch_size, shuffle=True, cache=True))
+    work = f"×4 from PNG tiles of 480: crop 48, flip, turn, batch {example.batch_size}"
+    yield ratio(work, run.race(contenders), "cached", PILLOW, 10)
 
 
 if __name__ == "__main__":

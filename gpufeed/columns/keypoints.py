@@ -22,6 +22,8 @@ class Keypoints(Column):
     starts: np.ndarray | None = None
     #: Whether x and y are shares of the image's sides, and not pixels.
     relative: bool = False
+    #: Where they come from a table: the column of each x and y.
+    names: tuple[str, ...] = ()
     kind = "keypoints"
 
     @property

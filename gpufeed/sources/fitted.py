@@ -34,6 +34,8 @@ class Fitted(TypedDict, total=False):
     targets: list[str]
     #: The target's columns, where they decided the members of a split.
     split_by: list[str]
+    #: The columns of a table's landmarks, in their order.
+    keypoints: list[str]
     separator: str
     decimal: Literal[".", ","]
     features: list[str]

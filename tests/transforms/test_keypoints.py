@@ -104,15 +104,22 @@ def test_a_mirror_is_refused_while_the_pairs_are_unknown():
     assert [assert_points_on_dots(*sample) for sample in zip(*turned, strict=True)] == [3] * 6
 
 
-def test_a_dataset_may_give_several_objects_and_no_visibility():
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_dataset_may_give_several_objects_and_no_visibility(cache):
     image, points = faces(1)[0]
     two = torch.tensor(np.stack([points, points])[..., :2]).float()
     two[1, 0] = torch.nan
     dataset = [{"photo": image, "joints": own} for own in (two, two[:1], [])]
-    batch = one_batch(Pipeline(dataset, [T.Pad(1)], fields={"joints": "keypoints"}))
+    batch = one_batch(Pipeline(dataset, [T.Pad(1)], fields={"joints": "keypoints"}), cache=cache)
     assert [tuple(own.shape) for own in batch["joints"]] == [(2, 3, 3), (1, 3, 3), (0, 3, 3)]
     assert batch["joints"][0][..., 2].tolist() == [[1, 1, 1], [0, 1, 1]]
     assert torch.equal(batch["joints"][1][..., :2], two[:1] + 1)
+
+
+@pytest.mark.parametrize("cache", [True, "disk"])
+def test_a_datasets_cache_keeps_them(cache):
+    pipeline = Pipeline(faces(), [T.RandomCrop(40), T.RandomHorizontalFlip()], fields=PAIRS)
+    torch.testing.assert_close(one_batch(pipeline, cache=cache), one_batch(pipeline))
 
 
 def test_a_sample_with_a_wrong_number_is_named_or_skipped():

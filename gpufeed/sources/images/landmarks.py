@@ -51,7 +51,8 @@ def read_landmarks(
             key="relative",
         )
     titles = [_X.sub("", column.name).strip("_-. ") for column in columns[::2]]
-    return Keypoints(points[rows], mirror_order(pairs, len(titles), titles), relative=bool(relative))
+    mirrored = mirror_order(pairs, len(titles), titles)
+    return Keypoints(points[rows], mirrored, relative=bool(relative), names=tuple(column.name for column in columns))
 
 
 def _beside(sheet: Sheet, x: SheetColumn, word: str) -> SheetColumn | None:

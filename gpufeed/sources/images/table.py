@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from gpufeed.columns import Column
 from gpufeed.errors import ConfigError
-from gpufeed.sources.base import ImageSource
+from gpufeed.sources.base import ImageSource, Split
 from gpufeed.sources.flip_pairs import FlipPairs, check_flip_pairs
 from gpufeed.sources.images.landmarks import read_landmarks
+from gpufeed.sources.samples import Samples
 from gpufeed.sources.tables.labelled_files import LabelledFileTable
 from gpufeed.sources.tables.options import Name
 
@@ -69,8 +71,17 @@ class ImageTable(LabelledFileTable, ImageSource):
     def _used(self) -> tuple[Name, ...] | None:  # type: ignore[override]
         return None if self.keypoints else super()._used()
 
-    def _keypoints(self, sheet: Sheet, rows: np.ndarray) -> dict[str, Column]:
+    def _samples(
+        self, sheet: Sheet, fitted: Mapping[str, Any] | None, split: Split, fields: tuple[str, ...]
+    ) -> Samples:
+        samples = super()._samples(sheet, fitted, split, fields)
+        if not self.keypoints:
+            return samples
+        return replace(samples, fitted={**samples.fitted, "keypoints": list(samples.columns["keypoints"].names)})
+
+    def _keypoints(self, sheet: Sheet, rows: np.ndarray, fitted: Mapping[str, Any]) -> dict[str, Column]:
         if not self.keypoints:
             return {}
-        names = self.keypoints if isinstance(self.keypoints, tuple) else None
+        # Another split may have its columns in another order than the training data.
+        names = self.keypoints if isinstance(self.keypoints, tuple) else fitted.get("keypoints")
         return {"keypoints": read_landmarks(sheet, names, rows, self.relative, self.flip_pairs)}

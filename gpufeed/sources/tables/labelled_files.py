@@ -58,7 +58,7 @@ class LabelledFileTable(FileTableSource):
         members, in_any = members_and_all(sheet, rows, split, strata, self._timeline(sheet, split))
         columns = self._files(sheet, files, rows, members)
         rows, all_rows = rows if members is None else rows[members], rows[in_any]
-        columns |= (points := self._keypoints(sheet, rows))
+        columns |= (points := self._keypoints(sheet, rows, fitted or {}))
         own = field, *["label"] * bool(target), *points
         passed = further.passed_columns(sheet, fields, [*own, "index", "path", *self._kind.derived])
         if self.missing != "keep":
@@ -84,7 +84,7 @@ class LabelledFileTable(FileTableSource):
         )
         return replace(samples, if_moved=(warning,))
 
-    def _keypoints(self, sheet: Sheet, rows: np.ndarray) -> dict[str, Column]:
+    def _keypoints(self, sheet: Sheet, rows: np.ndarray, fitted: Mapping[str, Any]) -> dict[str, Column]:
         """The field of keypoints for these rows, if the source has one."""
         return {}
 

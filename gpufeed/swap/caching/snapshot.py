@@ -212,6 +212,7 @@ def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
     # Arrays are resampled and greyed as tensors are, which is not what an uncached run does.
     steps = [step for group in base.groups for step in flatten(group.transforms)]
     alike = not any(map(_tells_pillow_from_tensors, steps)) and not (numbered and snapshot.bad)
+    alike = alike and all(part.kind != "keypoints" for part in parts)  # their column is no array
     if stacked is not None and alike and all(isinstance(leaf, Rows | Texts) for leaf in stacked):
         columns = {part.name: _stacked_column(leaf, part.kind) for part, leaf in zip(parts, stacked, strict=True)}
         kept = Samples({**source.columns, **columns}, source.fields, count, source.rows, source.classes)

@@ -213,7 +213,9 @@ def _on_targets(theirs: Any, pixels: TracedImage) -> TracedImage:
 def _require_plain_boxes(compose: Any) -> None:
     params = getattr(compose.processors.get("bboxes"), "params", None)
     if len(compose.processors) > 1 or params is None:
-        raise NotRecognised("The Compose has `keypoint_params`, but no source has keypoints. Remove them.")
+        raise NotRecognised(
+            "The Compose has `keypoint_params`, but a source's keypoints follow by themselves. Remove them."
+        )
     if params.format != "pascal_voc" or any(getattr(params, name, None) for name in _BOX_FILTERS):
         raise NotRecognised(
             "The Compose's `bbox_params` filter boxes, or give them another format than pascal_voc. Remove "

@@ -1,5 +1,6 @@
 """Keypoints in COCO's and YOLO's files, and in the columns of a table."""
 
+import pandas as pd
 import pytest
 import torch
 from pycocotools.coco import COCO
@@ -121,6 +122,13 @@ def test_a_file_without_points_is_refused(coco, tmp_path):
         del entry["keypoints"]
     with pytest.raises(DataError, match="has no keypoints"):
         from_coco(coco, tmp_path)
+
+
+def test_another_table_gives_its_landmarks_in_the_training_order(coco, tmp_path):
+    pd.read_csv(tmp_path / "landmarks.csv").iloc[:, ::-1].to_csv(tmp_path / "val.csv", index=False)
+    train = Pipeline(sources.ImageTable(tmp_path / "landmarks.csv", keypoints=True))
+    val = Pipeline(sources.ImageTable(tmp_path / "val.csv", keypoints=True), fit_on=train.fitted)
+    assert val[1][1][:, :2].tolist() == picture(1, 51, 62)[2][:, :2].tolist()
 
 
 def test_landmarks_beside_a_label_with_gaps_flags_and_shares(coco, tmp_path):

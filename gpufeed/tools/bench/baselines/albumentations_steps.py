@@ -75,7 +75,9 @@ def _warp(A: Any, step: Any, at: _Context, **more: Any) -> Any:
 def _mosaic(A: Any, step: Any, at: _Context) -> Any:
     """It fits each image into a quarter of the canvas, which costs nothing where they have that size already."""
     quarter = tuple(-(-side // 2) for side in step.size)
-    return A.Mosaic((2, 2), step.size, quarter, fit_mode="contain", p=step.p, **at.fills(step.fill or grey(at.eight_bit)))
+    return A.Mosaic(
+        (2, 2), step.size, quarter, fit_mode="contain", p=step.p, **at.fills(step.fill or grey(at.eight_bit))
+    )
 
 
 def _rotation(A: Any, step: Any, at: _Context) -> Any:
