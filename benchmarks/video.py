@@ -1,6 +1,7 @@
 """Clips of 16 frames at stride 2 from 480p H.264, at batch 4, and the memory that an hour of video takes.
 
 TorchCodec takes part if it can be imported. It needs FFmpeg's shared libraries.
+`speed` takes a few minutes on two cores.
 """
 
 from __future__ import annotations

@@ -6,6 +6,8 @@ import contextlib
 import io
 import itertools
 import os
+import threading
+import weakref
 from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass
 from typing import IO, Any
@@ -13,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 import xxhash
 
+from gpufeed.base.process import ProcessBound, process
 from gpufeed.io.files import Files
 from gpufeed.io.video.frames import read_frames
 from gpufeed.io.video.index import VideoIndex, read_index
@@ -21,15 +24,21 @@ from gpufeed.io.video.index import VideoIndex, read_index
 _INDEXES_BYTES, _OBJECT_BYTES = 2**27, 1000
 
 
-class Indexes:
+class Indexes(ProcessBound):
     """The indexes that have been read, so that a file is searched once. Any thread may call it.
 
     Under a shuffle no index is more worth keeping than those that are kept already, so none is evicted.
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self._known: dict[Hashable, VideoIndex] = {}
         self._size = 0
+        #: Many rows of a batch may be stretches of one long file, which only one of them is to search.
+        self._searching: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+
+    def disown(self) -> None:
+        self._searching = weakref.WeakValueDictionary()
 
     def of(self, file: IO[bytes], name: str, max_pixels: int) -> VideoIndex:
         if isinstance(file, io.BytesIO):
@@ -37,11 +46,14 @@ class Indexes:
         else:
             status = os.fstat(file.fileno())
             key = name, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        if (index := self._known.get(key)) is None:
-            index = read_index(file, name, max_pixels)
-            if self._size < _INDEXES_BYTES:
-                self._known[key] = index
-                self._size += index.nbytes + _OBJECT_BYTES
+        with process.accounts:
+            lock = self._searching.setdefault(key, threading.Lock())
+        with lock:
+            if (index := self._known.get(key)) is None:
+                index = read_index(file, name, max_pixels)
+                if self._size < _INDEXES_BYTES:
+                    self._known[key] = index
+                    self._size += index.nbytes + _OBJECT_BYTES
         return index
 
     def __reduce__(self) -> tuple[Any, ...]:
