@@ -50,7 +50,7 @@ class ClipProgram(Program):
             numbers, lengths = own.frames_of(videos.counts, draws.step(1 + number))
             require_sane_clips(numbers.shape[1], start, [end for _, end in views])
             clips = videos.cut(numbers)
-            for places in _pieces(3 * numbers.shape[1] * start.heights * start.widths, self._workspace.piece_bytes):
+            for places in _pieces(numbers.shape[1] * videos.weights, self._workspace.piece_bytes):
                 each_frame = _for_frames(drawn._replace(views=views), places, numbers.shape[1])
                 try:
                     fields = self._fields(part, own, Span([clips], places, places), each_frame)

@@ -35,7 +35,8 @@ VIDEOS = FileKind(
     ("video", "video_bytes", "mp4", "webm", "bytes", "content", "data"),
     derived=("length",),
 )
-_USUAL_TIMES = {"start": ("start", "start_time", "start_seconds"), "end": ("end", "end_time", "end_seconds")}
+#: The usual names of a table's columns of seconds, by the setting that names others.
+_USUAL_SECONDS = {"start": ("start", "start_time", "start_seconds"), "end": ("end", "end_time", "end_seconds")}
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class VideoTable(LabelledFileTable, VideoSource):
 
     def _used(self) -> tuple[Name, ...]:
         named = [name for name in (self.start, self.end) if name is not None and name is not False]
-        return *super()._used(), *named, *_USUAL_TIMES["start"], *_USUAL_TIMES["end"]
+        return *super()._used(), *named, *_USUAL_SECONDS["start"], *_USUAL_SECONDS["end"]
 
     def _files(
         self, sheet: Sheet, files: SheetColumn, rows: np.ndarray, members: np.ndarray | None
@@ -115,7 +116,7 @@ class VideoTable(LabelledFileTable, VideoSource):
         """Each row's start or end."""
         given, column = getattr(self, key), None
         if given is None:
-            if column := next(filter(None, map(sheet.find, _USUAL_TIMES[key])), None):
+            if column := usual_seconds(sheet).get(key):
                 sheet.remarks.append(f"The column {column.name!r} is taken as each row's {key}, in seconds.")
         elif given is not False:
             column = sheet.column(given, key)
@@ -123,3 +124,9 @@ class VideoTable(LabelledFileTable, VideoSource):
             return np.full(len(sheet), otherwise, np.float64)
         seconds = column.numbers(f"Give seconds, or set `{key}` to another column or to false.")
         return np.where(np.isnan(seconds), otherwise, seconds)
+
+
+def usual_seconds(sheet: Sheet) -> dict[str, SheetColumn]:
+    """The columns that their names make the `start` and the `end`, as far as there are any."""
+    found = {key: next(filter(None, map(sheet.find, names)), None) for key, names in _USUAL_SECONDS.items()}
+    return {key: column for key, column in found.items() if column}

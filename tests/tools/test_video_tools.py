@@ -1,4 +1,4 @@
-"""`check`, `preview` and `bench` on videos."""
+"""`init`, `check`, `preview` and `bench` on videos."""
 
 import av
 import numpy as np
@@ -15,6 +15,16 @@ from tests.support.commands import run, write_pipeline
 from tests.support.videos import copy_packets, numbers_of, write_video
 
 NORMALIZE = T.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, 0.2])
+
+
+def test_init_takes_a_tables_times_as_its_stretches_and_not_as_a_target(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [f"{write_video(tmp_path / 'data' / name / f'{name}.mp4', 6).name},{name},0.04,0.12" for name in "ab"]
+    (tmp_path / "data/t.csv").write_text("\n".join(["file,label,start_time,end", *(f"{row[0]}/{row}" for row in rows)]))
+    result = run("init", "data", "--json").json
+    assert (result["type"], [one for one in result["left_out"] if "column" in one["what"]]) == ("video_table", [])
+    source = gpufeed.load("pipeline.yaml").dataset.source
+    assert (source.start, source.end, source.target) == ("start_time", "end", "label")
 
 
 def test_check_finds_damage_that_few_clips_reach_and_copies_in_another_split(tmp_path):

@@ -50,6 +50,8 @@ class CachedVideos(Videos):
         for place, one in self._opened.items():
             self._described[place, ORIGINAL], self._described[place, COUNT] = one.index.upright_size, len(one.stretch)
         super().__init__(self._described[:, ORIGINAL], self._described[:, COUNT])
+        for places, _ in found:  # they are read in place
+            self.weights[places] = 0
 
     def load_cached(self, part: slice, same_each_epoch: list[Primitive], rest: list[Primitive]) -> ImageBatch:
         places, frames = np.arange(part.start, part.stop), self.numbers.shape[1]
@@ -129,10 +131,8 @@ class CachedVideos(Videos):
         workspace = self._loading.workspace
         if len(lost := places[self._on_disk[places]]):
             self._mend(lost, steps_for)
-        videos, steps = (
-            [self._opened[place] for place in places.tolist()],
-            steps_for(places.repeat(self.numbers.shape[1])),
-        )
+        videos = [self._opened[place] for place in places.tolist()]
+        steps = steps_for(places.repeat(self.numbers.shape[1]))
         try:
             images, steps = decode_clips(videos, self.numbers[places], steps, workspace)
         except UnreadableSamples as error:

@@ -20,6 +20,7 @@ class Videos(Opened):
     """Videos of which the sizes and lengths are known.
 
     A part of them loads as the frames of its clips, video after video, so the steps have a row for each frame.
+    The `weights` are those of one frame.
     """
 
     #: How many frames each has, and the (N, T) sorted numbers of those to load.
@@ -27,7 +28,7 @@ class Videos(Opened):
     numbers: np.ndarray
 
     def __init__(self, sizes: np.ndarray, counts: np.ndarray) -> None:
-        self.sizes, self.counts = sizes, counts
+        self.sizes, self.counts, self.weights = sizes, counts, 3 * sizes[:, 0] * sizes[:, 1]
         self.numbers = np.zeros((len(counts), 1), np.int64)
 
     def cut(self, numbers: np.ndarray) -> Videos:

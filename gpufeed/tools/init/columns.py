@@ -12,10 +12,12 @@ import numpy as np
 
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.sources.images.landmarks import landmark_columns
+from gpufeed.sources.kinds import IMAGES, FileKind
 from gpufeed.sources.tables.boxes import box_columns
 from gpufeed.sources.tables.column import SheetColumn
 from gpufeed.sources.tables.labelled_files import USUAL_CAPTIONS
 from gpufeed.sources.tables.sheet import Sheet, listing, name_key
+from gpufeed.sources.videos import VIDEOS, usual_seconds
 from gpufeed.tools.init.meanings import (
     NUMERIC,
     gaps,
@@ -122,12 +124,14 @@ class Roles:
         elif categories:
             self.settings |= {"categorical": [column.name for column in categories], "unseen": "ignore"}
 
-    def for_images(self, files: SheetColumn, are_pictures: bool) -> None:
-        """Beside pictures, landmarks or captions may stand in for a target."""
+    def for_images(self, files: SheetColumn, kind: FileKind) -> None:
+        """Beside pictures, landmarks or captions may stand in for a target. A video's row may have times."""
+        are_pictures, times = kind is IMAGES, usual_seconds(self.sheet) if kind is VIDEOS else {}
+        self.settings |= {key: column.name for key, column in times.items()}
         points = _landmarks(self.sheet, 2) if are_pictures and not self.wanted else []
         texts = [one for one in self.sheet.columns if name_key(one.name) in USUAL_CAPTIONS and one.kind == "text"]
         captions = [one for one in texts if are_pictures and not points and one not in self._named()][:1]
-        columns = self._usable([files, *points, *captions])
+        columns = self._usable([files, *points, *captions, *times.values()])
         self.settings |= {"keypoints": [column.name for column in points]} if points else {}
         if points and max(np.nanmax(column.numbers(), initial=0) for column in points) < 2:
             self.settings["relative"] = True

@@ -22,6 +22,7 @@ from gpufeed.sources.tables.file_names import file_column
 from gpufeed.sources.tables.options import Reading, markers, several
 from gpufeed.sources.tables.read import read_table
 from gpufeed.sources.tables.sheet import Sheet, name_key
+from gpufeed.sources.videos import VIDEOS, usual_seconds
 from gpufeed.tools.init.columns import Roles, is_empty, names_splits
 from gpufeed.tools.init.parts import grouped
 from gpufeed.tools.init.survey import MEDIA, PROBES, Candidate, Omission, Survey, kind_of, spread
@@ -76,7 +77,7 @@ class Tables:
             not survey.file and found[0].root and _says_no_more_than_folders(found[0].table.sheet, survey)
         ):
             return
-        (roles := Roles(found[0].table.sheet, survey.target)).for_images(found[0].files, found[0].kind is IMAGES)
+        (roles := Roles(found[0].table.sheet, survey.target)).for_images(found[0].files, found[0].kind)
         for path, table, files, root, kind in found:
             if kind is found[0].kind and ("submission" not in path.name.lower() or survey.file):
                 more = {"root": root} if root else {}
@@ -184,6 +185,8 @@ def _is_other_version(path: Location, used: list[Location], rows: dict[Location,
 
 def _says_no_more_than_folders(sheet: Sheet, survey: Survey) -> bool:
     """A bare list of the images, or an index of class folders that lie in a folder for each split."""
+    if survey.media is VIDEOS and usual_seconds(sheet):
+        return False
     in_splits = len({survey.split_of(folder.path) for folder in survey.holding(survey.media.field)} - {None}) > 1
     return len(sheet.columns) == 1 or (
         in_splits and len(survey.holding(survey.media.field)) > 3 and any(map(names_splits, sheet.columns))
