@@ -52,9 +52,9 @@ class Targets:
 
     def of_keypoints(self, column: Keypoints) -> torch.Tensor | list[torch.Tensor]:
         """(N, K, 3), or for each sample (sets, K, 3) if they may have several."""
-        sets, owner = (
-            (self.rows, np.arange(len(self.rows))) if column.starts is None else members(column.starts, self.rows)
-        )
+        sets, owner = self.rows, np.arange(len(self.rows))
+        if column.starts is not None:
+            sets, owner = members(column.starts, self.rows)
         sizes, steps = self.before.sizes[owner], [step.take(owner) for step in for_field(self.steps, "mask")]
         [points] = self._sent([moved_keypoints(column.in_pixels(sets, sizes), sizes, steps, column.mirrored)])
         counts = np.bincount(owner, minlength=len(self.rows)).tolist()
@@ -62,42 +62,31 @@ class Targets:
 
     def of_objects(self, objects: Objects, form: TargetForm) -> Any:
         """A dict for each image, as torchvision's detectors take it, or one dict of padded tensors."""
-        kept, sizes = self._kept, self.after.sizes
-        numbers, origins = (values[kept.number] for values in members(objects.starts, self.rows))
-        counts = np.bincount(kept.owner, minlength=len(self.rows))
+        numbers, origins = (values[self._kept.number] for values in members(objects.starts, self.rows))
+        counts, sizes = np.bincount(self._kept.owner, minlength=len(self.rows)), self.after.sizes
         on_host = self._for_each_object(objects, numbers, origins, form)
+        held = np.arange(counts.max()) < counts[:, None]
         if form.padded:
-            held = np.arange(counts.max()) < counts[:, None]
             on_host = {key: _padded(values, held, padding_of(key)) for key, values in on_host.items()}
         on_host["image_id"] = objects.image_id[self.rows].astype(np.int64)
-        if form.pixel_mask:
+        if form.pixel_mask:  # it is made on the device, from the sizes
             on_host["pixel_mask"] = np.ascontiguousarray(sizes)
         target = dict(zip(on_host, self._sent(list(on_host.values())), strict=True))
         if form.pixel_mask:
             target["pixel_mask"] = pixel_mask(target["pixel_mask"], *sizes.max(axis=0).tolist())
         if form.padded:
-            return (
-                target
-                if objects.mask is None
-                else {**target, "masks": self._padded_masks(objects, numbers, origins, held)}
-            )
-        fields: dict[str, Sequence[torch.Tensor]] = {
-            key: tensor.unbind()
-            if key in ("image_id", "pixel_mask")
-            else tensor.unsafe_split_with_sizes(counts.tolist())
-            for key, tensor in target.items()
-        }
-        if form.pixel_mask:  # for a sample that is padded later
-            fields["pixel_mask"] = [
-                mask[:height, :width] for mask, (height, width) in zip(fields["pixel_mask"], sizes, strict=True)
-            ]
+            if objects.mask is not None:
+                target["masks"] = self._padded_masks(objects, numbers, origins, held)
+            return target
+        fields = {key: self._for_each_image(key, tensor, counts) for key, tensor in target.items()}
         if objects.mask is not None:
-            room = ImageBatch.empty(self.workspace, sizes[kept.owner], 1, torch.uint8, False)
-            self._write_masks(objects, numbers, origins, room)
-            shapes = np.column_stack([counts, sizes])
-            parts = room.buffers[0].unsafe_split_with_sizes(shapes.prod(axis=1).tolist())
-            fields["masks"] = [part.view(shape) for part, shape in zip(parts, shapes.tolist(), strict=True)]
+            fields["masks"] = self._listed_masks(objects, numbers, origins, counts)
         return [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
+
+    def _for_each_image(self, key: str, values: torch.Tensor, counts: np.ndarray) -> Sequence[torch.Tensor]:
+        if key == "pixel_mask":  # for samples that are padded later
+            return [mask[:height, :width] for mask, (height, width) in zip(values, self.after.sizes, strict=True)]
+        return values.unbind() if key == "image_id" else values.unsafe_split_with_sizes(counts.tolist())
 
     @property
     def _kept(self) -> Boxes:
@@ -139,6 +128,16 @@ class Targets:
             else:
                 own.insert(0, step.take(owner))
         return own
+
+    def _listed_masks(
+        self, objects: Objects, numbers: np.ndarray, origins: np.ndarray, counts: np.ndarray
+    ) -> list[torch.Tensor]:
+        """For each image, (M, H, W)."""
+        room = ImageBatch.empty(self.workspace, self.after.sizes[self._kept.owner], 1, torch.uint8, False)
+        self._write_masks(objects, numbers, origins, room)
+        shapes = np.column_stack([counts, self.after.sizes])
+        parts = room.buffers[0].unsafe_split_with_sizes(shapes.prod(axis=1).tolist())
+        return [part.view(shape) for part, shape in zip(parts, shapes.tolist(), strict=True)]
 
     def _padded_masks(
         self, objects: Objects, numbers: np.ndarray, origins: np.ndarray, held: np.ndarray
