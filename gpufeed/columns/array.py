@@ -41,6 +41,7 @@ class Array(Column):
     #: For `features`: which of the `names` encode categories.
     categorical: frozenset[str] = frozenset()
     mapped: MappedFile | None = None
+    from_files: bool = False
 
     def __len__(self) -> int:
         return len(self.data)

@@ -156,6 +156,11 @@ class Column:
         return self.kind
 
     @property
+    def from_files(self) -> bool:
+        """Whether steps treat its pixels as Pillow does, and not as tensors. See `Geometry.from_files`."""
+        return self.decoding.from_images
+
+    @property
     def spec(self) -> SampleSpec | None:
         """None where the samples are Python objects."""
         return None

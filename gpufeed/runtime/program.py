@@ -191,9 +191,8 @@ class Program:
             column, rows = part.columns[name], self._selection(part, name).rows[span.places]
             spec, named = column.spec, functools.partial(sample_name, column, rows)
             assert spec is not None
-            as_files = column.data is None and column.decoding.from_images
             sizes, eight_bit = opened.sizes[span.within], spec.dtype == torch.uint8
-            found[name] = Geometry(sizes, spec.channels, eight_bit, from_files=as_files, name=named)
+            found[name] = Geometry(sizes, spec.channels, eight_bit, from_files=column.from_files, name=named)
         start = found.pop(leading := self._recipe.leading_field(group))
         for name, other in found.items():
             require_same_size(start, other, part.columns[leading].scale, part.columns[name].scale)

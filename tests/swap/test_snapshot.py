@@ -10,10 +10,12 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.utils import data
 from torchvision import transforms
 
 import gpufeed
+from gpufeed import transforms as T
 from tests.support.swapping import Counted, assert_same, epoch
 
 
@@ -189,3 +191,15 @@ def test_the_copies_go_with_the_dataset():
     del dataset
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize("held", [Image.fromarray, np.asarray, lambda pixels: np.float32(pixels / 255)])
+@pytest.mark.parametrize(
+    "step", [T.RandomRotation(30, "bilinear"), T.RandomPerspective(p=1), T.Resize(11, "nearest"), T.Grayscale()]
+)
+def test_a_pipeline_treats_a_datasets_copies_as_it_treats_the_dataset(step, held):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 20, 24, 3), np.uint8)
+    pipeline = gpufeed.Pipeline([(held(one), one[..., 0] // 64, 1) for one in pixels], [step])
+    cached, plain = (gpufeed.DataLoader(pipeline, 3, seed=0, cache=cache, device="cpu") for cache in (True, False))
+    for _ in range(3):
+        assert_same(list(cached), list(plain))

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch.utils import data
 
-from gpufeed import transforms
 from gpufeed.base import generators
 from gpufeed.base.devices import CPU
 from gpufeed.base.nested import leaves, mapped, send_objects
@@ -35,7 +34,6 @@ from gpufeed.swap.pure.assemble import assemble
 from gpufeed.swap.pure.fallback import StockFallback
 from gpufeed.swap.pure.lists import listed
 from gpufeed.swap.values import Rows
-from gpufeed.transforms.base import flatten
 
 # The share of the samples after which their total size is estimated, so that a hopeless reading ends early.
 _ESTIMATED_AFTER = 0.05
@@ -209,12 +207,13 @@ def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
     source, parts = base.samples, cast(DatasetReader, base.samples.reader).parts
     stacked, count = snapshot.stacked, snapshot.length - len(snapshot.bad)
     numbered = "index" in source.columns and all(part.name != "index" for part in parts)
-    # Arrays are resampled and greyed as tensors are, which is not what an uncached run does.
-    steps = [step for group in base.groups for step in flatten(group.transforms)]
-    alike = not any(map(_tells_pillow_from_tensors, steps)) and not (numbered and snapshot.bad)
-    alike = alike and all(part.kind != "keypoints" for part in parts)  # their column is no array
+    has_keypoints = any(part.kind == "keypoints" for part in parts)  # their column is no array
+    alike = not has_keypoints and not (numbered and snapshot.bad)
     if stacked is not None and alike and all(isinstance(leaf, Rows | Texts) for leaf in stacked):
-        columns = {part.name: _stacked_column(leaf, part.kind) for part, leaf in zip(parts, stacked, strict=True)}
+        columns = {
+            part.name: _stacked_column(leaf, part.kind, source.columns[part.name].from_files)
+            for part, leaf in zip(parts, stacked, strict=True)
+        }
         kept = Samples({**source.columns, **columns}, source.fields, count, source.rows, source.classes)
         return replace(base, samples=kept, same_all_pass=True)
     rows = (row for row in range(snapshot.length) if row not in snapshot.bad)
@@ -222,17 +221,13 @@ def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
     return replace(base, samples=replace(source, reader=DatasetReader(samples, parts, in_workers=False)))
 
 
-def _tells_pillow_from_tensors(step: Any) -> bool:
-    resizes = hasattr(step, "antialias") and step.interpolation.startswith("nearest")
-    return resizes or isinstance(step, transforms.Grayscale | transforms.RandomGrayscale)
-
-
-def _stacked_column(leaf: Rows | Texts, kind: Any) -> Column:
+def _stacked_column(leaf: Rows | Texts, kind: Any, from_files: bool) -> Column:
     if isinstance(leaf, Texts):
         return Host(lambda rows: [leaf.items[row] for row in rows.tolist()])
     if kind == "value":
         return Array(leaf.data, never_changes=True)
-    return Array(leaf.data[..., 0] if kind == "mask" else leaf.data.permute(0, 3, 1, 2), kind, never_changes=True)
+    pixels = leaf.data[..., 0] if kind == "mask" else leaf.data.permute(0, 3, 1, 2)
+    return Array(pixels, kind, never_changes=True, from_files=from_files)
 
 
 @dataclass(frozen=True, eq=False)
