@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numba
@@ -30,7 +30,16 @@ UNUSED_PASSES = {
     *("make_function_op_code_to_jit_function", "inline_inlinables", "inline_overloads", "find_literally"),
     *("literal_unroll", "LiteralPropagation"),
 }
-_unrolled: set[Any] = set()
+
+
+class _Effort(NamedTuple):
+    level: int = 3
+    vectorises: bool = True
+    unrolls: bool = False
+
+
+#: By their code: the kernels that LLVM works on more or less than usual.
+_efforts: dict[Any, _Effort] = {}
 
 
 class _HelperLibrary(JITCodeLibrary):
@@ -49,16 +58,16 @@ class _HelperLibrary(JITCodeLibrary):
 class _KernelLibrary(JITCodeLibrary):
     """It runs LLVM's optimiser once, when all helpers have been linked."""
 
-    unrolls = False
+    effort = _Effort()
     _optimize_functions = _HelperLibrary._optimize_functions
 
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr:  # a helper, which is dropped once it has been inlined
                 function.linkage = llvm.Linkage.internal
-        options = llvm.create_pipeline_tuning_options(speed_level=3)
-        options.loop_vectorization, options.slp_vectorization = True, False
-        options.loop_unrolling = options.loop_interleaving = self.unrolls
+        options = llvm.create_pipeline_tuning_options(speed_level=self.effort.level)
+        options.loop_vectorization, options.slp_vectorization = self.effort.vectorises, False
+        options.loop_unrolling = options.loop_interleaving = self.effort.unrolls
         builder = llvm.create_pass_builder(self.codegen._tm, options)
         builder.getModulePassManager().run(self._final_module, builder)
 
@@ -108,7 +117,7 @@ class KernelCompiler(_Compiler):
 
     def define_pipelines(self) -> Any:
         library = self.state.library = _KernelLibrary(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
-        library.unrolls = self.state.func_id.code in _unrolled
+        library.effort = _efforts.get(self.state.func_id.code, _Effort())
         library.enable_object_caching()
         return super().define_pipelines()
 
@@ -139,7 +148,13 @@ def _load_plain_python() -> None:
 
 def unrolled(kernel: Any) -> Any:
     """Let LLVM unroll this kernel's loops. That doubles its work, and pays only for short loops without vectors."""
-    _unrolled.add(kernel.__code__)
+    _efforts[kernel.__code__] = _Effort(unrolls=True)
+    return kernel
+
+
+def lightly_optimised(kernel: Any) -> Any:
+    """Halve LLVM's work, for a kernel whose loops have nothing to vectorise, or do that themselves."""
+    _efforts[kernel.__code__] = _Effort(level=1, vectorises=False)
     return kernel
 
 

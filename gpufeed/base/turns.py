@@ -31,6 +31,9 @@ def compiling_alone() -> Iterator[None]:
         try:
             yield
         finally:
+            if not gc.get_freeze_count():  # or it would undo the user's own freezing
+                gc.freeze()
+                gc.unfreeze()  # they are now among the oldest, which are rarely looked at
             if collects:
                 gc.enable()
 

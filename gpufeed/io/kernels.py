@@ -7,6 +7,7 @@ from typing import Any
 
 from gpufeed.base import c_calls
 from gpufeed.base.c_calls import bytes_at, call_for_int, fetch_and_add, own_scratch, record_at
+from gpufeed.base.numba_pipeline import lightly_optimised
 from gpufeed.base.pointers import call, helper, longs_at, shifted
 from gpufeed.io import file_batch, headers
 from gpufeed.io.file_batch import LARGEST_BYTES, LONGEST_PATH, SCRATCH_BYTES, FileJob, WantedRange
@@ -22,6 +23,7 @@ for _function in headers.FUNCTIONS:
     helper(_function)
 
 
+@lightly_optimised
 def parse_jpegs(table: int, count: int, turns: int) -> int:
     """The first half of `headers.parse`, for each row of the table. A file that has not been read has no address."""
     for place in range(count):
@@ -32,6 +34,7 @@ def parse_jpegs(table: int, count: int, turns: int) -> int:
     return 1
 
 
+@lightly_optimised
 def parse_pngs(table: int, count: int, channels: int) -> int:
     """The second half. It is a kernel of its own, so that a folder of JPEGs does not wait for it to compile."""
     for place in range(count):
@@ -41,6 +44,7 @@ def parse_pngs(table: int, count: int, channels: int) -> int:
     return 1
 
 
+@lightly_optimised
 def read_files(job_address: int, scratch: int) -> int:
     """Read files into the buffer until none is left. Any number of threads may do so.
 
@@ -65,6 +69,7 @@ def read_files(job_address: int, scratch: int) -> int:
         call(job.close, (file,))
 
 
+@lightly_optimised
 def stamp_files(job_address: int, scratch: int) -> int:
     """Write into each file's row that it is there, its size, and when it was changed. Threads share it, as above."""
     job, path = _job_at(job_address), own_scratch(scratch, SCRATCH_BYTES)

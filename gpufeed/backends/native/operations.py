@@ -183,13 +183,16 @@ def _level(value: Any, white: Any) -> Any:
     return np.int32(clamp(value, f32(0), f32(255)) if value > 0 else f32(0))
 
 
+@unrolled
 def lookup(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int) -> int:
     white = operation.white
     for channel in range(operation.channels):
         curve = shifted(floats_at(job.constants), operation.at + np.int64(operation.numbers_0) * channel)
         plane = shifted(strip, channel * job.capacity)
+        for at in range(height * row.out_x):  # apart, as only this loop can go by vectors
+            plane[at] = _level(plane[at], white)
         for at in range(height * row.out_x):
-            plane[at] = curve[_level(plane[at], white)]
+            plane[at] = curve[np.int32(plane[at])]
     return 1
 
 

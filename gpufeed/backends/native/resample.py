@@ -24,6 +24,7 @@ from gpufeed.backends.native.machine import (
     zeros,
 )
 from gpufeed.backends.passes import Filter
+from gpufeed.base.numba_pipeline import lightly_optimised
 from gpufeed.base.pointers import (
     bytes_of,
     floats_at,
@@ -143,6 +144,7 @@ def _down(out: Any, narrow: Any, slots: Any, count: int, weights: Any, taps: int
         store(out, x + 24, rounded(d, eight_bit))
 
 
+@lightly_optimised
 def resample(row: Any, source: Any, strip: Any, job: Any) -> int:
     rows, columns, channels, mode = longs_at(job.rows), longs_at(job.columns), np.int64(row.channels), row.mode
     eight_bit, width, padded = bytes_of(source) == 1, np.int64(row.out_x), -(-row.out_x // SLACK) * SLACK
