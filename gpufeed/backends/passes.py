@@ -7,6 +7,8 @@ A sample's steps are cut into as few passes as they allow. One pass does this fo
 3. Its operations change the pixel's values, one after another.
 4. The pixel is stored, in the batch if this is the sample's last pass, and else in scratch memory.
 
+A further pass begins where a step needs neighbouring pixels or a statistic of the whole image.
+
 Values are float32 on the way, except those of a mask with wider numbers, which only ever move or get erased.
 """
 

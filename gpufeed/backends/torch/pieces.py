@@ -1,4 +1,4 @@
-"""Cut a batch into pieces whose temporaries stay within a budget."""
+"""Cut a batch into pieces whose temporaries stay within a budget. A piece has at least one image."""
 
 from __future__ import annotations
 

@@ -25,6 +25,14 @@ def doctor(
     """Say why the GPU is idle: check this machine's set-up, or watch a training script.
 
     Options for the doctor come before the script's name. Whatever follows it goes to the script.
+
+    The script really runs, and is stopped as by Ctrl-C: its `finally` blocks run, and so does what follows a bare
+    `except:`. Your own Ctrl-C stops it early, and still gives a report. If it does not train, --steps counts the
+    batches of any loop. Up to two minutes of importing and compiling do not count towards --seconds. With --json, what
+    the script prints goes to standard error.
+
+    Without a script, each engine gets 90 seconds for a batch of 32 JPEGs. Its pixels must be within 1 level in 255 of
+    the CPU's, on average.
     """
     if steps < 2:
         raise ConfigError(f"--steps cannot be {steps}. The first step is a warm-up, so give at least 2.")

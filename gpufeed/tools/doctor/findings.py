@@ -1,4 +1,26 @@
-"""Name what slows a script, and rank it. docs/troubleshooting.md gives the rules, so change both together."""
+"""Name what slows a script, and rank it. docs/troubleshooting.md sums these rules up, so change both together.
+
+A finding is reported when:
+
+- `data_wait`: waiting takes 10% of the time. On the CPU, 5% is enough if it is 2 ms a step.
+- `host_sync`: a line reads a tensor in more than half of the steps. With a GPU's load known, only if 5% could be won.
+- `discarded_to`: the result of `.to()` or `.cuda()` is dropped, in a loop or not.
+- `loader_rebuilt`: a line builds a new loader for each pass, or starting workers again takes 5% of the time.
+- `nested_loop`: passes that do not train, made in mid-epoch, take 10% of the time.
+- `small_step`: parameters times batch size is under 10 million, and the quickest step's work takes under 2 ms. On a GPU
+  that is less than half busy, or for a tiny model, 5 ms is enough. A script that has chosen the CPU is not told.
+- `model_on_cpu`: the machine has a GPU, and a model that is not too small for it trains on the CPU.
+- `unused_gpus`: training uses fewer GPUs than it can see.
+
+These costs are estimates:
+
+- `host_sync` with a GPU's load: the time that the line blocks, but no more than the GPU idles for other reasons than
+  data.
+- `host_sync` otherwise, and `discarded_to` without a GPU: 4% of the step's work for each call, 10% if the tensor has
+  1,000 elements or more, and at most 30%.
+- `small_step` and `model_on_cpu`: the loop's time without its waits.
+- `unused_gpus`: that time, times the share of the GPUs that are unused.
+"""
 
 from __future__ import annotations
 
