@@ -38,6 +38,8 @@ def centre_of(batch: Geometry, given: tuple[float, ...] | None = None) -> np.nda
 class RandomRotation(Transform):
     """Turn anticlockwise by a random angle.
 
+    With `expand`, `center` is ignored. In torchvision it would shift the picture off its canvas.
+
     Args:
         degrees: The (lowest, highest) angle, or one number d for (-d, d).
         interpolation: "nearest", "bilinear" or "bicubic".

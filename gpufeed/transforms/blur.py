@@ -17,6 +17,8 @@ from gpufeed.transforms.base import Transform
 class GaussianBlur(Transform):
     """Blur with a Gaussian of random width.
 
+    Unlike torchvision's, the kernel may be wider than the image.
+
     Args:
         kernel_size: (width, height), or one number for both. They are odd.
         sigma: The (lowest, highest) deviation in pixels, or one number for a fixed one.

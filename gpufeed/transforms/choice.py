@@ -79,6 +79,9 @@ class _Container(Transform):
 class RandomApply(_Container):
     """Apply some steps, or none of them.
 
+    They may not change the number of channels or turn 8-bit pixels into floats, as the samples of a batch share both.
+    If one is MixUp or CutMix, the choice is made once for a whole batch, and an unmixed batch gets one-hot labels.
+
     Args:
         transforms: The steps, in order.
         p: The chance for each sample.
@@ -93,6 +96,8 @@ class RandomApply(_Container):
 @dataclass(frozen=True)
 class RandomChoice(_Container):
     """Apply one of several steps.
+
+    What RandomApply says of its steps holds here too.
 
     Args:
         transforms: The steps to pick from.

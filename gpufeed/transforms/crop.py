@@ -21,6 +21,8 @@ _ATTEMPTS = 10
 class CenterCrop(Transform):
     """Keep the middle. A smaller image is padded with zeros.
 
+    Boxes move with the pixels. torchvision's can be a pixel off if the padding is an odd number.
+
     Args:
         size: (height, width), or one number for a square.
     """
@@ -39,6 +41,8 @@ class CenterCrop(Transform):
 @dataclass(frozen=True)
 class Pad(Transform):
     """Add a margin.
+
+    Unlike torchvision's, a reflected margin may be wider than the image. It is then reflected again.
 
     Args:
         padding: One width, (left and right, top and bottom), or (left, top, right, bottom).

@@ -22,6 +22,8 @@ from gpufeed.transforms.base import Transform
 class OnBatch(Transform):
     """Call a function on each finished batch, on the device. Python only.
 
+    It must be the last step, and runs on the training loop's thread.
+
     Args:
         function: It gets the batch, and returns what the loop gets.
     """
@@ -33,6 +35,8 @@ class OnBatch(Transform):
 @dataclass(frozen=True)
 class Albumentations(Transform):
     """Apply a pixel-level transform of albumentations, on host threads.
+
+    It follows the loader's seed. `p` has the library's default, which is mostly 0.5.
 
     Args:
         name: The name of its class. It has to keep the image's shape and dtype.

@@ -46,6 +46,8 @@ class RandomVerticalFlip(Transform):
 class RandomRotate90(Transform):
     """Turn by 0, 90, 180 or 270 degrees, as albumentations does.
 
+    That swaps the sides of some images. If they are not square, resize or crop after it.
+
     Args:
         p: The chance that a sample draws one of the four.
     """

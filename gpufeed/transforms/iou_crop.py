@@ -21,6 +21,9 @@ _ROUNDS = 100  # torchvision tries for ever, which hangs where no option can be 
 class RandomIoUCrop(Transform):
     """Keep a random window that overlaps some box enough. Boxes whose centres fall outside it are dropped.
 
+    It needs a source of boxes. An image stays whole if it has no box, or if no window is found in 100 rounds, where
+    torchvision would try for ever.
+
     Args:
         min_scale: The window's lowest share of each side.
         max_scale: Its highest share of each side.

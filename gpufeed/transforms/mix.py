@@ -20,6 +20,9 @@ from gpufeed.transforms.base import Transform
 class MixUp(Transform):
     """Blend each image or sound with the one before it. Labels become float32, N×classes.
 
+    Labels that are rows of weights already are mixed as rows. `pipeline[i]` stops before the first step that mixes, and
+    `pipeline.collate` does the rest. Both also hold for CutMix.
+
     Args:
         alpha: The parameter of the beta distribution from which each batch draws its share.
         num_classes: The width of the labels. By default, the source's number of classes.

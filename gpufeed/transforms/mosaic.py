@@ -24,6 +24,12 @@ class Mosaic(Transform):
     The images keep their size, and each touches the centre with a corner. The centre lies in the middle half of each
     side, and what reaches beyond the canvas is cut off.
 
+    `image_id`, `index` and `path` stay the sample's own. A label or a caption would describe only a quarter of the
+    canvas, and so is refused. `pipeline[i]` has no batch, and takes the three others from the whole source.
+
+    A pipeline has at most one mosaic, which cannot stand inside another step. If RandomAffine follows directly, only
+    the part of the canvas that it reads is made.
+
     Args:
         size: The canvas: (height, width), or one number for a square.
         p: The chance for each sample. The others stay as they are, at their own size.

@@ -18,6 +18,8 @@ from gpufeed.transforms.crop import first_fitting, random_shapes
 class GaussianNoise(Transform):
     """Add normal noise.
 
+    Without `clip`, torchvision lets 8-bit pixels wrap around. Here they become floats first.
+
     Args:
         mean: On the scale where white, or the loudest sound, is 1.
         sigma: The deviation, on that scale.
@@ -38,6 +40,8 @@ class GaussianNoise(Transform):
 @dataclass(frozen=True)
 class RandomErasing(Transform):
     """Paint a random rectangle.
+
+    With `value="random"`, torchvision lets 8-bit pixels wrap around. Here they become floats first.
 
     Args:
         p: The chance for each sample.

@@ -19,6 +19,8 @@ _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 class RandomPerspective(Transform):
     """Move each corner inwards at random, as if the image were seen at an angle.
 
+    If three corners fall in a line, the image stays as it is.
+
     Args:
         distortion_scale: How far a corner may move, as a share of half of each side.
         p: The chance for each sample.

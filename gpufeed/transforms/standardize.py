@@ -21,6 +21,9 @@ _NARROW = 64
 class Standardize(Transform):
     """Give `columns` (by default all that are not categorical) mean 0 and deviation 1 on the training data.
 
+    It runs once, when the table is read, and divides by the population's deviation. Other splits use the training
+    split's statistics. Missing values stay missing, and a constant column becomes 0.
+
     Args:
         columns: The features to standardize. The name of a column of vectors stands for all its numbers.
         target: Whether to standardize a table's float target too, or with `columns: []` alone.

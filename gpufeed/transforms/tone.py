@@ -52,6 +52,8 @@ class RandomInvert(_ByChance):
 class RandomSolarize(_ByChance):
     """Invert the values from `threshold` upwards.
 
+    On 8-bit pixels, a `threshold` between 0 and 1 is an error. torchvision would invert all but black.
+
     Args:
         threshold: On the image's own scale: up to 255 for 8-bit pixels, and up to 1 for floats.
         p: The chance for each sample.

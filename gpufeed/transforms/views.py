@@ -31,7 +31,11 @@ class Views(Transform):
     """Make several versions of each image, which is decoded only once.
 
     The image field becomes a list with a batch for each view, and so do masks, maps and boxes. The steps before this
-    one run once for all views. Those after it run on each view, with draws of its own.
+    one run once for all views. Those after it run on each view, with random numbers of its own. Only the steps before
+    it are cached, and only they let `draft` decode a large JPEG at a reduced scale.
+
+    A pipeline has at most one, which cannot stand inside another step. MixUp and CutMix cannot be used with it, as the
+    views share their labels.
 
     Args:
         views: For each view, a list of its steps, which may be empty. In Python, a Compose can stand for a list.
