@@ -56,7 +56,10 @@ class Outcome:
 def compare(data: Any, batch_size: int | None = None, *, seconds: float = 2.0, **arguments: Any) -> Outcome:
     """Time torch's DataLoader and gpufeed's on the same data, and check that their batches agree.
 
-    It leaves the global random generators as they are.
+    For a Pipeline, torch's loader runs the same steps written with torchvision or albumentations. The first four
+    batches are compared, in one fixed order. Pixels that gpufeed decodes or transforms may differ by 1 level in 255 on
+    average, and all else must be equal. A field is random if three runs of torch's loader differ in it, and then only
+    its shapes and types are compared. The global random generators are left as they are.
 
     Args:
         data: A Pipeline, any Dataset, a loader of either, or the path of a pipeline file.

@@ -44,7 +44,18 @@ def bench(
     as_json: common.Json = False,
     debug: common.Debug = False,
 ) -> None:
-    """Time the stock DataLoader and gpufeed on the same work. Without a file, on generated data."""
+    """Time the stock DataLoader and gpufeed on the same work. Without a file, on generated data.
+
+    For each loader it shows the samples a second and their spread, the ratio to the fastest stock loader, the time to
+    the first batch, and the CPU time for each sample. No figure includes compiling. torchvision or albumentations is
+    left out if it lacks one of the steps, or would give batches of another form.
+
+    It first says how long the timing will take. To keep to that, it may use fewer files, smaller batches, fewer worker
+    counts or fewer turns, and a note says which. Raise --seconds to get them back.
+
+    With --model, a batch's first two fields are the input and the target. The training is also timed on one batch that
+    is replayed, which no loader can beat.
+    """
     if not 0 < seconds < math.inf:
         raise ConfigError(f"--seconds cannot be {seconds:g}. Give a number above 0.")
     if pipeline is None and (split or settings):

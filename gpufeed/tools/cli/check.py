@@ -18,6 +18,12 @@ def check(
     """Read every sample, and report what is wrong.
 
     All splits are read unless --split names one. The exit status is 1 if a training run would fail.
+
+    One run finds all bad files, rows and boxes, unless a split cannot be opened. The text lists 20 findings of each
+    kind, and --json has them all. A split that is held out of the training data does not repeat its findings.
+
+    `on_error` covers only the faults that show once a sample is read. A bad box or size in the annotations themselves
+    is an error in any case.
     """
     with common.quiet():
         document = read(pipeline, split, common.overrides(settings), every=split is None)

@@ -49,7 +49,17 @@ def init(
 ) -> None:
     """Write a pipeline file for a data set, and say what it uses, guesses and leaves out.
 
-    The exit status is 1 if the pipeline does not run, or leaves out data that training would miss.
+    The exit status is 1 if the pipeline does not run, or leaves out data that training would miss: labelled samples,
+    lists of splits that the source cannot follow, annotations or masks that match no image, or, if the pipeline has no
+    labels, any file that may hold them. It is 0 if only unlabelled data, copies, another annotation of the same images
+    or unusable columns are left out. If nothing is recognised, or masks or pairs cannot be read, no file is written.
+
+    A folder that holds mostly images is read as images, without its tar files, arrays and unrelated tables. If DATA is
+    a file, the files beside it are not judged. From a URL, only the files that have to be looked into are fetched.
+
+    Folders with the same file names are taken for pairs, and not classes, if there is one more sign: folders named like
+    an input and a target, file names that are more than a count, or pictures that resemble each other. The smaller
+    picture is the input. Pairs of TIFFs of one size are read as arrays.
     """
     file = Path(os.path.abspath(os.path.expanduser(out)))
     if os.path.lexists(file):

@@ -28,7 +28,12 @@ def preview(
 ) -> None:
     """Draw samples beside their augmentations.
 
-    For a table, print the first rows and each column's statistics.
+    It shows up to eight samples, each with four augmentations, or one if no step is random. The same data and seed give
+    the same picture. A mask's class 0 is left bare. A map has a row of its own, which shows its first channel on the
+    original's scale. Sound is a spectrogram of its first channel, and a video or a clip is a strip of six frames.
+
+    For a table, or arrays without pixels, it writes no file. It prints the first five rows and each column's
+    statistics, after encoding, filling and standardising.
     """
     target = Path(out).expanduser()
     if target.suffix.lower() != ".png":

@@ -54,7 +54,14 @@ def run(
 ) -> None:
     """Run a script as python does, with gpufeed's DataLoader in place of torch's.
 
-    Options for gpufeed come before the script's name. Whatever follows it goes to the script.
+    Options for gpufeed come before the script's name. Whatever follows it goes to the script. The exit status is the
+    script's own.
+
+    --device and --cache apply to each loader that does not set them itself, and --cache only to map-style datasets.
+    Without --device, batches arrive where torch would put them.
+
+    At the end, each process prints a line for each loader on standard error, unless it is killed or leaves by os._exit.
+    Loaders that one line of code builds in turn share a line.
     """
     script, *arguments = command
     launcher = shutil.which(script, path=sysconfig.get_path("scripts")) if script in _LAUNCHERS and not module else None

@@ -64,6 +64,10 @@ class Preview:
 def preview(data: Any, split: str | None = None) -> Preview:
     """Look at some samples as training gets them. It leaves the global random generators as they are.
 
+    With a Dataset of your own, each sample is read four times. There is no column of originals, and a `collate_fn` is
+    not called. Whole numbers of the image's size are drawn as a mask, and a dict's `boxes` as xyxy pixels. An image
+    with values outside 0 to 1, as after a normalisation, is stretched to its own range, which its caption gives.
+
     Args:
         data: A Pipeline, any Dataset, a loader of either, or the path of a pipeline file.
         split: One of the pipeline file's splits. The default is "train".

@@ -33,7 +33,9 @@ def patch(
 ) -> contextlib.AbstractContextManager[Any]:
     """From now on, torch's DataLoader and its subclasses are gpufeed's, here and in Python processes started from here.
 
-    It takes effect at once. Used in a `with`, it ends with the block.
+    It takes effect at once. Used in a `with`, it ends with the block. A swapped loader's class derives from the one
+    that you named and from `gpufeed.DataLoader`, so it has `explain()`. It has no `state_dict`, so that a Lightning
+    checkpoint also resumes without gpufeed.
 
     Args:
         device: Where batches arrive, for each loader that does not say. None leaves them where torch would.
