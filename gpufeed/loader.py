@@ -186,16 +186,14 @@ class DataLoader(data.DataLoader[T_co]):
             raise AssertionError("`timeout` needs num_workers > 0")
         if self.prefetch_factor == 0:
             raise AssertionError("`prefetch_factor` must be greater than 0")
-        options = self.__order_options()
+        options = self.__order_options(self._resources.rank_and_world())
         if options.sampling and options.sampling.shard.world > 1 and not self.__shards_checked:
             options.sampling.check_shards(self.dataset)
             self.__shards_checked = True
         one = EpochIterator(self, self._resources, self.__epochs, options)
         with process.accounts:
             self.__passes.add(one)
-        if options.sampling is None and options.seed is None and not self.__epochs.resume:
-            one.state_at_iter = saved_state(self.dataset)
-            one.start()  # torch calls an IterableDataset's `__iter__` now, and it may draw
+        one.look_at_dataset()
         return one
 
     def __len__(self) -> int:
@@ -299,8 +297,8 @@ class DataLoader(data.DataLoader[T_co]):
         found = (self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None))
         return list({id(sampler): sampler for sampler in found if sampler is not None}.values())
 
-    def __order_options(self) -> OrderOptions:
-        rank, world = rank_and_world()
+    def __order_options(self, place: tuple[int, int] | None = None) -> OrderOptions:
+        rank, world = place or rank_and_world()
         rank = next((part.rank for part in self.__samplers() if isinstance(part, data.DistributedSampler)), rank)
         seed, sharding, sampling = self._resources.options.seed, self._resources.options.shard, None
         if not isinstance(self.dataset, data.IterableDataset):

@@ -113,3 +113,13 @@ UNUSED_BY_TRANSFORMS = (
     *("_forward_pre_hooks_with_kwargs", "_state_dict_pre_hooks", "_load_state_dict_pre_hooks"),
     *("_load_state_dict_post_hooks", "_key2func", "_available_keys"),
 )
+
+
+def version_of(tensor: Any) -> int:
+    """How often torch has written to a tensor or to a view of it. It does not count for an inference tensor."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def table_parts(table: Any) -> list[tuple[Any, str]]:
+    """The objects and attributes in which a DataFrame or a Series of pandas keeps its values."""
+    return [(table, "_mgr"), (table._mgr, "blocks"), *((block, "values") for block in table._mgr.blocks)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,12 +16,15 @@ from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.base.workspace import Workspace
 from gpufeed.columns.base import Column, Kind, Loading, Opened, SampleSpec, Selection, value_mark, workable
+from gpufeed.columns.rows import NUMPYS_TYPES, host_view, taker
 from gpufeed.io.npy import MappedFile
 from gpufeed.primitives import Primitive, Window
 from gpufeed.primitives.base import all_equal
 
 # index_select lacks the wide unsigned types.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+#: Up to this size, a batch is gathered sooner than torch's threads would have started on it.
+_ONE_THREAD_BYTES = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,12 @@ class Array(Column):
     categorical: frozenset[str] = frozenset()
     mapped: MappedFile | None = None
     from_files: bool = False
+    #: The `mode` of the memory map that `data` is, or is a view of.
+    map_mode: str | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.data, np.memmap):
+            object.__setattr__(self, "map_mode", self.data.mode)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -61,6 +70,11 @@ class Array(Column):
     @property
     def device(self) -> torch.device:
         return self.data.device if isinstance(self.data, torch.Tensor) else torch.device("cpu")
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether another process would see this very memory, and not a copy."""
+        return self.map_mode not in (None, "c") or (isinstance(self.data, torch.Tensor) and self.data.is_shared())
 
     @functools.cached_property
     def spec(self) -> SampleSpec:
@@ -91,6 +105,21 @@ class Array(Column):
         block = gather_rows(base, selection.rows, loading.workspace)
         return loading.workspace.split(block if self.dtype is None else block.to(self.dtype), selection.sizes)
 
+    def gatherer(self, loading: Loading) -> Callable[[np.ndarray], Any]:
+        base = self.readable if loading.upload is None else loading.upload
+        in_general, dtype, from_numpy = super().gatherer(loading), self.dtype, torch.from_numpy
+        if isinstance(base, np.ndarray) or base.dtype not in NUMPYS_TYPES:
+            return in_general
+        view, address, address_now = host_view(base), base.data_ptr(), base.data_ptr
+        take, most = taker(view), _ONE_THREAD_BYTES // max(self.row_bytes, 1)
+
+        def gather(rows: np.ndarray) -> torch.Tensor:
+            if len(rows) > most or address_now() != address:
+                return in_general(rows)
+            return from_numpy(take(rows, 0)) if dtype is None else from_numpy(take(rows, 0)).to(dtype)
+
+        return gather
+
     def open(self, selection: Selection, loading: Loading) -> Opened:
         return _OpenedRows(self, selection.rows, loading)
 
@@ -98,7 +127,9 @@ class Array(Column):
         parts: list[Any] = [column.readable[rows] for column, rows in pieces]
         with torch.inference_mode(False):
             data = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else torch.cat(parts)
-        return replace(self, data=data, mapped=None, never_changes=all(column.never_changes for column, _ in pieces))
+        return replace(
+            self, data=data, mapped=None, map_mode=None, never_changes=all(column.never_changes for column, _ in pieces)
+        )
 
     def head(self, count: int) -> Array:
         return self if count == len(self) else replace(self, data=self.data[:count])

@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -198,6 +198,10 @@ class Column:
         ends = list(itertools.accumulate(selection.sizes))
         batches = [self.read_batch(rows) for rows in np.split(selection.rows, ends[:-1])]
         return batches if loading.workspace.device == CPU else send_tensors(batches, loading.workspace.device)
+
+    def gatherer(self, loading: Loading) -> Callable[[np.ndarray], Any]:
+        """A function from the rows of one batch to its value, for a plan that only gathers on the host."""
+        return lambda rows: self.load(Selection.of(rows), loading)[0]
 
     def read_batch(self, rows: np.ndarray) -> Any:
         """The field's value for one batch, made on the host."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import default_collate
 
-from gpufeed.columns.base import Column
+from gpufeed.columns.base import Column, Loading
 from gpufeed.errors import Declined
 
 
@@ -40,6 +40,9 @@ class Items(Column):
     @property
     def form(self) -> object:
         return self.container
+
+    def gatherer(self, loading: Loading) -> Callable[[np.ndarray], Any]:
+        return self.read_batch
 
     def read_batch(self, rows: np.ndarray) -> Any:
         try:

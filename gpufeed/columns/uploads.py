@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import torch
 
+from gpufeed.base import private
 from gpufeed.base.devices import CPU
 from gpufeed.base.progress import progress
 from gpufeed.columns.array import Array
@@ -35,7 +36,10 @@ class Upload(Holding):
     def __init__(self, column: Array, device: torch.device, budget: Budget) -> None:
         super().__init__()
         self._column = column  # keeps the memory, and so the key, from being reused
-        self.filled = False
+        #: The version of the array that was copied last. None until the copy has been filled.
+        self._version: int | None = None
+        #: Gives what a pass holds while it needs the copy to stay as it is, and None after that.
+        self.needed_by: Callable[[], object] = lambda: None
         data = column.readable
         if isinstance(data, np.ndarray):
             dtype = torch.from_numpy(np.empty(0, data.dtype.newbyteorder("="))).dtype
@@ -50,6 +54,11 @@ class Upload(Holding):
             self.tensor = self._copy = torch.empty_like(data, device=device)
         budget.charge(self._copy.nbytes, self._copy)
 
+    @property
+    def is_current(self) -> bool:
+        """Whether it has been filled since torch last wrote to the array. Other edits leave no trace."""
+        return self._version == self._version_now()
+
     def fill(self) -> None:
         """Copy in steps, so that a memory-mapped file never has to fit the host's memory."""
         rows = max(1, _STEP_BYTES * len(self._copy) // max(self._copy.nbytes, 1))
@@ -60,4 +69,7 @@ class Upload(Holding):
                     part = torch.from_numpy(np.array(part, part.dtype.newbyteorder("="), order="C"))  # type: ignore[assignment]
                 self._copy[start : start + rows].copy_(part)  # type: ignore[arg-type]
                 advance(len(part))
-        self.filled = True
+        self._version = self._version_now()
+
+    def _version_now(self) -> int:
+        return private.version_of(self._source) if isinstance(self._source, torch.Tensor) else 0

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -55,8 +56,9 @@ class Epoch:
     #: The last delivered batch's checksum. It is read from `order` while there is one.
     checksum: int | None = None
     order: Order | None = None
-    #: From which torch's workers take their seeds.
-    generator: torch.Generator | None = None
+    #: torch's workers take their seeds from a generator with this device and state, or else with this seed.
+    generator_state: tuple[torch.device, torch.Tensor] | None = None
+    workers_key: int = 0
     #: With a seed: what a user's code on the loop's own thread draws from.
     randomness_key: int | None = None
     #: The epoch that was last named when it began. A loader that is cycled through makes several passes under one.
@@ -70,6 +72,16 @@ class Epoch:
     gives_way: bool = False
     #: The pickled state in which the pass has left a stream that is read in this process.
     state_at_end: bytes | None = None
+    #: How many states had been loaded when it began, and whether it goes on from the last.
+    loads: tuple[int, bool] = (0, False)
+
+    @property
+    def generator(self) -> torch.Generator:
+        """A new generator, from which torch's workers take their seeds."""
+        if self.generator_state is None:
+            return torch.Generator().manual_seed(self.workers_key)
+        device, state = self.generator_state
+        return torch.Generator(device).set_state(state)
 
     @property
     def complete(self) -> bool:
@@ -81,8 +93,8 @@ class IterDraws:
     """What `iter()` draws when the order is the stock loader's."""
 
     base_seed: int
-    #: A generator that would draw `base_seed` again, for torch's workers.
-    generator: torch.Generator
+    #: The device and state of a generator that would draw `base_seed` again, for torch's workers.
+    generator_state: tuple[torch.device, torch.Tensor]
     #: A custom sampler's iterator, and the generators' states before it.
     started: tuple[Iterator[Any], PrivateRandomness] | tuple[None, None]
     sampler_epoch: int | None
@@ -103,14 +115,16 @@ class EpochCounter:
     namings: int = 0
     #: The epochs of passes that wait for their first batch, which a pass on another thread must not take.
     starting: set[int] = field(default_factory=set)
+    _loads: int = 0
     _named: int | None = None
+    _named_on_sampler: bool = False
     _resume_named: bool = False
     _carried: Bookmarks | None = None
     _persistent_seed: int | None = None
 
     def name(self, epoch: int, on_sampler: bool = False) -> None:
         """Lightning names its own epoch on the sampler, and that is not the number of a pass that it has cycled to."""
-        self.namings, self._named = self.namings + 1, epoch
+        self.namings, self._named, self._named_on_sampler = self.namings + 1, epoch, on_sampler
         resume = self.resume
         self._resume_named = False
         if resume is not None and not resume.ended:
@@ -127,10 +141,10 @@ class EpochCounter:
             self.watch.tell(sampler_epoch)
         self.current = self.resume = epoch
         self.next_epoch, self.live, self._resume_named = next_epoch, [], False
-        self._named = epoch.named if epoch else None
+        self._named, self._named_on_sampler = epoch.named if epoch else None, False
         self._carried = epoch.bookmarks if epoch and epoch.complete else None
         self._persistent_seed = epoch and epoch.base_seed  # type: ignore[assignment]
-        self.namings += 1
+        self.namings, self._loads = self.namings + 1, self._loads + 1
 
     def is_between_passes(self, persistent: bool) -> bool:
         """Whether the next pass starts from the dataset as this process has it, and not from a bookmark."""
@@ -157,12 +171,9 @@ class EpochCounter:
         return None if options.seed is not None or self._resumed() else self._open(options)
 
     def start(self, options: OrderOptions, draws: IterDraws | None) -> Epoch:
-        """Bind a pass to its epoch, at its first `next()`."""
+        """Bind a pass to its epoch, at its first `next()`. One that has to start at `iter()` is confirmed then."""
         self.notice_naming()
-        resumed, sampling = self._resumed(), options.sampling
-        number = resumed.number if resumed else self.next_epoch
-        while not resumed and number in self.starting:
-            number += 1
+        resumed, sampling, number = self._resumed(), options.sampling, self._due_number(options)
         if resumed and resumed.sampler_epoch not in (None, self.watch.value):
             self.watch.tell(resumed.sampler_epoch)  # type: ignore[arg-type]
         record: Record = dict
@@ -179,16 +190,31 @@ class EpochCounter:
             order, record = draws.drawn or _draw(sampling, draws)
         order.key = derive(base_seed, number, _DRAWS, options.rank)
         epoch = Epoch(number, base_seed, record, self.watch.value, options.length, order=order)
-        epoch.named = self._last_named
+        epoch.named, epoch.loads = self._last_named, (self._loads, bool(resumed))
         if resumed:
             _catch_up(epoch, order, resumed)
             epoch.gives_way = sampling is None and not self._resume_named
         elif self._carried and (options.persistent or not self._carried.count):  # new workers would start afresh
             epoch.carried = self._carried
         key = derive(base_seed, number, _WORKERS, options.rank)
-        epoch.generator = draws.generator if draws and not resumed else torch.Generator().manual_seed(key)
+        epoch.generator_state = draws.generator_state if draws and not resumed else None
+        epoch.workers_key = key
         epoch.randomness_key = None if options.seed is None else key
         return epoch
+
+    def confirm(self, epoch: Epoch, options: OrderOptions) -> bool:
+        """Whether a pass that was started at `iter()` gives the epoch that is due now, whose number it then takes."""
+        self.notice_naming()
+        if epoch.loads != (self._loads, bool(self._resumed())):
+            return False
+        follows_sampler = options.sampling is not None and options.sampling.kind in ("custom", "distributed")
+        if follows_sampler and epoch.sampler_epoch != self.watch.value:
+            return False
+        number = self._due_number(options)
+        if options.seed is not None and number != epoch.number:
+            return False
+        epoch.number, epoch.named, epoch.sampler_epoch = number, self._last_named, self.watch.value
+        return True
 
     def seeded_order(self, options: OrderOptions, epoch: int) -> Order:
         assert options.seed is not None
@@ -225,6 +251,14 @@ class EpochCounter:
         """Where calls are not counted, naming the epoch that a sampler starts with leaves no other trace."""
         return self.watch.value if self._named is None and not self.watch.counts_calls else self._named
 
+    def _due_number(self, options: OrderOptions) -> int:
+        if resumed := self._resumed():
+            return resumed.number
+        # The sampler may have been told its epoch again. Only persistent workers need another number to draw anew.
+        if self._named_on_sampler and not (self.watch.counts_calls or options.persistent):
+            return cast(int, self._named)
+        return next(number for number in itertools.count(self.next_epoch) if number not in self.starting)
+
     def _resumed(self) -> Epoch | None:
         """A pass with nothing left is only taken up again if its epoch is asked for by name."""
         return self.resume if self.resume and (self._resume_named or not self.resume.complete) else None
@@ -235,14 +269,14 @@ class EpochCounter:
         early = sampling is not None and sampling.size is None
         started = _started(sampling) if early else (None, None)
         source = options.generator or torch.default_generator
-        generator = torch.Generator(source.device).set_state(source.get_state())
+        generator_state = source.device, source.get_state()
         reused = options.persistent and self._persistent_seed is not None
         for _ in range(min(options.pipe_seeds, 1) if reused else options.pipe_seeds):
             draw_seed(options.generator)
         base_seed = self._persistent_seed if reused else draw_seed(options.generator)
         assert base_seed is not None
         self._persistent_seed = base_seed
-        draws = IterDraws(base_seed, generator, started, self.watch.value)
+        draws = IterDraws(base_seed, generator_state, started, self.watch.value)
         if sampling is not None and sampling.lookahead:
             if early and not reused:
                 draws.started = _started(sampling)

@@ -35,6 +35,14 @@ class BatchRequest:
     def slices(self) -> Iterator[slice]:
         return (slice(end - size, end) for size, end in zip(self.sizes, itertools.accumulate(self.sizes), strict=True))
 
+    def each_batch(self) -> list[np.ndarray]:
+        """The indices of each batch, if they are an array."""
+        size, count = self.sizes[0], len(self.sizes)
+        if self.sizes.count(size) < count - (self.sizes[-1] != size):
+            return [self.indices[part] for part in self.slices()]
+        leading = size * (count - 1)  # the usual case, and far quicker
+        return [*self.indices[:leading].reshape(count - 1, size), self.indices[leading:]]
+
     def batches(self) -> list[BatchRequest]:
         """A request for each batch."""
         return [

@@ -39,6 +39,8 @@ class DatasetPlanner:
     #: The keys of the dataset's copies that the last plan holds.
     snapshot_keys: set[Hashable] = field(default_factory=set)
     last_recipe: Recipe | None = None
+    #: The last plan that only gathered data in place, and the loader's `num_workers` then.
+    last_gathering: tuple[Plan, int] | None = None
 
     def recipe(self, loader: Loader) -> Recipe | Refusal:
         """The dataset's recipe, or why it has none."""
@@ -52,7 +54,9 @@ class DatasetPlanner:
         if options.engine == "auto" and (refusal := _needs_workers(loader, bool(options.cache))):
             return refusal
         try:
-            self.last_recipe = recognise(loader.dataset, loader.collate_fn, self.last_recipe, bool(options.cache))
+            self.last_recipe = recognise(
+                loader.dataset, loader.collate_fn, self.last_recipe, bool(options.cache), bool(loader.num_workers)
+            )
         except NotRecognised as reason:
             return Refusal(str(reason))
         except MemoryError:
@@ -75,10 +79,17 @@ class DatasetPlanner:
         if for_a_pass:
             self.device = device
         recipe, self.snapshot_keys = self.recipe(loader), set()
+        last, self.last_gathering = self.last_gathering, None
+        if last and last[0].fetcher is recipe and last[1] == loader.num_workers:
+            self.last_gathering = last
+            return last[0]
         own_code_runs = isinstance(recipe, Refusal) or recipe.in_workers
         if self.parts.caches_samples and own_code_runs and 0 < length_of(loader.dataset) < sys.maxsize:
             return self._cached(recipe, loader, device, for_a_pass)
-        return self._streamed(recipe, loader, device, for_a_pass)
+        plan = self._streamed(recipe, loader, device, for_a_pass)
+        if for_a_pass and plan.gathers and not plan.store.uploads:
+            self.last_gathering = plan, loader.num_workers
+        return plan
 
     def _streamed(
         self, recipe: Recipe | Refusal, loader: Loader, device: torch.device | None, for_a_pass: bool

@@ -106,7 +106,7 @@ def _engine(plan: Plan) -> str:
         parts.append(f"{plan.processes} worker processes" if plan.processes else "in the loop's own process")
     if plan.threads:
         parts.append(f"{plan.threads} threads")
-    if plan.block > 1:
+    if plan.block > 1 and not plan.gathers:
         parts.append(f"{plan.block} batches at a time")
     return ", ".join(parts)
 

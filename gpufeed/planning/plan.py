@@ -11,6 +11,7 @@ from gpufeed.backends.base import Backend, PlanPart
 from gpufeed.base import devices
 from gpufeed.base.workspace import PIECE_BYTES
 from gpufeed.decoders.base import Decoder
+from gpufeed.planning.edits import Checks
 from gpufeed.planning.store import Store
 from gpufeed.recipes.fetcher import Fetcher
 from gpufeed.recipes.recipe import Recipe
@@ -67,6 +68,9 @@ class Plan:
     readers: int = 0
     #: Whether requests are taken before the loop asks for their batches.
     reads_ahead: bool = False
+    #: What is checked when the loop asks for a batch, and whether the batch is gathered only then.
+    checks: Checks = field(default_factory=Checks)
+    gathers: bool = False
     #: Batches that are made at once, and the bytes of the pictures that are loaded at once.
     block: int = 1
     piece_bytes: int = PIECE_BYTES
@@ -105,7 +109,10 @@ class Plan:
         """Whether the next epoch's first batches may be begun before its pass."""
         if self.recipe is None or not self.threads or self.reads_a_map:
             return False
-        return self.recipe.same_in_every_pass or (self.recipe.same_all_pass and self.store.declared_constant)
+        if self.store.declared_constant:
+            return self.recipe.same_all_pass
+        # torch reads each epoch's files anew, and one can be replaced without a change of its size or time.
+        return self.recipe.same_in_every_pass and self.recipe.fallback is None
 
     @property
     def reasons(self) -> tuple[str, ...]:

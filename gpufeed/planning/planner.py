@@ -15,13 +15,14 @@ from gpufeed.base import devices
 from gpufeed.base.devices import CPU
 from gpufeed.base.units import size_text
 from gpufeed.base.workspace import PIECE_BYTES
+from gpufeed.columns import Array
 from gpufeed.columns.uploads import needs_upload, upload_key
 from gpufeed.decoders.base import Decoder
 from gpufeed.decoders.dali.decoder import DaliDecoder
 from gpufeed.decoders.host import ON_THE_HOST
 from gpufeed.errors import ConfigError, GpufeedError, warn
 from gpufeed.memory.holdings import Holdings
-from gpufeed.planning import sizing
+from gpufeed.planning import edits, sizing
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.sizing import Threads
@@ -32,6 +33,10 @@ from gpufeed.recipes.recipe import Recipe
 from gpufeed.sources.fetching import StockBatches
 
 _ASKED_FOR = Refusal("The workers engine was asked for by name.")
+_NO_ROOM_TO_COPY = Refusal(
+    "With workers, a pass shows the data as of `iter()`. A copy of it does not fit, so worker processes make the "
+    "batches. If your loop does not edit the data, cache=True or num_workers=0 is faster."
+)
 
 
 @dataclass(frozen=True)
@@ -66,17 +71,32 @@ class Planner:
         # On the loop's thread a `collate_fn` would hold up each step, so only pixels for a GPU are worth that.
         whole = bool(fetcher.collate_fn and loader.num_workers) and (working == CPU or not has_steps)
         whole &= wanted != "dali" and not (fetcher.files and self.options.cache)  # these live in this process
-        working, in_workers = CPU if whole else working, whole or fetcher.in_workers
-        engine = self._engine(fetcher, working, refusals)
+        working = CPU if whole else working
+        copied = () if whole else edits.copied_for_workers(fetcher, loader.num_workers, bool(self.options.cache))
+        engine = self._engine(fetcher, working, copied, refusals)
+        if copied and engine != "resident" and wanted == "auto" and cast(Recipe, fetcher).fallback is not None:
+            whole, working, copied = True, CPU, ()  # a forked worker has the data as of `iter()` without a copy
+            refusals.append(_NO_ROOM_TO_COPY)
+        in_workers = whole or fetcher.in_workers
         backends = self._backends(working, refusals) if has_steps else ()
         backend = backends[0].name if backends else None
         decoders = self._decoders(engine, fetcher, working)
-        store = self._store(fetcher, working, resident=engine == "resident" and not fetcher.files)
+        store = self._store(fetcher, working, copied, resident=engine == "resident" and not fetcher.files)
         if self.options.cache == "disk" and working.type != "meta" and isinstance(fetcher, Recipe):
             makers = working.type, *(part.name for part in (*decoders, *backends))
             entries, left_out = disk_entries(fetcher, store.caches, makers, loader.dataset)
             store, refusals = store.also_in(entries), [*refusals, *(Refusal(text, "disk") for text in left_out)]
-        threads = Threads() if whole else sizing.threads_for(fetcher, store, working, backend, loader.num_workers)
+        gathers = not whole and edits.gathers_on_demand(fetcher, store, device)
+        checks = edits.Checks() if gathers else edits.checks_for(fetcher, store, loader.num_workers)
+        threads = (
+            Threads() if whole or gathers else sizing.threads_for(fetcher, store, working, backend, loader.num_workers)
+        )
+        # Without workers, reading ahead would run a dataset's own code at another moment than torch does.
+        may_read_ahead = (bool(loader.num_workers) or isinstance(fetcher, Recipe)) and not checks.on_demand
+        if gathers:
+            block = sizing.GATHERED_BLOCK
+        else:
+            block = 1 if checks.on_demand else sizing.block_for(fetcher, store, working, loader, self.options.on_error)
         return Plan(
             engine,
             device,
@@ -93,9 +113,10 @@ class Planner:
             threads=threads.working,
             helpers=threads.helpers,
             readers=threads.readers,
-            # Without workers, reading ahead would run a dataset's own code at another moment than torch does.
-            reads_ahead=bool(threads.working) and (bool(loader.num_workers) or isinstance(fetcher, Recipe)),
-            block=sizing.block_for(fetcher, store, working, loader, self.options.on_error),
+            reads_ahead=bool(threads.working) and may_read_ahead,
+            checks=checks,
+            gathers=gathers,
+            block=block,
             piece_bytes=sizing.piece_bytes(working) if fetcher.has_pictures else PIECE_BYTES,
             refusals=tuple(refusals),
         )
@@ -133,18 +154,20 @@ class Planner:
         self.failures["resident"] = cause
         warn(f"{cause}, so the torch engine streams the data instead.")
 
-    def _engine(self, fetcher: Fetcher, device: torch.device, refusals: list[Refusal]) -> str:
+    def _engine(
+        self, fetcher: Fetcher, device: torch.device, copied: tuple[Array, ...], refusals: list[Refusal]
+    ) -> str:
         """The first that can run. Why the others cannot is added to `refusals`."""
         wanted = self.options.engine
         for engine in _preference(fetcher, device) if wanted == "auto" else [wanted]:
-            if not (obstacle := self._obstacle(engine, fetcher, device)):
+            if not (obstacle := self._obstacle(engine, fetcher, device, copied)):
                 break
             if wanted != "auto":
                 raise ConfigError(f"The {wanted} engine cannot run this: {obstacle}. Use engine='auto'.", key="engine")
             refusals.append(Refusal.of(engine, "engine", obstacle))
         return engine
 
-    def _obstacle(self, engine: str, fetcher: Fetcher, device: torch.device) -> str | None:
+    def _obstacle(self, engine: str, fetcher: Fetcher, device: torch.device, copied: tuple[Array, ...]) -> str | None:
         if not isinstance(fetcher, Recipe):
             return "its own code has to run for each sample" if engine == "resident" else self.failures.get(engine)
         if fetcher.in_workers and engine != "workers":
@@ -153,13 +176,14 @@ class Planner:
             return "it decodes image files, and this data has none"
         if engine == "resident" and fetcher.files and not self.options.cache:
             return "files have to be read and decoded, so they are only resident with cache=True"
-        over_budget = self._over_budget(fetcher, device) if engine == "resident" else None
+        over_budget = self._over_budget(fetcher, device, copied) if engine == "resident" else None
         return self.failures.get(engine) or over_budget
 
-    def _over_budget(self, recipe: Recipe, device: torch.device) -> str | None:
+    def _over_budget(self, recipe: Recipe, device: torch.device, copied: tuple[Array, ...]) -> str | None:
         arrays, holdings = list(recipe.arrays.values()), self.holdings
         if holdings.limit is None:
-            arrays = [one for one in arrays if needs_upload(one, device) and not holdings.find(upload_key(one, device))]
+            arrays = [one for one in arrays if one in copied or needs_upload(one, device)]
+            arrays = [one for one in arrays if not holdings.find(upload_key(one, device))]
         size = sum(column.stored_bytes for column in arrays)
         room = holdings.limit if holdings.limit is not None else holdings.budget(device).left if size else 0
         return (
@@ -184,11 +208,14 @@ class Planner:
             refusals.append(Refusal.of(backend.name, "backend", problem))
         return choice.led_by(backend)
 
-    def _store(self, fetcher: Fetcher, device: torch.device, resident: bool) -> Store:
-        uploads = tuple(column for column in fetcher.arrays.values() if resident and needs_upload(column, device))
+    def _store(self, fetcher: Fetcher, device: torch.device, copied: tuple[Array, ...], resident: bool) -> Store:
+        """`copied` are the arrays that need a copy even on their own device."""
+        uploads = tuple(
+            one for one in fetcher.arrays.values() if resident and (one in copied or needs_upload(one, device))
+        )
         cached = self.options.cache and isinstance(fetcher, Recipe)
         caches = cache_keys(cast(Recipe, fetcher), device, self.holdings) if cached else {}
-        return Store(resident, uploads, caches, bool(self.options.cache))
+        return Store(resident, uploads, caches, bool(self.options.cache), as_of_start=bool(copied))
 
 
 def _as_it_is(refusal: Refusal, loader: data.DataLoader[Any], device: torch.device | None) -> Plan:

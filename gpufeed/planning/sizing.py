@@ -25,6 +25,8 @@ from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.transforms import Albumentations
 from gpufeed.transforms.base import flatten
 
+#: Where each batch is gathered when the loop asks, only the indices of this many are taken from the order at once.
+GATHERED_BLOCK = 256
 _BLOCK_BYTES = 8_000_000
 # Batches and their tensors. 700 new objects start Python's garbage collector, which costs a table a tenth of its speed.
 _BLOCK_OBJECTS = 600

@@ -17,6 +17,8 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from gpufeed.base import syntax
+
 _GUARD = re.compile("__name__|process")
 
 
@@ -37,7 +39,7 @@ def _is_unguarded() -> bool:
     stack = traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0))
     lines = [line for frame, line in stack if frame.f_globals is vars(main) and frame.f_code.co_filename == file]
     with contextlib.suppress(SyntaxError, ValueError):
-        tree = ast.parse("".join(linecache.getlines(file)))
+        tree = syntax.parse("".join(linecache.getlines(file)))
         tests = [node for node in ast.walk(tree) if isinstance(node, ast.If) and _GUARD.search(ast.unparse(node.test))]
         guarded = any(test.lineno <= line <= (test.end_lineno or 0) for test in tests for line in lines)
         return bool(lines and tree.body) and not guarded

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -60,6 +61,8 @@ class Store:
     caches: Mapping[str, Hashable] = field(default_factory=dict)
     #: The user has declared the data constant.
     declared_constant: bool = False
+    #: Whether the uploads have to stay as they were when the pass began, whatever other passes copy meanwhile.
+    as_of_start: bool = False
     share: Share | None = None
     #: For each cached field that is kept on disk too, its entry there.
     on_disk: Mapping[str, DiskEntry] = field(default_factory=dict)
@@ -84,20 +87,24 @@ class Store:
 
     def prepare(self, samples: Samples, owner: object, device: torch.device, holdings: Holdings) -> Stored:
         """Data that its user can still reach is copied again: no flag of torch's proves that it is unchanged."""
-        uploads: dict[Column, torch.Tensor] = {}
+        uploads: dict[Column, Upload] = {}
         for column in self.uploads:
             lasting = column.never_changes or self.declared_constant
             allocate = functools.partial(Upload, column, device, holdings.budget(device))
             with torch.inference_mode(False):
                 make = functools.partial(devices.with_memory, allocate, device)
                 upload = holdings.get(upload_key(column, device), make, owner if lasting else None)
-                if not (lasting and upload.filled):
+                if not (lasting and upload.is_current):
+                    upload = upload if upload.needed_by() is None else make()
                     devices.with_memory(upload.fill, device)
-            uploads[column] = upload.tensor
+            uploads[column] = upload
 
         def cache(name: str) -> SampleCache:
             disk = DiskCache(self.on_disk[name], samples.length) if name in self.on_disk else None
             return SampleCache(samples.length, self.count(samples), device, holdings.budget(device), disk)
 
         caches = {name: holdings.get(key, functools.partial(cache, name), owner) for name, key in self.caches.items()}
-        return Stored(uploads, caches)
+        stored = Stored({column: upload.tensor for column, upload in uploads.items()}, caches)
+        for upload in uploads.values() if self.as_of_start else ():
+            upload.needed_by = weakref.ref(stored)
+        return stored

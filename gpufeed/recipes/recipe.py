@@ -22,6 +22,7 @@ from gpufeed.primitives import Convert
 from gpufeed.recipes.fetcher import Fetcher, Part, Values
 from gpufeed.recipes.output import TargetForm
 from gpufeed.recipes.sound import SoundGroup
+from gpufeed.recipes.watch import Watch
 from gpufeed.sources.detection.objects import Objects
 from gpufeed.sources.fetching import Fetched, Known
 from gpufeed.sources.samples import Samples
@@ -118,10 +119,10 @@ class Recipe(Fetcher):
     """Data, the steps on it, and the shape of a batch. As a fetcher it gives one part, which is itself."""
 
     samples: Samples
-    #: The columns of a batch, and what makes the batch from a tuple of their values.
+    #: The columns of a batch, and what makes the batch from a sequence of their values.
     fields: tuple[str, ...]
     groups: tuple[FieldGroup, ...] = ()
-    pack: Callable[[tuple[Any, ...]], Any] = list
+    pack: Callable[[Any], Any] = list
     #: The user's functions on each finished batch.
     after: tuple[Callable[[Any], Any], ...] = ()
     #: The object that holds the data. Cached pixels and constant uploads live as long as it does.
@@ -137,6 +138,10 @@ class Recipe(Fetcher):
     picks: Mapping[str, np.ndarray] = field(default_factory=dict)
     #: The user's `collate_fn`, for the batches that are Uncollated.
     collate_fn: Callable[[Any], Any] | None = None
+    #: Whether the fields were laid out for a swapped dataset's `collate_fn`, so that the first may be any part.
+    for_own_collate: bool = False
+    #: For a swapped dataset that the loop may change during a pass: what the recipe was read from.
+    watch: Watch | None = None
     #: For a source of sound, which has no `groups`.
     sound: SoundGroup | None = None
 
@@ -149,18 +154,19 @@ class Recipe(Fetcher):
             indices = np.empty(0)
         if self.shows_index and indices is not request.indices and indices.dtype != np.int64:
             problem = f"the sampler gave indices of {indices.dtype}, which reach the samples. Let it give Python's"
-        elif indices.ndim == 1 and indices.dtype.kind in "iu" and len(indices) and self._holds(indices, length):
-            if indices.min() < 0:
-                indices = indices % length
-            plain = indices.astype(np.int64, copy=False)
+        elif (plain := self._counted_from_zero(indices, length)) is not None:
             return request if plain is request.indices else replace(request, indices=plain)
         else:
             problem = f"the sampler gave {list(request.indices)[:8]}, which are not all indices below {length}"
         raise IndexError(problem) if self.fallback is None else Declined(problem)
 
-    def _holds(self, indices: np.ndarray, length: int) -> bool:
-        lowest = -length if self.fallback is None else 0
-        return bool(lowest <= indices.min() and indices.max() < length)
+    def _counted_from_zero(self, indices: np.ndarray, length: int) -> np.ndarray | None:
+        if indices.ndim != 1 or indices.dtype.kind not in "iu" or not len(indices):
+            return None
+        lowest = indices.min()
+        if lowest < (-length if self.fallback is None else 0) or indices.max() >= length:
+            return None
+        return (indices % length if lowest < 0 else indices).astype(np.int64, copy=False)
 
     def fetch(self, request: BatchRequest, known: Known | None) -> Fetched:
         samples = self.samples
@@ -272,7 +278,7 @@ class Recipe(Fetcher):
         the way that they are made is part of the format.
         """
         count, column = len(self.samples), self.columns[self.fields[0]]
-        if not self.same_all_pass or not count:
+        if not self.same_all_pass or not count or self.for_own_collate:
             return None
         rows = self.samples.rows_of(np.arange(_PROBES) * (count - 1) // (_PROBES - 1))
         rows = self.rows_in(self.fields[0], rows)

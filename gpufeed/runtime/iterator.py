@@ -5,7 +5,8 @@ from __future__ import annotations
 import enum
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch.utils import data
@@ -16,14 +17,14 @@ from gpufeed.base.threads import Stopped
 from gpufeed.errors import GpufeedError
 from gpufeed.order.epochs import EpochCounter, OrderOptions
 from gpufeed.runtime.own_state import saved_state
-from gpufeed.runtime.prefetch import Prefetcher, TimedOut
-from gpufeed.runtime.resources import LoaderResources
+from gpufeed.runtime.prefetch import TimedOut
+from gpufeed.runtime.resources import LoaderResources, Prepared, Running
 from gpufeed.runtime.stats import Stats
-from gpufeed.runtime.uploading import Uploader
 
 # How long `close()` waits for another thread to leave the pass. One that is in a user's code tidies up by itself.
 _LEAVING_S = 1.0
 _LEAVING_AT_EXIT_S = 5.0
+_now = time.perf_counter
 
 
 class _State(enum.Enum):
@@ -41,11 +42,14 @@ _OPEN, _CLOSING, _CLOSED, _ENDED = _State
 class EpochIterator(ProcessBound):
     """It owns its prefetcher, and is in no reference cycle, so abandoning it frees everything at once.
 
-    A table's batch costs a few microseconds, so `__next__` only pops a list, and all else happens once per block,
-    under a lock. So threads that share it each get other batches.
+    A table's batch costs a few microseconds, so `__next__` only pops a list and gathers or checks that batch. All else
+    happens once per block, under a lock. So threads that share it each get other batches.
     """
 
-    _prefetcher: Prefetcher | Uploader | None = None
+    _prefetcher: Running | None = None
+    _deliver: Callable[[Any], Any] | None = None
+    #: With workers: the plan and its data as of `iter()`, until the first batch is asked for.
+    _prepared: Prepared | None = None
     _reserved: int | None = None
     _thread: threading.Thread | None = None
     #: A stream's own state from before its `__iter__` ran, until the first batch is asked for.
@@ -82,10 +86,19 @@ class EpochIterator(ProcessBound):
         while True:
             if not self._ready:
                 self._refill()
+            deliver = self._deliver
             try:
                 batch = self._ready.pop()
             except IndexError:  # another thread was quicker
                 continue
+            if deliver is not None:
+                asked_at = _now()
+                try:
+                    batch = deliver(batch)
+                except Exception:
+                    self._lose_batch()
+                    raise
+                self._waited += _now() - asked_at
             epoch = self._epochs.current = self._epoch
             epoch.delivered += 1
             return batch
@@ -111,20 +124,36 @@ class EpochIterator(ProcessBound):
     def _is_over(self) -> bool:
         return self._state in (_CLOSED, _ENDED)
 
-    def start(self, reserves: bool = False) -> None:
+    def look_at_dataset(self) -> None:
+        """Do at `iter()` what torch does then: give the workers their copies of the dataset, or start a stream."""
+        options, loader = self._options, self._loader
+        if options.sampling is None and not self._epochs.resume:
+            self.state_at_iter = saved_state(loader.dataset)
+        if loader.num_workers:
+            self._prepared = self._resources.prepare(loader, options.sampling)
+            if self._prepared[0].processes:
+                self._start()
+        elif options.sampling is None and options.seed is None and not self._epochs.resume:
+            self._start()  # an IterableDataset's `__iter__` may draw
+
+    def _start(self, reserves: bool = False) -> None:
         """Bind the epoch, and start making its batches. With `reserves`, no other thread's pass gets that epoch."""
         options, epochs = self._options, self._epochs
         with self._resources.starting:
-            draws, self._draws = self._draws, None
-            epoch = self._epoch = epochs.start(options, draws)
-            assert epoch.order is not None
-            self._described_before = epochs.current
-            self._order, self._namings = epoch.order, epochs.namings
-            if reserves:
-                epochs.starting.add(epoch.number)
-                self._reserved = epoch.number
+            epoch = self._epoch = epochs.start(options, self._draws)
+            self._note_epoch(reserves)
         upcoming = (epochs.foresee(options, number) for number in [epoch.number + 1])  # drawn only if it is wanted
-        self._prefetcher = self._resources.start(self._loader, epoch, upcoming, options)
+        prepared = self._prepared or self._resources.prepare(self._loader, options.sampling)
+        self._prefetcher = self._resources.start(self._loader, prepared, epoch, upcoming, options)
+        self._deliver = self._prefetcher.deliver
+
+    def _note_epoch(self, reserves: bool) -> None:
+        epochs, epoch = self._epochs, self._epoch
+        assert epoch.order is not None
+        self._described_before, self._order, self._namings = epochs.current, epoch.order, epochs.namings
+        if reserves:
+            epochs.starting.add(epoch.number)
+            self._reserved = epoch.number
 
     def close(self) -> None:
         """Any thread may call it. One that waits for a batch gets a GpufeedError."""
@@ -158,11 +187,11 @@ class EpochIterator(ProcessBound):
             if self._is_over:
                 return
             self._resources.stats += self.stats
-            self._state, self._ready, self._held = state, [], []
+            self._state, self._ready, self._held, self._prepared = state, [], [], None
         self._leave()
 
     def _leave(self) -> None:
-        prefetcher, self._prefetcher = self._prefetcher, None
+        prefetcher, self._prefetcher, self._deliver = self._prefetcher, None, None
         if prefetcher is None:
             return
         with process.accounts:
@@ -170,6 +199,11 @@ class EpochIterator(ProcessBound):
             if self._uncounted and self._state is not _ENDED and self._epochs.current is self._epoch:
                 self._epochs.current = self._described_before  # a peek leaves no trace in a checkpoint either
         self._resources.finish(prefetcher)
+
+    def _lose_batch(self) -> None:
+        """A batch has raised as it was delivered. The next refill counts it."""
+        with self._refilling:
+            self._ready, self._held, self._lost = [], self._ready[::-1] + self._held, self._lost + 1
 
     def _refill(self) -> None:
         """Make some batches ready, or raise why there are none."""
@@ -224,17 +258,24 @@ class EpochIterator(ProcessBound):
 
     def _take_first(self, asked_at: float) -> None:
         self.state_at_iter = None
-        if self._epochs.resume is not None:
-            self._leave()  # a state was loaded after `iter()` had started a stream
+        if self._prefetcher is not None:  # `iter()` has started it, and another epoch may have become due since
+            with self._resources.starting:
+                if is_still_due := self._epochs.confirm(self._epoch, self._options):
+                    self._note_epoch(reserves=True)
+            if not is_still_due:
+                self._described_before = self._epochs.current
+                self._leave()
+                self._draws = self._draws and replace(self._draws, started=(None, None), drawn=None)
         try:
             if self._prefetcher is None:
-                self.start(reserves=True)
+                self._start(reserves=True)
+            self._draws = self._prepared = None
             self._began = asked_at
             self._take()
             if not self._ready and self._epoch.gives_way and self._state is _OPEN:
                 self._epochs.count(self._epoch, self._namings)
                 self._leave()
-                self.start()
+                self._start()
                 self._take()
         finally:
             self._epochs.starting.discard(self._reserved)

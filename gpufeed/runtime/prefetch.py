@@ -86,11 +86,15 @@ class _Job:
 class Prefetcher:
     """One pass over a plan whose batches this process makes."""
 
+    #: What turns each item of a block into its batch once the loop asks for it. With None, the items are the batches.
+    deliver: Callable[[Any], Any] | None = None
+
     def __init__(self, plan: Plan, stored: Stored, threads: BatchThreads, wanted: Pass) -> None:
         self._plan, self.threads, self._order, self.workers = plan, threads, wanted.order, wanted.workers
         self._policy, self._timeout, self._pin = wanted.policy, 0 if wanted.workers else wanted.timeout, wanted.pin
         self._fetcher = fetcher = threads.fetcher_for(plan)
         self._maker = BatchMaker(fetcher, threads.loading, stored, wanted.policy.action, wanted.pin)
+        self._make: Callable[..., Made] = self._maker.make
         self._device = device = threads.loading.workspace.device
         self._collator = fetcher.collate_fn and Collator(fetcher.collate_fn, wanted.has_processes)
         self._upcoming = wanted.upcoming if plan.runs_into_next_epoch else iter(())
@@ -129,7 +133,7 @@ class Prefetcher:
                 self._policy.note(job.bad)
             self.bookmarks, job.bad = job.bookmarks, ()
             try:
-                made = job.result() if job.future else self._maker.make(job.request, job.fetched)
+                made = job.result() if job.future else self._make(job.request, job.fetched)
             except Exception as error:
                 if job.early or len(job.request.sizes) > 1:
                     self._jobs.extendleft(_Job(request) for request in reversed(job.request.batches()))
@@ -185,12 +189,16 @@ class Prefetcher:
         raise Stopped
 
     def _hand_over(self, made: Made) -> Block:
-        fetcher, batches, wanted = self._fetcher, made.batches, self._plan.device or devices.CPU
         if made.mark is not None:
             self._pace.keep()
-            streams.hand_over(made.mark, tensors_in(batches), self._device)
+            streams.hand_over(made.mark, tensors_in(made.batches), self._device)
         if self._depth > 1:
             self._top_up()
+        return self._finished(made), made.request.sizes
+
+    def _finished(self, made: Made) -> list[Any]:
+        """The batches after the user's own functions, and on the device where they are wanted."""
+        fetcher, batches, wanted = self._fetcher, made.batches, self._plan.device or devices.CPU
         if collates := bool(self._collator) and type(batches[0]) is Uncollated:
             batches = [self._collator(batches[0], derive(made.request.key, made.request.positions[0]))]  # type: ignore[misc]
             batches = private.pinned(batches) if self._pin else batches
@@ -202,7 +210,7 @@ class Prefetcher:
             self._policy.note(made.bad)
         if fetcher.after:
             batches = [fetcher.finished(batch) for batch in batches]
-        return batches, made.request.sizes
+        return batches
 
     def _top_up(self) -> None:
         ahead = self.threads.ahead
@@ -271,7 +279,7 @@ class Prefetcher:
     def _submit(self, job: _Job) -> _Job:
         """Nothing that a thread gets may refer to the prefetcher, or dropping a loader would not free its threads."""
         if self.threads.drivers and not self._is_done(job):
-            task = functools.partial(self._maker.make, job.request, job.fetched, False)
+            task = functools.partial(self._make, job.request, job.fetched, False)
             if job.early and not self._plan.store.declared_constant:
                 task = functools.partial(_after_stamping, self._maker, job.request, job.stamps)
             if (idle := self.threads.streams) is None:

@@ -12,6 +12,7 @@ from torch.utils import data
 
 from gpufeed.backends import choice
 from gpufeed.base import devices, private
+from gpufeed.base.machine import rank_and_world
 from gpufeed.base.process import ProcessBound, process
 from gpufeed.errors import warn
 from gpufeed.memory.holdings import Holdings
@@ -23,12 +24,18 @@ from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.plan import Plan
 from gpufeed.planning.planner import Planner
 from gpufeed.planning.store import Stored
+from gpufeed.runtime.checking import CheckedPrefetcher
 from gpufeed.runtime.error_policy import BadSample, ErrorPolicy
+from gpufeed.runtime.gathering import Gatherer, Gathering
 from gpufeed.runtime.prefetch import Pass, Prefetcher
 from gpufeed.runtime.stats import Stats
 from gpufeed.runtime.threads import BatchThreads
 from gpufeed.runtime.uploading import Uploader
 from gpufeed.runtime.workers import WorkerPool
+
+#: A plan with its data in place, and what carries it out for one pass.
+Prepared = tuple[Plan, Stored]
+Running = Prefetcher | Gatherer | Uploader
 
 
 class LoaderResources(ProcessBound):
@@ -45,19 +52,36 @@ class LoaderResources(ProcessBound):
         self.stats = Stats()
         self._threads: BatchThreads | None = None
         self._workers: WorkerPool | None = None
+        #: What the last pass gathered with, and the rank and world size then, on which no gathered row depends.
+        self._gathering: Gathering | None = None
+        self._place = 0, 1
         self._started = False
 
     def disown(self) -> None:
         self.starting = threading.RLock()
 
-    def start(
-        self, loader: data.DataLoader[Any], epoch: Epoch, upcoming: Iterator[Order | None], options: OrderOptions
-    ) -> Prefetcher | Uploader:
-        """Begin a pass. Give what this returns to `finish`."""
-        assert epoch.order is not None
+    def rank_and_world(self) -> tuple[int, int]:
+        """For a new pass. Asking the environment would take a tenth of a small table's."""
+        if self._gathering is None or self.options.shard:
+            self._place = rank_and_world()
+        return self._place
+
+    def prepare(self, loader: data.DataLoader[Any], sampling: Sampling | None) -> Prepared:
+        """Plan a pass over the dataset as it is now, and copy what that plan needs."""
         with self.starting:
-            plan, stored = self._prepare(loader, options.sampling)
-        assert plan.fetcher is not None
+            return self._prepare(loader, sampling)
+
+    def start(
+        self,
+        loader: data.DataLoader[Any],
+        prepared: Prepared,
+        epoch: Epoch,
+        upcoming: Iterator[Order | None],
+        options: OrderOptions,
+    ) -> Running:
+        """Begin a pass. Give what this returns to `finish`."""
+        plan, stored = prepared
+        assert epoch.order is not None and plan.fetcher is not None
         if plan.fetcher.follows_torch and follow_torchs_generator(epoch, options):
             plan.fetcher.share_torchs_draws()
         if loader.pin_memory:
@@ -66,16 +90,21 @@ class LoaderResources(ProcessBound):
         workers = self._start_workers(loader, plan, epoch) if plan.in_workers else None
         if workers is not None and plan.whole:
             return Uploader(workers, plan.device, policy)
+        pin = devices.pinning_device() if loader.pin_memory and plan.device in (None, devices.CPU) else None
+        wanted = Pass(epoch.order, upcoming, workers, policy, loader.timeout, pin, bool(loader.num_workers))
+        if plan.gathers:
+            gathering = self._gathering if self._gathering and self._gathering.plan is plan else Gathering(plan, stored)
+            self._gathering = None if plan.store.uploads else gathering
+            return Gatherer(gathering, wanted)
         with process.accounts:
             threads, self._threads = self._threads, None
         if threads is not None and not threads.serves(plan):
             threads.close()
             threads = None
-        pin = devices.pinning_device() if loader.pin_memory and plan.device in (None, devices.CPU) else None
-        wanted = Pass(epoch.order, upcoming, workers, policy, loader.timeout, pin, bool(loader.num_workers))
-        return Prefetcher(plan, stored, threads or BatchThreads(plan), wanted)
+        kind = CheckedPrefetcher if any(plan.checks) else Prefetcher
+        return kind(plan, stored, threads or BatchThreads(plan), wanted)
 
-    def finish(self, ended: Prefetcher | Uploader) -> None:
+    def finish(self, ended: Running) -> None:
         """End a pass, and keep what the next one can use."""
         workers, threads, reusable = ended.workers, ended.threads, ended.end()
         with process.accounts:
@@ -89,7 +118,7 @@ class LoaderResources(ProcessBound):
         """Free all that is kept. The loader can start again."""
         with process.accounts:
             kept, self._threads, self._workers = (self._threads, self._workers), None, None
-            self.planner.last_recipe = None
+            self.planner.last_recipe = self.planner.last_gathering = self._gathering = None
         _close(*kept)
         # A pass that is being prepared on another thread holds on to what it finds, until it is closed as well.
         if self.starting.acquire(blocking=False):
@@ -100,10 +129,13 @@ class LoaderResources(ProcessBound):
         if self.planner.device is not None:
             devices.release_cached(self.planner.device)
 
-    def _prepare(self, loader: data.DataLoader[Any], sampling: Sampling | None) -> tuple[Plan, Stored]:
+    def _prepare(self, loader: data.DataLoader[Any], sampling: Sampling | None) -> Prepared:
         """The best plan whose data fits the device, with that data in place."""
         while True:
             plan = self.planner.plan(loader, sampling, for_a_pass=True)
+            if self._gathering is not None and self._gathering.plan is plan:
+                return plan, self._gathering.stored
+            self._gathering = None
             self._say_if_slower(plan)
             if plan.recipe is None:
                 self.holdings.keep_only(self.planner.snapshot_keys)

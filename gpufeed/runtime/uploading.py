@@ -25,7 +25,7 @@ class _Uploaded(NamedTuple):
 class Uploader:
     """It does for such a pass what a Prefetcher does for others. With None for a `device`, batches stay as they are."""
 
-    threads = None
+    threads = deliver = None
 
     def __init__(self, workers: WorkerPool, device: torch.device | None, policy: ErrorPolicy) -> None:
         self.workers, self._device, self._policy = workers, device, policy

@@ -15,23 +15,27 @@ import numpy as np
 import torch
 from torch.utils.data import Subset, default_collate
 
-from gpufeed.base import generators, private
+from gpufeed.base import generators
 from gpufeed.errors import warn
 from gpufeed.recipes.recipe import Recipe, RecipeDataset
+from gpufeed.recipes.watch import Watch
 from gpufeed.sources.datasets.source import DatasetReader
 from gpufeed.sources.fetching import StockBatches
-from gpufeed.swap.inspecting import NotRecognised, attribute, on_class, origin, place_of, require_unpatched
+from gpufeed.swap.inspecting import NotRecognised, on_class, origin, place_of, require_unpatched
 from gpufeed.swap.memo import memo
 from gpufeed.swap.pure import containers, huggingface
 from gpufeed.swap.pure.assemble import assemble
 from gpufeed.swap.pure.fallback import OwnException, StockFallback
 from gpufeed.swap.pure.known import KNOWN
-from gpufeed.swap.pure.libraries import require_as_known
-from gpufeed.swap.pure.lists import Stacker, listed
-from gpufeed.swap.pure.unbinding import comes_apart, for_collate
-from gpufeed.swap.syntax import own_class
+from gpufeed.swap.pure.libraries import require_as_known, require_default_collate
+from gpufeed.swap.pure.lists import listed
+from gpufeed.swap.pure.stacker import Stacker
+from gpufeed.swap.pure.unbinding import comes_apart, first_sample, for_collate
+from gpufeed.swap.tracing import own_class
+from gpufeed.swap.tracing.collating import stacked_by
 from gpufeed.swap.translate import library_of
 from gpufeed.swap.values import Rows
+from gpufeed.swap.watching import watch_memory, watched
 
 __all__ = ["NotRecognised", "recognise"]
 
@@ -41,26 +45,36 @@ _PIPELINE = "gpufeed.pipeline.Pipeline."
 
 
 def recognise(
-    dataset: Any, collate_fn: Callable[..., Any], previous: Recipe | None = None, constant: bool = False
+    dataset: Any,
+    collate_fn: Callable[..., Any],
+    previous: Recipe | None = None,
+    constant: bool = False,
+    workers: bool = False,
 ) -> Recipe:
-    """The recipe for `dataset` as it is now, which may be `previous` itself if nothing has changed.
+    """The recipe for `dataset` as it is now.
 
-    `constant` says that the user has declared the data constant, so that a copy of it may be used again.
+    Args:
+        previous: The last recipe, which may be given back if nothing has changed.
+        constant: The user has declared the data constant, so that a copy of it may be used again.
+        workers: torch would use workers, so a pass has the dataset as it is now. Otherwise the recipe has a `watch`.
     """
+    if previous and not (workers or constant) and _is_only_gathered_as_before(previous, dataset, collate_fn):
+        return previous
     _warn_if_skipped(dataset)
-    walk = _Walk(constant)
     pipelines_own = origin(getattr(collate_fn, "__func__", None)) == f"{_PIPELINE}collate"
     collates = collate_fn is not default_collate and not pipelines_own
     # A plain list has no memo to keep its copy in.
     same_list = type(dataset) in (list, tuple) and previous and previous.owner is dataset
     if constant and same_list and previous and len(previous.samples) == len(dataset):
         return previous
-    recipe = walk.recipe(dataset)
+    walk, watch = _Walk(constant, workers, collates), Watch(checks_rows=not (workers or constant))
+    watch.was_edited = bool(previous and previous.watch and previous.watch.was_edited)
+    recipe = walk.recipe(dataset, watch)
     if pipelines_own and not any(collate_fn.__self__ is pipeline for pipeline in walk.pipelines):  # type: ignore[attr-defined]
         raise NotRecognised("The loader's `collate_fn` belongs to another Pipeline. Remove it.")
     if collates and walk.pipelines and not walk.swapped and comes_apart(recipe):
         groups = tuple(replace(group, ragged=True) for group in recipe.groups)
-        return for_collate(replace(recipe, groups=groups, after=()), dataset, collate_fn)
+        return for_collate(replace(recipe, groups=groups, after=()), first_sample(dataset), collate_fn)
     if collates and (walk.pipelines or recipe.files or not recipe.same_all_pass):
         raise NotRecognised(
             f"The loader has a `collate_fn` of its own{place_of(collate_fn)}. Remove it, or use OnBatch."
@@ -71,18 +85,49 @@ def recognise(
         return recipe
     if walk.pipelines:
         raise NotRecognised("The ConcatDataset mixes Pipelines with other datasets. Use one kind.")
+    _require_libraries_as_known(dataset, recipe)
+    watch.facts += [(require_default_collate, None), (torch.get_default_dtype, torch.get_default_dtype())]
+    if previous and (previous.watch is None) == workers and _is_still_right(previous, recipe, dataset):
+        return previous
+    fallback = StockFallback(StockBatches(dataset, collate_fn), recipe)
+    if collates:
+        recipe = _collated(recipe, dataset, collate_fn, watch, walk.converts)
+    return replace(recipe, fallback=fallback, for_own_collate=collates, watch=None if workers else watch)
+
+
+def _is_only_gathered_as_before(previous: Recipe, dataset: Any, collate_fn: Any) -> bool:
+    """Looking at a small table again, or copying lists again, would take as long as the pass."""
+    if previous.watch is None or previous.groups or not isinstance(previous.fallback, StockFallback):
+        return False
+    batches = previous.fallback.batches
+    same_arguments = batches.dataset is dataset and batches.collate is collate_fn
+    return same_arguments and previous.watch.holds_for_another_pass(len(previous.samples))
+
+
+def _is_still_right(previous: Recipe, recipe: Recipe, dataset: Any) -> bool:
+    last = previous.fallback
+    same = isinstance(last, StockFallback) and last.recipe is recipe and last.batches.dataset is dataset
+    return same and (previous.watch is None or previous.watch.holds(None))
+
+
+def _require_libraries_as_known(dataset: Any, recipe: Recipe) -> None:
     if recipe.groups:
         used = {library for thing in generators.reachable(dataset) if (library := library_of(thing))}
         require_as_known(sorted({"PIL", "torchvision"} & sys.modules.keys() | used), recipe.random)
-    for kind, function in private.collate_functions().items():
-        basic = isinstance(kind, tuple) or kind.__module__ in ("builtins", "torch", "numpy")
-        if basic and not origin(function).startswith("torch."):
-            raise NotRecognised(f"torch's `default_collate_fn_map` has a new entry{place_of(function)}. Remove it.")
-    last = previous and previous.fallback
-    if previous and isinstance(last, StockFallback) and last.recipe is recipe and last.batches.dataset is dataset:
-        return previous
-    backed = replace(recipe, fallback=StockFallback(StockBatches(dataset, collate_fn), recipe))
-    return for_collate(backed, dataset, collate_fn) if collates else backed
+    require_default_collate()
+
+
+def _collated(recipe: Recipe, dataset: Any, collate_fn: Callable[..., Any], watch: Watch, converts: bool) -> Recipe:
+    """Gather through a `collate_fn` that only stacks. Any other gets gathered samples, if the dataset's are slower."""
+    example = first_sample(dataset)
+    try:
+        return stacked_by(collate_fn, recipe, example, watch)
+    except NotRecognised as reason:
+        if recipe.groups or converts:
+            return for_collate(recipe, example, collate_fn)
+        raise NotRecognised(
+            f"Its `collate_fn`{place_of(collate_fn)} does more than stack the samples. {reason}"
+        ) from None
 
 
 def _skips_own_getitem(dataset: Any) -> bool:
@@ -113,18 +158,21 @@ def _warn_if_skipped(dataset: Any) -> None:
 class _Walk:
     """One look at a dataset and at those inside it."""
 
-    def __init__(self, constant: bool) -> None:
-        self._constant = constant
-        self._seen: dict[int, Recipe] = {}
+    def __init__(self, constant: bool, workers: bool, collates: bool) -> None:
+        self._constant, self._workers, self._collates = constant, workers, collates
+        self._seen: dict[int, tuple[Recipe, Watch]] = {}
         self.pipelines: list[RecipeDataset] = []
-        self.swapped = False
+        #: Whether some part is no Pipeline, and whether one does more for a sample than index.
+        self.swapped = self.converts = False
 
-    def recipe(self, dataset: Any) -> Recipe:
+    def part(self, dataset: Any, outer: Watch) -> tuple[Recipe, Watch]:
+        """The recipe of a dataset inside another, and the checks of its rows."""
         if id(dataset) not in self._seen:
-            self._seen[id(dataset)] = self._describe(dataset)
+            watch = outer.for_a_part()
+            self._seen[id(dataset)] = self.recipe(dataset, watch), watch
         return self._seen[id(dataset)]
 
-    def _describe(self, dataset: Any) -> Recipe:
+    def recipe(self, dataset: Any, watch: Watch) -> Recipe:
         name, source = type(dataset).__name__, origin(on_class(dataset, "__getitem__"))
         require_unpatched(dataset)
         batched = getattr(dataset, "__getitems__", None)
@@ -143,23 +191,35 @@ class _Walk:
             length = len(dataset)
         except (TypeError, NotImplementedError):
             raise NotRecognised(f"{name} has no length. Give it a `__len__`.") from None
+        watch.add_fact(lambda: (len(dataset), type(dataset).__getitem__, getattr(dataset, "__getitems__", None)))
         if source == f"{_TORCH}Subset.__getitem__":
-            return containers.subset(dataset, self.recipe(attribute(dataset, "dataset")), length)
+            watched(watch, dataset, "indices")
+            parent, parents_watch = self.part(watched(watch, dataset, "dataset"), watch)
+            recipe = containers.subset(dataset, parent, length)
+            if watch.checks_rows:
+                containers.watch_subset(dataset, watch, parents_watch)
+            return recipe
         if source == f"{_TORCH}ConcatDataset.__getitem__":
-            return containers.concatenation(dataset, list(map(self.recipe, attribute(dataset, "datasets"))), length)
+            watch.add_container(datasets := watched(watch, dataset, "datasets"))
+            parts = [self.part(one, watch) for one in datasets]
+            recipe = containers.concatenation(dataset, [part for part, _ in parts], length)
+            if watch.checks_rows and not self.pipelines:
+                watch.row_checks.append(containers.concatenation_check(recipe, parts))
+            return recipe
         self.swapped = True
         kept = {} if isinstance(dataset, list) else memo(dataset)  # a list's copies refer to the list
         attributes = list(map(id, getattr(dataset, "__dict__", {}).values()))
         if kept.get("refused") == attributes:
             raise NotRecognised(kept["refusal"])
-        stacker = Stacker(kept.get("stacked") if self._constant else None)
+        stacker = Stacker(kept.get("stacked") if self._constant else None, watch, keeps_lists=self._collates)
         try:
             recipe = self._swap(dataset, length, stacker)
-        except NotRecognised as reason:
+        except (NotRecognised, RecursionError) as reason:  # a list may hold itself
             refusal = f"{name} runs as it is. {reason}"
             if stacker.work >= _COSTLY_ITEMS:  # running as it is never goes stale, and finding out again is slow
                 kept.update(refusal=refusal, refused=attributes)
             raise NotRecognised(refusal) from None
+        self.converts |= stacker.converts
         if self._constant:
             kept["stacked"] = stacker.made
         return recipe
@@ -167,9 +227,9 @@ class _Walk:
     def _swap(self, dataset: Any, length: int, stacker: Stacker) -> Recipe:
         method = on_class(dataset, "__getitem__")
         if origin(method) in KNOWN:
-            return KNOWN[origin(method)](dataset, length)
+            return KNOWN[origin(method)](dataset, length, stacker)
         if huggingface.is_dataset(dataset):
-            columns = huggingface.columns_of(dataset).items()
+            stacker.converts, columns = True, huggingface.columns_of(dataset, stacker.watch).items()
             sample = {
                 name: listed(one) if type(one) is list else Rows(one, "tensor", never_changes=True)
                 for name, one in columns
@@ -178,5 +238,6 @@ class _Walk:
         if method in (list.__getitem__, tuple.__getitem__):
             return assemble(listed(dataset), length, dataset, stacker)
         if type(dataset) in (torch.Tensor, np.ndarray, np.memmap):
+            watch_memory(stacker.watch, dataset)
             return assemble(Rows.of(dataset), length, dataset)
-        return own_class(dataset, length, stacker, self._constant)
+        return own_class(dataset, length, stacker, self._constant, copies=self._workers and not self._constant)

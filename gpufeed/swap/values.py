@@ -35,13 +35,15 @@ class Rows:
     numbered: bool = False
     #: If there are any, sample i is `data[picks[i]]`.
     picks: np.ndarray | None = None
+    #: The `mode` of the memory map that `data` is a view of.
+    map_mode: str | None = None
 
     @classmethod
     def of(cls, data: Any) -> Rows:
         if type(data) in (np.ndarray, np.memmap) and data.ndim and data.dtype in (*TORCH_DTYPES, *_STORED_ONLY):
             if isinstance(view := Array(data).readable, np.ndarray):
                 raise NotRecognised("One of its arrays has strides that a tensor cannot have. Store a `.copy()` of it.")
-            return cls(view, "array")
+            return cls(view, "array", map_mode=getattr(data, "mode", None))
         if type(data) is not torch.Tensor:
             kind = f"NumPy array of {data.dtype}" if type(data) is np.ndarray else type(data).__name__
             raise NotRecognised(f"Its data is a {kind}, whose indexing may do anything. Store a plain tensor or array.")
@@ -74,11 +76,20 @@ class Listed:
     #: The user's list, and the way from it to the items.
     stored: Sequence[Any]
     way: tuple[Any, ...]
-    collect: Callable[[], Sequence[Any]]
+    #: Gives the items at some places as they are now, or with None all of them.
+    collect: Callable[[np.ndarray | None], Sequence[Any]]
+    #: If there are any, sample i is `items[picks[i]]`.
+    picks: np.ndarray | None = None
+    #: The items of which these are parts.
+    parent: Listed | None = None
 
     @functools.cached_property
     def items(self) -> Sequence[Any]:
-        return self.collect()
+        return self.collect(None)
+
+    def places(self, samples: np.ndarray) -> np.ndarray:
+        """Where the items of these samples are."""
+        return samples if self.picks is None else self.picks[samples]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Users' own classes that open an image, transform it and return it."""
 
+import collections
 import io
 import os
 import pathlib
@@ -173,6 +174,22 @@ class PillowToAlbumentations(OpenCv):
         return self.transform(image=np.array(Image.open(self.paths[i]).convert("RGB")))["image"], i
 
 
+class UsesExtras(Base):
+    def __getitem__(self, i, *args):
+        return self.transform(Image.open(self.paths[i])), len(args)
+
+
+class ConvertsIfNeeded(Base):
+    def __getitem__(self, i):
+        image = Image.open(self.paths[i])
+        if image.mode != "RGB":
+            image = image.convert("RGB")
+        return self.transform(image), Label(self.label_of.get(self.frame.kind[i]), self.frame.age[i] / 2)
+
+
+Label = collections.namedtuple("Label", "kind age")
+
+
 class Wrapper:
     def __init__(self):
         self.steps = {"train": SQUARE, "val": None}
@@ -235,7 +252,7 @@ class OverSubset(data.Dataset):
     [
         *(Frame, DictResult, LabelFromName, FromOpenFile, TwoImages, TwoViews, HelperMethods, ReadImage, OpenCv),
         *(StaysBgr, PillowToAlbumentations, WrapperWithPhase, WithPaths, OverSubset, ScalesInPlace, AppendsPath),
-        LabelFromAFile,
+        *(LabelFromAFile, UsesExtras, ConvertsIfNeeded),
     ],
 )
 def test_recognised_classes_give_the_stock_batches_and_stay_untouched(kind, photo_paths):
@@ -428,9 +445,12 @@ class ScalesInHelper(Base):
         return image
 
 
-class UsesExtras(Base):
-    def __getitem__(self, i, *args):
-        return self.transform(Image.open(self.paths[i])), len(args)
+class TellsTheMode(Base):
+    def __getitem__(self, i):
+        image, grey = Image.open(self.paths[i]), False
+        if image.mode != "RGB":
+            image, grey = image.convert("RGB"), True
+        return self.transform(image), grey
 
 
 class HidesInDict(Base):
@@ -492,7 +512,7 @@ class WithMask(OpenCv):
     [
         *(Crops, ReadsSize, PicksPartner, DrawsInHelper, DrawsInLibrary, OwnGenerator, WritesToSelf),
         *(AppendsThroughAlias, TransformsSomeSamples, CatchesErrors, EditsResult, HidesInDict, HidesInLambda),
-        *(ReplaysDraws, WrapperDoesMore, WithMask, ScalesThroughView, ScalesInHelper, UsesExtras, WritesALog),
+        *(ReplaysDraws, WrapperDoesMore, WithMask, ScalesThroughView, ScalesInHelper, TellsTheMode, WritesALog),
     ],
 )
 def test_near_misses_have_their_own_code_run(kind, photo_paths):
@@ -500,6 +520,20 @@ def test_near_misses_have_their_own_code_run(kind, photo_paths):
     with pytest.raises(NotRecognised, match=f"{re.escape(__file__)}:"):
         recognise(dataset, data.default_collate)
     assert_same(epoch(gpufeed.DataLoader(dataset, 4, True)), epoch(data.DataLoader(dataset, 4, True)), LEVEL)
+
+
+class DrawsForOneSample(Base):
+    def __getitem__(self, i):
+        image = self.transform(Image.open(self.paths[i]))
+        return image, torch.rand(()) if i == 1 else torch.zeros(())
+
+
+def test_a_branch_that_no_tried_sample_takes_is_left_to_the_datasets_own_code(photo_paths):
+    dataset, arguments = DrawsForOneSample(photo_paths * 20), {"batch_size": 2, "sampler": range(4)}
+    loader = gpufeed.DataLoader(dataset, **arguments)
+    for in_workers in (False, True):
+        assert loader.explain().in_workers == in_workers
+        assert_same(epoch(loader), epoch(data.DataLoader(dataset, **arguments)), LEVEL)
 
 
 def test_a_replaced_opener_is_noticed(photo_paths, monkeypatch):

@@ -215,7 +215,7 @@ class EveryType(Table):
         return [image, self.images[i]], {"at": self.order[i], "name": self.names[i]}, self.pairs[i], np.array(i), 0.5
 
 
-@pytest.mark.parametrize("dataset", [EveryType(), data.TensorDataset(torch.rand(9, 2), torch.arange(9))])
+@pytest.mark.parametrize("dataset", [EveryType(), FrameRows()])
 def test_a_collate_fn_gets_gathered_samples_of_the_datasets_own_types(dataset):
     loader = gpufeed.DataLoader(dataset, 4, collate_fn=described)
     assert "gather" in loader.explain().accelerated
@@ -226,7 +226,7 @@ def draws_in_its_worker(samples):
     return described(samples), torch.rand(1).item(), data.get_worker_info().id
 
 
-@pytest.mark.parametrize(("kind", "device"), [(EveryType, None), (TwoTables, "meta")])
+@pytest.mark.parametrize(("kind", "device"), [(EveryType, None), (FrameRows, "meta")])
 def test_with_workers_the_samples_are_gathered_and_collated_in_them(kind, device):
     arguments = {"collate_fn": draws_in_its_worker, "num_workers": 2, "sampler": [3, 1, 8, -1, 0, 2], "batch_size": 2}
     loader = gpufeed.DataLoader(kind(), device=device, **arguments)
@@ -276,7 +276,7 @@ def test_a_collate_fn_gets_host_tensors_only_if_it_cannot_take_the_devices():
     for _ in range(2):
         assert collator([torch.zeros(()).as_subclass(Elsewhere) for _ in range(2)], 0).tolist() == [1, 0]
     assert seen == [Elsewhere, torch.Tensor, torch.Tensor]
-    loader = gpufeed.DataLoader(EveryType().x, 4, collate_fn=lambda samples: samples[0].device, device="meta")
+    loader = gpufeed.DataLoader(Casts([1, 2], "torch"), 4, collate_fn=lambda samples: samples[0].device, device="meta")
     assert next(iter(loader)).type == "meta"
 
 

@@ -198,9 +198,65 @@ class OverAnother(data.Dataset):
         return x, y, i
 
 
+def passing(function):
+    @functools.wraps(function)
+    def wrapper(self, i):
+        return function(self, i)[::-1]
+
+    return wrapper
+
+
+class Decorated(Base):
+    @passing
+    def __getitem__(self, i):
+        return self.x[i], self.y[i]
+
+
+class AsLists(Base):
+    def __getitem__(self, i):
+        return (
+            self.x[i].tolist(),
+            self.b[i].tolist(),
+            torch.tensor(self.x[i].tolist()),
+            self.images[i, :2, :2, 0].tolist(),
+        )
+
+
+class ComputedIndices(Base):
+    def __getitem__(self, i):
+        row, column = divmod(i, 6)
+        for offset in range(2):
+            row += offset
+        return self.x[row, column], self.x[row][column], self.x[len(self) - 1 - i], self.labels[i] - 1
+
+
+class Series(Base):
+    """Windows of several series that differ in length."""
+
+    def __init__(self):
+        rng = np.random.default_rng(0)
+        self.groups = [
+            {"x": rng.random((size, 3)), "y": torch.rand(size), "ids": list(range(size))} for size in (9, 14)
+        ]
+        self.by_name, self.cube = {"a": self.groups[1], "b": self.groups[0]}, torch.rand(2, 14, 3)
+        self.index = [(group, start, start + 4) for group, count in enumerate((4, 9)) for start in range(count)]
+        self.names = ["ba"[group] for group, _, _ in self.index]
+
+    def __getitem__(self, i):
+        group, start, stop = self.index[i]
+        series, named = self.groups[group], self.by_name[self.names[i]]
+        windows = (
+            torch.from_numpy(series["x"][start:stop, 1:]),
+            named["y"][start : start + 2],
+            self.cube[group, start:stop],
+        )
+        return windows, series["y"][stop], torch.tensor(series["ids"][start:stop]), named["ids"][stop]
+
+
 @pytest.mark.parametrize(
     "kind",
     [
+        *(Decorated, AsLists, ComputedIndices, Series),
         *(TwoTensors, Guarded, Casts, Constructors, Shapes, ListOfPairs, ListOfRecords, WholeRecords, Windows),
         *(StridedWindows, TokenWindows, ColumnWindows, ScaledImages, TransformedImages, ImagesWithComputedLabels),
         *(WithHelper, OverAnother, UnsignedTokens, TupleOfFields, DictOfFields, FieldsBesideUsersCode),
@@ -234,20 +290,6 @@ def test_lists_are_stacked_once_if_they_are_declared_constant():
     dataset = ListOfPairs()
     first, second = (recognise(dataset, data.default_collate, constant=True).columns["sample[0]"] for _ in range(2))
     assert first.data.data_ptr() == second.data.data_ptr()
-
-
-def passing(function):
-    @functools.wraps(function)
-    def wrapper(self, i):
-        return function(self, i)[::-1]
-
-    return wrapper
-
-
-class Decorated(Base):
-    @passing
-    def __getitem__(self, i):
-        return self.x[i], self.y[i]
 
 
 class AddsNoise(Base):
@@ -318,6 +360,60 @@ class ShadowsTuple(Base):
         return tuple(field[i] for field in (self.x, self.y))
 
 
+class AsksForNone(Base):
+    gaps = (None, 1) * 20
+
+    def __getitem__(self, i):
+        return self.x[i] if self.gaps[i] is None else self.x[i + 1]
+
+
+class CatchesErrors(Base):
+    def __getitem__(self, i):
+        try:
+            return self.x[i] * 2
+        except Exception:
+            return self.x[i]
+
+
+def counting():
+    calls = 0
+
+    def count():
+        nonlocal calls
+        calls += 1
+
+    return count
+
+
+class CountsInAClosure(Base):
+    count = staticmethod(counting())
+
+    def __getitem__(self, i):
+        self.count()
+        return self.x[i]
+
+
+class Matches(Base):
+    def __getitem__(self, i):
+        match self.pairs[i]:
+            case (_, label):
+                return label
+        return self.y[i]
+
+
+class SeriesRunShort(Series):
+    def __getitem__(self, i):
+        group, start, _ = self.index[i]
+        return self.groups[group]["x"][start : start + 7]
+
+
+class ChangesItsTable(Base):
+    def __getitem__(self, i):
+        start = self.y[i]
+        start += 0
+        return self.x[start]
+
+
 class MixedLabels(Base):
     def __getitem__(self, i):
         return self.x[i], self.mixed[i]
@@ -328,7 +424,8 @@ class MixedLabels(Base):
 @pytest.mark.parametrize(
     "kind",
     [
-        *(Decorated, AddsNoise, ComputedProperty, Forwarding, WindowsRunShort, LooksBack, BranchesOnSample),
+        *(AsksForNone, CatchesErrors, CountsInAClosure, Matches, SeriesRunShort, ChangesItsTable),
+        *(AddsNoise, ComputedProperty, Forwarding, WindowsRunShort, LooksBack, BranchesOnSample),
         *(CastsTwice, ShadowsTorch, MixedLabels, FiltersFields, NoisyFields, ShadowsTuple),
     ],
 )
@@ -368,5 +465,5 @@ def test_a_class_from_a_notebook_cell_is_recognised(monkeypatch):
 
 
 @pytest.mark.parametrize("listed", [None, CELL.replace("x[i]", "x[i, 0]")], ids=["missing", "edited"])
-def test_source_that_is_not_the_running_code_is_not_trusted(monkeypatch, listed):
-    assert "is not the code that runs" in assert_like_stock(from_cell(monkeypatch, listed), fast=False)
+def test_the_code_that_runs_counts_and_not_its_source(monkeypatch, listed):
+    assert_like_stock(from_cell(monkeypatch, listed), fast=True)

@@ -263,7 +263,7 @@ def test_a_patched_class_is_noticed(mnist, monkeypatch):
     original = datasets.MNIST.__getitem__
     wrapper = functools.wraps(original)(lambda self, index: original(self, index)[::-1])
     monkeypatch.setattr(datasets.MNIST, "__getitem__", wrapper)
-    assert_like_stock(mnist, ("transforms",))
+    assert_like_stock(mnist, fast=True)
 
 
 def test_a_custom_loader_runs(photo_folder):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import re
 import warnings
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpufeed.base import syntax
 from gpufeed.sources.tables import limits
 from gpufeed.sources.tables.column import SheetColumn, is_text
 from gpufeed.sources.tables.numerals import first
@@ -151,5 +151,5 @@ def _unquoted(item: str) -> str:
         with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about escapes that Python does not have
             # JSON escapes a slash, and writes a rare character as two halves.
-            return ast.literal_eval(item.replace("\\/", "/")).encode("utf-16", "surrogatepass").decode("utf-16")
+            return syntax.literal_eval(item.replace("\\/", "/")).encode("utf-16", "surrogatepass").decode("utf-16")
     return item[1:-1]

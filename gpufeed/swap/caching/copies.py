@@ -23,7 +23,8 @@ from gpufeed.swap.caching.drawing import DrawWatch
 from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.isolation import twin
 from gpufeed.swap.lazy.parcel import dumps
-from gpufeed.swap.pure.lists import Stacker, listed
+from gpufeed.swap.pure.lists import listed
+from gpufeed.swap.pure.stacker import Stacker
 from gpufeed.swap.values import Listed, Rows
 
 _MOST_ROWS = 256
@@ -87,7 +88,11 @@ def own_copy(value: Any) -> Any:
     """Unlike a deep copy, it takes only the part of a tensor's storage that the tensor shows."""
     if isinstance(value, str | bytes | int | float | None):
         return value
-    return map_tensors(lambda tensor: tensor.clone(), value, copy.deepcopy)
+    return map_tensors(_own_tensor, value, copy.deepcopy)
+
+
+def _own_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    return copy.deepcopy(tensor) if isinstance(tensor, torch.nn.Parameter) else tensor.clone()
 
 
 def _differ(first: Any, second: Any) -> bool:

@@ -23,7 +23,7 @@ from gpufeed.swap.inspecting import NotRecognised, attribute
 from gpufeed.swap.lazy.hooks import this_thread
 from gpufeed.swap.lazy.tensors import shape_of
 from gpufeed.swap.lazy.values import Lazy, Value, real_of, value_of
-from gpufeed.swap.syntax.source import definition_of
+from gpufeed.swap.source import definition_of
 from gpufeed.swap.translate import library_of
 
 TENSOR_MAKERS = ("from_numpy", "tensor", "as_tensor")

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpufeed.base import generators
 from gpufeed.swap.inspecting import is_installed
-from gpufeed.swap.syntax.source import definition_of, quote
+from gpufeed.swap.source import definition_of, quote
 
 _NO_IMAGES = ("self", "cls", "i", "idx", "index")
 

@@ -16,7 +16,7 @@ from gpufeed.swap.lazy.hooks import this_thread
 from gpufeed.swap.lazy.kept import file_key
 from gpufeed.swap.lazy.run import LazyRun
 from gpufeed.swap.lazy.values import Lazy, Original, Value, decoded, value_of
-from gpufeed.swap.syntax.images import OpenerCall
+from gpufeed.swap.tracing.images import OpenerCall
 from gpufeed.swap.values import TracedImage
 
 #: How each format starts, and how a whole file ends. The usual damage is a cut, and Pillow should meet that at once.

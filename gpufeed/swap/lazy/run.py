@@ -20,7 +20,7 @@ from gpufeed.swap.lazy.afterwards import Method, example_after
 from gpufeed.swap.lazy.hooks import running
 from gpufeed.swap.lazy.settings import WatchedSteps
 from gpufeed.swap.lazy.values import Call, Original, Value
-from gpufeed.swap.syntax.images import PATTERNS, divided, part
+from gpufeed.swap.tracing.images import PATTERNS, divided, part
 from gpufeed.swap.values import TracedImage
 from gpufeed.transforms.base import lower_all
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from gpufeed.recipes.outline import outline
 from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.inspecting import NotRecognised
-from gpufeed.swap.pure.lists import Stacker
+from gpufeed.swap.pure.stacker import Stacker
 from gpufeed.swap.translate.steps import Cast
 from gpufeed.swap.values import Listed, Rows, TracedImage, Unknown
 
@@ -32,21 +32,28 @@ class FieldPlace:
 
 @dataclass(frozen=True)
 class Packer:
-    """Builds a batch in the form of `shape`, in which slots stand for the fields."""
+    """Builds a batch in the form of `shape`, which has a FieldPlace for each field."""
 
     shape: Any
 
-    def __call__(self, values: tuple[Any, ...]) -> Any:
+    def __call__(self, values: Sequence[Any]) -> Any:
         return _filled(self.shape, values)
 
 
-def _filled(shape: Any, values: tuple[Any, ...]) -> Any:
-    if type(shape) is FieldPlace:
-        return in_axes(values[shape.number], shape.axes)
-    if type(shape) is dict:
+def _filled(shape: Any, values: Sequence[Any]) -> Any:
+    kind = type(shape)
+    if kind is FieldPlace:
+        return values[shape.number] if shape.axes == "CHW" else in_axes(values[shape.number], shape.axes)
+    if kind is dict:
         return {key: _filled(part, values) for key, part in shape.items()}
     parts = [_filled(part, values) for part in shape]
-    return type(shape)(*parts) if hasattr(shape, "_fields") else parts
+    return parts if kind is list else getattr(kind, "_make", kind)(parts)
+
+
+def axes_of_fields(recipe: Recipe) -> dict[str, str]:
+    """By field of a recipe that was assembled here, the order of axes in which the dataset gives it."""
+    places = [place for _, place, _ in leaves(recipe.pack.shape)] if isinstance(recipe.pack, Packer) else []
+    return dict.fromkeys(recipe.fields, "CHW") | {recipe.fields[place.number]: place.axes for place in places}
 
 
 def in_axes(pixels: Any, axes: str) -> Any:
@@ -54,12 +61,19 @@ def in_axes(pixels: Any, axes: str) -> Any:
     return pixels if axes == "CHW" else pixels.squeeze(-3) if axes == "HW" else pixels.movedim(-3, -1)
 
 
-def packer(sample: Any) -> Callable[[tuple[Any, ...]], Any]:
+def packer(sample: Any) -> Callable[[Sequence[Any]], Any]:
+    """What packs the fields as `default_collate` would. That gives a list for a plain tuple."""
     numbers = itertools.count()
-    shape = mapped(
-        sample, lambda leaf: FieldPlace(next(numbers), leaf.axes if isinstance(leaf, TracedImage) else "CHW")
-    )
-    flat = type(shape) is tuple and all(type(slot) is FieldPlace and slot.axes == "CHW" for slot in shape)
+
+    def shape_of(part: Any) -> Any:
+        if type(part) is dict:
+            return {key: shape_of(inner) for key, inner in part.items()}
+        if isinstance(part, tuple):
+            return getattr(type(part), "_make", list)([shape_of(inner) for inner in part])
+        return FieldPlace(next(numbers), part.axes if isinstance(part, TracedImage) else "CHW")
+
+    shape = shape_of(sample)
+    flat = type(shape) is list and all(type(slot) is FieldPlace and slot.axes == "CHW" for slot in shape)
     return list if flat else Packer(shape)
 
 
@@ -69,21 +83,22 @@ def field_name(way: Way) -> str:
 
 def assemble(sample: Any, length: int, owner: object, stacker: Stacker | None = None) -> Recipe:
     """`sample` is a value, or tuples and dicts of them. Its Unknown parts get columns without items."""
-    spread = (stacker or Stacker()).spread
-    sample = mapped(sample, lambda leaf: spread(leaf) if isinstance(leaf, Listed) else leaf)
+    sample = mapped(sample, (stacker or Stacker()).spread)
     parts = {field_name(way): (leaf, container) for way, leaf, container in leaves(sample)}
+    if stacker and any(isinstance(leaf, Rows) and _may_not_fit(leaf) for leaf, _ in parts.values()):
+        stacker.watch.forbid_reuse()
     if not parts:
         raise NotRecognised("Its samples are empty.")
     columns = {name: _column(leaf, container, length) for name, (leaf, container) in parts.items()}
     images = {name: leaf for name, (leaf, _) in parts.items() if isinstance(leaf, TracedImage)}
     tokens = list(dict.fromkeys(token for pixels in images.values() for token in pixels.draws))
     groups = tuple(group_of(name, pixels, map(tokens.index, pixels.draws)) for name, pixels in images.items())
-    recipe = Recipe(Samples(columns, tuple(columns), length), tuple(columns), groups, packer(sample), owner=owner)
     numbered = any(
         isinstance(leaf, Unknown) or (isinstance(leaf, Rows) and leaf.numbered) for leaf, _ in parts.values()
     )
     picks = {name: _leading(leaf.picks, length) for name, (leaf, _) in parts.items() if _is_picked(leaf)}
-    recipe = replace(recipe, shows_index=numbered, picks=picks)
+    samples = Samples(columns, tuple(columns), length)
+    recipe = Recipe(samples, samples.fields, groups, packer(sample), owner=owner, shows_index=numbered, picks=picks)
     for group in groups:
         try:
             outline(recipe, group)
@@ -100,13 +115,17 @@ def _column(leaf: Any, container: type, length: int) -> Column:
     if isinstance(leaf, TracedImage):
         source = leaf.source
         return replace(source, data=_leading(source.data, length)) if leaf.stored and not _is_picked(leaf) else source
-    if not isinstance(leaf, Rows) or (leaf.form == "python" and leaf.ndim):
+    if not isinstance(leaf, Rows):
         raise NotRecognised("A part of its samples is neither a number, a string, an array nor a tensor.")
-    return Array(
-        leaf.data if _is_picked(leaf) else _leading(leaf.data, length),
-        dtype=leaf.cast,
-        never_changes=leaf.never_changes,
-    )
+    data = leaf.data if _is_picked(leaf) else _leading(leaf.data, length)
+    return Array(data, dtype=leaf.cast, never_changes=leaf.never_changes, map_mode=leaf.map_mode)
+
+
+def _may_not_fit(rows: Rows) -> bool:
+    """Whether its cast is right only for values such as those that the data has now."""
+    if rows.cast in (None, torch.bool, torch.float32, torch.float64) or rows.never_changes:
+        return False
+    return rows.data.dtype.is_floating_point or rows.data.dtype.itemsize >= rows.dtype.itemsize
 
 
 def _is_picked(leaf: Any) -> bool:

@@ -12,14 +12,19 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
+from gpufeed.base import private
+from gpufeed.base.devices import CPU
 from gpufeed.columns import Column
+from gpufeed.columns.rows import row_reader
 from gpufeed.recipes.recipe import Recipe, RecipeDataset
+from gpufeed.recipes.watch import RowCheck, Watch
 from gpufeed.sources.fetching import ColumnReader, Fetched, Known
 from gpufeed.sources.fitted import require_same_numbering
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.inspecting import NotRecognised, attribute
 from gpufeed.swap.memo import memo
 from gpufeed.swap.pure.assemble import same_groups
+from gpufeed.swap.pure.lists import picker
 
 # Arrays up to this size are joined by a copy for each pass. Larger ones are gathered from each part, batch by batch.
 _MOST_COPIED_BYTES = 2**29
@@ -48,6 +53,50 @@ def subset(dataset: Any, parent: Recipe, length: int) -> Recipe:
     if parent.same_in_every_pass:
         kept.update(parent=parent, recipe=recipe)
     return recipe
+
+
+def watch_subset(dataset: Any, watch: Watch, parent: Watch) -> None:
+    """Note how to tell that a Subset still picks the same rows, and that its parent still has the same there."""
+    indices, kept = attribute(dataset, "indices"), memo(dataset)
+    rows, before = kept["rows"], list(indices) if type(indices) is list else None
+    read = row_reader(indices) if isinstance(indices, np.ndarray) or getattr(indices, "is_cpu", False) else None
+    if before is not None:
+        watch.row_checks.append(lambda samples: (pick := picker(samples))(indices) == pick(before))
+    elif read is not None:
+        watch.row_checks.append(lambda samples: bool((read(samples) == rows[samples]).all()))
+    elif isinstance(indices, torch.Tensor):
+        version = private.version_of(indices)
+        watch.row_checks.append(lambda samples: private.version_of(indices) == version)
+    if parent.row_checks:
+        watch.row_checks.append(lambda samples: parent.rows_hold(rows[samples]))
+
+
+def concatenation_check(joined: Recipe, parts: list[tuple[Recipe, Watch]]) -> RowCheck:
+    """Tells whether the parts of a ConcatDataset still have the rows of `joined`, which may hold copies of them."""
+    ends = np.cumsum([len(part.samples) for part, _ in parts])
+    copies = {name: one for name, one in joined.arrays.items() if not one.never_changes and one.device == CPU}
+    if joined.samples.reader is not None or joined.samples.columns is parts[0][0].samples.columns:
+        copies = {}
+    if not copies and not any(watch.row_checks for _, watch in parts):
+        return lambda samples: True
+    kept = [row_reader(column.readable) for column in copies.values()]
+    originals = [[row_reader(part.arrays[name].readable) for name in copies] for part, _ in parts]
+
+    def check(samples: np.ndarray) -> bool:
+        samples = np.sort(samples)
+        stops, now = samples.searchsorted(ends).tolist(), []
+        for (part, watch), readers, end, first, stop in zip(
+            parts, originals, ends.tolist(), [0, *stops], stops, strict=False
+        ):
+            if first < stop:
+                own = samples[first:stop] - (end - len(part.samples))
+                if watch.row_checks and not watch.rows_hold(own):
+                    return False
+                now.append([read(part.samples.rows_of(own)).tobytes() for read in readers])
+        rows = joined.samples.rows_of(samples)
+        return list(map(b"".join, zip(*now, strict=True))) == [read(rows).tobytes() for read in kept]
+
+    return check
 
 
 def _as_rows(indices: Any) -> tuple[np.ndarray, np.dtype]:

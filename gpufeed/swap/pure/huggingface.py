@@ -8,6 +8,7 @@ import pyarrow as pa
 import torch
 
 from gpufeed.base.units import size_text
+from gpufeed.recipes.watch import Watch
 from gpufeed.swap.inspecting import NotRecognised, on_class, origin, package_of
 from gpufeed.swap.memo import memo
 from gpufeed.swap.pure.lists import MOST_BYTES
@@ -23,12 +24,13 @@ def is_dataset(thing: Any) -> bool:
 def as_dict(thing: Any) -> Any:
     """The dict in a tokenizer's or a processor's result. Anything else stays as it is."""
     kind = type(thing)
-    theirs = package_of(kind) == "transformers" and kind.__name__ in ("BatchEncoding", "BatchFeature")
+    theirs = kind.__name__ in ("BatchEncoding", "BatchFeature") and package_of(kind) == "transformers"
     return vars(thing)["data"] if theirs else thing
 
 
-def columns_of(dataset: Any) -> dict[str, Any]:
+def columns_of(dataset: Any, watch: Watch) -> dict[str, Any]:
     """Tensors and lists of texts, as the library formats them. Its tables never change, so each format is read once."""
+    watch.add_container(vars(dataset).values())
     form = dataset.format
     if form["type"] != "torch" or form["format_kwargs"] or form["output_all_columns"]:
         raise NotRecognised(

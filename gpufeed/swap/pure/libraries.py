@@ -9,6 +9,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from gpufeed.base import private
 from gpufeed.swap.inspecting import NotRecognised, origin, place_of
 
 #: The modules whose code our steps replace, with their submodules.
@@ -33,6 +34,7 @@ _TRUSTED = {
 }
 #: By module: its namespaces and those of its classes, and what they held when they were last found unpatched.
 _unpatched: dict[str, tuple[list[Any], list[Any]]] = {}
+_unpatched_collation: list[Any] = []
 
 
 def require_as_known(libraries: Iterable[str], draws: bool) -> None:
@@ -48,6 +50,18 @@ def require_as_known(libraries: Iterable[str], draws: bool) -> None:
         for name in names:
             if _is_foreign(function := getattr(sys.modules.get(module), name, None)):
                 raise NotRecognised(f"`{module}.{name}` was replaced{place_of(function)}, so the library has to draw.")
+
+
+def require_default_collate() -> None:
+    """Refuse a `default_collate` that has been taught to treat numbers, arrays or tensors in another way."""
+    functions = private.collate_functions()
+    if list(functions.items()) == _unpatched_collation:
+        return
+    for kind, function in functions.items():
+        basic = isinstance(kind, tuple) or kind.__module__ in ("builtins", "torch", "numpy")
+        if basic and not origin(function).startswith("torch."):
+            raise NotRecognised(f"torch's `default_collate_fn_map` has a new entry{place_of(function)}. Remove it.")
+    _unpatched_collation[:] = functions.items()
 
 
 @functools.lru_cache(len(_MODULES))

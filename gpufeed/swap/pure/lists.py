@@ -1,9 +1,10 @@
-"""Turn Python lists of samples into arrays, where stacking them gives what `default_collate` would."""
+"""Python lists of samples: the parts of their items, and those parts as arrays."""
 
 from __future__ import annotations
 
+import itertools
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -11,113 +12,132 @@ from typing import Any
 import numpy as np
 import torch
 
+from gpufeed.base import devices
 from gpufeed.base.units import size_text
 from gpufeed.swap.inspecting import NotRecognised, attribute
 from gpufeed.swap.values import TORCH_DTYPES, Listed, Rows
 
 # A list is copied for each pass, in case it was edited. Beyond this, that costs more than it gains.
 MOST_BYTES = 2**30
-_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
+NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
-class Stacker:
-    """`earlier` is what another one has `made`, where the data was declared constant."""
+def listed(stored: Sequence[Any], start: int = 0, step: int = 1) -> Listed:
+    """`stored[start + step * i]` for the sample i."""
+    is_whole = (start, step) == (0, 1)
 
-    def __init__(self, earlier: Mapping[Any, Any] | None = None) -> None:
-        self._earlier = earlier or {}
-        self.made: dict[Any, Any] = {}
-        #: The items of all the lists that it was asked for.
-        self.work = 0
+    def collect(places: np.ndarray | None) -> Sequence[Any]:
+        if places is None:
+            return stored if is_whole else stored[start::step]
+        return at(stored, places if is_whole else start + step * places)
 
-    def rows(self, items: Listed) -> Rows:
-        return self._remembered("rows", items, lambda: stack(items.items))
-
-    def spread(self, items: Listed) -> Any:
-        """The structure that the items share, with `Rows` for its numbers, and `Listed` for its strings."""
-        return self._remembered("spread", items, lambda: self._spread(items))
-
-    def _remembered(self, what: str, items: Listed, make: Callable[[], Any]) -> Any:
-        key = (what, id(items.stored), len(items.stored), items.way)
-        if key not in self.made:
-            self.work += len(items.stored)
-            # Holding the list keeps its id from being used again.
-            self.made[key] = self._earlier.get(key) or (items.stored, make())
-        return self.made[key][1]
-
-    def _spread(self, items: Listed) -> Any:
-        kind, first = kind_of(items.items), items.items[0]
-        if kind in (str, bytes, np.str_):
-            return items
-        if kind is dict:
-            if any(list(item) != list(first) for item in items.items):
-                raise NotRecognised("The dicts in its list differ in their keys.")
-            return {key: self._spread(part_of(items, key)) for key in first}
-        if _is_record(kind):
-            parts = [self._spread(part) for part in unpacked(items, len(first))]
-            return kind(*parts) if hasattr(kind, "_fields") else tuple(parts)
-        return stack(items.items)
+    return Listed(stored, (start, step), collect)
 
 
-def listed(stored: Sequence[Any], part: slice = slice(0, None, 1)) -> Listed:
-    return Listed(stored, (part.start, part.step), lambda: stored if part == slice(0, None, 1) else stored[part])
+def picker(places: np.ndarray) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    """A function that takes the items at `places` from a list."""
+    numbers = places.tolist()
+    return itemgetter(*numbers) if len(numbers) > 1 else lambda items: tuple(items[number] for number in numbers)
 
 
-def _derived(items: Listed, step: Any, make: Callable[[Sequence[Any]], Sequence[Any]]) -> Listed:
-    def made() -> Sequence[Any]:
+def at(items: Sequence[Any], places: np.ndarray) -> list[Any]:
+    return list(picker(places)(items))
+
+
+def _derived(
+    items: Listed, step: Any, make: Callable[[Sequence[Any]], Sequence[Any]], check: Callable[[Any], object] = len
+) -> Listed:
+    """What `make` gives for the items. `check` looks at all of them first, and raises unless that is harmless."""
+
+    def collect(places: np.ndarray | None) -> Sequence[Any]:
+        if places is not None:
+            return make(items.collect(places))
         try:
+            check(items.items)
             return make(items.items)
         except (LookupError, TypeError, AttributeError):
             raise NotRecognised(f"Not every item of its list has the entry {step!r}.") from None
 
-    return Listed(items.stored, (*items.way, repr(step)), made)
+    return Listed(items.stored, (*items.way, repr(step)), collect, items.picks, items)
 
 
 def picked(items: Listed, table: np.ndarray) -> Listed:
-    """`items[table[i]]` for the sample i."""
-    return _derived(items, f"at {zlib.crc32(table.tobytes())}", lambda found: [found[at] for at in table.tolist()])
+    """`items[table[i]]` for the sample i. An item that several samples share is collected once."""
+    is_used = np.zeros(table.max() + 1, bool)
+    is_used[table] = True
+    used, way = np.flatnonzero(is_used), (*items.way, f"at {zlib.crc32(table.tobytes())}")
+    return Listed(
+        items.stored,
+        way,
+        lambda places: items.collect(used if places is None else used[places]),
+        (is_used.cumsum() - 1)[table],
+    )
 
 
 def looked_up(entries: dict[Any, Any], keys: Listed) -> Listed:
     """`entries[key]` of each key."""
     if kind_of(keys.items) not in (str, int, np.str_):
         raise NotRecognised("It looks up a dict by something that is neither a text nor a whole number.")
-    return _derived(keys, f"in {id(entries)}", lambda found: [entries[key] for key in found])
+    numbers = dict(zip(dict.fromkeys(keys.items), itertools.count()))
+    picks = np.fromiter(map(numbers.__getitem__, keys.items), np.int64, len(keys.items))
+    distinct = Listed(
+        keys.stored, keys.way, listed(list(numbers)).collect, picks if keys.picks is None else picks[keys.picks]
+    )
+    return _derived(distinct, f"in {id(entries)}", lambda found: list(map(entries.__getitem__, found)))
+
+
+def each_at(items: Listed, starts: np.ndarray, count: int) -> Listed:
+    """`item[start]` for each sample or, with a `count`, that many entries from there."""
+    if kind_of(items.items) not in (list, tuple, dict) or len(starts) * count * 8 > MOST_BYTES:
+        raise NotRecognised("It indexes the items of a list that are no lists, or takes too much of them to copy.")
+
+    def collect(samples: np.ndarray | None) -> Sequence[Any]:
+        if samples is None:
+            found, firsts = at(items.items, items.places(np.arange(len(starts)))), starts.tolist()
+        else:
+            found, firsts = list(items.collect(items.places(samples))), starts[samples].tolist()
+        return [
+            item[first : first + count] if count else item[first] for item, first in zip(found, firsts, strict=True)
+        ]
+
+    whole = Listed(items.stored, (*items.way, f"{count} from {zlib.crc32(starts.tobytes())}"), collect)
+    return _derived(whole, "at its index", lambda found: found)
 
 
 def part_of(items: Listed, key: Any) -> Listed:
     """`item[key]` of each item."""
 
-    def parts(found: Sequence[Any]) -> list[Any]:
+    def check(found: Sequence[Any]) -> None:
         kind = kind_of(found)
-        if not _is_record(kind) and kind not in (dict, str, np.ndarray, torch.Tensor):
+        if not is_record(kind) and kind not in (dict, str, np.ndarray, torch.Tensor):
             raise NotRecognised(f"One of its lists holds {kind.__name__} objects, whose indexing may do anything.")
-        return list(map(itemgetter(key), found))
 
-    return _derived(items, key, parts)
+    return _derived(items, key, lambda found: list(map(itemgetter(key), found)), check)
 
 
 def field_of(items: Listed, name: str) -> Listed:
     """`item.name` of each item."""
 
-    def fields(found: Sequence[Any]) -> list[Any]:
-        if _is_record(kind := kind_of(found)) and name in getattr(kind, "_fields", ()):
-            return list(map(attrgetter(name), found))
-        return [attribute(item, name) for item in found]
+    def check(found: Sequence[Any]) -> None:
+        is_named_tuple = is_record(kind := kind_of(found)) and name in getattr(kind, "_fields", ())
+        for item in () if is_named_tuple else found:
+            attribute(item, name)
 
-    return _derived(items, f".{name}", fields)
+    return _derived(items, f".{name}", lambda found: list(map(attrgetter(name), found)), check)
 
 
 def unpacked(items: Listed, count: int) -> list[Listed]:
-    def checked(found: Sequence[Any]) -> Sequence[Any]:
+    """The parts of items that each have `count`."""
+
+    def check(found: Sequence[Any]) -> None:
         if kind_of(found) is dict or set(map(len, found)) != {count}:
             raise NotRecognised(f"The items of its list are not all tuples of {count}.")
-        return found
 
-    records = _derived(items, f"{count} parts", checked)
+    records = _derived(items, f"{count} parts", lambda found: found, check)
     return [part_of(records, place) for place in range(count)]
 
 
-def _is_record(kind: Any) -> bool:
+def is_record(kind: Any) -> bool:
     named = issubclass(kind, tuple) and hasattr(kind, "_fields") and kind.__getitem__ is tuple.__getitem__
     return named or kind in (tuple, list)
 
@@ -135,9 +155,9 @@ def kind_of(items: Any) -> type:
 def stack(items: Any) -> Rows:
     """Numbers, equal lists of them, arrays or tensors, as one array."""
     kind = kind_of(items)
-    if kind in _NUMBERS:
+    if kind in NUMBERS:
         try:
-            return Rows(torch.from_numpy(np.array(items, _NUMBERS[kind])), "python", never_changes=True)
+            return Rows(torch.from_numpy(np.fromiter(items, NUMBERS[kind], len(items))), "python", never_changes=True)
         except OverflowError:
             raise NotRecognised("One of its lists holds an integer beyond int64.") from None
     if issubclass(kind, np.generic) and np.dtype(kind) in TORCH_DTYPES:
@@ -145,16 +165,16 @@ def stack(items: Any) -> Rows:
     if kind in (list, tuple):
         if len(set(map(len, items))) != 1:
             raise NotRecognised("The items of one of its lists differ in length.")
-        inner = stack([number for item in items for number in item])
+        inner = stack(list(itertools.chain.from_iterable(items)))
         if inner.form != "python":
             raise NotRecognised("One of its lists holds lists of arrays. Stack each into one array.")
         return Rows(inner.data.unflatten(0, (len(items), -1)), "python", never_changes=True)
     if kind not in (np.ndarray, torch.Tensor):
         raise NotRecognised(f"One of its lists holds {kind.__name__} objects, which cannot be gathered as an array.")
-    traits = ("shape", "dtype") if kind is np.ndarray else ("shape", "dtype", "device", "layout", "requires_grad")
+    traits = ("shape", "dtype") if kind is np.ndarray else ("dtype", "requires_grad")  # `torch.stack` checks the rest
     try:
         forms, first = set(map(attrgetter(*traits), items)), items[0][None]
-    except RuntimeError:  # a nested tensor has no shape, and a sparse one may take no new axis
+    except RuntimeError:  # a sparse or nested tensor may take no new axis
         raise NotRecognised("One of its lists holds tensors that are not dense.") from None
     if len(forms) != 1:
         raise NotRecognised("The arrays in one of its lists differ in shape, dtype or device.")
@@ -166,5 +186,10 @@ def stack(items: Any) -> Rows:
         raise NotRecognised(f"One of its lists holds {size_text(size)}, too much to copy. Stack it into one array.")
     if kind is np.ndarray:
         return Rows(torch.from_numpy(np.array(list(items))), "array", never_changes=True)
-    with torch.inference_mode(False):
-        return Rows(torch.stack(tuple(items)), "tensor", never_changes=True)
+    try:
+        with torch.inference_mode(False):
+            return replace(Rows.of(torch.stack(tuple(items))), never_changes=True)
+    except RuntimeError as error:
+        if devices.is_out_of_memory(error):
+            raise MemoryError from None
+        raise NotRecognised("The arrays in one of its lists differ in shape, dtype or device.") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,13 +24,18 @@ def comes_apart(recipe: Recipe) -> bool:
     return plain and not recipe.samples.in_workers and not any(group.mixes or group.views for group in recipe.groups)
 
 
-def for_collate(recipe: Recipe, dataset: Any, collate: Callable[[Any], Any]) -> Recipe:
+def first_sample(dataset: Any) -> Any:
     """The dataset is known to be harmless, so one real sample can show the type of each part."""
     try:
         with PrivateRandomness():
             [example] = stock_samples(dataset, [0])
     except Exception as error:
         raise NotRecognised(f"Its first sample raises {type(error).__name__}: {error}") from None
+    return example
+
+
+def for_collate(recipe: Recipe, example: Any, collate: Callable[[Any], Any]) -> Recipe:
+    """The recipe that gives `collate` samples like `example`."""
     return replace(recipe, pack=Unbinder(recipe.pack, example), collate_fn=collate)
 
 
@@ -39,20 +45,26 @@ class Unbinder:
     example: Any
 
     def __call__(self, values: tuple[Any, ...]) -> Uncollated:
-        return Uncollated(_apart(self.pack(values), self.example))
+        return Uncollated(_apart(self.pack(values), self.example, len(values[0])))
 
 
-def _apart(batch: Any, example: Any) -> Iterator[Any]:
+def _apart(batch: Any, example: Any, count: int) -> Iterator[Any]:
     kind = type(example)
     if type(batch) is list and kind is dict:  # a Pipeline's targets
         return iter(batch)
     if type(batch) is list and kind is torch.Tensor:  # its images or masks, of several sizes
         return (part[0] if part.ndim > example.ndim else part for part in batch)
+    if isinstance(example, tuple | list | dict) and not example:
+        return (kind() for _ in range(count))
+    if isinstance(example, tuple | list) and isinstance(batch, torch.Tensor):  # a list of numbers
+        return map(kind, batch.tolist())
     if kind is dict:
-        parts = (_apart(batch[key], part) for key, part in example.items())
+        parts = (_apart(batch[key], part, count) for key, part in example.items())
         return (dict(zip(example, row, strict=True)) for row in zip(*parts, strict=True))
     if isinstance(example, tuple | list):
-        return map(getattr(kind, "_make", kind), zip(*map(_apart, batch, example), strict=True))
+        return map(
+            getattr(kind, "_make", kind), zip(*map(_apart, batch, example, itertools.repeat(count)), strict=True)
+        )
     if isinstance(example, torch.Tensor):
         return iter(batch.unbind()) if kind is torch.Tensor else (part.as_subclass(kind) for part in batch)
     if isinstance(example, str | bytes):

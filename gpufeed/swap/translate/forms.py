@@ -31,7 +31,7 @@ def as_pixels(value: Any, axes: str | None = None) -> TracedImage:
     if value.dtype == torch.uint8 and stored != torch.uint8:
         raise NotRecognised(f"Its images are stored as {stored} and cast for each sample. Store them as uint8.")
     start = torch.uint8 if stored == torch.uint8 else torch.float32
-    column = Array(data, "image", never_changes=value.never_changes)
+    column = Array(data, "image", never_changes=value.never_changes, map_mode=value.map_mode)
     pixels = TracedImage(column, value.form, axes, data.shape[1], start)  # type: ignore[arg-type]
     return to_dtype(pixels, value.dtype, "none")
 

@@ -11,8 +11,9 @@ import torch
 from PIL import Image
 
 from gpufeed.swap.inspecting import NotRecognised
-from gpufeed.swap.syntax.arrays import CASTS, axes_of, numpy_dtype, torch_dtype
-from gpufeed.swap.syntax.symbols import NoMatch, whole
+from gpufeed.swap.tracing.arrays import CASTS, axes_of, numpy_dtype, torch_dtype
+from gpufeed.swap.tracing.indices import whole
+from gpufeed.swap.tracing.stand_ins import NoMatch
 from gpufeed.swap.translate import forms
 from gpufeed.swap.translate.albumentations import opencv_resize
 from gpufeed.swap.translate.steps import Cast

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from gpufeed.swap.inspecting import package_of
-from gpufeed.swap.pure.lists import Stacker
-from gpufeed.swap.syntax import arrays
-from gpufeed.swap.syntax.symbols import Const, NoMatch, is_simple, plain
+from gpufeed.swap.pure.stacker import Stacker
+from gpufeed.swap.tracing import arrays, lookups
+from gpufeed.swap.tracing.stand_ins import NoMatch
 from gpufeed.swap.values import Rows
 
 
@@ -34,6 +34,7 @@ class TableRows:
     table: Any
     key: Any
     example: Any
+    length: int
 
     @property
     def windowed(self) -> bool:
@@ -46,7 +47,7 @@ def member(owner: Any, name: str) -> Any:
         return values(owner) if name == "values" else part(owner, name) if _is_label(owner.example, name) else _no()
     if name == "iloc":
         return ByPosition(owner)
-    return Const(getattr(owner, name)) if name in ("values", "shape") or _is_label(owner, name) else _no()
+    return getattr(owner, name) if name == "values" or _is_label(owner, name) else _no()
 
 
 def _is_label(table: Any, name: str) -> bool:
@@ -57,26 +58,28 @@ def _no() -> Any:
     raise NoMatch
 
 
-def columns(table: Any, key: Any) -> Const:
+def columns(table: Any, key: Any) -> Any:
     """`table["a"]` and `table[["a", "b"]]`."""
-    return Const(table[key]) if table.ndim == 2 and _are_names(key) else _no()
+    return table[key] if table.ndim == 2 and _are_names(key) else _no()
 
 
 def _are_names(key: Any) -> bool:
     return type(key) is str or (type(key) is list and all(type(name) is str for name in key))
 
 
-def at(table: Any, key: Any) -> TableRows | Rows:
+def _selects_columns(key: Any) -> bool:
+    parts = (key.start, key.stop, key.step) if type(key) is slice else key if type(key) is list else [key]
+    return all(part is None or isinstance(part, int | np.integer) for part in parts)
+
+
+def at(table: Any, key: Any, length: int) -> TableRows | Rows:
     """`table.iloc[i]`, `table.iloc[i, :-1]` and `table.iloc[i : i + n, 0]`."""
     row, *rest = key if type(key) is tuple else (key,)
-    rest = plain(rest)
-    if not all(type(one) is slice or is_simple(one) for one in rest) or (
-        table.ndim == 2 and not table.columns.is_unique
-    ):
+    if not all(map(_selects_columns, rest)) or (table.ndim == 2 and not table.columns.is_unique):
         raise NoMatch
     first = slice(0, 2) if type(row) is slice else 0
     example = table.iloc[(first, *rest) if rest else first]
-    rows = TableRows(table, row, example)
+    rows = TableRows(table, row, example, length)
     return (
         rows
         if is_table(example)
@@ -108,5 +111,12 @@ def _numbers(rows: TableRows, whole: Callable[[], Any], example: Any) -> Rows:
     taken = whole()
     if not all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in np.atleast_1d(taken.dtypes)):
         raise NoMatch("One of these columns may hold anything. Convert it in `__init__`, with `.to_numpy(float)`.")
-    found: Any = arrays.indexed(np.array(taken.to_numpy(example.dtype), order="C"), rows.key, Stacker())
-    return replace(found, never_changes=True)
+    numbers = np.array(taken.to_numpy(example.dtype), order="C")
+    return cast(Rows, lookups.indexed(numbers, rows.key, Stacker(), rows.length, never_changes=True))
+
+
+#: By the name of a method, after a dot.
+PATTERNS: dict[str, Callable[..., Rows]] = {
+    ".to_numpy": values,
+    ".tolist": lambda rows: arrays.PATTERNS[".tolist"](values(rows)) if rows.example.ndim == 1 else _no(),
+}

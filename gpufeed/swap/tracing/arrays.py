@@ -1,4 +1,4 @@
-"""Patterns for data in memory: an index or a window, and the casts and views around it."""
+"""Patterns for data in memory: the casts and views of a sample's rows."""
 
 from __future__ import annotations
 
@@ -10,76 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpufeed.sources.arrays.sliding import windowed
+from gpufeed.columns.rows import host_view
 from gpufeed.swap.inspecting import NotRecognised
-from gpufeed.swap.pure.lists import Stacker, listed, part_of, picked
-from gpufeed.swap.syntax.symbols import Const, Index, NoMatch, plain, whole
+from gpufeed.swap.pure.lists import part_of, stack
+from gpufeed.swap.pure.stacker import Stacker
+from gpufeed.swap.tracing.indices import Index, whole
+from gpufeed.swap.tracing.stand_ins import NoMatch
 from gpufeed.swap.values import TORCH_DTYPES, Listed, Rows
 
 _EVERYTHING = slice(None)
-
-
-def indexed(stored: Any, key: Any, stacker: Stacker) -> Rows | Listed:
-    """`stored[i]`, `stored[i : i + n]`, `stored[i, :-1]` or `stored[:, i]`."""
-    keys = key if type(key) is tuple else (key,)
-    axis = next((at for at, part in enumerate(keys) if _varies(part)), None)
-    if axis is None or any(plain(part) != _EVERYTHING for part in keys[:axis]):
-        raise NoMatch("It indexes with something other than the sample's index plus or times a constant.")
-    start, window = _window(keys[axis])
-    if type(stored) in (list, tuple) or (type(stored) is np.ndarray and stored.dtype.kind in "OU" and stored.ndim == 1):
-        if type(key) is tuple or (window and type(stored) is np.ndarray):
-            raise NoMatch
-        if not window:
-            items = listed(stored, slice(start.offset, None, start.scale))
-            return items if start.table is None else picked(items, start.table)
-        rows = stacker.rows(listed(stored))
-        if rows.form != "python":
-            raise NoMatch("It slices a list of arrays. Stack them into one array.")
-    else:
-        rows = Rows.of(stored)
-    data = rows.data.movedim(axis, 0)
-    if window:
-        data = windowed(data, window, max(len(data) - window + 1, 0)).movedim(1, axis + 1)  # type: ignore[union-attr]
-    rows = replace(rows, data=data[start.offset :: start.scale], picks=start.table)
-    if start.table is not None and start.table.max() >= len(rows.data):
-        raise NoMatch("Its table of indices reaches beyond the data.")
-    return part(rows, (_EVERYTHING,) * (axis + bool(window)) + plain(keys[axis + 1 :])) if len(keys) > 1 else rows
-
-
-def as_index(value: Any, length: int) -> Any:
-    """A whole number that each sample looks up, as an Index. Anything else stays as it is."""
-    if not isinstance(value, Rows | Listed):
-        return value
-    rows = Stacker().rows(value) if isinstance(value, Listed) else value  # read anew, even if it is declared constant
-    if rows.ndim or rows.dtype not in (torch.int32, torch.int64) or not rows.data.is_cpu:
-        raise NoMatch
-    table = (rows.data[:length] if rows.picks is None else rows.data[rows.picks]).to(torch.int64, copy=True).numpy()
-    if not 0 < len(table) == length or table.min() < 0:
-        raise NoMatch("Its table of indices is too short, or has negative ones.")
-    return Index(table=table)
-
-
-def _varies(key: Any) -> bool:
-    return isinstance(key.start if type(key) is slice else key, Index)
-
-
-def _window(key: Any) -> tuple[Index, int]:
-    """Where each sample starts, and the length of its window, which is 0 for a single row."""
-    start, length = key, 0
-    if type(key) is slice:
-        start, stop = key.start, key.stop
-        if (
-            not isinstance(stop, Index)
-            or stop.scale != start.scale
-            or not start.counts_like(stop)
-            or plain(key.step) not in (None, 1)
-        ):
-            raise NoMatch("The windows differ in length, or have a step.")
-        if (length := stop.offset - start.offset) < 1:
-            raise NoMatch("The windows are empty.")
-    if start.scale < 1 or start.offset < 0:
-        raise NoMatch("The index can be negative there, which counts from the end.")
-    return start, length
 
 
 def part(value: Rows | Listed, key: Any) -> Rows | Listed:
@@ -115,7 +54,8 @@ def _casts_alike(data: torch.Tensor, dtype: torch.dtype, form: str) -> bool:
     limits = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype)
     if not floats and limits.min <= torch.iinfo(data.dtype).min and torch.iinfo(data.dtype).max <= limits.max:
         return True
-    values: Any = data.numpy() if data.dtype in (torch.uint16, torch.uint32) else data
+    data = data[tuple(slice(None) if step else slice(1) for step in data.stride())]  # each value once
+    values: Any = host_view(data).view(f"u{data.itemsize}") if data.dtype in (torch.uint16, torch.uint32) else data
     return not data.numel() or limits.min <= values.min().item() <= values.max().item() <= limits.max
 
 
@@ -169,7 +109,14 @@ def _array(rows: Rows, dtype: Any = None) -> Rows:
 
 
 def _number(dtype: torch.dtype | None, rows: Rows) -> Rows:
-    if rows.ndim or not rows.data.is_cpu:
+    if rows.ndim:
+        raise NoMatch
+    return _as_pythons(rows, dtype)
+
+
+def _as_pythons(rows: Rows, dtype: torch.dtype | None = None) -> Rows:
+    """Python's numbers, or lists of them."""
+    if not rows.data.is_cpu:
         raise NoMatch
     own = torch.float64 if rows.dtype.is_floating_point else torch.bool if rows.dtype == torch.bool else torch.int64
     return cast(rows, dtype or own, "python")
@@ -186,7 +133,7 @@ def _axis(axis: Any, count: int) -> int:
     return range(count)[whole(axis)]
 
 
-def _unsqueeze(rows: Rows, dim: Any) -> Rows:
+def unsqueezed(rows: Rows, dim: Any) -> Rows:
     return replace(rows, data=rows.data.unsqueeze(1 + _axis(dim, rows.ndim + 1)))
 
 
@@ -230,12 +177,12 @@ PATTERNS: dict[str, Callable[..., Rows]] = {
     "torch.Tensor": functools.partial(_typed_tensor, None),
     "torch.FloatTensor": functools.partial(_typed_tensor, torch.float32),
     "torch.LongTensor": functools.partial(_typed_tensor, torch.int64),
-    "torch.unsqueeze": lambda rows, dim: _unsqueeze(_need(rows, "tensor"), dim),
+    "torch.unsqueeze": lambda rows, dim: unsqueezed(_need(rows, "tensor"), dim),
     "numpy.array": _array,
     "numpy.asarray": _array,
     "numpy.float32": lambda rows: _array(rows, np.float32),
     "numpy.int64": lambda rows: _array(rows, np.int64),
-    "numpy.expand_dims": lambda rows, axis: _unsqueeze(_array(rows), axis),
+    "numpy.expand_dims": lambda rows, axis: unsqueezed(_array(rows), axis),
     "numpy.transpose": lambda rows, axes=(): _permute("transpose", _need(rows, "array"), axes),
     "builtins.int": functools.partial(_number, torch.int64),
     "builtins.float": functools.partial(_number, torch.float64),
@@ -244,10 +191,11 @@ PATTERNS: dict[str, Callable[..., Rows]] = {
     ".type": lambda rows, dtype: _tensor_cast(torch_dtype(dtype), rows),
     ".astype": lambda rows, dtype: _array(_need(rows, "array"), dtype),
     ".item": lambda rows: _number(None, _need(rows, "tensor", "array")),
+    ".tolist": lambda rows: _as_pythons(_need(rows, "tensor", "array")),
     ".numpy": lambda rows: _array(_need(rows, "tensor")),
     **dict.fromkeys((".clone", ".detach", ".contiguous"), lambda rows: _need(rows, "tensor")),
     ".copy": lambda rows: _need(rows, "array"),
-    ".unsqueeze": lambda rows, dim: _unsqueeze(_need(rows, "tensor"), dim),
+    ".unsqueeze": lambda rows, dim: unsqueezed(_need(rows, "tensor"), dim),
     ".squeeze": _squeeze,
     ".reshape": _reshape,
     ".view": lambda rows, *shape: _reshape(_need(rows, "tensor"), *shape),
@@ -258,21 +206,14 @@ PATTERNS: dict[str, Callable[..., Rows]] = {
 
 
 def as_rows(value: Any, stacker: Stacker, length: int) -> Rows:
-    """Also the index itself, a constant, and one number in a list, as in `torch.tensor([label])`."""
-    if isinstance(value, Index) and value.table is None:
-        return Rows(
-            torch.from_numpy(np.arange(length) * value.scale + value.offset),
-            "python",
-            never_changes=True,
-            numbered=True,
-        )
-    if isinstance(value, Const) and type(value.value) not in (list, tuple):
-        one = Stacker().rows(listed([value.value]))
-        return replace(one, data=one.data.expand(length, *one.data.shape[1:]), never_changes=False)
-    if type(value) is list and len(value) == 1 and not (inner := as_rows(value[0], stacker, length)).ndim:
-        return _unsqueeze(inner, 0)
+    """Also a number that follows from the index, and a value that is the same for all samples."""
+    if isinstance(value, Rows):
+        return value
     if isinstance(value, Listed):
         return stacker.rows(value)
-    if not isinstance(value, Rows):
-        raise NoMatch
-    return value
+    if isinstance(value, Index):
+        if value.form != "python" and value.table is not None:  # its dtype is that of the numbers that it came from
+            raise NoMatch("It returns a value that it computes.")
+        return Rows(torch.from_numpy(value.values(length)), "python", never_changes=True, numbered=True)
+    one = Rows.of(value[None]) if isinstance(value, np.ndarray | torch.Tensor) else stack([value])
+    return replace(one, data=one.data.expand(length, *one.data.shape[1:]), never_changes=False)

@@ -1,0 +1,113 @@
+"""A pass over data on the host that needs no steps. Each batch is gathered when the loop asks for it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpufeed.base import devices, private
+from gpufeed.columns import Loading
+from gpufeed.errors import Declined
+from gpufeed.order.requests import BatchRequest
+from gpufeed.planning.plan import Plan
+from gpufeed.planning.store import Stored
+from gpufeed.runtime.batch import BatchMaker
+from gpufeed.runtime.checking import as_written
+from gpufeed.runtime.prefetch import Pass
+from gpufeed.runtime.workers import Block
+
+_in_inference_mode = torch.is_inference_mode_enabled
+
+
+class Gathering:
+    """For each field of a plan, a function from rows to its value. The next pass with that plan uses them again."""
+
+    def __init__(self, plan: Plan, stored: Stored) -> None:
+        assert plan.recipe is not None
+        self.plan, self.recipe, self.stored = plan, plan.recipe, stored
+        self.gatherers = [self._gatherer(name) for name in self.recipe.fields]
+
+    def _gatherer(self, name: str) -> Callable[[np.ndarray], Any]:
+        column, picks = self.recipe.columns[name], self.recipe.picks.get(name)
+        gather = column.gatherer(self.stored.loading(Loading(), name, column))
+        return gather if picks is None else lambda rows: gather(picks[rows])
+
+
+class Gatherer:
+    """It does for such a pass what a Prefetcher does for others, in a few microseconds a batch.
+
+    `next` gives only the indices of the coming batches, and `deliver` turns each into its batch.
+    """
+
+    threads = workers = bookmarks = None
+    held_back = 0.0
+    interrupted = False
+
+    def __init__(self, gathering: Gathering, wanted: Pass) -> None:
+        self._recipe = recipe = gathering.recipe
+        self._block, self._gatherers, self._wanted = gathering.plan.block, gathering.gatherers, wanted
+        self._rows, self._pack, self._watch = recipe.samples.rows, recipe.pack, recipe.watch
+        self._needs_finishing = recipe.collate_fn is not None or wanted.pin is not None
+        self._collating = threading.Lock()
+
+    def next(self) -> Block | None:
+        """The indices of the next batches, or a request for each if some are not plainly the dataset's."""
+        if (request := self._wanted.order.take(self._block)) is None:
+            return None
+        try:
+            return self._recipe.checked(request).each_batch(), request.sizes
+        except (Declined, IndexError):
+            return request.batches(), request.sizes
+
+    def deliver(self, indices: np.ndarray | BatchRequest) -> Any:
+        """The batch, from the dataset as it is now."""
+        if type(indices) is not np.ndarray:
+            return self._for_request(indices)  # type: ignore[arg-type]
+        if _in_inference_mode():  # tensors made under it could never be trained on
+            with torch.inference_mode(False):
+                return self.deliver(indices)
+        if self._watch is not None and not self._watch.holds(indices):
+            return self._by_own_code(indices)
+        rows, values = indices if self._rows is None else self._rows[indices], []
+        try:
+            for gather in self._gatherers:
+                values.append(gather(rows))
+            batch = self._pack(values)
+        except Declined:
+            return self._by_own_code(indices)
+        return self._finished(batch) if self._needs_finishing else batch
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+
+    def end(self) -> bool:
+        """End the pass. It has no threads to pass on."""
+        return False
+
+    def _finished(self, batch: Any) -> Any:
+        if (collate := self._recipe.collate_fn) is not None:
+            with self._collating:  # threads may share an iterator
+                batch = collate(list(batch))
+        if self._wanted.pin is None:
+            return batch
+        with devices.using(self._wanted.pin):
+            return private.pinned(batch)
+
+    def _for_request(self, request: BatchRequest) -> Any:
+        try:
+            indices = self._recipe.checked(request).indices
+        except Declined:  # only the dataset's own code knows what such an index means
+            return self._by_own_code(request.indices)
+        return self.deliver(indices)
+
+    def _by_own_code(self, indices: Any) -> Any:
+        order, policy = self._wanted.order, self._wanted.policy
+        maker = as_written(BatchMaker(self._recipe, on_error=policy.action, pin=self._wanted.pin))
+        made = maker.make(BatchRequest(indices, [len(indices)], np.arange(len(indices)), order.key, order.peers))
+        if made.bad:
+            policy.note(made.bad)
+        return made.batches[0]
