@@ -88,8 +88,13 @@ def test_each_style_is_planned_alike_under_spawn(name, files):
         assert_same(list(loader), list(data.DataLoader(make(files), 4, collate_fn=collate)))
 
 
+class Converts(data.TensorDataset):
+    def __getitem__(self, index):
+        return self.tensors[0][index].float(), self.tensors[1][index]
+
+
 def test_a_spawned_worker_gathers_for_a_collate_fn():
-    dataset = data.TensorDataset(torch.rand(6, 2), torch.arange(6))
+    dataset = Converts(torch.rand(6, 2), torch.arange(6))
     loader = gpufeed.DataLoader(dataset, 4, collate_fn=list, num_workers=1, multiprocessing_context="spawn")
     first, second = loader
     assert_same([first, second], list(data.DataLoader(dataset, 4, collate_fn=list)))
