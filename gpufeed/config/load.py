@@ -26,6 +26,30 @@ def load(
 ) -> DataLoader[Any]:
     """The DataLoader that a pipeline file describes. Its `dataset` is the Pipeline.
 
+    A keyword replaces the file's key of that name, and ignores the keys that conflict with it:
+
+    - `sampler` ignores `shuffle`, and `shuffle=False` ignores `sampler`.
+    - `batch_sampler` ignores `batch_size`, `shuffle`, `sampler` and `drop_last`.
+    - `batch_size=None` ignores `drop_last`.
+    - `num_workers=0` ignores the settings for workers, such as `persistent_workers`.
+
+    An override that is a mapping is merged into a mapping, and any other replaces the setting. A step's argument may be
+    named with its step, as in `transforms.0.resize.size`. To leave out a table's target, set `source.target` to None. A
+    split whose source has another `type` inherits only the settings that this type has.
+
+    The file is YAML 1.2, with anchors, aliases and `<<`. It is in UTF-8 or has a byte-order mark. Tags such as
+    `!!python/object`, tabs as indentation, duplicate or unknown keys and a second document are errors. Values are read
+    as their setting needs them:
+
+    - `1e-3` is a number. `2024` and `007` are names where a path or a column is needed.
+    - `yes`, `no`, `on` and `off` are true and false where a flag is needed, and otherwise text.
+    - `${DATA}/train` needs no quotes, even between braces.
+    - Backslashes in a path separate folders on any system, and a Windows path may stand in double quotes.
+
+    The limits are 1 MiB, 32 levels of nesting, 100 splits, and 200 steps in a split, counting those inside others. With
+    its aliases expanded, a file may hold 25,000 values, and a text counts once more for each 100 characters. An error
+    lists up to 50 mistakes. `sampler: balanced` takes up to 16,777,216 samples.
+
     Args:
         path: The pipeline file.
         split: One of the file's `splits`. The default is "train".

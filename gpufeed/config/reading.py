@@ -1,4 +1,9 @@
-"""YAML text to nodes, within limits. No tag is ever constructed, so reading runs no code."""
+"""YAML text to nodes, within limits. No tag is ever constructed, so reading runs no code.
+
+Windows paths are often written in double quotes, where YAML would read a backslash and a t as a tab. So a quoted value
+keeps its backslashes if it has any escape other than those for a backslash, a slash or a character's code (x, u and U).
+A value that is one escape alone, such as a tab for `delimiter`, is read as YAML says.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""What `fit_on` may be, and whether a pipeline agrees with it."""
+"""What `fit_on` may be, and whether a pipeline agrees with it.
+
+A pipeline that would give other numbers than the training one is refused. It may leave out the target. It must agree on
+whether there is a `standardize`, on each category's encoding and each fill value, on `target_type`, `horizon`,
+`target_steps` and the order of the targets, and on each class's label. Pipelines that a ConcatDataset joins must number
+their classes and categories alike too.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""A user's map-style Dataset as a source: its code gives pixels and labels, and our transforms follow."""
+"""A user's map-style Dataset as a source: its code gives pixels and labels, and our transforms follow.
+
+Keypoints that come without a visibility get 1, and those with a NaN get 0.
+"""
 
 from __future__ import annotations
 

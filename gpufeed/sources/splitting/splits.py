@@ -1,4 +1,19 @@
-"""Which rows of the training source each split of a pipeline file holds out."""
+"""Which rows of the training source each split of a pipeline file holds out.
+
+If a file has several kinds of split, `where` takes its rows first. Then come `last`, groups and random fractions, each
+as a share of the rows that `where` left. Folds divide what remains.
+
+- A `fraction` takes its share of each class, to within one sample. Several are taken in the file's order, so adding one
+  at the end leaves the earlier ones as they are.
+- With a `group`, the fraction is a share of the rows, and of each class, as nearly as whole groups allow. The order of
+  the rows does not matter, but adding a second split by the same group assigns all groups anew.
+- Splits with `last` follow each other in the file's order. In a folder, `frame2` counts as earlier than `frame10`.
+- In a `where`, a date alone matches a timestamp at midnight.
+- The sizes of folds differ by at most one sample, in all and in each class, unless they are made of groups.
+
+A split depends only on the number of samples, their order, their classes and the columns that it names. Leaving out a
+table's target, for predictions, moves no sample.
+"""
 
 from __future__ import annotations
 
