@@ -29,6 +29,13 @@ _KEYPOINTS = re.compile(r"key[ _]?point|landmark|^kpt?s?(?![a-z])", re.IGNORECAS
 class DetectionCsv(FileTableSource, ImageSource):
     """One box a row: filename, class, xmin, ymin, xmax, ymax. A row without a box is an image without objects.
 
+    Images come in the order of their first rows, and their files are found as in ImageTable. A row that ends early is
+    taken as empty from there, with a warning. A column in `output.fields` must agree in all rows of an image.
+
+    The usual names for `label` are those like `class`, `label` and `category`. With `label=False`, every box is of the
+    class `object`. A single `box` column has cells such as `[55, 34, 416, 377]`. The default `size` is `width` and
+    `height`, unless those are the boxes' sides. Rotated boxes are not read, so a column such as `angle` is an error.
+
     Args:
         path: A CSV, JSON Lines or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python
             also a DataFrame, an Arrow table or a `datasets.Dataset`.

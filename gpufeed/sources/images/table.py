@@ -26,6 +26,15 @@ if TYPE_CHECKING:
 class ImageTable(LabelledFileTable, ImageSource):
     """One image a row, with its class, floats, labels or landmarks.
 
+    In file names, backslashes count as slashes. If the names lack an extension, the one that the files have is added to
+    all. For a table in memory, the default `root` is the working directory. In a folder with several `metadata.jsonl`,
+    each one's names start beside it. A wrong `root` is an error when the table is opened. A single missing file is one
+    when it is read, so `on_error` covers it.
+
+    Of images inside the table, none stays in memory, and a row without bytes is the file at its `path`. If the cache
+    folder has no room for the copy of a Parquet file's images, you get a warning, and each image then costs a read of
+    its whole row group. A file that has changed is copied again by the next pipeline that opens it.
+
     Args:
         path: A CSV, JSON Lines or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python
             also a DataFrame, an Arrow table or a `datasets.Dataset`.

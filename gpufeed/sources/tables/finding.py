@@ -1,4 +1,8 @@
-"""From a table source's `path` to its files: one, or those of folders, globs and lists, with their Hive partitions."""
+"""From a table source's `path` to its files: one, or those of folders, globs and lists, with their Hive partitions.
+
+A folder gives its Parquet or its CSV files, or else its JSON Lines. Only the folders below `path`, or from a glob's
+first wildcard on, count as partitions. Digits in their names are read as in a CSV file.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Columns that are neither features nor targets: those that a split reads, and those that `output.fields` passes on."""
+"""Columns that are neither features nor targets: those that a split reads, and those that `output.fields` passes on.
+
+In a batch, whole numbers with gaps are float32, a column of vectors is float32 (N, K), and missing text is "". A column
+of text that the output names is not a feature, unless it is `categorical`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Make one sheet of the files of a table."""
+"""Make one sheet of the files of a table.
+
+The files' columns may differ in type if one type holds the other, as int64 holds int8.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Read JSON Lines through Arrow: an object on each line, whose keys are the columns."""
+"""Read JSON Lines through Arrow: an object on each line, whose keys are the columns.
+
+A key has one type throughout, and text stays text. A key that a line lacks is a missing value.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Refuse files that look like one table and are not: several splits, or several versions of its rows."""
+"""Refuse files that look like one table and are not: several splits, or several versions of its rows.
+
+A file that is named by a web URL is not known to be part of a Delta, Hudi or Iceberg table, as its folder cannot be
+seen.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Turn a column of text into numbers, and refuse to guess where a value could be read in two ways."""
+"""Turn a column of text into numbers, and refuse to guess where a value could be read in two ways.
+
+The decimal mark is the one that each column shows, or else the training data's. If `decimal` is set, spaces and
+apostrophes may group thousands too. Refused are 1,234 where nothing shows a decimal comma, 1.024 among whole numbers in
+the hundreds, and 250.000 between semicolons. A less round 1.234 between semicolons is a fraction, with a warning.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The settings that say how a table is read."""
+"""The settings that say how a table is read.
+
+`na_values` applies to every format, and also finds a number that float32 has rounded.
+"""
 
 from __future__ import annotations
 

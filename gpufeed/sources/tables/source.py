@@ -31,6 +31,25 @@ if TYPE_CHECKING:
 class Table(TableSource):
     """A table's rows as float32 `features`, and its `target` columns as a class or as floats.
 
+    With `unseen="ignore"`, an unseen category is zeros in `one_hot` and -1 in `codes`. If every feature is an
+    embedding, there is no field `features`. Numbers as categories are sorted as numbers, and codes such as `007` keep
+    their leading zeros. An ordered pandas category and a `ClassLabel` keep their unused values, and other data is
+    matched with them by name. Classes that differ only in letter case stay different, with a warning.
+
+    With `missing="keep"`, a missing category is NaN in `codes`. A row whose cells are all empty is a row of missing
+    values, with a warning. If that would be an error, the row is left out, so a spreadsheet's spacer rows do no harm.
+    The field `index` counts the rows that `missing="drop"` leaves, from 0, before any are held out.
+
+    A cell may hold a Parquet list, or a list, a tuple or a set as Python, NumPy or JSON print it, such as `[1.5 2. ]`
+    or `{1, 5}`. A Parquet list of names is `multi_label` by default. Without a `separator`, plain text is split at the
+    first of `|`, `;` and `,` that the column holds, or else at spaces. An empty list or CSV cell is no labels, and a
+    null list or `NA` is missing.
+
+    Values that lie close together, such as Unix times, are standardized before they are rounded to float32.
+
+    A window's `stride` counts from the start of each run of rows. Its `index` is its first row, and a column in
+    `output.fields` gives the value of its last row.
+
     Args:
         path: A CSV, JSON Lines or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python
             also a DataFrame, an Arrow table or a `datasets.Dataset`.

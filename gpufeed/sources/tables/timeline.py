@@ -1,6 +1,9 @@
 """The order of a table's rows in time, on which windows and `last` splits rely.
 
 It is that of the columns that `time` names. Without them it is the rows' own, unless a column of times says otherwise.
+
+That check goes by a date index, by partitions such as `year=`, and by columns of dates or with names like `timestamp`.
+It fails if those descend, are jumbled, or show that `last` would not get the latest rows.
 """
 
 from __future__ import annotations

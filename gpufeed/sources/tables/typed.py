@@ -1,4 +1,7 @@
-"""Tables whose columns have types already: Parquet files, DataFrames, Arrow tables and Hugging Face's Datasets."""
+"""Tables whose columns have types already: Parquet files, DataFrames, Arrow tables and Hugging Face's Datasets.
+
+The columns that a Dataset's format hides are left out.
+"""
 
 from __future__ import annotations
 
