@@ -1,4 +1,8 @@
-"""Decode an image file with Pillow, which has the last word on every file, and word what is wrong with one."""
+"""Decode an image file with Pillow, which has the last word on every file, and word what is wrong with one.
+
+A file above 1 MiB is judged by its header before it is read whole. A TIFF that says that 0 is white is inverted, except
+as a mask without `colors`, where the stored values count. A TIFF's further pages or bands are left out, with a warning.
+"""
 
 from __future__ import annotations
 

@@ -48,6 +48,10 @@ Entry = Mapping[str, Any]
 class Coco(ImageSource):
     """Boxes, instance masks and keypoints in COCO's JSON.
 
+    Images come in the file's order, and other splits match their categories with the training data's by name.
+    pycocotools draws the masks. With `keypoints`, all categories must have equally many, and an annotation without any
+    gets invisible ones. Keypoints that are not asked for are left out, with a warning.
+
     Args:
         path: The JSON file. In Python also the dictionary that it holds.
         root: The folder that each `file_name` starts from.

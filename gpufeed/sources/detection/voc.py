@@ -42,6 +42,9 @@ _DECLARED = re.compile(rb"\s*<\?xml[^>]{0,100}encoding\s*=\s*[\"'](?!(?i:utf))([
 class Voc(ImageSource):
     """Boxes in Pascal VOC's XML, a file for each image.
 
+    A file's image is the one with the same stem, or else the one that its <filename> names. An object's <part>s are not
+    boxes. A file may declare its own encoding.
+
     Args:
         path: The folder of XML files, or one of them. In Python also a list.
         root: The folder of images.

@@ -49,6 +49,15 @@ _IMAGES = re.compile(r"^(.*[/\\])?images([/\\])")
 class Yolo(ImageSource):
     """Boxes in YOLO's label files, whose class 0 becomes label 1. A polygon gives its upright box.
 
+    A polygon or an oriented box is `class x1 y1 x2 y2 ...`. Keypoints after a box are known by their visibility flags,
+    or by a `kpt_shape` in the YAML file. Lines that could be either are refused until you set `long_lines`, and lines
+    with a score are always refused.
+
+    Without a `kpt_shape`, the number of keypoints is that of most lines. Points without flags get the visibility 1,
+    unless they are `0 0`.
+
+    Darknet's `train.txt` is an `image_set`. If no file names the classes, their numbers are their names.
+
     Args:
         path: The folder of `.txt` files, paired with the images by stem.
         root: The folder of images. In Python also a list of files.

@@ -17,6 +17,14 @@ from gpufeed.sources.samples import Samples
 class ImageFolder(FolderSource, ImageSource):
     """Images labelled by their subfolder, with torchvision's classes and order.
 
+    A file is a sample if it has an image's extension, in any letter case, and its content decides the format. Images
+    that lie beside the class folders are left out, with a warning.
+
+    Labels that are whole numbers stay as they are, negative ones included, and the classes are then 0 to the highest.
+
+    Captions are read when the pipeline opens, and lose the white space at their ends. A missing one is a DataError for
+    its sample, which `on_error` covers.
+
     Args:
         root: The folder. In Python also a list of files, or of (file, label) pairs.
         labels: For a list of files, each one's name, number or row of numbers.

@@ -33,6 +33,10 @@ _PROBES = 9
 class ImagePairs(ImageSource):
     """Images, each with the target picture that has the same stem. One may be a whole multiple of the other in size.
 
+    The multiple is the most common one among nine pairs, which are measured when the pipeline opens. A pair with other
+    sizes, or a picture without its partner, is a DataError for that sample, which `on_error` covers. With a suffix,
+    images and targets may share one folder.
+
     Args:
         root: The folder of images. In Python also a list of files.
         targets: The folder of targets. In Python also a list of files, paired with `root` by position.

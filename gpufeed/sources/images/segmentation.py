@@ -40,6 +40,10 @@ Color = Annotated[tuple[Level, Level, Level] | Level | str, AfterValidator(_as_r
 class Segmentation(ImageSource):
     """Images, each with the mask of class indices that has the same stem.
 
+    Without `colors`, a mask's values are the class indices. It may be grey (1, 8, 16 or 32 bits), have a palette, or be
+    RGB with three equal channels. With a `suffix`, images and masks may share one folder. An image without a mask, and
+    a mask of another size than its image, are errors. JPEG masks, and masks without an image, get a warning.
+
     Args:
         root: The folder of images. In Python also a list of files.
         masks: The folder of masks. In Python also a list of files, paired with `root` by position.

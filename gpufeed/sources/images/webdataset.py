@@ -50,6 +50,13 @@ class _Part(NamedTuple):
 class WebDataset(ImageSource):
     """Images and labels in plain tar files, read in place.
 
+    A sample is the files of one shard whose names agree up to the first dot. They need not be adjacent. If it has
+    several images, choose one as in `image="jpg"` or `image="left.png"`. A brace pattern takes `{a,b}` as well as
+    `{000..127}`.
+
+    A label is a number, a name or a JSON object, whose usual keys are those like `label`, `cls` and `class`. With a
+    `label_key`, `label` defaults to `json`. Shards without any label give images alone.
+
     Args:
         path: A tar file, a folder of them, a glob or a brace pattern. In Python also a list.
         image: The images' extension, where a sample has several.
