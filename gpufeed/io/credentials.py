@@ -2,6 +2,8 @@
 
 Those are the servers that the source's own settings name. One that a table's cell or a redirect names gets only the
 options that are known to be no credentials.
+
+A local table needs no `root` if all its URLs are on one server.
 """
 
 from __future__ import annotations

@@ -97,6 +97,10 @@ def _some_rates(files: Files) -> dict[int, int]:
 class AudioFolder(FolderSource, AudioSource):
     """Sound files labelled by their subfolder.
 
+    A short file's clip is filled up with silence, which goes through the steps as if the file held it. A file on a
+    server or inside a table is fetched whole. The sample rate is part of `fitted`, so another split cannot have a
+    different one. Mixed rates without a `sample_rate` are an error whatever `on_error` says.
+
     Args:
         root: The folder. In Python also a list of files, or of (file, label) pairs.
         labels: For a list of files, each one's name, number or row of numbers.

@@ -1,4 +1,7 @@
-"""Get fsspec's driver for a URL, with the settings that a loader needs and with credentials that are current."""
+"""Get fsspec's driver for a URL, with the settings that a loader needs and with credentials that are current.
+
+When S3 or Google refuses a request, and the variables or files that hold credentials have changed, they are read again.
+"""
 
 from __future__ import annotations
 

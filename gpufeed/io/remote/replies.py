@@ -1,4 +1,8 @@
-"""Read an object's size and version off what a server or a driver says."""
+"""Read an object's size and version off what a server or a driver says.
+
+The version is Google's generation, or else the ETag, or else the modification time. Scripts, and mirrors that share no
+ETag, give none that stays the same.
+"""
 
 from __future__ import annotations
 

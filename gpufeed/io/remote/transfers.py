@@ -1,6 +1,8 @@
 """One attempt to get an object, or a range of it, together with the version that those bytes are of.
 
 fsspec's `cat_file` gives the bytes alone. Where a driver has a call that tells more, that is used.
+
+Objects in S3 are read as they are stored, whatever their `Content-Encoding`.
 """
 
 from __future__ import annotations

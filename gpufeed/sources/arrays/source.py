@@ -44,6 +44,53 @@ _Columns = dict[str, Array | ArrayFiles]
 class Arrays(Source):
     """Named arrays with a row, or a file, for each sample.
 
+    Classes. A field of whole numbers from 0 that is called `target`, `targets` or `y` holds the classes, as `label`
+    does, if its values are below half the number of samples.
+
+    Files of many samples. One that has changed since the pipeline opened it is a DataError in the next pass. Of your
+    own `numpy.memmap` only the file's size is compared, so you may write through it. HDF5's links to other files,
+    virtual datasets and external storage are followed on disk, and a change to any of those files counts.
+
+    An HDF5 or NetCDF dataset is read in one of four ways. "Fits" means in a quarter of the free memory, which the
+    machine's ranks share.
+
+    - Through a memory map, if it is HDF5 or NetCDF-4 on disk, has no chunks and has nothing to unpack. If it may have
+      missing values and fits, it is first searched for them.
+    - Whole, if it takes up to 64 MiB or has one number a sample.
+    - Whole, if it fits and is slow to read by the row. That is so if it is compressed in chunks of three or more
+      samples, has its samples along a later axis, or has no chunks and samples of up to 64 KiB.
+    - Otherwise row by row. `cache` then keeps the rows, and `on_error` covers a damaged chunk. A dataset whose only
+      unlimited axis is not its first is read on one thread.
+
+    A file for each sample. Folders are searched at any depth, and several fields can name the same one, each with its
+    `key`. Partners have the same path below their folder, apart from the extension. If that pairs none, they are the
+    files in which a glob's wildcards stand for the same text, or else those with the same stem. Seven files are read to
+    learn a field's shape and dtype. Packed files, and the floats of an image or a map, may differ in dtype. Another
+    shape, a damaged file or a missing partner is a DataError for that sample, which `on_error` covers. The fields that
+    a split's `where` or `group` names are read from every file at the start.
+
+    TIFFs. Overviews are left out. As an `image`, a TIFF has its palette, inverted grey, CMYK and orientation applied,
+    and its alpha dropped. Grey stays one channel. Tags are parsed in Python, so more threads do not read small TIFFs
+    faster, and the stock loader's workers can be quicker.
+
+    Named axes. An axis is known by its usual names, or by the `axis` or the `units` of its coordinate. A first axis
+    with an unknown name counts the samples. A `layout` keeps the rows and the columns in their stored order, and must
+    agree with the names of the other axes.
+
+    Missing values. A scale is applied without `unpack` if the files of a field differ in it. A masked array that has
+    masked cells is copied, and those of a `mask` get its `fill`. A `value` of whole numbers that has a mark for missing
+    ones becomes floats. It stays whole if none is missing and it takes up to 64 MiB or has one number a row, so labels
+    stay labels.
+
+    Normalizing a map. The deviation is the population's, or 1 for a constant channel. Infinity and unreadable files are
+    left out of the fit. Padding that is added after the step is not normalized. If a mean is over 4,096 deviations, as
+    with Unix times, float32 would blur the values. It is then subtracted in float64 as each sample is read, which is
+    slower.
+
+    Windows. Over an array they are a view, so no row is stored twice. Files, and rows that are read one by one, are
+    read again for each window, and `cache` keeps each window whole. Keep the rows of a split's group together, as no
+    window spans two. Folders that hold one file each count as one series.
+
     Args:
         fields: Each field's `.npy`, `.npz`, HDF5 or NetCDF file of many samples; or a folder or a glob with one such
             file or TIFF for each sample; or in Python an array or a tensor. A mapping gives it as `path`,
