@@ -114,7 +114,8 @@ def _engine(plan: Plan) -> str:
 def _data(loader: data.DataLoader[Any]) -> str:
     dataset = loader.dataset
     source = dataset.source if isinstance(dataset, RecipeDataset) else dataset
-    parts = [str(source)[:200] if hasattr(source, "_open") else type(source).__name__]
+    name = str(source) if hasattr(source, "_open") else type(source).__name__
+    parts = [name if len(name) <= 200 else f"{name[:200]}...)"]
     with contextlib.suppress(*NO_LENGTH):
         parts.append(counted(len(dataset), "sample"))  # type: ignore[arg-type]
         if isinstance(dataset, RecipeDataset) and (classes := dataset._recipe.samples.classes):

@@ -43,7 +43,7 @@ def test_check_finds_damage_that_few_clips_reach_and_copies_in_another_split(tmp
     assert result.status == 1 and [one["message"].startswith(str(bad)) for one in train["findings"]] == [True]
     assert train["videos"] == {"shortest": 10, "median": 12, "longest": 15, "hours": pytest.approx(1 / 3600)}
     assert [one["kind"] for one in val["findings"]] == ["duplicate"]
-    assert "in frames, shortest 10, median 12, longest 15" in run("check", file).out
+    assert "videos: 1.00 s; in frames, shortest 10, median 12, longest 15" in run("check", file).out
 
 
 def test_check_names_a_video_that_is_too_long_to_take_whole(tmp_path):

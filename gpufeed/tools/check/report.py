@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufeed.base.units import counted, hours
+from gpufeed.base.units import counted, duration, hours
 
 #: The kinds of finding, with their headings.
 KINDS = {
@@ -116,14 +116,20 @@ def _videos(videos: np.ndarray | None) -> dict[str, Any] | None:
     return dict(zip(("shortest", "median", "longest"), counts, strict=True)) | {"hours": videos[:, 0].sum() / 3600}
 
 
+def _total(in_hours: float) -> str:
+    """A length of time, in the unit that suits it."""
+    seconds = 3600 * in_hours
+    return duration(seconds) if seconds < 60 else f"{seconds / 60:.1f} minutes" if in_hours < 1 else hours(seconds)
+
+
 def _summary(split: SplitReport) -> Iterator[str]:
     if videos := _videos(split.videos):
         spread = "shortest {shortest:,}, median {median:,}, longest {longest:,}".format(**videos)
-        yield f"  videos: {hours(3600 * videos['hours'])}; in frames, {spread}"
+        yield f"  videos: {_total(videos['hours'])}; in frames, {spread}"
     if sounds := _sounds(split.sounds):
         spread = "shortest {shortest:,.2f} s, median {median:,.2f} s, longest {longest:,.2f} s".format(**sounds)
         rates = ", ".join(map(str, sounds["rates"][:_LISTED]))
-        yield f"  sounds: {hours(3600 * sounds['hours'])} at {rates} Hz; {spread}"
+        yield f"  sounds: {_total(sounds['hours'])} at {rates} Hz; {spread}"
     if sizes := _sizes(split.sizes):
         smallest, median, largest = ("{}×{}".format(*sizes[name]) for name in ("smallest", "median", "largest"))
         spread = f"{sizes['distinct']:,} different; by area, smallest {smallest}, median {median}, largest {largest}"

@@ -48,7 +48,7 @@ def coco(survey: Survey) -> Iterator[Candidate]:
             example = f"{os.path.basename(names[0])!r} in place of {names[0]!r}"
             reasons["root"] = f"the images are here, but {path.name} puts them elsewhere. Write {example} there"
         if root:
-            outlines = (Omission("the objects' outlines", "for instance masks, add `masks: true`."),) * has_outlines
+            outlines = (Omission("the objects' outlines", "add `masks: true` to get them as masks."),) * has_outlines
             yield Candidate({"type": "coco", "path": path, "root": root}, survey.split_of(path), reasons, outlines)
 
 

@@ -30,6 +30,7 @@ from gpufeed.tools.init.survey import (
     spread,
     start_of,
 )
+from gpufeed.tools.init.tables import KINDS as TABLE_KINDS
 from gpufeed.tools.init.text import Draft
 
 
@@ -44,6 +45,7 @@ _NO_LABEL = _Verdict("nothing that is read gives them a label.")
 _NOT_LISTED = _Verdict("not in the data set's own lists of its splits.")
 _NOT_FOR_TRAINING = _Verdict("not needed for training.")
 _UNRELATED = _Verdict("no part of this source.")
+_OTHER_TABLE = _Verdict(f"another table. {_AS_DATA}")
 _LIKE_FOLDERS = _Verdict("the folders give the classes.")
 _ALTERNATIVE = _Verdict(f"other annotation of the same images. {_AS_DATA}")
 _MASKS = _Verdict("they look like masks. To use them instead, give their folder as DATA.")
@@ -237,6 +239,8 @@ class Audit:
                 return _OTHER_DATA if kind == "tar" and self._by_folder and _are_shards(files) else _UNRELATED
             if self._unlabelled:
                 return _MAYBE_LABELS
+            if self._type == "table" and kind in TABLE_KINDS:
+                return _OTHER_TABLE
             return _OTHER_DATA if of_split and self._by_folder else _UNRELATED
         if self._listed:
             return _NOT_LISTED if sidecars else _ALTERNATIVE

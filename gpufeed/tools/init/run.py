@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -112,7 +112,7 @@ def _propose(survey: Survey, file: Path, access: dict[str, Any]) -> Proposal:
         left_out += (one._replace(why=_with_option(one.why)) for one in map(tables.with_cause, audit.omissions()))
     said = [str(one.message) for one in warned]
     said = [text for text in said if _NO_KEYPOINTS not in text or "keypoints" not in draft.train.source]
-    notes, losses = _apart(_notes(survey, pipelines.values(), said))
+    notes, losses = _apart(_notes(survey, pipelines, said))
     left_out += [Omission("by the source", loss) for loss in losses]
     left_out = sorted(dict.fromkeys(left_out), key=lambda omission: not omission.serious)
     return Proposal(
@@ -127,9 +127,16 @@ def _propose(survey: Survey, file: Path, access: dict[str, Any]) -> Proposal:
     )
 
 
-def _notes(survey: Survey, pipelines: Iterable[Pipeline], warned: list[str]) -> list[str]:
-    """What the sources have noted or warned of, each once and with paths from DATA on."""
-    notes = [note for pipeline in pipelines for note in pipeline._recipe.samples.notes]
+def _notes(survey: Survey, pipelines: dict[str, Pipeline], warned: list[str]) -> list[str]:
+    """What the sources have noted or warned of, each once and with paths from DATA on.
+
+    Splits may be of one file, so a note names its split, unless that is training's.
+    """
+    splits: dict[str, str] = {}
+    for name, pipeline in pipelines.items():
+        for note in pipeline._recipe.samples.notes:
+            splits.setdefault(note, name)
+    notes = [note if name == TRAIN else f"in {name}, {note}" for note, name in splits.items()]
     said = [text.removeprefix("gpufeed: ") for text in warned if text.startswith("gpufeed: ")]
     notes += [text for text in said if not any(text.rpartition(": ")[2] in note for note in notes)]
     above = f"{survey.root}{'/' if isinstance(survey.root, Url) else os.sep}"

@@ -57,7 +57,7 @@ _SOUND = _Steps(
 )
 _VIDEO = _Steps(
     8,
-    ("random_clip: {frames: 16, stride: 2}  # its frames share each draw", *_CLASSIFICATION.training),
+    ("random_clip: {frames: 16, stride: 2}  # its frames get the same crop and flip", *_CLASSIFICATION.training),
     ("center_clip: {frames: 16, stride: 2}", *(_CLASSIFICATION.evaluation or ())),
 )
 _LANDMARKS = _Steps(

@@ -43,6 +43,12 @@ def test_explain_shows_the_guesses(tmp_path):
     assert all(key in plan for key in ("`delimiter`", "`skip_rows`", "`decimal`", "`target_type`"))
 
 
+def test_explain_marks_where_it_cuts_a_long_source_short():
+    frame = pd.DataFrame({letter * 60: [0.5, 1.5] for letter in "abcd"} | {"y": ["no", "yes"]})
+    source = sources.Table(frame, target="y", features=list(frame)[:-1])
+    assert "...), 2 samples" in str(DataLoader(Pipeline(source), device="cpu").explain())
+
+
 def test_images_arrive_with_their_labels_and_their_boxes(tmp_path):
     pixels = [write_image(tmp_path / f"{name}.png", seed=seed) for seed, name in enumerate("ab")]
     (tmp_path / "rows.csv").write_text("file,class,xmin,ymin,xmax,ymax\nb.png,dog,2,3,12,9\na.png,cat,,,,\n")

@@ -219,7 +219,13 @@ def named_samples(data):
         np.savez(data / f"{number}.npz", x=np.ones(3), y=np.ones(1), city=np.array("Ulm"))
 
 
+def two_tables(data):
+    measurements().to_csv(data / "t.csv", index=False)
+    write(data / "wards.csv", "ward,beds\nnorth,12\n")
+
+
 LEFT_OUT = {
+    "another table": (two_tables, "wards.csv: another table. To use it instead, give it as DATA."),
     "rows without a target": (
         lambda data: measurements(sick=[0, 1, 1, None] * 10).to_csv(data / "t.csv", index=False),
         "10 of 40 rows",
@@ -243,6 +249,12 @@ def test_the_summary_names_what_is_left_out(data, layout):
     fill(data)
     before, _, left_out = run("init", "data").out.partition("Left out:")
     assert words in left_out and "nothing" not in left_out and "left out" not in before
+
+
+def test_a_note_about_held_out_rows_names_their_split(data):
+    measurements(weight=[1.5, None] * 20).to_csv(data / "t.csv", index=False)
+    train, val = (note for note in run("init", "data", "--json").json["guessed"] if "missing values" in note)
+    assert train.startswith("data") and val.startswith("in val, data")
 
 
 def test_it_says_nothing_where_that_is_true(data):
