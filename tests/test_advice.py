@@ -242,13 +242,11 @@ def test_the_resize_that_explain_offers_makes_the_images_fit(photos):
     )
 
 
-def test_an_unknown_step_at_the_front_leaves_the_rest_to_gpufeed(photos):
-    def plan(*steps):
-        return DataLoader(ImageFolder("photos", transforms.Compose([*steps, transforms.ToTensor()]))).explain()
-
+def test_a_lambda_anywhere_is_taken_over_and_needs_no_advice(photos):
     own, resize = transforms.Lambda(lambda image: image.rotate(3)), transforms.Resize((8, 8))
-    assert "move it to the front" in str(plan(resize, own))
-    assert "resize(" not in str(plan(resize, own)) and "resize(" in str(plan(own, resize))
+    for steps in ([own, resize], [resize, own]):
+        plan = DataLoader(ImageFolder("photos", transforms.Compose([*steps, transforms.ToTensor()]))).explain()
+        assert ("transforms" in plan.accelerated, plan.reasons) == (True, ()) and "resize" in str(plan)
 
 
 def test_a_class_in_memory_is_gathered_or_cached_as_explain_says():

@@ -184,7 +184,9 @@ def _blend(schedule: Schedule, step: primitives.Blend, rows: Rows) -> None:
 
 def _hue(schedule: Schedule, step: primitives.Hue, rows: Rows) -> None:
     if schedule.channels > 1:
-        schedule.apply(rows, Operation.HUE, 6 * step.shift)
+        schedule.apply(
+            rows, Operation.HUE, np.trunc(255 * step.shift) if step.as_pillow else 6 * step.shift, step.as_pillow
+        )
 
 
 def _shift_hsv(schedule: Schedule, step: primitives.ShiftHsv, rows: Rows) -> None:

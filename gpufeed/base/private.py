@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +14,13 @@ def pinned(batch: Any) -> Any:
     from torch.utils.data._utils.pin_memory import pin_memory
 
     return pin_memory(batch)
+
+
+def collated(samples: Any, functions: dict[Any, Callable[..., Any]]) -> Any:
+    """As `default_collate`, with other functions for each type."""
+    from torch.utils.data._utils.collate import collate
+
+    return collate(samples, collate_fn_map=functions)
 
 
 def collate_functions() -> Mapping[Any, Callable[..., Any]]:
@@ -91,12 +99,68 @@ def selected_rows(dataset: Any) -> Any:
     return None if dataset._indices is None else dataset._indices.column(0)
 
 
-def tensor_without_data(kind: type, ndim: int, dtype: Any) -> Any:
-    """An instance of a Tensor subclass whose `__torch_dispatch__` is asked for everything, even its sizes."""
+def watched_tensor(kind: type, memory: Any) -> Any:
+    """A tensor of a subclass, over this memory, whose `__torch_dispatch__` is asked for everything, even its sizes."""
     import torch
 
-    arguments: Any = {"dtype": dtype, "device": "cpu", "dispatch_sizes_strides_policy": "sizes"}
-    return torch.Tensor._make_wrapper_subclass(kind, (1,) * ndim, **arguments)  # type: ignore[type-var]
+    return torch.Tensor._make_subclass(kind, memory, dispatch_sizes_strides_policy="sizes")  # type: ignore[call-arg, type-var]
+
+
+def unwatched_tensor(tensor: Any, kind: type) -> Any:
+    """A tensor of another class over the memory of one that has a `__torch_dispatch__`."""
+    import torch
+
+    with torch._C.DisableTorchFunctionSubclass(), torch._C._DisableTorchDispatch():  # type: ignore[attr-defined]
+        return torch.Tensor.as_subclass(tensor, kind)  # type: ignore[type-var]
+
+
+def exchange_tensors(first: Any, second: Any) -> None:
+    """Let each object become the other, unless compiled code holds one. `swap_tensors` would trust `__class__`."""
+    import torch
+
+    with torch._C.DisableTorchFunctionSubclass():
+        if first._use_count() == second._use_count() == 1:
+            kinds, set_class = (type(second), type(first)), vars(object)["__class__"].__set__
+            set_class(first, kinds[0]), set_class(second, kinds[1])
+            first.__dict__, second.__dict__ = second.__dict__, first.__dict__
+            torch._C._swap_tensor_impl(first, second)
+
+
+def v2_kernels(functional: Any) -> dict[type, Any]:
+    """The table in which a function of torchvision's v2 finds its kernel for each class of input."""
+    from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
+
+    return _KERNEL_REGISTRY[functional]
+
+
+def torchcodecs_jpeg_decoder() -> tuple[dict[str, Any], str] | None:
+    """The namespace and the name of the operator that TorchCodec gives a JPEG's bytes and a mode, once imported."""
+    names = getattr(sys.modules.get("torchcodec.decoders._image_decoders"), "__dict__", {})
+    return (names, "_decode_jpeg") if "_decode_jpeg" in names else None
+
+
+def pillows_core_name() -> str:
+    """The attribute in which a Pillow image holds its pixels."""
+    from PIL import Image
+
+    return "_im" if isinstance(vars(Image.Image).get("im"), property) else "im"
+
+
+def describe_image(image: Any, mode: str, size: tuple[int, int]) -> None:
+    image._mode, image._size = mode, size
+
+
+def give_text(image: Any, text: dict[str, Any] | None) -> None:
+    """A PNG knows its `text` only once it has been decoded."""
+    if text is not None:
+        image._text = text
+
+
+def mark_as_loaded(image: Any) -> None:
+    """Leave an opened file as Pillow does once it has decoded it."""
+    if image._exclusive_fp and image._close_exclusive_fp_after_loading:
+        image.fp.close()
+    image.tile, image.fp, image.readonly = [], None, 0
 
 
 def shared_bytes(count: int) -> Any:
@@ -104,15 +168,6 @@ def shared_bytes(count: int) -> Any:
     import torch
 
     return torch.empty(0, dtype=torch.uint8, device="cpu").set_(torch.UntypedStorage._new_shared(count))
-
-
-#: What torch's modules and albumentations' transforms hold for their own bookkeeping. Leaving it out only saves time.
-UNUSED_BY_TRANSFORMS = (
-    *("_parameters", "_buffers", "_non_persistent_buffers_set", "_backward_pre_hooks", "_backward_hooks"),
-    *("_is_full_backward_hook", "_forward_hooks_with_kwargs", "_forward_hooks_always_called", "_state_dict_hooks"),
-    *("_forward_pre_hooks_with_kwargs", "_state_dict_pre_hooks", "_load_state_dict_pre_hooks"),
-    *("_load_state_dict_post_hooks", "_key2func", "_available_keys"),
-)
 
 
 def version_of(tensor: Any) -> int:

@@ -41,21 +41,21 @@ class Draws:
 
     def __init__(self, key: int, positions: np.ndarray) -> None:
         self._key = key
-        self._positions = positions
+        self.positions = positions
         self._calls = 0
 
     def step(self, number: int) -> Draws:
         """An independent stream, for the step or the child step with this number."""
-        return Draws(derive(self._key, 1, number), self._positions)
+        return Draws(derive(self._key, 1, number), self.positions)
 
     def take(self, rows: np.ndarray | slice) -> Draws:
         """This stream, from its start, for some of the samples."""
-        return Draws(self._key, self._positions[rows])
+        return Draws(self._key, self.positions[rows])
 
     def bits(self, count: int | None = None) -> np.ndarray:
         """uint64 keys: shape (N,), or (N, count)."""
         self._calls += 1
-        bits = scramble(derive(self._key, 0, self._calls), self._positions)
+        bits = scramble(derive(self._key, 0, self._calls), self.positions)
         return bits if count is None else scramble(bits[:, None], np.arange(count)[None])
 
     def uniform(

@@ -20,6 +20,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 import xxhash
+from filelock import FileLock
 
 from gpufeed.base.process import ProcessBound
 from gpufeed.errors import warn
@@ -51,10 +52,11 @@ class Blob(NamedTuple):
 class Blobs(ProcessBound):
     """If the folder cannot be used or is full, it warns, and goes on with what it has."""
 
-    def __init__(self, kind: str, key: bytes, about: str) -> None:
+    def __init__(self, kind: str, key: bytes, about: str, folder: Path | None = None) -> None:
+        """With a `folder` it lies there and not in the cache folder, and its size is up to the caller."""
         super().__init__()
-        self._naming = kind, digest(_FORMAT, key), about
-        self.path = blobs_path(kind, key)
+        self._naming, self._is_entry = (kind, digest(_FORMAT, key), about), folder is None
+        self.path = folder or blobs_path(kind, key)
         if is_foreign(self.path):
             self.path = Path(os.devnull)  # nothing is found there, and the first `add` warns
         self._seed = xxhash.xxh3_64_intdigest(self._naming[1])
@@ -73,7 +75,7 @@ class Blobs(ProcessBound):
 
     @property
     def is_empty(self) -> bool:
-        return not self._length()
+        return not self.size
 
     def find(self, keys: Sequence[bytes | None]) -> tuple[np.ndarray, np.ndarray]:
         """A RECORD for each key, and which of them any process has added. Only `read` shows that a record is true."""
@@ -82,7 +84,7 @@ class Blobs(ProcessBound):
             self._index.catch_up()
             records, found = self._index.look_up(wanted)
             foreign = self._index.is_foreign
-        length = self._length()
+        length = self.size
         beyond = found & ((records["size"] > length) | (records["start"] > length - records["size"]))
         if foreign or beyond.any():
             self._note_damage(records[beyond])
@@ -108,8 +110,8 @@ class Blobs(ProcessBound):
         value = np.empty(int(records["size"][0]) if found[0] else 0, np.uint8)
         return value if found[0] and self.read(records, value)[0] else None
 
-    def add(self, blobs: Sequence[Blob]) -> None:
-        """Those that another process has added in the meantime are left out."""
+    def add(self, blobs: Sequence[Blob], replaces: bool = False) -> None:
+        """Unless it `replaces` them, those that another process has added in the meantime are left out."""
         if not (self.has_room and blobs):
             return
         blobs = list({blob.key: blob for blob in blobs}.values())
@@ -122,7 +124,7 @@ class Blobs(ProcessBound):
                 try:
                     if self.has_room:
                         with self._locked() as entry:
-                            self._append(entry, blobs, records)
+                            self._append(entry, blobs, records, replaces)
                     return
                 except OSError as error:
                     if cleared_before or not isinstance(error, FileNotFoundError):
@@ -133,7 +135,8 @@ class Blobs(ProcessBound):
         """Whether `size` more bytes fit, for values that are of use only together. Smaller ones may still fit."""
         try:
             with self._writing, self._locked() as entry:
-                entry.make_room(size)
+                if entry is not None:
+                    entry.make_room(size)
         except OSError as error:
             if self.has_room and not self._has_refused:
                 warn(f"Some samples are not kept on disk, as {without_cache(error)}")
@@ -142,13 +145,17 @@ class Blobs(ProcessBound):
         return self.has_room
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[Entry]:
+    def _locked(self) -> Iterator[Entry | None]:
+        if not self._is_entry:
+            with FileLock(self.path / "lock").acquire(_LOCK_S, _POLL_S):
+                yield None
+            return
         if self._entry is None or self._entry.is_removed:
             self._entry = Entry(*self._naming)
         with self._entry.lock().acquire(_LOCK_S, _POLL_S):
             yield self._entry
 
-    def _append(self, entry: Entry, blobs: list[Blob], records: np.ndarray) -> None:
+    def _append(self, entry: Entry | None, blobs: list[Blob], records: np.ndarray, replaces: bool) -> None:
         """As many as fit, and then the OSError."""
         _, found = self.find([blob.key for blob in blobs])
         with open(self.path / "data", "ab", buffering=0) as data, open(self._index.path, "ab", buffering=0) as index:
@@ -158,8 +165,9 @@ class Blobs(ProcessBound):
             elif torn := (index.tell() - _HEADER) % RECORD.itemsize:  # by a writer that was killed
                 index.truncate(index.tell() - torn)
             for place, blob in enumerate(blobs):
-                if not found[place] or blob.key in self._damaged:
-                    entry.make_room(blob.data.nbytes + RECORD.itemsize)
+                if replaces or not found[place] or blob.key in self._damaged:
+                    if entry is not None:
+                        entry.make_room(blob.data.nbytes + RECORD.itemsize)
                     records["start"][place] = _write(data, blob.data.data)
                     _write(index, records[place].tobytes())
                     self._damaged.discard(blob.key)
@@ -174,7 +182,7 @@ class Blobs(ProcessBound):
         It needs no second copy. The index is empty meanwhile, so a kill only loses the values.
         """
         self.find([])
-        records, length = self._index.current(), self._length()
+        records, length = self._index.current(), self.size
         records = records[(records["size"] <= length) & (records["start"] <= length - records["size"])]
         if int(records["size"].sum()) >= length * 2 // 3:
             return
@@ -191,7 +199,9 @@ class Blobs(ProcessBound):
             data.truncate(end)
             _write(index, records.tobytes())
 
-    def _length(self) -> int:
+    @property
+    def size(self) -> int:
+        """The bytes of all values."""
         with contextlib.suppress(OSError):
             return os.stat(self.path / "data").st_size
         return 0

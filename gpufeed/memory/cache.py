@@ -54,6 +54,14 @@ class SampleCache(Holding, ProcessBound):
     def disown(self) -> None:
         self.filling = threading.Lock()
 
+    def grow(self, rows: int) -> None:
+        """Have at least this many rows, for a caller that does not know its samples beforehand."""
+        with process.accounts:
+            if rows > len(self._entries):
+                more = np.zeros(max(rows - len(self._entries), len(self._entries)), _ENTRY)
+                more["slab"] = _ABSENT
+                self._entries = np.concatenate([self._entries, more])
+
     def holds(self, keys: np.ndarray) -> np.ndarray:
         """Which of these rows are cached."""
         return self._entries["slab"][keys] >= 0

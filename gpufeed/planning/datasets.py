@@ -22,8 +22,8 @@ from gpufeed.planning.store import Share
 from gpufeed.recipes.recipe import Recipe, RecipeDataset, stateful_part
 from gpufeed.swap import NotRecognised, recognise
 from gpufeed.swap.caching.snapshot import Caching
-from gpufeed.swap.lazy.fetcher import Keeping
-from gpufeed.swap.lazy.trial import Trial, may_hold_images, trial
+from gpufeed.swap.recording.fetcher import Keeping, has_few_samples
+from gpufeed.swap.recording.trial import Trial, may_open_files, trial
 
 Loader = data.DataLoader[Any]
 _MOST_LISTED = 2**27
@@ -121,7 +121,7 @@ class DatasetPlanner:
         caching: Caching,
         tried: Trial | None,
     ) -> Plan:
-        """For a dataset that draws, only the images that it opens are kept. `tried` is None for a pass."""
+        """For a dataset that draws, only what it opens are kept. `tried` is None for a pass."""
         possible = isinstance(recipe, Recipe) or self._may_record(loader)
         if not possible or (tried and not tried.opens):
             if tried is None:
@@ -130,17 +130,19 @@ class DatasetPlanner:
         keeper = caching.keeper(begins=tried is None)
         if isinstance(recipe, Recipe):
             assert recipe.samples.reader is not None
-            samples = replace(recipe.samples, reader=Keeping(recipe.samples.reader, keeper.images))
+            kept = keeper.files(has_few_samples(loader), decodes_all=True)
+            samples = replace(recipe.samples, reader=Keeping(recipe.samples.reader, kept))
             plan = self.parts.tried(replace(recipe, samples=samples, copied=True), loader, device)
         else:
             if tried is not None:
                 tried.findings.taken.add("cache")
-            plan = recording_plan(self.parts, loader, device, recipe, keeper.images, tried)
+            plan = recording_plan(self.parts, loader, device, recipe, keeper, tried)
         return replace(plan, store=replace(plan.store, keeps_opened=keeper.description))
 
     def _may_record(self, loader: Loader) -> bool:
         batched = loader.batch_sampler is not None and not isinstance(loader.dataset, data.IterableDataset)
-        return batched and self.parts.options.engine != "workers" and may_hold_images(loader.dataset)
+        options = self.parts.options
+        return batched and options.engine != "workers" and may_open_files(loader.dataset, bool(options.cache))
 
 
 def _steered_draws(recipe: Recipe, loader: Loader, engine: str) -> Refusal | None:

@@ -48,13 +48,12 @@ def explained(
 ) -> Plan:
     lines = [("engine", _engine(plan)), ("data", _data(loader)), ("order", _order(order, options))]
     notes = list(plan.reasons)
-    if (example := plan.example) is not None or (plan.recipe is None and plan.decoders):
-        lines += [("steps", "your `__getitem__` runs for each sample, as written")]
-        if example is not None:
-            in_decoder = {
-                group: _in_decoder(plan, example, group, _measured(example, group)) for group in example.groups
-            }
-            lines += _steps(plan, example, in_decoder, None)
+    if plan.recipe is None and plan.decoders:
+        lines += [("steps", "your `__getitem__` runs for each sample, as written, and draws for itself")]
+        if "decode" in plan.accelerated:
+            lines += [("steps", f"decode: {plan.decoders[0].description.format(device=plan.working_device)}")]
+        if plan.recorded_steps:
+            lines += [("steps", f"{', '.join(plan.recorded_steps)}: {plan.backend} on {plan.working_device}")]
         lines += [("memory", plan.store.keeps_opened)] if plan.store.keeps_opened else []
     elif (recipe := plan.recipe) is not None:
         outlines = {group: _measured(recipe, group) for group in recipe.groups}

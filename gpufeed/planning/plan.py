@@ -76,9 +76,9 @@ class Plan:
     piece_bytes: int = PIECE_BYTES
     refusals: tuple[Refusal, ...] = ()
     #: For a dataset whose code is recorded: what its batches show, which grows as a pass goes on, and for `explain()`,
-    #: how the images of some samples are made.
+    #: the names of the steps that some samples have shown.
     findings: Any = None
-    example: Recipe | None = None
+    recorded_steps: tuple[str, ...] = ()
     #: The explanation, as pairs of a heading and a line.
     lines: tuple[tuple[str, str], ...] = ()
 

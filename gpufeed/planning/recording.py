@@ -1,4 +1,4 @@
-"""The plan for a dataset whose own code runs, and whose images are put off as far as that code allows."""
+"""The plan for a dataset whose own code runs, and whose work on pixels is recorded."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from gpufeed.base import devices
+from gpufeed.order.sampling import length_of
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import Planner
 from gpufeed.planning.spawning import cannot_start_workers
-from gpufeed.sources.fetching import worker_arguments
-from gpufeed.swap.lazy.fetcher import LazyFetcher
-from gpufeed.swap.lazy.kept import KeptImages
-from gpufeed.swap.lazy.trial import Trial, trial
-from gpufeed.swap.lazy.worth import Worth
+from gpufeed.swap.recording.fetcher import RecordingFetcher, has_few_samples, least_pixels
+from gpufeed.swap.recording.kept import Keeper
+from gpufeed.swap.recording.trial import Trial, trial
 
 _ALONE = (
     "Worker processes cannot start from this script, so your `__getitem__` runs on the loop's thread. To use them, "
@@ -33,7 +33,7 @@ def recording_plan(
     loader: data.DataLoader[Any],
     device: torch.device | None,
     refusal: Refusal,
-    kept: KeptImages | None,
+    keeper: Keeper | None,
     tried: Trial | None,
 ) -> Plan:
     """`refusal` says why the code has to run. With a trial, the plan says what a pass would take over.
@@ -43,22 +43,33 @@ def recording_plan(
     alone = cannot_start_workers(loader)
     if tried is None and (alone or planner.options.engine != "auto"):
         tried = tried_out(loader)
-    if tried is not None and tried.example is None and kept is None:
+    if tried is not None and not tried.findings.taken and keeper is None:
         blockers = [*map(Refusal, tried.findings.blockers)] or [refusal]
         if tried.failure:
             blockers = [Refusal(f"What is taken over shows only in a pass, as on a copy of it {tried.failure}.")]
         plan = planner.tried(Refusal(" ".join(blocker.text for blocker in blockers)), loader, device)
         return replace(plan, refusals=tuple(blockers))
-    starting = worker_arguments(loader) if loader.worker_init_fn and not alone else {}
-    workers = starting if loader.num_workers else None
-    fetcher = LazyFetcher(loader.dataset, loader.collate_fn, Worth.of(loader.dataset, loader), workers, kept)
+    fetcher = RecordingFetcher(loader.dataset, loader.collate_fn, least_pixels(loader), isolates=bool(alone))
     plan = planner.tried(fetcher, loader, device)
     if alone:
         threads = plan.threads or loader.num_workers
         plan = replace(plan, processes=0, whole=False, threads=threads, helpers=threads - 1, reads_ahead=True).noting(
             _ALONE
         )
-    fetcher.sends = bool(plan.processes) and not plan.whole
+    fetcher.leaves_process = bool(plan.processes) and not plan.whole
+    if keeper is not None:
+        _give_caches(fetcher, keeper, plan, planner, loader)
     if tried is None:
         return replace(plan, findings=fetcher.findings)
-    return replace(plan, findings=tried.findings, example=tried.example).as_found()
+    return replace(plan, findings=tried.findings, recorded_steps=tuple(tried.findings.steps)).as_found()
+
+
+def _give_caches(
+    fetcher: RecordingFetcher, keeper: Keeper, plan: Plan, planner: Planner, loader: data.DataLoader[Any]
+) -> None:
+    """Workers that make whole batches cannot reach the device's cache, and on the CPU the disk's needs no copy."""
+    device = plan.working_device
+    fetcher.keeps_on_device = not plan.whole and not (planner.options.cache == "disk" and device == devices.CPU)
+    fetcher.kept, fetcher.keeper = keeper.files(has_few_samples(loader), not fetcher.keeps_on_device), keeper
+    if fetcher.keeps_on_device:
+        fetcher.on_device = keeper.on_device(length_of(loader.dataset), device, planner.holdings.budget(device))

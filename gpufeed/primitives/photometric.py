@@ -95,9 +95,12 @@ class Hue(Primitive):
 
     Args:
         shift: (N,) turns.
+        as_pillow: For 8-bit pixels: go through Pillow's HSV, which truncates the shift, the hue and the saturation to
+            255ths.
     """
 
     shift: np.ndarray
+    as_pillow: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ import torch
 from gpufeed.columns import Array, Column, Selection
 from gpufeed.errors import ConfigError
 from gpufeed.io.files import Files
+from gpufeed.memory.cache import SampleCache
 from gpufeed.order.requests import BatchRequest
 from gpufeed.sources.fetching import Fetched, Known, StockBatches
 
@@ -31,6 +32,8 @@ class Part(NamedTuple):
     selection: Selection
     #: Their places in the request.
     places: np.ndarray
+    #: By field, the caches of a recipe that exists only for this request, and so is unknown to the plan.
+    caches: Mapping[str, SampleCache] = MappingProxyType({})
 
 
 class Uncollated(list[Any]):
@@ -56,12 +59,8 @@ class Fetcher:
     #: The user's `collate_fn`, for the batches that are Uncollated, and their functions on each finished batch.
     collate_fn: Callable[[Any], Any] | None = None
     after: tuple[Callable[[Any], Any], ...] = ()
-    #: Whether its steps stand for another library's, and so draw from torch's global generator unless there is a seed.
-    follows_torch = False
     #: Whether a batch may hold objects that move themselves to a device.
     holds_objects = True
-    #: Whether it finds nothing to take over for now, so that its workers need only indices. None if it never looks.
-    is_idle: bool | None = None
 
     def checked(self, request: BatchRequest) -> BatchRequest:
         """The request with its indices as `fetch` wants them."""
@@ -69,10 +68,6 @@ class Fetcher:
 
     def fetch(self, request: BatchRequest, known: Known | None) -> Fetched:
         """`known` is what an earlier attempt has read. With None, a dataset's exceptions are its own to raise."""
-        raise NotImplementedError
-
-    def as_written(self, indices: list[Any]) -> Any:
-        """The batch that the dataset's own code makes. It is asked for only while there is nothing to take over."""
         raise NotImplementedError
 
     def parts(self, request: BatchRequest, fetched: Fetched) -> list[Part]:
@@ -99,9 +94,6 @@ class Fetcher:
                 raise ConfigError(f"OnBatch: {function!r} returned None. Return the batch from it.")
         return batch
 
-    def share_torchs_draws(self) -> None:
-        """Called for a pass whose draws follow torch's global generator, which has to move on if any are used."""
-
 
 @dataclass(frozen=True, eq=False)
 class StockFetcher(Fetcher):
@@ -111,6 +103,3 @@ class StockFetcher(Fetcher):
 
     def fetch(self, request: BatchRequest, known: Known | None) -> Fetched:
         return self.batches.fetch(request.listed(), known)
-
-    def as_written(self, indices: list[Any]) -> Any:
-        return self.batches.fetch(indices, None).batch

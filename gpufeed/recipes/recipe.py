@@ -17,7 +17,6 @@ from gpufeed.columns import Array, Column, Selection
 from gpufeed.errors import DataError, Declined, UnreadableSamples, unreadable
 from gpufeed.io.files import Files
 from gpufeed.order.requests import BatchRequest
-from gpufeed.order.sampling import draw_seed
 from gpufeed.primitives import Convert
 from gpufeed.recipes.fetcher import Fetcher, Part, Values
 from gpufeed.recipes.output import TargetForm
@@ -192,12 +191,9 @@ class Recipe(Fetcher):
         return Fetched(failures=made.failures) if made.failures else made
 
     @property
-    def follows_torch(self) -> bool:  # type: ignore[override]
+    def follows_torch(self) -> bool:
+        """Whether its steps stand for another library's, and so draw from torch's generator unless there is a seed."""
         return any(group.streams is not None for group in self.groups)
-
-    def share_torchs_draws(self) -> None:
-        if self.random:
-            draw_seed(None)
 
     @property
     def in_workers(self) -> bool:  # type: ignore[override]

@@ -139,7 +139,7 @@ class BatchMaker:
         return (ClipProgram if has_clips else Program)(self.fetcher, self.loading, self.stored)
 
     def _program_for(self, part: Part) -> Program:
-        return Program(part.recipe, self.loading, self.stored)
+        return Program(part.recipe, self.loading, Stored(caches=part.caches) if part.caches else self.stored)
 
     def _with_less_memory(self) -> BatchMaker:
         for decoder in self.loading.decoders:

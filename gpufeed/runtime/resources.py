@@ -18,7 +18,7 @@ from gpufeed.errors import warn
 from gpufeed.memory.holdings import Holdings
 from gpufeed.order.epochs import Epoch, OrderOptions, follow_torchs_generator
 from gpufeed.order.orders import Order
-from gpufeed.order.sampling import Sampling, length_of
+from gpufeed.order.sampling import Sampling, draw_seed, length_of
 from gpufeed.planning.datasets import DatasetPlanner
 from gpufeed.planning.options import LoaderOptions
 from gpufeed.planning.plan import Plan
@@ -82,8 +82,9 @@ class LoaderResources(ProcessBound):
         """Begin a pass. Give what this returns to `finish`."""
         plan, stored = prepared
         assert epoch.order is not None and plan.fetcher is not None
-        if plan.fetcher.follows_torch and follow_torchs_generator(epoch, options):
-            plan.fetcher.share_torchs_draws()
+        recipe = plan.recipe
+        if recipe and recipe.follows_torch and follow_torchs_generator(epoch, options) and recipe.random:
+            draw_seed(None)  # our draws have come from torch's global generator, which has to move on
         if loader.pin_memory:
             _let_torch_warn(loader)
         policy = ErrorPolicy(self.options.on_error, length_of(loader.dataset), epoch.order.size, self.bad_samples)

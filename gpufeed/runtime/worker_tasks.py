@@ -25,9 +25,9 @@ from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.plan import Plan
 from gpufeed.recipes.fetcher import StockFetcher, Uncollated
 from gpufeed.recipes.recipe import Recipe, stateful_part
-from gpufeed.runtime.batch import BatchMaker
+from gpufeed.runtime.batch import BatchMaker, is_finished
 from gpufeed.runtime.error_policy import BadSample
-from gpufeed.sources.fetching import StockBatches
+from gpufeed.sources.fetching import Fetched, StockBatches
 from gpufeed.swap import NotRecognised, recognise
 
 
@@ -45,9 +45,8 @@ class WorkerReport:
     request: BatchRequest | None = None
     #: Whether a stream that was read again gave other batches than before the checkpoint.
     differs: bool = False
-    #: What the batch shows of a dataset whose code is recorded, and whether the worker finds nothing to put off.
+    #: What the batch shows of a dataset whose code is recorded.
     findings: Any = None
-    idle: bool | None = None
     #: How long this process has compiled so far.
     compile_seconds: float = 0.0
 
@@ -127,7 +126,7 @@ class MapTask(Task, data.Dataset[WorkerReport]):
 
     def __getitem__(self, message: Any) -> WorkerReport:
         if type(message) is list:
-            report = WorkerReport(self._worker, self._maker.fetcher.as_written(message), len(message))
+            report = self._make_listed(message)
         elif type(message) is Requested:
             report = self._make(message)
         else:
@@ -157,7 +156,15 @@ class MapTask(Task, data.Dataset[WorkerReport]):
                 self._seed_pass()
         return WorkerReport(self._worker)
 
-    def _make(self, message: Requested) -> WorkerReport:
+    def _make_listed(self, indices: list[Any]) -> WorkerReport:
+        """For a dataset whose own code runs and draws, and so needs nothing but the sampler's indices."""
+        request = BatchRequest(indices, [len(indices)], np.arange(len(indices)), 0)
+        fetched = self._maker.fetcher.fetch(request, None)
+        if is_finished(fetched):
+            return WorkerReport(self._worker, fetched.batch, len(indices), findings=fetched.findings)
+        return self._make(Requested(request, -1), fetched)
+
+    def _make(self, message: Requested, fetched: Fetched | None = None) -> WorkerReport:
         if message.peers is not None:
             self._peers = message.number, message.peers
 
@@ -169,11 +176,11 @@ class MapTask(Task, data.Dataset[WorkerReport]):
         if self._compiled_before is None:
             self._compiled_before = seconds_compiling()
         try:
-            made = self._maker.make(replace(message.request, peers=peers) if self._count else message.request)
+            request = replace(message.request, peers=peers) if self._count else message.request
+            made = self._maker.make(request, fetched)
         except PeersUnknown:
             return WorkerReport(self._worker, request=message.request)
         report = WorkerReport(self._worker, size=made.request.sizes[0], bad=made.bad, findings=made.fetched.findings)
-        report.idle = self._maker.fetcher.is_idle
         if self._count:
             report.compile_seconds = seconds_compiling() - self._compiled_before
         if not self._whole:

@@ -22,7 +22,6 @@ from gpufeed.order.orders import Order
 from gpufeed.order.requests import BatchRequest
 from gpufeed.order.sampling import draw_seed
 from gpufeed.planning.plan import Plan
-from gpufeed.recipes.fetcher import StockFetcher
 from gpufeed.runtime.streams import PipeTask, StreamTask
 from gpufeed.runtime.worker_tasks import MapTask, PassBegins, Requested, WorkerReport
 from gpufeed.sources.fetching import unchanged, worker_arguments
@@ -32,7 +31,6 @@ from gpufeed.swap.pure.containers import pipelines_in
 Block = tuple[list[Any], Sequence[int]]
 
 _PASSED_ON = ("prefetch_factor", "persistent_workers", "in_order")
-_BARE_BATCHES = 30
 _DIFFERS = (
     "{name} gave other batches than before the checkpoint, so going on would repeat and miss samples. Give it "
     "`state_dict` and `load_state_dict`, or let it draw from the global generators and give the loader a `seed`. With "
@@ -49,8 +47,6 @@ class _Relay:
         self.order = Order()
         self.first: list[PassBegins | None] = []
         self.passes = 0
-        #: Whether the workers find nothing to put off. They then mostly get bare indices, which cost less to send.
-        self.idle = False
         #: What the sampler raised. torch would raise it at once, and so lose the batches that are under way.
         self.error: Exception | None = None
 
@@ -64,10 +60,6 @@ class _Relay:
                 informs = informed < self._count and self._action != "raise" and order.knows_peers
                 informed += informs
                 yield self.message(request, informs)
-                for _ in range(_BARE_BATCHES):
-                    if not self.idle or self._action != "raise" or (indices := order.take_indices()) is None:
-                        break
-                    yield indices
         except Exception as error:
             self.error = error
 
@@ -89,7 +81,9 @@ class WorkerPool(ProcessBound):
         self.compile_seconds = 0.0
         #: What its batches have shown of a dataset whose code is recorded.
         self.findings = plan.findings
-        self._relay = _Relay(self.count, action, not isinstance(plan.fetcher, StockFetcher) or action != "raise")
+        # Bare indices cost less to send. A request's key is for our draws, and for a `collate_fn` on the loop's thread.
+        collates_here = plan.fetcher is not None and plan.fetcher.collate_fn is not None and not plan.whole
+        self._relay = _Relay(self.count, action, plan.recipe is not None or collates_here or action != "raise")
         self._arguments = worker_arguments(loader) | {"batch_size": None, "collate_fn": unchanged}
         self._arguments["pin_memory"] = pin and plan.whole
         arguments = self._arguments | {name: getattr(loader, name) for name in _PASSED_ON}
@@ -194,8 +188,6 @@ class WorkerPool(ProcessBound):
                 self._note(report)
             if report.compile_seconds > self.compile_seconds:
                 self.compile_seconds = report.compile_seconds
-            if report.idle is not None:
-                self._relay.idle = report.idle
             if report.findings is not None and self.findings is not None:
                 self.findings.merge(report.findings)
             if report.size is not None:

@@ -7,7 +7,7 @@ import types
 from typing import Any
 
 from gpufeed.base import private
-from gpufeed.swap.lazy.hooks import Hook
+from gpufeed.swap.recording.hooks import Hook
 
 _MISSING = object()
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9

@@ -20,15 +20,15 @@ from gpufeed.swap.translate import library_of
 _FEW, _SMALL_BYTES = 256, 2**20
 
 
-def twin(value: Any, made: dict[int, Any] | None = None) -> Any:
-    """Other libraries' objects, such as an open database, are shared too."""
+def isolated_copy(value: Any, made: dict[int, Any] | None = None) -> Any:
+    """Copy the user's objects, their generators and their small containers. All else is shared, as a database is."""
     made, kind = {} if made is None else made, type(value)
     if id(value) in made:
         return made[id(value)]
     if kind is types.MethodType:
-        return types.MethodType(value.__func__, twin(value.__self__, made))
+        return types.MethodType(value.__func__, isolated_copy(value.__self__, made))
     if kind is tuple and len(value) <= _FEW:
-        return tuple(twin(part, made) for part in value)
+        return tuple(isolated_copy(part, made) for part in value)
     if kind is np.ndarray or (kind is torch.Tensor and value.layout == torch.strided and not value.requires_grad):
         small = value.nbytes <= _SMALL_BYTES
         new = made[id(value)] = value if not small else value.copy("K") if kind is np.ndarray else value.clone()
@@ -37,12 +37,12 @@ def twin(value: Any, made: dict[int, Any] | None = None) -> Any:
     elif kind.__module__ in ("builtins", "collections") and issubclass(kind, list | dict | set | collections.deque):
         new = made[id(value)] = copy.copy(value)
         for key in () if len(new) > _FEW or kind is set else list(new) if isinstance(new, dict) else range(len(new)):
-            new[key] = twin(new[key], made)
+            new[key] = isolated_copy(new[key], made)
     elif _is_plain_object(value):
         # What the original frees when it goes is not the copy's to free.
         careful = type(kind.__name__, (kind,), {"__del__": lambda self: None}) if hasattr(kind, "__del__") else kind
         new = made[id(value)] = object.__new__(careful)
-        new.__dict__.update({name: twin(part, made) for name, part in vars(value).items()})
+        new.__dict__.update({name: isolated_copy(part, made) for name, part in vars(value).items()})
     else:
         return value
     return new

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from PIL import Image
 from torch.utils import data
 from torchvision.transforms import v2
 
@@ -114,7 +115,7 @@ def test_a_hugging_face_dataset_keeps_its_selection_apart_from_its_table():
     assert (private.selected_rows(dataset), private.selected_rows(dataset.select([2, 0])).to_pylist()) == (None, [2, 0])
 
 
-def test_a_tensor_without_data_is_asked_for_its_sizes():
+def test_a_watched_tensor_is_asked_for_its_sizes():
     class Asked(torch.Tensor):
         __torch_function__ = torch._C._disabled_torch_function_impl
 
@@ -122,8 +123,11 @@ def test_a_tensor_without_data_is_asked_for_its_sizes():
         def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
             return function(torch.ones(4, 5), *args[1:])
 
-    tensor = private.tensor_without_data(Asked, 2, torch.float32)
+    tensor = private.watched_tensor(Asked, torch.zeros(2))
     assert tensor.size() == (4, 5) and tensor.sum() == 20
+    assert private.unwatched_tensor(torch.zeros(2).as_subclass(Asked), torch.Tensor).tolist() == [0, 0]
+    private.exchange_tensors(tensor, torch.arange(3))
+    assert (type(tensor), tensor.tolist()) == (torch.Tensor, [0, 1, 2])
 
 
 def test_shared_bytes_are_shared():
@@ -131,6 +135,16 @@ def test_shared_bytes_are_shared():
     assert block.is_shared() and (block.dtype, block.shape) == (torch.uint8, (100,))
 
 
-def test_what_transforms_do_not_use_is_what_the_libraries_hold():
-    albumentations = pytest.importorskip("albumentations")
-    assert set(private.UNUSED_BY_TRANSFORMS) <= {*vars(v2.Resize(3)), *vars(albumentations.Blur())}
+def test_v2_finds_its_kernels_in_a_table():
+    assert private.v2_kernels(v2.functional.resize)[torch.Tensor] is v2.functional.resize_image
+
+
+def test_collating_takes_other_functions():
+    assert private.collated([{"a": 1}, {"a": 2}], {int: lambda values, **_: sum(values)}) == {"a": 3}
+
+
+def test_pillow_holds_an_images_pixels_mode_and_size():
+    image = Image.new("L", (2, 3))
+    assert vars(image)[private.pillows_core_name()] is image.im
+    private.describe_image(image, "RGB", (4, 5))
+    assert (image.mode, image.size) == ("RGB", (4, 5))

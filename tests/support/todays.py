@@ -1,6 +1,6 @@
 """Datasets in the styles of today's training scripts. Each of STYLES says what gpufeed should take over.
 
-Their transforms draw nothing, so that every batch can be compared with the stock loader's. Their own code does draw.
+Their code and their transforms draw for themselves, so that every batch can be compared with the stock loader's.
 """
 
 import io
@@ -297,24 +297,22 @@ STYLES = {
     "try and size": Style(of(TriesAndMeasures), BOTH),
     "state": Style(of(KeepsState), BOTH),
     "own draws": Style(of(Triplets), BOTH),
-    "own crops": Style(of(OwnCrops), TRANSFORMS),
-    "opencv crops": Style(of(OpenCvCrops, A.Compose([*RESIZED, ToTensorV2()])), TRANSFORMS),
-    "albumentations masks": Style(of(AlbumentationsMasks, A.Compose([*RESIZED, ToTensorV2()])), TRANSFORMS),
-    "arrays after albumentations": Style(of(ArraysAfterAlbumentations, A.Compose(RESIZED)), TRANSFORMS),
+    "own crops": Style(of(OwnCrops), BOTH),
+    "opencv crops": Style(of(OpenCvCrops, A.Compose([*RESIZED, ToTensorV2()])), BOTH),
+    "albumentations masks": Style(of(AlbumentationsMasks, A.Compose([*RESIZED, ToTensorV2()])), BOTH),
+    "arrays after albumentations": Style(of(ArraysAfterAlbumentations, A.Compose(RESIZED)), BOTH),
     "opencv after albumentations": Style(of(OpenCvAfterAlbumentations, A.Compose(RESIZED[:1])), ()),
     "an albumentations step that we lack": Style(
         of(AlbumentationsMasks, A.Compose([A.Equalize(p=1), *RESIZED, ToTensorV2()])), TRANSFORMS
     ),
     "tv_tensors": Style(of(TvTensors, v2.Compose([v2.Resize((36, 40)), v2.CenterCrop(32), *V2_TAIL])), BOTH),
-    "one seed for image and mask": Style(
-        of(ReplaysItsSeed, v1.Compose([v1.RandomCrop(32), v1.ToTensor()])), TRANSFORMS
-    ),
+    "one seed for image and mask": Style(of(ReplaysItsSeed, v1.Compose([v1.RandomCrop(32), v1.ToTensor()])), BOTH),
     "np.load": Style(of(FromNumpyFiles), TRANSFORMS),
     "urlopen": Style(of(OverTheNetwork), BOTH),
     "noise on the result": Style(of(AddsNoise, v1.Compose([v1.RandomCrop(32), v1.ToTensor()])), ()),
     "detection": Style(of(Detection, v1.ToTensor()), BOTH, side_by_side),
     "two views": Style(folder(TwoCrops(SQUARE, v1.Compose([v1.CenterCrop(24), v1.Grayscale(), v1.ToTensor()]))), BOTH),
-    "part of a Compose": Style(folder(v1.RandomCrop(48), v1.RandomApply([Blurs()]), SQUARE), TRANSFORMS),
+    "part of a Compose": Style(folder(v1.RandomCrop(48), v1.RandomApply([Blurs()]), SQUARE), BOTH),
     "timm": Style(timm_folder, BOTH),
     "with_transform": Style(lambda files: hub_images(files).with_transform(pixel_values), BOTH),
     "with_transform and collate_fn": Style(

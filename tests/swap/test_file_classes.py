@@ -320,7 +320,7 @@ def test_unconverted_palette_files_run_as_they_are(tmp_path):
     paths = [str(tmp_path / f"{name}.png") for name in "ab"]
     for path in paths:
         Image.effect_noise((9, 9), 50).convert("P").save(path)
-    assert "Convert the image" in assert_like_stock(DictResult(paths), fast=False)
+    assert "as it is opened" in assert_like_stock(DictResult(paths), fast=False)
 
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
@@ -543,4 +543,4 @@ def test_a_replaced_opener_is_noticed(photo_paths, monkeypatch):
         return original(path).rotate(90)
 
     monkeypatch.setattr(Image, "open", open)
-    assert_like_stock(Frame(photo_paths), ("transforms",), LEVEL)
+    assert "as written" in assert_like_stock(Frame(photo_paths), ("decode", "transforms"), LEVEL)

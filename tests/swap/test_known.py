@@ -255,8 +255,8 @@ FOOLING = {
 
 @pytest.mark.parametrize("name", FOOLING)
 def test_lookalikes_give_what_the_stock_loader_gives(name, mnist):
-    keeps_a_tail = name in ("target_transform", "patched instance", "float labels", "patched transform")
-    assert_like_stock(FOOLING[name](mnist), ("transforms",) * keeps_a_tail)
+    has_images = name not in list(FOOLING)[:5]
+    assert_like_stock(FOOLING[name](mnist), ("transforms",) * has_images)
 
 
 def test_a_patched_class_is_noticed(mnist, monkeypatch):
@@ -273,7 +273,7 @@ def test_a_custom_loader_runs(photo_folder):
 
 def test_a_transform_replaced_between_epochs_changes_the_engine(mnist):
     ours, stock = gpufeed.DataLoader(mnist, 4, shuffle=True), data.DataLoader(mnist, 4, shuffle=True)
-    for transform, engine in [(NORMALIZED, "resident"), (Backwards(), "workers"), (transforms.ToTensor(), "resident")]:
+    for transform, engine in [(NORMALIZED, "resident"), (Backwards(), "torch"), (transforms.ToTensor(), "resident")]:
         mnist.transform = transform
         assert ours.explain().engine == engine
         assert_same(epoch(ours), epoch(stock))

@@ -9,7 +9,7 @@ import torch
 from torch.utils import data
 
 import gpufeed
-from gpufeed.base.nested import tensors_in
+from gpufeed.planning.datasets import DatasetPlanner
 from tests.support.swapping import assert_same
 
 for name in ("albumentations", "datasets", "pandas", "timm", "transformers"):
@@ -65,17 +65,21 @@ class EveryCollate:
 
 
 @pytest.mark.parametrize("collates", [False, True])
-def test_the_styles_with_images_under_spawn(collates, files):
+def test_the_styles_with_images_under_spawn(collates, files, monkeypatch):
     def every_style():
         return data.ConcatDataset([Numbered(number, style.make(files)) for number, style in enumerate(styles)])
 
     styles = [one for one in STYLES.values() if "gather" not in one.accelerated and bool(one.collate) == collates]
     arguments = {"batch_size": COUNT, "num_workers": 2, "collate_fn": EveryCollate(styles) if collates else None}
+    plans, plan = [], DatasetPlanner.plan
+    monkeypatch.setattr("gpufeed.swap.recording.fetcher._FEW_SAMPLES", COUNT * len(styles))
+    monkeypatch.setattr(
+        DatasetPlanner, "plan", lambda *given, **named: plans.append(plan(*given, **named)) or plans[-1]
+    )
     ours = batches(gpufeed.DataLoader(every_style(), multiprocessing_context="spawn", **arguments))
     theirs = batches(data.DataLoader(every_style(), **arguments))
     assert_same(ours, theirs, LEVEL)
-    # Our backends round otherwise than the libraries, which shows that the workers have put images off.
-    assert not all(map(torch.equal, tensors_in(ours), tensors_in(theirs)))
+    assert {"decode", "transforms"} <= {name for found in plans for name in found.findings.accelerated}
 
 
 @pytest.mark.parametrize("name", STYLES)

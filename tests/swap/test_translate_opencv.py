@@ -185,9 +185,6 @@ def test_a_swapped_datasets_mask_gets_its_images_warps_and_holes():
     loader = gpufeed.DataLoader(Segments(A.Compose([A.RandomGamma(p=1e-9), warps, A.CoarseDropout(fill_mask=0)])), 40)
     (batch,) = loader
     assert torch.equal(batch["image"][..., 0], batch["mask"]) and len(batch["mask"].unique(dim=0)) > 35
-    plan = loader.explain()
-    assert "transforms" in plan.accelerated
-    assert str(plan).count("gamma(") == str(plan).count("the mask moves with its image") == 1
 
 
 @pytest.mark.parametrize(

@@ -111,9 +111,16 @@ def _turned(away: Any, highest: Any, spread: Any, white: Any, rounding: Any) -> 
 
 def hue(operation: Any, strip: Any, row: Any, job: Any, top: int, height: int) -> int:
     (reds, greens, blues), shift, white = _planes(strip, job), operation.numbers_0, operation.white
+    as_pillow = operation.numbers_1 > 0
     for at in range(height * row.out_x):
         highest, spread, sector = _hsv(reds[at], greens[at], blues[at])
-        sector = sector / clamp(spread, f32(1e-12), f32(np.inf)) + shift
+        sector = sector / clamp(spread, f32(1e-12), f32(np.inf))
+        if as_pillow:
+            level = floor((sector + f32(6) if sector < 0 else sector) * f32(42.5) + f32(1e-3)) + shift
+            sector = (level - f32(256) * floor(level * f32(1 / 256))) * f32(6 / 255)
+            spread = floor(f32(255) * spread / clamp(highest, f32(1), f32(255)) + f32(1e-3)) * highest * f32(1 / 255)
+        else:
+            sector += shift
         reds[at] = _turned(sector, highest, spread, white, 0.5)
         greens[at] = _turned(sector - f32(2), highest, spread, white, 0.5)
         blues[at] = _turned(sector - f32(4), highest, spread, white, 0.5)

@@ -84,15 +84,22 @@ BLEND = Kernel(_blend_numbers, _blend)
 
 def _hue_numbers(step: Hue, batch: Geometry, device: torch.device) -> list[np.ndarray]:
     """The shift in sixths of a turn, less each channel's own hue, plus half a turn."""
-    return [(6 * step.shift[:, None] - [0, 2, 4] + 3).astype(np.float32)[:, :, None, None]]
+    sixths = np.zeros_like(step.shift) if step.as_pillow else 6 * step.shift
+    numbers = [(sixths[:, None] - [0, 2, 4] + 3).astype(np.float32)[:, :, None, None]]
+    return [*numbers, per_sample(np.trunc(255 * step.shift))] if step.as_pillow else numbers
 
 
-def _hue(step: Hue, x: torch.Tensor, batch: Geometry, shift: torch.Tensor) -> torch.Tensor:
+def _hue(step: Hue, x: torch.Tensor, batch: Geometry, shift: torch.Tensor, *levels: torch.Tensor) -> torch.Tensor:
     if x.shape[1] == 1:
         return x
     # Small whole numbers hold 8-bit values' sums exactly, in half the memory of floats.
     highest, spread, sector = _hsv(planes(x, torch.int16 if x.dtype == torch.uint8 else torch.float32))
-    hues = torch.addcdiv(shift, sector, spread.clamp(min=1e-12))
+    if step.as_pillow:
+        level = (sector / spread.clamp(min=1)).remainder_(6).mul_(42.5).add_(1e-3).floor_().add_(levels[0])
+        spread = (spread / highest.clamp(min=1)).mul_(255).add_(1e-3).floor_().mul_(highest).div_(255)
+        hues = torch.add(shift, level.remainder_(256), alpha=6 / 255)
+    else:
+        hues = torch.addcdiv(shift, sector, spread.clamp(min=1e-12))
     del sector
     turned = _rgb(hues, highest, spread)  # a rotation changes neither the highest value nor the spread
     return turned.add_(0.5).to(x.dtype) if x.dtype == torch.uint8 else turned

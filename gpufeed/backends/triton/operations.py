@@ -75,7 +75,13 @@ def across_channels(operation: tl.tensor, r: tl.tensor, g: tl.tensor, b: tl.tens
         b = _limited((b - dull) * p + base, white)
     elif kind == code("Operation.HUE"):
         highest, spread, sector = _hsv(r, g, b)
-        sector = sector / tl.maximum(spread, 1e-12) + p
+        sector = sector / tl.maximum(spread, 1e-12)
+        if tl.load(numbers + 1) > 0.0:  # as Pillow
+            sector = tl.floor(tl.where(sector < 0.0, sector + 6.0, sector) * 42.5 + 1e-3) + p
+            sector = (sector - 256.0 * tl.floor(sector * (1.0 / 256.0))) * (6.0 / 255.0)
+            spread = tl.floor(255.0 * spread / tl.maximum(highest, 1.0) + 1e-3) * highest * (1.0 / 255.0)
+        else:
+            sector = sector + p
         r = _turned(sector, highest, spread, white, 0.5)
         g = _turned(sector - 2.0, highest, spread, white, 0.5)
         b = _turned(sector - 4.0, highest, spread, white, 0.5)

@@ -21,10 +21,10 @@ from gpufeed.base.nested import leaves, map_tensors, mapped
 from gpufeed.sources.fetching import WORKER_ARGUMENTS, Known, WorkerTask, read_samples, stock_samples, unchanged
 from gpufeed.swap.caching.drawing import DrawWatch
 from gpufeed.swap.inspecting import NotRecognised
-from gpufeed.swap.isolation import twin
-from gpufeed.swap.lazy.parcel import dumps
+from gpufeed.swap.isolation import isolated_copy
 from gpufeed.swap.pure.lists import listed
 from gpufeed.swap.pure.stacker import Stacker
+from gpufeed.swap.recording.sending import dumps
 from gpufeed.swap.values import Listed, Rows
 
 _MOST_ROWS = 256
@@ -106,8 +106,8 @@ def _read_row(dataset: Any, row: int) -> Any:
     return own_copy(sample)
 
 
-def _read_chunk(dataset: Any, stacks: bool, twins: dict[int, Any], rows: range) -> Chunk | bytes:
-    """Code that seeds a generator has to give the same sample again, from a copy that all chunks share in `twins`."""
+def _read_chunk(dataset: Any, stacks: bool, copies: dict[int, Any], rows: range) -> Chunk | bytes:
+    """Code that seeds a generator has to give the same sample again, from a copy that all chunks share in `copies`."""
 
     def first_of(source: Any) -> Known:
         return read_samples(functools.partial(_read_row, source), rows[:1], {}).known
@@ -115,7 +115,7 @@ def _read_chunk(dataset: Any, stacks: bool, twins: dict[int, Any], rows: range) 
     watch = DrawWatch(dataset)
     with watch:
         first = first_of(dataset)
-    if watch.drew or (watch.seeds and _differ(first, first_of(twin(dataset, twins)))):
+    if watch.drew or (watch.seeds and _differ(first, first_of(isolated_copy(dataset, copies)))):
         return Chunk(0, [], None, {}, True)
     fetched = read_samples(functools.partial(_read_row, dataset), rows, first)
     samples, bad = list(fetched.known.values()), {rows[place]: why for place, why in fetched.failures.items()}

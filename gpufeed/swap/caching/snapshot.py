@@ -29,10 +29,10 @@ from gpufeed.sources.fetching import ColumnReader, Fetched, Known, StockBatches
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.caching.copies import Chunk, Texts, own_copy, read_chunks
 from gpufeed.swap.caching.fingerprint import fingerprint
-from gpufeed.swap.lazy.kept import ImageKeeper
 from gpufeed.swap.pure.assemble import assemble
 from gpufeed.swap.pure.fallback import StockFallback
 from gpufeed.swap.pure.lists import listed
+from gpufeed.swap.recording.kept import Keeper
 from gpufeed.swap.values import Rows
 
 # The share of the samples after which their total size is estimated, so that a hopeless reading ends early.
@@ -61,7 +61,7 @@ class _Latest(Holding):
     snapshot: Snapshot | None = None
     count = 0
     #: What is kept instead, if the dataset draws.
-    keeper: ImageKeeper | None = None
+    keeper: Keeper | None = None
 
 
 class Caching:
@@ -96,11 +96,11 @@ class Caching:
             latest.snapshot.fingerprint = fingerprint(self.dataset)
         return latest.snapshot
 
-    def keeper(self, begins: bool) -> ImageKeeper:
+    def keeper(self, begins: bool) -> Keeper:
         """It knows its images by their files, so it outlasts any change to the dataset."""
         latest = self._holdings.get(self.key, _Latest, self.dataset)
         on_disk = dataset_name(self.dataset) if self._on_disk else None
-        keeper = latest.keeper = latest.keeper or ImageKeeper(self._holdings.budget(CPU), on_disk)
+        keeper = latest.keeper = latest.keeper or Keeper(self._holdings.budget(CPU), on_disk)
         if begins:
             keeper.begin()
             if keeper.passes == _QUIET_READINGS and keeper.is_empty:
@@ -110,8 +110,8 @@ class Caching:
     @property
     def why_nothing_is_kept(self) -> str:
         return (
-            f"{type(self.dataset).__name__} draws random numbers, so cache=True keeps only what `Image.open` and "
-            "`cv2.imread` give it, and it has kept nothing. Remove `cache`, or move the random steps into your loop."
+            f"{type(self.dataset).__name__} draws random numbers, so cache=True keeps only the images, sounds and "
+            "arrays that it opens, and it has kept nothing. Remove `cache`, or move the random steps into your loop."
         )
 
     def _changes(self, snapshot: Snapshot) -> list[str]:

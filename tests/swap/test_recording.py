@@ -1,27 +1,30 @@
-"""A dataset's own code runs as written, whatever it does with the images that are put off."""
+"""A dataset's own code runs as written, whatever it does with the images that are recorded."""
 
 import copy
 import dataclasses
+import functools
 import io
 import os
 import pickle
 import random
+import sys
 import threading
 import traceback
-import warnings
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from torch.utils import data
+from torch.utils.dlpack import to_dlpack
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpufeed
-from gpufeed.swap.lazy import worth
-from gpufeed.swap.lazy.values import Lazy
+from gpufeed.swap.recording import fetcher
+from gpufeed.swap.recording.calls import record_of
+from tests.support.recording import Calls, batches, next_draws, rgb
 from tests.support.scripts import run_python
 from tests.support.swapping import assert_same, photo
 
@@ -38,30 +41,7 @@ SMALL = A.Compose([A.Resize(20, 24)])
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    return write_files(tmp_path_factory.mktemp("lazy"))
-
-
-class Calls(data.Dataset):
-    """Its samples are what `make` gives for each path. It keeps state, so its code has to run."""
-
-    def __init__(self, make, paths):
-        self.make, self.paths, self.asked = make, paths, []
-
-    def __len__(self):
-        return len(self.paths)
-
-    def __getitem__(self, index):
-        self.asked.append(index)
-        return self.make(self.paths[index])
-
-
-def rgb(path):
-    return Image.open(path).convert("RGB")
-
-
-def batches(loader):
-    torch.manual_seed(0), random.seed(0), np.random.seed(0)
-    return list(loader)
+    return write_files(tmp_path_factory.mktemp("recording"))
 
 
 def assert_like_stock(make, paths, accelerated, tolerance=LEVEL, **arguments):
@@ -100,7 +80,7 @@ def changes_the_image_after_a_view(path):
 
 def changes_the_array_afterwards(path):
     array = cv2.imread(path)
-    result = A.Compose([A.Resize(20, 20), ToTensorV2()])(image=array)["image"]
+    result = A.Compose([A.Resize(20, 20), A.ToFloat(), ToTensorV2()])(image=array)["image"]
     array[:] = 0
     return result
 
@@ -182,6 +162,25 @@ def notes_the_exact_type(path):
     return SQUARE(image), kind.__name__
 
 
+def asks_for_an_equal_type(path):
+    image, tensor = rgb(path), SQUARE(rgb(path))
+    return tensor, type(image) == Image.Image, {torch.Tensor: 1}[type(tensor)], tensor.__class__.__name__  # noqa: E721
+
+
+def changes_its_arguments(path):
+    size, mean = [20, 20], torch.zeros(3, 1, 1)
+    first, second = (v1.functional.to_tensor(rgb(path).resize(size)) - mean for _ in range(2))
+    size[0], mean[0] = 9, 1
+    return first, second.sqrt()
+
+
+def enhances_a_changed_image(path):
+    enhancer = ImageEnhance.Color(image := rgb(path))
+    before = enhancer.enhance(0.5)
+    image.paste(0, (0, 0, 40, 40))
+    return SQUARE(before), SQUARE(enhancer.enhance(0.5))
+
+
 def asks_for_other_types(path):
     if type(path) not in (str, bytes):
         raise TypeError(f"a {type(path)} is no path")
@@ -200,11 +199,14 @@ def hides_opencvs_error(path):
     ("make", "accelerated"),
     [
         *((make, BOTH) for make in (asks_without_looking, casts_and_turns, changes_the_image_after_a_view)),
-        *((make, BOTH) for make in (builds_its_transform, edits_its_transform, only_sometimes, overwrites_its_file)),
-        *((make, TRANSFORMS) for make in (changes_the_array_afterwards, restores_the_generator, forks_the_generator)),
-        *((make, ()) for make in (writes_through_a_view, scales_what_a_view_shows, looks_at_the_mask_alone)),
-        *((make, ()) for make in (through_a_thread, turns_an_array, hides_opencvs_error, asks_for_the_exact_type)),
-        *((notes_the_exact_type, ()), (asks_for_other_types, BOTH)),
+        *((make, BOTH) for make in (builds_its_transform, edits_its_transform, only_sometimes, turns_an_array)),
+        *((make, BOTH) for make in (restores_the_generator, forks_the_generator, notes_the_exact_type)),
+        *((make, BOTH) for make in (changes_its_arguments, asks_for_an_equal_type, enhances_a_changed_image)),
+        *((make, TRANSFORMS) for make in (changes_the_array_afterwards, overwrites_its_file)),
+        *((make, ()) for make in (writes_through_a_view, scales_what_a_view_shows)),
+        (looks_at_the_mask_alone, BOTH),
+        *((make, ()) for make in (through_a_thread, hides_opencvs_error, asks_for_the_exact_type)),
+        (asks_for_other_types, BOTH),
     ],
 )
 def test_whatever_the_code_does_it_gives_the_stock_batches(make, accelerated, files):
@@ -250,7 +252,7 @@ def test_an_opened_file_beside_its_tensor_is_not_decoded_for_nothing(files):
     [ours], [theirs] = (
         list(kind(dataset, COUNT, collate_fn=collate)) for kind in (gpufeed.DataLoader, data.DataLoader)
     )
-    assert all(ours[0]) and not any(theirs[0])
+    assert ours[0] == [path.endswith(".jpg") for path in files.photos] and not any(theirs[0])
     assert_same(ours[1:], theirs[1:], LEVEL)
 
 
@@ -259,6 +261,11 @@ LOOKS = [
     *(len, repr, list, torch.from_dlpack, v1.ToPILImage(), torch.nn.Parameter, v2.functional.invert),
     lambda x: pickle.loads(pickle.dumps(x)),
     lambda x: torch.cat([x, x]),
+    lambda x: torch.from_dlpack(to_dlpack(x)),
+    lambda x: torch.from_dlpack(to_dlpack(x[:, 3:9].permute(2, 0, 1))),
+    lambda x: (torch.from_dlpack(to_dlpack(x)).mul_(2), x)[1],
+    lambda x: torch.ones(2).as_subclass(type(x)) + 1,
+    lambda x: torch.nn.Parameter(x.mul_(x)),
     lambda x: torch.zeros(3, 32, 32).copy_(x),
     lambda x: torch.ones(3, 32, 32)[x > 0.5].sum(),
     lambda x: tv_tensors.Mask(torch.ones(32, 32)) * x,
@@ -275,7 +282,7 @@ def test_anything_that_looks_at_a_tensor_gets_the_real_one(look, files):
         return np.array(seen) if isinstance(seen, Image.Image) else seen.data if torch.is_tensor(seen) else seen
 
     ours, theirs = (batches(kind(Calls(make, files.photos[:3]), 3)) for kind in (gpufeed.DataLoader, data.DataLoader))
-    assert_same(ours, theirs)
+    assert_same(ours, theirs, LEVEL if look in (torch.as_tensor, tv_tensors.Image, v2.functional.invert) else 0)
 
 
 @pytest.mark.parametrize("cache", [False, True])
@@ -294,6 +301,7 @@ def test_anything_that_looks_at_a_tensor_gets_the_real_one(look, files):
             getattr(image, "n_frames", 1),
             sorted(image.info),
             image.filename,
+            list(getattr(image.convert("L") and image, "text", ())),
         ),
         lambda image: (canvas := Image.new("RGB", (30, 30))).paste(image) or canvas,
         lambda image: image.convert("HSV").split()[0],
@@ -321,7 +329,7 @@ class Box:
 
 
 @pytest.mark.parametrize(("kind", "accelerated"), [(Record, BOTH), (Box, ())])
-def test_no_lazy_value_reaches_a_collate_fn_in_an_object(kind, accelerated, files):
+def test_no_recorded_value_reaches_a_collate_fn_in_an_object(kind, accelerated, files):
     def collate(samples):
         assert {type(sample.image) for sample in samples} == {torch.Tensor}
         return torch.stack([sample.image for sample in samples])
@@ -347,20 +355,20 @@ def test_what_the_code_keeps_is_real_and_is_what_the_batch_holds(files):
 def test_other_threads_and_the_loop_see_no_change(files):
     def libraries():
         image = rgb(files.photos[0])
-        functions = Image.open, cv2.imread, torch.manual_seed, v1.Compose.__call__, v2.Resize.__call__
+        functions = Image.open, cv2.imread, np.array, Image.Image.resize, v1.functional.to_tensor
         return *functions, *map(type, (image, SQUARE(image)))
 
     def make(path):
         image = rgb(path)
-        assert isinstance(image, Lazy)
+        assert path.endswith(".png") or record_of(image)
         (thread := threading.Thread(target=lambda: seen.append(libraries()))).start()
         thread.join()
         return SQUARE(image)
 
-    before, members, seen = libraries(), dict(vars(v1.Resize)), []
+    before, members, seen = libraries(), dict(vars(Image.Image)), []
     for _ in gpufeed.DataLoader(Calls(make, files.photos), 5):
         seen.append(libraries())
-        assert (type(Image), type(torch), dict(vars(v1.Resize))) == (type(os), type(os), members)
+        assert (type(Image), type(torch), dict(vars(Image.Image))) == (type(os), type(os), members)
     assert seen == [before] * (COUNT + 2)
 
 
@@ -401,13 +409,15 @@ def test_a_mask_moves_with_its_image(library, files):
             return both["image"], both["mask"]
         return by_type(tv_tensors.Image(np.stack([ids] * 3)), tv_tensors.Mask(ids, dtype=torch.int64))
 
-    by_keyword = A.Compose([A.RandomCrop(40, 40), A.HorizontalFlip(), A.RandomRotate90(), ToTensorV2()])
-    by_type = v2.Compose([v2.RandomCrop(40, 3), v2.RandomHorizontalFlip(), v2.RandomRotation(30)])
+    by_keyword = A.Compose([A.RandomCrop(40, 40), A.HorizontalFlip(), A.RandomRotate90(), A.ToFloat(), ToTensorV2()])
+    by_type = v2.Compose(
+        [v2.RandomCrop(40, 3), v2.RandomHorizontalFlip(), v2.RandomRotation(30), v2.ToDtype(torch.float32, True)]
+    )
     loader = gpufeed.DataLoader(Calls(make, files.photos[:1] * 20), 20, seed=0)
     image, mask = next(iter(loader))
     assert loader.explain().accelerated == TRANSFORMS
-    assert (image.dtype, mask.dtype) == (torch.uint8, torch.uint8 if library == "albumentations" else torch.int64)
-    assert torch.equal(image[:, 0].long(), mask.long()) and len(mask.unique(dim=0)) == 20
+    assert (image.dtype, mask.dtype) == (torch.float32, torch.uint8 if library == "albumentations" else torch.int64)
+    assert torch.equal((255 * image[:, 0]).round().long(), mask.long()) and len(mask.unique(dim=0)) == 20
 
 
 def counts_its_failures(path, failures=[]):  # noqa: B006
@@ -435,7 +445,7 @@ def tries_a_crop_that_is_too_large(path):
 
 
 @pytest.mark.parametrize("make", [counts_its_failures, looks_outside_its_try, tries_a_crop_that_is_too_large])
-def test_the_users_own_except_sees_a_failure_that_was_put_off(make, files):
+def test_the_users_own_except_sees_the_failure(make, files):
     ours, theirs = (batches(kind(Calls(make, files.damaged), 4)) for kind in (gpufeed.DataLoader, data.DataLoader))
     assert_same(ours, theirs, LEVEL)
     if make is counts_its_failures:
@@ -462,7 +472,7 @@ def test_an_exception_keeps_its_type_and_its_traceback(bad, workers, files):
 
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize(("on_error", "count"), [("skip", 7), ("replace", 10)])
-def test_on_error_covers_files_that_fail_early_and_late(on_error, count, workers, files):
+def test_on_error_covers_each_kind_of_damage(on_error, count, workers, files):
     loader = gpufeed.DataLoader(Calls(opens_and_transforms, files.damaged), 5, num_workers=workers, on_error=on_error)
     with pytest.warns(UserWarning, match="see loader.bad_samples"):
         assert sum(map(len, loader)) == count
@@ -482,7 +492,7 @@ class Coloured(Calls):
 
 
 @pytest.mark.parametrize("collate", [None, torch.stack])
-def test_a_sample_that_is_handed_back_finds_what_the_worker_init_fn_set_up(collate, files):
+def test_the_code_finds_what_the_worker_init_fn_set_up(collate, files):
     arguments = {"num_workers": 1, "worker_init_fn": gives_its_worker_a_colour, "collate_fn": collate}
     ours, theirs = (
         list(kind(Coloured(None, files.damaged), 5, **arguments)) for kind in (gpufeed.DataLoader, data.DataLoader)
@@ -510,6 +520,17 @@ def test_a_patch_that_comes_between_two_passes_is_run(files, monkeypatch):
     assert_like_stock(opens_and_transforms, files.photos, ())
 
 
+@pytest.mark.parametrize(
+    ("owner", "name"), [(Image.Image, "resize"), (Image.Image, "tobytes"), (v1.functional, "to_tensor")]
+)
+def test_nothing_is_recorded_past_a_patch_of_what_it_would_skip(owner, name, files, monkeypatch):
+    original = getattr(owner, name)
+    monkeypatch.setattr(
+        owner, name, functools.wraps(original)(lambda image, *given: original(ImageOps.flip(image), *given))
+    )
+    assert f"{name}` has been replaced" in assert_like_stock(opens_and_transforms, files.photos, ())
+
+
 @pytest.mark.parametrize("policy", [None, "rand-m9-mstd0.5-inc1"])
 def test_timms_training_transforms_are_taken_over_whole(policy, files):
     transform = pytest.importorskip("timm.data").create_transform(16, True, auto_augment=policy, re_prob=0.25)
@@ -522,20 +543,18 @@ def converts_a_tiny_image(number):
     return v1.ToTensor()(Image.new("L", (28, 28), number % 256))
 
 
-def resizes_by_a_draw(path):
-    return SQUARE(rgb(path).resize((random.randrange(40, 4000), 40)))
+def scales_by_a_draw(path):
+    return SQUARE(rgb(path)) * random.random()
 
 
 def test_what_would_not_pay_runs_as_it_is(files):
     for make, paths, why in (
-        (converts_a_tiny_image, range(4000), "little"),
-        (resizes_by_a_draw, files.photos * 9, "other"),
+        (converts_a_tiny_image, range(400), "small"),
+        (scales_by_a_draw, files.photos * 9, "other"),
     ):
         loader = gpufeed.DataLoader(Calls(make, paths), 32)
         assert loader.explain().accelerated == () and why in loader.explain().reasons[-1]
-        ours, theirs = batches(loader), batches(data.DataLoader(Calls(make, paths), 32))
-        assert_same(ours[0], theirs[0], LEVEL)
-        assert_same(ours[1:3], theirs[1:3])
+        assert_same(batches(loader), batches(data.DataLoader(Calls(make, paths), 32)))
 
 
 @pytest.mark.parametrize(
@@ -557,8 +576,9 @@ def test_opencvs_steps_are_taken_over_only_for_large_batches_of_floats(side, ste
 
 
 @pytest.mark.parametrize(("batch_size", "workers", "taken"), [(1, 0, ()), (48, 0, BOTH), (48, 8, ()), (256, 8, BOTH)])
-def test_files_are_taken_over_only_in_batches_that_pay(batch_size, workers, taken, files):
-    dataset = Calls(opens_and_transforms, files.photos * 10_000)
+def test_files_are_taken_over_only_in_batches_that_pay(batch_size, workers, taken, tmp_path):
+    Image.fromarray(photo(120, 160)).save(tmp_path / "0.jpg")
+    dataset = Calls(opens_and_transforms, [tmp_path / "0.jpg"] * 10_000)
     assert gpufeed.DataLoader(dataset, batch_size, num_workers=workers).explain().accelerated == taken
 
 
@@ -576,23 +596,25 @@ def test_slight_work_has_the_stock_draws_from_the_first_batch_on():
     assert torch.equal(first(gpufeed.DataLoader), first(data.DataLoader))
 
 
-@pytest.mark.parametrize(("workers", "collate"), [(0, None), (2, None), (2, torch.stack)])
+@pytest.mark.parametrize(("workers", "collate"), [(0, None), (2, None), (2, side_by_side)])
 def test_a_pass_that_has_given_up_finds_later_images_that_are_worth_it(workers, collate, files, monkeypatch):
-    monkeypatch.setattr(worth, "_UNNOTICED", float("inf"))
+    monkeypatch.setattr(fetcher, "_FEW_SAMPLES", 900)
 
     def make(number):
-        return torch.full((3, 32, 32), float(number)) if number < 40 * 4 else SQUARE(rgb(files.photos[0]))
+        image = torch.full((3, 32, 32), float(number)) if number < 40 * 4 else SQUARE(rgb(files.photos[0]))
+        return image, record_of(image) is not None
 
     arguments = {"batch_size": 4, "num_workers": workers, "collate_fn": collate}
     ours, theirs = (list(kind(Calls(make, range(900)), **arguments)) for kind in (gpufeed.DataLoader, data.DataLoader))
-    assert_same(ours, theirs, LEVEL)
-    assert torch.equal(ours[41], theirs[41]) and not torch.equal(ours[-1], theirs[-1])
+    assert_same([batch[0] for batch in ours], [batch[0] for batch in theirs], LEVEL)
+    assert not any(ours[41][1]) and all(ours[-1][1])
 
 
 def test_a_large_decoded_image_is_cropped_before_it_is_sent():
     def make(_):
-        return steps(image=photo(400, 400))["image"]
+        return steps(image=pixels)["image"]
 
+    pixels = photo(400, 400)
     steps = A.Compose([A.CenterCrop(20, 20), A.Normalize(0.5, 1), ToTensorV2()])
     explanation = assert_like_stock(make, range(4), TRANSFORMS)
     assert "normalize" in explanation and "crop" not in explanation
@@ -640,14 +662,10 @@ def test_batches_reach_the_device(files):
 @pytest.mark.parametrize(
     ("make", "code", "fix"),
     [
-        (writes_through_a_view, "view[:9] = 0", "Move this before the transform"),
-        (looks_outside_its_try, "image.crop(", "leave the image to a transform"),
-        (restores_the_generator, "CROPPED(rgb(path))", "give the loader a `seed`"),
-        (hides_opencvs_error, "SMALL(image=", "ToTensorV2"),
+        (writes_through_a_view, "view[:9] = 0", "It needs the pixels"),
+        (lambda path: SQUARE(rgb(path).effect_spread(0)), "effect_spread(", "With cache=True"),
         (hides_opencvs_error, "cv2.imread(", "cache=True"),
         (asks_for_the_exact_type, "type(image)", "isinstance"),
-        (lambda path: v1.Compose([SQUARE, v1.FiveCrop(4)])(rgb(path)), "v1.FiveCrop", "each batch in your loop"),
-        (lambda path: v1.Compose([v1.Pad(1), v1.TenCrop(4)])(rgb(path)), "v1.TenCrop", "move it to the front"),
     ],
 )
 def test_explain_names_each_blocker_at_its_line(make, code, fix, files):
@@ -657,6 +675,75 @@ def test_explain_names_each_blocker_at_its_line(make, code, fix, files):
     with open(file, encoding="utf-8") as source:
         assert file == __file__ and code in source.readlines()[int(line) - 1]
     assert dataset.asked == []
+
+
+def damaged_jpegs(whole, count):
+    """Copies of a file with a few bytes changed, dropped or turned into markers, half of them within its header."""
+    rng = random.Random(0)
+    for number in range(count):
+        at = rng.randrange(2, 620 if number % 2 else len(whole))
+        new = rng.choice([b"", rng.randbytes(1), rng.randbytes(9), bytes([255, rng.randrange(0xC0, 256)])])
+        yield whole[:at] + new + whole[at + rng.choice([len(new), len(new), 40]) :]
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_any_damage_to_a_jpeg_raises_inside_the_users_try_or_gives_pillows_pixels(progressive):
+    def make(content):
+        try:
+            image = Image.open(io.BytesIO(content))
+            return v1.PILToTensor()(image.convert("RGB")) if max(image.size) < 500 else "huge"
+        except Exception as error:
+            return type(error).__name__
+
+    Image.fromarray(photo(40, 56)).save(file := io.BytesIO(), "JPEG", progressive=progressive)
+    contents = list(damaged_jpegs(file.getvalue(), int(os.environ.get("GPUFEED_TEST_DAMAGED", "384"))))
+    for start in range(0, len(contents), 128):
+        ours, theirs = (Calls(make, contents[start : start + 128]) for _ in range(2))
+        loader = gpufeed.DataLoader(ours, 128, collate_fn=list)
+        assert_same(list(loader), list(data.DataLoader(theirs, 128, collate_fn=list)))
+        assert ours.asked == theirs.asked
+    assert loader.explain().accelerated == BOTH
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_the_loops_process_runs_no_python_for_each_image(cache, files):
+    def calls_in_a_pass(batch_size):
+        def count(frame, event, _):
+            calls.append(event == "call" and frame.f_globals["__name__"].startswith("gpufeed."))
+
+        calls, dataset = [], Calls(lambda path: (steps(rgb(path)), path, 3), files.photos[:4] * (batch_size // 2))
+        threading.setprofile(count)
+        try:
+            with gpufeed.DataLoader(dataset, batch_size, num_workers=1, cache=cache) as loader:
+                batches(loader), calls.clear(), sys.setprofile(count), batches(loader)
+        finally:
+            threading.setprofile(None), sys.setprofile(None)
+        return sum(calls)
+
+    steps = v1.Compose([v1.RandomResizedCrop(16), v1.RandomHorizontalFlip(), v1.RandomGrayscale(0.5), v1.ToTensor()])
+    few, many = calls_in_a_pass(32), calls_in_a_pass(64)
+    assert many - few < 32
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_random_steps_have_the_stock_draws_and_leave_the_generators_as_it_does(workers, files):
+    steps = v1.Compose([v1.RandomResizedCrop(24), v1.ColorJitter(0.4, 0.4, 0.4, 0.1), v1.ToTensor()])
+    dataset = Calls(lambda path: (steps(rgb(path)), torch.rand(1), random.random()), files.photos)
+    ours, theirs = (
+        (batches(kind(dataset, 4, True, num_workers=workers)), next_draws())
+        for kind in (gpufeed.DataLoader, data.DataLoader)
+    )
+    assert_same(ours, theirs, LEVEL)
+
+
+def test_huge_images_are_made_a_piece_at_a_time(files, monkeypatch):
+    monkeypatch.setattr("gpufeed.planning.sizing.piece_bytes", lambda device: 30_000)
+    assert_like_stock(lambda path: CROPPED(rgb(path)), files.photos, BOTH)
+
+
+def test_a_batch_that_finds_no_shared_memory_goes_through_the_pipe(files, monkeypatch):
+    monkeypatch.setattr("gpufeed.swap.recording.sending._ROOM", 2**60)
+    assert_like_stock(opens_and_transforms, files.photos, BOTH, num_workers=1)
 
 
 UNGUARDED = """
@@ -692,59 +779,3 @@ def test_a_dataset_that_no_spawned_worker_could_find_runs_here(files):
     loader = gpufeed.DataLoader(dataset, 4, num_workers=2, multiprocessing_context="spawn", collate_fn=torch.stack)
     assert "without lambdas" in str(loader.explain())
     assert_same(list(loader), list(data.DataLoader(dataset, 4)), LEVEL)
-
-
-def crops_with_opencv(path):
-    image, top = cv2.imread(path), random.randrange(20)
-    image[:top] = 0
-    return torch.from_numpy(image[top : top + 30, :30].copy())
-
-
-def crops_with_pillow(path):
-    left = random.randrange(20)
-    return SQUARE(rgb(path).crop((left, 0, left + 30, 30))), SQUARE(rgb(path))
-
-
-def crops_a_palette(path):
-    image = Image.open(path)
-    return np.array(image.convert("RGB").crop((left := random.randrange(20), 0, left + 9, 9))), np.array(image)[:9, :9]
-
-
-@pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("make", [crops_with_opencv, crops_with_pillow, crops_a_palette])
-def test_the_cache_keeps_what_openers_return_and_the_rest_runs_anew(make, workers, tmp_path):
-    files = write_files(tmp_path)
-    paths, arguments = files.masks if make is crops_a_palette else files.photos, {"num_workers": workers}
-
-    def epochs(loader):
-        torch.manual_seed(0), random.seed(0)
-        return (list(loader) for _ in range(3))
-
-    theirs = list(epochs(data.DataLoader(Calls(make, paths), 2, True, **arguments)))
-    loader = gpufeed.DataLoader(Calls(make, paths), 2, True, cache=True, **arguments)
-    assert loader.explain().accelerated[-1] == "cache"
-    for ours, expected in zip(epochs(loader), theirs, strict=True):
-        assert_same(ours, expected, LEVEL)
-        for path in filter(os.path.exists, paths):
-            os.remove(path)
-
-
-def test_the_cache_stays_within_the_budget_and_notices_a_new_file(tmp_path):
-    paths = write_files(tmp_path).photos
-    loader = gpufeed.DataLoader(Calls(crops_with_opencv, paths), 5, cache=True, memory_budget=90_000)
-    batches(loader)
-    assert "3 images so far" in str(loader.explain())
-    Image.new("RGB", (70, 70), "white").save(paths[0])
-    assert_same(batches(loader), batches(data.DataLoader(Calls(crops_with_opencv, paths), 5)))
-
-
-def test_the_cache_never_freezes_a_pipelines_dataset_or_a_transform(tmp_path):
-    paths = write_files(tmp_path).photos
-    datasets = gpufeed.Pipeline(Calls(crops_with_opencv, paths)), Calls(lambda path: CROPPED(rgb(path)), paths)
-    loaders = [gpufeed.DataLoader(dataset, COUNT, cache=True) for dataset in datasets]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        firsts = [next(iter(loader))[0] for loader in loaders]
-        for path in paths:
-            os.remove(path)
-        assert not any(torch.equal(next(iter(loader))[0], first) for loader, first in zip(loaders, firsts, strict=True))

@@ -1,0 +1,45 @@
+"""Get a batch's bytes out of a worker: the large arrays in one block, and samples as one pickle."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import pickle
+import shutil
+from typing import Any
+
+import numpy as np
+import torch
+
+from gpufeed.base import private
+
+#: A block takes shared memory only if this many times its size are free. torch needs room there too, and fails without.
+_ROOM = 8
+
+
+def new_block(size: int, leaves_process: bool) -> torch.Tensor | np.ndarray:
+    """Room for `size` bytes. A tensor is in shared memory, and an array goes through the workers' pipe if it has to."""
+    if leaves_process and not (os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free < _ROOM * size):
+        with contextlib.suppress(RuntimeError):  # another process has taken the room since
+            return private.shared_bytes(size)
+    return np.empty(size, np.uint8)
+
+
+class _Pickler(pickle.Pickler):
+    """torch would give each tensor a file descriptor of its own, or write out all the storage behind a view."""
+
+    def reducer_override(self, thing: Any) -> Any:
+        if type(thing) is np.ndarray and not thing.flags.forc:
+            return np.ascontiguousarray(thing).__reduce_ex__(5)
+        plain = type(thing) is torch.Tensor and thing.is_cpu and thing.layout == torch.strided and not vars(thing)
+        if plain and not thing.requires_grad and thing.dtype != torch.bfloat16:
+            return torch.from_numpy, (thing.numpy(force=True),)
+        return NotImplemented
+
+
+def dumps(value: Any) -> bytes:
+    """Pickle samples, with the values of their tensors."""
+    file = io.BytesIO()
+    _Pickler(file, 5).dump(value)
+    return file.getvalue()
