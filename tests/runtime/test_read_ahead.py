@@ -64,7 +64,7 @@ def test_requests_run_far_ahead_of_small_batches_and_none_is_repeated(server, ph
         found = [next(batches)]
         eventually(lambda: len(server.fetched(".jpg")) == COUNT)
         found += [next(batches) for _ in range(COUNT - 4)]  # the last ones would begin the next epoch
-    assert len(server.fetched(".jpg")) == COUNT
+        assert len(server.fetched(".jpg")) == COUNT
     assert_equal(found, epochs(pipeline(tmp_path), batch_size=1)[: len(found)])
 
 
@@ -182,10 +182,13 @@ def test_a_server_that_goes_away_is_no_samples_fault(server, photos, monkeypatch
 
 def test_a_pass_goes_on_when_the_server_is_back(web, photos, monkeypatch):
     monkeypatch.setenv("GPUFEED_RETRY_SECONDS", "0.2")
+    used, want = set(), downloads.Downloads.want
+    monkeypatch.setattr(downloads.Downloads, "want", lambda self, files: used.add(self) or want(self, files))
     with loader(remote(web)) as one:
         web.fault, batches, arrived = lambda method, path: 503, iter(one), 0
         with pytest.raises(DataError, match=r"does not answer \(HTTP status 503"):
             next(batches)
+        eventually(lambda: not any(each._running for each in used))  # no refusal is still on its way
         web.fault = lambda method, path: None
         for _ in range(COUNT // 2 - 1):
             try:

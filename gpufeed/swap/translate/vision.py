@@ -70,7 +70,8 @@ def _for_type(table: Mapping[Any, Any], pixels: TracedImage) -> Any:
 
 def _same(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
     """Our transform has the name, the arguments and the result of theirs."""
-    names = [field.name for field in dataclasses.fields(ours) if field.name != "field"]  # that one is ours alone
+    # An argument that is ours alone is keyword-only.
+    names = [field.name for field in dataclasses.fields(ours) if not field.kw_only]
     arguments = {name: getattr(theirs, name) for name in names}
     if "fill" in arguments:
         arguments["fill"] = _for_type(private.fills(theirs), pixels)
