@@ -213,7 +213,8 @@ class Prefetcher:
         return batches
 
     def _top_up(self) -> None:
-        ahead = self.threads.ahead
+        """Keep `_depth` requests under way, from the next epoch too once this one has none left."""
+        ahead, new = self.threads.ahead, []
         while len(self._jobs) < self._depth and self._late_error is None and not self.interrupted:
             try:
                 job = self._next_job()
@@ -221,16 +222,21 @@ class Prefetcher:
                 job, self._late_error = None, error
             if job is None:
                 break
-            self._jobs.append(self._adopted(job.request) or self._submit(job))
+            self._jobs.append(self._adopted(job.request) or job)
+            if self._jobs[-1] is job:
+                new.append(job)
         if self._order.exhausted and self._next_order is None and not self._is_filling_a_cache():
             self._next_order = next(self._upcoming, None)
         while self._next_order and len(self._jobs) + len(ahead) < self._depth:
             if (request := self._next_order.take(self._plan.block)) is None:
                 break
-            ahead.append(self._submit(_Job(request, early=True)))
-        if self.threads.remote:
+            new.append(_Job(request, early=True))
+            ahead.append(new[-1])
+        if self.threads.remote:  # first, so that no new job is given a failure from an outage that has ended
             taken = [job.request.indices for job in (*self._jobs, *self._early, *ahead)]
             self.threads.remote.expect(taken, self._order, self._maker.stored)
+        for job in new:
+            self._submit(job)
 
     def _is_filling_a_cache(self) -> bool:
         """If so, the next epoch has to wait, or it would read the files again that are about to be kept."""
@@ -276,7 +282,7 @@ class Prefetcher:
         job.cancel()
         return None
 
-    def _submit(self, job: _Job) -> _Job:
+    def _submit(self, job: _Job) -> None:
         """Nothing that a thread gets may refer to the prefetcher, or dropping a loader would not free its threads."""
         if self.threads.drivers and not self._is_done(job):
             task = functools.partial(self._make, job.request, job.fetched, False)
@@ -287,7 +293,6 @@ class Prefetcher:
             else:
                 job.future = self.threads.drivers.submit(functools.partial(_on_a_side_stream, task, idle, self._began))
                 streams.finish_before_capture(job.future)
-        return job
 
 
 def _on_a_side_stream(task: Callable[[], Made], idle: list[streams.SideStream], after: Any) -> Made:
