@@ -44,7 +44,7 @@ class Array(Column):
     #: For `features`: which of the `names` encode categories.
     categorical: frozenset[str] = frozenset()
     mapped: MappedFile | None = None
-    from_files: bool = False
+    from_images: bool = False
     #: The `mode` of the memory map that `data` is, or is a view of.
     map_mode: str | None = None
 

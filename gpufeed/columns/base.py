@@ -137,6 +137,8 @@ class Column:
     #: The files behind the samples, which the cache can keep decoded, and how they become pixels.
     files: Files | None = None
     decoding: Decoding = Decoding()
+    #: Whether steps treat its pixels as Pillow treats an image. Arrays and video are treated as tensors are.
+    from_images: bool = True
     #: What each batch is cast to, if anything.
     dtype: torch.dtype | None = None
     #: True where nobody else can reach the data, so that a copy on the device never goes stale.
@@ -154,11 +156,6 @@ class Column:
     def role(self) -> str:
         """What decides which steps apply to it. See `Primitive.on`."""
         return self.kind
-
-    @property
-    def from_files(self) -> bool:
-        """Whether steps treat its pixels as Pillow does, and not as tensors. See `Geometry.from_files`."""
-        return self.decoding.from_images
 
     @property
     def spec(self) -> SampleSpec | None:

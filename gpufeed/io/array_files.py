@@ -110,7 +110,6 @@ class ArrayDecoding(Decoding):
     header: bytes = field(default=b"", repr=False)
     #: The file whose shape and dtype the others must have.
     model: str = field(default="", repr=False, compare=False)
-    from_images = False
 
     @functools.cached_property
     def channels(self) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import io
 from dataclasses import dataclass
-from typing import IO, ClassVar, Literal
+from typing import IO, Literal
 
 import numpy as np
 from PIL import Image
@@ -53,8 +53,6 @@ class Decoding:
     #: What the values of an array are cast to, and whether they lie a channel at a time.
     dtype: str = "uint8"
     planar: bool = False
-    #: False for arrays, to which Pillow's ways of rounding do not apply.
-    from_images: ClassVar[bool] = True
 
     @functools.cached_property
     def channels(self) -> int:

@@ -260,7 +260,7 @@ def _pixels(recipe: Recipe, group: FieldGroup, name: str, measured: Outline | No
     size = (end.sizes[0] * column.scale).tolist() if end and all_equal(end.sizes) else ["H", "W"]
     channels: list[Any] = [end.channels if end else "C"] if column.kind == "image" else []
     channels = [column.decoding.channels] if column.role == "target" else channels
-    if column.spec and column.kind != "image" and (name in recipe.arrays or not column.decoding.from_images):
+    if column.spec and column.kind != "image" and (name in recipe.arrays or not column.from_images):
         channels = list(column.spec.shape[:-2])
     if group.objects and not group.targets.padded:
         return f"a list of {count} {_tensor(dtype, *channels, *size)}"

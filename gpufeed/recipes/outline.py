@@ -31,11 +31,11 @@ def outline(recipe: Recipe, group: FieldGroup, sizes: np.ndarray = _ANY_SIZE) ->
     spec = column.spec
     assert spec is not None
     sizes = sizes if spec.size is None else np.array([spec.size])
-    eight_bit = spec.dtype == torch.uint8 and (column.kind == "image" or column.from_files)
+    eight_bit = spec.dtype == torch.uint8 and (column.kind == "image" or column.from_images)
     none = np.empty(0, np.int64)
     boxes = Boxes(np.empty((0, 4)), none, none) if group.objects else None
     classes = recipe.class_count(group)
-    batch = Geometry(sizes, spec.channels, eight_bit, boxes, classes, column.from_files, lambda _: f"`{name}`")
+    batch = Geometry(sizes, spec.channels, eight_bit, boxes, classes, column.from_images, lambda _: f"`{name}`")
     result = Outline([batch], [])
     for number, transform in enumerate(group.transforms):
         steps, batch = lower_all([transform], batch, Draws(0, np.arange(len(sizes))), number, limited=False)

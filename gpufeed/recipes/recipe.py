@@ -236,7 +236,7 @@ class Recipe(Fetcher):
     @functools.cached_property
     def decodes_images(self) -> bool:  # type: ignore[override]
         """Whether some of its files are encoded images, and not arrays."""
-        return self.has_pictures and any(self.columns[name].decoding.from_images for name in self.files)
+        return self.has_pictures and any(self.columns[name].from_images for name in self.files)
 
     @functools.cached_property
     def same_in_every_pass(self) -> bool:

@@ -192,7 +192,7 @@ class Program:
             spec, named = column.spec, functools.partial(sample_name, column, rows)
             assert spec is not None
             sizes, eight_bit = opened.sizes[span.within], spec.dtype == torch.uint8
-            found[name] = Geometry(sizes, spec.channels, eight_bit, from_files=column.from_files, name=named)
+            found[name] = Geometry(sizes, spec.channels, eight_bit, from_files=column.from_images, name=named)
         start = found.pop(leading := self._recipe.leading_field(group))
         for name, other in found.items():
             require_same_size(start, other, part.columns[leading].scale, part.columns[name].scale)

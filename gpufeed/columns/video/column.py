@@ -30,7 +30,6 @@ class VideoDecoding(Decoding):
     library: str = ""
     #: The clip, if it is the same in every epoch. A cache then holds only its frames.
     only: Clip | None = None
-    from_images = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +42,7 @@ class VideoFiles(FileColumn):
     indexes: Indexes = field(default_factory=Indexes, compare=False)
     kind = "image"
     timed = True
+    from_images = False
 
     @property
     def spec(self) -> SampleSpec:

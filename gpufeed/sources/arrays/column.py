@@ -29,6 +29,7 @@ class ArrayFiles(FileColumn):
     fill: float = 0
     #: Whether a file's name tells which sample it is. A dataset's rows are only numbered.
     by_name: bool = True
+    from_images = False
 
     @property
     def spec(self) -> SampleSpec:

@@ -211,7 +211,7 @@ def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
     alike = not has_keypoints and not (numbered and snapshot.bad)
     if stacked is not None and alike and all(isinstance(leaf, Rows | Texts) for leaf in stacked):
         columns = {
-            part.name: _stacked_column(leaf, part.kind, source.columns[part.name].from_files)
+            part.name: _stacked_column(leaf, part.kind, source.columns[part.name].from_images)
             for part, leaf in zip(parts, stacked, strict=True)
         }
         kept = Samples({**source.columns, **columns}, source.fields, count, source.rows, source.classes)
@@ -221,13 +221,13 @@ def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
     return replace(base, samples=replace(source, reader=DatasetReader(samples, parts, in_workers=False)))
 
 
-def _stacked_column(leaf: Rows | Texts, kind: Any, from_files: bool) -> Column:
+def _stacked_column(leaf: Rows | Texts, kind: Any, from_images: bool) -> Column:
     if isinstance(leaf, Texts):
         return Host(lambda rows: [leaf.items[row] for row in rows.tolist()])
     if kind == "value":
         return Array(leaf.data, never_changes=True)
     pixels = leaf.data[..., 0] if kind == "mask" else leaf.data.permute(0, 3, 1, 2)
-    return Array(pixels, kind, never_changes=True, from_files=from_files)
+    return Array(pixels, kind, never_changes=True, from_images=from_images)
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,7 +53,7 @@ def output_dtypes(recipe: Recipe) -> dict[str, torch.dtype]:
 
 
 def is_encoded_image(column: Any) -> bool:
-    return column.files is not None and column.kind == "image" and column.decoding.from_images
+    return column.files is not None and column.kind == "image" and column.from_images
 
 
 def with_pillow(column: Any, row: int) -> Image.Image:
