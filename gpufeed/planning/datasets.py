@@ -103,6 +103,13 @@ class DatasetPlanner:
         base = recipe if isinstance(recipe, Recipe) else None
         caching = Caching(loader, base, self.parts.holdings, self.parts.options.cache == "disk")
         self.snapshot_keys = {caching.key}
+        if for_a_pass and (sightings := caching.sightings()):
+            if self._may_record(loader):
+                plan = self._keeping_images(recipe, loader, device, caching, None)
+            else:
+                plan = self._streamed(recipe, loader, device, for_a_pass)
+            assert plan.fetcher is not None
+            return replace(plan, fetcher=sightings.watching(plan.fetcher, loader.dataset, bool(plan.processes)))
         snapshot = caching.take(device and devices.working_on(device)) if for_a_pass else caching.find()
         tried = None if for_a_pass or (snapshot and not snapshot.draws) else trial(caching.dataset, loader)
         if snapshot is None and tried and not tried.draws:

@@ -108,6 +108,46 @@ def test_random_samples_are_never_frozen(draw):
     assert loader.explain().accelerated == ()
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_dataset_that_draws_is_called_as_under_torch(workers):
+    def calls_and_batches(kind, **arguments):
+        calls = torch.zeros(16, dtype=torch.int64).share_memory_()
+        loader = kind(Counted(lambda index: (calls[index].add_(1).item(), torch.rand(())), 16), 4, True, **arguments)
+        return epoch(loader), list(loader), calls
+
+    with pytest.warns(UserWarning, match="draws random numbers"):
+        ours = calls_and_batches(gpufeed.DataLoader, num_workers=workers, cache=True)
+    assert_same(ours, calls_and_batches(data.DataLoader, num_workers=workers))
+
+
+def test_code_that_could_draw_and_does_not_is_copied_in_its_second_pass():
+    dataset = Counted(lambda index: random.random() if index < 0 else index)
+    loader = gpufeed.DataLoader(dataset, 70, cache=True)
+    for passes in (1, 2, 2):
+        assert_same(list(loader), [torch.arange(70)])
+        assert dataset.reads == passes * 70
+
+
+def test_a_frame_with_text_is_read_again_only_if_it_has_changed():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(
+        {"name": list("abc"), "kind": pd.Categorical(list("xyx")), "day": pd.date_range("2020", periods=3)}
+    )
+    dataset = Counted(lambda index: frame.iloc[index]["name"] + frame.kind[index], 3)
+    loader = gpufeed.DataLoader(dataset, 3, cache=True)
+    assert [list(loader) for _ in range(3)] == [[["ax", "by", "cx"]]] * 3
+    assert dataset.reads == 3
+    frame.loc[1, "name"] = "d"
+    assert list(loader) == [["ax", "dy", "cx"]]
+
+
+def test_samples_that_are_quicker_to_make_than_to_copy_are_not_kept():
+    samples = [[torch.zeros(size % 5) for _ in range(8)] for size in range(320)]
+    loader = gpufeed.DataLoader(Counted(samples.__getitem__, 320), 32, collate_fn=len, cache=True)
+    assert list(loader) == list(loader) == [32] * 10
+    assert "as quick as copying" in str(loader.explain())
+
+
 def test_explain_sees_the_draws_before_any_pass():
     assert gpufeed.DataLoader(Counted(lambda index: random.random()), cache=True).explain().accelerated == ()
 

@@ -7,6 +7,7 @@ import copy
 import functools
 import pickle
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,8 @@ from gpufeed.swap.recording.sending import dumps
 from gpufeed.swap.values import Listed, Rows
 
 _MOST_ROWS = 256
+#: A sample is cheap if it takes less than so many copies of itself, and these seconds.
+_CHEAP, _CHEAP_S = 2, 2e-6
 
 
 @dataclass(eq=False)
@@ -40,6 +43,8 @@ class Chunk:
     #: Why each unreadable row is so. These are not among the samples.
     bad: dict[int, str]
     drew: bool
+    #: Whether the samples took little longer to make than to copy.
+    is_cheap: bool = False
 
     def apart(self) -> list[Any]:
         """Samples that `default_collate` treats as it treats the original ones."""
@@ -101,26 +106,43 @@ def _differ(first: Any, second: Any) -> bool:
     return False
 
 
-def _read_row(dataset: Any, row: int) -> Any:
-    [sample] = stock_samples(dataset, [row])
-    return own_copy(sample)
+class _RowReader:
+    """Reads a sample and copies it, and counts the seconds that each takes."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self.reading, self.copying = dataset, 0.0, 0.0
+
+    def __call__(self, row: int) -> Any:
+        began = time.perf_counter()
+        [sample] = stock_samples(self._dataset, [row])
+        read = time.perf_counter()
+        sample = own_copy(sample)
+        self.reading, self.copying = self.reading + read - began, self.copying + time.perf_counter() - read
+        return sample
 
 
 def _read_chunk(dataset: Any, stacks: bool, copies: dict[int, Any], rows: range) -> Chunk | bytes:
     """Code that seeds a generator has to give the same sample again, from a copy that all chunks share in `copies`."""
 
     def first_of(source: Any) -> Known:
-        return read_samples(functools.partial(_read_row, source), rows[:1], {}).known
+        return read_samples(_RowReader(source), rows[:1], {}).known
 
     watch = DrawWatch(dataset)
     with watch:
         first = first_of(dataset)
     if watch.drew or (watch.seeds and _differ(first, first_of(isolated_copy(dataset, copies)))):
         return Chunk(0, [], None, {}, True)
-    fetched = read_samples(functools.partial(_read_row, dataset), rows, first)
+    fetched = read_samples(reader := _RowReader(dataset), rows, first)
     samples, bad = list(fetched.known.values()), {rows[place]: why for place, why in fetched.failures.items()}
-    chunk = Chunk(len(samples), samples, None, bad, watch.drew)
-    with contextlib.suppress(NotRecognised):
+    chunk = Chunk(
+        len(samples),
+        samples,
+        None,
+        bad,
+        watch.drew,
+        is_cheap=reader.reading < _CHEAP * reader.copying + _CHEAP_S * len(rows),
+    )
+    with contextlib.suppress(NotRecognised, RecursionError):
         if stacks and samples:
             stacked = Stacker().spread(listed(samples))
             chunk.stacked = mapped(stacked, lambda leaf: Texts(list(leaf.items)) if isinstance(leaf, Listed) else leaf)

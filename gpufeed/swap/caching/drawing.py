@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import re
 import sys
+import types
 from typing import Any
 
+import torch
+
 from gpufeed.base import generators, randomness
+from gpufeed.order.requests import BatchRequest
+from gpufeed.recipes.fetcher import Fetcher
+from gpufeed.sources.fetching import Fetched, Known
 from gpufeed.swap.inspecting import is_installed
 from gpufeed.swap.translate import library_of
 
@@ -13,6 +20,64 @@ from gpufeed.swap.translate import library_of
 _ENTROPY = {"urandom", "getrandom", "seed", "randn", "randu"}
 #: Names in code that gives a generator a seed, which may or may not be the same in the next epoch.
 _SEEDING = {"default_rng", "RandomState", "Random", "Generator", "manual_seed", "fork_rng"}
+#: Names of functions and of transforms that tend to draw.
+_RANDOM = re.compile(
+    "rand|rng|choice|shuffle|uniform|normal_?$|bernoulli|multinomial|poisson|permutation|seed|^sample$|secrets|uuid|"
+    "jitter|augm|noise|blur|drop|rotat|affine|elastic|flip|perspective",
+    re.IGNORECASE,
+)
+
+
+def may_draw(dataset: Any) -> bool:
+    """Whether the names in its code or of its transforms suggest that it draws. No sample is read to find out."""
+    for thing in generators.reachable(dataset):
+        if library_of(thing):
+            if _RANDOM.search(type(thing).__name__) or getattr(thing, "p", 1) not in (0, 1):
+                return True
+        elif type(thing) is types.FunctionType and thing.__name__ != "__init__":
+            codes = [] if is_installed(thing.__code__.co_filename) else [thing.__code__]
+            for code in codes:
+                codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
+                if any(map(_RANDOM.search, code.co_names)):
+                    return True
+    return False
+
+
+class Sightings:
+    """Whether the batches that were watched have drawn. Workers share it with the loop's process."""
+
+    def __init__(self) -> None:
+        self._seen = torch.zeros(2, dtype=torch.bool, device="cpu")
+
+    @property
+    def drew(self) -> bool | None:
+        """None until a batch has been watched."""
+        watched, drew = self._seen.tolist()
+        return drew if watched else None
+
+    def watching(self, fetcher: Fetcher, dataset: Any, in_workers: bool) -> Any:
+        """The same fetcher, whose first batch in each process is watched."""
+        return _Watched(fetcher, dataset, self._seen.share_memory_() if in_workers else self._seen)
+
+
+class _Watched:
+    def __init__(self, fetcher: Fetcher, dataset: Any, seen: torch.Tensor) -> None:
+        self._fetcher, self._dataset, self._seen, self._is_first = fetcher, dataset, seen, True
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # pickle asks before there is a fetcher
+            raise AttributeError(name)
+        return getattr(self._fetcher, name)
+
+    def fetch(self, request: BatchRequest, known: Known | None) -> Fetched:
+        if not self._is_first:
+            return self._fetcher.fetch(request, known)
+        self._is_first, watch = False, DrawWatch(self._dataset)
+        try:
+            with watch:
+                return self._fetcher.fetch(request, known)
+        finally:
+            self._seen[: 1 + watch.drew].numpy().fill(True)
 
 
 class DrawWatch:

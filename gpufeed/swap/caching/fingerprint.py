@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 
 from gpufeed.base import generators
 from gpufeed.swap.inspecting import is_installed, on_class, package_of
@@ -48,6 +49,8 @@ class _Describer(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
         package = package_of(kind)
+        if package == "pandas" and any(base.__name__ == "ArrowExtensionArray" for base in kind.__mro__):
+            return str, (kind.__qualname__,), (_arrow_parts(thing.__arrow_array__()),)
         if thing is str or (package in _BY_VALUE and not issubclass(kind, generators.Generator | np.ndarray)):
             return NotImplemented
         if kind is np.ndarray and thing.nbytes <= _LARGE_BYTES:
@@ -82,6 +85,14 @@ def _parts(thing: Any) -> Any:
         return _fields(thing) if kind.__name__.endswith("Namespace") else id(thing)
     items = list(thing.items()) if issubclass(kind, dict) else list(thing) if issubclass(kind, list | tuple) else None
     return kind, items, _fields(thing) or (items is None and not hasattr(thing, "__dict__") and id(thing))
+
+
+def _arrow_parts(column: Any) -> Any:
+    """pandas keeps text in Arrow's arrays. To pickle one it makes a new one, which would count as a change."""
+    return [
+        (chunk.offset, len(chunk), [xxhash.xxh3_64_intdigest(buffer) for buffer in chunk.buffers() if buffer])
+        for chunk in column.chunks
+    ]
 
 
 def _array_parts(array: Any) -> Any:

@@ -28,6 +28,7 @@ from gpufeed.sources.datasets.source import DatasetReader
 from gpufeed.sources.fetching import ColumnReader, Fetched, Known, StockBatches
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.caching.copies import Chunk, Texts, own_copy, read_chunks
+from gpufeed.swap.caching.drawing import Sightings, may_draw
 from gpufeed.swap.caching.fingerprint import fingerprint
 from gpufeed.swap.pure.assemble import assemble
 from gpufeed.swap.pure.fallback import StockFallback
@@ -38,6 +39,9 @@ from gpufeed.swap.values import Rows
 # The share of the samples after which their total size is estimated, so that a hopeless reading ends early.
 _ESTIMATED_AFTER = 0.05
 _QUIET_READINGS = 3
+#: Copies of no more samples are kept whatever they gain, as their passes take no time either way.
+_FEW_SAMPLES = 256
+_DRAWS = "it draws random numbers"
 
 
 class Snapshot:
@@ -50,9 +54,20 @@ class Snapshot:
         self.length = 0
         #: Why there is no copy after all.
         self.refusal: str | None = None
-        self.draws = False
+        #: Whether the dataset's own code gives a sample about as quickly as its copy would be copied for a batch.
+        self.gains_nothing = False
         #: What the dataset was like once it had been read.
         self.fingerprint: dict[str, bytes] = {}
+
+    @classmethod
+    def refused(cls, why: str) -> Snapshot:
+        snapshot = cls()
+        snapshot.refusal = why
+        return snapshot
+
+    @property
+    def draws(self) -> bool:
+        return self.refusal == _DRAWS
 
 
 class _Latest(Holding):
@@ -60,6 +75,8 @@ class _Latest(Holding):
 
     snapshot: Snapshot | None = None
     count = 0
+    #: For a dataset that may draw, what its first pass has shown.
+    sightings: Sightings | None = None
     #: What is kept instead, if the dataset draws.
     keeper: Keeper | None = None
 
@@ -82,8 +99,23 @@ class Caching:
         latest = self._holdings.find(self.key)
         return latest.snapshot if latest and latest.snapshot and not self._changes(latest.snapshot) else None
 
-    def take(self, device: torch.device | None) -> Snapshot:
+    def sightings(self) -> Sightings | None:
+        """For a dataset that may draw, where to note whether it does. None once that is known, or need not be.
+
+        Reading it ahead would run its code once too often if it does, so its first pass runs as under torch.
+        """
         latest = self._holdings.get(self.key, _Latest, self.dataset)
+        if latest.snapshot is None and latest.sightings is None and self._base is None and may_draw(self.dataset):
+            latest.sightings = Sightings()
+        return latest.sightings if latest.sightings and latest.sightings.drew is None else None
+
+    def take(self, device: torch.device | None) -> Snapshot:
+        """The snapshot for a pass. The dataset is read now, unless that has been done or is known to be of no use."""
+        latest = self._holdings.get(self.key, _Latest, self.dataset)
+        if latest.snapshot is None and latest.sightings and latest.sightings.drew:
+            latest.snapshot = Snapshot.refused(_DRAWS)
+        elif latest.snapshot is not None and latest.snapshot.gains_nothing:
+            latest.snapshot = Snapshot.refused("its own code is as quick as copying its samples for the `collate_fn`")
         if latest.snapshot is not None and (changes := self._changes(latest.snapshot)):
             latest.snapshot = None  # so that the budget has room for the next
             if latest.count == _QUIET_READINGS:
@@ -94,6 +126,7 @@ class Caching:
         if latest.snapshot is None:
             latest.snapshot, latest.count = self._read(device or CPU), latest.count + 1
             latest.snapshot.fingerprint = fingerprint(self.dataset)
+            latest.keeper = latest.keeper if latest.snapshot.draws else None
         return latest.snapshot
 
     def keeper(self, begins: bool) -> Keeper:
@@ -152,8 +185,7 @@ class Caching:
         ):
             for chunk in read:
                 if chunk.drew:
-                    snapshot.refusal, snapshot.draws = "it draws random numbers", True
-                    return snapshot
+                    return Snapshot.refused(_DRAWS)
                 chunks.append(chunk)
                 snapshot.bad |= chunk.bad
                 size, done = size + chunk.size, done + chunk.count + len(chunk.bad)
@@ -172,6 +204,8 @@ class Caching:
                 advance(chunk.count + len(chunk.bad))
             _join([chunk for chunk in chunks if chunk.count], snapshot)
         host.charge(size, snapshot)
+        is_cheap = 2 * sum(chunk.is_cheap for chunk in chunks) > len(chunks)
+        snapshot.gains_nothing = is_cheap and snapshot.stacked is None and self._base is None and length > _FEW_SAMPLES
         return snapshot
 
 
