@@ -16,14 +16,13 @@ from gpufeed.backends.images import ImageBatch
 from gpufeed.base import devices
 from gpufeed.base.workspace import Workspace
 from gpufeed.columns.base import Column, Kind, Loading, Opened, SampleSpec, Selection, value_mark, workable
-from gpufeed.columns.rows import NUMPYS_TYPES, host_view, taker
+from gpufeed.columns.rows import NUMPYS_TYPES, row_reader
 from gpufeed.io.npy import MappedFile
 from gpufeed.primitives import Primitive, Window
 from gpufeed.primitives.base import all_equal
 
 # index_select lacks the wide unsigned types.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
-#: Up to this size, a batch is gathered sooner than torch's threads would have started on it.
 _ONE_THREAD_BYTES = 2**18
 
 
@@ -106,19 +105,23 @@ class Array(Column):
         return loading.workspace.split(block if self.dtype is None else block.to(self.dtype), selection.sizes)
 
     def gatherer(self, loading: Loading) -> Callable[[np.ndarray], Any]:
-        base = self.readable if loading.upload is None else loading.upload
         in_general, dtype, from_numpy = super().gatherer(loading), self.dtype, torch.from_numpy
-        if isinstance(base, np.ndarray) or base.dtype not in NUMPYS_TYPES:
+        if (base := self.for_numpy(loading)) is None:
             return in_general
-        view, address, address_now = host_view(base), base.data_ptr(), base.data_ptr
-        take, most = taker(view), _ONE_THREAD_BYTES // max(self.row_bytes, 1)
+        read, most = row_reader(base), self.rows_for_one_thread
+        if dtype is None:
+            return lambda rows: from_numpy(read(rows)) if len(rows) <= most else in_general(rows)
+        return lambda rows: from_numpy(read(rows)).to(dtype) if len(rows) <= most else in_general(rows)
 
-        def gather(rows: np.ndarray) -> torch.Tensor:
-            if len(rows) > most or address_now() != address:
-                return in_general(rows)
-            return from_numpy(take(rows, 0)) if dtype is None else from_numpy(take(rows, 0)).to(dtype)
+    def for_numpy(self, loading: Loading) -> torch.Tensor | None:
+        """The tensor on the host from which batches are gathered, if NumPy can do that."""
+        base = self.readable if loading.upload is None else loading.upload
+        return base if isinstance(base, torch.Tensor) and base.dtype in NUMPYS_TYPES else None
 
-        return gather
+    @property
+    def rows_for_one_thread(self) -> int:
+        """So many rows are gathered sooner than torch's threads would have started on them."""
+        return _ONE_THREAD_BYTES // max(self.row_bytes, 1)
 
     def open(self, selection: Selection, loading: Loading) -> Opened:
         return _OpenedRows(self, selection.rows, loading)

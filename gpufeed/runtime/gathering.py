@@ -2,25 +2,74 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from gpufeed.base import devices, private
 from gpufeed.columns import Loading
+from gpufeed.columns.rows import host_view, taker
 from gpufeed.errors import Declined
 from gpufeed.order.requests import BatchRequest
 from gpufeed.planning.plan import Plan
 from gpufeed.planning.store import Stored
+from gpufeed.recipes.recipe import Recipe
+from gpufeed.recipes.watch import Watch
 from gpufeed.runtime.batch import BatchMaker
 from gpufeed.runtime.checking import as_written
 from gpufeed.runtime.prefetch import Pass
 from gpufeed.runtime.workers import Block
 
 _in_inference_mode = torch.is_inference_mode_enabled
+_Deliver = Callable[[Any], Any]
+
+
+def _plain_table(recipe: Recipe, stored: Stored) -> Callable[[_Deliver, Any], Any] | None:
+    """For the commonest table, one function for the whole batch, as each further call would cost it a twentieth.
+
+    It leaves to `carefully` a batch that is large, or whose dataset has changed.
+    """
+    watch = recipe.watch or Watch()
+    has_more = recipe.picks or recipe.for_own_collate or recipe.collate_fn or recipe.samples.rows is not None
+    if has_more or watch.entries or watch.containers or watch.row_checks:
+        return None
+    columns = [recipe.arrays.get(name) for name in recipe.fields]
+    bases = [
+        one.for_numpy(stored.loading(Loading(), "", one)) if one is not None and one.dtype is None else None
+        for one in columns
+    ]
+    if any(base is None for base in bases):
+        return None
+    tensors = cast(list[torch.Tensor], bases)
+    takes: list[Any] = [
+        (host_view(base).__getitem__ if base.ndim == 1 else taker(host_view(base)), base.ndim == 1) for base in tensors
+    ]
+    most = min(column.rows_for_one_thread for column in recipe.arrays.values())
+    # A column shares its memory with the user's tensor, so that one look serves for both.
+    watched = {address for _, address in watch.tensors}
+    others = [(base, base.data_ptr()) for base in tensors if base.data_ptr() not in watched]
+    addresses = [(tensor.data_ptr, address) for tensor, address in (*watch.tensors, *others)]
+    attributes, pack, from_numpy, array = watch.attributes, recipe.pack, torch.from_numpy, np.ndarray
+
+    def gather(carefully: _Deliver, rows: Any) -> Any:
+        if type(rows) is not array or len(rows) > most or _in_inference_mode():
+            return carefully(rows)
+        for owner, name, value in attributes:
+            if getattr(owner, name, None) is not value:
+                return carefully(rows)
+        for address_now, address in addresses:
+            if address_now() != address:
+                return carefully(rows)
+        values = []
+        for take, is_flat in takes:
+            values.append(from_numpy(take(rows) if is_flat else take(rows, 0)))
+        return values if pack is list else pack(values)
+
+    return gather
 
 
 class Gathering:
@@ -30,6 +79,7 @@ class Gathering:
         assert plan.recipe is not None
         self.plan, self.recipe, self.stored = plan, plan.recipe, stored
         self.gatherers = [self._gatherer(name) for name in self.recipe.fields]
+        self.plain_table = _plain_table(self.recipe, stored)
 
     def _gatherer(self, name: str) -> Callable[[np.ndarray], Any]:
         column, picks = self.recipe.columns[name], self.recipe.picks.get(name)
@@ -52,7 +102,12 @@ class Gatherer:
         self._block, self._gatherers, self._wanted = gathering.plan.block, gathering.gatherers, wanted
         self._rows, self._pack, self._watch = recipe.samples.rows, recipe.pack, recipe.watch
         self._needs_finishing = recipe.collate_fn is not None or wanted.pin is not None
-        self._collating = threading.Lock()
+        self._collating, self._plain_table = threading.Lock(), None if wanted.pin else gathering.plain_table
+
+    @property
+    def deliver(self) -> _Deliver:
+        """What gives the batch with some indices, from the dataset as it is then."""
+        return self._carefully if self._plain_table is None else functools.partial(self._plain_table, self._carefully)
 
     def next(self) -> Block | None:
         """The indices of the next batches, or a request for each if some are not plainly the dataset's."""
@@ -63,13 +118,12 @@ class Gatherer:
         except (Declined, IndexError):
             return request.batches(), request.sizes
 
-    def deliver(self, indices: np.ndarray | BatchRequest) -> Any:
-        """The batch, from the dataset as it is now."""
+    def _carefully(self, indices: np.ndarray | BatchRequest) -> Any:
         if type(indices) is not np.ndarray:
             return self._for_request(indices)  # type: ignore[arg-type]
         if _in_inference_mode():  # tensors made under it could never be trained on
             with torch.inference_mode(False):
-                return self.deliver(indices)
+                return self._carefully(indices)
         if self._watch is not None and not self._watch.holds(indices):
             return self._by_own_code(indices)
         rows, values = indices if self._rows is None else self._rows[indices], []
@@ -102,7 +156,7 @@ class Gatherer:
             indices = self._recipe.checked(request).indices
         except Declined:  # only the dataset's own code knows what such an index means
             return self._by_own_code(request.indices)
-        return self.deliver(indices)
+        return self._carefully(indices)
 
     def _by_own_code(self, indices: Any) -> Any:
         order, policy = self._wanted.order, self._wanted.policy

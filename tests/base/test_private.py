@@ -148,3 +148,21 @@ def test_pillow_holds_an_images_pixels_mode_and_size():
     assert vars(image)[private.pillows_core_name()] is image.im
     private.describe_image(image, "RGB", (4, 5))
     assert (image.mode, image.size) == ("RGB", (4, 5))
+
+
+def test_a_tensors_version_counts_the_writes_through_its_views():
+    tensor = torch.zeros(2)
+    before = private.version_of(tensor)
+    tensor.detach()[0] = 1
+    assert private.version_of(tensor) == before + 1
+    with torch.inference_mode():
+        assert private.version_of(torch.zeros(2)) == 0
+
+
+def test_an_edit_replaces_a_part_of_a_table_that_has_a_shallow_copy():
+    frame = pytest.importorskip("pandas", minversion="3").DataFrame({"a": [1.0], "b": [2]})
+    shallow, parts = frame.copy(deep=False), private.table_parts(frame)
+    before = [getattr(*part) for part in parts]
+    frame.loc[0, "a"] = 5
+    assert shallow.a[0] == 1
+    assert any(getattr(*part) is not old for part, old in zip(parts, before, strict=True))

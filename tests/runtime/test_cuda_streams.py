@@ -312,3 +312,15 @@ def test_building_a_loader_leaves_the_driver_alone(monkeypatch, device):
     for name in ("is_available", "current_device", "init"):
         monkeypatch.setattr(torch.cuda, name, lambda: pytest.fail("a later fork could not use CUDA"))
     assert len(loader_for("resident", None, device=device, pin_memory=True)) == 6
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_batch_on_the_card_shows_what_torch_has_written_to_a_tensor(card, cache):
+    values, seen = torch.zeros(8), []
+    loader = gpufeed.DataLoader(data.TensorDataset(values), 2, device="cpu:0", cache=cache)
+    assert loader.explain().store.uploads
+    for _ in range(2):
+        for (batch,) in loader:
+            seen.append(batch[0].item())
+            values += 1
+    assert seen == list(range(8))
