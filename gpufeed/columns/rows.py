@@ -15,14 +15,14 @@ NUMPYS_TYPES = {
 }
 
 
-def host_view(tensor: torch.Tensor) -> np.ndarray:
+def host_view(tensor: torch.Tensor, writable: bool = False) -> np.ndarray:
     """The tensor's memory, for as long as its `data_ptr()` stays. After `numpy()`, its user could never resize it."""
     size = tensor.itemsize
     if not tensor.numel():
         return np.empty(tensor.shape, NUMPYS_TYPES.get(tensor.dtype) or f"i{size}")
     interface = {
         "version": 3,
-        "data": (tensor.data_ptr(), True),
+        "data": (tensor.data_ptr(), not writable),
         "typestr": NUMPYS_TYPES.get(tensor.dtype) or f"i{size}",
         "shape": tuple(tensor.shape),
         "strides": tuple([step * size for step in tensor.stride()]),

@@ -9,8 +9,10 @@ import torch
 
 from gpufeed.base import private
 from gpufeed.base.devices import CPU
+from gpufeed.base.process import process
 from gpufeed.base.progress import progress
 from gpufeed.columns.array import Array
+from gpufeed.columns.rows import host_view
 from gpufeed.memory.holdings import Budget, Holding
 
 _STEP_BYTES = 2**26
@@ -67,9 +69,16 @@ class Upload(Holding):
                 part = self._source[start : start + rows]
                 if isinstance(part, np.ndarray):
                     part = torch.from_numpy(np.array(part, part.dtype.newbyteorder("="), order="C"))  # type: ignore[assignment]
-                self._copy[start : start + rows].copy_(part)  # type: ignore[arg-type]
+                _copy(part, self._copy[start : start + rows])  # type: ignore[arg-type]
                 advance(len(part))
         self._version = self._version_now()
 
     def _version_now(self) -> int:
         return private.version_of(self._source) if isinstance(self._source, torch.Tensor) else 0
+
+
+def _copy(source: torch.Tensor, target: torch.Tensor) -> None:
+    if process.forked and source.device == target.device == CPU:  # torch's threads hang if the parent had used them
+        host_view(target, writable=True)[...] = host_view(source)
+    else:
+        target.copy_(source)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from gpufeed.base.devices import CPU
+from gpufeed.base.process import process
 from gpufeed.columns import Array
 from gpufeed.planning.store import Store
 from gpufeed.recipes.fetcher import Fetcher
@@ -51,6 +52,8 @@ def checks_for(fetcher: Fetcher, store: Store, workers: int) -> Checks:
 def gathers_on_demand(fetcher: Fetcher, store: Store, device: torch.device | None) -> bool:
     """Whether a batch is only rows of data on the host. Gathering those when the loop asks is the quickest way, too."""
     if not isinstance(fetcher, Recipe) or device != CPU or not store.resident:
+        return False
+    if process.forked:  # a large batch needs torch's threads, which hang if the parent had used them
         return False
     has_steps = fetcher.groups or fetcher.sound or fetcher.after
     on_the_host = all(column.device == CPU for column in fetcher.arrays.values())

@@ -59,6 +59,7 @@ class LoaderResources(ProcessBound):
 
     def disown(self) -> None:
         self.starting = threading.RLock()
+        self.planner.last_gathering = self._gathering = None
 
     def rank_and_world(self) -> tuple[int, int]:
         """For a new pass. Asking the environment would take a tenth of a small table's."""
