@@ -13,7 +13,7 @@ from torch.utils import data
 from torchvision import transforms
 
 import gpufeed
-from gpufeed.swap import recognise
+from gpufeed.swap import NotRecognised, recognise
 from tests.support.swapping import assert_like_stock
 
 COUNT = 13
@@ -431,6 +431,20 @@ class MixedLabels(Base):
 )
 def test_near_misses_run_as_they_are(kind):
     assert_like_stock(kind(), fast=False, stock={"batch_size": 1})
+
+
+class ScalesItsData(Base):
+    def __getitem__(self, i):
+        row = self.x[i].float()
+        row /= 2
+        return row
+
+
+def test_tracing_leaves_the_data_alone_where_the_code_would_change_it():
+    before = (dataset := ScalesItsData()).x.clone()
+    with pytest.raises(NotRecognised, match="changes something"):
+        recognise(dataset, data.default_collate)
+    assert torch.equal(dataset.x, before)
 
 
 def test_explain_names_the_line():

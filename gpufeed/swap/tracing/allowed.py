@@ -62,10 +62,10 @@ METHODS = READING_METHODS | _words(
 _READERS = {"builtins": "open", "os.path": "exists isfile", "json": "load"}
 #: Methods that change their object, which has to be one that the function has made itself.
 CHANGES = _words("append extend insert update add pop sort fill_ scatter_")
-#: Functions and methods whose result is such an object.
+#: Functions and methods whose result is such an object. A tensor's `float()` is none, as it may give the tensor itself.
 MAKERS = _words(
-    "list dict set int float str len sorted split join tolist to_dict item zeros ones full zeros_like tensor array "
-    "copy clone astype OrderedDict BytesIO loads literal_eval findall readlines"
+    "split tolist to_dict zeros ones full zeros_like tensor array copy clone astype OrderedDict BytesIO loads "
+    "literal_eval findall readlines"
 )
 WRITING_KEYWORDS = _words("out inplace copy key")
 
