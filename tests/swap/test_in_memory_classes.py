@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 import linecache
 import random
 
@@ -445,6 +446,18 @@ def test_tracing_leaves_the_data_alone_where_the_code_would_change_it():
     with pytest.raises(NotRecognised, match="changes something"):
         recognise(dataset, data.default_collate)
     assert torch.equal(dataset.x, before)
+
+
+class ReadsOn(Base):
+    def __init__(self):
+        self.lines = io.StringIO("".join(f"{number}\n" for number in range(COUNT)))
+
+    def __getitem__(self, i):
+        return int(self.lines.readline())
+
+
+def test_tracing_reads_nothing_from_an_open_file():
+    assert torch.cat(list(gpufeed.DataLoader(ReadsOn(), 4))).tolist() == list(range(COUNT))
 
 
 def test_explain_names_the_line():

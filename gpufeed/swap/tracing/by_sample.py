@@ -136,8 +136,6 @@ def recipe_by_sample(method: types.MethodType, length: int, stacker: Stacker, ca
     attempt = functools.partial(_tried, method, length, stacker, copies)
     trace, samples = _first_that_fits(attempt)
     openings = [source for _, source in _openings(samples)]
-    if trace.reads_files and all(opening.library == "pillow" for opening in openings):
-        raise NotRecognised("It reads files by itself, which may be slow, so that has to run in workers.")
     channels = _channels_by_site(samples, kept.setdefault("channels", {}) if cached else {})
     if any(channels[opening.site] != opening.channels for opening in openings if not opening.converts):
         trace, samples = attempt(lambda site: channels.get(site, 3), in_memory=False)

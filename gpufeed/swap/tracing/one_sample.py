@@ -22,6 +22,7 @@ from gpufeed.swap.tracing.varying import Varying
 from gpufeed.swap.values import Rows, Unknown
 
 COMPUTED = Unknown()
+_OTHER_OPENERS = {"imread", "read_image", "decode_image"}
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class SampleTrace(Trace):
         #: The mode about which that sample has asked, and the answer that it gets.
         self._asked_mode: Any = None
         self._has_mode = False
-        self.reads_files = self.sees_images = self.sees_arrays = False
+        self.sees_images = self.sees_arrays = False
 
     def sample(self, method: Any, index: int) -> Sample:
         """Code that asks for a file's mode runs with both answers, and has to give the same either way."""
@@ -101,14 +102,16 @@ class SampleTrace(Trace):
         return SampleTrace._read_file if allowed.reads_files(function) else super().action_for(function)
 
     def _read_file(self, function: Any, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        self.note_reading()
         given, named = self.real(given), self.real(named)
         if function is open and any(mode not in ("r", "rb", "rt") for mode in (*given[1:2], named.get("mode", "r"))):
             raise NotRecognised(WRITES)
-        self.note_reading()
         return self.made(function(*given, **named))
 
     def note_reading(self) -> None:
-        self.reads_files = True
+        """Allowed only beside an opener whose decoding nothing else takes over."""
+        if all(_OTHER_OPENERS.isdisjoint(function.__code__.co_names) for function in self.functions):
+            raise NotRecognised("It reads files by itself, which may be slow, so that has to run in workers.")
 
     def open(self, name: str, given: tuple[Any, ...], named: dict[str, Any]) -> StandIn:
         site, (opened, *more), named = self._files, self.real(given), self.real(named)

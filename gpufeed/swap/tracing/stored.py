@@ -38,7 +38,8 @@ class Stored(Handler):
     def __init__(self, trace: Trace, value: Any, contents: Any, lasting: bool = False, own: bool = False) -> None:
         self.trace, self.value, self._contents = trace, value, huggingface.as_dict(contents)
         self._lasting, self._own = lasting, own
-        self._is_data = allowed.is_data(self._contents)
+        # Reading from an open file, or from any other iterator, moves it on.
+        self._is_data = allowed.is_data(self._contents) and (own or not hasattr(type(value), "__next__"))
         self._attributes: dict[str, Any] = {}
         #: What calling it does, once the trace has found that out.
         self.action: Callable[..., Any] | None = None

@@ -55,7 +55,8 @@ class Trace:
         self.overwritten: list[Any] = []
         self.held: list[Listed | Rows] = []
         self._tests_for_none = self._tests_identity = False
-        self._functions: dict[types.FunctionType, types.FunctionType] = {}
+        #: The functions that it has followed, each with its copy among stand-ins.
+        self.functions: dict[types.FunctionType, types.FunctionType] = {}
         self._lasting: dict[int, StandIn] = {}
         self._depth = 0
 
@@ -203,16 +204,16 @@ class Trace:
             function, given = function.__func__, (self.found(function.__self__), *given)
         if not isinstance(function, types.FunctionType):
             raise NotRecognised(f"It calls a {type(function).__name__}, which is not a Python function.")
-        if function not in self._functions:
+        if function not in self.functions:
             code = inspected(function.__code__, function.__code__.co_filename)
             self._tests_for_none |= code.tests_for_none
             self._tests_identity |= code.tests_identity
-            self._functions[function] = among_stand_ins(function, functools.partial(Trace.stored, self.weakly))
+            self.functions[function] = among_stand_ins(function, functools.partial(Trace.stored, self.weakly))
         if self._depth >= _DEEPEST:
             raise NotRecognised("Its calls go too deep.")
         self._depth += 1
         try:
-            return self._functions[function](*given, **named)
+            return self.functions[function](*given, **named)
         finally:
             self._depth -= 1
 
@@ -265,9 +266,9 @@ class Trace:
         function = getattr(callee, "__func__", callee)
         if not isinstance(function, types.FunctionType):
             return None
-        if function in self._functions or function.__name__ == "__getitem__":
+        if function in self.functions or function.__name__ == "__getitem__":
             return callee
-        neighbour = any(function.__globals__ is known.__globals__ for known in self._functions)
+        neighbour = any(function.__globals__ is known.__globals__ for known in self.functions)
         return callee if neighbour or not is_installed(function.__code__.co_filename) else None
 
     def _is_instance(self, function: Any, given: tuple[Any, ...], named: dict[str, Any]) -> bool:

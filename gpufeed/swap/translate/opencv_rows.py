@@ -98,6 +98,9 @@ def _dropout(theirs: Any, pixels: TracedImage) -> TracedImage:
 def _warped(theirs: Any, pixels: TracedImage, **arguments: Any) -> TracedImage:
     border, interpolation = BORDERS.get(theirs.border_mode), filter_of(theirs.interpolation)
     fill = _fill(theirs, pixels) if border == "constant" else 0
+    lowest, highest = arguments["degrees"]
+    if "nearest" in interpolation and lowest == highest and lowest % 180 == 90:
+        raise NotRecognised("In a quarter turn the nearest pixel may be a tie, which only OpenCV breaks in its way.")
     step = Affine(**arguments, interpolation=interpolation, border=border, fill=fill)  # type: ignore[arg-type]
     if pixels.dtype == torch.uint8:
         return pixels.then(step)
