@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
+import random
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -75,6 +77,30 @@ class Decoded(Dataset):
         return self.transform(image=self.images[index % len(self.images)])["image"]
 
 
+class SmallFiles(Photos):
+    def __init__(self, folder, transform):
+        self.paths, self.transform = sorted(map(str, folder.iterdir())), transform
+
+    def __getitem__(self, index):
+        return self.transform(Image.open(self.paths[index])), random.random()
+
+
+def write_small_files(ending, shape, count, folder):
+    folder.mkdir(exist_ok=True)
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)):
+        Image.fromarray(pixels).save(folder / f"{number}.{ending}")
+
+
+def small_files(run: Run) -> Iterator[Row]:
+    count, steps = run.size(4000, 256), transforms.Compose([transforms.RandomHorizontalFlip(), transforms.ToTensor()])
+    for work, ending, shape, arguments in (
+        ("grey PNGs at batch 1", "png", (128, 128), {"batch": 1}),
+        ("small uncompressed files, cache=True", "bmp", (32, 32, 3), {"cache": True}),
+    ):
+        folder = run.kept(f"small-{ending}-{count}", functools.partial(write_small_files, ending, shape, count))
+        yield from rows(run, work, SmallFiles(folder, steps), FLOOR, **arguments)
+
+
 def own_code(run: Run) -> Iterator[Row]:
     recipe = imagenet.with_v1(imagenet.training)
     yield from rows(run, "20 ms for each read", OverASlowNetwork(run.photos(), recipe), FLOOR, (8,), batch=8)
@@ -105,4 +131,4 @@ def small_batches(run: Run) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main(__doc__, own_code, cheap_steps, small_batches)
+    main(__doc__, own_code, cheap_steps, small_batches, small_files)

@@ -1,6 +1,8 @@
 """Write Datasets at random from ordinary statements. Many of them fail, which the stock loader then shows too."""
 
 import pathlib
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import albumentations as A
 import cv2
@@ -8,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from albumentations.pytorch import ToTensorV2
-from PIL import Image, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.datasets.folder import default_loader
@@ -36,6 +38,8 @@ OPENERS = [
     *[("x = cv2.imread(self.paths[i])", "array")] * 2,
     ("x = cv2.imread(self.paths[i], cv2.IMREAD_GRAYSCALE)", "array"),
     ("x = decode_image(self.paths[i])", "tensor"),
+    ("x = self.next_readable()", "pillow"),
+    ('x = np.array(Image.open(self.paths[i]).convert("RGB"))', "array"),
     *[("x = Image.fromarray(self.arrays[i])", "pillow")] * 2,
     ("x = self.arrays[i]", "array"),
     ("x = self.arrays[self.order[i]]", "array"),
@@ -63,6 +67,28 @@ STATEMENTS = {
         ("x = v1.functional.to_tensor(x)", "tensor"),
         ("x, mask = self.both(x, tv_tensors.Mask(np.array(x.convert('L')) // 64))\nextra.append(mask)", "tensor"),
         *[("x = np.array(x)", "array")] * 2,
+        *[("x = self.drawn(x)", "pillow")] * 4,
+        ("x.thumbnail((36, 36))", "pillow"),
+        ("x = x.rotate(random.uniform(0, 360), random.choice([0, 2, 3]))", "pillow"),
+        ("x = x.filter(ImageFilter.GaussianBlur(np.random.rand()))", "pillow"),
+        ("x = ImageEnhance.Contrast(x).enhance(random.uniform(0.5, 1.5))", "pillow"),
+        # Seeding, editing, patching and threads.
+        (
+            "seed = random.getrandbits(9)\nmanual_seed(seed)\nextra.append(self.square(self.drawn(x)))\n"
+            "manual_seed(seed)\nx = self.drawn(x)",
+            "pillow",
+        ),
+        ("with torch.random.fork_rng():\n    extra.append(self.square(self.drawn(x)))", "pillow"),
+        ("self.turn.degrees = [90 * (self.count() % 4)] * 2\nextra.append(self.square(self.turn(x)))", "pillow"),
+        ("with mock.patch.object(v1.functional, 'hflip', v1.functional.vflip):\n    x = self.drawn(x)", "pillow"),
+        (
+            "with mock.patch.object(Image.Image, 'transpose', lambda x, _: x.rotate(90)):\n    x = self.drawn(x)",
+            "pillow",
+        ),
+        (
+            "x = x.convert('RGB')\nwith ThreadPoolExecutor(2) as pool:\n    extra += pool.map(self.square, [x, x])",
+            "pillow",
+        ),
     ],
     "array": [
         ("x = cv2.cvtColor(x, cv2.COLOR_BGR2RGB)", "array"),
@@ -99,6 +125,11 @@ STATEMENTS = {
         *[("x = self.on_tensors(x)", "tensor")] * 3,
         ("x = v1.ToPILImage()(x)", "pillow"),
         ("x = x.numpy()", "array"),
+        *[("x = self.drawn(x)", "tensor")] * 3,
+        ("x = v1.RandomErasing(0.8, value=random.choice([0, 'random']))(x)", "tensor"),
+        ("x = (x - 0.5) * 2", "tensor"),
+        ("extra.append(x[:, 2:])\nx *= 2", "tensor"),
+        ("with ThreadPoolExecutor(2) as pool:\n    extra += pool.map(torch.flipud, [x, x])", "tensor"),
     ],
 }
 ENDINGS = {"pillow": "x = self.square(x)", "array": 'x = self.from_arrays(image=x)["image"]'}
@@ -135,6 +166,15 @@ TRANSFORMS = {
         lambda: v1.ColorJitter(hue=(0.1, 0.1)),
         lambda: v1.GaussianBlur(3, 1),
     ],
+    "drawn": [
+        lambda: v1.Compose([v1.RandomResizedCrop(30), v1.RandomHorizontalFlip()]),
+        lambda: v2.Compose([v2.RandomCrop(28, 3), v2.RandomHorizontalFlip(), v2.RandomGrayscale(0.3)]),
+        lambda: v1.RandomApply([v1.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8),
+        lambda: v2.RandomAffine(20, (0.1, 0.1), interpolation=v2.InterpolationMode.BILINEAR),
+        lambda: v1.TrivialAugmentWide(),
+        lambda: v2.RandAugment(),
+        lambda: v2.RandomPhotometricDistort(),
+    ],
     "in_place": [lambda: v1.Normalize(0.5, 0.5, inplace=True), lambda: v2.Normalize([0.1], [2.0], inplace=True)],
     "both": [
         lambda: v2.Compose([v2.Resize((24, 24)), v2.ToImage()]),
@@ -149,15 +189,24 @@ TRANSFORMS = {
     "from_arrays": [
         lambda: A.Compose([A.Resize(24, 24), A.Normalize(0.5, 0.5), ToTensorV2()]),
         lambda: A.Compose([A.Posterize(4, p=1), A.CenterCrop(24, 24), ToTensorV2()]),
+        lambda: A.Compose(
+            [A.RandomResizedCrop((24, 24)), A.RandomGamma(), A.Sharpen(), A.ToFloat(), ToTensorV2()], seed=2
+        ),
     ],
 }
 NAMES = {"Image": Image, "ImageOps": ImageOps, "cv2": cv2, "np": np, "torch": torch, "v1": v1, "tv_tensors": tv_tensors}
-NAMES |= {"default_loader": default_loader, "decode_image": decode_image}
+NAMES |= {"default_loader": default_loader, "decode_image": decode_image, "manual_seed": torch.manual_seed}
+NAMES |= {
+    "ImageEnhance": ImageEnhance,
+    "ImageFilter": ImageFilter,
+    "ThreadPoolExecutor": ThreadPoolExecutor,
+    "mock": mock,
+}
 
 
 class Base(torch.utils.data.Dataset):
     def __init__(self, paths, hub, picks, odd_numbers):
-        self.paths, self.hub, self.calls = paths, hub, 0
+        self.paths, self.hub, self.calls, self.turn = paths, hub, 0, v1.RandomRotation(0)
         self.arrays = np.stack([photo(32, 40, seed) for seed in range(COUNT)])
         self.tensors = torch.from_numpy(self.arrays).permute(0, 3, 1, 2).contiguous()
         self.floats, self.order = self.tensors / (1 if odd_numbers else 255), [3, 3, 0, 5, 1, 2]
@@ -172,6 +221,14 @@ class Base(torch.utils.data.Dataset):
     def count(self):
         self.calls += 1
         return self.calls
+
+    def next_readable(self):
+        """It reads from a cursor, so a sample that ran twice would shift all later ones."""
+        while True:
+            try:
+                return Image.open(self.paths[self.count() % COUNT]).convert("RGB")
+            except OSError:
+                continue
 
     @staticmethod
     def masks(image):

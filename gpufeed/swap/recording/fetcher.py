@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -86,6 +87,8 @@ class RecordingFetcher(Fetcher):
         if self._isolates:
             self._dataset, self._isolates = isolated_copy(self._dataset), False
         indices, self._batches = request.listed(), self._batches + 1
+        if self._batches == 1 and data.get_worker_info():
+            gc.freeze()  # a batch's records would soon start a full collection, which copies all of a fork's memory
         if self._batches <= self._resumes_at and not known:
             return StockBatches(self._dataset, self._collate).fetch(indices, known)
         notes = Notes(self._dataset, self.kept is not None) if self._batches == 1 else None

@@ -20,15 +20,18 @@ from gpufeed.swap.recording.steps import Patch, Pixels, Unrecordable, need
 #: What a description raises where the call has other arguments than it knows. The library then judges them.
 MISFITS = (Unrecordable, TypeError, ValueError, LookupError, ArithmeticError)
 _ALL = slice(None)
+_UNCHANGING = frozenset({int, float, bool, str, type(None)})
 
 
 def frozen(value: Any) -> Any:
     """A copy of a call's arguments, which the user's code may go on to change."""
     kind = type(value)
+    if kind is tuple and _UNCHANGING.issuperset(map(type, value)):
+        return value
     if kind is tuple or kind is list:
         return kind(value) if len(value) > 16 else kind(map(frozen, value))
     if kind is dict:
-        return {key: frozen(part) for key, part in value.items()}
+        return value and {key: frozen(part) for key, part in value.items()}
     if kind is torch.Tensor:
         return value.clone()
     if issubclass(kind, ImageFilter.Filter):

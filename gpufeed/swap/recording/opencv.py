@@ -57,7 +57,7 @@ def _cvt_color(pixels: Pixels, code: int) -> Pixels:
 
 def _imread(recording: Recording, original: Callable[..., Any], path: Any, *given: Any, **named: Any) -> Any:
     recording.opens, content = True, b""
-    if recording.kept is not None:
+    if recording.kept is not None or (recording.notes is not None and recording.notes.caches):
         return openers.kept_result("cv2", recording, original, path, *given, **named)
     if type(path) is str and not named and list(given) in ([], [_IMREAD_COLOR]) and may_give_array():
         with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
@@ -65,8 +65,7 @@ def _imread(recording: Recording, original: Callable[..., Any], path: Any, *give
                 content = file.read()
     source = jpeg_source(recording, content, path, upright=True)
     if source is None:
-        if recording.notes is not None and not recording.notes.caches:
-            recording.note("OpenCV decodes the file there, in each epoch. With cache=True it does so only once.")
+        recording.note("OpenCV decodes the file there, in each epoch. With cache=True it does so only once.")
         return original(path, *given, **named)
     pixels = steps.reorder(Pixels.of(source)._replace(first_channels=3, channels=3), (2, 1, 0))
 

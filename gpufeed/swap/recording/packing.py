@@ -18,7 +18,7 @@ from torch.utils.data import default_collate
 from gpufeed.base import private
 from gpufeed.base.nested import replaced
 from gpufeed.primitives import Geometry, Primitive
-from gpufeed.swap.recording.arrays import TORCH_DTYPES
+from gpufeed.swap.recording.arrays import TORCH_DTYPES, may_be_reversed
 from gpufeed.swap.recording.lowering import lowered, same_each_epoch, shared_steps
 from gpufeed.swap.recording.records import Record
 from gpufeed.swap.recording.sending import dumps, new_block
@@ -128,7 +128,8 @@ def _collated(samples: list[Any], fields: Fields, finished: dict[int, Any]) -> A
 
     def collate_images(values: Sequence[Any], **_: Any) -> Any:
         records = {place: value for place, value in enumerate(values) if type(value) is Record}
-        if not records or len(set(map(_look, values))) > 1:  # torch then promotes them, or raises its error
+        # Unless they are alike, torch promotes them or raises its error, as it does for a negative stride.
+        if not records or len(set(map(_look, values))) > 1 or any(map(may_be_reversed, records.values())):
             return default_collate(made(values) if records else values)  # type: ignore[arg-type]
         if others := [place for place in range(len(values)) if place not in records]:
             finished[len(fields)] = np.array(others), default_collate([values[place] for place in others])

@@ -21,6 +21,7 @@ _MOST_STEPS, _MOST_PIXELS = 64, 2**24
 _STEEP = 30
 #: In levels: a few values land on the other side of a rounding.
 _HUE_ERROR = 0.03
+_NUMBERS = (int, float, np.integer, np.floating)
 _WORKING_DTYPES = (torch.uint8, torch.float32, torch.float64)
 
 
@@ -104,7 +105,7 @@ class Pixels(NamedTuple):
         """With one more step, and with the fields that it changes."""
         need(self.dtype in _WORKING_DTYPES and self.patch is None and len(self.steps) < _MOST_STEPS)
         steps = (*self.steps, Step(kind, numbers))
-        if self.last_kind[0] == "reorder" and kind[0] in ("crop", "resize", "flip"):
+        if kind[0] in ("crop", "resize", "flip") and self.last_kind[0] == "reorder":
             steps = (*steps[:-2], steps[-1], steps[-2])  # a decoder can use a crop only if that comes first
         return self._replace(steps=steps, **changes)
 
@@ -128,7 +129,8 @@ def _size(height: Any, width: Any) -> dict[str, int]:
 
 def number(value: Any) -> float:
     """A plain and finite number."""
-    need(isinstance(value, int | float | np.integer | np.floating) and math.isfinite(value))
+    if not (isinstance(value, _NUMBERS) and math.isfinite(value)):
+        raise Unrecordable
     return float(value)
 
 
@@ -253,6 +255,8 @@ def erase(pixels: Pixels, area: Sequence[int], fill: Any) -> Pixels:
 def _amplified(pixels: Pixels, gain: float, error: float = 0) -> Pixels:
     """Before a step that multiplies differences by `gain` and adds an `error`. Past one level, the library takes it."""
     need((error := pixels.error * gain + error) <= 1)
+    if gain <= 2 and error == pixels.error:
+        return pixels
     steps = pixels.steps
     if gain > 2 and any(step.first for step in steps):
         steps = tuple(one for step in steps for one in (step.first, step._replace(first=None)) if one)

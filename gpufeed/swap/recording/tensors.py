@@ -111,9 +111,8 @@ def tensor_for(record: Record) -> Any:
 
 
 def _standing_for(record: Record, shape: Any, dtype: torch.dtype) -> Any:
-    with torch.inference_mode(False) if torch.is_inference_mode_enabled() else contextlib.nullcontext():
-        memory = torch.empty(shape, dtype=dtype, device=_CPU)  # it costs nothing until it is written to
-        tensor = private.watched_tensor(_class_for(record.form), memory)
+    memory = torch.empty(shape, dtype=dtype, device=_CPU)  # it costs nothing until it is written to
+    tensor = private.watched_tensor(_class_for(record.form), memory)
     vars(tensor).update({_RECORD: record, _MEMORY: memory})
     record.handle = weakref.ref(tensor)
     return tensor
@@ -157,7 +156,7 @@ def _for_compiled_code(thing: Any) -> Any:
     if not is_recorded_tensor(thing) or _RECORD not in vars(thing):
         return real_tensor(thing)
     record, memory = vars(thing)[_RECORD], vars(thing)[_MEMORY]
-    with record.recording.lock, torch.no_grad():
+    with record.recording.lock, torch.inference_mode(memory.is_inference()), torch.no_grad():
         alone, real = not record.is_made and record.is_alone_in_memory, record.value()
         if real.data_ptr() != memory.data_ptr():
             memory.resize_(real.shape).copy_(real)

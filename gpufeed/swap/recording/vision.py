@@ -1,6 +1,6 @@
 """What is recorded of torchvision, and of TorchCodec's image decoders.
 
-Their work on Pillow images mostly goes through `pillow.py`, and crops, flips, `normalize` and `erase` on tensors
+Their work on Pillow images mostly goes through `pillow.py`, and crops, flips and `erase` on tensors
 through `tensors.py`. Each function here takes the recorded pixels and then the arguments of the library's own.
 """
 
@@ -51,6 +51,13 @@ def _scaled(pixels: Pixels, dtype: Any, sign: str, operand: float) -> Pixels:
 def _to_dtype(pixels: Pixels, dtype: Any = torch.float32, scale: bool = False) -> Pixels:
     need(scale)
     return _scaled(pixels, dtype, "*", 1 / 255)
+
+
+def _normalize(pixels: Pixels, mean: Any, std: Any, inplace: bool = False) -> Pixels:
+    """Its subtraction and its division would be recorded anyway, but this is far quicker."""
+    need(not inplace and pixels.dtype == torch.float32 and {type(mean), type(std)} <= {list, tuple})
+    need({len(mean), len(std)} <= {1, pixels.channels})
+    return steps.calculate(steps.calculate(pixels, "-", [*map(steps.number, mean)]), "/", [*map(steps.number, std)])
 
 
 def _to_pil_image(pixels: Pixels, mode: None = None) -> Pixels:
@@ -127,6 +134,12 @@ def _blend(towards: str) -> Describe:
     return describe
 
 
+def _permute_channels(pixels: Pixels, permutation: Any) -> Pixels:
+    order = permutation.tolist() if type(permutation) is torch.Tensor else list(permutation)
+    need(sorted(order) == list(range(pixels.channels)))
+    return steps.flip(pixels) if order == sorted(order) else steps.reorder(pixels, order)  # it copies even then
+
+
 def _posterize(pixels: Pixels, bits: int) -> Pixels:
     need(type(bits) is int and 0 < bits < 8)
     return steps.lookup(pixels, (_LEVELS & (256 - 2 ** (8 - bits))).tobytes())
@@ -166,7 +179,7 @@ def _as_in_v1(function: Callable[..., Any]) -> Describe:
     return describe
 
 
-_COLOURS: dict[str, Describe] = {
+_IN_BOTH: dict[str, Describe] = {
     "adjust_brightness": _blend("black"),
     "adjust_contrast": _blend("mean"),
     "adjust_saturation": _blend("gray"),
@@ -176,6 +189,7 @@ _COLOURS: dict[str, Describe] = {
     "equalize": lambda pixels: steps.tone(pixels, "equalize"),
     "gaussian_blur": _gaussian_blur,
     "invert": lambda pixels: steps.lookup(pixels, (255 - _LEVELS).tobytes()),
+    "normalize": _normalize,
     "pad": _pad,
     "posterize": _posterize,
     "rgb_to_grayscale": _grayscale,
@@ -221,18 +235,21 @@ def hooks() -> Iterator[Hook]:
     yield Hook(v1, "gaussian_blur", recorder(_gaussian_blur, PILLOW, keeps_tags=False))
     for name, describe in (_ON_PILLOW | {"to_grayscale": functools.partial(_grayscale, as_pillow=True)}).items():
         yield Hook(v1.F_pil, name, recorder(describe, PILLOW, keeps_tags=False))
-    for name, describe in (_COLOURS | _V1).items():
+    for name, describe in (_IN_BOTH | _V1).items():
         yield Hook(v1.F_t, name, _channels_first(describe))
     if (v2 := sys.modules.get("torchvision.transforms.v2.functional")) is None:
         return
     image_class = sys.modules["torchvision.tv_tensors"].Image
     yield from _conversions(v2)
     yield Hook(v2, "to_image", recorder(_pil_to_tensor, PILLOW, image_class))
-    for name, describe in (_ON_PILLOW | {"gaussian_blur": _gaussian_blur}).items():
+    for name, describe in (
+        _ON_PILLOW | {"gaussian_blur": _gaussian_blur, "permute_channels": _permute_channels}
+    ).items():
         yield Hook(private.v2_kernels(getattr(v2, name)), Image.Image, recorder(describe, PILLOW, keeps_tags=False))
     geometry = {name: _as_in_v1(getattr(v1, name)) for name in ("resize", "resized_crop", "affine", "rotate")}
     others: dict[str, Describe] = {"perspective": _perspective_v2, "to_dtype": _to_dtype}
-    for name, describe in (_COLOURS | geometry | others).items():
+    others["permute_channels"] = _permute_channels
+    for name, describe in (_IN_BOTH | geometry | others).items():
         for form in (torch.Tensor, image_class):
             yield Hook(private.v2_kernels(getattr(v2, name)), form, _channels_first(describe))
 
@@ -242,5 +259,9 @@ def bypassed() -> list[Any]:
     prefixes = "torchvision.transforms.functional", "torchvision.transforms._f", "torchvision.transforms.v2.functional"
     found = [module for name, module in list(sys.modules.items()) if name.startswith(prefixes)]
     v2 = sys.modules.get(prefixes[2])
-    names = (*_COLOURS, "resize", "resized_crop", "affine", "rotate", "perspective", "to_dtype") if v2 else ()
+    names = (
+        (*_IN_BOTH, "resize", "resized_crop", "affine", "rotate", "perspective", "to_dtype", "permute_channels")
+        if v2
+        else ()
+    )
     return found + [private.v2_kernels(getattr(v2, name)) for name in names]
