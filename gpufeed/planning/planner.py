@@ -48,6 +48,8 @@ class Planner:
     forced_backend: str | None
     #: By name, why a part cannot serve this loader. The next plan does without it.
     failures: dict[str, str] = field(default_factory=dict)
+    #: For a dataset whose code is recorded: what its last pass has shown, by the objects that it held then.
+    last_findings: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
     def caches_samples(self) -> bool:

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+import io
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch.utils import data
 
+from gpufeed.backends.base import Backend
+from gpufeed.backends.running import Runner
 from gpufeed.base import devices
+from gpufeed.columns import ImageFiles, Loading, Selection
 from gpufeed.order.sampling import length_of
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import Planner
 from gpufeed.planning.spawning import cannot_start_workers
+from gpufeed.primitives import Blend, Convert, Window
+from gpufeed.swap.pure.openers import Named
 from gpufeed.swap.recording.fetcher import RecordingFetcher, has_few_samples, least_pixels
 from gpufeed.swap.recording.kept import Keeper
 from gpufeed.swap.recording.trial import Trial, trial
@@ -43,6 +52,11 @@ def recording_plan(
     alone = cannot_start_workers(loader)
     if tried is None and (alone or planner.options.engine != "auto"):
         tried = tried_out(loader)
+    held = tuple(id(part) for part in getattr(loader.dataset, "__dict__", {}).values() if type(part) is not int)
+    last = planner.last_findings.get(held)
+    # Without workers, even a paused recording would slow the cheapest batches down.
+    if tried is None and last is not None and last.has_merged and not (last.taken or loader.num_workers):
+        return replace(planner.tried(refusal, loader, device), refusals=(*map(Refusal, last.blockers),) or (refusal,))
     if tried is not None and not tried.findings.taken and keeper is None:
         blockers = [*map(Refusal, tried.findings.blockers)] or [refusal]
         if tried.failure:
@@ -60,8 +74,24 @@ def recording_plan(
     if keeper is not None:
         _give_caches(fetcher, keeper, plan, planner, loader)
     if tried is None:
+        if plan.whole and not loader.persistent_workers and last is not None and last.taken:
+            _load_usual_kernels(tuple(plan.backends))
+        planner.last_findings.clear()
+        planner.last_findings[held] = fetcher.findings
         return replace(plan, findings=fetcher.findings)
     return replace(plan, findings=tried.findings, recorded_steps=tuple(tried.findings.steps)).as_found()
+
+
+@functools.cache
+def _load_usual_kernels(backends: tuple[Backend, ...]) -> None:
+    """Make a small picture here, so that each pass's new workers inherit the kernels and need not load them."""
+    Image.new("RGB", (32, 32)).save(file := io.BytesIO(), "JPEG")
+    column, loading = ImageFiles(Named({0: file.getvalue()})), Loading(runner=Runner(backends))
+    images, _ = column.open(Selection.of([0]), loading).load(slice(0, 1), [], False)
+    resize = Window.resizing(images.geometry, np.array([[16, 16]]), "bilinear", True)
+    for colours in ([], [Blend(np.ones(1), "mean"), Blend(np.ones(1), "gray")]):
+        for dtype in (torch.uint8, torch.float32):
+            loading.runner.result([resize, *colours, Convert(dtype)], images, loading.workspace, interleaved=False)
 
 
 def _give_caches(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from torch.utils import data
 
 from gpufeed.base import private
 from gpufeed.base.nested import parts_of
+from gpufeed.base.process import ProcessBound
 from gpufeed.errors import UnreadableSamples, unreadable
 from gpufeed.order.requests import BatchRequest
 from gpufeed.order.sampling import NO_LENGTH
@@ -28,13 +30,14 @@ from gpufeed.swap.recording.kept import DeviceImages, Keeper, KeptFiles
 from gpufeed.swap.recording.packing import RecordedBatch, TooVaried, made, packed
 from gpufeed.swap.recording.records import NOTHING, Record, Recording
 from gpufeed.swap.recording.samples import record
+from gpufeed.swap.recording.sending import free_pages
 
 #: Recording costs about as much as Pillow spends on this many pixels: for each image, and for each batch and worker.
 _PIXELS_AN_IMAGE, _PIXELS_A_BATCH = 10_000, 250_000
 #: A dataset with no more samples is recorded whatever their size, as its passes take no time either way.
 _FEW_SAMPLES = 128
-#: After a batch that gains nothing, the next ones run as they are: twice as many each time, up to so many.
-_LONGEST_PAUSE = 64
+#: After a batch that gains nothing, the next ones run as they are: four times as many each time, up to so many.
+_LONGEST_PAUSE = 256
 
 
 def has_few_samples(loader: data.DataLoader[Any]) -> bool:
@@ -102,7 +105,7 @@ class RecordingFetcher(Fetcher):
             samples = list(samples.values())
         batch = self.packed(samples, len(indices), recording)
         gains = batch is not None or recording.has_kept
-        self._pause = 0 if gains else min(max(2 * self._pause, 1), _LONGEST_PAUSE)
+        self._pause = 0 if gains else min(4 * max(self._pause, 1), _LONGEST_PAUSE)
         self._resumes_at = self._batches + self._pause
         findings = findings_of(batch, recording)
         if batch is None:
@@ -130,6 +133,8 @@ class RecordingFetcher(Fetcher):
         if self.keeper is not None:
             self.keeper.settle()
         block = np.asarray(fetched.batch.block)
+        if isinstance(fetched.batch.block, torch.Tensor):
+            weakref.finalize(fetched, free_pages, fetched.batch.block, ProcessBound()).atexit = False
         return [part_of(group, block, request.positions, self.on_device) for group in fetched.batch.groups]
 
     def collate(self, fetched: Fetched, made: Sequence[tuple[Part, Values]], device: torch.device) -> list[Any]:

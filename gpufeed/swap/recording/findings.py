@@ -28,7 +28,11 @@ class Findings:
     #: The names of the recorded steps.
     steps: dict[str, None] = field(default_factory=dict)
 
+    #: Whether any others have been merged in, as those of a batch are.
+    has_merged: bool = False
+
     def merge(self, other: Findings) -> None:
+        self.has_merged = True
         self.taken |= other.taken
         self.blockers |= other.blockers
         self.steps |= other.steps

@@ -22,6 +22,7 @@ from gpufeed.base import private
 from gpufeed.io.file_batch import LARGEST_BYTES
 from gpufeed.swap.recording.hooks import recording_in
 from gpufeed.swap.recording.jpeg import jpeg_source
+from gpufeed.swap.recording.kept import is_worth_keeping
 from gpufeed.swap.recording.records import Record, Recording
 from gpufeed.swap.recording.steps import Pixels, Source
 
@@ -102,7 +103,9 @@ def take_file(recording: Recording, image: Any) -> Record | None:
         return None
     kept, is_jpeg = recording.kept, type(image) is JpegImagePlugin.JpegImageFile
     # Other formats than PNG may find their palette only as they are decoded.
-    keeps = kept is not None and kept.wants_image(image) and (image.mode not in ("P", "PA") or image.format == "PNG")
+    keeps = (
+        kept is not None and kept.wants(*bytes_of(image)) and (image.mode not in ("P", "PA") or image.format == "PNG")
+    )
     large = image.width * image.height >= recording.least_pixels
     # `draft` asks for another scale or mode, and `seek` for another frame.
     as_opened = image.decoderconfig in ((), (1, 0)) and (image.format == "MPO" or getattr(image, "n_frames", 1) == 1)
@@ -126,6 +129,12 @@ def take_file(recording: Recording, image: Any) -> Record | None:
     private.mark_as_loaded(image)
     stand_for(image, record)
     return record
+
+
+def bytes_of(image: Any) -> tuple[int, int]:
+    """What an opened file takes once it is decoded, and as it is stored if it is not compressed."""
+    decoded = image.width * image.height * len(image.getbands())
+    return decoded, decoded if any(tile[0] == "raw" for tile in image.tile) else 0
 
 
 def _content(file: Any) -> bytes:
@@ -170,14 +179,16 @@ def _kept_pixels(recording: Recording, data: bytes, name: str) -> tuple[Any, np.
 
 def open_image(recording: Recording, original: Callable[..., Any], file: Any, *given: Any, **named: Any) -> Any:
     """`Image.open`. With `cache`, it opens a copy of the file's bytes that was kept."""
-    recording.opens = True
     is_path = isinstance(file, str | bytes | os.PathLike)
     is_on_disk = type(file) is io.BufferedReader and type(file.raw) is io.FileIO and isinstance(file.name, str)
     if (kept := recording.kept) is None or given or named or not (is_path or (is_on_disk and _is_at_its_path(file))):
-        return original(file, *given, **named)
+        image = original(file, *given, **named)
+        if recording.notes is not None:
+            recording.opens |= not recording.least_pixels or is_worth_keeping(*bytes_of(image))
+        return image
     if (found := kept.find("bytes", path := file if is_path else file.name)) is None:
         stamp, image = kept.stamp(path), original(file)
-        if kept.has_room and kept.wants_image(image) and (data := _content(image.fp)):
+        if kept.has_room and kept.wants(*bytes_of(image)) and (data := _content(image.fp)):
             recording.has_kept |= kept.add("bytes", path, None, data, stamp)
         return image
     recording.has_kept = True

@@ -40,6 +40,11 @@ Stamp = tuple[int, int, int]
 Found = tuple[Any, np.ndarray]
 
 
+def is_worth_keeping(decoded: int, stored: int) -> bool:
+    """Whether a result of this many bytes is found faster than it is made from a file of so many."""
+    return decoded >= max(_LEAST_BYTES, stored * 1.1)
+
+
 class _Descriptions(pickle.Unpickler):
     """Others may be able to write to the cache folder, so nothing in it may run code."""
 
@@ -74,13 +79,7 @@ class KeptFiles:
         return bool(self._disk and self._disk.has_room) or self._memory.size < self._limit.item()
 
     def wants(self, decoded: int, stored: int) -> bool:
-        """Whether a result of this many bytes is worth keeping, from a file of so many."""
-        return self.keeps_all or decoded >= max(_LEAST_BYTES, stored * 1.1)
-
-    def wants_image(self, image: Any) -> bool:
-        """The same, for a file that Pillow has opened."""
-        decoded = image.width * image.height * len(image.getbands())
-        return self.wants(decoded, decoded if any(tile[0] == "raw" for tile in image.tile) else 0)
+        return self.keeps_all or is_worth_keeping(decoded, stored)
 
     @staticmethod
     def stamp(path: Any) -> Stamp | None:

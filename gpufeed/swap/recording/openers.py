@@ -19,6 +19,7 @@ from gpufeed.swap.recording.records import Recording
 #: Each module's function gives an array, or an array or a tensor with its rate. `opencv.py` adds `cv2.imread`.
 _OPENERS = {"numpy": "load", "soundfile": "read", "librosa": "load", "torchaudio": "load"}
 LIBRARIES = set(_OPENERS)
+_PLAIN = (bool, int, float, str, type(None), np.dtype)
 #: A part that is read from one of these places is mostly drawn, and would never be asked for again.
 _PLACES = {"soundfile": ("start", 1), "librosa": ("offset", None), "torchaudio": ("frame_offset", 0)}
 
@@ -26,7 +27,7 @@ _PLACES = {"soundfile": ("start", 1), "librosa": ("offset", None), "torchaudio":
 def kept_result(library: str, recording: Recording, original: Any, path: Any, /, *given: Any, **named: Any) -> Any:
     """What `original` returns for the file at `path` and for these arguments, from the cache if that has it."""
     recording.opens, kept = True, recording.kept
-    if kept is None or not isinstance(path, str | os.PathLike) or not _is_worth_keeping(library, given, named):
+    if kept is None or not isinstance(path, str | os.PathLike) or not _may_keep(library, given, named):
         return original(path, *given, **named)
     opener = f"{library} {sys.modules[library].__version__} {given} {sorted(named.items())}"
     if (found := kept.find(opener, path)) is not None:
@@ -47,17 +48,13 @@ def kept_result(library: str, recording: Recording, original: Any, path: Any, /,
     return result
 
 
-def _is_worth_keeping(library: str, given: tuple[Any, ...], named: dict[str, Any]) -> bool:
+def _may_keep(library: str, given: tuple[Any, ...], named: dict[str, Any]) -> bool:
     """Whether the arguments are plain values that can be part of a key, and ask for the file from its start."""
-    plain = (bool, int, float, str, type(None), np.dtype)
-    if not all(isinstance(one, plain) or one in (np.float32, np.float64) for one in _hashable(given, named)):
+    arguments = (*given, *named.values())
+    if not all(isinstance(one, _PLAIN) or one is np.float32 or one is np.float64 for one in arguments):
         return False
     name, place = _PLACES.get(library, ("", None))
     return not (named.get(name) or (place is not None and any(given[place : place + 1])))
-
-
-def _hashable(given: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
-    return [object() if isinstance(one, np.ndarray | torch.Tensor) else one for one in (*given, *named.values())]
 
 
 def hooks() -> Iterator[Hook]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import io
+import mmap
 import os
 import pickle
 import shutil
@@ -13,6 +15,7 @@ import numpy as np
 import torch
 
 from gpufeed.base import private
+from gpufeed.base.process import ProcessBound
 
 #: A block takes shared memory only if this many times its size are free. torch needs room there too, and fails without.
 _ROOM = 8
@@ -24,6 +27,12 @@ def new_block(size: int, leaves_process: bool) -> torch.Tensor | np.ndarray:
         with contextlib.suppress(RuntimeError):  # another process has taken the room since
             return private.shared_bytes(size)
     return np.empty(size, np.uint8)
+
+
+def free_pages(block: torch.Tensor, owner: ProcessBound) -> None:
+    """Give a block's shared memory back without the GIL. torch would hold that meanwhile, for 30 µs an image."""
+    if hasattr(mmap, "MADV_REMOVE") and not owner.inherited:  # a fork must leave it to its parent
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(block.data_ptr()), ctypes.c_size_t(len(block)), mmap.MADV_REMOVE)
 
 
 class _Pickler(pickle.Pickler):

@@ -97,6 +97,8 @@ def _dropout(theirs: Any, pixels: TracedImage) -> TracedImage:
 
 def _warped(theirs: Any, pixels: TracedImage, **arguments: Any) -> TracedImage:
     border, interpolation = BORDERS.get(theirs.border_mode), filter_of(theirs.interpolation)
+    if interpolation == "nearest" and len(set(arguments["degrees"])) == 1 and arguments["degrees"][0] % 90 == 0:
+        raise NotRecognised("At a fixed right angle, OpenCV's rounding errors decide which pixel is the nearest.")
     fill = _fill(theirs, pixels) if border == "constant" else 0
     lowest, highest = arguments["degrees"]
     if "nearest" in interpolation and lowest == highest and lowest % 180 == 90:
