@@ -116,6 +116,7 @@ def test_torchvision(name, library, form, paths):
 
 
 def pastes_noise(x):
+    x = x[:, :40, :40].clone()
     x[:, 3:9, 5:20] = torch.randn(3, 6, 15)
     return x
 
