@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -83,7 +84,8 @@ def test_seeded_datasets_on_separate_threads_keep_their_draws_and_leave_ours():
 
 class Stuck(data.Dataset):
     def __init__(self):
-        self.entered, self.released = multiprocessing.Event(), multiprocessing.Event()
+        # Setting an Event would hang if the worker that waits for it had been killed.
+        self.entered, self.released = multiprocessing.Event(), multiprocessing.RawValue("b")
 
     def __len__(self):
         return 8
@@ -91,7 +93,9 @@ class Stuck(data.Dataset):
     def __getitem__(self, index):
         if index == 1:
             self.entered.set()
-            self.released.wait(60)
+            deadline = time.monotonic() + 60
+            while not self.released.value and time.monotonic() < deadline:
+                time.sleep(0.01)
         return [index]
 
 
@@ -106,7 +110,7 @@ def test_close_ends_a_loop_that_waits_for_a_dataset(arguments):
         assert dataset.entered.wait(60)
         closing = pool.submit(loader.close)
         (loop if arguments else closing).exception(30)  # code on the loop's own thread cannot be interrupted
-        dataset.released.set()
+        dataset.released.value = 1
         with pytest.raises(GpufeedError, match="closed"):
             loop.result()
         closing.result()
