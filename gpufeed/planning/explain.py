@@ -177,9 +177,6 @@ def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], datase
             rows.append(("read", "arrays on host threads"))
         elif plan.decoders and leading in recipe.files and recipe.columns[leading].kind == "image":
             rows.append(("decode", plan.decoders[0].description.format(device=device)))
-        if any(hasattr(part, "follows_image") for part in flatten(group.transforms)):
-            rows.append(("the mask moves with its image", f"{plan.backend} on {device}"))
-            continue
         for number, transform in enumerate(group.transforms):
             where = f"DALI on {device}" if number < taken else _backend(plan, transform)
             rows.append(

@@ -118,8 +118,6 @@ class TracedImage:
     backwards: bool = False
     #: Its class in torchvision's `tv_tensors`, if it has one.
     tv_type: Literal["", "Image", "Mask"] = ""
-    #: A mask beside the image. Where there is one, `steps` are those that the mask takes.
-    mask: TracedImage | None = None
 
     def __post_init__(self) -> None:
         if self.backwards and self.form == "tensor":

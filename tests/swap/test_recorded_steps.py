@@ -115,6 +115,16 @@ def test_torchvision(name, library, form, paths):
     assert_recorded(lambda path: transform(rgb(path)), paths, 2, whole)
 
 
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_hue_has_pillows_rounding_on_any_colours(backend, monkeypatch):
+    monkeypatch.setenv("GPUFEED_BACKEND", backend)
+    colours = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
+    dataset = Calls(lambda shift: F.pil_to_tensor(F.adjust_hue(colours, shift)), [-0.5, -0.13, 0, 0.07, 0.5])
+    loader = gpufeed.DataLoader(dataset, 5)
+    [ours], [theirs] = loader, data.DataLoader(dataset, 5)
+    assert loader.explain().accelerated == ("transforms",) and (ours - theirs.float()).abs().mean() < 0.03
+
+
 def pastes_noise(x):
     x = x[:, :40, :40].clone()
     x[:, 3:9, 5:20] = torch.randn(3, 6, 15)

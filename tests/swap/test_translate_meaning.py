@@ -8,13 +8,11 @@ import torch
 from PIL import Image
 from torch.utils import data
 from torchvision import transforms as v1
-from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpufeed
-from gpufeed.swap import NotRecognised
-from gpufeed.swap.translate import steps_of, transform_classes, translate, translate_steps
-from tests.support.swapping import Stored, assert_same, made, photo, traced
+from gpufeed.swap.translate import steps_of
+from tests.support.swapping import Stored, assert_same, photo
 
 A = pytest.importorskip("albumentations")
 ToTensorV2 = pytest.importorskip("albumentations.pytorch").ToTensorV2
@@ -163,92 +161,11 @@ def test_images_that_branch_after_a_random_step_share_its_draw():
     assert 0 < sum(map(torch.equal, once, twice)) < 32
 
 
-def test_the_steps_of_a_compose_and_any_tail_of_them():
+def test_the_steps_of_a_compose():
     steps = [v1.RandomCrop(9), v1.Lambda(lambda image: image), v1.Resize(5), v1.ToTensor(), v1.Normalize(0, 1)]
     assert steps_of(v1.Compose([*steps[:2], v2.Compose(steps[2:4]), torch.nn.Sequential(steps[4])])) == steps
     by_chance = A.Compose([A.Blur()], p=0.5)
     assert steps_of(A.Compose([by_chance])) == [by_chance]
-    image = traced(photo(20, 20)[None], "pillow")
-    with pytest.raises(NotRecognised, match="Lambda"):
-        translate_steps(steps[1:], image)
-    assert translate_steps(steps[2:], image)[0].steps == translate(v1.Compose(steps[2:]), image).steps
-    assert {v1.ToTensor, v2.Compose, A.Compose, ToTensorV2} <= set(transform_classes())
-
-
-IMAGES = np.stack([photo(33, 42, seed) for seed in range(3)])
-MASKS = np.random.default_rng(0).integers(1, 9, (3, 33, 42), np.uint8)
-
-
-@pytest.mark.parametrize(
-    "masks", [MASKS, MASKS.astype(np.float32), np.stack([MASKS] * 2, 3)], ids=["ids", "float", "two"]
-)
-@pytest.mark.parametrize(
-    "steps",
-    [
-        [A.Resize(27, 30), A.Normalize(), ToTensorV2()],
-        [A.LongestMaxSize(30), A.PadIfNeeded(36, 36, fill=9, fill_mask=255), ToTensorV2(transpose_mask=True)],
-        [A.OneOf([A.HorizontalFlip(p=0.1)], p=1), A.Blur((3, 3), p=1), A.CenterCrop(20, 21), A.Transpose(p=1)],
-        [A.ToGray(p=1), A.PadIfNeeded(40, 50, border_mode=4), A.InvertImg(p=1)],
-    ],
-)
-def test_a_mask_moves_as_albumentations_moves_it(steps, masks):
-    compose = A.Compose(steps)
-    theirs = data.default_collate([compose(image=image, mask=mask) for image, mask in zip(IMAGES, masks, strict=True)])
-    image, mask = made(translate_steps([compose], traced(IMAGES), [traced(masks)], by_keyword=True), 3)
-    assert_same(image, theirs["image"], LEVEL / 0.22)
-    assert_same(mask, theirs["mask"])
-
-
-@pytest.mark.parametrize("form", ["pillow", "tensor"])
-@pytest.mark.parametrize(
-    "steps",
-    [
-        [v2.Resize((27, 30)), v2.Grayscale(), v2.RandomHorizontalFlip(1)],
-        [v2.Resize((27, 30), NEAREST), v2.Pad(3, 7), v2.ColorJitter((1.2, 1.2))],
-        [v2.Resize(20, v2.InterpolationMode.NEAREST_EXACT), v2.CenterCrop(28)],
-        [v2.RandomPerspective(0, 1), v2.RandomSolarize(9, 1)],
-        [v2.RandomRotation((20, 20), fill={tv_tensors.Mask: 255, "others": (1, 2, 3)})],
-        [v2.ToImage(), v2.ToDtype({tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64}, True), v2.Pad(1)],
-    ],
-)
-def test_a_mask_moves_as_torchvision_moves_it(steps, form):
-    compose = v2.Compose([*steps, v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.ToPureTensor()])
-    given = map(Image.fromarray if form == "pillow" else v2.ToImage(), IMAGES)
-    theirs = data.default_collate(list(map(compose, given, map(tv_tensors.Mask, MASKS))))
-    image, mask = made(translate_steps([compose], traced(IMAGES, form, "Image"), [traced(MASKS, "tensor", "Mask")]), 3)
-    assert_same(image, theirs[0], LEVEL)
-    assert_same(mask, theirs[1])
-
-
-def test_a_mask_gets_its_images_draws():
-    ids = np.repeat(MASKS, 20, axis=0)
-    compose = A.Compose(
-        [
-            A.Blur((3, 3), p=1e-9),
-            A.OneOf([A.Sequential([A.ToGray(p=0.5), A.VerticalFlip()], p=0.5), A.HorizontalFlip()], p=0.9),
-            A.RandomResizedCrop((20, 20), interpolation=0),
-            A.RandomRotate90(),
-        ]
-    )
-    image, mask = made(translate_steps([compose], traced(np.stack([ids] * 3, 3)), [traced(ids)], by_keyword=True), 60)
-    assert torch.equal(image[..., 0], mask)
-    assert len(mask.unique(dim=0)) > 50
-
-
-@pytest.mark.parametrize(
-    ("step", "mask"),
-    [
-        (A.Resize(9, 9, mask_interpolation=1), traced(MASKS)),
-        (A.PadIfNeeded(50, 50, fill_mask=-1), traced(MASKS)),
-        (v2.RandAugment(), traced(MASKS, "tensor", "Mask")),
-        (v2.Pad(1, (1, 2, 3)), traced(MASKS, "tensor", "Mask")),
-        (v2.Resize(9), traced(MASKS, "tensor")),
-    ],
-)
-def test_what_a_library_does_otherwise_to_a_mask_is_not_translated(step, mask):
-    by_keyword = mask.form == "array"
-    with pytest.raises(NotRecognised):
-        translate_steps([step], traced(IMAGES, mask.form), [mask], by_keyword)
 
 
 class ThroughNumpy(data.Dataset):

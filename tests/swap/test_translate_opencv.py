@@ -7,7 +7,7 @@ from torch.utils import data
 
 import gpufeed
 from gpufeed.swap import NotRecognised
-from gpufeed.swap.translate import translate_steps
+from gpufeed.swap.translate import translate_by_keyword
 from tests.support.distributions import assert_distributed_alike, assert_images_distributed_alike
 from tests.support.pixels import levels
 from tests.support.swapping import Stored, assert_like_stock, made, photo, traced
@@ -27,19 +27,12 @@ ALL = list(FORMS)
 PLAIN_JITTER = {"brightness": (1, 1), "contrast": (1, 1), "saturation": (1, 1), "hue": (0, 0)}
 
 
-def both(name, arguments, images, masks=None, backend="native"):
-    """Our batch and the library's: the images, and the masks if there are some."""
-    compose, fields = (
-        A.Compose([getattr(A, name)(**{"p": 1, **arguments})]),
-        [images, *([] if masks is None else [masks])],
-    )
-    image, *beside = map(traced, fields)
-    ours = made(translate_steps([compose], image, beside, by_keyword=True), len(images), backend)
+def both(name, arguments, images, backend="native"):
+    """Our batch and the library's, each in a list."""
+    compose = A.Compose([getattr(A, name)(**{"p": 1, **arguments})])
+    ours = made([translate_by_keyword(compose, traced(images))], len(images), backend)
     compose.set_random_seed(0)
-    theirs = [compose(**dict(zip(("image", "mask"), sample, strict=False))) for sample in zip(*fields, strict=True)]
-    return ours, list(
-        data.default_collate([{key: one.copy() for key, one in sample.items()} for sample in theirs]).values()
-    )
+    return ours, [data.default_collate([compose(image=image)["image"].copy() for image in images])]
 
 
 def twice(*values):
@@ -110,15 +103,12 @@ SHEARED = {"scale": {"x": (0.6, 0.6), "y": (1.2, 1.2)}, "rotate": (25, 25), "she
     ],
     ids=str,
 )
-def test_images_and_masks_move_as_the_librarys(name, arguments):
-    for form, masks in zip(FORMS, (MASKS, MASKS.astype(np.int32), MASKS.astype(np.float32), MASKS), strict=True):
+def test_images_move_as_the_librarys(name, arguments):
+    for form in FORMS:
         for backend in "native", "torch":
-            ours, theirs = both(name, {"fill": 1, "fill_mask": 255, **arguments}, FORMS[form], masks, backend)
-            assert [one.dtype for one in ours] == [one.dtype for one in theirs]
-            assert levels(ours[0], theirs[0]) < 0.4, (form, backend)
-            # A quarter turn puts each pixel midway between two, and OpenCV's rounding errors pick one.
-            within = 0.02 if arguments == {"limit": (90, 90)} else 0.002
-            assert (ours[1] != theirs[1]).float().mean() < within, (form, backend)
+            [ours], [theirs] = both(name, {"fill": 1, **arguments}, FORMS[form], backend)
+            assert ours.dtype == theirs.dtype
+            assert levels(ours, theirs) < 0.4, (form, backend)
 
 
 @pytest.mark.parametrize(
@@ -151,17 +141,10 @@ def test_noise_is_shared_between_channels_if_asked(per_channel):
     assert_distributed_alike(*(images.reshape(-1, 3).numpy() - 128.0 for (images,) in (ours, theirs)))
 
 
-@pytest.mark.parametrize(("dtype", "fill_mask"), [(np.uint8, 255), (np.int64, -100), (np.uint8, 0), (np.uint8, None)])
-def test_holes_are_painted_on_the_mask_where_they_are_in_the_image(dtype, fill_mask):
-    arguments = {"num_holes_range": (1, 5), "fill": (1, 2, 3), "fill_mask": fill_mask}
-    (images, masks), theirs = both(
-        "CoarseDropout", arguments, np.zeros((9, 20, 30, 3), np.uint8), np.full((9, 20, 30), 7, dtype)
-    )
-    assert images.any() and masks.dtype == theirs[1].dtype
-    assert torch.equal(
-        masks, torch.full_like(masks, 7).masked_fill(images[..., 2] == 3, 7 if fill_mask is None else fill_mask)
-    )
-    assert set(masks.unique().tolist()) == set(theirs[1].unique().tolist())
+def test_holes_are_painted_with_a_colour():
+    arguments = {"num_holes_range": (1, 5), "fill": (1, 2, 3)}
+    for [images] in both("CoarseDropout", arguments, np.zeros((9, 20, 30, 3), np.uint8)):
+        assert images.flatten(0, 2).unique(dim=0).tolist() == [[0, 0, 0], [1, 2, 3]]
 
 
 def test_a_swapped_dataset_takes_them_over():
@@ -196,7 +179,7 @@ def test_a_swapped_datasets_mask_gets_its_images_warps_and_holes():
         (A.GaussianBlur(3, 0), "rgb", "sigma"),
         (A.Rotate(interpolation=4), "rgb", "INTER_CUBIC"),
         (A.Affine(fill=(1, 2)), "rgb", "`fill`"),
-        (A.Affine(mask_interpolation=1), "rgb", "mask_interpolation"),
+        (A.Rotate((90, 90), interpolation=0), "rgb", "right angle"),
         (A.CoarseDropout(fill="inpaint_ns"), "rgb", "inpaint_ns"),
         (A.Sequential([A.Normalize(), A.GaussianBlur()], p=1), "rgb", "outside 0 to 1"),
     ],
@@ -204,10 +187,10 @@ def test_a_swapped_datasets_mask_gets_its_images_warps_and_holes():
 )
 def test_an_argument_without_an_equal_is_refused(step, form, cause):
     with pytest.raises(NotRecognised, match=cause):
-        translate_steps([step], traced(FORMS[form]), [traced(MASKS)], by_keyword=True)
+        translate_by_keyword(step, traced(FORMS[form]))
 
 
 def test_another_release_is_not_taken_for_this_one(monkeypatch):
     monkeypatch.setattr(A, "__version__", "2.0.0")
     with pytest.raises(NotRecognised, match=r"albumentations 2\.0\.8 has it"):
-        translate_steps([A.GaussianBlur()], traced(RGB), by_keyword=True)
+        translate_by_keyword(A.GaussianBlur(), traced(RGB))

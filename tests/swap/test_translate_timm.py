@@ -11,7 +11,7 @@ from torchvision import transforms as v1
 from gpufeed.base.rng import Draws
 from gpufeed.primitives.base import flattened
 from gpufeed.swap import NotRecognised
-from gpufeed.swap.translate import transform_classes, translate
+from gpufeed.swap.translate import translate
 from gpufeed.swap.translate.timm_policies import AMOUNTS
 from gpufeed.swap.values import TracedImage
 from tests.support.distributions import assert_distributed_alike, assert_images_distributed_alike, assert_shares
@@ -68,7 +68,6 @@ def test_recipes_that_draw_nothing_give_timms_batches(arguments):
 @pytest.mark.parametrize("last", [timm.transforms.ToNumpy(), timm.transforms.ToTensor(), timm.MaybePILToTensor()])
 def test_conversions_are_bit_identical(last):
     assert_like_stock(Stored(v1.Compose([timm.CenterCropOrPad((101, 113), 9), last])), fast=True)
-    assert type(last) in transform_classes()
 
 
 def test_tensors_pass_through_the_conversions():

@@ -63,7 +63,7 @@ class _OnModule:
 
     def __get__(self, module: Any, kind: type | None = None) -> Any:
         hook = self._hook
-        now = vars(hook.owner)[hook.name]
+        now = vars(hook.owner).get(hook.name, hook.original)  # a module may give its names only on demand
         return now if this_thread.recording is None or now is not hook.original else hook.stand_in
 
     def __set__(self, module: Any, value: Any) -> None:

@@ -36,11 +36,11 @@ class Recording:
         self.lock = threading.RLock()
         self.records: list[weakref.ref[Record]] = []
 
-    def held(self) -> Iterator[Record]:
-        """The records for which the user's code still holds an object."""
+    def held(self) -> Iterator[tuple[Record, Any]]:
+        """The records for which the user's code still holds an object, each with that object."""
         for reference in self.records:
-            if (record := reference()) is not None and record.holder() is not None:
-                yield record
+            if (record := reference()) is not None and (holder := record.holder()) is not None:
+                yield record, holder
 
     def note(self, reason: str) -> None:
         """Say why a call runs as it is, if anybody listens."""

@@ -45,13 +45,13 @@ def _detached(part: Any) -> Any:
 
 
 def _make_all_held(recording: Recording) -> None:
-    for record in recording.held():
+    for record, holder in recording.held():
         if record.form is Image.Image:
-            images.make_image(record.holder())
+            images.make_image(holder)
         elif record.form is np.ndarray:
             record.value()
         else:
-            tensors.make_tensor(record.holder())
+            tensors.make_tensor(holder)
 
 
 def _unless_made(part: Any) -> Any:

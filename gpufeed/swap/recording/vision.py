@@ -242,9 +242,8 @@ def hooks() -> Iterator[Hook]:
     image_class = sys.modules["torchvision.tv_tensors"].Image
     yield from _conversions(v2)
     yield Hook(v2, "to_image", recorder(_pil_to_tensor, PILLOW, image_class))
-    for name, describe in (
-        _ON_PILLOW | {"gaussian_blur": _gaussian_blur, "permute_channels": _permute_channels}
-    ).items():
+    only_v2: dict[str, Describe] = {"gaussian_blur": _gaussian_blur, "permute_channels": _permute_channels}
+    for name, describe in (_ON_PILLOW | only_v2).items():
         yield Hook(private.v2_kernels(getattr(v2, name)), Image.Image, recorder(describe, PILLOW, keeps_tags=False))
     geometry = {name: _as_in_v1(getattr(v1, name)) for name in ("resize", "resized_crop", "affine", "rotate")}
     others: dict[str, Describe] = {"perspective": _perspective_v2, "to_dtype": _to_dtype}

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 
 from gpufeed.errors import ConfigError
 from gpufeed.swap.inspecting import NotRecognised, on_class, origin, place_of, require_unpatched
-from gpufeed.swap.translate import albumentations, forms, masks, timm, vision
+from gpufeed.swap.translate import albumentations, forms, timm, vision
 from gpufeed.swap.translate.choices import Translate
 from gpufeed.swap.values import TracedImage
 
@@ -80,7 +79,7 @@ def by_table(transform: Any, pixels: TracedImage, inner: Translate, forced: bool
 def translate(transform: Any, value: Any, unwrap: Unwrap | None = None) -> TracedImage:
     """The image after `transform(value)`."""
     pixels, name = forms.as_pixels(value), type(transform).__name__
-    if library_of(transform) is None and unwrap is not None and not pixels.mask:
+    if library_of(transform) is None and unwrap is not None:
         require_as_shipped(transform)
         return unwrap(transform, pixels)
     if library_of(transform) == "albumentations":
@@ -109,7 +108,7 @@ def translate_by_keyword(transform: Any, pixels: TracedImage, forced: bool = Fal
 
 
 def steps_of(transform: Any) -> list[Any]:
-    """The steps that a call of `transform` runs in turn. Any tail of them can be given to `translate_steps`."""
+    """The steps that a call of `transform` runs in turn."""
     composes = library_of(transform) and type(transform).__name__ in ("Compose", "Sequential")
     if not composes or getattr(transform, "p", 1) < 1:
         return [transform]
@@ -123,31 +122,8 @@ def steps_of(transform: Any) -> list[Any]:
     return [step for one in inner for step in steps_of(one)]
 
 
-def translate_steps(
-    steps: Sequence[Any], image: TracedImage, beside: Sequence[TracedImage] = (), by_keyword: bool = False
-) -> list[TracedImage]:
-    """The image and the masks `beside` it after `steps`."""
-
-    def through(pixels: TracedImage) -> TracedImage:
-        for step in steps:
-            pixels = translate_by_keyword(step, pixels) if by_keyword else translate(step, pixels)
-        return pixels
-
-    after = through(image)
-    return [after, *(masks.moved(mask, image, through, after.draws[len(image.draws) :]) for mask in beside)]
-
-
-def transform_classes() -> list[type]:
-    """The classes in the tables, as far as their libraries have been imported."""
-    found = (getattr(sys.modules.get(module), name, None) for module, table in _MODULES.items() for name in table)
-    return list(dict.fromkeys(kind for kind in found if isinstance(kind, type)))
-
-
 def untranslated(transform: Any) -> NotRecognised:
     inner = getattr(transform, "lambd", transform)
     name = getattr(transform, "__name__", type(transform).__name__)
     place = "" if inner is transform and library_of(transform) else place_of(inner)
-    return NotRecognised(
-        f"The transform {name}{place} has no translation, so it and the steps before it run as they are. Replace it, "
-        "or move it to the front."
-    )
+    return NotRecognised(f"The transform {name}{place} has no translation.")

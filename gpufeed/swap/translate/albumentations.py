@@ -11,10 +11,10 @@ import torch
 
 from gpufeed import transforms
 from gpufeed.swap.inspecting import NotRecognised
-from gpufeed.swap.translate import forms, masks, opencv_rows
+from gpufeed.swap.translate import forms, opencv_rows
 from gpufeed.swap.translate.choices import Translate, one_of, sometimes
 from gpufeed.swap.translate.opencv_rows import BORDERS, filter_of, only
-from gpufeed.swap.translate.steps import Group, MiddleCrop, PadTo, ResizeSide, Transpose
+from gpufeed.swap.translate.steps import Group, MaskRule, MiddleCrop, PadTo, ResizeSide, Transpose
 from gpufeed.swap.values import TracedImage
 from gpufeed.transforms.base import Transform
 
@@ -86,9 +86,7 @@ def _invert(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedIma
 
 
 def _to_tensor(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-    if mask := pixels.mask:
-        mask = replace(mask, form="tensor", axes="CHW" if theirs.transpose_mask and mask.axes == "HWC" else mask.axes)
-    return replace(forms.channels_first(pixels), mask=mask)
+    return forms.channels_first(pixels)
 
 
 def _compose(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
@@ -153,7 +151,7 @@ TABLE: dict[str, Row] = {
 # Our steps for these have a `p` of their own, which is cheaper than a branch.
 _OWN_CHANCE = {"HorizontalFlip", "VerticalFlip", "RandomRotate90", "Blur", "MotionBlur", "InvertImg"}
 _CONTAINERS = {"Compose", "Sequential", "OneOf"}
-#: Steps that move or paint a mask as `OnMask` does, if at all. None of them clips floats.
+#: Steps that move or paint a mask as ours do, if at all. None of them clips floats.
 _GEOMETRY = {
     *("Resize", "SmallestMaxSize", "LongestMaxSize", "RandomResizedCrop", "CenterCrop", "RandomCrop", "PadIfNeeded"),
     *("HorizontalFlip", "VerticalFlip", "RandomRotate90", "Transpose", "NoOp", "ToTensorV2"),
@@ -172,7 +170,7 @@ def apply(theirs: Any, pixels: TracedImage, translate: Translate, forced: bool) 
         after = TABLE[name](theirs, start, translate)
         if forced and name in _OWN_CHANCE:
             after = replace(after, steps=(*start.steps, replace(after.steps[-1], p=1.0)))  # type: ignore[call-arg]
-        return _on_mask(theirs, start, after) if start.mask and name not in _CONTAINERS else after
+        return after
 
     after = sometimes(1 if forced or name in _OWN_CHANCE else theirs.p, pixels, always)
     if len(after.draws) > len(pixels.draws) and is_seeded(theirs):
@@ -189,25 +187,12 @@ def is_seeded(theirs: Any) -> bool:
     return not isinstance(entropy, int) or entropy < 2**64
 
 
-def _on_mask(theirs: Any, before: TracedImage, after: TracedImage) -> TracedImage:
-    name, rule = type(theirs).__name__, mask_rule(theirs)
-    assert before.mask is not None
-    if rule is None:
-        return masks.following(before, after, masks.Rule(0, "opencv-nearest"))
-    if before.mask.dtype == torch.int64 and name not in ("ToTensorV2", "CoarseDropout"):
-        raise NotRecognised(
-            f"{name} may turn an int64 mask into int32. Give it as uint8, and cast it after the transform."
-        )
-    forms.require(before.mask, "array")
-    return masks.following(before, after, rule)
-
-
-def mask_rule(theirs: Any) -> masks.Rule | None:
+def mask_rule(theirs: Any) -> MaskRule | None:
     """How a step treats a mask, if it changes one."""
     name = type(theirs).__name__
     if name in _CONTAINERS or "mask" not in theirs.targets:
         return None
     if name not in _GEOMETRY:
-        raise NotRecognised(f"{name} is not translated beside a mask. Move it to the front of the Compose.")
+        raise NotRecognised(f"{name} is not translated beside a mask. Remove it.")
     only(theirs, mask_interpolation=0)
-    return masks.Rule(getattr(theirs, "fill_mask", 0) or 0, "opencv-nearest")
+    return MaskRule(getattr(theirs, "fill_mask", 0) or 0, "opencv-nearest")

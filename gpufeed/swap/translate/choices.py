@@ -46,7 +46,7 @@ def _tried(option: Option, pixels: TracedImage) -> TracedImage:
     """The image with the steps of `option` alone."""
     after = option(replace(pixels, steps=(), overwrites=False))
     retyped = any(getattr(after, name) != getattr(pixels, name) for name in ("form", "axes", "channels", "dtype"))
-    if retyped or after.mask is not pixels.mask:
+    if retyped:
         raise NotRecognised("A step that is applied at random changes the image's type or channels. Move it out.")
     if after.overwrites:
         raise NotRecognised("A step that is applied at random has inplace=True. Remove `inplace`.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from gpufeed import primitives
 from gpufeed.base.rng import Draws
 from gpufeed.errors import DataError
 from gpufeed.primitives import Convert, Geometry, Primitive, Window
-from gpufeed.primitives.base import for_field
 from gpufeed.transforms.arguments import Interpolation, Numbers, PaddingMode, Side, Size
 from gpufeed.transforms.base import Transform, is_random
 from gpufeed.transforms.choice import Steps
@@ -95,6 +94,13 @@ class Group(_Wrapper):
         return steps
 
 
+class MaskRule(NamedTuple):
+    """How a library's step treats a mask: what it pads or paints it with, and which pixel a resize picks."""
+
+    fill: Any
+    nearest: str
+
+
 @dataclass(frozen=True)
 class BesideMask(_Wrapper):
     """A step that pads or paints masks with `fill`, and resizes them by the interpolation `nearest`."""
@@ -129,20 +135,6 @@ class _WithRule(Primitive):
         step = self.step.on(kind, self.fill if kind == "mask" else fill)
         resizes = kind == "mask" and isinstance(step, Window) and step.interpolation
         return replace(step, interpolation=self.nearest) if resizes else step  # type: ignore[type-var]
-
-
-@dataclass(frozen=True)
-class OnMask(BesideMask):
-    """What an image's `step` does to the mask beside it. It draws what the step draws, so they move together."""
-
-    #: Of the image that the step gets.
-    channels: int
-    eight_bit: bool
-    #: `explain()` has one row for all such steps.
-    follows_image = True
-
-    def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        return for_field(super().lower(replace(batch, channels=self.channels, eight_bit=self.eight_bit), draws), "mask")
 
 
 def changed(step: Primitive, change: Callable[[Primitive], Primitive]) -> Primitive:

@@ -145,7 +145,5 @@ TABLE: dict[str, Row] = {
 
 def apply(theirs: Any, pixels: TracedImage) -> TracedImage:
     name = type(theirs).__name__
-    if pixels.mask:
-        raise NotRecognised(f"timm's {name} takes no mask. Apply it to the image alone.")
     after = TABLE[name](theirs, pixels)
     return after if after is pixels else replace(after, tv_type="")

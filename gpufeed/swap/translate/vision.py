@@ -15,9 +15,9 @@ import torch
 from gpufeed import transforms
 from gpufeed.base import private
 from gpufeed.swap.inspecting import NotRecognised
-from gpufeed.swap.translate import forms, masks
+from gpufeed.swap.translate import forms
 from gpufeed.swap.translate.choices import Translate, one_of, sometimes
-from gpufeed.swap.translate.steps import Group
+from gpufeed.swap.translate.steps import Group, MaskRule
 from gpufeed.swap.values import TracedImage
 from gpufeed.transforms.auto_augment import learned_pairs
 from gpufeed.transforms.base import Transform
@@ -158,7 +158,7 @@ def _to_image(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedI
 
 
 def _to_pure(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-    return replace(pixels, tv_type="", mask=pixels.mask and replace(pixels.mask, tv_type=""))
+    return replace(pixels, tv_type="")
 
 
 def _to_pillow(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
@@ -173,8 +173,6 @@ def _to_dtype(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedI
     forms.require(pixels, "tensor")
     scaled, dtype = getattr(theirs, "scale", True), theirs.dtype
     if isinstance(dtype, dict):
-        if (mask := pixels.mask) and (wanted := _for_type(dtype, mask) or mask.dtype) != mask.dtype:
-            pixels = replace(pixels, mask=masks.cast(mask, wanted))
         dtype = _for_type(dtype, pixels) or pixels.dtype
     return forms.to_dtype(pixels, dtype, ("multiply" if _is_v2(theirs) else "divide") if scaled else "none")
 
@@ -240,7 +238,7 @@ NEED_MORE = {
 }
 
 _CONTAINERS = {"Compose", "Sequential", "RandomApply", "RandomChoice"}
-#: Steps that do to floats outside 0 to 1 what ours do, and steps beside which a mask goes as `OnMask` takes it.
+#: Steps that do to floats outside 0 to 1 what ours do, and steps beside which a mask goes as with ours.
 _PLAIN = {
     *("Resize", "CenterCrop", "Pad", "RandomCrop", "RandomResizedCrop", "ScaleJitter", "RandomRotation"),
     *("RandomHorizontalFlip", "RandomVerticalFlip", "RandomAffine", "GaussianBlur", "GaussianNoise", "RandomErasing"),
@@ -252,23 +250,19 @@ _BESIDE_MASKS = {*_PLAIN, *_TONES, "ColorJitter"}
 
 
 def apply(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-    name, mask = type(theirs).__name__, pixels.mask
+    name = type(theirs).__name__
     if name not in _ANY_RANGE and (name != "ColorJitter" or theirs.hue):  # its other parts clip as ours do
         forms.require_bounded(pixels, name)
-    if mask and not (_is_v2(theirs) and mask.tv_type == "Mask" and name in {*_BESIDE_MASKS, *_CONTAINERS}):
-        raise NotRecognised(f"{name} is not translated beside a mask. Apply it to the image alone.")
     after = TABLE[name](theirs, pixels, translate)
     if name in _CONTAINERS:
         return after
-    if mask:
-        return masks.following(pixels, after, mask_rule(theirs))  # type: ignore[arg-type]
     return after if _is_v2(theirs) else replace(after, tv_type="")
 
 
-def mask_rule(theirs: Any) -> masks.Rule | None:
+def mask_rule(theirs: Any) -> MaskRule | None:
     """How a step treats a mask, if it takes one."""
     if not _is_v2(theirs) or type(theirs).__name__ not in _BESIDE_MASKS:
         return None
     mode = getattr(theirs, "interpolation", None)
     fill = _for_type(private.fills(theirs), TracedImage(None, "tensor", "CHW", 1, tv_type="Mask"))
-    return masks.Rule(fill or 0, "nearest-exact" if getattr(mode, "value", mode) == "nearest-exact" else "nearest")
+    return MaskRule(fill or 0, "nearest-exact" if getattr(mode, "value", mode) == "nearest-exact" else "nearest")
