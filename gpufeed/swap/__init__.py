@@ -16,6 +16,7 @@ import torch
 from torch.utils.data import Subset, default_collate
 
 from gpufeed.base import generators
+from gpufeed.base.nested import leaves
 from gpufeed.errors import warn
 from gpufeed.recipes.recipe import Recipe, RecipeDataset
 from gpufeed.recipes.watch import Watch
@@ -123,7 +124,11 @@ def _collated(recipe: Recipe, dataset: Any, collate_fn: Callable[..., Any], watc
     try:
         return stacked_by(collate_fn, recipe, example, watch)
     except NotRecognised as reason:
-        if recipe.groups or converts:
+        # Taking rows from a batch is quicker than indexing a tensor for each, and slower than any other lookup.
+        indexes_tensors = all(type(part) is torch.Tensor for _, part, _ in leaves(example)) and not any(
+            column.never_changes for column in recipe.columns.values()
+        )
+        if recipe.groups or converts or indexes_tensors:
             return for_collate(recipe, example, collate_fn)
         raise NotRecognised(
             f"Its `collate_fn`{place_of(collate_fn)} does more than stack the samples. {reason}"

@@ -215,7 +215,7 @@ class EveryType(Table):
         return [image, self.images[i]], {"at": self.order[i], "name": self.names[i]}, self.pairs[i], np.array(i), 0.5
 
 
-@pytest.mark.parametrize("dataset", [EveryType(), FrameRows()])
+@pytest.mark.parametrize("dataset", [EveryType(), FrameRows(), data.TensorDataset(torch.rand(9, 2), torch.arange(9))])
 def test_a_collate_fn_gets_gathered_samples_of_the_datasets_own_types(dataset):
     loader = gpufeed.DataLoader(dataset, 4, collate_fn=described)
     assert "gather" in loader.explain().accelerated
