@@ -57,8 +57,8 @@ class DataLoader(data.DataLoader[T_co]):
         dataset: A Pipeline, or any Dataset that torch's loader takes.
         batch_size: The number of samples in a batch. With None, each sample is a batch.
         shuffle: Whether each epoch has a new random order.
-        sampler: Gives the indices in their order, or is "balanced" to draw every class equally often, or "by_length"
-            for shuffled batches of sounds of like length.
+        sampler: Gives the indices in their order, or is "balanced" to sample every class equally often, or
+            "by_length" for shuffled batches of sounds of similar length.
         batch_sampler: Gives the indices of each batch, in place of `batch_size`, `shuffle`, `sampler` and `drop_last`.
         num_workers: The number of processes on the `workers` engine, and of threads on the others, where 0 sizes them
             to the machine.
@@ -68,20 +68,37 @@ class DataLoader(data.DataLoader[T_co]):
         timeout: The seconds after which waiting for a batch is an error, or 0 for no limit. It needs `num_workers`.
         worker_init_fn: Is called in each worker process with its number, before it reads anything.
         multiprocessing_context: How worker processes start: "fork", "forkserver", "spawn" or a context.
-        generator: What the order and the workers' seeds are drawn from, unless there is a `seed`.
+        generator: The random generator for the order and the workers' seeds, unless there is a `seed`.
         prefetch_factor: How many batches each worker process makes ahead. None is 2.
         persistent_workers: Whether worker processes are kept from one epoch to the next.
         pin_memory_device: Is deprecated in torch, and has no effect.
         in_order: With False, worker processes deliver each batch as soon as it is ready.
         device: Where batches arrive, or "auto". None is "auto" for a Pipeline, and torch's placement otherwise.
         engine: "auto", or one of "resident", "dali", "torch" and "workers".
-        seed: With a number, the order and all draws depend on it and the epoch alone. With None the order is torch's.
+        seed: With a number, the order and the augmentations depend only on it and the epoch. With None the order is
+            torch's.
         cache: Declares the data constant, and keeps on the device what is the same in every epoch. With "disk",
             decoded pixels are also kept in files, for later runs and the machine's other ranks.
         memory_budget: The most that resident and cached data may take, in bytes or as text such as "4GiB".
         on_error: What becomes of an unreadable sample: "raise", "skip" or "replace".
         shard: Splits the data between distributed ranks: "even" for equal batch counts, "exact" for each sample once,
             and "fixed" for equal batch counts from a share that each rank keeps.
+
+    A `seed` also reaches the random generators that a Dataset's own code uses. They are seeded from it, the epoch, the
+    rank and the worker, in persistent workers too:
+
+    - The global ones of torch, Python and NumPy, and in worker processes OpenCV's. For an IterableDataset with
+      persistent workers and a `worker_init_fn`, that happens only when the workers start.
+    - Those of albumentations.
+    - Your own, in the attributes of the dataset and of `collate_fn`, and in the globals that their code names. One that
+      is made during the pass is not found. In an IterableDataset, one that was made with a seed is left alone, as the
+      workers may rely on it to agree on an order.
+
+    With a `seed` and `num_workers=0`, your Dataset uses the process's global generators while it makes a batch. Two
+    such loaders therefore take turns, and another thread that uses those generators meanwhile changes their numbers.
+    Use workers to avoid both.
+
+    A subclass may use names such as `self.device` or `self.stats` for its own ends. That has no effect on loading.
     """
 
     device: devices.DeviceLike | None
@@ -177,6 +194,20 @@ class DataLoader(data.DataLoader[T_co]):
             sampling.check_shards(self.dataset)
 
     def __iter__(self) -> EpochIterator:  # type: ignore[override]
+        """Start a pass over the data. It counts as an epoch once it has delivered a batch.
+
+        Iterators on separate threads are independent, and each is an epoch of its own. Threads that share one iterator
+        each get different batches. If a sampler raises, the batches before the error arrive first.
+
+        If there is a `seed`, or nothing is random, a Pipeline makes the next epoch's first three batches ahead of time.
+        They are made again if one of their files has changed since. Any other dataset does that only with `cache`, and
+        arrays that stream from a memory-mapped file never do.
+
+        Without workers, a batch shows the dataset as it is when the loop asks. Once an attribute, a transform or a list
+        has changed, the dataset's own code makes the batches that this touches, until the next pass. With workers,
+        arrays are copied now. If they do not fit `memory_budget`, worker processes make the batches instead. Memory
+        maps and shared tensors are always read in place.
+        """
         return self._get_iterator()
 
     def _get_iterator(self) -> EpochIterator:  # type: ignore[override]
@@ -201,14 +232,18 @@ class DataLoader(data.DataLoader[T_co]):
         return super().__len__() if sampling is None else sampling.batch_count()
 
     def explain(self) -> Plan:
-        """What will run where, and why. Print it, or read its `engine`."""
+        """What will run where, and why. Print it, or read its `engine`.
+
+        If a Dataset's own code has to run, this reads up to eight samples from a copy of the dataset, or in a worker if
+        that fails.
+        """
         resources, options = self._resources, self.__order_options()
         return explained(
             resources.planner.plan(self, options.sampling), self, resources.options, resources.holdings, options
         )
 
     def set_epoch(self, epoch: int) -> None:
-        """Name the epoch of the next pass."""
+        """Set the epoch of the next pass. It can be called until that pass's first `next()`."""
         try:
             epoch = operator.index(epoch)
         except TypeError:
@@ -217,7 +252,17 @@ class DataLoader(data.DataLoader[T_co]):
         self.__epochs.name(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position in the pass that last delivered a batch, as plain data that any rank can load."""
+        """The loader's position, as plain data that any rank can load. Its `version` is 1.
+
+        It counts the batches that the loop has received, and not those that were made ahead. With nested loops, it
+        describes the one that last got a batch, and the outer one once the inner has ended. An unfinished iterator
+        that you keep counts as an outer loop.
+
+        If the dataset or its iterator has `state_dict` and `load_state_dict`, its state is included as it is, so keep
+        that plain if you store it as JSON. Each worker saves it after each batch. It is also saved between passes and
+        before the first batch. A stream whose state takes over 2 ms to save is saved less often, and the batches since
+        then are read again on resuming. A sampler's `state_dict` is not used.
+        """
         options = self.__order_options()
         dumped = state.dump(self.__epochs, self.__identity(options), options.rank)
         if not self.__epochs.is_between_passes(self.persistent_workers):
@@ -230,7 +275,27 @@ class DataLoader(data.DataLoader[T_co]):
         return dumped | {"dataset": {"state": pickle.loads(own), "rank": options.rank}}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Let the next pass go on where `state_dict` was taken."""
+        """Let the next pass go on where `state_dict` was taken, or start the next epoch if nothing was left.
+
+        Naming another epoch with `set_epoch` starts that one instead. A state from another dataset, batch size, kind of
+        sampler, seed or number of ranks is refused. Datasets are told apart by their length and, unless the engine is
+        `workers`, by eight of their samples.
+
+        A custom sampler is run again, from the states that the global generators of torch, Python and NumPy had. If it
+        then gives another order, the loader warns.
+
+        A dataset's own state is loaded before its `__iter__`, and its iterator's after. One that was saved between
+        passes is loaded at once. What the dataset leaves out of its state is not restored. Hugging Face's streams leave
+        out their shuffle buffer, so a shuffled one is treated as having no state.
+
+        An IterableDataset without a state is read up to its position again, with each worker's generators as they were
+        when the epoch began. Values from each worker's first and last batch are compared with those before the
+        checkpoint, and a difference raises a ConfigError. That happens if the stream makes an unseeded generator in
+        `__iter__`. With `seed=None` and `num_workers=0`, it also happens if both the stream and your loop use the
+        global generators. To use such a checkpoint anyway, set `state["pass"] = None`, which starts the next epoch, or
+        `state["pass"]["workers"] = None`, which goes on without the check. A rank that loads another rank's state reads
+        its own stream up to the position, also without the check.
+        """
         options = self.__order_options()
         state.restore(self.__epochs, state_dict, self.__identity(options), options.rank, self.num_workers)
         if (own := state.own_state(state_dict, options.rank)) is not None:
@@ -248,7 +313,15 @@ class DataLoader(data.DataLoader[T_co]):
         return sum((one.stats for one in self.__live()), self._resources.stats)
 
     def close(self) -> None:
-        """End all passes, and free threads, workers and device memory. The loader can be iterated again."""
+        """End all passes, and free threads, workers and device memory. The loader can be iterated again.
+
+        Any thread may call it. A loop that waits for a batch then gets a GpufeedError. If the loop's own thread is
+        running your dataset, the error comes when that call returns.
+
+        A script need not call it. One that ends in mid-pass waits, for at most 30 seconds, until each thread has
+        finished the image that it is working on. It does not wait after Ctrl-C, or for a thread that is stuck on a
+        file. A daemon thread that is still iterating ends at its next batch.
+        """
         for one in self.__live():
             one.close()
         self._resources.close()

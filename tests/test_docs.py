@@ -144,7 +144,8 @@ class Own(data.Dataset):
     """The attributes that the manual's `__getitem__` functions read."""
 
     def __init__(self, transform):
-        self.paths, self.transform = sorted(Path("data/train/cat").iterdir()), transform
+        self.paths = [datasets.picture(Path(f"photos/{number}.jpg")) for number in range(2)]  # only JPEGs stay encoded
+        self.transform = transform
 
     def __len__(self):
         return len(self.paths)
