@@ -30,6 +30,16 @@ def cache(
     """List or clear the cache folder: decoded pixels, downloads and unpacked shards.
 
     GPUFEED_CACHE_DIR moves the folder, and GPUFEED_CACHE_LIMIT sets its size.
+
+    An entry's name says what it holds. pixels: a dataset's decoded images, after its cached steps. opened: what a
+    Dataset's own code has opened. files and file: remote files and whole downloads. index: the lists of remote tar
+    files' members. unpacked: the images of Parquet files. No name or description holds credentials.
+
+    The old pixels of changed files are freed once they make up a third of an entry. Those of deleted files stay until
+    the entry is removed. Nothing but entries is ever removed from the folder.
+
+    Users who share the folder cannot read each other's entries. The limit and this command count only your own. A
+    GPUFEED_CACHE_DIR that does not exist yet is made as open as the folder above it.
     """
     from gpufeed.io.cache_folder import cache_folder, listed, size_limit
 
