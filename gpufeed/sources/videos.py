@@ -55,6 +55,13 @@ class VideoSource(FileSource):
 class VideoFolder(FolderSource, VideoSource):
     """Videos labelled by their subfolder.
 
+    A file's content decides its format. Its frames are those of a plain decode from the start, whatever its B-frames,
+    edit lists, variable rate or header say. Frames that change size are scaled to the first one's.
+
+    A local file is never held whole. Its packets are listed when it is first read, which takes some 40 MB for an hour
+    of MP4, and 12 bytes a frame from then on. Where they do not tell its frames, as with VP8, interlacing or B-frames
+    in an AVI file, it is decoded once to count them.
+
     Args:
         root: The folder. In Python also a list of files, or of (file, label) pairs.
         labels: For a list of files, each one's name, number or row of numbers.
@@ -66,6 +73,10 @@ class VideoFolder(FolderSource, VideoSource):
 @dataclass(frozen=True)
 class VideoTable(LabelledFileTable, VideoSource):
     """One video a row, or a stretch of one, with its class, floats or labels.
+
+    Files are read as by VideoFolder, and times count from a file's first frame. A row has the frames that appear from
+    its start until before its end or, if there is none, the one that is showing. An end past the file's is cut to it. A
+    start past the row's end or the file's is an error.
 
     Args:
         path: A CSV, JSON Lines or Parquet file, a folder or a glob of them, or a list, on disk or at a URL. In Python
