@@ -23,8 +23,8 @@ from gpufeed.order.samplers import EpochWatch, InOrder, Shuffled
 from gpufeed.order.sampling import NO_LENGTH, Sampling
 from gpufeed.order.shards import Shard
 from gpufeed.pipeline import Pipeline
-from gpufeed.planning.balanced import named_sampler
 from gpufeed.planning.explain import explained
+from gpufeed.planning.named_samplers import named_sampler
 from gpufeed.planning.options import Cache, Engine, LoaderOptions
 from gpufeed.planning.plan import Plan
 from gpufeed.recipes.recipe import Recipe

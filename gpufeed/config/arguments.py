@@ -10,7 +10,7 @@ from gpufeed.config.document import Description
 from gpufeed.errors import ConfigError, GpufeedError, suggest
 from gpufeed.loader import DataLoader
 from gpufeed.pipeline import Pipeline
-from gpufeed.planning.balanced import named_sampler
+from gpufeed.planning.named_samplers import named_sampler
 
 
 def check_keywords(keywords: Mapping[str, Any]) -> None:

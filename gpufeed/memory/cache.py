@@ -1,4 +1,4 @@
-"""Decoded samples on the device, as they are after the steps that never change."""
+"""Keep decoded samples on the device, as they are after the steps that are the same in every epoch."""
 
 from __future__ import annotations
 
@@ -31,9 +31,10 @@ class Reserved(NamedTuple):
 
 
 class SampleCache(Holding, ProcessBound):
-    """Samples of any sizes, packed into a few large slabs, where backends read them in place. Nothing is evicted.
+    """Keeps samples of any sizes in a few large buffers, called slabs, where backends read them in place.
 
-    With a true shuffle every sample is equally likely to come next, so evicting one for another would gain nothing.
+    Nothing is evicted. With a true shuffle every sample is equally likely to come next, so evicting one for another
+    would gain nothing.
     """
 
     def __init__(self, rows: int, expected: int, device: torch.device, budget: Budget, disk: DiskCache | None) -> None:
@@ -52,10 +53,11 @@ class SampleCache(Holding, ProcessBound):
         self.filling = threading.Lock()
 
     def disown(self) -> None:
+        """Replace the lock after a fork, as a thread of the parent may have held it."""
         self.filling = threading.Lock()
 
     def grow(self, rows: int) -> None:
-        """Have at least this many rows, for a caller that does not know its samples beforehand."""
+        """Extend the table to at least this many rows, for a caller that does not know its samples beforehand."""
         with process.accounts:
             if rows > len(self._entries):
                 more = np.zeros(max(rows - len(self._entries), len(self._entries)), _ENTRY)
@@ -72,7 +74,11 @@ class SampleCache(Holding, ProcessBound):
         return not self._full and size <= max(spare, self._budget.left)
 
     def find(self, keys: np.ndarray) -> tuple[list[tuple[np.ndarray, Packed]], np.ndarray]:
-        """For each dtype, the places of the cached rows and those in the cache's own memory; and the others' places."""
+        """Look up a batch's samples, without copying them.
+
+        Returns the cached ones, as their places in the batch and their values for each dtype, and the places of the
+        others.
+        """
         with process.accounts:
             entries = self._entries.take(keys)
         found, kinds = [], np.where(entries["slab"] >= 0, entries["dtype"], -1)
@@ -121,9 +127,9 @@ class SampleCache(Holding, ProcessBound):
             self._entries[keys[placed]] = entries[placed]
 
     def reserve(self, key: int, size: int, numbers: Sequence[int]) -> Reserved | None:
-        """Room for one sample of `size` bytes that is written bit by bit. None if it has some already, or cannot fit.
+        """Set aside room for one sample of `size` bytes, which the caller then writes bit by bit.
 
-        It is found only once it is published, and otherwise never.
+        Returns None if the sample has room already, or does not fit. `find` gives it only after `publish`.
         """
         with process.accounts:
             # Asking first keeps one long sample that does not fit from marking the cache as full.
@@ -136,11 +142,16 @@ class SampleCache(Holding, ProcessBound):
         return Reserved(key, values, entry)
 
     def publish(self, written: Reserved) -> None:
+        """Let `find` give a reserved sample, once all of it has been written."""
         devices.drain(self._device)  # other streams may read an entry as soon as it is listed
         with process.accounts:
             self._entries[written.key] = written.entry
 
     def _make_room(self, size: int, batch: list[int]) -> bool:
+        """Make sure that the last slab has `size` bytes free, and return whether that worked.
+
+        A new slab is sized for the samples still to come, whose sizes are estimated from those of this `batch`.
+        """
         if self._slabs and self._used + size <= len(self._slabs[-1]):
             return True
         if self._full:

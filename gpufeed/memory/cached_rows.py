@@ -1,4 +1,4 @@
-"""One batch's dealings with a field's cache: on the device first, then on disk."""
+"""Look up one batch in a field's cache, first on the device and then on disk, and add what was missing."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ class CachedRows:
         self._cache.store(keys, samples, on_disk)
 
     def _load_from_disk(self, workspace: Workspace) -> None:
+        """Load the missing samples that the disk has, up to one piece, and keep them on the device too."""
         disk, places = self._cache.disk, self.missing
         assert disk is not None
         records, identities = disk.find(self._files, self._rows[places], self._keys[places], workspace)

@@ -1,4 +1,4 @@
-"""Decoded samples in the cache folder, where later runs and the other ranks of a machine find them."""
+"""Keep decoded samples in the cache folder, where later runs and the other ranks of a machine find them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _RUN = 16
 
 
 class DiskEntry(NamedTuple):
-    """Where a field's pixels are kept. The key stands for all that decides them, apart from the file."""
+    """Names the entry of the cache folder that holds a field's pixels.
+
+    The key is a hash of all that decides those pixels, except the files themselves.
+    """
 
     key: bytes
     about: str
@@ -38,7 +41,10 @@ class DiskEntry(NamedTuple):
 
 
 class DiskCache:
-    """Any thread may call it."""
+    """Reads and writes one field's decoded samples on disk. Any thread may call it.
+
+    A sample is stored under its file's identity, which is a hash that changes whenever the file does.
+    """
 
     def __init__(self, entry: DiskEntry, rows: int) -> None:
         self._blobs = Blobs(KIND, entry.key, entry.about)
@@ -49,7 +55,11 @@ class DiskCache:
     def find(
         self, files: Files, rows: np.ndarray, keys: np.ndarray, workspace: Workspace
     ) -> tuple[np.ndarray, dict[int, bytes | None]]:
-        """Each sample's record, whose size is 0 if it has none, and by place the identities that were looked up."""
+        """Look up samples on disk.
+
+        Returns each one's record, whose size is 0 if it is not there, and by place the identities that had to be worked
+        out.
+        """
         records, found = self._blobs.find(self._known[keys].tolist())
         places = np.flatnonzero(~found)
         if identities := identify(files, rows[places], workspace):
@@ -62,7 +72,7 @@ class DiskCache:
     def has_room(self) -> bool:
         return self._blobs.has_room
 
-    def has_met(self, keys: np.ndarray) -> np.ndarray:
+    def seen_on_disk(self, keys: np.ndarray) -> np.ndarray:
         """Which of these rows have been seen on disk. It touches no file."""
         return self._known[keys] != np.zeros((), "V16")
 
@@ -73,7 +83,10 @@ class DiskCache:
         self._known[keys[on_disk]] = np.array([*itertools.compress(identities, on_disk.tolist())], "V16")
 
     def load(self, records: np.ndarray, workspace: Workspace) -> tuple[list[tuple[np.ndarray, Packed]], np.ndarray]:
-        """For each dtype, its records' places and their samples on the device. Or else the places of damaged ones."""
+        """Read samples from disk onto the device.
+
+        Returns their places and values for each dtype. If some are damaged, it returns only the places of those.
+        """
         loaded, kinds = [], records["numbers"][:, 0]
         for kind in set(kinds.tolist()):
             places, dtype = (kinds == kind).nonzero()[0], DTYPES[kind]
@@ -86,6 +99,7 @@ class DiskCache:
         return loaded, np.empty(0, np.int64)
 
     def _read(self, records: np.ndarray, workspace: Workspace) -> tuple[torch.Tensor, np.ndarray]:
+        """Read the records into one buffer on the host. Returns it, and which of them passed their checksum."""
         starts = [0, *itertools.accumulate(records["size"].tolist())]
         buffer = workspace.staging(starts[-1], torch.uint8)
         values = buffer.numpy()
@@ -148,6 +162,8 @@ class DiskCache:
 
 
 def identify(files: Files, rows: np.ndarray, workspace: Workspace) -> list[bytes | None]:
+    """Work out the identity of each row's file, on several threads. It is None for a file that has none."""
+
     def each(run: slice) -> list[bytes | None]:
         return [_identity(files, row) for row in rows[run].tolist()]
 
@@ -155,6 +171,7 @@ def identify(files: Files, rows: np.ndarray, workspace: Workspace) -> list[bytes
 
 
 def unidentified(name: str) -> str:
+    """The warning for a file that has no identity."""
     return (
         f"{name} is not kept on disk, as it has no size and version by which a later run could tell that it is "
         "unchanged. Such samples are cached as with cache=True."
@@ -171,7 +188,10 @@ def _identity(files: Files, row: int) -> bytes | None:
 
 
 def _slot(files: Files, row: int) -> int:
-    """The same for each version of a file. Names alone may repeat, as in a tar file."""
+    """A number that is the same for each version of a file, so that a new version replaces the old.
+
+    It includes the row, as names may repeat in a tar file.
+    """
     return xxhash.xxh3_64_intdigest(files.name(row).encode("utf-8", "surrogatepass"), row)
 
 

@@ -1,4 +1,4 @@
-"""Budgets for the device's memory, and who holds what is kept there."""
+"""Budgets for the device's memory, and the sharing of uploads and caches between loaders."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gpufeed.base.process import process
 
 
 class Budget:
-    """The bytes that resident and cached data may take."""
+    """Counts the bytes that resident and cached data take, against a limit."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self.used = limit, 0
@@ -33,14 +33,14 @@ class Budget:
 
 
 def shared_budget(device: torch.device) -> Budget:
-    """A quarter of what was free when the first loader asked."""
+    """The budget of all loaders that have none of their own: a quarter of what was free when the first asked."""
     if device not in process.budgets:
         process.budgets[device] = Budget(devices.free_bytes(device) // 4)
     return process.budgets[device]
 
 
 class Holding:
-    """Something on the device that several loaders can share."""
+    """Base of what is kept on the device and can be shared by several loaders, such as an upload or a cache."""
 
     def __init__(self) -> None:
         self.users: weakref.WeakSet[Holdings] = weakref.WeakSet()
@@ -50,7 +50,7 @@ H = TypeVar("H", bound=Holding)
 
 
 class Holdings:
-    """One loader's claim on what is on the device."""
+    """The uploads and caches that one loader uses, and its budget for them."""
 
     def __init__(self, limit: int | None) -> None:
         self._own_budget = None if limit is None else Budget(limit)
@@ -61,9 +61,10 @@ class Holdings:
 
     @property
     def limit(self) -> int | None:
-        return self._own_budget and self._own_budget.limit  # type: ignore[return-value]
+        return None if self._own_budget is None else self._own_budget.limit
 
     def find(self, key: Hashable) -> Any:
+        """The holding with this key, whichever loader has made it, or None."""
         return process.holdings.get(key)
 
     def get(self, key: Hashable, make: Callable[[], H], owner: object = None) -> H:
@@ -98,5 +99,6 @@ class Holdings:
 
 
 def _forget(owner_id: int) -> None:
+    """Drop the holdings of an owner that has been garbage-collected."""
     for key in process.lasting.pop(owner_id, {}):
         process.holdings.pop(key, None)  # a key may hold the id, which the next object can get

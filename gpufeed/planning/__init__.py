@@ -1,1 +1,1 @@
-"""Recipes, the plans that run them, and their explanation."""
+"""Choose how a loader runs, as a `Plan`, and explain that choice."""

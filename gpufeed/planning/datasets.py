@@ -17,7 +17,7 @@ from gpufeed.errors import warn
 from gpufeed.order.sampling import Sampling, length_of
 from gpufeed.planning.plan import Plan, Refusal
 from gpufeed.planning.planner import Planner
-from gpufeed.planning.recording import recording_plan, tried_out
+from gpufeed.planning.recording import recording_plan, try_samples
 from gpufeed.planning.store import Share
 from gpufeed.recipes.recipe import Recipe, RecipeDataset, stateful_part
 from gpufeed.swap import NotRecognised, recognise
@@ -31,7 +31,10 @@ _MOST_LISTED = 2**27
 
 @dataclass(eq=False)
 class DatasetPlanner:
-    """Plans for one loader's dataset as it is at that moment. A `Planner` then chooses the `parts`."""
+    """Chooses the fetcher for one loader's dataset, as it is at that moment.
+
+    A `Planner` then chooses the `parts`: the decoders, backends and threads.
+    """
 
     parts: Planner
     #: Fixed by the first pass.
@@ -61,17 +64,21 @@ class DatasetPlanner:
             return Refusal(str(reason))
         except MemoryError:
             return Refusal("A table with a row for each of its samples does not fit in memory.")
-        return _steered_draws(self.last_recipe, loader, options.engine) or self.last_recipe
+        return _refusal_for_own_seeding(self.last_recipe, loader, options.engine) or self.last_recipe
 
     def plan(self, loader: Loader, sampling: Sampling | None, for_a_pass: bool = False) -> Plan:
-        """Only a plan `for_a_pass` may read the dataset whole, for `cache=True`. Any other tries a few samples."""
-        plan = self.parts.noting_disk(self._plan(loader, for_a_pass))
+        """The plan for the loader.
+
+        Only a plan `for_a_pass` may read the whole dataset, for `cache=True`. One for `explain()` tries a few samples.
+        """
+        plan = self.parts.with_disk_note(self._plan(loader, for_a_pass))
         if sampling is None or not sampling.shard.fixed:
             return plan
         share = Share(sampling.shard.rank, sampling.shard.world, len(sampling.shard.own(sampling.population)))
         return replace(plan, store=plan.store.of(share))
 
     def _plan(self, loader: Loader, for_a_pass: bool) -> Plan:
+        """Choose the device and the fetcher. A plan that only gathers is used again while its recipe is the same."""
         wanted = self.parts.options.device
         if wanted is None and isinstance(loader.dataset, RecipeDataset):
             wanted = "auto"
@@ -86,28 +93,32 @@ class DatasetPlanner:
         own_code_runs = isinstance(recipe, Refusal) or recipe.in_workers
         if self.parts.caches_samples and own_code_runs and 0 < length_of(loader.dataset) < sys.maxsize:
             return self._cached(recipe, loader, device, for_a_pass)
-        plan = self._streamed(recipe, loader, device, for_a_pass)
+        plan = self._uncached(recipe, loader, device, for_a_pass)
         if for_a_pass and plan.gathers and not plan.store.uploads:
             self.last_gathering = plan, loader.num_workers
         return plan
 
-    def _streamed(
+    def _uncached(
         self, recipe: Recipe | Refusal, loader: Loader, device: torch.device | None, for_a_pass: bool
     ) -> Plan:
+        """The plan that keeps no copies of the samples: the recipe's, a recording, or the dataset as it is."""
         if isinstance(recipe, Refusal) and self._may_record(loader):
-            return recording_plan(self.parts, loader, device, recipe, None, None if for_a_pass else tried_out(loader))
-        return self.parts.tried(recipe, loader, device)
+            return recording_plan(self.parts, loader, device, recipe, None, None if for_a_pass else try_samples(loader))
+        return self.parts.tested_plan(recipe, loader, device)
 
     def _cached(self, recipe: Recipe | Refusal, loader: Loader, device: torch.device | None, for_a_pass: bool) -> Plan:
-        """With `cache=True`, for a dataset whose own code has to run. Unless that draws, it is read only once."""
+        """The plan with `cache=True`, for a dataset whose own code has to run.
+
+        It is read once and served from copies, unless it draws random numbers or does not fit.
+        """
         base = recipe if isinstance(recipe, Recipe) else None
         caching = Caching(loader, base, self.parts.holdings, self.parts.options.cache == "disk")
         self.snapshot_keys = {caching.key}
         if for_a_pass and (sightings := caching.sightings()):
             if self._may_record(loader):
-                plan = self._keeping_images(recipe, loader, device, caching, None)
+                plan = self._caching_opened(recipe, loader, device, caching, None)
             else:
-                plan = self._streamed(recipe, loader, device, for_a_pass)
+                plan = self._uncached(recipe, loader, device, for_a_pass)
             assert plan.fetcher is not None
             return replace(plan, fetcher=sightings.watching(plan.fetcher, loader.dataset, bool(plan.processes)))
         snapshot = caching.take(device and devices.working_on(device)) if for_a_pass else caching.find()
@@ -115,12 +126,12 @@ class DatasetPlanner:
         if snapshot is None and tried and not tried.draws:
             return self.parts.before_reading(device)
         if snapshot is not None and snapshot.refusal is None:
-            return self.parts.tried(caching.recipe(snapshot, device), loader, device)
+            return self.parts.tested_plan(caching.recipe(snapshot, device), loader, device)
         if snapshot is None or snapshot.draws:
-            return self._keeping_images(recipe, loader, device, caching, tried)
-        return self._streamed(recipe, loader, device, for_a_pass).noting(f"It is not cached, as {snapshot.refusal}.")
+            return self._caching_opened(recipe, loader, device, caching, tried)
+        return self._uncached(recipe, loader, device, for_a_pass).with_note(f"It is not cached, as {snapshot.refusal}.")
 
-    def _keeping_images(
+    def _caching_opened(
         self,
         recipe: Recipe | Refusal,
         loader: Loader,
@@ -128,18 +139,21 @@ class DatasetPlanner:
         caching: Caching,
         tried: Trial | None,
     ) -> Plan:
-        """For a dataset that draws, only what it opens are kept. `tried` is None for a pass."""
+        """The plan with `cache=True`, for a dataset that draws random numbers. Only what it opens is kept.
+
+        `tried` is None for a pass.
+        """
         possible = isinstance(recipe, Recipe) or self._may_record(loader)
         if not possible or (tried and not tried.opens):
             if tried is None:
                 warn(caching.why_nothing_is_kept)
-            return self._streamed(recipe, loader, device, tried is None).noting(caching.why_nothing_is_kept)
+            return self._uncached(recipe, loader, device, tried is None).with_note(caching.why_nothing_is_kept)
         keeper = caching.keeper(begins=tried is None)
         if isinstance(recipe, Recipe):
             assert recipe.samples.reader is not None
             kept = keeper.files(has_few_samples(loader), decodes_all=True)
             samples = replace(recipe.samples, reader=Keeping(recipe.samples.reader, kept))
-            plan = self.parts.tried(replace(recipe, samples=samples, copied=True), loader, device)
+            plan = self.parts.tested_plan(replace(recipe, samples=samples, copied=True), loader, device)
         else:
             if tried is not None:
                 tried.findings.taken.add("cache")
@@ -147,12 +161,13 @@ class DatasetPlanner:
         return replace(plan, store=replace(plan.store, keeps_opened=keeper.description))
 
     def _may_record(self, loader: Loader) -> bool:
+        """Whether recording the dataset's work on images is allowed, and could gain anything."""
         batched = loader.batch_sampler is not None and not isinstance(loader.dataset, data.IterableDataset)
         options = self.parts.options
         return batched and options.engine != "workers" and may_open_files(loader.dataset, bool(options.cache))
 
 
-def _steered_draws(recipe: Recipe, loader: Loader, engine: str) -> Refusal | None:
+def _refusal_for_own_seeding(recipe: Recipe, loader: Loader, engine: str) -> Refusal | None:
     """Why gpufeed may not draw for another library's random steps: the loader's arguments steer that library's draws.
 
     An engine that was asked for by name, and that could not run the dataset's own code, still draws by itself.
@@ -169,13 +184,13 @@ def _steered_draws(recipe: Recipe, loader: Loader, engine: str) -> Refusal | Non
     return None
 
 
-def _needs_workers(loader: Loader, constant: bool) -> Refusal | None:
+def _needs_workers(loader: Loader, declared_constant: bool) -> Refusal | None:
     """Why `auto` leaves a dataset to the workers engine, whatever its `__getitem__` does."""
     if isinstance(loader.dataset, RecipeDataset):
         return None
     if isinstance(loader.dataset, data.Subset | data.ConcatDataset) and length_of(loader.dataset) > _MOST_LISTED:
         return Refusal(f"It picks more than {_MOST_LISTED:,} samples from other datasets, which are too many to list.")
-    if stateful_part(loader.dataset) is not None and not constant:
+    if stateful_part(loader.dataset) is not None and not declared_constant:
         return Refusal("It has a `state_dict` of its own, which is saved with each batch, so its code has to run.")
     function: Any = loader.worker_init_fn if loader.num_workers else None
     while isinstance(function, functools.partial):

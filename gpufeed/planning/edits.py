@@ -34,6 +34,7 @@ class Checks(NamedTuple):
 
 
 def checks_for(fetcher: Fetcher, store: Store, workers: int) -> Checks:
+    """Choose what has to be checked, when the loop asks for a batch that was made ahead."""
     if workers or not isinstance(fetcher, Recipe) or fetcher.in_workers:
         return Checks()
     editable = {name: one for name, one in fetcher.arrays.items() if not one.never_changes and one.map_mode != "r"}
@@ -50,7 +51,10 @@ def checks_for(fetcher: Fetcher, store: Store, workers: int) -> Checks:
 
 
 def gathers_on_demand(fetcher: Fetcher, store: Store, device: torch.device | None) -> bool:
-    """Whether a batch is only rows of data on the host. Gathering those when the loop asks is the quickest way, too."""
+    """Whether each batch is gathered only when the loop asks for it.
+
+    That is so where a batch is only rows of data on the host. It is also the quickest way for those.
+    """
     if not isinstance(fetcher, Recipe) or device != CPU or not store.resident:
         return False
     if process.forked:  # a large batch needs torch's threads, which hang if the parent had used them
@@ -61,7 +65,7 @@ def gathers_on_demand(fetcher: Fetcher, store: Store, device: torch.device | Non
 
 
 def copied_for_workers(fetcher: Fetcher, workers: int, declared_constant: bool) -> tuple[Array, ...]:
-    """The arrays of which torch's workers would each have a copy, in which the loop's edits do not show."""
+    """The arrays to copy at `iter()`, so that later edits do not show, just as they would not in torch's workers."""
     if not workers or declared_constant:
         return ()
     return tuple(

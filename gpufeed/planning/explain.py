@@ -46,7 +46,8 @@ _MEASURED_FILES = 32
 def explained(
     plan: Plan, loader: data.DataLoader[Any], options: LoaderOptions, holdings: Holdings, order: OrderOptions
 ) -> Plan:
-    lines = [("engine", _engine(plan)), ("data", _data(loader)), ("order", _order(order, options))]
+    """The plan with the `lines` that `explain()` prints. This may read a few files to estimate sizes."""
+    lines = [("engine", _engine_line(plan)), ("data", _data_line(loader)), ("order", _order_line(order, options))]
     notes = list(plan.reasons)
     if plan.recipe is None and plan.decoders:
         lines += [("steps", "your `__getitem__` runs for each sample, as written, and draws for itself")]
@@ -60,19 +61,17 @@ def explained(
         in_decoder = {group: _in_decoder(plan, recipe, group, measured) for group, measured in outlines.items()}
         if all(count > len(group.transforms) and len(group.pixels) == 1 for group, count in in_decoder.items()):
             plan = replace(plan, backend=None)
-        lines += _steps(plan, recipe, in_decoder, loader.dataset)
-        lines += _fields(recipe, outlines, loader)
+        lines += _step_lines(plan, recipe, in_decoder, loader.dataset)
+        lines += _field_lines(recipe, outlines, loader)
         average = recipe.sound and sound.average(recipe)
         each = average.size if average else _cached_bytes(recipe, outlines)
         if average:
             lines.insert(2, ("data", f"about {hours(average.seconds * len(recipe.samples))} of sound"))
-        lines += _memory(plan, recipe, outlines, each, holdings)
+        lines += _memory_lines(plan, recipe, outlines, each, holdings)
         if plan.store.on_disk:
-            line, shortfalls = _disk(plan, recipe, each)
-            plan, notes = (
-                replace(plan, refusals=(*plan.refusals, *shortfalls)),
-                notes + [one.text for one in shortfalls],
-            )
+            line, shortfalls = _disk_line(plan, recipe, each)
+            plan = replace(plan, refusals=(*plan.refusals, *shortfalls))
+            notes += [one.text for one in shortfalls]
             lines.append(("disk", line))
         notes += [*recipe.samples.notes, *filter(None, [plan.store.keeps_opened])]
         if order.sampling and order.sampling.kind == "custom" and order.seed is None and not loader.num_workers:
@@ -97,7 +96,8 @@ def explained(
     )
 
 
-def _engine(plan: Plan) -> str:
+def _engine_line(plan: Plan) -> str:
+    """The line on the engine, the device, and the processes or threads."""
     parts = [plan.engine if plan.device is None else f"{plan.engine} on {plan.device}"]
     if plan.device is not None and plan.device.type == "cuda":
         parts[0] += f" ({devices.name(plan.device)})"
@@ -110,7 +110,8 @@ def _engine(plan: Plan) -> str:
     return ", ".join(parts)
 
 
-def _data(loader: data.DataLoader[Any]) -> str:
+def _data_line(loader: data.DataLoader[Any]) -> str:
+    """The line on the dataset, with its numbers of samples, classes and batches."""
     dataset = loader.dataset
     source = dataset.source if isinstance(dataset, RecipeDataset) else dataset
     name = str(source) if hasattr(source, "_open") else type(source).__name__
@@ -123,7 +124,8 @@ def _data(loader: data.DataLoader[Any]) -> str:
     return ", ".join(parts)
 
 
-def _order(order: OrderOptions, options: LoaderOptions) -> str:
+def _order_line(order: OrderOptions, options: LoaderOptions) -> str:
+    """The line on the sampler, the seed and the shard."""
     if order.sampling is None:
         return "the dataset's own"
     words = {"sequential": "as stored", "random": "shuffled", "listed": "as listed", "by_length": "by length"}
@@ -161,7 +163,8 @@ def _measured(recipe: Recipe, group: FieldGroup) -> Outline | None:
     return None
 
 
-def _steps(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], dataset: Any) -> Iterator[Line]:
+def _step_lines(plan: Plan, recipe: Recipe, in_decoder: dict[FieldGroup, int], dataset: Any) -> Iterator[Line]:
+    """A line for each step, which says where it runs."""
     device, rows = plan.working_device, list[Line]()
     if recipe.sound is not None:
         rows += sound.step_rows(recipe.sound, device, bool(plan.store.caches))
@@ -218,7 +221,10 @@ def _in_decoder(plan: Plan, recipe: Recipe, group: FieldGroup, measured: Outline
     return 0
 
 
-def _fields(recipe: Recipe, outlines: dict[FieldGroup, Outline | None], loader: data.DataLoader[Any]) -> Iterator[Line]:
+def _field_lines(
+    recipe: Recipe, outlines: dict[FieldGroup, Outline | None], loader: data.DataLoader[Any]
+) -> Iterator[Line]:
+    """A line for each field of a batch, with its dtype and shape."""
     count, output = loader.batch_size or "N", getattr(loader.dataset, "_output", None)
     keys = output.keys(recipe.fields) if isinstance(output, Output) else recipe.fields
     width = max(map(len, keys))
@@ -233,24 +239,25 @@ def _fields(recipe: Recipe, outlines: dict[FieldGroup, Outline | None], loader: 
             text = "for each view, " * bool(group.views) + form
         elif group is not None and name in group.points and column.spec is not None:
             several, shape = len(column.spec.shape) > 2, column.spec.shape[-2:]
-            form = f"a list of {count} " * several + _tensor(column.spec.dtype, "M" if several else count, *shape)
+            form = f"a list of {count} " * several + _tensor_text(column.spec.dtype, "M" if several else count, *shape)
             text = "for each view, " * bool(group.views) + form
         elif group is not None and name in group.pixels and group.views:
-            texts = [_pixels(recipe, view, name, _measured(recipe, view), count) for view in group.each_view]
+            texts = [_pixels_text(recipe, view, name, _measured(recipe, view), count) for view in group.each_view]
             runs = ((len(list(same)), one) for one, same in itertools.groupby(texts))
             text = "a list of views: " + "; ".join(f"{number} of {one}" for number, one in runs)
         elif group is not None and name in group.pixels:
-            text = _pixels(recipe, group, name, outlines[group], count)
+            text = _pixels_text(recipe, group, name, outlines[group], count)
         elif group is not None and group.mixes:
             text = f"float32 [{count}, classes]"
         elif isinstance(column, Lengths):
             text = "for each view, " * bool(recipe.groups[0].views) + f"int64 [{count}]"
         elif column.spec is not None:
-            text = _tensor(column.dtype or column.spec.dtype, count, *column.spec.shape)
+            text = _tensor_text(column.dtype or column.spec.dtype, count, *column.spec.shape)
         yield "batch", f"{key:<{width}}  {text}"
 
 
-def _pixels(recipe: Recipe, group: FieldGroup, name: str, measured: Outline | None, count: int | str) -> str:
+def _pixels_text(recipe: Recipe, group: FieldGroup, name: str, measured: Outline | None, count: int | str) -> str:
+    """The dtype and shape of a field of images or masks, in words."""
     column = recipe.columns[name]
     dtype = (group.finish if column.kind == "image" else recipe.last_step(group, name)).dtype
     end = measured.stages[-1] if measured else None
@@ -260,24 +267,25 @@ def _pixels(recipe: Recipe, group: FieldGroup, name: str, measured: Outline | No
     if column.spec and column.kind != "image" and (name in recipe.arrays or not column.from_images):
         channels = list(column.spec.shape[:-2])
     if group.objects and not group.targets.padded:
-        return f"a list of {count} {_tensor(dtype, *channels, *size)}"
+        return f"a list of {count} {_tensor_text(dtype, *channels, *size)}"
     frames = [group.frames or "T"] if isinstance(group, ClipGroup) else []
-    text = _tensor(dtype, count, *frames, *channels, *size)
+    text = _tensor_text(dtype, count, *frames, *channels, *size)
     text += ", channels last" if group.finish.channels_last and column.kind != "mask" else ""
     clash = end and size[0] == "H" and count != 1 and not group.objects
     return text + (", but the sizes differ, which is an error: add a resize" if clash else "")
 
 
-def _tensor(dtype: Any, *shape: Any) -> str:
+def _tensor_text(dtype: Any, *shape: Any) -> str:
     return f"{str(dtype).removeprefix('torch.')} [{', '.join(map(str, shape))}]"
 
 
-def _memory(
+def _memory_lines(
     plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], each: float, holdings: Holdings
 ) -> Iterator[Line]:
+    """The lines on where the data lies, and how much room it takes."""
     size = size_text(sum(column.stored_bytes for column in recipe.arrays.values()))
     if recipe.files:
-        yield "memory", _cache(plan, recipe, outlines, each, holdings)
+        yield "memory", _cache_line(plan, recipe, outlines, each, holdings)
     elif plan.decoders:
         yield "memory", "decoded images cross from the host, a batch at a time"
     elif not plan.store.resident:
@@ -305,7 +313,7 @@ def _cached_bytes(recipe: Recipe, outlines: dict[FieldGroup, Outline | None]) ->
     return size
 
 
-def _disk(plan: Plan, recipe: Recipe, each: float) -> tuple[str, list[Refusal]]:
+def _disk_line(plan: Plan, recipe: Recipe, each: float) -> tuple[str, list[Refusal]]:
     """A line on the cache folder, and why some samples will not be in it."""
     folder, paths = cache_folder(), {entry.path for entry in plan.store.on_disk.values()}
     count = min(plan.store.count(recipe.samples) * local_ranks(), len(recipe.samples))
@@ -329,9 +337,10 @@ def _disk(plan: Plan, recipe: Recipe, each: float) -> tuple[str, list[Refusal]]:
     return line, [Refusal(text, "disk") for text in reasons]
 
 
-def _cache(
+def _cache_line(
     plan: Plan, recipe: Recipe, outlines: dict[FieldGroup, Outline | None], each: float, holdings: Holdings
 ) -> str:
+    """The line on how much the decoded files take, and how much of that the budget holds."""
     device = plan.working_device
     if None in outlines.values() or not each:
         return "files stream a batch at a time"

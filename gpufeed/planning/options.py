@@ -15,7 +15,7 @@ Cache = bool | Literal["disk"]
 
 @dataclass(frozen=True)
 class LoaderOptions(Spec):
-    """See docs/loader.md."""
+    """The checked values of those arguments. The DataLoader's docstring describes each."""
 
     device: Annotated[Any, WithJsonSchema({"type": ["string", "integer", "null"]})] = None
     engine: Engine = "auto"

@@ -29,6 +29,7 @@ class Refusal:
 
     @classmethod
     def of(cls, part: str, kind: str, cause: str) -> Refusal:
+        """The refusal of a named part, whose `kind` is "engine" or "backend"."""
         return cls(f"The {part} {kind} was not used: {cause}.", part, cause)
 
 
@@ -57,7 +58,7 @@ class Plan:
     processes: int = 0
     #: Whether they make whole batches, as the dataset's own code does, or as they have a `collate_fn` to call.
     whole: bool = False
-    #: Each of these gets what those before it leave.
+    #: Each decoder gets the files that those before it leave, and each backend the steps.
     decoders: tuple[Decoder, ...] = ()
     backends: tuple[Backend, ...] = ()
     store: Store = field(default_factory=Store)
@@ -82,15 +83,15 @@ class Plan:
     #: The explanation, as pairs of a heading and a line.
     lines: tuple[tuple[str, str], ...] = ()
 
-    def as_found(self) -> Plan:
-        """With what the `findings` show by now."""
+    def with_findings(self) -> Plan:
+        """This plan, with `accelerated` and the refusals updated from what recorded batches have shown so far."""
         if self.findings is None:
             return self
         refusals = (*map(Refusal, self.findings.blockers), *self.refusals)
         return replace(self, accelerated=self.findings.accelerated, refusals=refusals, findings=None)
 
-    def noting(self, text: str, part: str = "") -> Plan:
-        """With one more reason why a faster path is not taken."""
+    def with_note(self, text: str, part: str = "") -> Plan:
+        """This plan, with one more reason why a faster path is not taken."""
         return replace(self, refusals=(*self.refusals, Refusal(text, part)))
 
     @property
@@ -100,7 +101,10 @@ class Plan:
 
     @property
     def reads_a_map(self) -> bool:
-        """Whether it reads a mapped file. If its user saved that again between passes, a thread would die of SIGBUS."""
+        """Whether a pass reads a memory-mapped file.
+
+        No thread may then read between passes: if the user saved that file again, the process would die of SIGBUS.
+        """
         arrays = self.recipe.arrays.values() if self.recipe else ()
         return any(column.mapped and column not in self.store.uploads for column in arrays)
 

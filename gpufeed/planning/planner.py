@@ -41,7 +41,7 @@ _NO_ROOM_TO_COPY = Refusal(
 
 @dataclass(frozen=True)
 class Planner:
-    """Makes one loader's plans."""
+    """Makes one loader's plans: it chooses the engine, decoders, backends, store and threads for a fetcher."""
 
     options: LoaderOptions
     holdings: Holdings
@@ -57,17 +57,23 @@ class Planner:
         return bool(self.options.cache) and self.options.engine != "workers"
 
     def plan(self, fetcher: Fetcher | Refusal, loader: data.DataLoader[Any], device: torch.device | None) -> Plan:
-        """It reads no data and starts nothing. A refusal says why the dataset has to run as it is."""
+        """Choose all the parts for a fetcher. It reads no data and starts nothing.
+
+        A refusal in place of the fetcher says why the dataset has to run as it is.
+        """
         wanted, given = self.options.engine, device
         if isinstance(fetcher, Recipe):
             if wanted == "workers" and not fetcher.in_workers:
-                return _as_it_is(_misplaced(fetcher, device) or _ASKED_FOR, loader, device)
-            device, fetcher = device or _homes(fetcher).pop(), _misplaced(fetcher, device) or fetcher
+                return _stock_plan(_device_refusal(fetcher, device) or _ASKED_FOR, loader, device)
+            refusal = _device_refusal(fetcher, device)
+            device = device or _stock_devices(fetcher).pop()
+            if refusal is not None:
+                fetcher = refusal
         if isinstance(fetcher, Refusal):
             if wanted not in ("auto", "workers"):
                 message = f"The {wanted} engine cannot run this dataset. {fetcher.text} Or use engine='auto'."
                 raise ConfigError(message, key="engine")
-            return _as_it_is(fetcher, loader, given)
+            return _stock_plan(fetcher, loader, given)
         working, refusals = devices.working_on(device or CPU), list[Refusal]()
         has_steps = bool(fetcher.groups) or fetcher.has_pictures
         # On the loop's thread a `collate_fn` would hold up each step, so only pixels for a GPU are worth that.
@@ -123,8 +129,10 @@ class Planner:
             refusals=tuple(refusals),
         )
 
-    def tried(self, fetcher: Fetcher | Refusal, loader: data.DataLoader[Any], device: torch.device | None) -> Plan:
-        """The best plan whose parts pass their trials, each of which runs once in a process."""
+    def tested_plan(
+        self, fetcher: Fetcher | Refusal, loader: data.DataLoader[Any], device: torch.device | None
+    ) -> Plan:
+        """The best plan whose decoders and backends work on this machine. Each is tested once in a process."""
         while True:
             plan = self.plan(fetcher, loader, device)
             problems = {part.name: problem for part in plan.parts if (problem := part.problem(plan.working_device))}
@@ -138,8 +146,8 @@ class Planner:
         engine = "resident" if self.options.engine == "auto" else self.options.engine
         return Plan(engine, device, accelerated=("cache",), refusals=(note,))
 
-    def noting_disk(self, plan: Plan) -> Plan:
-        """With a word on it, if `cache="disk"` cannot apply since the samples come from a user's code."""
+    def with_disk_note(self, plan: Plan) -> Plan:
+        """The plan with a note, if `cache="disk"` cannot apply because the samples come from a user's code."""
         recipe = plan.recipe
         from_code = recipe is None or (not recipe.files and (recipe.copied or plan.in_workers))
         if self.options.cache != "disk" or plan.store.keeps_opened or not from_code:
@@ -148,9 +156,10 @@ class Planner:
             "Nothing is kept on disk, as the dataset's own code makes the samples, and a later run could not tell "
             "whether they are still the same. Let gpufeed decode the files, as in a Pipeline, or use cache=True."
         )
-        return plan.noting(text, "disk")
+        return plan.with_note(text, "disk")
 
     def give_up_uploads(self, cause: str) -> None:
+        """Leave the resident engine out of later plans, or raise if it was asked for by name."""
         if self.options.engine == "resident":
             raise GpufeedError(f"The resident engine failed: {cause}. Use engine='auto' to fall back.")
         self.failures["resident"] = cause
@@ -159,9 +168,9 @@ class Planner:
     def _engine(
         self, fetcher: Fetcher, device: torch.device, copied: tuple[Array, ...], refusals: list[Refusal]
     ) -> str:
-        """The first that can run. Why the others cannot is added to `refusals`."""
+        """Choose the first engine that can run, and add to `refusals` why those before it cannot."""
         wanted = self.options.engine
-        for engine in _preference(fetcher, device) if wanted == "auto" else [wanted]:
+        for engine in _engines_to_try(fetcher, device) if wanted == "auto" else [wanted]:
             if not (obstacle := self._obstacle(engine, fetcher, device, copied)):
                 break
             if wanted != "auto":
@@ -170,6 +179,7 @@ class Planner:
         return engine
 
     def _obstacle(self, engine: str, fetcher: Fetcher, device: torch.device, copied: tuple[Array, ...]) -> str | None:
+        """Why an engine cannot run this fetcher, or None if it can."""
         if not isinstance(fetcher, Recipe):
             return "its own code has to run for each sample" if engine == "resident" else self.failures.get(engine)
         if fetcher.in_workers and engine != "workers":
@@ -182,25 +192,30 @@ class Planner:
         return self.failures.get(engine) or over_budget
 
     def _over_budget(self, recipe: Recipe, device: torch.device, copied: tuple[Array, ...]) -> str | None:
+        """Why the recipe's arrays do not fit `memory_budget`, or None if they do."""
         arrays, holdings = list(recipe.arrays.values()), self.holdings
         if holdings.limit is None:
             arrays = [one for one in arrays if one in copied or needs_upload(one, device)]
             arrays = [one for one in arrays if not holdings.find(upload_key(one, device))]
         size = sum(column.stored_bytes for column in arrays)
-        room = holdings.limit if holdings.limit is not None else holdings.budget(device).left if size else 0
-        return (
-            f"the data takes {size_text(size)}, and `memory_budget` leaves {size_text(room)}" if size > room else None
-        )
+        if not size:
+            return None
+        room = holdings.budget(device).left if holdings.limit is None else holdings.limit
+        if size <= room:
+            return None
+        return f"the data takes {size_text(size)}, and `memory_budget` leaves {size_text(room)}"
 
     def _decoders(self, engine: str, fetcher: Fetcher, device: torch.device) -> tuple[Decoder, ...]:
+        """The engine's decoders, in the order in which they get each file."""
         if not fetcher.has_pictures:
             return ()
         if engine == "resident":  # its files are the cache, which the best decoder fills
-            engine = next(name for name in _preference(fetcher, device) if name not in self.failures)
+            engine = next(name for name in _engines_to_try(fetcher, device) if name not in self.failures)
         dali = DaliDecoder(self.options.engine == "dali", self.failures)
         return (dali, *ON_THE_HOST) if engine == "dali" else ON_THE_HOST
 
     def _backends(self, device: torch.device, refusals: list[Refusal]) -> tuple[Backend, ...]:
+        """Choose the best backend that has not failed, and those that run what it cannot."""
         for backend in choice.candidates(device, self.forced_backend):
             # The torch engine and the torch backend share a name, but neither ever fails.
             if (problem := self.failures.get(backend.name)) is None:
@@ -211,7 +226,7 @@ class Planner:
         return choice.led_by(backend)
 
     def _store(self, fetcher: Fetcher, device: torch.device, copied: tuple[Array, ...], resident: bool) -> Store:
-        """`copied` are the arrays that need a copy even on their own device."""
+        """Choose what is uploaded and cached. `copied` are the arrays that need a copy even on their own device."""
         uploads = tuple(
             one for one in fetcher.arrays.values() if resident and (one in copied or needs_upload(one, device))
         )
@@ -220,7 +235,7 @@ class Planner:
         return Store(resident, uploads, caches, bool(self.options.cache), as_of_start=bool(copied))
 
 
-def _as_it_is(refusal: Refusal, loader: data.DataLoader[Any], device: torch.device | None) -> Plan:
+def _stock_plan(refusal: Refusal, loader: data.DataLoader[Any], device: torch.device | None) -> Plan:
     """The plan in which the dataset's own code makes whole batches."""
     fetcher = StockFetcher(StockBatches(loader.dataset, loader.collate_fn, loader.batch_sampler is not None))
     return Plan(
@@ -242,22 +257,26 @@ def cache_keys(recipe: Recipe, device: torch.device, holdings: Holdings) -> dict
     return {name: (*shared, name, recipe.columns[name].decoding, repr(steps.get(name, ()))) for name in recipe.files}
 
 
-def _homes(recipe: Recipe) -> set[torch.device]:
+def _stock_devices(recipe: Recipe) -> set[torch.device]:
     """The devices on which the stock loader's batches would be."""
     others = {CPU} if len(recipe.arrays) < len(recipe.columns) else set()
     return {column.device for column in recipe.arrays.values()} | others
 
 
-def _misplaced(recipe: Recipe, device: torch.device | None) -> Refusal | None:
-    homes = _homes(recipe)
+def _device_refusal(recipe: Recipe, device: torch.device | None) -> Refusal | None:
+    """A refusal, if the dataset's tensors lie on devices from which gpufeed cannot make its batches."""
+    homes = _stock_devices(recipe)
     if any(devices.working_on(home) != home for home in homes):
         return Refusal("Its tensors lie on an Apple GPU. Keep them on the CPU, and give the loader device='mps'.")
     several = device is None and len(homes) > 1
     return Refusal("Its tensors lie on several devices. Give the loader a `device`.") if several else None
 
 
-def _preference(fetcher: Fetcher, device: torch.device) -> list[str]:
-    """On a GPU, DALI decodes there. On a CPU, libjpeg-turbo and the native backend are faster than DALI."""
+def _engines_to_try(fetcher: Fetcher, device: torch.device) -> list[str]:
+    """The engines that `auto` tries for a fetcher, the best first.
+
+    On a GPU, DALI decodes there. On a CPU, libjpeg-turbo and the native backend are faster than DALI.
+    """
     if fetcher.decodes_images:
         return ["dali", "torch"] if devices.is_cuda(device) else ["torch"]
     if fetcher.in_workers:
@@ -266,9 +285,11 @@ def _preference(fetcher: Fetcher, device: torch.device) -> list[str]:
 
 
 def _accelerated(recipe: Recipe, store: Store) -> tuple[str, ...]:
+    """What the recipe takes over, in the words of `Plan.accelerated`."""
     reader = recipe.samples.reader
     if recipe.sound is not None:
-        return ("decode", *["transforms"] * bool(recipe.sound.transforms), *["cache"] * bool(store.caches))
+        taken = {"decode": True, "transforms": bool(recipe.sound.transforms), "cache": bool(store.caches)}
+        return tuple(name for name, holds in taken.items() if holds)
     taken = {
         "gather": not recipe.has_pictures and bool(recipe.arrays) and not (reader and reader.runs_users_code),
         "decode": bool(recipe.files),

@@ -26,14 +26,15 @@ from gpufeed.swap.recording.fetcher import RecordingFetcher, has_few_samples, le
 from gpufeed.swap.recording.kept import Keeper
 from gpufeed.swap.recording.trial import Trial, trial
 
-_ALONE = (
+_NO_WORKERS = (
     "Worker processes cannot start from this script, so your `__getitem__` runs on the loop's thread. To use them, "
     "define the dataset at the top level of a file and without lambdas, and put the rest "
     'under `if __name__ == "__main__":`.'
 )
 
 
-def tried_out(loader: data.DataLoader[Any]) -> Trial:
+def try_samples(loader: data.DataLoader[Any]) -> Trial:
+    """Run a few samples of the loader's dataset on a copy, to see what a pass would take over."""
     return trial(loader.dataset, loader, bool(loader.num_workers) and not cannot_start_workers(loader))
 
 
@@ -45,31 +46,33 @@ def recording_plan(
     keeper: Keeper | None,
     tried: Trial | None,
 ) -> Plan:
-    """`refusal` says why the code has to run. With a trial, the plan says what a pass would take over.
+    """The plan that runs the dataset's code and records its images, or runs it as it is if that would gain nothing.
 
-    A pass needs none, and so reads no sample twice: each batch shows by itself what is left to do.
+    `refusal` says why the code has to run. `tried` is a trial for `explain()`. A pass needs none, and so reads no
+    sample twice: each batch shows by itself what is left to do.
     """
-    alone = cannot_start_workers(loader)
-    if tried is None and (alone or planner.options.engine != "auto"):
-        tried = tried_out(loader)
+    no_workers = cannot_start_workers(loader)
+    if tried is None and (no_workers or planner.options.engine != "auto"):
+        tried = try_samples(loader)
     held = tuple(id(part) for part in getattr(loader.dataset, "__dict__", {}).values() if type(part) is not int)
     last = planner.last_findings.get(held)
     # Without workers, even a paused recording would slow the cheapest batches down.
     if tried is None and last is not None and last.has_merged and not (last.taken or loader.num_workers):
-        return replace(planner.tried(refusal, loader, device), refusals=(*map(Refusal, last.blockers),) or (refusal,))
+        return replace(
+            planner.tested_plan(refusal, loader, device), refusals=(*map(Refusal, last.blockers),) or (refusal,)
+        )
     if tried is not None and not tried.findings.taken and keeper is None:
         blockers = [*map(Refusal, tried.findings.blockers)] or [refusal]
         if tried.failure:
             blockers = [Refusal(f"What is taken over shows only in a pass, as on a copy of it {tried.failure}.")]
-        plan = planner.tried(Refusal(" ".join(blocker.text for blocker in blockers)), loader, device)
+        plan = planner.tested_plan(Refusal(" ".join(blocker.text for blocker in blockers)), loader, device)
         return replace(plan, refusals=tuple(blockers))
-    fetcher = RecordingFetcher(loader.dataset, loader.collate_fn, least_pixels(loader), isolates=bool(alone))
-    plan = planner.tried(fetcher, loader, device)
-    if alone:
+    fetcher = RecordingFetcher(loader.dataset, loader.collate_fn, least_pixels(loader), isolates=no_workers)
+    plan = planner.tested_plan(fetcher, loader, device)
+    if no_workers:
         threads = plan.threads or loader.num_workers
-        plan = replace(plan, processes=0, whole=False, threads=threads, helpers=threads - 1, reads_ahead=True).noting(
-            _ALONE
-        )
+        plan = replace(plan, processes=0, whole=False, threads=threads, helpers=threads - 1, reads_ahead=True)
+        plan = plan.with_note(_NO_WORKERS)
     fetcher.leaves_process = bool(plan.processes) and not plan.whole
     if keeper is not None:
         _give_caches(fetcher, keeper, plan, planner, loader)
@@ -79,7 +82,7 @@ def recording_plan(
         planner.last_findings.clear()
         planner.last_findings[held] = fetcher.findings
         return replace(plan, findings=fetcher.findings)
-    return replace(plan, findings=tried.findings, recorded_steps=tuple(tried.findings.steps)).as_found()
+    return replace(plan, findings=tried.findings, recorded_steps=tuple(tried.findings.steps)).with_findings()
 
 
 @functools.cache
@@ -97,7 +100,10 @@ def _load_usual_kernels(backends: tuple[Backend, ...]) -> None:
 def _give_caches(
     fetcher: RecordingFetcher, keeper: Keeper, plan: Plan, planner: Planner, loader: data.DataLoader[Any]
 ) -> None:
-    """Workers that make whole batches cannot reach the device's cache, and on the CPU the disk's needs no copy."""
+    """Give the fetcher its caches on the host and, where that helps, on the device.
+
+    Workers that make whole batches cannot reach the device's cache, and on the CPU the disk's needs no copy.
+    """
     device = plan.working_device
     fetcher.keeps_on_device = not plan.whole and not (planner.options.cache == "disk" and device == devices.CPU)
     fetcher.kept, fetcher.keeper = keeper.files(has_few_samples(loader), not fetcher.keeps_on_device), keeper

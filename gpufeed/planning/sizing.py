@@ -54,18 +54,19 @@ class Threads(NamedTuple):
 
 
 def threads_for(fetcher: Fetcher, store: Store, device: torch.device, backend: str | None, asked: int) -> Threads:
-    """`asked` is `num_workers`."""
+    """Choose how many threads make batches, help with them and read files. `asked` is `num_workers`."""
     if _is_worth_threads(fetcher, store, device):
         count = asked or min(cores_per_rank(), _MOST_THREADS)
         on_disk = any(not files.remote for files in fetcher.files.values())
         return Threads(count, count - 1, max(count, _READERS) - 1 if on_disk else 0)
+    if backend != "native":
+        return Threads()
     # The loop waits for its batches, so the native kernels may use the cores as torch's own operations would.
-    return Threads(
-        helpers=min(torch.get_num_threads(), cores_per_rank(), _MOST_SHARING) - 1 if backend == "native" else 0
-    )
+    return Threads(helpers=min(torch.get_num_threads(), cores_per_rank(), _MOST_SHARING) - 1)
 
 
 def _is_worth_threads(fetcher: Fetcher, store: Store, device: torch.device) -> bool:
+    """Whether making batches ahead on threads is faster than making each when the loop asks."""
     if not (fetcher.groups or fetcher.same_all_pass or fetcher.has_pictures):
         return False  # all the work is the user's code, which keeps to the loop's thread
     steps = [step for group in fetcher.groups for view in group.each_view for step in view.transforms]
@@ -78,7 +79,10 @@ def _is_worth_threads(fetcher: Fetcher, store: Store, device: torch.device) -> b
 
 
 def piece_bytes(device: torch.device) -> int:
-    """Each core wants a few pictures of a piece to itself, and on a GPU the pictures lie there too."""
+    """How many bytes of pictures are loaded at once. A larger batch is made in several pieces.
+
+    Each core wants a few pictures of a piece to itself, and on a GPU the pictures take its memory.
+    """
     wanted = _PIECE_BYTES_A_CORE * cores_per_rank()
     return max(PIECE_BYTES, min(wanted, _share_of(device, _PIECE_SHARE)))
 
@@ -107,6 +111,7 @@ def block_for(fetcher: Fetcher, store: Store, device: torch.device, loader: data
 
 
 def _block_of_pictures(recipe: Recipe, store: Store, device: torch.device, size: int) -> int:
+    """How many batches of `size` pictures are made at once."""
     wanted = (_CACHED_SAMPLES if store.caches else _STREAMED_SAMPLES) // size
     if wanted < 2 or recipe.samples.reader is not None or any(files.remote for files in recipe.files.values()):
         return 1
@@ -128,7 +133,7 @@ def _block_of_pictures(recipe: Recipe, store: Store, device: torch.device, size:
 
 
 def _share_of(device: torch.device, share: float) -> int:
-    """Of a GPU's memory. There is no such limit on other devices."""
+    """The bytes in a share of a GPU's memory. Other devices have no such limit."""
     return int(devices.total_bytes(device) * share) if device.type == "cuda" else 2**62
 
 
@@ -140,4 +145,5 @@ def _most_values(recipe: Recipe, group: FieldGroup) -> int:
     first = measured.steps[0] if measured.steps else []
     cropped_as_gathered = len(first) == 1 and isinstance(first[0], Window) and first[0].interpolation is None
     planes = sum(math.prod(recipe.arrays[name].data.shape[1:-2]) for name in group.pixels)
-    return max(max(stage.channels, planes) * int(stage.sizes.prod()) for stage in measured.stages[cropped_as_gathered:])
+    stages = measured.stages[1:] if cropped_as_gathered else measured.stages
+    return max(max(stage.channels, planes) * int(stage.sizes.prod()) for stage in stages)

@@ -22,7 +22,7 @@ _MEASURED_FILES = 32
 
 
 class Amount(NamedTuple):
-    """Of an average sample: how long it lasts, and what it takes in a cache."""
+    """How long an average sample lasts, and how many bytes it takes in a cache."""
 
     seconds: float
     size: float
@@ -60,7 +60,7 @@ def lengths_of(dataset: Any) -> np.ndarray | None:
 
 
 def average(recipe: Recipe) -> Amount | None:
-    """From a spread of the files, or None if none of those can be read."""
+    """Estimate an average sample from a spread of the files. Returns None if none of those can be read."""
     column, count, found = _column(recipe), len(recipe.samples), []
     spread = np.unique(np.linspace(0, count - 1, min(count, _MEASURED_FILES)).astype(np.int64))
     with contextlib.suppress(Unreachable):  # each further file would be waited for as long

@@ -1,4 +1,4 @@
-"""Tell whether workers can start where they are not forked, so that they run the script again and unpickle."""
+"""Tell whether spawned workers can start. Unlike forked ones, they run the script again and unpickle the dataset."""
 
 from __future__ import annotations
 
@@ -23,15 +23,16 @@ _GUARD = re.compile("__name__|process")
 
 
 def cannot_start_workers(loader: data.DataLoader[Any]) -> bool:
+    """Whether the loader's workers would be spawned, and would fail to start."""
     context = loader.multiprocessing_context
     method = context.get_start_method() if context else multiprocessing.get_start_method(allow_none=True)
     if not loader.num_workers or (method or multiprocessing.get_all_start_methods()[0]) == "fork":
         return False
-    return _is_unguarded() or not _can_be_found(loader.dataset)
+    return _is_unguarded() or not _is_importable(loader.dataset)
 
 
 def _is_unguarded() -> bool:
-    """Whether the script's top level has come here by a statement that a worker would run too."""
+    """Whether this call comes from outside the script's `__main__` guard, so that a worker would repeat it."""
     main = sys.modules["__main__"]
     file = getattr(main, "__file__", None)
     if file is None or getattr(main.__spec__, "name", "").rpartition(".")[2] == "__main__":  # these do not run again
@@ -46,8 +47,11 @@ def _is_unguarded() -> bool:
     return False
 
 
-class _Finder(pickle.Pickler):
-    """It writes nothing, and raises at a lambda, and at what a function or a notebook has defined."""
+class _ImportChecker(pickle.Pickler):
+    """A pickler that only looks for what a spawned worker could not import, and raises `_NotImportable` there.
+
+    That is a lambda, or a class or function that was defined inside a function or in a notebook.
+    """
 
     def __init__(self) -> None:
         super().__init__(types.SimpleNamespace(write=len), 5, buffer_callback=lambda buffer: False)
@@ -56,18 +60,20 @@ class _Finder(pickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         named = issubclass(type(thing), type | types.FunctionType)
         if named and ("<" in thing.__qualname__ or (thing.__module__ == "__main__" and not self._has_script)):
-            raise _Missing
+            raise _NotImportable
         return (str, ()) if issubclass(type(thing), torch.Tensor) else NotImplemented
 
 
-class _Missing(Exception):
+class _NotImportable(Exception):
+    """A spawned worker could not import one of the dataset's classes or functions."""
+
     pass
 
 
-def _can_be_found(dataset: Any) -> bool:
+def _is_importable(dataset: Any) -> bool:
     """Whether a worker finds all its classes and functions by name. Some objects pickle only as a worker starts."""
     try:
-        _Finder().dump(dataset)
+        _ImportChecker().dump(dataset)
     except Exception as error:
-        return not isinstance(error, _Missing)
+        return not isinstance(error, _NotImportable)
     return True

@@ -30,7 +30,7 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """What a pass finds on the device."""
+    """The uploads and caches that a pass finds on the device, once its `Store` has been prepared."""
 
     uploads: Mapping[Column, torch.Tensor] = field(default_factory=dict)
     caches: Mapping[str, SampleCache] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Stored:
         """For which of these rows the field's file may have to be read."""
         if (cache := self.caches.get(name)) is None:
             return np.ones(len(rows), bool)
-        return ~(cache.holds(rows) | (cache.disk is not None and cache.disk.has_met(rows)))
+        return ~(cache.holds(rows) | (cache.disk is not None and cache.disk.seen_on_disk(rows)))
 
     def disk(self, name: str) -> DiskCache | None:
         return self.caches[name].disk if name in self.caches else None
@@ -52,7 +52,7 @@ class Stored:
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    """By default nothing is kept, and arrays are read where they are."""
+    """Says what a plan keeps on the device and on disk. By default that is nothing, and arrays are read in place."""
 
     #: Whether arrays are gathered on the device, and those that have to be copied there first.
     resident: bool = False
@@ -86,7 +86,10 @@ class Store:
         return {*self.caches.values(), *(upload_key(column, device) for column in self.uploads)}
 
     def prepare(self, samples: Samples, owner: object, device: torch.device, holdings: Holdings) -> Stored:
-        """Data that its user can still reach is copied again: no flag of torch's proves that it is unchanged."""
+        """Upload the arrays, and find or make the caches.
+
+        Data that its user can still reach is copied again for each pass, as no flag of torch's proves it unchanged.
+        """
         uploads: dict[Column, Upload] = {}
         for column in self.uploads:
             lasting = column.never_changes or self.declared_constant

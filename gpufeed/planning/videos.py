@@ -18,7 +18,7 @@ from gpufeed.recipes.recipe import Recipe
 
 @dataclass(frozen=True, eq=False)
 class VideoOutline(Outline):
-    """With how long the average video lasts, and what a cache takes for it."""
+    """An outline of videos, which also has how long the average one lasts and what a cache takes for it."""
 
     seconds: float
     cached_bytes: float
@@ -53,7 +53,7 @@ def measured_videos(recipe: Recipe, group: ClipGroup, rows: Iterable[int]) -> Vi
 
 
 def clip_steps(group: ClipGroup) -> list[tuple[str, str]]:
-    """The first steps, each with where it runs."""
+    """The lines for decoding and for cutting clips, each with where it runs."""
     views = [f"view {number}: " if len(group.clips) > 1 else "" for number in range(1, len(group.clips) + 1)]
     clips = [(f"{view}{clip}", "as the frames are read") for view, clip in zip(views, group.clips, strict=True)]
     return [("decode", "PyAV on host threads"), *clips]

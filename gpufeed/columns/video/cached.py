@@ -86,7 +86,7 @@ class CachedVideos(Videos):
     def _notice_on_disk(self, places: np.ndarray) -> None:
         """Find those that have been put on disk since they were opened."""
         disk = self._cache.disk
-        if disk is not None and len(new := places[disk.has_met(self._keys[places]) & ~self._on_disk[places]]):
+        if disk is not None and len(new := places[disk.seen_on_disk(self._keys[places]) & ~self._on_disk[places]]):
             self._find_on_disk(new)
 
     def _lacking(self, places: np.ndarray) -> np.ndarray:

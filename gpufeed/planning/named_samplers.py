@@ -1,4 +1,4 @@
-"""The samplers that have a name: `balanced` draws every class equally often, and `by_length` batches like sounds."""
+"""The samplers that have a name: `balanced` for equally frequent classes, and `by_length` for similar sounds."""
 
 from __future__ import annotations
 
@@ -39,6 +39,7 @@ def named_sampler(
 
 
 def _balanced(dataset: Any, generator: torch.Generator | None, by_epoch: bool) -> data.WeightedRandomSampler:
+    """A sampler that weights each sample by the inverse of its class's size."""
     if isinstance(dataset, Sized) and len(dataset) > _MOST_WEIGHTS:
         raise ConfigError(
             f"`sampler: balanced` takes at most {_MOST_WEIGHTS:,} samples, and there are {len(dataset):,}. Remove it.",
