@@ -32,7 +32,7 @@ _SMALLER = 8
 
 @dataclass(eq=False)
 class Made:
-    """A request's batches, the request as `on_error` has left it, and the samples that it had to do without."""
+    """The result of a request: its batches, the request as `on_error` has left it, and its unreadable samples."""
 
     batches: list[Any]
     request: BatchRequest
@@ -45,7 +45,7 @@ class Made:
 
 @dataclass(frozen=True, eq=False)
 class BatchMaker:
-    """Works on the calling thread, with a plan's parts. Any number of threads may call it."""
+    """Makes batches with a plan's parts, on the calling thread. Any number of threads may call it."""
 
     fetcher: Fetcher
     loading: Loading = field(default_factory=Loading)
@@ -57,9 +57,11 @@ class BatchMaker:
     only_fetches: bool = False
 
     def make(self, request: BatchRequest, fetched: Fetched | None = None, runs_users_code: bool = True) -> Made:
-        """The one loop around the stages. A worker may have `fetched` the request already.
+        """Make a request's batches, and try again where that can help. A worker may have `fetched` them already.
 
-        A thread that may not run the user's code raises NeedsLoopThread where the dataset has to step in.
+        After a lack of memory, it tries once more in smaller pieces. After an unreadable sample, it applies `on_error`.
+        After any other failure of a swapped dataset, it lets that dataset's own code make the batch. A thread that may
+        not run the user's code raises NeedsLoopThread instead.
         """
         maker, fetcher, raises = self, self.fetcher, self.on_error == "raise"
         repairs, known = Repairs(self.on_error), dict[int, Any]()
@@ -85,7 +87,9 @@ class BatchMaker:
                         raise NeedsLoopThread from None
                     fell_back = error.with_traceback(None)
                 elif isinstance(error, UnreadableSamples):
-                    request, known = repairs.without(request, error.reasons, fetched.known if fetched else {})
+                    request, known = repairs.apply_error_policy(
+                        request, error.reasons, fetched.known if fetched else {}
+                    )
                     fetched = None
                 else:
                     raise
@@ -107,7 +111,7 @@ class BatchMaker:
                         program = self._program if part.recipe is self.fetcher else self._program_for(part)
                         try:
                             pieces = list(map(program.transform, program.load(part, request)))
-                            made.append((part, program.finish(part, request, pieces)))
+                            made.append((part, program.collate(part, request, pieces)))
                         except UnreadableSamples as error:
                             raise error.among(part.places.tolist()) from None
                     batches = self.fetcher.collate(fetched, made, device)
@@ -127,11 +131,12 @@ class BatchMaker:
             raise UnreadableSamples(reasons=fetched.failures)
         [part], program = self.fetcher.parts(request, fetched), self._program
         with torch.inference_mode(False):
-            values = program.finish(part, request, list(map(program.transform, program.load(part, request))), False)
+            values = program.collate(part, request, list(map(program.transform, program.load(part, request))), False)
         return {name: value for name, [value] in values.items()}
 
     @functools.cached_property
     def _program(self) -> Program:
+        """The program for the fetcher's recipe, of the kind that its steps need."""
         assert isinstance(self.fetcher, Recipe)
         if any(group.needs_whole_batch for group in self.fetcher.groups):
             return WholeBatchProgram(self.fetcher, self.loading, self.stored)
@@ -139,9 +144,11 @@ class BatchMaker:
         return (ClipProgram if has_clips else Program)(self.fetcher, self.loading, self.stored)
 
     def _program_for(self, part: Part) -> Program:
+        """The program for a part that brings a recipe of its own, as a recorded batch does."""
         return Program(part.recipe, self.loading, Stored(caches=part.caches) if part.caches else self.stored)
 
     def _with_less_memory(self) -> BatchMaker:
+        """Free the decoders' memory, and return a maker that works in smaller pieces."""
         for decoder in self.loading.decoders:
             decoder.release()
         workspace = self.loading.workspace
@@ -155,12 +162,15 @@ def is_finished(fetched: Fetched) -> bool:
 
 
 def on_the_cpu(recipe: Recipe) -> BatchMaker:
-    """For work outside a loader, such as `pipeline[i]`."""
+    """A maker that runs a recipe on the CPU, for work outside a loader such as `pipeline[i]`."""
     return BatchMaker(recipe, Loading(runner=Runner(choice.on_the_cpu() if recipe.groups else ())))
 
 
 class _NoMemory(Exception):
-    """Raised by our own stages, and never by a user's code, which must not run again for it."""
+    """One of our own stages has run out of memory.
+
+    A user's code never raises this, as it must not run a second time for it.
+    """
 
 
 def _out_of_memory(error: Exception, request: BatchRequest, device: torch.device) -> devices.OutOfMemory:

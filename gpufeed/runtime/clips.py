@@ -1,4 +1,4 @@
-"""The program for video. A clip is its frames, which share their sample's row of draws, and run as images."""
+"""The program for video. A clip's frames run as images, and all get the random parameters of their sample."""
 
 from __future__ import annotations
 
@@ -34,9 +34,14 @@ class ClipPiece(NamedTuple):
 
 
 class ClipProgram(Program):
-    """Frames stay one batch of images until the batch is finished, so launches grow with neither batch nor clip."""
+    """Loads and transforms clips as one batch of frames.
+
+    The frames are grouped into clips only at the end, so the number of kernel launches grows with neither batch nor
+    clip.
+    """
 
     def load(self, part: Part, request: BatchRequest) -> Iterator[ClipPiece]:  # type: ignore[override]
+        """Open the videos, choose each one's frames, and decode them a bounded piece at a time."""
         group = cast(ClipGroup, self._recipe.groups[0])
         [name], draws = group.pixels, Draws(request.key, request.positions[part.places])
         videos = cast(Videos, part.columns[name].open(part.selection, self._loadings[name]))
@@ -53,7 +58,7 @@ class ClipProgram(Program):
             for places in _pieces(numbers.shape[1] * videos.weights, self._workspace.piece_bytes):
                 each_frame = _for_frames(drawn._replace(views=views), places, numbers.shape[1])
                 try:
-                    fields = self._fields(part, own, Span([clips], places, places), each_frame)
+                    fields = self._load_fields(part, own, Span([clips], places, places), each_frame)
                 except UnreadableSamples as error:
                     raise error.among(range(places.start, places.stop)) from None
                 piece = Piece(own, places, part.selection.rows[places], each_frame, fields, part.columns)
@@ -61,14 +66,16 @@ class ClipProgram(Program):
                 del fields, piece  # before the next ones are decoded
 
     def transform(self, piece: ClipPiece) -> Transformed:  # type: ignore[override]
+        """Run the steps on a piece's frames, and add the clips' lengths if they are a field."""
         done = super().transform(piece.frames)
         if "length" in self._recipe.fields:
             lengths = self._workspace.send(torch.from_numpy(piece.lengths.copy()))
             done.fields["length"] = [lengths.clone() for _ in done.group.views] or lengths
         return done
 
-    def finish(self, part: Part, request: BatchRequest, pieces: list[Transformed], mixes: bool = True) -> Values:
-        group, values = cast(ClipGroup, self._recipe.groups[0]), super().finish(part, request, [], False)
+    def collate(self, part: Part, request: BatchRequest, pieces: list[Transformed], mixes: bool = True) -> Values:
+        """Join the pieces, group their frames into clips, and apply the steps that mix samples."""
+        group, values = cast(ClipGroup, self._recipe.groups[0]), super().collate(part, request, [], False)
         each_clip = [joined([piece for piece in pieces if piece.group is own]) for own in group.each_clip]
         for name, value in each_clip[0].items():
             views = [view for whole in each_clip for view in whole[name]] if group.views else [value]

@@ -15,10 +15,10 @@ from gpufeed.recipes.fetcher import Uncollated
 
 
 class Collator:
-    """It gives the function tensors on the device, or on the host once that has failed."""
+    """Calls a `collate_fn` with tensors on the device, or with copies on the host once that has failed."""
 
     def __init__(self, collate: Callable[[Any], Any], workers: bool) -> None:
-        """With `workers`, torch would run it in them, and its draws would not touch the loop's generators."""
+        """`workers` says that torch would call it in workers, so it must not use up the loop's generators."""
         self._collate, self._workers = collate, workers
         self._takes_device: bool | None = None
 
@@ -27,6 +27,7 @@ class Collator:
             return self._collated(list(samples))
 
     def _collated(self, samples: list[Any]) -> Any:
+        """Call the function, and remember whether it can take tensors on the device."""
         if all(tensor.is_cpu for tensor in tensors_in(samples)):
             return self._collate(samples)
         if self._takes_device is not False:
@@ -40,7 +41,10 @@ class Collator:
 
 
 def _on_host(samples: list[Any]) -> list[Any]:
-    """All copies are queued first, so that there is one wait for the GPU and not one for each tensor."""
+    """Copy the samples' tensors to the host.
+
+    All copies are queued first, so that there is one wait for the GPU and not one for each tensor.
+    """
     sources = {tensor.device for tensor in tensors_in(samples)}
     # Unlike `cpu()`, `to` keeps the class of torchvision's tensors.
     copies = map_tensors(lambda tensor: tensor.to("cpu", non_blocking=devices.is_cuda(tensor.device)), samples)

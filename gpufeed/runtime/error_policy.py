@@ -13,7 +13,7 @@ from gpufeed.errors import DataError, unreadable, warn
 from gpufeed.order.requests import BatchRequest
 from gpufeed.sources.fetching import Known
 
-_STAND_INS = 32
+_MOST_REPLACEMENTS = 32
 _WARNINGS = 10
 
 
@@ -24,17 +24,21 @@ class BadSample(NamedTuple):
     error: str
 
 
-def stand_ins(key: int, position: int, peers: Any) -> Iterator[Any]:
-    """Other samples of the epoch, to try in turn. They follow from the position, so a resumed run picks the same."""
+def replacements(key: int, position: int, peers: Any) -> Iterator[Any]:
+    """The samples to try in turn in place of an unreadable one. `peers` are the indices to pick from.
+
+    They follow from the epoch's key and the position, so a resumed run picks the same.
+    """
     count = len(peers)
     start = derive(key, position) % count
     # A prime stride reaches every sample of a small epoch, and leaves a damaged folder of a large one.
-    for attempt in range(min(_STAND_INS, count)):
+    for attempt in range(min(_MOST_REPLACEMENTS, count)):
         peer = peers[(start + attempt * 2_147_483_647) % count]
         yield peer.item() if isinstance(peer, np.generic) else peer
 
 
 def mostly_unreadable(reason: str) -> DataError:
+    """The error that stops a loader whatever its `on_error`, as too many samples are bad."""
     return DataError(
         f"Most samples are unreadable, which `on_error` does not cover. `gpufeed check` lists all. One is: {reason}"
     )
@@ -42,13 +46,13 @@ def mostly_unreadable(reason: str) -> DataError:
 
 @dataclass(eq=False)
 class Repairs:
-    """What `on_error` does to one request, over all attempts at it."""
+    """Applies `on_error` to one request, and remembers its bad samples over all attempts at it."""
 
     action: str
     bad: list[BadSample] = field(default_factory=list)
     _candidates: dict[int, Iterator[Any]] = field(default_factory=dict)
 
-    def without(
+    def apply_error_policy(
         self, request: BatchRequest, reasons: dict[int, str], known: Known
     ) -> tuple[BatchRequest, dict[int, Any]]:
         """The request with the samples at the places in `reasons` dropped or replaced, and what is `known` of it.
@@ -62,17 +66,20 @@ class Repairs:
         kept, replaced = list(range(len(indices))), list(reasons)
         if self.action == "skip":
             kept = [place for place in kept if place not in reasons]
-            kept, replaced = (kept, []) if kept else ([0], [0])  # a batch is never empty
+            replaced = []
+            if not kept:  # a batch is never empty, so its first sample is replaced
+                kept, replaced = [0], [0]
         for place in replaced:
-            indices[place] = self._stand_in(request, place, reasons[place])
+            indices[place] = self._replacement(request, place, reasons[place])
         known = {new: known[old] for new, old in enumerate(kept) if old in known and old not in reasons}
         indices = [indices[place] for place in kept]
         repaired = np.array(indices) if isinstance(request.indices, np.ndarray) else indices
         return replace(request, indices=repaired, sizes=[len(kept)], positions=request.positions[kept]), known
 
-    def _stand_in(self, request: BatchRequest, place: int, reason: str) -> Any:
+    def _replacement(self, request: BatchRequest, place: int, reason: str) -> Any:
+        """The index of the next sample to try at a place of the batch."""
         position, tried = int(request.positions[place]), [sample.index for sample in self.bad]
-        others = self._candidates.setdefault(position, stand_ins(request.key, position, request.peers()))
+        others = self._candidates.setdefault(position, replacements(request.key, position, request.peers()))
         for index in others:
             if index not in tried:
                 return index
@@ -90,6 +97,7 @@ class ErrorPolicy:
     _found_in_pass: set[Any] = field(default_factory=set)
 
     def note(self, samples: Sequence[BadSample]) -> None:
+        """List and report a batch's bad samples, and raise once most samples have proved unreadable."""
         for sample in samples:
             key = sample.index if isinstance(sample.index, Hashable) else repr(sample.index)
             self._found_in_pass.add(key)

@@ -13,7 +13,7 @@ from gpufeed.runtime.sizes import require_equal_sizes
 
 
 class Transformed(NamedTuple):
-    """One piece of one group: the geometry of each view, and each field's value. With views, that is a list of them."""
+    """The result for one piece of one group: each view's geometry, and each field's value or list of views."""
 
     group: FieldGroup
     ends: list[Geometry]
@@ -21,7 +21,7 @@ class Transformed(NamedTuple):
 
 
 def joined(pieces: list[Transformed]) -> dict[str, Any]:
-    """Each field's value for all samples."""
+    """Join the pieces into each field's value for all samples."""
     values: dict[str, Any] = {}
     for group in dict.fromkeys(piece.group for piece in pieces):
         first, *others = own = [piece for piece in pieces if piece.group is group]
@@ -40,6 +40,7 @@ def _require_equal_sizes(first: Transformed, other: Transformed) -> None:
 
 
 def _joined(parts: Any) -> Any:
+    """One tensor if the parts have one shape, and otherwise a list of all their samples."""
     if len(parts) == 1:
         return parts[0]
     alike = all(isinstance(part, torch.Tensor) and part.shape[1:] == parts[0].shape[1:] for part in parts)

@@ -48,7 +48,10 @@ def mix(
 
 
 def require_classes(step: Mix, labels: Any) -> None:
-    """Check labels that are on the host. On a GPU, a wrong one would end the process in a device-side assertion."""
+    """Raise if a label is no valid class. It takes labels that are on the host.
+
+    On a GPU, a wrong one would end the process in a device-side assertion.
+    """
     if labels.ndim == 1 and (wrong := labels[(labels < 0) | (labels >= step.classes)].tolist()):
         raise DataError(
             f"mixup and cutmix need labels from 0 to {step.classes - 1}, but one is {wrong[0]}. "

@@ -1,4 +1,4 @@
-"""A dataset's own state between passes. During a pass, the bookmarks of whoever reads the dataset hold it."""
+"""Save and restore a dataset's own `state_dict` between passes. During a pass, the workers' bookmarks hold it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ def saved_state(dataset: Any) -> bytes | None:
 
 
 def restore_state(dataset: Any, state: Any, seeded: bool) -> None:
-    """Load it at once: a state that holds a global generator would otherwise undo the draws for the next shuffle."""
+    """Give the dataset its saved state back.
+
+    This happens at once, as a state that holds a global generator would otherwise undo the draws for the next shuffle.
+    """
     part = stateful_part(dataset)
     if part is None or is_in_state(part, state):
         return
@@ -32,7 +35,10 @@ def restore_state(dataset: Any, state: Any, seeded: bool) -> None:
 
 
 def is_in_state(dataset: Any, state: Any) -> bool:
-    """Whether there is nothing to load. A state from before the first read may not fit a worker's part of the data."""
+    """Whether the dataset has this state already, so that it need not be loaded.
+
+    Loading could do harm: a state from before the first read may not fit a worker's part of the data.
+    """
     with contextlib.suppress(Exception):  # arrays refuse to be compared
         return bool(state == dataset.state_dict())
     return False

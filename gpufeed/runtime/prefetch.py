@@ -39,7 +39,7 @@ _MAPPED_READ_S = 10
 
 
 class TimedOut(RuntimeError):
-    """The batch is still to come."""
+    """The loader's `timeout` has passed. The batch is not lost, and may still come."""
 
 
 class Pass(NamedTuple):
@@ -48,7 +48,7 @@ class Pass(NamedTuple):
     order: Order
     #: Gives the next epoch's order, if that is known.
     upcoming: Iterator[Order | None]
-    #: They walk `order` themselves, and fetch.
+    #: The workers, if the fetcher runs in them. They then take the requests from `order` themselves.
     workers: WorkerPool | None
     policy: ErrorPolicy
     timeout: float
@@ -60,6 +60,8 @@ class Pass(NamedTuple):
 
 @dataclass(eq=False)
 class _Job:
+    """A request that is under way, with the future of the thread that makes it."""
+
     request: BatchRequest
     #: What workers have fetched for it, the samples that they found bad, and how far they had come then.
     fetched: Fetched | None = None
@@ -84,7 +86,7 @@ class _Job:
 
 
 class Prefetcher:
-    """One pass over a plan whose batches this process makes."""
+    """Runs one pass: it keeps a few requests under way on threads, and gives their batches in order."""
 
     #: What turns each item of a block into its batch once the loop asks for it. With None, the items are the batches.
     deliver: Callable[[Any], Any] | None = None
@@ -177,7 +179,10 @@ class Prefetcher:
         return not self.interrupted and (through or (self.threads.streams is not None and not self._timeout))
 
     def _wait(self, job: _Job) -> None:
-        """In short steps, as Windows does not interrupt a wait for Ctrl-C."""
+        """Wait until the job is done, or raise at a timeout or an interruption.
+
+        It waits in short steps, as Windows does not interrupt a wait for Ctrl-C.
+        """
         deadline = time.monotonic() + (self._timeout or float("inf"))
         while not (self.interrupted or self.threads.stopped):
             if job.future is None or job.future.done():
@@ -189,6 +194,7 @@ class Prefetcher:
         raise Stopped
 
     def _hand_over(self, made: Made) -> Block:
+        """Let the loop's stream wait for the batches, start further requests, and return the batches."""
         if made.mark is not None:
             self._pace.keep()
             streams.hand_over(made.mark, tensors_in(made.batches), self._device)
@@ -222,8 +228,10 @@ class Prefetcher:
                 job, self._late_error = None, error
             if job is None:
                 break
-            self._jobs.append(self._adopted(job.request) or job)
-            if self._jobs[-1] is job:
+            if (begun := self._adopted(job.request)) is not None:
+                self._jobs.append(begun)
+            else:
+                self._jobs.append(job)
                 new.append(job)
         if self._order.exhausted and self._next_order is None and not self._is_filling_a_cache():
             self._next_order = next(self._upcoming, None)
@@ -239,10 +247,14 @@ class Prefetcher:
             self._submit(job)
 
     def _is_filling_a_cache(self) -> bool:
-        """If so, the next epoch has to wait, or it would read the files again that are about to be kept."""
+        """Whether jobs that fill a cache are still running.
+
+        The next epoch then has to wait, or it would read the files again that are about to be kept.
+        """
         return bool(self._plan.store.caches) and not all(job.future and job.future.done() for job in self._jobs)
 
     def _next_job(self) -> _Job | None:
+        """Take the next request from the order or from the workers. Returns None at the end of the pass."""
         if self.workers is None:
             request = self._order.take(len(self._early[0].request.sizes) if self._early else self._block)
             if request is not None:
@@ -253,10 +265,8 @@ class Prefetcher:
         except StopIteration:
             return None
         if report.request is None:  # the dataset's own code has made the whole batch
-            request, fetched = (
-                BatchRequest((), [report.size or 0], np.zeros(1, np.int64), 0),
-                Fetched(batch=report.batch),
-            )
+            request = BatchRequest((), [report.size or 0], np.zeros(1, np.int64), 0)
+            fetched = Fetched(batch=report.batch)
         else:
             request, fetched = replace(report.request, peers=self._order.peers), report.batch
         job = _Job(request, fetched, report.bad, self.workers.bookmarks)
@@ -275,7 +285,7 @@ class Prefetcher:
         assert recipe is not None
         same = np.array_equal(job.request.indices, request.indices) and job.request.sizes == request.sizes
         same = same and job.request.positions[0] == request.positions[0]
-        # The key decides the draws, and the stand-ins for bad samples.
+        # The key decides the draws, and the replacements for bad samples.
         same = same and (job.request.key == request.key or not (recipe.random or self._policy.action != "raise"))
         if same and (not job.stamps or job.stamps[0] == _stamps(self._maker, request)):
             return job
@@ -283,7 +293,10 @@ class Prefetcher:
         return None
 
     def _submit(self, job: _Job) -> None:
-        """Nothing that a thread gets may refer to the prefetcher, or dropping a loader would not free its threads."""
+        """Start the job on a thread, unless it is left to the loop's.
+
+        Nothing that the thread gets may refer to the prefetcher, or dropping a loader would not free its threads.
+        """
         if self.threads.drivers and not self._is_done(job):
             task = functools.partial(self._make, job.request, job.fetched, False)
             if job.early and not self._plan.store.declared_constant:
@@ -296,6 +309,7 @@ class Prefetcher:
 
 
 def _on_a_side_stream(task: Callable[[], Made], idle: list[streams.SideStream], after: Any) -> Made:
+    """Run a task on an idle CUDA stream once the event `after` has passed, and mark where its work ends."""
     stream = idle.pop()
     try:
         with stream.active(after):
@@ -307,11 +321,13 @@ def _on_a_side_stream(task: Callable[[], Made], idle: list[streams.SideStream], 
 
 
 def _after_stamping(maker: BatchMaker, request: BatchRequest, stamps: list[Any]) -> Made:
+    """Add the sizes and times of a request's files to `stamps`, and then make its batches."""
     stamps.append(_stamps(maker, request))
     return maker.make(request, runs_users_code=False)
 
 
 def _stamps(maker: BatchMaker, request: BatchRequest) -> list[object]:
+    """The size and time of each of a request's files, by which a change can be seen."""
     recipe = cast(Recipe, maker.fetcher)
     rows = recipe.samples.rows_of(recipe.checked(request).indices)
     return [files.stamps(rows, maker.loading.workspace) for files in recipe.files.values()]

@@ -80,7 +80,7 @@ class Span(NamedTuple):
 
 
 class Program:
-    """Any number of threads may use one."""
+    """Loads, transforms and collates the samples of one recipe. Any number of threads may use one."""
 
     def __init__(self, recipe: Recipe, loading: Loading, stored: Stored) -> None:
         self._recipe, self._runner, self._workspace = recipe, loading.runner, loading.workspace
@@ -115,7 +115,7 @@ class Program:
                             span.places,
                             part.selection.rows[span.places],
                             drawn,
-                            self._fields(part, group, span, drawn),
+                            self._load_fields(part, group, span, drawn),
                             part.columns,
                         )
                 except UnreadableSamples as error:
@@ -143,7 +143,7 @@ class Program:
         fields = {name: views if group.views else views[0] for name, views in values.items()}
         return Transformed(group, [end for _, end in drawn.views], fields)
 
-    def finish(self, part: Part, request: BatchRequest, pieces: list[Transformed], mixes: bool = True) -> Values:
+    def collate(self, part: Part, request: BatchRequest, pieces: list[Transformed], mixes: bool = True) -> Values:
         """Join the pieces, load the fields that no step applies to, and apply the steps that mix samples."""
         whole = pieces[0].fields if len(pieces) == 1 else joined(pieces) if pieces else {}
         values = {
@@ -160,11 +160,16 @@ class Program:
         return values
 
     def _selection(self, part: Part, name: str) -> Selection:
+        """The rows of one field for a part. They differ from the part's own if the field has a table of indices."""
         picks = self._recipe.picks.get(name)
         return part.selection if picks is None else part.selection._replace(rows=picks[part.selection.rows])
 
     def _spans(self, part: Part, group: FieldGroup) -> Iterator[Span]:
-        """Each ends with the sample that takes it past the bytes of a piece. A column may open only some at once."""
+        """Open the part's samples, and split them into spans that each fill about one piece.
+
+        A span ends with the sample that takes it past the bytes of a piece. A column may open only some samples at
+        once.
+        """
         start = 0
         while start < len(part.places):
             opened, stop = [], len(part.places)
@@ -185,7 +190,7 @@ class Program:
             start = stop
 
     def _geometry(self, part: Part, group: FieldGroup, span: Span) -> Geometry:
-        """Of the field that the transforms see, with its boxes. All other fields must have its sizes."""
+        """The sizes, channels and boxes that the transforms start from. It checks that all fields have those sizes."""
         found = {}
         for name, opened in zip(group.pixels, span.opened, strict=True):
             column, rows = part.columns[name], self._selection(part, name).rows[span.places]
@@ -203,7 +208,7 @@ class Program:
         return start
 
     def _draw(self, group: FieldGroup, start: Geometry, draws: Draws, first: int = 0) -> Drawn:
-        """Lower the group's transforms from the one at `first`."""
+        """Draw the parameters of the group's transforms, from the one at `first`, and check the resulting sizes."""
         draws = draws.step(self._recipe.groups.index(group) if group.streams is None else 0)
         same_each_epoch: list[Primitive] = []
         rest: list[Primitive] = []
@@ -221,7 +226,8 @@ class Program:
                 require_equal_sizes(end)
         return Drawn(start, same_each_epoch, rest, views, as_list)
 
-    def _fields(self, part: Part, group: FieldGroup, span: Span, drawn: Drawn) -> dict[str, LoadedField]:
+    def _load_fields(self, part: Part, group: FieldGroup, span: Span, drawn: Drawn) -> dict[str, LoadedField]:
+        """Decode each pixel field of a span, or take it from its cache, and work out the steps that are left."""
         fields = {}
         for name, opened in zip(group.pixels, span.opened, strict=True):
             if name not in self._recipe.fields:
@@ -254,7 +260,7 @@ class Program:
     def _output(
         self, name: str, column: Column, images: ImageBatch, steps: list[Primitive], piece: Piece, end: Geometry
     ) -> Any:
-        """A tensor, or a list of them. Without steps, a decoder has finished the images."""
+        """Run a field's last steps into a tensor, or a list of them. Without steps, a decoder has finished it."""
         spec = column.spec
         assert spec is not None
         if steps:
@@ -288,4 +294,5 @@ class Program:
 
 
 def sample_name(column: Column, rows: np.ndarray, place: int) -> str:
+    """What messages call the sample at a place of the batch."""
     return column.name(int(rows[place]))

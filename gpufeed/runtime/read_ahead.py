@@ -24,7 +24,10 @@ SAMPLES_AHEAD = 4 * remote.REQUESTS
 
 
 class _Undecoded(FilesThrough):
-    """A file whose pixels are on disk is not fetched, and reads as empty. Finding that out may take a request."""
+    """Remote files, of which only those are fetched whose pixels are not on disk. The others read as empty.
+
+    Finding that out may take a request.
+    """
 
     #: For each field that is made from these files.
     disks: Mapping[str, DiskCache | None] = MappingProxyType({})
@@ -35,15 +38,20 @@ class _Undecoded(FilesThrough):
 
 
 class _Downloaded(DownloadedFiles):
+    """Reads the files that have been downloaded ahead."""
+
     inner: _Undecoded
 
     def read(self, row: int) -> bytearray:
-        """The pixels on disk may have turned out to be damaged."""
+        """The file's bytes. One that was skipped is fetched after all, as its pixels on disk have proved damaged."""
         return super().read(row) or self.inner.inner.read(row)
 
 
 class ReadAhead:
-    """Its `recipe` is the one that it was `given`, but reads what has been downloaded. `keeps` stores that on disk."""
+    """Downloads a recipe's remote files ahead of their batches.
+
+    Its `recipe` is the one that it was `given`, but reads those downloads. With `keeps`, they are also stored on disk.
+    """
 
     def __init__(self, given: Recipe, keeps: bool) -> None:
         self.given, self._downloads = given, Downloads()
@@ -62,12 +70,16 @@ class ReadAhead:
 
     @staticmethod
     def suits(recipe: Recipe) -> bool:
+        """Whether a recipe has remote files whose names are known beforehand."""
         return recipe.samples.reader is None and any(files.remote for files in recipe.files.values())
 
     def expect(self, batches: Iterable[Any], order: Order, stored: Stored) -> None:
-        """`batches` are the indices of all that has been taken from an order, and has not been handed over."""
+        """Tell the downloads which files come next: those of the `batches`, and then of the rest of the `order`.
+
+        `batches` are the indices of all that has been taken from the order, and has not been handed over.
+        """
         samples, batches = self.given.samples, [*batches, order.coming(SAMPLES_AHEAD)]
-        rows = samples.rows_of(np.concatenate([_plain(indices, len(samples)) for indices in batches]))
+        rows = samples.rows_of(np.concatenate([_valid_indices(indices, len(samples)) for indices in batches]))
         for name, files in self._files.items():
             files.disks = {**files.disks, name: stored.disk(name)}
         lacking = [(files, stored.lacks(name, rows).tolist()) for name, files in self._files.items()]
@@ -77,8 +89,8 @@ class ReadAhead:
         self._downloads.want(wanted)
 
 
-def _plain(indices: Any, length: int) -> np.ndarray:
-    """A sampler may give anything. What is wrong with it is said when its batch is made."""
+def _valid_indices(indices: Any, length: int) -> np.ndarray:
+    """The valid indices among those that a sampler gave. What is wrong with the others is said with their batch."""
     try:
         indices = np.asarray(indices, np.int64)
     except (TypeError, ValueError, RuntimeError, OverflowError):

@@ -39,7 +39,10 @@ Running = Prefetcher | Gatherer | Uploader
 
 
 class LoaderResources(ProcessBound):
-    """It holds no reference to its loader, so that dropping a loader frees its threads at once."""
+    """Holds a loader's planner, threads, workers and caches between passes, and starts and ends each pass.
+
+    It holds no reference to its loader, so that dropping a loader frees its threads at once.
+    """
 
     def __init__(self, options: LoaderOptions, forced_backend: str | None) -> None:
         super().__init__()
@@ -62,7 +65,11 @@ class LoaderResources(ProcessBound):
         self.planner.last_gathering = self._gathering = None
 
     def rank_and_world(self) -> tuple[int, int]:
-        """For a new pass. Asking the environment would take a tenth of a small table's."""
+        """The rank and the number of ranks, for a new pass.
+
+        A pass that only gathers uses the last answer, as asking the environment would take a tenth of a small table's
+        pass.
+        """
         if self._gathering is None or self.options.shard:
             self._place = rank_and_world()
         return self._place
@@ -138,7 +145,7 @@ class LoaderResources(ProcessBound):
             if self._gathering is not None and self._gathering.plan is plan:
                 return plan, self._gathering.stored
             self._gathering = None
-            self._say_if_slower(plan)
+            self._warn_if_slower(plan)
             if plan.recipe is None:
                 self.holdings.keep_only(self.planner.snapshot_keys)
                 return plan, Stored()
@@ -154,8 +161,11 @@ class LoaderResources(ProcessBound):
             self.holdings.keep_only(self.planner.snapshot_keys)
             self.planner.parts.give_up_uploads(f"{device} ran out of memory while the data was uploaded")
 
-    def _say_if_slower(self, plan: Plan) -> None:
-        """At the first pass. DALI and Triton are no part of Windows or macOS, so there it is left to `explain()`."""
+    def _warn_if_slower(self, plan: Plan) -> None:
+        """Warn, at the first pass, if a faster backend, DALI or the disk cache could not be used.
+
+        DALI and Triton are no part of Windows or macOS, so there it is left to `explain()`.
+        """
         for refusal in () if self._started else plan.refusals:
             if refusal.part in choice.BACKENDS and (sys.platform == "linux" or refusal.part != "triton"):
                 choice.say_slower(refusal.part, refusal.cause)
@@ -166,6 +176,7 @@ class LoaderResources(ProcessBound):
         self._started = True
 
     def _start_workers(self, loader: data.DataLoader[Any], plan: Plan, epoch: Epoch) -> WorkerPool:
+        """Begin a pass on the persistent workers if they can serve it, and otherwise on new ones."""
         with process.accounts:
             workers, self._workers = self._workers, None
         if workers is None or not workers.serves(plan) or epoch.bookmarks or epoch.carried or epoch.unread:
@@ -189,6 +200,9 @@ def _close(*parts: BatchThreads | WorkerPool | None) -> None:
 
 
 def _let_torch_warn(loader: data.DataLoader[Any]) -> None:
-    """torch says what is wrong with its pinning arguments when it makes an iterator, which we may never ask for."""
+    """Let torch give its usual warnings about the pinning arguments.
+
+    It does so when it makes an iterator, which we may never ask for.
+    """
     pinning = {"pin_memory": True, "pin_memory_device": loader.pin_memory_device}
     iter(data.DataLoader((), generator=torch.Generator(torch.get_default_device()), **pinning))  # type: ignore[arg-type]

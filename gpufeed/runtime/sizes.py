@@ -11,6 +11,7 @@ from gpufeed.transforms.arguments import MAX_OUTPUT_PIXELS
 
 
 def require_equal_sizes(batch: Geometry) -> None:
+    """Raise if the images of a batch differ in size, and so cannot be stacked."""
     if not all_equal(batch.sizes):
         other = int((batch.sizes != batch.sizes[0]).any(axis=1).argmax())
         first, second = (f"{batch.name(at)} gives {batch.widths[at]}×{batch.heights[at]}" for at in (0, other))
@@ -21,7 +22,10 @@ def require_equal_sizes(batch: Geometry) -> None:
 
 
 def require_same_size(image: Geometry, other: Geometry, image_scale: int = 1, other_scale: int = 1) -> None:
-    """One of the two may have to be a multiple of the other: see `Column.scale`."""
+    """Raise for each sample whose mask or target has another size than its image.
+
+    One of the two may have to be a multiple of the other: see `Column.scale`.
+    """
     fix = "Save both at one size and orientation."
     if image_scale != other_scale:
         larger = "the image" if image_scale > 1 else "the target"
@@ -38,7 +42,10 @@ def require_same_size(image: Geometry, other: Geometry, image_scale: int = 1, ot
 
 
 def require_sane_size(batch: Geometry) -> None:
-    """`lower_all` refuses what grows too large. This is for what a raised `max_pixels` lets in, and no step shrinks."""
+    """Raise for each image that would arrive with too many pixels.
+
+    `lower_all` refuses what grows too large. This is for what a raised `max_pixels` lets in, and no step shrinks.
+    """
     reasons = {
         place: f"{batch.name(place)}: it would arrive with {batch.widths[place]}×{batch.heights[place]} pixels, "
         f"above the limit of {MAX_OUTPUT_PIXELS:,}. Add a resize or a crop."

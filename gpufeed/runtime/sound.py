@@ -33,7 +33,7 @@ _QUIETEST = 1e-10
 
 @dataclass(frozen=True)
 class Sounds:
-    """A batch between two steps, which may change its `values` in place."""
+    """A batch of sound between two steps. A step may change its `values` in place."""
 
     #: (N, C, T), or (N, C, bands, T).
     values: torch.Tensor
@@ -59,7 +59,7 @@ class Sounds:
 
 
 class SoundProgram:
-    """A group made ready for a device. Any number of threads may use one."""
+    """Loads a group of sound and runs its steps on one device. Any number of threads may use one."""
 
     def __init__(self, group: SoundGroup, device: torch.device) -> None:
         self._group = group
@@ -74,7 +74,10 @@ class SoundProgram:
         self._unmixed = None if mixup is None else Mix(1.0, mixup.num_classes or group.classes)
 
     def make(self, part: Part, plain: Values, loadings: Mapping[str, Loading], draws: Draws, mixes: bool) -> Values:
-        """The fields of one batch that depend on its sound. `plain` has the others. Without `mixes`, no step does."""
+        """Load and transform one batch's sound, and return the fields that depend on it.
+
+        `plain` has the other fields. Without `mixes`, the steps that mix samples are left out.
+        """
         group = self._group
         sounds = self._load(cast(SoundFiles, part.columns[group.field]), part.selection, loadings[group.field], draws)
         if mixes and group.mixes:
@@ -121,7 +124,7 @@ class SoundProgram:
         return sounds
 
     def _apply(self, step: Transform, sounds: Sounds, draws: Draws, before: set[type]) -> Sounds:
-        """`before` are the kinds of step that have run, which say what the values are by now."""
+        """Run one step. `before` are the kinds of step that have run, which say what the values are by now."""
         values = sounds.values
         match step:
             case T.RandomGain():
@@ -151,7 +154,10 @@ class SoundProgram:
         return sounds
 
     def _choose(self, step: T.RandomApply | T.RandomChoice, sounds: Sounds, draws: Draws, before: set[type]) -> Sounds:
-        """Each option runs on the whole batch, and each sample keeps the result of the one that it has drawn."""
+        """Run a random choice of steps.
+
+        Each option runs on the whole batch, and each sample keeps the result of the one that it has drawn.
+        """
         options, choice = step.drawn(draws)
         result = sounds
         for number, option in enumerate(options):
@@ -168,7 +174,10 @@ class SoundProgram:
 
 
 def _add_noise(step: T.GaussianNoise, sounds: Sounds, draws: Draws, clip: bool) -> None:
-    """A value's noise follows from its time and its row, so it is the same however long the batch is."""
+    """Add Gaussian noise in place.
+
+    A value's noise follows from its time and its row, so it is the same however long the batch is.
+    """
     values = sounds.values
     rows = values.shape[1:-1].numel()
     places = torch.arange(values.shape[-1] * rows, dtype=torch.int32, device=values.device)
@@ -187,6 +196,7 @@ def _in_decibels(step: T.AmplitudeToDB, sounds: Sounds) -> Sounds:
 
 
 def _mask(sounds: Sounds, runs: np.ndarray, axis: int) -> None:
+    """Set each sample's run of frequencies or of frames to zero, in place."""
     starts, ends = devices.send(runs, sounds.values.device)[..., None]
     places = torch.arange(sounds.values.shape[axis], device=starts.device)
     sounds.values.masked_fill_(((places >= starts) & (places < ends)).unsqueeze(5 - axis), 0)

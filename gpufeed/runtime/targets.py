@@ -51,7 +51,7 @@ class Targets:
     workspace: Workspace
 
     def of_keypoints(self, column: Keypoints) -> torch.Tensor | list[torch.Tensor]:
-        """(N, K, 3), or for each sample (sets, K, 3) if they may have several."""
+        """The moved keypoints: (N, K, 3), or for each sample (sets, K, 3) if they may have several."""
         sets, owner = self.rows, np.arange(len(self.rows))
         if column.starts is not None:
             sets, owner = members(column.starts, self.rows)
@@ -96,7 +96,10 @@ class Targets:
     def _for_each_object(
         self, objects: Objects, numbers: np.ndarray, origins: np.ndarray, form: TargetForm
     ) -> dict[str, np.ndarray]:
-        """`numbers` are those of the objects that are left, and `origins` the samples that they were annotated on."""
+        """The boxes, labels, areas and keypoints of the objects that are left, on the host.
+
+        `numbers` are those of these objects, and `origins` the samples that they were annotated on.
+        """
         assert self.before.boxes is not None
         kept, area = self._kept, _areas(self._kept.xyxy)
         if objects.area is not None:
@@ -132,7 +135,7 @@ class Targets:
     def _listed_masks(
         self, objects: Objects, numbers: np.ndarray, origins: np.ndarray, counts: np.ndarray
     ) -> list[torch.Tensor]:
-        """For each image, (M, H, W)."""
+        """The objects' masks, as one (M, H, W) tensor for each image."""
         room = ImageBatch.empty(self.workspace, self.after.sizes[self._kept.owner], 1, torch.uint8, False)
         self._write_masks(objects, numbers, origins, room)
         shapes = np.column_stack([counts, self.after.sizes])
@@ -142,7 +145,7 @@ class Targets:
     def _padded_masks(
         self, objects: Objects, numbers: np.ndarray, origins: np.ndarray, held: np.ndarray
     ) -> torch.Tensor:
-        """(N, M, H, W), with a mask wherever `held` is true."""
+        """The objects' masks as one (N, M, H, W) tensor, with a mask wherever `held` is true."""
         size, sizes = self.after.sizes.max(axis=0), self.after.sizes[self._kept.owner]
         if not held.size:
             return self.workspace.empty(0, torch.uint8).view(*held.shape, *size)
@@ -151,11 +154,16 @@ class Targets:
         return whole.buffers[0].view(*held.shape, *size)
 
     def _write_masks(self, objects: Objects, numbers: np.ndarray, origins: np.ndarray, room: ImageBatch) -> None:
-        """Each object's mask is an image of its own. It is drawn once, however many mosaics show it."""
+        """Rasterise the objects' masks, and transform them into `room`.
+
+        Each mask is an image of its own. It is rasterised once, however many mosaics show it.
+        """
         if not len(numbers):
             return
         _, first, copies = np.unique(self._kept.number, return_index=True, return_inverse=True)
-        masks = _drawn_masks(objects, numbers[first], origins[first], self.before.sizes[origins[first]], self.workspace)
+        masks = _rasterised_masks(
+            objects, numbers[first], origins[first], self.before.sizes[origins[first]], self.workspace
+        )
         steps = self._by_object(self.runner.fused(self.steps, "mask", 0, ""))
         self.runner.run(steps, masks.take(copies), room, self.workspace)
 
@@ -170,9 +178,10 @@ def _padded(values: np.ndarray, held: np.ndarray, padding: int) -> np.ndarray:
     return whole
 
 
-def _drawn_masks(
+def _rasterised_masks(
     objects: Objects, numbers: np.ndarray, owner: np.ndarray, sizes: np.ndarray, workspace: Workspace
 ) -> ImageBatch:
+    """Rasterise the objects' masks on the host's threads, and send them to the device together."""
     buffer, draw = workspace.staging(int(sizes.prod(axis=1).sum()), torch.uint8), objects.mask
     values, starts = buffer.numpy(), ImageBatch.packed(buffer, sizes, 1, False).offsets.tolist()
     assert draw is not None

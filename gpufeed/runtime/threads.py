@@ -23,7 +23,7 @@ DRIVERS = 2
 
 
 class BatchThreads(ProcessBound):
-    """It serves one pass at a time.
+    """A plan's thread pools, CUDA streams and decoders. It serves one pass at a time.
 
     Attributes:
         drivers: The threads that make batches ahead of the loop. None where the loop's thread makes them.
@@ -76,6 +76,7 @@ class BatchThreads(ProcessBound):
 
 
 def _needs(plan: Plan) -> tuple[Any, ...]:
+    """What has to be equal for two plans to use the same threads."""
     return plan.working_device, plan.threads, _pools(plan), plan.block, plan.piece_bytes, plan.parts
 
 
@@ -84,6 +85,7 @@ def _pools(plan: Plan) -> tuple[tuple[int, str], ...]:
 
 
 def _free(pools: list[ThreadPool], streams: list[SideStream], decoders: Sequence[Decoder]) -> None:
+    """Stop the threads, wait for the streams, and free the decoders' memory."""
     if not any(pools):  # after a fork they have no thread, and are false
         return
     for pool in pools:

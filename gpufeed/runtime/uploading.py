@@ -15,6 +15,8 @@ from gpufeed.runtime.workers import Block, WorkerPool
 
 
 class _Uploaded(NamedTuple):
+    """A batch whose copy to the device has been started."""
+
     batch: Any
     size: int
     #: Stands for the copy, if a side stream makes it.
@@ -23,7 +25,10 @@ class _Uploaded(NamedTuple):
 
 
 class Uploader:
-    """It does for such a pass what a Prefetcher does for others. With None for a `device`, batches stay as they are."""
+    """Runs a pass whose batches come whole from workers, and copies each to the device ahead of the loop.
+
+    It has the methods of a Prefetcher. With None for a `device`, batches stay where they are.
+    """
 
     threads = deliver = None
 
@@ -40,7 +45,7 @@ class Uploader:
 
     @property
     def held_back(self) -> float:
-        """As for a Prefetcher."""
+        """The seconds for which `next` has waited for the loop's own work on the GPU, and so not for data."""
         return self._pace.seconds
 
     def next(self) -> Block | None:
@@ -79,6 +84,7 @@ class Uploader:
         return False
 
     def _upload(self) -> _Uploaded:
+        """Take the workers' next batch, and start its copy to the device."""
         report = self.workers.fetch()
         batch, mark = report.batch, None
         if report.bad:

@@ -26,7 +26,7 @@ from gpufeed.runtime.targets import read_boxes
 
 
 class WholeBatchProgram(Program):
-    """Its `load` gives one piece, which is the whole batch.
+    """A program whose `load` gives the whole batch as one piece.
 
     The steps before a mosaic need no other sample, so a plain program loads with those, a bounded piece at a time.
     """
@@ -40,6 +40,7 @@ class WholeBatchProgram(Program):
         self._head_program = Program(replace(recipe, groups=(self._head,)), loading, stored)
 
     def load(self, part: Part, request: BatchRequest) -> Iterator[Piece]:
+        """Load all samples with the steps before any mosaic, put the mosaics together, and draw the other steps."""
         group, rows, draws = self._group, part.selection.rows, Draws(request.key, request.positions[part.places])
         head, fields = self._loaded(part, request, draws)
         tail = self._draw(group, head.views[0][1], draws, self._cut)
@@ -77,6 +78,7 @@ class WholeBatchProgram(Program):
         return self._runner.result(field.steps, field.images, self._workspace, False) if field.steps else field.images
 
     def _merged(self, pieces: list[Piece], name: str) -> LoadedField:
+        """One field's images from all pieces, as one batch."""
         parts = [(np.arange(one.places.start, one.places.stop), one.fields[name].images) for one in pieces]
         if len({images.dtype for _, images in parts}) > 1:  # masks, of which some need more than 8 bits
             wider = [Convert(torch.int32, scaling="none")]
@@ -84,7 +86,7 @@ class WholeBatchProgram(Program):
         return LoadedField(pieces[0].fields[name].column, ImageBatch.merged(parts), [])
 
     def _canvases(self, tiles: Tiles, field: LoadedField) -> ImageBatch:
-        """Each tile is written straight to its place on its canvas, and all in one run."""
+        """Put the mosaics together. Each tile is written straight to its place on its canvas, and all in one run."""
         images, column = self._result(field), field.column
         tiles = cast(Tiles, enlarged([tiles.on(column.role, column.fill)], column.scale)[0])
         shown = np.flatnonzero(tiles.area[:, 2:].all(axis=1))
@@ -96,6 +98,7 @@ class WholeBatchProgram(Program):
     def _output(
         self, name: str, column: Column, images: ImageBatch, steps: list[Primitive], piece: Piece, end: Geometry
     ) -> Any:
+        """Run a field's last steps. For a padded batch, they write into the corners of one tensor."""
         if not self._group.targets.padded:
             return super()._output(name, column, images, steps, piece, end)
         last = cast(Convert, self._ending(self._group, name, end)[-1])

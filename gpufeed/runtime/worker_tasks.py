@@ -41,7 +41,7 @@ class WorkerReport:
     #: Its `generators` and `states` are left out while they stay the same.
     bookmark: Bookmark | None = None
     bad: Sequence[BadSample] = ()
-    #: With fetched columns for a batch, the request as it was mended. Without, one that needs the pass's peers.
+    #: Beside a fetched batch, the request as `on_error` has left it. Alone, a request that needs the pass's peers.
     request: BatchRequest | None = None
     #: Whether a stream that was read again gave other batches than before the checkpoint.
     differs: bool = False
@@ -59,7 +59,10 @@ class PassBegins(NamedTuple):
 
 
 class Requested(NamedTuple):
-    """Asks for a batch. Under `on_error`, each worker is sent the pass's peers once, with the `number` of the pass."""
+    """Asks a worker for a batch of the pass with this `number`.
+
+    Under `on_error`, each worker is sent the pass's `peers` once. They are the indices that can replace a bad sample.
+    """
 
     request: BatchRequest
     number: int
@@ -67,7 +70,7 @@ class Requested(NamedTuple):
 
 
 class Task:
-    """The part that maps and streams share: seeding, and the dataset's own state."""
+    """Base of what a worker runs, for map-style and iterable datasets. It seeds the generators for each pass."""
 
     def __init__(self, loader: data.DataLoader[Any], seeded: bool) -> None:
         self.dataset, self._collate, self._count = loader.dataset, loader.collate_fn, loader.num_workers
@@ -95,6 +98,7 @@ class Task:
         return True
 
     def _seed_pass(self) -> None:
+        """Seed the generators for this pass and this worker, as far as torch has not done so."""
         seed = int(self.seed.item()) % 2**64
         if self._count and (info := data.get_worker_info()):
             self._worker = info.id
@@ -137,7 +141,10 @@ class MapTask(Task, data.Dataset[WorkerReport]):
 
     @functools.cached_property
     def _maker(self) -> BatchMaker:
-        """Each worker has its own. One that got no recipe finds it again, or else lets the dataset run as it is."""
+        """This worker's own BatchMaker.
+
+        A worker that got no recipe recognises the dataset again, or else lets it run as it is.
+        """
         fetcher = self._fetcher
         if fetcher is None:
             try:
@@ -148,6 +155,7 @@ class MapTask(Task, data.Dataset[WorkerReport]):
         return BatchMaker(fetcher, loading, on_error=self._action, only_fetches=not self._whole)
 
     def _open(self) -> WorkerReport:
+        """Begin a pass: seed the generators, and restore the dataset's own state if the pass is resumed."""
         self._seed_pass()
         resumed, self.resumed = self.resumed, None
         if resumed is not None:
@@ -157,7 +165,7 @@ class MapTask(Task, data.Dataset[WorkerReport]):
         return WorkerReport(self._worker)
 
     def _make_listed(self, indices: list[Any]) -> WorkerReport:
-        """For a dataset whose own code runs and draws, and so needs nothing but the sampler's indices."""
+        """Make the batch for a bare list of indices, which is all that a dataset needs whose own code draws."""
         request = BatchRequest(indices, [len(indices)], np.arange(len(indices)), 0)
         fetched = self._maker.fetcher.fetch(request, None)
         if is_finished(fetched):
@@ -165,6 +173,7 @@ class MapTask(Task, data.Dataset[WorkerReport]):
         return self._make(Requested(request, -1), fetched)
 
     def _make(self, message: Requested, fetched: Fetched | None = None) -> WorkerReport:
+        """Make or only fetch a request's batch, as the plan says, and put the result into a report."""
         if message.peers is not None:
             self._peers = message.number, message.peers
 
@@ -192,7 +201,10 @@ class MapTask(Task, data.Dataset[WorkerReport]):
 
 
 def pickled_states(*parts: Any) -> bytes | None:
-    """None if no part has a state, or one cannot give it: some libraries' `state_dict` takes arguments."""
+    """The `state_dict` of each part, pickled together.
+
+    None if no part has a state, or one cannot give it: some libraries' `state_dict` takes arguments.
+    """
     with contextlib.suppress(Exception):
         states = tuple(None if own is None else own.state_dict() for own in map(stateful_part, parts))
         return pickle.dumps(states) if any(state is not None for state in states) else None

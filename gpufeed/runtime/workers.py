@@ -22,7 +22,7 @@ from gpufeed.order.orders import Order
 from gpufeed.order.requests import BatchRequest
 from gpufeed.order.sampling import draw_seed
 from gpufeed.planning.plan import Plan
-from gpufeed.runtime.streams import PipeTask, StreamTask
+from gpufeed.runtime.iterable_task import IterableTask, PipeTask
 from gpufeed.runtime.worker_tasks import MapTask, PassBegins, Requested, WorkerReport
 from gpufeed.sources.fetching import unchanged, worker_arguments
 from gpufeed.swap.pure.containers import pipelines_in
@@ -39,7 +39,7 @@ _DIFFERS = (
 )
 
 
-class _Relay:
+class _MessageSampler:
     """The inner loader's sampler: it gives the `first` messages, and then one for each batch of `order`."""
 
     def __init__(self, count: int, action: str, sends_requests: bool) -> None:
@@ -58,12 +58,14 @@ class _Relay:
                 yield from iter(order.take_indices, None)
             while request := order.take(1, force=True):
                 informs = informed < self._count and self._action != "raise" and order.knows_peers
-                informed += informs
+                if informs:
+                    informed += 1
                 yield self.message(request, informs)
         except Exception as error:
             self.error = error
 
     def message(self, request: BatchRequest, informs: bool) -> Requested:
+        """The message that asks a worker for a batch. If it `informs`, it has the samples that can replace bad ones."""
         sendable = replace(request, peers=tuple) if self._count else request
         return Requested(sendable, self.passes, self.order.peers() if informs else None)
 
@@ -83,25 +85,27 @@ class WorkerPool(ProcessBound):
         self.findings = plan.findings
         # Bare indices cost less to send. A request's key is for our draws, and for a `collate_fn` on the loop's thread.
         collates_here = plan.fetcher is not None and plan.fetcher.collate_fn is not None and not plan.whole
-        self._relay = _Relay(self.count, action, plan.recipe is not None or collates_here or action != "raise")
+        self._sampler = _MessageSampler(
+            self.count, action, plan.recipe is not None or collates_here or action != "raise"
+        )
         self._arguments = worker_arguments(loader) | {"batch_size": None, "collate_fn": unchanged}
         self._arguments["pin_memory"] = pin and plan.whole
         arguments = self._arguments | {name: getattr(loader, name) for name in _PASSED_ON}
-        self._task: MapTask | StreamTask
-        self._streams = isinstance(loader.dataset, data.IterableDataset)
-        if self._streams:
-            self._task = (PipeTask if isinstance(loader.dataset, data.IterDataPipe) else StreamTask)(loader, seeded)
+        self._task: MapTask | IterableTask
+        self._is_iterable = isinstance(loader.dataset, data.IterableDataset)
+        if self._is_iterable:
+            self._task = (PipeTask if isinstance(loader.dataset, data.IterDataPipe) else IterableTask)(loader, seeded)
             self._stateful = True
         else:
             self._task = MapTask(loader, seeded, action, plan)
             self._stateful = self._task.stateful is not None
             arguments |= {
-                "sampler": self._relay,
+                "sampler": self._sampler,
                 "in_order": loader.in_order or (self.only_fetch and plan.recipe is not None),
             }
         self._loader = data.DataLoader(self._task, **arguments)  # type: ignore[arg-type]
         # A stream's `worker_init_fn` may seed all workers alike, so that they agree on an order.
-        self._task.reseeds = seeded and self.persistent and not (self._streams and loader.worker_init_fn)
+        self._task.reseeds = seeded and self.persistent and not (self._is_iterable and loader.worker_init_fn)
         self._steps = [pipeline.transforms for pipeline in pipelines_in(loader.dataset)]
         self._iterator: Any = None
         self._randomness: PrivateRandomness | None = None
@@ -119,7 +123,10 @@ class WorkerPool(ProcessBound):
         return not self.inherited and self.only_fetch != plan.whole and same_steps
 
     def begin(self, epoch: Epoch, device: torch.device | None, reported: int | None) -> None:
-        """A pass that has bookmarks to go on from needs a new pool. `reported` is the length that a stream claims."""
+        """Start a pass on the workers. `reported` is the length that an IterableDataset claims.
+
+        A pass that has bookmarks to go on from needs a new pool.
+        """
         assert epoch.order is not None and epoch.generator is not None
         task, resumed = self._task, (epoch.bookmarks or epoch.carried) if self._stateful else None
         task.resumed, task.carried = resumed, epoch.bookmarks is None
@@ -131,22 +138,22 @@ class WorkerPool(ProcessBound):
             same = torch.Generator().set_state(epoch.generator.get_state())
             seed = draw_seed(same) if self.count else epoch.randomness_key
             task.seed.fill_(seed - 2**64 * (seed >= 2**63))
-        elif self._streams and epoch.delivered and not resumed:  # the state has nothing but the workers' seed
+        elif self._is_iterable and epoch.delivered and not resumed:  # the state has nothing but the workers' seed
             task.seed.fill_(epoch.base_seed)
             task.reseeds = True
-        if not self.count and (self._seeded or (self._streams and epoch.bookmarks)):
+        if not self.count and (self._seeded or (self._is_iterable and epoch.bookmarks)):
             self._randomness = PrivateRandomness(task.to_seed)
         if self._stateful or self._seeded:
             turn = epoch.bookmarks.turn if epoch.bookmarks else 0
-            self._relay.first = [*[PassBegins()] * max(self.count, 1), *[None] * turn]
-        self._relay.order, self._relay.error, self._loader.generator = epoch.order, None, epoch.generator
-        self._relay.passes += 1
+            self._sampler.first = [*[PassBegins()] * max(self.count, 1), *[None] * turn]
+        self._sampler.order, self._sampler.error, self._loader.generator = epoch.order, None, epoch.generator
+        self._sampler.passes += 1
         # torch's pinning thread starts on the current GPU, which need not be ours.
         with self._randomness or contextlib.nullcontext(), devices.using(device if self._loader.pin_memory else None):
             if self.count or self._loader.pin_memory or isinstance(task, PipeTask):
                 self._iterator = iter(self._loader)
             else:  # torch's iterator would add nothing here but 20 microseconds a batch
-                self._iterator = map(task.__getitem__, self._relay) if isinstance(task, MapTask) else iter(task)
+                self._iterator = map(task.__getitem__, self._sampler) if isinstance(task, MapTask) else iter(task)
         if self.count:  # they have their copies
             task.resumed = None
 
@@ -171,6 +178,7 @@ class WorkerPool(ProcessBound):
         private.forget_iterator(self._loader)
 
     def _next(self) -> WorkerReport:
+        """The next report that has a batch. The bookmarks and findings of all reports are noted on the way."""
         while not self._differs:
             try:
                 if self._randomness is None:
@@ -179,11 +187,11 @@ class WorkerPool(ProcessBound):
                     with self._randomness:
                         report = next(self._iterator)
             except StopIteration:
-                if self._relay.error is None:
+                if self._sampler.error is None:
                     raise
                 break
             if report.size is None and report.request is not None:
-                report = self._again(report.request)
+                report = self._make_again(report.request)
             if report.bookmark is not None:
                 self._note(report)
             if report.compile_seconds > self.compile_seconds:
@@ -197,17 +205,21 @@ class WorkerPool(ProcessBound):
                 return report
             self._differs = report.differs
         try:
-            raise self._relay.error or ConfigError(_DIFFERS.format(name=type(self._task.dataset).__name__))
+            raise self._sampler.error or ConfigError(_DIFFERS.format(name=type(self._task.dataset).__name__))
         finally:
-            self._relay.error = None
+            self._sampler.error = None
 
-    def _again(self, request: BatchRequest) -> WorkerReport:
-        """Mend a batch that was sent before the pass's peers were known. The pool's own workers are busy."""
-        messages = [PassBegins(), self._relay.message(request, informs=True)]
+    def _make_again(self, request: BatchRequest) -> WorkerReport:
+        """Make a batch again that has a bad sample, and was sent before its replacements were known.
+
+        It starts a worker for this, as the pool's own are busy.
+        """
+        messages = [PassBegins(), self._sampler.message(request, informs=True)]
         arguments = self._arguments | {"num_workers": 1, "generator": torch.Generator().manual_seed(request.key)}
         return list(data.DataLoader(self._task, sampler=messages, **arguments))[1]  # type: ignore[arg-type]
 
     def _note(self, report: WorkerReport) -> None:
+        """Update the bookmarks with a worker's report."""
         assert self.bookmarks is not None and report.bookmark is not None
         workers, new = list(self.bookmarks.workers), report.bookmark
         old = workers[report.worker]
@@ -216,7 +228,10 @@ class WorkerPool(ProcessBound):
         self.bookmarks = Bookmarks(self.count, tuple(workers), turn)
 
     def _warn_of_length(self) -> None:
-        """torch's own warning would name our task, and count its bookkeeping."""
+        """Warn that an IterableDataset has given more than its length.
+
+        torch's own warning would name our task, and count its bookkeeping.
+        """
         advice = " Each worker reads its own copy, so split the stream with `get_worker_info()`."
         warnings.warn(
             f"Length of IterableDataset {self._task.dataset} was reported to be {self._reported}, but {self._fetched} "

@@ -26,8 +26,11 @@ _CHEAP_STATE_S, _PAUSE_FACTOR = 0.002, 20
 _CHECKED_VALUES, _CHECKED_PARTS = 64, 16
 
 
-class StreamTask(Task, data.IterableDataset[WorkerReport]):
-    """It gives a report for each batch, and one without a batch before the first and after the last."""
+class IterableTask(Task, data.IterableDataset[WorkerReport]):
+    """Reads an IterableDataset, and gives a report with a bookmark for each batch.
+
+    It also gives a report without a batch before the first and after the last.
+    """
 
     def __init__(self, loader: data.DataLoader[Any], seeded: bool) -> None:
         super().__init__(loader, seeded)
@@ -41,16 +44,20 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
     def __iter__(self) -> Iterator[WorkerReport]:
         resumed, self.resumed = self.resumed, None
         # An iterator of `map` goes on after an exception, as the stock loader does. A generator would end.
-        batches = map(StreamTask._next, itertools.repeat(self))
+        batches = map(IterableTask._next, itertools.repeat(self))
         if resumed is not None:
             return itertools.chain(self._catch_up(resumed), batches)
         return itertools.chain([self._start()], batches)
 
     def _may_seed(self, generator: generators.Generator) -> bool:
-        """A stream's own seed may be what makes its workers agree on an order that they then split."""
+        """Whether the loader's `seed` may reach a generator, which is only if the user has not seeded it.
+
+        The user's seed may be what makes the workers agree on an order that they then split.
+        """
         return generators.is_unseeded(generator)
 
     def _start(self) -> WorkerReport:
+        """Seed and open the dataset for a new pass, and report the bookmark of its start."""
         self._seed_pass()
         if self._reads < 0:
             self._states = pickled_states(self.dataset, None)
@@ -61,7 +68,10 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
         return WorkerReport(self._worker, bookmark=self._bookmark(started_with, self._states))
 
     def _open(self, states: bytes | None = None) -> None:
-        """The dataset's state is loaded before `__iter__`, and its iterator's after, as torchdata does."""
+        """Call the dataset's `__iter__`, and restore the saved `states` if there are any.
+
+        The dataset's state is loaded before `__iter__`, and its iterator's after, as torchdata does.
+        """
         is_loaded = states is not None and is_in_state(self.dataset, pickle.loads(states)[0])
         state = None if is_loaded else load_state(self.dataset, states, 0)
         # Hugging Face's datasets ignore a state of another epoch, and start every later pass from one of the same.
@@ -73,6 +83,7 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
         self._reads, self._first, self._checksum, self._save_at = 0, None, None, 0.0
 
     def _next(self) -> WorkerReport:
+        """The report for the next batch, or for the end of the pass."""
         if self._ended:
             raise StopIteration
         report = self._read()
@@ -85,6 +96,7 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
         return report
 
     def _read(self) -> WorkerReport | None:
+        """Read and collate one batch. Returns None at the end."""
         if self._exhausted:
             return None
         self._reads += 1
@@ -104,6 +116,10 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
         return WorkerReport(self._worker, batch, size)
 
     def _save(self) -> bytes | None:
+        """The dataset's and its iterator's states, pickled.
+
+        None if they have not changed, or it is too soon to save.
+        """
         if time.monotonic() < self._save_at:
             return None
         began = time.thread_time()
@@ -122,6 +138,7 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
         return Bookmark(generator_states, states, (*self._earlier, self._reads), self._checksum, self._ended)
 
     def _generators(self, shared: bool) -> dict[str, Any]:
+        """The states of the dataset's own generators and, if `shared`, of the global ones."""
         info = data.get_worker_info() if self._count else None
         return {
             "seed": info and info.seed,
@@ -130,6 +147,7 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
         }
 
     def _restore_generators(self, saved: Mapping[str, Any] | None) -> None:
+        """Put back the states that `_generators` gave."""
         if saved is None:
             return
         if saved["seed"] is not None:
@@ -140,7 +158,9 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
             randomness.load(list(generators.held_by(self.dataset, self._collate)), saved["own"])
 
     def _catch_up(self, resumed: Bookmarks) -> Iterator[WorkerReport]:
-        """Each batch that is read again takes a turn, so that `timeout` holds for one, and `close()` is noticed.
+        """Read up to this worker's bookmark, and give an empty report for each batch that is read again.
+
+        Each of those takes a turn, so that `timeout` holds for one, and `close()` is noticed.
 
         All workers take equally many turns, and then those that came before the one that is due take another.
         """
@@ -162,6 +182,7 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
             yield WorkerReport(self._worker)
 
     def _replay(self, saved: Bookmark) -> Iterator[None]:
+        """Restore a bookmark's states, and read the batches since then again. It yields after each."""
         self._states, self._earlier, self._reads, self._checksum = saved.states, saved.reads[:-1], 0, None
         for number, count in enumerate(_reads(saved)):
             self._restore_generators(saved.generators)
@@ -174,16 +195,17 @@ class StreamTask(Task, data.IterableDataset[WorkerReport]):
             self._restore_generators(saved.generators)
 
 
-class PipeTask(StreamTask, data.IterDataPipe[WorkerReport]):
-    """torch shards and seeds the DataPipes that it finds from one that it is given."""
+class PipeTask(IterableTask, data.IterDataPipe[WorkerReport]):
+    """A task for an IterDataPipe. It has to be one itself, for torch to shard and seed the pipes inside it."""
 
 
 def _reads(bookmark: Bookmark) -> tuple[int, ...]:
+    """How many batches have to be read again to reach a bookmark, for each pass since its states were saved."""
     return () if bookmark.ended and not bookmark.states else bookmark.reads
 
 
 def _checksum(value: Any, start: int) -> int:
-    """Of a few values from each of a batch's first parts. It has to cost microseconds."""
+    """A checksum of a few values from each of a batch's first parts. It has to cost only microseconds."""
     if isinstance(value, torch.Tensor):
         try:
             value = value.numpy()
