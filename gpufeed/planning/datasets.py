@@ -22,7 +22,7 @@ from gpufeed.planning.store import Share
 from gpufeed.recipes.recipe import Recipe, RecipeDataset, stateful_part
 from gpufeed.swap import NotRecognised, recognise
 from gpufeed.swap.caching.snapshot import Caching
-from gpufeed.swap.recording.fetcher import Keeping, has_few_samples
+from gpufeed.swap.recording.fetcher import CachingReader, has_few_samples
 from gpufeed.swap.recording.trial import Trial, may_open_files, trial
 
 Loader = data.DataLoader[Any]
@@ -114,13 +114,13 @@ class DatasetPlanner:
         base = recipe if isinstance(recipe, Recipe) else None
         caching = Caching(loader, base, self.parts.holdings, self.parts.options.cache == "disk")
         self.snapshot_keys = {caching.key}
-        if for_a_pass and (sightings := caching.sightings()):
+        if for_a_pass and (draw_flags := caching.draw_flags()):
             if self._may_record(loader):
                 plan = self._caching_opened(recipe, loader, device, caching, None)
             else:
                 plan = self._uncached(recipe, loader, device, for_a_pass)
             assert plan.fetcher is not None
-            return replace(plan, fetcher=sightings.watching(plan.fetcher, loader.dataset, bool(plan.processes)))
+            return replace(plan, fetcher=draw_flags.watching(plan.fetcher, loader.dataset, bool(plan.processes)))
         snapshot = caching.take(device and devices.working_on(device)) if for_a_pass else caching.find()
         tried = None if for_a_pass or (snapshot and not snapshot.draws) else trial(caching.dataset, loader)
         if snapshot is None and tried and not tried.draws:
@@ -152,7 +152,7 @@ class DatasetPlanner:
         if isinstance(recipe, Recipe):
             assert recipe.samples.reader is not None
             kept = keeper.files(has_few_samples(loader), decodes_all=True)
-            samples = replace(recipe.samples, reader=Keeping(recipe.samples.reader, kept))
+            samples = replace(recipe.samples, reader=CachingReader(recipe.samples.reader, kept))
             plan = self.parts.tested_plan(replace(recipe, samples=samples, copied=True), loader, device)
         else:
             if tried is not None:

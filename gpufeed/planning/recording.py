@@ -23,7 +23,7 @@ from gpufeed.planning.spawning import cannot_start_workers
 from gpufeed.primitives import Blend, Convert, Window
 from gpufeed.swap.pure.openers import Named
 from gpufeed.swap.recording.fetcher import RecordingFetcher, has_few_samples, least_pixels
-from gpufeed.swap.recording.kept import Keeper
+from gpufeed.swap.recording.kept import RecordingCaches
 from gpufeed.swap.recording.trial import Trial, trial
 
 _NO_WORKERS = (
@@ -43,7 +43,7 @@ def recording_plan(
     loader: data.DataLoader[Any],
     device: torch.device | None,
     refusal: Refusal,
-    keeper: Keeper | None,
+    keeper: RecordingCaches | None,
     tried: Trial | None,
 ) -> Plan:
     """The plan that runs the dataset's code and records its images, or runs it as it is if that would gain nothing.
@@ -98,7 +98,7 @@ def _load_usual_kernels(backends: tuple[Backend, ...]) -> None:
 
 
 def _give_caches(
-    fetcher: RecordingFetcher, keeper: Keeper, plan: Plan, planner: Planner, loader: data.DataLoader[Any]
+    fetcher: RecordingFetcher, keeper: RecordingCaches, plan: Plan, planner: Planner, loader: data.DataLoader[Any]
 ) -> None:
     """Give the fetcher its caches on the host and, where that helps, on the device.
 

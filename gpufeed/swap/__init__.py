@@ -49,26 +49,29 @@ def recognise(
     dataset: Any,
     collate_fn: Callable[..., Any],
     previous: Recipe | None = None,
-    constant: bool = False,
+    declared_constant: bool = False,
     workers: bool = False,
 ) -> Recipe:
-    """The recipe for `dataset` as it is now.
+    """The recipe for `dataset` as it is now. Raises NotRecognised if the dataset's own code has to run.
 
     Args:
         previous: The last recipe, which may be given back if nothing has changed.
-        constant: The user has declared the data constant, so that a copy of it may be used again.
+        declared_constant: The user has declared the data constant, so that a copy of it may be used again.
         workers: torch would use workers, so a pass has the dataset as it is now. Otherwise the recipe has a `watch`.
     """
-    if previous and not (workers or constant) and _is_only_gathered_as_before(previous, dataset, collate_fn):
+    if previous and not (workers or declared_constant) and _is_only_gathered_as_before(previous, dataset, collate_fn):
         return previous
     _warn_if_skipped(dataset)
     pipelines_own = origin(getattr(collate_fn, "__func__", None)) == f"{_PIPELINE}collate"
     collates = collate_fn is not default_collate and not pipelines_own
     # A plain list has no memo to keep its copy in.
     same_list = type(dataset) in (list, tuple) and previous and previous.owner is dataset
-    if constant and same_list and previous and len(previous.samples) == len(dataset):
+    if declared_constant and same_list and previous and len(previous.samples) == len(dataset):
         return previous
-    walk, watch = _Walk(constant, workers, collates), Watch(checks_rows=not (workers or constant))
+    walk, watch = (
+        _Recogniser(declared_constant, workers, collates),
+        Watch(checks_rows=not (workers or declared_constant)),
+    )
     watch.was_edited = bool(previous and previous.watch and previous.watch.was_edited)
     recipe = walk.recipe(dataset, watch)
     if pipelines_own and not any(collate_fn.__self__ is pipeline for pipeline in walk.pipelines):  # type: ignore[attr-defined]
@@ -97,7 +100,10 @@ def recognise(
 
 
 def _is_only_gathered_as_before(previous: Recipe, dataset: Any, collate_fn: Any) -> bool:
-    """Looking at a small table again, or copying lists again, would take as long as the pass."""
+    """Whether the last recipe only gathers rows, and still fits the dataset.
+
+    It is then used again, as looking at a small table or copying lists again would take as long as the pass.
+    """
     if previous.watch is None or previous.groups or not isinstance(previous.fallback, StockFallback):
         return False
     batches = previous.fallback.batches
@@ -106,12 +112,14 @@ def _is_only_gathered_as_before(previous: Recipe, dataset: Any, collate_fn: Any)
 
 
 def _is_still_right(previous: Recipe, recipe: Recipe, dataset: Any) -> bool:
+    """Whether the last recipe was made from this very `recipe`, and nothing that it watches has changed."""
     last = previous.fallback
     same = isinstance(last, StockFallback) and last.recipe is recipe and last.batches.dataset is dataset
     return same and (previous.watch is None or previous.watch.holds(None))
 
 
 def _require_libraries_as_known(dataset: Any, recipe: Recipe) -> None:
+    """Refuse if a library whose code would be skipped is patched, or has an untested version."""
     if recipe.groups:
         used = {library for thing in generators.reachable(dataset) if (library := library_of(thing))}
         require_as_known(sorted({"PIL", "torchvision"} & sys.modules.keys() | used), recipe.random)
@@ -149,6 +157,7 @@ def _skips_own_getitem(dataset: Any) -> bool:
 
 
 def _warn_if_skipped(dataset: Any) -> None:
+    """Warn if torch never calls the dataset's own `__getitem__`, which its author can hardly have meant."""
     if _skips_own_getitem(dataset):
         name = type(dataset).__name__
         warn(
@@ -160,11 +169,11 @@ def _warn_if_skipped(dataset: Any) -> None:
         _warn_if_skipped(dataset.dataset)
 
 
-class _Walk:
-    """One look at a dataset and at those inside it."""
+class _Recogniser:
+    """Recognises a dataset and those inside it, each of them once."""
 
-    def __init__(self, constant: bool, workers: bool, collates: bool) -> None:
-        self._constant, self._workers, self._collates = constant, workers, collates
+    def __init__(self, declared_constant: bool, workers: bool, collates: bool) -> None:
+        self._declared_constant, self._workers, self._collates = declared_constant, workers, collates
         self._seen: dict[int, tuple[Recipe, Watch]] = {}
         self.pipelines: list[RecipeDataset] = []
         #: Whether some part is no Pipeline, and whether one does more for a sample than index.
@@ -178,6 +187,7 @@ class _Walk:
         return self._seen[id(dataset)]
 
     def recipe(self, dataset: Any, watch: Watch) -> Recipe:
+        """The recipe of a Pipeline, a Subset, a ConcatDataset or any other dataset. What it reads goes into `watch`."""
         name, source = type(dataset).__name__, origin(on_class(dataset, "__getitem__"))
         require_unpatched(dataset)
         batched = getattr(dataset, "__getitems__", None)
@@ -216,7 +226,7 @@ class _Walk:
         attributes = list(map(id, getattr(dataset, "__dict__", {}).values()))
         if kept.get("refused") == attributes:
             raise NotRecognised(kept["refusal"])
-        stacker = Stacker(kept.get("stacked") if self._constant else None, watch, keeps_lists=self._collates)
+        stacker = Stacker(kept.get("stacked") if self._declared_constant else None, watch, keeps_lists=self._collates)
         try:
             recipe = self._swap(dataset, length, stacker)
         except (NotRecognised, RecursionError) as reason:  # a list may hold itself
@@ -225,11 +235,12 @@ class _Walk:
                 kept.update(refusal=refusal, refused=attributes)
             raise NotRecognised(refusal) from None
         self.converts |= stacker.converts
-        if self._constant:
+        if self._declared_constant:
             kept["stacked"] = stacker.made
         return recipe
 
     def _swap(self, dataset: Any, length: int, stacker: Stacker) -> Recipe:
+        """The recipe of a dataset that holds no other: by its known class, or else by tracing its `__getitem__`."""
         method = on_class(dataset, "__getitem__")
         if origin(method) in KNOWN:
             return KNOWN[origin(method)](dataset, length, stacker)
@@ -245,4 +256,6 @@ class _Walk:
         if type(dataset) in (torch.Tensor, np.ndarray, np.memmap):
             watch_memory(stacker.watch, dataset)
             return assemble(Rows.of(dataset), length, dataset)
-        return own_class(dataset, length, stacker, self._constant, copies=self._workers and not self._constant)
+        return own_class(
+            dataset, length, stacker, self._declared_constant, copies=self._workers and not self._declared_constant
+        )

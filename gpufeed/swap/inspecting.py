@@ -38,6 +38,7 @@ def package_of(kind: type) -> str:
 
 
 def is_written_in_python(kind: type) -> bool:
+    """Whether a class was made by a `class` statement, and not by compiled code."""
     return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
 
 
@@ -58,7 +59,7 @@ def on_class(thing: Any, name: str, default: Any = None) -> Any:
 
 
 def entry_point(thing: Any) -> types.MethodType | None:
-    """The Python method that calling an object runs."""
+    """The Python method that calling an object runs: its `__call__`, or a torch Module's `forward`."""
     method = on_class(thing, "__call__")
     if origin(method).startswith("torch.nn.modules.module."):
         method = on_class(thing, "forward")
@@ -66,7 +67,10 @@ def entry_point(thing: Any) -> types.MethodType | None:
 
 
 def attribute(thing: Any, name: str) -> Any:
-    """`thing.name` where it is plainly stored. Whatever would compute it could give another value for each sample."""
+    """`thing.name`, if it is plainly stored.
+
+    Anything that would compute it is refused, as that could give another value for each sample.
+    """
     what = f"`{type(thing).__name__}.{name}`"
     if isinstance(on_class(thing, "__getattribute__"), types.FunctionType):
         raise NotRecognised(f"{what} goes through `__getattribute__`, which may compute anything.")
@@ -89,6 +93,7 @@ def attribute(thing: Any, name: str) -> Any:
 
 
 def require_unpatched(thing: Any) -> None:
+    """Refuse an object on which one of its class's methods has been replaced."""
     for name, value in getattr(thing, "__dict__", {}).items():
         if callable(value) and isinstance(on_class(thing, name), types.FunctionType | staticmethod):
             raise NotRecognised(

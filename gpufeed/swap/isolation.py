@@ -36,8 +36,9 @@ def isolated_copy(value: Any, made: dict[int, Any] | None = None) -> Any:
         new = made[id(value)] = copy.deepcopy(value)
     elif kind.__module__ in ("builtins", "collections") and issubclass(kind, list | dict | set | collections.deque):
         new = made[id(value)] = copy.copy(value)
-        for key in () if len(new) > _FEW or kind is set else list(new) if isinstance(new, dict) else range(len(new)):
-            new[key] = isolated_copy(new[key], made)
+        if len(new) <= _FEW and kind is not set:
+            for key in list(new) if isinstance(new, dict) else range(len(new)):
+                new[key] = isolated_copy(new[key], made)
     elif _is_plain_object(value):
         # What the original frees when it goes is not the copy's to free.
         careful = type(kind.__name__, (kind,), {"__del__": lambda self: None}) if hasattr(kind, "__del__") else kind
@@ -49,7 +50,7 @@ def isolated_copy(value: Any, made: dict[int, Any] | None = None) -> Any:
 
 
 def _is_plain_object(value: Any) -> bool:
-    """An object that is nothing but its attributes, and that is the user's, a dataset or a transform."""
+    """Whether an object is nothing but its attributes, and is the user's, a dataset or a transform."""
     kind = type(value)
     own_bases = (base for base in kind.__mro__ if base not in (object, Generic))
     if any(not is_written_in_python(base) or vars(base).get("__slots__") for base in own_bases):

@@ -9,7 +9,10 @@ from gpufeed.base.process import process
 
 
 def memo(dataset: Any) -> dict[Any, Any]:
-    """Nothing in it may refer to `dataset`. A plain list cannot be watched, so its memo is always empty."""
+    """A dict for notes on a dataset, which lasts as long as the dataset does.
+
+    Nothing in it may refer to `dataset`. A plain list takes no weak reference, so its memo is always empty.
+    """
     if id(dataset) not in process.memos:
         try:
             weakref.finalize(dataset, process.memos.pop, id(dataset), None).atexit = False

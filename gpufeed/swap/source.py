@@ -17,13 +17,16 @@ Definition = ast.FunctionDef | ast.Lambda
 
 
 def definition_of(code: types.CodeType) -> Definition | None:
-    """None if the source is missing, or has been edited since."""
+    """The syntax tree of a function's code, or None if its source is missing or has been edited since."""
     return _find(code, code.co_filename)
 
 
 @functools.lru_cache(maxsize=512)
 def _find(code: types.CodeType, file: str) -> Definition | None:
-    """Code objects from different files can be equal, so `file` is part of the key."""
+    """Parse the file, and return the one definition that compiles to `code`.
+
+    Code objects from different files can be equal, so `file` is part of the key.
+    """
     linecache.checkcache(file)
     try:
         with uninterrupted(), warnings.catch_warnings():
@@ -41,6 +44,7 @@ def _find(code: types.CodeType, file: str) -> Definition | None:
 
 
 def _starts_like(node: ast.AST, code: types.CodeType) -> bool:
+    """Whether a node defines a function with the name and the first line of `code`."""
     if isinstance(node, ast.Lambda):
         return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
     if not isinstance(node, ast.FunctionDef):
@@ -50,6 +54,7 @@ def _starts_like(node: ast.AST, code: types.CodeType) -> bool:
 
 
 def _compiled(module: ast.Module, like: types.CodeType) -> Iterator[types.CodeType]:
+    """Compile a module with the flags of `like`, and give all the code objects in it."""
     flags = like.co_flags & __future__.annotations.compiler_flag | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     pending = [compile(module, like.co_filename, "exec", flags, dont_inherit=True)]
     while pending:

@@ -24,7 +24,10 @@ _STORED_ONLY = np.dtype("uint16"), np.dtype("uint32")
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Sample i is `data[i]`, cast to `cast`: as a tensor, as NumPy's array or number, or as Python's number or list."""
+    """Describes a part of every sample that is a row of an array.
+
+    Sample i is `data[i]`, cast to `cast`. Its `form` is a tensor, NumPy's array or number, or Python's number or list.
+    """
 
     data: torch.Tensor
     form: Literal["tensor", "array", "python"]
@@ -40,6 +43,7 @@ class Rows:
 
     @classmethod
     def of(cls, data: Any) -> Rows:
+        """The rows of a stored tensor or NumPy array. Refuses one whose indexing is not plain."""
         if type(data) in (np.ndarray, np.memmap) and data.ndim and data.dtype in (*TORCH_DTYPES, *_STORED_ONLY):
             if isinstance(view := Array(data).readable, np.ndarray):
                 raise NotRecognised("One of its arrays has strides that a tensor cannot have. Store a `.copy()` of it.")
@@ -62,7 +66,7 @@ class Rows:
 
     @property
     def ndim(self) -> int:
-        """Of one sample."""
+        """The number of axes of one sample."""
         return self.data.ndim - 1
 
     def permuted(self, order: Sequence[int]) -> Rows:
@@ -71,7 +75,10 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Listed:
-    """Sample i is `items[i]`, a Python object. The items are only collected if something needs them."""
+    """Describes a part of every sample that is an item of a Python list, or is found inside one.
+
+    Sample i is `items[i]`. The items are only collected if something needs them.
+    """
 
     #: The user's list, and the way from it to the items.
     stored: Sequence[Any]
@@ -94,7 +101,10 @@ class Listed:
 
 @dataclass(frozen=True, eq=False)
 class TracedImage:
-    """An image from `source`, a column or a file that the user's code names, after `steps`."""
+    """Describes an image of every sample: where it comes from, and the `steps` that it has been through.
+
+    Its `source` is a column, or a file that the user's code names.
+    """
 
     source: Any
     form: Literal["pillow", "array", "tensor"]

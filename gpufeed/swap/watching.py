@@ -23,13 +23,14 @@ _SCRATCH = ("params", "applied_config")
 
 
 def watched(watch: Watch, owner: Any, name: str) -> Any:
-    """`owner.name`, if it is plainly stored."""
+    """Return `owner.name`, if it is plainly stored, and watch it for changes."""
     value = attribute(owner, name)
     watch_attribute(watch, owner, name, value)
     return value
 
 
 def watch_attribute(watch: Watch, owner: Any, name: str, value: Any) -> None:
+    """Watch that `owner.name` stays `value`. The names in a library's modules are not watched."""
     in_a_library = isinstance(owner, types.ModuleType) and is_installed(getattr(owner, "__file__", None) or "<frozen")
     if isinstance(value, types.MethodType):  # a new object each time
         watch.add_fact(functools.partial(getattr, owner, name))

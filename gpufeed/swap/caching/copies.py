@@ -35,7 +35,11 @@ _CHEAP, _CHEAP_S = 2, 2e-6
 
 @dataclass(eq=False)
 class Chunk:
-    """Consecutive samples: `stacked` as Rows and tuples of strings in the samples' structure, or else as they came."""
+    """The copies of some consecutive samples.
+
+    If they are alike, they are `stacked`: in the samples' structure, with Rows for numbers and Texts for strings.
+    Otherwise they are the `samples` as they came.
+    """
 
     count: int
     samples: list[Any]
@@ -46,14 +50,14 @@ class Chunk:
     #: Whether the samples took little longer to make than to copy.
     is_cheap: bool = False
 
-    def apart(self) -> list[Any]:
-        """Samples that `default_collate` treats as it treats the original ones."""
+    def single_samples(self) -> list[Any]:
+        """The samples one by one, in a form that `default_collate` treats as it treats the original ones."""
         if self.stacked is None:
             return self.samples
         return [mapped(self.stacked, lambda leaf, at=at: _item(leaf, at)) for at in range(self.count)]  # type: ignore[misc]
 
     def form(self) -> Any:
-        """Equal for chunks that can be joined."""
+        """The structure, shapes and dtypes of the stacked samples. Chunks with equal ones can be joined."""
         return self.stacked is not None and [
             (way, (leaf.data.shape[1:], leaf.data.dtype, leaf.data.device) if isinstance(leaf, Rows) else None)
             for way, leaf, _ in leaves(self.stacked)
@@ -66,6 +70,8 @@ class Chunk:
 
 @dataclass(frozen=True, eq=False)
 class Texts:
+    """One string of each sample in a chunk."""
+
     items: list[Any]
 
 
@@ -76,6 +82,7 @@ def _item(leaf: Rows | Texts, at: int) -> Any:
 
 
 def _size(value: Any) -> int:
+    """About how many bytes a sample takes."""
     if isinstance(value, Rows | Texts):
         return _size(value.data if isinstance(value, Rows) else value.items)
     if isinstance(value, np.ndarray | torch.Tensor):
@@ -90,7 +97,7 @@ def _size(value: Any) -> int:
 
 
 def own_copy(value: Any) -> Any:
-    """Unlike a deep copy, it takes only the part of a tensor's storage that the tensor shows."""
+    """Copy a sample. Unlike a deep copy, this takes only the part of a tensor's storage that the tensor shows."""
     if isinstance(value, str | bytes | int | float | None):
         return value
     return map_tensors(_own_tensor, value, copy.deepcopy)
@@ -122,7 +129,10 @@ class _RowReader:
 
 
 def _read_chunk(dataset: Any, stacks: bool, copies: dict[int, Any], rows: range) -> Chunk | bytes:
-    """Code that seeds a generator has to give the same sample again, from a copy that all chunks share in `copies`."""
+    """Read and copy some samples, and notice whether the dataset draws. In a worker, the chunk is pickled.
+
+    Code that seeds a generator has to give the same sample again, from a copy that all chunks share in `copies`.
+    """
 
     def first_of(source: Any) -> Known:
         return read_samples(_RowReader(source), rows[:1], {}).known
@@ -151,7 +161,7 @@ def _read_chunk(dataset: Any, stacks: bool, copies: dict[int, Any], rows: range)
 
 
 def read_chunks(dataset: Any, loader: data.DataLoader[Any], stacks: bool) -> Iterator[Chunk]:
-    """`stacks` asks for arrays where the samples allow it."""
+    """Read the whole dataset in order, with the loader's workers. `stacks` asks for arrays where possible."""
     length, step = len(dataset), min(max(loader.batch_size or 1, 32), _MOST_ROWS)
     ranges = [range(start, min(start + step, length)) for start in range(0, length, step)]
     arguments = {name: getattr(loader, name) for name in WORKER_ARGUMENTS}

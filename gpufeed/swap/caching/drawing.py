@@ -43,15 +43,18 @@ def may_draw(dataset: Any) -> bool:
     return False
 
 
-class Sightings:
-    """Whether the batches that were watched have drawn. Workers share it with the loop's process."""
+class DrawFlags:
+    """Notes whether a dataset has drawn random numbers in the batches that were watched.
+
+    Workers share it with the loop's process.
+    """
 
     def __init__(self) -> None:
         self._seen = torch.zeros(2, dtype=torch.bool, device="cpu")
 
     @property
     def drew(self) -> bool | None:
-        """None until a batch has been watched."""
+        """Whether a watched batch has drawn, or None until one has been watched."""
         watched, drew = self._seen.tolist()
         return drew if watched else None
 
@@ -61,6 +64,8 @@ class Sightings:
 
 
 class _Watched:
+    """Wraps a fetcher, and notes in `seen` whether its first batch draws random numbers."""
+
     def __init__(self, fetcher: Fetcher, dataset: Any, seen: torch.Tensor) -> None:
         self._fetcher, self._dataset, self._seen, self._is_first = fetcher, dataset, seen, True
 
@@ -70,6 +75,7 @@ class _Watched:
         return getattr(self._fetcher, name)
 
     def fetch(self, request: BatchRequest, known: Known | None) -> Fetched:
+        """Fetch as the wrapped fetcher does, the first time under a DrawWatch."""
         if not self._is_first:
             return self._fetcher.fetch(request, known)
         self._is_first, watch = False, DrawWatch(self._dataset)
@@ -77,11 +83,14 @@ class _Watched:
             with watch:
                 return self._fetcher.fetch(request, known)
         finally:
-            self._seen[: 1 + watch.drew].numpy().fill(True)
+            self._seen[: 2 if watch.drew else 1].numpy().fill(True)  # the flags are: was watched, has drawn
 
 
 class DrawWatch:
-    """It compares the states of all generators, and inside `with` also sees the code make a new one."""
+    """Tells whether a dataset's code has drawn random numbers since this was made.
+
+    It compares the states of all generators, and inside `with` it also sees the code make a new one.
+    """
 
     def __init__(self, dataset: Any) -> None:
         idle = {id(thing.py_random) for thing in generators.reachable(dataset) if _only_tests_its_p(thing)}
@@ -93,7 +102,7 @@ class DrawWatch:
 
     @property
     def drew(self) -> bool:
-        """A dataset may also make a generator at its first sample, and keep that."""
+        """Whether a generator has moved on, or the dataset has made one, as some do at their first sample."""
         moved = self._made_one or randomness.dumped(self._generators) != self._before
         return moved or len(generators.held_by(self._dataset)) > self._held
 
@@ -106,6 +115,7 @@ class DrawWatch:
             sys.setprofile(None)
 
     def _see(self, frame: Any, event: str, function: Any) -> None:
+        """The profile function: it notices calls that seed a generator, or that ask the system for entropy."""
         if event == "call" and not _SEEDING.isdisjoint(frame.f_code.co_names):
             self.seeds |= not is_installed(frame.f_code.co_filename) and not _is_ours(frame)
         elif event == "c_call" and getattr(function, "__name__", "") in _ENTROPY:
@@ -123,7 +133,10 @@ _PASSING = {"random", "secrets", "uuid"}
 
 
 def _only_tests_its_p(thing: Any) -> bool:
-    """albumentations' Compose draws even for p=1. By default no step shares its generator."""
+    """Whether it is a Compose of albumentations whose own draws decide nothing.
+
+    Such a Compose draws even for p=1. By default no step shares its generator.
+    """
     if library_of(thing) != "albumentations" or type(thing).__name__ not in ("Compose", "Sequential") or thing.p < 1:
         return False
     return all(getattr(step, "py_random", None) is not thing.py_random for step in thing.transforms)

@@ -24,13 +24,14 @@ _BY_VALUE = ("collections", "pathlib", "datetime", "decimal", "fractions", "re",
 
 
 def fingerprint(dataset: Any) -> dict[str, bytes]:
-    """A digest of each attribute and of all that it leads to, by the words for it."""
+    """A digest of each of the dataset's attributes and all that it leads to, under its name for messages."""
     own = {f"`{name}`": value for name, value in _fields(dataset).items()}
     items = {"its items": dataset} if isinstance(dataset, list | tuple) else {}
     return {name: _digest(value, dataset) for name, value in {**own, **items, "its class": type(dataset)}.items()}
 
 
 def _digest(value: Any, dataset: Any) -> bytes:
+    """Hash a value and all that it leads to, except the dataset itself."""
     digest = hashlib.sha1(usedforsecurity=False)
     try:
         _Describer(types.SimpleNamespace(write=digest.update), dataset).dump(value)
@@ -40,13 +41,17 @@ def _digest(value: Any, dataset: Any) -> bytes:
 
 
 class _Describer(pickle.Pickler):
-    """Pickling walks millions of records quickly. It is never loaded, and runs none of the user's code."""
+    """A pickler whose output only describes objects, and is hashed and never loaded.
+
+    Pickling walks millions of records quickly. This runs none of the user's code.
+    """
 
     def __init__(self, file: Any, dataset: Any) -> None:
         super().__init__(file, 5)
         self._dataset = dataset
 
     def reducer_override(self, thing: Any) -> Any:
+        """Pickle plain values as usual, and any other object as its class's name and its parts."""
         kind = type(thing)
         package = package_of(kind)
         if package == "pandas" and any(base.__name__ == "ArrowExtensionArray" for base in kind.__mro__):
@@ -60,6 +65,7 @@ class _Describer(pickle.Pickler):
 
 
 def _parts(thing: Any) -> Any:
+    """What describes an object: its values, its attributes or its code, or failing those its identity."""
     kind = type(thing)
     if issubclass(kind, np.ndarray | torch.Tensor):
         return _array_parts(thing)
@@ -88,7 +94,10 @@ def _parts(thing: Any) -> Any:
 
 
 def _arrow_parts(column: Any) -> Any:
-    """pandas keeps text in Arrow's arrays. To pickle one it makes a new one, which would count as a change."""
+    """A hash of each buffer of an Arrow column, in which pandas keeps text.
+
+    To pickle such a column, pandas makes a new one, which would count as a change.
+    """
     return [
         (chunk.offset, len(chunk), [xxhash.xxh3_64_intdigest(buffer) for buffer in chunk.buffers() if buffer])
         for chunk in column.chunks
@@ -96,6 +105,7 @@ def _arrow_parts(column: Any) -> Any:
 
 
 def _array_parts(array: Any) -> Any:
+    """What describes an array: its values or, if it is large, its identity and a sample of them."""
     if array.nbytes > _LARGE_BYTES:
         return id(array), tuple(array.shape), _corner(array[:: -(-len(array) // _ROWS)]).tolist()
     if isinstance(array, np.ndarray):
@@ -108,6 +118,7 @@ def _corner(rows: Any) -> Any:
 
 
 def _fields(thing: Any) -> dict[str, Any]:
+    """An object's attributes, with those in slots, read without running any of its code."""
     fields = {}
     for name in (name for base in type(thing).__mro__ for name in vars(base).get("__slots__", ())):
         with contextlib.suppress(AttributeError):

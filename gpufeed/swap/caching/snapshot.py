@@ -28,12 +28,12 @@ from gpufeed.sources.datasets.source import DatasetReader
 from gpufeed.sources.fetching import ColumnReader, Fetched, Known, StockBatches
 from gpufeed.sources.samples import Samples
 from gpufeed.swap.caching.copies import Chunk, Texts, own_copy, read_chunks
-from gpufeed.swap.caching.drawing import Sightings, may_draw
+from gpufeed.swap.caching.drawing import DrawFlags, may_draw
 from gpufeed.swap.caching.fingerprint import fingerprint
 from gpufeed.swap.pure.assemble import assemble
 from gpufeed.swap.pure.fallback import StockFallback
 from gpufeed.swap.pure.lists import listed
-from gpufeed.swap.recording.kept import Keeper
+from gpufeed.swap.recording.kept import RecordingCaches
 from gpufeed.swap.values import Rows
 
 # The share of the samples after which their total size is estimated, so that a hopeless reading ends early.
@@ -45,7 +45,10 @@ _DRAWS = "it draws random numbers"
 
 
 class Snapshot:
-    """A dataset's readable samples, in order. It does not refer to the dataset, with which it is kept."""
+    """Copies of a dataset's readable samples, in order, or the reason why there are none.
+
+    It is kept as long as the dataset lives, so it must not refer to the dataset.
+    """
 
     def __init__(self) -> None:
         self.stacked: Any = None
@@ -70,19 +73,22 @@ class Snapshot:
         return self.refusal == _DRAWS
 
 
-class _Latest(Holding):
-    """The last snapshot of a dataset, and how many there have been."""
+class _DatasetCache(Holding):
+    """What is cached for one dataset: its last snapshot, and how many there have been."""
 
     snapshot: Snapshot | None = None
     count = 0
     #: For a dataset that may draw, what its first pass has shown.
-    sightings: Sightings | None = None
+    draw_flags: DrawFlags | None = None
     #: What is kept instead, if the dataset draws.
-    keeper: Keeper | None = None
+    keeper: RecordingCaches | None = None
 
 
 class Caching:
-    """One loader's use of a snapshot. `base` is the recipe of a Pipeline over a Dataset, or None for any other."""
+    """Finds or takes the snapshot of one loader's dataset, and turns it into a recipe.
+
+    `base` is the recipe of a Pipeline over a Dataset, or None for any other.
+    """
 
     def __init__(self, loader: data.DataLoader[Any], base: Recipe | None, holdings: Holdings, on_disk: bool) -> None:
         self._on_disk = on_disk
@@ -99,20 +105,20 @@ class Caching:
         latest = self._holdings.find(self.key)
         return latest.snapshot if latest and latest.snapshot and not self._changes(latest.snapshot) else None
 
-    def sightings(self) -> Sightings | None:
+    def draw_flags(self) -> DrawFlags | None:
         """For a dataset that may draw, where to note whether it does. None once that is known, or need not be.
 
         Reading it ahead would run its code once too often if it does, so its first pass runs as under torch.
         """
-        latest = self._holdings.get(self.key, _Latest, self.dataset)
-        if latest.snapshot is None and latest.sightings is None and self._base is None and may_draw(self.dataset):
-            latest.sightings = Sightings()
-        return latest.sightings if latest.sightings and latest.sightings.drew is None else None
+        latest = self._holdings.get(self.key, _DatasetCache, self.dataset)
+        if latest.snapshot is None and latest.draw_flags is None and self._base is None and may_draw(self.dataset):
+            latest.draw_flags = DrawFlags()
+        return latest.draw_flags if latest.draw_flags and latest.draw_flags.drew is None else None
 
     def take(self, device: torch.device | None) -> Snapshot:
         """The snapshot for a pass. The dataset is read now, unless that has been done or is known to be of no use."""
-        latest = self._holdings.get(self.key, _Latest, self.dataset)
-        if latest.snapshot is None and latest.sightings and latest.sightings.drew:
+        latest = self._holdings.get(self.key, _DatasetCache, self.dataset)
+        if latest.snapshot is None and latest.draw_flags and latest.draw_flags.drew:
             latest.snapshot = Snapshot.refused(_DRAWS)
         elif latest.snapshot is not None and latest.snapshot.gains_nothing:
             latest.snapshot = Snapshot.refused("its own code is as quick as copying its samples for the `collate_fn`")
@@ -129,11 +135,14 @@ class Caching:
             latest.keeper = latest.keeper if latest.snapshot.draws else None
         return latest.snapshot
 
-    def keeper(self, begins: bool) -> Keeper:
-        """It knows its images by their files, so it outlasts any change to the dataset."""
-        latest = self._holdings.get(self.key, _Latest, self.dataset)
+    def keeper(self, begins: bool) -> RecordingCaches:
+        """The caches for a dataset that draws. `begins` says that a pass is about to use them.
+
+        They know images by their files, so they outlast any change to the dataset.
+        """
+        latest = self._holdings.get(self.key, _DatasetCache, self.dataset)
         on_disk = dataset_name(self.dataset) if self._on_disk else None
-        keeper = latest.keeper = latest.keeper or Keeper(self._holdings.budget(CPU), on_disk)
+        keeper = latest.keeper = latest.keeper or RecordingCaches(self._holdings.budget(CPU), on_disk)
         if begins:
             keeper.begin()
             if keeper.passes == _QUIET_READINGS and keeper.is_empty:
@@ -148,12 +157,14 @@ class Caching:
         )
 
     def _changes(self, snapshot: Snapshot) -> list[str]:
+        """The names of what has changed in the dataset since the snapshot was taken."""
         if snapshot.refusal:  # its code runs in each pass and may keep state, which is no reason to read it twice
             return []
         changed = {name for name, _ in snapshot.fingerprint.items() ^ fingerprint(self.dataset).items()}
         return sorted(changed) + ["its length"] * (snapshot.length != len(self._read_from))
 
     def recipe(self, snapshot: Snapshot, device: torch.device | None) -> Recipe:
+        """The recipe that makes batches from the snapshot's copies."""
         count = snapshot.length - len(snapshot.bad)
         if self._base is not None:
             recipe = _pipeline_recipe(self._base, snapshot)
@@ -167,11 +178,12 @@ class Caching:
                 recipe = _host_recipe(snapshot.samples, collate, device)
             recipe = replace(recipe, fallback=StockFallback(stock, recipe))
         if snapshot.bad:
-            samples = replace(recipe.samples, length=snapshot.length, reader=_Gapped(recipe.samples, snapshot.bad))
+            samples = replace(recipe.samples, length=snapshot.length, reader=_WithBadRows(recipe.samples, snapshot.bad))
             recipe = replace(recipe, samples=samples, same_all_pass=False)
         return replace(recipe, owner=snapshot, copied=True)
 
     def _read(self, device: torch.device) -> Snapshot:
+        """Read the whole dataset into a snapshot. It gives up once the dataset draws, or is seen not to fit."""
         snapshot, chunks, size, done = Snapshot(), [], 0, 0
         snapshot.length = length = len(self._read_from)
         host = self._holdings.budget(CPU) if device == CPU else shared_budget(CPU)
@@ -210,8 +222,9 @@ class Caching:
 
 
 def _join(chunks: list[Chunk], snapshot: Snapshot) -> None:
+    """Put the chunks into the snapshot: as arrays if all are stacked alike, and otherwise as single samples."""
     if not chunks or not chunks[0].form() or any(chunk.form() != chunks[0].form() for chunk in chunks):
-        snapshot.samples = [sample for chunk in chunks for sample in chunk.apart()]
+        snapshot.samples = [sample for chunk in chunks for sample in chunk.single_samples()]
         return
     columns = zip(*([leaf for _, leaf, _ in leaves(chunk.stacked)] for chunk in chunks), strict=True)
 
@@ -229,7 +242,10 @@ def _convert_one(convert: Callable[[Any], Any], samples: list[Any]) -> Any:
 
 
 def _host_recipe(samples: list[Any], collate: Callable[[Any], Any], device: torch.device | None) -> Recipe:
-    """A `collate_fn` may draw, so it has to run on the loop's thread and in its turn."""
+    """The recipe that collates copies of single samples on the host.
+
+    A `collate_fn` may draw, so it has to run on the loop's thread and in its turn.
+    """
     column = Host(lambda rows: collate([own_copy(samples[row]) for row in rows.tolist()]))
     note = "The samples do not stack into arrays, or have a `collate_fn`, so their copies stay on the host."
     after = () if device in (None, CPU) else (functools.partial(send_objects, device=device),)
@@ -238,6 +254,7 @@ def _host_recipe(samples: list[Any], collate: Callable[[Any], Any], device: torc
 
 
 def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
+    """The recipe of a Pipeline over a Dataset, with the snapshot in place of that Dataset."""
     source, parts = base.samples, cast(DatasetReader, base.samples.reader).parts
     stacked, count = snapshot.stacked, snapshot.length - len(snapshot.bad)
     numbered = "index" in source.columns and all(part.name != "index" for part in parts)
@@ -251,7 +268,7 @@ def _pipeline_recipe(base: Recipe, snapshot: Snapshot) -> Recipe:
         kept = Samples({**source.columns, **columns}, source.fields, count, source.rows, source.classes)
         return replace(base, samples=kept, same_all_pass=True)
     rows = (row for row in range(snapshot.length) if row not in snapshot.bad)
-    samples = dict(zip(rows, Chunk(count, snapshot.samples, stacked, {}, False).apart(), strict=True))
+    samples = dict(zip(rows, Chunk(count, snapshot.samples, stacked, {}, False).single_samples(), strict=True))
     return replace(base, samples=replace(source, reader=DatasetReader(samples, parts, in_workers=False)))
 
 
@@ -265,8 +282,8 @@ def _stacked_column(leaf: Rows | Texts, kind: Any, from_images: bool) -> Column:
 
 
 @dataclass(frozen=True, eq=False)
-class _Gapped(ColumnReader):
-    """For samples of which the `bad` ones could not be read. Arrays in `inner` hold the others without gaps."""
+class _WithBadRows(ColumnReader):
+    """Reads a snapshot in which the `bad` samples are missing. Arrays in `inner` hold the others without gaps."""
 
     inner: Samples
     bad: Mapping[int, str]

@@ -49,6 +49,7 @@ def _inside(pixels: Pixels, left: int, top: int, right: int, bottom: int) -> Pix
 
 
 def _pad(pixels: Pixels, step: Any, params: Params) -> Pixels:
+    """Record padding, with the margins that the step has worked out."""
     margins = [params[f"pad_{side}"] for side in ("left", "top", "right", "bottom")]
     return steps.pad(pixels, margins, step.fill, _BORDERS[step.border_mode])
 
@@ -65,7 +66,7 @@ def _quarter_turns(pixels: Pixels, step: Any, params: Params) -> Pixels:
 
 
 def _warp(pixels: Pixels, step: Any, params: Params) -> Pixels:
-    """OpenCV's matrix leads forwards, and counts from the first pixel's centre."""
+    """Record an affine step. OpenCV's matrix leads forwards, and counts from the first pixel's centre."""
     need(step.interpolation == 1 and not getattr(step, "crop_border", False))
     forwards = np.vstack([params["matrix"][:2], [0, 0, 1]]).astype(np.float64)
     forwards[:2, 2] += 0.5 - forwards[:2, :2].sum(axis=1) / 2
@@ -76,7 +77,7 @@ def _warp(pixels: Pixels, step: Any, params: Params) -> Pixels:
 
 
 def _by_table(pixels: Pixels, step: Any, params: Params) -> Pixels:
-    """For a step that maps each value by itself: let it map all 256."""
+    """Record a step that maps each value by itself, as the table that it makes of all 256 values."""
     need(not pixels.floats)
     levels = _LEVELS.copy() if pixels.channels == 1 else np.dstack([_LEVELS] * 3)
     with recording_in(None):
@@ -129,7 +130,10 @@ def _overrides(step: Any) -> list[Any]:
 
 
 def _call_compose(recording: Recording, original: Callable[..., Any], compose: Any, *given: Any, **data: Any) -> Any:
-    """Between the library's own steps, the image may be a recorded array. It leaves as one only where that is safe."""
+    """Run a Compose, whose steps may pass a recorded array to each other.
+
+    The image leaves it as a recorded array only where that is safe.
+    """
     if recording.in_compose:
         return original(compose, *given, **data)
     image, known = data.get("image"), _is_librarys(compose)
@@ -145,7 +149,10 @@ def _call_compose(recording: Recording, original: Callable[..., Any], compose: A
 
 
 def _call_step(recording: Recording, original: Callable[..., Any], step: Any, *given: Any, **data: Any) -> Any:
-    """A step that we do not know may look at the pixels even to draw, or call the user's own code."""
+    """Run one step. Unless it is a known one in a Compose, it gets real arrays.
+
+    A step that we do not know may look at the pixels even to draw, or call the user's own code.
+    """
     if recording.in_compose and type(step).__name__ in _STEPS:
         return original(step, *given, **data)
     with _outside_compose(recording):
@@ -162,6 +169,8 @@ def _outside_compose(recording: Recording) -> Iterator[None]:
 
 
 def _apply(recording: Recording, original: Callable[..., Any], step: Any, params: Any, *given: Any, **data: Any) -> Any:
+    """Record a step's work on the image, with the parameters that it has drawn. Its other targets run as usual."""
+
     def describe(pixels: Pixels) -> Pixels:
         need_channels_last(pixels)
         return _STEPS[type(step).__name__](pixels, step, params)
@@ -187,6 +196,7 @@ def _library() -> Any:
 
 
 def hooks() -> Iterator[Hook]:
+    """The hooks for albumentations, if the right release has been imported."""
     if library := _library():
         yield Hook(library.Compose, "__call__", takes_arrays(_call_compose, gives_one=True))
         yield Hook(library.BasicTransform, "__call__", _call_step)

@@ -1,7 +1,7 @@
-"""Whether the user's code may be given a stand-in for an array.
+"""Decide whether the user's code may be given a recorded array in place of a real one.
 
 Compiled code such as OpenCV's takes only real arrays, and a `try` would hide its error. So the source has to show that
-the array, up to the finished sample, only meets NumPy and the functions that we stand in for.
+the array, up to the finished sample, only meets NumPy and the functions that we intercept.
 """
 
 from __future__ import annotations
@@ -24,13 +24,16 @@ _verdicts: dict[tuple[types.CodeType, str, int], tuple[bool, list[tuple[ast.AST,
 
 
 def takes_arrays(intercept: Callable[..., Any], gives_one: bool) -> Callable[..., Any]:
-    """Declare that an intercept can be given a stand-in, and whether its result may be one too."""
+    """Declare that an intercept can be given a recorded array, and whether its result may be one too."""
     vars(intercept)["gives_recorded_array"] = gives_one
     return intercept
 
 
 def may_give_array() -> bool:
-    """Asks each function from the caller of our stand-in up to the dataset's own `__getitem__`."""
+    """Whether the call that is being intercepted may return a recorded array.
+
+    Each function from its caller up to the dataset's own `__getitem__` has to use the result in safe ways only.
+    """
     frame: Any = sys._getframe()
     while _module(frame).startswith("gpufeed.swap.recording."):
         frame = frame.f_back
@@ -46,7 +49,10 @@ def _module(frame: types.FrameType) -> str:
 
 
 def _only_returns_it(frame: types.FrameType) -> bool:
-    """torch's Subset and ConcatDataset do, and so does torchvision's Compose at its last step."""
+    """Whether a library's function just returns the result of its call.
+
+    torch's Subset and ConcatDataset do, and so does torchvision's Compose at its last step.
+    """
     if (_module(frame), frame.f_code.co_name) == ("torchvision.transforms.transforms", "__call__"):
         steps, step = getattr(frame.f_locals["self"], "transforms", None), frame.f_locals.get("t")
         return type(steps) is list and [one is step for one in steps] == [False] * (len(steps) - 1) + [True]
@@ -54,6 +60,7 @@ def _only_returns_it(frame: types.FrameType) -> bool:
 
 
 def _passes_it_on(frame: types.FrameType) -> bool:
+    """Whether a function's source shows that it uses the result of its current call in safe ways only."""
     code = frame.f_code
     if code.co_name in ("<listcomp>", "<dictcomp>") or sys.version_info < (3, 11):  # 3.10 knows only the line
         return False
@@ -67,7 +74,7 @@ def _passes_it_on(frame: types.FrameType) -> bool:
 
 
 class _Uses:
-    """Follows the result of the call that a function is making."""
+    """Follows the result of the call that a function is making, through that function's syntax tree."""
 
     def __init__(self, definition: ast.AST, frame: Any) -> None:
         _, line, _, column = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
@@ -83,6 +90,7 @@ class _Uses:
         self.meanings: list[tuple[ast.AST, Any]] = []
 
     def are_safe(self) -> bool:
+        """Whether every use of the result can take a recorded array."""
         if not self._held or any(isinstance(node, ast.Global | ast.Nonlocal | ast.Yield) for node in self._nodes):
             return False
         if isinstance(self._held[0], ast.Call) and not _is_python(self._meaning(self._held[0].func)):
@@ -90,7 +98,7 @@ class _Uses:
         return all(map(self._is_passed_on, self._held))  # the list grows meanwhile
 
     def _is_passed_on(self, node: ast.AST) -> bool:
-        """`node` is a stand-in, or a container of some."""
+        """Whether the use of `node` is safe. `node` gives a recorded array, or a container of some."""
         parent: Any = self._parents[node]
         if isinstance(parent, ast.Return | ast.Lambda | ast.Expr):
             return True
@@ -101,7 +109,7 @@ class _Uses:
         if isinstance(parent, ast.Attribute) and parent.attr in ("shape", "ndim", "dtype", "long", "float"):
             return True
         if isinstance(parent, ast.Call) and node is not parent.func:
-            # Our stand-ins take an array as their first argument, and albumentations' by its keyword.
+            # Our intercepts take an array as their first argument, and albumentations' by its keyword.
             gives_one = _gives_array(self._callee(parent.func), parent.args[:1] == [node])
             return gives_one is False or (gives_one is True and self._is_passed_on(parent))
         if isinstance(parent, ast.Subscript | ast.IfExp):
@@ -112,7 +120,10 @@ class _Uses:
         return isinstance(getattr(parent, "ctx", None), ast.Store) or self._is_passed_on(parent)
 
     def _takes(self, target: Any) -> bool:
-        """Only a variable may hold it, or a dict that the function has made."""
+        """Whether a recorded array may be assigned to `target`, whose later uses are then checked too.
+
+        Only a variable may hold it, or a dict that the function has made.
+        """
         if isinstance(target, ast.Tuple | ast.List):
             return all(map(self._takes, target.elts))
         if isinstance(target, ast.Subscript) and isinstance(name := getattr(target.value, "id", None), str):
@@ -159,7 +170,7 @@ def _is_python(callee: Any) -> bool:
 
 
 def _gives_array(callee: Any, is_first: bool) -> bool | None:
-    """Whether the result of a call with a stand-in may be one too. None if the call cannot take one."""
+    """Whether a call with a recorded array may return one too. None if the call cannot take one."""
     if type(callee) is types.FunctionType and "gives_recorded_array" in vars(callee):
         return vars(callee)["gives_recorded_array"] if is_first else None
     if callee is None or (callable(callee) and getattr(callee, "__module__", "") == "numpy"):

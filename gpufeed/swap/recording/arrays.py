@@ -1,4 +1,4 @@
-"""A stand-in for a NumPy array whose values are still to be made.
+"""A recorded array, which takes the place of a NumPy array whose values are still to be made.
 
 Compiled code takes only real arrays, so the user's code gets one of these only where `array_uses.py` allows it.
 """
@@ -18,7 +18,7 @@ import torch
 from gpufeed.base.nested import replaced
 from gpufeed.swap.recording import methods, steps
 from gpufeed.swap.recording.hooks import this_thread
-from gpufeed.swap.recording.methods import MISFITS, frozen
+from gpufeed.swap.recording.methods import NOT_RECORDABLE, frozen
 from gpufeed.swap.recording.records import Record
 from gpufeed.swap.recording.steps import Pixels, need
 
@@ -38,6 +38,7 @@ def _transpose(pixels: Pixels, *order: Any, axes: Any = None) -> Pixels:
 
 
 def _arithmetic(name: str, reflected: bool, pixels: Pixels, operand: Any) -> Pixels:
+    """Record an arithmetic operator, with the dtype that NumPy would give its result."""
     need(type(operand) in (int, float, list, tuple, np.ndarray) or isinstance(operand, np.floating))
     values = np.asarray(operand) if type(operand) in (list, tuple) else operand
     need(np.size(values) <= pixels.channels)
@@ -59,7 +60,7 @@ _CALLS: dict[str, tuple[Callable[..., Pixels], bool]] = {
 
 
 class RecordedArray:
-    """Once its values are made, it passes everything on to the real array."""
+    """Behaves as a NumPy array, and records what it can. Once its values are made, it forwards to the real one."""
 
     def __init__(self, record: Record) -> None:
         vars(self)["record"], record.handle = record, weakref.ref(self)
@@ -99,8 +100,9 @@ class RecordedArray:
         return part
 
     def _call(self, describe: Any, shares: bool, function: Any, /, *given: Any, **named: Any) -> Any:
+        """Record a call of `function` on this array or, if that fails, make the array and call it."""
         record = self.record
-        with contextlib.suppress(*MISFITS):
+        with contextlib.suppress(*NOT_RECORDABLE):
             need(describe and this_thread.recording is record.recording and record.may_go_on)
             pixels, given, named = describe(record.pixels, *given, **named), frozen(given), frozen(named)
             return RecordedArray(record.then(pixels, np.ndarray, lambda real: function(real, *given, **named), shares))
@@ -119,6 +121,7 @@ def may_be_reversed(record: Record | None) -> bool:
 
 
 def _add_operator(name: str, reflected: bool = False) -> None:
+    """Give RecordedArray one of Python's operators."""
     function: Any = {"len": len, "iter": iter}.get(name) or getattr(operator, f"__{name}__")
     call = (lambda real, other: function(other, real)) if reflected else function
     describe = functools.partial(_arithmetic, name, reflected) if name in _SIGNS else None

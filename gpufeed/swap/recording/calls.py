@@ -13,9 +13,9 @@ from gpufeed.swap.recording import images, tensors
 from gpufeed.swap.recording.array_uses import may_give_array
 from gpufeed.swap.recording.arrays import RecordedArray, real_array
 from gpufeed.swap.recording.hooks import recording_in
-from gpufeed.swap.recording.methods import MISFITS, frozen
+from gpufeed.swap.recording.methods import NOT_RECORDABLE, frozen
 from gpufeed.swap.recording.records import Record, Recording
-from gpufeed.swap.recording.steps import Pixels, Source
+from gpufeed.swap.recording.steps import Pixels, PixelSource
 
 #: An image that is decoded already has to be copied, and sent. Only these steps save more than that costs.
 _COSTLY_STEPS = ("resize", "convert", "hue", "blur", "convolve")
@@ -48,10 +48,10 @@ def recorder(
     shares: bool = False,
     keeps_tags: bool = True,
 ) -> Callable[..., Any]:
-    """The intercept for a function whose first argument is an image.
+    """Make the intercept that records a function whose first argument is an image.
 
     Args:
-        describe: Gets that image's Pixels and the other arguments. It gives the result's, or raises one of the MISFITS.
+        describe: Gets that image's Pixels and the other arguments, and gives the result's. It may raise Unrecordable.
         takes: The forms of image for which `describe` holds.
         gives: The form of the result, if it is not the image's own.
         shares: Whether the result may lie in the image's memory.
@@ -60,7 +60,8 @@ def recorder(
 
     def intercept(recording: Recording, original: Callable[..., Any], image: Any, /, *given: Any, **named: Any) -> Any:
         after = described(recording, image, takes, lambda pixels: describe(pixels, *given, **named))
-        if after is None or (gives or after[0].form) is np.ndarray and not may_give_array():  # noqa: RUF021
+        gives_array = after is not None and (gives or after[0].form) is np.ndarray
+        if after is None or (gives_array and not may_give_array()):
             return original(real_array(image), *given, **named)
         (record, pixels), given, named = after, frozen(given), frozen(named)
         result = record.then(pixels, gives or record.form, lambda real: original(real, *given, **named), shares)
@@ -85,7 +86,7 @@ def described(
         return None
     try:
         pixels = describe(before)
-    except MISFITS:
+    except NOT_RECORDABLE:
         return None
     if record is None:
         kind = pixels.last_kind
@@ -121,7 +122,7 @@ def _decoded_pixels(recording: Recording, image: Any, takes: tuple[type, ...]) -
             if (image.height, image.width, images.CHANNELS.get(image.mode)) != shape:  # as a TIFF that is turned
                 return None
         return Pixels.of(
-            Source("CHW" if axes == "CHW" and image.is_contiguous() else "HWC", height, width, channels), axes
+            PixelSource("CHW" if axes == "CHW" and image.is_contiguous() else "HWC", height, width, channels), axes
         )
     return None
 

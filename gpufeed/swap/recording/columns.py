@@ -18,7 +18,7 @@ from gpufeed.io.files import Files, Judge
 from gpufeed.io.headers import ADDRESS, LENGTH
 from gpufeed.io.pictures import Decoding
 from gpufeed.primitives import Primitive
-from gpufeed.swap.recording.packing import Group
+from gpufeed.swap.recording.packing import SourceGroup
 
 #: Each opener has applied its own limit on a file's pixels by now.
 _DECODINGS = {
@@ -30,7 +30,7 @@ _DECODINGS = {
 class _InBlock(Files):
     """A group's sources, as files that have been read already."""
 
-    def __init__(self, group: Group, block: np.ndarray) -> None:
+    def __init__(self, group: SourceGroup, block: np.ndarray) -> None:
         self.group, self.block = group, block
 
     def __len__(self) -> int:
@@ -43,6 +43,7 @@ class _InBlock(Files):
         return bytearray(self.block[self.group.bounds[row] : self.group.bounds[row + 1]].data)
 
     def read_batch(self, rows: np.ndarray, judge: Judge, workspace: Workspace) -> tuple[FileBatch, dict[int, str]]:
+        """Point a FileBatch at the rows' bytes in the block, without copying them."""
         batch, starts = FileBatch.empty(len(rows)), self.group.bounds[rows]
         batch.buffer = self.block
         batch.table[:, ADDRESS] = self.block.ctypes.data + starts
@@ -51,15 +52,15 @@ class _InBlock(Files):
 
 
 @dataclass(frozen=True, eq=False)
-class Sources(Column):
-    """A group's JPEGs or decoded pixels. `cache_rows` has each one's row in the cache, if they are kept."""
+class SourceColumn(Column):
+    """The column of a group's JPEGs or decoded pixels. `cache_rows` has each one's row in the cache, if any."""
 
     files: _InBlock = field()
     cache_rows: np.ndarray | None = None
     kind = "image"
 
     @classmethod
-    def of(cls, group: Group, block: np.ndarray, cache_rows: np.ndarray | None = None) -> Sources:
+    def of(cls, group: SourceGroup, block: np.ndarray, cache_rows: np.ndarray | None = None) -> SourceColumn:
         return cls(_InBlock(group, block), cache_rows)
 
     @property
@@ -85,13 +86,17 @@ class Sources(Column):
 
 
 class _OpenedPixels(Opened):
-    """On the CPU they are read where they lie, and any other device gets them in one copy."""
+    """Loads sources that are decoded already.
+
+    On the CPU they are read where they lie, and any other device gets them in one copy.
+    """
 
     def __init__(self, files: _InBlock, rows: np.ndarray, workspace: Workspace) -> None:
         self._files, self._rows, self._workspace, self.sizes = files, rows, workspace, files.group.sizes[rows]
         self.weights = self.sizes[:, 0] * self.sizes[:, 1] * files.group.channels
 
     def load(self, part: slice, steps: Sequence[Primitive], finishes: bool) -> tuple[ImageBatch, list[Primitive]]:
+        """The pixels of some samples on the device, and the steps, all of which are still to be run."""
         group, rows = self._files.group, self._rows[part]
         first, end = rows[0], rows[-1] + 1
         values = torch.from_numpy(self._files.block[group.bounds[first] : group.bounds[end]])

@@ -1,4 +1,4 @@
-"""`type(x) is torch.Tensor` is the one question that a recorded tensor answers wrongly. Find code that may ask it."""
+"""Find code that tests `type(x) is torch.Tensor`, the one question that a recorded tensor answers wrongly."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _BLOCKER = "It asks for an exact type, so nothing is recorded. Use `isinstance`.
 
 
 def exact_type_test(dataset: Any) -> str | None:
-    """The first such line in the user's code that the dataset reaches, in words."""
+    """A note that names the first such test in the user's code that the dataset reaches, or None."""
     for code in _users_code(dataset):
         if code.co_name != "__init__" and (line := _line_of_test(code)):
             text = linecache.getline(code.co_filename, line).strip()
@@ -28,7 +28,10 @@ def exact_type_test(dataset: Any) -> str | None:
 
 
 def _users_code(dataset: Any) -> Iterator[types.CodeType]:
-    """It follows a name such as `helpers.function` into the user's own modules too."""
+    """The code of the user's own functions that the dataset can reach.
+
+    It follows a name such as `helpers.function` into the user's own modules too.
+    """
     seen: set[int] = set()
     for owner in (owners := [dataset]):
         for function in generators.reachable(owner):
@@ -44,6 +47,7 @@ def _users_code(dataset: Any) -> Iterator[types.CodeType]:
 
 
 def _named_members(held: list[Any], names: tuple[str, ...]) -> list[Any]:
+    """What the `names` mean in the user's modules among `held`, and in their submodules."""
     members, modules = [], list(dict.fromkeys(one for one in held if _is_users_module(one)))
     for module in modules:
         for member in (vars(module)[name] for name in names if name in vars(module)):
@@ -70,7 +74,10 @@ def _with_inner(code: types.CodeType) -> Iterator[types.CodeType]:
 
 @functools.lru_cache(maxsize=1024)
 def _line_of_test(code: types.CodeType) -> int | None:
-    """In code that calls `type`: the line of an `is` with anything but a constant or one of Python's own classes."""
+    """The line on which code may test for an exact type, or None.
+
+    That is an `is` with anything but a constant or one of Python's own classes, in code that calls `type`.
+    """
     if "type" not in code.co_names:
         return None
     steps = list(dis.get_instructions(code))

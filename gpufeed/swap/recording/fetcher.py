@@ -26,8 +26,8 @@ from gpufeed.swap.isolation import isolated_copy
 from gpufeed.swap.recording.exact_types import exact_type_test
 from gpufeed.swap.recording.findings import Findings, Notes
 from gpufeed.swap.recording.finishing import batch_of, part_of
-from gpufeed.swap.recording.kept import DeviceImages, Keeper, KeptFiles
-from gpufeed.swap.recording.packing import RecordedBatch, TooVaried, made, packed
+from gpufeed.swap.recording.kept import DeviceImages, OpenerCache, RecordingCaches
+from gpufeed.swap.recording.packing import RecordedBatch, TooVaried, packed, with_images_made
 from gpufeed.swap.recording.records import NOTHING, Record, Recording
 from gpufeed.swap.recording.samples import record
 from gpufeed.swap.recording.sending import free_pages
@@ -41,13 +41,14 @@ _LONGEST_PAUSE = 256
 
 
 def has_few_samples(loader: data.DataLoader[Any]) -> bool:
+    """Whether the dataset is so small that it is recorded and cached whatever the size of its images."""
     with contextlib.suppress(*NO_LENGTH):
         return len(loader.dataset) <= _FEW_SAMPLES  # type: ignore[arg-type]
     return False
 
 
 def least_pixels(loader: data.DataLoader[Any]) -> int:
-    """The rule: an image is recorded if it has 10,000 pixels, and a batch of them 250,000 for each worker."""
+    """The fewest pixels that an image needs to be recorded: 10,000, and in a batch 250,000 for each worker."""
     if has_few_samples(loader):
         return 0
     batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
@@ -56,7 +57,9 @@ def least_pixels(loader: data.DataLoader[Any]) -> int:
 
 
 class RecordingFetcher(Fetcher):
-    """It takes the sampler's own indices. A batch in which nothing is recorded is collated at once, as torch does.
+    """Runs the dataset's own code for the sampler's indices, and records its work on images.
+
+    A batch in which nothing is recorded is collated at once, as torch does.
 
     Attributes:
         leaves_process: Whether its batches have to leave a worker before they are finished.
@@ -68,7 +71,7 @@ class RecordingFetcher(Fetcher):
     has_pictures = decodes_images = True
 
     def __init__(self, dataset: Any, collate: Callable[[Any], Any], least_pixels: int, isolates: bool = False) -> None:
-        """It `isolates` the dataset where the user has asked for workers that cannot start."""
+        """With `isolates`, it runs on a copy of the dataset, in place of workers that cannot start."""
         self._dataset, self._collate, self._isolates = dataset, collate, isolates
         # With an entry of the user's own for tensors, torch's function is as good as any other `collate_fn`.
         theirs = (private.collate_functions().get(kind) for kind in (torch.Tensor, np.ndarray))
@@ -78,8 +81,8 @@ class RecordingFetcher(Fetcher):
         self.least_pixels = NOTHING if blocker else least_pixels
         self.findings = Findings(blockers={blocker: None} if blocker else {})
         self.leaves_process = self.keeps_on_device = False
-        self.kept: KeptFiles | None = None
-        self.keeper: Keeper | None = None
+        self.kept: OpenerCache | None = None
+        self.keeper: RecordingCaches | None = None
         self.on_device: DeviceImages | None = None
         self._batches = self._resumes_at = self._pause = 0
 
@@ -87,6 +90,10 @@ class RecordingFetcher(Fetcher):
         return vars(self) | {"keeper": None, "on_device": None}
 
     def fetch(self, request: BatchRequest, known: Known | None) -> Fetched:
+        """Run the dataset for one batch, and pack what was recorded.
+
+        After a batch that gains nothing, it lets some batches run without recording.
+        """
         if self._isolates:
             self._dataset, self._isolates = isolated_copy(self._dataset), False
         indices, self._batches = request.listed(), self._batches + 1
@@ -109,7 +116,9 @@ class RecordingFetcher(Fetcher):
         self._resumes_at = self._batches + self._pause
         findings = findings_of(batch, recording)
         if batch is None:
-            return Fetched(batch=self._collate(made(samples) if recording.records else samples), findings=findings)
+            return Fetched(
+                batch=self._collate(with_images_made(samples) if recording.records else samples), findings=findings
+            )
         return Fetched(rows=batch.count, batch=batch, findings=findings)
 
     def _each_sample(self, indices: list[Any], known: Known) -> tuple[Known, dict[int, str]]:
@@ -117,7 +126,7 @@ class RecordingFetcher(Fetcher):
         return read.known, read.failures
 
     def packed(self, samples: Any, count: int, recording: Recording) -> RecordedBatch | None:
-        """None if the dataset's own libraries are to make all that it has recorded."""
+        """Pack samples into a recorded batch. Returns None if their own libraries had better make the images."""
         # A `__getitems__` may give anything that the `collate_fn` takes.
         if type(samples) is not list or len(samples) != count or not _holds_records(samples):
             return None
@@ -130,8 +139,9 @@ class RecordingFetcher(Fetcher):
         return batch if batch.groups else None
 
     def parts(self, request: BatchRequest, fetched: Fetched) -> list[Part]:
+        """A part for each group of images that can run together."""
         if self.keeper is not None:
-            self.keeper.settle()
+            self.keeper.charge_budget()
         block = np.asarray(fetched.batch.block)
         if isinstance(fetched.batch.block, torch.Tensor):
             weakref.finalize(fetched, free_pages, fetched.batch.block, ProcessBound()).atexit = False
@@ -141,7 +151,10 @@ class RecordingFetcher(Fetcher):
         return [batch_of(fetched.batch, [values for _, values in made], self.collate_fn is None, device)]
 
     def falls_back(self, error: Exception, fetched: Fetched | None, raises: bool) -> bool:
-        """A recorded file has been checked. If it fails all the same, its sample's code must not run a second time."""
+        """Never fall back, as a sample's code must not run a second time.
+
+        A recorded file has been checked, so if it fails all the same, that is an error whatever `on_error` says.
+        """
         if isinstance(error, UnreadableSamples) and fetched is not None and not fetched.failures:
             raise unreadable(error.reasons) from None
         return False
@@ -156,6 +169,7 @@ def _holds_records(samples: list[Any]) -> bool:
 
 
 def findings_of(batch: RecordedBatch | None, recording: Recording) -> Findings:
+    """What one batch shows: which work was taken over, and what was in the way."""
     groups = batch.groups if batch else []
     taken = {
         "decode": any(group.layout == "jpeg" for group in groups),
@@ -166,11 +180,11 @@ def findings_of(batch: RecordedBatch | None, recording: Recording) -> Findings:
 
 
 @dataclass(frozen=True, eq=False)
-class Keeping(ColumnReader):
-    """For a Pipeline over a Dataset that draws: its openers' results are kept, and nothing is recorded."""
+class CachingReader(ColumnReader):
+    """Reads a Pipeline's Dataset that draws, with what its openers return cached. Nothing is recorded."""
 
     inner: ColumnReader
-    kept: KeptFiles
+    kept: OpenerCache
     in_workers = runs_users_code = True
 
     def fetch(self, rows: np.ndarray, known: Known) -> Fetched:

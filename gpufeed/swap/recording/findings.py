@@ -21,7 +21,7 @@ _KEPT = (
 
 @dataclass(eq=False)
 class Findings:
-    """Each part keeps the order in which its entries were found."""
+    """What recorded batches have `taken` over, and the `blockers`. The dicts are sets that keep their order."""
 
     taken: set[str] = field(default_factory=set)
     blockers: dict[str, None] = field(default_factory=dict)

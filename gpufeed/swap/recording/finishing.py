@@ -18,16 +18,16 @@ from gpufeed.primitives import Convert, Geometry, Primitive
 from gpufeed.recipes.fetcher import Part, Uncollated, Values
 from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.sources.samples import Samples
-from gpufeed.swap.recording.columns import Sources
+from gpufeed.swap.recording.columns import SourceColumn
 from gpufeed.swap.recording.kept import DeviceImages
-from gpufeed.swap.recording.packing import Group, RecordedBatch, Slot, View
+from gpufeed.swap.recording.packing import RecordedBatch, Slot, SourceGroup, View
 from gpufeed.swap.recording.steps import shape_of
 from gpufeed.transforms.base import Transform
 
 
 @dataclass(frozen=True, eq=False)
-class _Leading(Transform):
-    """Primitives that have been recorded for the samples at these `positions` of the epoch."""
+class _RecordedSteps(Transform):
+    """A transform that gives the primitives which were recorded for the samples at these `positions` of the epoch."""
 
     steps: Any
     positions: Any
@@ -41,15 +41,18 @@ class _Leading(Transform):
 
 
 @dataclass(frozen=True, eq=False)
-class _Drawn(_Leading):
-    """Those that differ from one epoch to the next."""
+class _RandomSteps(_RecordedSteps):
+    """Recorded primitives that differ from one epoch to the next, and so cannot be cached."""
 
     random = True
 
 
-def part_of(group: Group, block: np.ndarray, positions: np.ndarray, kept: DeviceImages | None) -> Part:
-    """Views that no cache keeps share their column, so that each source is decoded once."""
-    shared, positions = Sources.of(group, block), positions[group.places]
+def part_of(group: SourceGroup, block: np.ndarray, positions: np.ndarray, kept: DeviceImages | None) -> Part:
+    """The part that makes one group's images, with a recipe of its own.
+
+    Views that no cache keeps share their column, so that each source is decoded once.
+    """
+    shared, positions = SourceColumn.of(group, block), positions[group.places]
     columns: dict[str, Column] = {}
     groups, caches = [], {}
     for view in group.views:
@@ -58,18 +61,21 @@ def part_of(group: Group, block: np.ndarray, positions: np.ndarray, kept: Device
         # The host has kept decoded pixels already.
         is_news = kept is not None and (group.layout == "jpeg" or view.leading or not kept.is_on_host)
         if kept is not None and view.keys is not None and is_news:
-            columns[name], caches[name] = Sources.of(group, block, kept.rows(view.keys)), kept.cache
+            columns[name], caches[name] = SourceColumn.of(group, block, kept.rows(view.keys)), kept.cache
         channels_last = "C" in view.axes.upper().partition("H")[2]
         dtype, exact = torch.float32 if view.floats else torch.uint8, group.layout != "jpeg"
         finish = Convert(dtype, scaling="none", channels_last=channels_last, exact=exact)
-        steps = _Leading(view.leading, positions), _Drawn(view.steps, positions)
+        steps = _RecordedSteps(view.leading, positions), _RandomSteps(view.steps, positions)
         groups.append(FieldGroup((name,), steps, finish, ragged=True))
     recipe = Recipe(Samples(columns, tuple(columns), len(positions)), tuple(columns), tuple(groups))
     return Part(recipe, columns, Selection.of(np.arange(len(positions))), group.places, caches)
 
 
 def batch_of(batch: RecordedBatch, made: Sequence[Values], collates: bool, device: torch.device) -> Any:
-    """`made` holds each group's fields. Unless it `collates` as torch does, the samples are left for a `collate_fn`."""
+    """Put the finished images into their slots of the batch. `made` holds each group's fields.
+
+    Unless it `collates` as torch does, the result is a list of samples for a `collate_fn`.
+    """
     results = [
         (group.places, view, values[str(view.field)][0])
         for group, values in zip(batch.groups, made, strict=True)
@@ -98,6 +104,7 @@ def _as_recorded(images: torch.Tensor, view: View) -> torch.Tensor:
 
 
 def _joined(pieces: list[tuple[np.ndarray, torch.Tensor]], count: int) -> torch.Tensor:
+    """Join pieces, each of which has some places of the batch, into one tensor."""
     if len(pieces) == 1:
         return pieces[0][1]
     whole = pieces[0][1].new_empty(count, *pieces[0][1].shape[1:])
@@ -107,6 +114,7 @@ def _joined(pieces: list[tuple[np.ndarray, torch.Tensor]], count: int) -> torch.
 
 
 def _samples(outline: Any, results: list[tuple[np.ndarray, View, Any]]) -> list[Any]:
+    """The single samples, each with its finished images in their slots."""
     samples = pickle.loads(outline) if isinstance(outline, bytes) else outline
     images: list[dict[int, Any]] = [{} for _ in samples]
     for places, view, made in results:

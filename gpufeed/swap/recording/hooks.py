@@ -1,4 +1,4 @@
-"""Stand in for a library's functions while a dataset's code runs, on the thread that runs it and on no other."""
+"""Wrap a library's functions while a dataset's code runs, on the thread that runs it and on no other."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ _ABSENT = object()
 
 
 class _ThisThread(threading.local):
-    #: The Recording that each stand-in is given. With None, the library's own function runs.
+    """Holds the recording of each thread."""
+
+    #: The Recording that each intercept is given. With None, the library's own function runs.
     recording: Any = None
 
 
@@ -33,7 +35,7 @@ def recording_in(recording: Any) -> Iterator[None]:
 
 
 class Hook:
-    """A stand-in for one function of a class, a module or a dict.
+    """Wraps one function of a class, a module or a dict, so that a thread which records calls `intercept` instead.
 
     `intercept` gets the thread's recording, the original function, and the arguments of the call.
     """
@@ -43,16 +45,17 @@ class Hook:
         self.original = original = owner[name] if isinstance(owner, dict) else getattr(owner, name)
 
         @functools.wraps(original)
-        def stand_in(*given: Any, **named: Any) -> Any:
+        def wrapper(*given: Any, **named: Any) -> Any:
             if (recording := this_thread.recording) is None or not given:
                 return original(*given, **named)
             return intercept(recording, original, *given, **named)
 
-        vars(stand_in).update(vars(intercept))
-        self.stand_in = stand_in
+        vars(wrapper).update(vars(intercept))
+        self.wrapper = wrapper
 
     def __get__(self, instance: Any, kind: type | None = None) -> Any:
-        return (self.original if this_thread.recording is None else self.stand_in).__get__(instance, kind)
+        """On a class, give the wrapper to a thread that records, and the original to any other."""
+        return (self.original if this_thread.recording is None else self.wrapper).__get__(instance, kind)
 
 
 class _OnModule:
@@ -64,11 +67,11 @@ class _OnModule:
     def __get__(self, module: Any, kind: type | None = None) -> Any:
         hook = self._hook
         now = vars(hook.owner).get(hook.name, hook.original)  # a module may give its names only on demand
-        return now if this_thread.recording is None or now is not hook.original else hook.stand_in
+        return now if this_thread.recording is None or now is not hook.original else hook.wrapper
 
     def __set__(self, module: Any, value: Any) -> None:
         hook = self._hook
-        vars(module)[hook.name] = hook.original if value is hook.stand_in else value
+        vars(module)[hook.name] = hook.original if value is hook.wrapper else value
 
 
 class Hooks:
@@ -89,7 +92,7 @@ class Hooks:
             if self.users > 1:
                 return
             for hook in self._hooks:
-                _exchange(hook, (hook.original,), hook.stand_in if isinstance(hook.owner, dict) else hook)
+                _exchange(hook, (hook.original,), hook.wrapper if isinstance(hook.owner, dict) else hook)
             for module, _, hooked in self._modules:
                 module.__class__ = hooked
             for kind, name, member in self._members:
@@ -101,7 +104,7 @@ class Hooks:
             if self.users:
                 return
             for hook in self._hooks:
-                _exchange(hook, (hook, hook.stand_in), hook.original)
+                _exchange(hook, (hook, hook.wrapper), hook.original)
             for module, own, _ in self._modules:
                 module.__class__ = own
             for kind, name, _ in self._members:

@@ -24,14 +24,17 @@ from gpufeed.swap.recording.hooks import recording_in
 from gpufeed.swap.recording.jpeg import jpeg_source
 from gpufeed.swap.recording.kept import is_worth_keeping
 from gpufeed.swap.recording.records import Record, Recording
-from gpufeed.swap.recording.steps import Pixels, Source
+from gpufeed.swap.recording.steps import Pixels, PixelSource
 
 CHANNELS = {"L": 1, "RGB": 3}
 _CORE, _RECORD, _TILE = private.pillows_core_name(), "_gpufeed_record", "_gpufeed_tile"
 
 
 class _MakesPixels:
-    """Lies on Pillow's class, where Python looks only for an image that lacks the attribute."""
+    """A descriptor that makes a recorded image's pixels when they are asked for.
+
+    It lies on Pillow's class, where Python looks only for an image that lacks the attribute.
+    """
 
     def __get__(self, image: Any, kind: type | None = None) -> Any:
         if image is None:
@@ -46,6 +49,7 @@ MISSING_PIXELS = Image.Image, _CORE, _MakesPixels()
 
 
 def record_of_image(image: Any) -> Record | None:
+    """A Pillow image's record, while its pixels are still to be made."""
     own = vars(image)
     return None if _CORE in own else own.get(_RECORD)
 
@@ -60,13 +64,14 @@ def image_for(record: Record, like: Pixels, info: dict[Any, Any]) -> Image.Image
 
 
 def stand_for(image: Any, record: Record) -> None:
+    """Tie an image to a record, and take its pixels away."""
     own, record.handle = vars(image), weakref.ref(image)
     own[_RECORD] = record
     own.pop(_CORE, None)
 
 
 def make_image(image: Any) -> None:
-    """Turn it into an ordinary image."""
+    """Make a recorded image's pixels, which turns it into an ordinary image."""
     own = vars(image)
     if (record := own.get(_RECORD)) is not None:
         with record.recording.lock:
@@ -95,7 +100,7 @@ def is_pillows(image: Any) -> bool:
 
 
 def take_file(recording: Recording, image: Any) -> Record | None:
-    """In place of decoding an opened file: record a sound JPEG, or take the pixels from the cache.
+    """Give an opened file a record in place of decoding it, if it is an intact JPEG or the cache has it.
 
     Any other file is left to Pillow, so that its errors come at the moment at which they always do.
     """
@@ -122,7 +127,7 @@ def take_file(recording: Recording, image: Any) -> Record | None:
         pixels = None
         if large and mode in CHANNELS and "transparency" not in image.info:
             array, key = values.reshape(size[1], size[0], -1), xxhash.xxh3_128_digest(data)
-            pixels = Pixels.of(Source("HWC", *array.shape, array, name, key))
+            pixels = Pixels.of(PixelSource("HWC", *array.shape, array, name, key))
         record = Record(recording, pixels, Image.Image, lambda _: Image.frombytes(mode, size, values))
     else:
         return None
@@ -159,7 +164,7 @@ def _loaded(data: bytes) -> Image.Image:
 
 
 def _decoded(recording: Recording, data: bytes, name: str, _: None) -> Image.Image:
-    """A JPEG whose pixels are needed after all."""
+    """Decode a JPEG whose pixels are needed after all, or take them from the cache."""
     if recording.kept is None or (found := _kept_pixels(recording, data, name)) is None:
         return _loaded(data)
     (mode, size, *_rest), values = found
@@ -167,6 +172,8 @@ def _decoded(recording: Recording, data: bytes, name: str, _: None) -> Image.Ima
 
 
 def _kept_pixels(recording: Recording, data: bytes, name: str) -> tuple[Any, np.ndarray] | None:
+    """A file's description and pixels from the cache, which decodes and keeps them if it has room."""
+
     def decode() -> tuple[Any, bytes]:
         image = _loaded(data)
         return (image.mode, image.size, image.info, getattr(image, "text", None)), image.tobytes()
@@ -178,7 +185,7 @@ def _kept_pixels(recording: Recording, data: bytes, name: str) -> tuple[Any, np.
 
 
 def open_image(recording: Recording, original: Callable[..., Any], file: Any, *given: Any, **named: Any) -> Any:
-    """`Image.open`. With `cache`, it opens a copy of the file's bytes that was kept."""
+    """The intercept for `Image.open`. With `cache`, it opens a kept copy of the file's bytes."""
     is_path = isinstance(file, str | bytes | os.PathLike)
     is_on_disk = type(file) is io.BufferedReader and type(file.raw) is io.FileIO and isinstance(file.name, str)
     if (kept := recording.kept) is None or given or named or not (is_path or (is_on_disk and _is_at_its_path(file))):

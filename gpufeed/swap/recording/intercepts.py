@@ -20,7 +20,7 @@ _FREE = ("open",)
 
 
 class Intercepts:
-    """What the libraries were like at one moment, and the hooks for that.
+    """The hooks for the libraries as they were at one moment.
 
     Attributes:
         patched: The name of a function that somebody has replaced, if any. Only files are then kept.
@@ -39,6 +39,7 @@ class Intercepts:
 
     @property
     def are_current(self) -> bool:
+        """Whether no module has been imported, and no function replaced, since it was made."""
         pairs = zip(self._spaces, self._seen, strict=True)
         same = (len(space) == len(seen) and all(map(operator.is_, space.values(), seen)) for space, seen in pairs)
         return self._modules == len(sys.modules) and all(same)
@@ -48,7 +49,7 @@ _latest: Intercepts | None = None
 
 
 def intercepts() -> Intercepts:
-    """For the libraries as they are now."""
+    """The hooks for the libraries as they are now. They are made again only if something has changed."""
     global _latest
     with process.setting_up, recording_in(None):
         if _latest is None or not (_latest.hooks.users or _latest.are_current):
@@ -67,6 +68,7 @@ def _package(value: Any) -> str:
 
 
 def _patches(owners: list[Any]) -> Iterator[str]:
+    """The names of the functions in `owners` that come from outside the libraries."""
     for owner in owners:
         for name, value in list((owner if isinstance(owner, dict) else vars(owner)).items()):
             # A kernel for a class of the user's own never gets a recorded image.

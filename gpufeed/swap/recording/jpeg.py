@@ -16,7 +16,7 @@ from PIL import JpegImagePlugin
 from gpufeed.io.headers import FORMAT, JPEG, ORIENTATION, header_of
 from gpufeed.swap.recording.hooks import recording_in
 from gpufeed.swap.recording.records import Recording
-from gpufeed.swap.recording.steps import Source
+from gpufeed.swap.recording.steps import PixelSource
 
 _START, _END, _SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
 _FRAMES, _TABLES, _COMMENTS = (0xC0, 0xC1, 0xC2), (0xC4, 0xDB, 0xDD), (*range(0xE0, 0xF0), 0xFE)
@@ -25,7 +25,7 @@ _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7]")
 _ONE_PIXEL, _LONGEST_SIDE = b"\0\1\0\1", 65500
 
 
-def jpeg_source(recording: Recording, data: bytes, name: str = "", upright: bool = False) -> Source | None:
+def jpeg_source(recording: Recording, data: bytes, name: str = "", upright: bool = False) -> PixelSource | None:
     """The source for a file that is whole, plain and large enough to record. With `upright`, EXIF may not turn it."""
     if (found := _outline(data)) is None:
         return None
@@ -35,11 +35,15 @@ def jpeg_source(recording: Recording, data: bytes, name: str = "", upright: bool
     if upright and ((row := header_of(data[:length], turns=True))[FORMAT], row[ORIENTATION]) != (JPEG, 1):
         return None
     key = None if recording.kept is None else xxhash.xxh3_128_digest(data)
-    return Source("jpeg", height, width, channels, np.frombuffer(data, np.uint8, length), name, key)
+    return PixelSource("jpeg", height, width, channels, np.frombuffer(data, np.uint8, length), name, key)
 
 
 def _outline(data: bytes) -> tuple[bytes, int, int, int, int] | None:
-    """The file as one of a single pixel and without image data. Then its height, width, channels and length."""
+    """Walk a JPEG's markers. Returns None if it is not whole and plain.
+
+    Otherwise returns a copy for a single pixel and without image data, and the file's height, width, channels and
+    length.
+    """
     parts, frame, at = [_START], b"", 2
     while data.startswith(_START) and data[at : at + 2] != _END:
         end = at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
@@ -65,7 +69,7 @@ def _outline(data: bytes) -> tuple[bytes, int, int, int, int] | None:
 
 @functools.lru_cache(maxsize=256)
 def _decodes(outline: bytes) -> bool:
-    """Let libjpeg judge the tables and their order. Most files of a dataset share theirs."""
+    """Whether libjpeg accepts an outline's tables and their order. Most files of a dataset share theirs."""
     try:
         with recording_in(None):
             JpegImagePlugin.JpegImageFile(io.BytesIO(outline)).load()

@@ -46,7 +46,10 @@ def is_worth_keeping(decoded: int, stored: int) -> bool:
 
 
 class _Descriptions(pickle.Unpickler):
-    """Others may be able to write to the cache folder, so nothing in it may run code."""
+    """An unpickler that loads only plain values and a few of Pillow's classes.
+
+    Others may be able to write to the cache folder, so nothing in it may run code.
+    """
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) not in _DESCRIBING:
@@ -54,8 +57,10 @@ class _Descriptions(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-class KeptFiles:
-    """Values that any process adds and finds: a description and some bytes each. It pickles for a new worker.
+class OpenerCache:
+    """Caches what openers return, in shared memory or on disk, where every worker can add and find it.
+
+    A value is a description and some bytes. The cache pickles for a new worker.
 
     Attributes:
         keeps_all: Whether it keeps even what is quicker to read again.
@@ -119,7 +124,7 @@ class KeptFiles:
         return [self._disk, self._memory] if self._disk and lasting else [self._memory]
 
     def _add(self, key: bytes, description: Any, data: bytes, slot: int = 0) -> bool:
-        """With the cache folder, the memory only gets what finds no room there."""
+        """Store a value, and return whether there was room. The memory only gets what finds no room on disk."""
         try:
             pickled = pickle.dumps(description)
             _Descriptions(io.BytesIO(pickled)).load()
@@ -144,6 +149,7 @@ def _path_key(opener: str, path: Any) -> bytes:
 
 
 def _unpacked(value: np.ndarray | None) -> Found | None:
+    """Split a stored value into its description and its bytes. Returns None if it is missing or not allowed."""
     if value is None:
         return None
     end = len(value) - 4 - int.from_bytes(value[-4:].tobytes(), "little")
@@ -167,8 +173,8 @@ class DeviceImages:
         return rows
 
 
-class Keeper:
-    """The loop's side: it pays for the memory, and frees it."""
+class RecordingCaches:
+    """Owns a recorded dataset's caches in the loop's process. It charges the budget for them, and frees them."""
 
     def __init__(self, budget: Budget, on_disk: str | None) -> None:
         """`on_disk` is the dataset's name, if its files are to be kept in the cache folder."""
@@ -184,9 +190,10 @@ class Keeper:
         self._memory = Blobs("opened", digest(_FORMAT), "", self._folder)
         weakref.finalize(self, _free, self._folder, descriptors, ProcessBound())
 
-    def files(self, keeps_all: bool, decodes_all: bool) -> KeptFiles:
+    def files(self, keeps_all: bool, decodes_all: bool) -> OpenerCache:
+        """The cache for openers, in a form that can be given to workers."""
         on_disk = self._on_disk if self.passes else None  # a plan alone makes no entry
-        return KeptFiles(self._folder, self._limit, on_disk, keeps_all, decodes_all or self._on_disk is not None)
+        return OpenerCache(self._folder, self._limit, on_disk, keeps_all, decodes_all or self._on_disk is not None)
 
     def on_device(self, expected: int, device: torch.device, budget: Budget) -> DeviceImages:
         if device not in self._on_devices:
@@ -195,6 +202,7 @@ class Keeper:
 
     @property
     def description(self) -> str:
+        """The line on these caches for `explain()`."""
         if self._on_disk:
             return f"cache: the dataset draws, so what its openers return is kept in {cache_folder()}, at full size"
         images = sum(one.cache.count for one in self._on_devices.values())
@@ -209,9 +217,9 @@ class Keeper:
 
     def begin(self) -> None:
         self.passes += 1
-        self.settle()
+        self.charge_budget()
 
-    def settle(self) -> None:
+    def charge_budget(self) -> None:
         """Charge the budget for what the workers have added, and let them have what is left of it."""
         with process.accounts:
             size = self._memory.size

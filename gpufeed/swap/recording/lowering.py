@@ -25,7 +25,7 @@ def shared_steps(pixels: Pixels) -> tuple[Kind, ...]:
 
 
 def lowered(each: Sequence[Steps], batch: Geometry) -> tuple[list[Primitive], Geometry]:
-    """The primitives for images whose `shared_steps` are equal, and where they lead."""
+    """The primitives for images whose `shared_steps` are equal, and the geometry after them."""
     found: list[Primitive] = []
     for kind, places, numbers in _aligned(each):
         chosen = np.zeros(len(batch), bool)
@@ -49,7 +49,10 @@ def lowered(each: Sequence[Steps], batch: Geometry) -> tuple[list[Primitive], Ge
 
 
 def _aligned(each: Sequence[Steps]) -> Iterator[tuple[Kind, list[int], list[Any]]]:
-    """Few steps in an order that holds each image's own. Each has its kind, and its images' places and numbers."""
+    """Merge the images' lists of steps into one short list, which keeps each image's own order.
+
+    Each entry has a kind of step, and the places and the numbers of the images that take it.
+    """
     alike = collections.defaultdict(list)
     for place, steps in enumerate(each):
         alike[tuple([step.kind for step in steps])].append(place)

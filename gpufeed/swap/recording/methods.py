@@ -18,7 +18,7 @@ from gpufeed.swap.recording import steps
 from gpufeed.swap.recording.steps import Patch, Pixels, Unrecordable, need
 
 #: What a description raises where the call has other arguments than it knows. The library then judges them.
-MISFITS = (Unrecordable, TypeError, ValueError, LookupError, ArithmeticError)
+NOT_RECORDABLE = (Unrecordable, TypeError, ValueError, LookupError, ArithmeticError)
 _ALL = slice(None)
 _UNCHANGING = frozenset({int, float, bool, str, type(None)})
 
@@ -84,7 +84,7 @@ def squeeze(pixels: Pixels, axis: int | None = None) -> Pixels:
 
 
 def reshape(pixels: Pixels, *shape: Any) -> Pixels:
-    """Only where it adds or drops axes of one entry."""
+    """Record a reshape, but only one that adds or drops axes of one entry."""
     need(min(pixels.height, pixels.width) > 1)
     sides, long = _listed(shape), [pair for pair in zip(pixels.axes, pixels.shape, strict=True) if pair[1] != 1]
     need([side for side in sides if side != 1] == [side for _, side in long])
@@ -97,6 +97,7 @@ def flatten(pixels: Pixels, start_dim: int = 0) -> Pixels:
 
 
 def mirror(pixels: Pixels, *axes: Any) -> Pixels:
+    """Record `flip` along some axes. Along the channels, that reverses their order."""
     names = [pixels.axes[place] for place in _listed(axes)]
     need(len(set(names)) == len(names))
     if "C" in names:
@@ -105,7 +106,7 @@ def mirror(pixels: Pixels, *axes: Any) -> Pixels:
 
 
 def _keys(pixels: Pixels, key: Any) -> list[Any]:
-    """One for each axis, and None for each new one."""
+    """Spell a subscript out, with one key for each axis, and None for each new one."""
     keys = list(key) if type(key) is tuple else [key]
     need(all(one is None or one is ... or type(one) in (slice, int) for one in keys))
     keys += [] if ... in keys else [...]
@@ -116,7 +117,7 @@ def _keys(pixels: Pixels, key: Any) -> list[Any]:
 
 
 def index(pixels: Pixels, key: Any, reverses: bool = False) -> Pixels:
-    """`reverses` says whether a negative step is allowed, as in NumPy."""
+    """Record a subscript as a crop, a flip and a choice of channels. `reverses` allows a negative step, as in NumPy."""
     axes, names = "", iter(pixels.axes)
     kept = {"C": range(pixels.channels), "H": range(pixels.height), "W": range(pixels.width)}
     for one in _keys(pixels, key):
@@ -156,7 +157,7 @@ def assign(pixels: Pixels, key: Any, value: Any) -> Pixels:
 
 
 def arithmetic(pixels: Pixels, sign: str, operand: Any, dtype: torch.dtype, reflected: bool = False) -> Pixels:
-    """`pixels sign operand`, or the reverse. The operand is a number, or an array that varies only by channel."""
+    """Record `pixels sign operand`, or the reverse. The operand is a number, or varies only by channel."""
     if isinstance(operand, np.ndarray | torch.Tensor):
         need(operand.ndim <= len(pixels.axes))
         axes = pixels.axes[len(pixels.axes) - operand.ndim :]

@@ -56,6 +56,7 @@ def _cvt_color(pixels: Pixels, code: int) -> Pixels:
 
 
 def _imread(recording: Recording, original: Callable[..., Any], path: Any, *given: Any, **named: Any) -> Any:
+    """The intercept for `cv2.imread`. It uses the cache if there is one, and otherwise records a plain JPEG."""
     recording.opens, content = True, b""
     if recording.kept is not None or (recording.notes is not None and recording.notes.caches):
         return openers.kept_result("cv2", recording, original, path, *given, **named)
@@ -82,7 +83,7 @@ def _image_to_array(pixels: Pixels, dtype: Any = None, *, copy: bool | None = No
 
 
 def _to_array(shares: bool) -> Callable[..., Any]:
-    """For `np.array` and `np.asarray`, which get far more than images."""
+    """Make the intercept for `np.array` or `np.asarray`, which passes on all that is not an image."""
     of_image = recorder(_image_to_array, (Image.Image,), np.ndarray)
     of_array = recorder(
         lambda pixels, dtype=None: pixels if dtype is None else arrays.astype(pixels, dtype), ARRAY, None, shares
@@ -103,6 +104,7 @@ def _as_tensor(pixels: Pixels, *, dtype: torch.dtype | None = None) -> Pixels:
 
 
 def _to_tensor(shares: bool) -> Callable[..., Any]:
+    """Make the intercept for a function of torch that turns an array into a tensor."""
     record = recorder(_as_tensor, ARRAY, torch.Tensor, shares)
 
     def intercept(recording: Recording, original: Any, thing: Any, /, *given: Any, **named: Any) -> Any:
@@ -119,6 +121,7 @@ def _to_tensor(shares: bool) -> Callable[..., Any]:
 
 
 def hooks() -> Iterator[Hook]:
+    """The hooks for the conversions of NumPy and torch, and for OpenCV if it has been imported."""
     yield Hook(np, "array", _to_array(shares=False))
     yield Hook(np, "asarray", _to_array(shares=True))
     for name in ("from_numpy", "as_tensor", "tensor"):

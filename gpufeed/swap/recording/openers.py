@@ -58,6 +58,7 @@ def _may_keep(library: str, given: tuple[Any, ...], named: dict[str, Any]) -> bo
 
 
 def hooks() -> Iterator[Hook]:
+    """The hooks for `Image.open`, and for the opener of each other library that has been imported."""
     yield Hook(Image, "open", open_image)
     for library, name in _OPENERS.items():
         if (module := sys.modules.get(library)) is not None and hasattr(module, name):

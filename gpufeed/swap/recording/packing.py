@@ -22,7 +22,7 @@ from gpufeed.swap.recording.arrays import TORCH_DTYPES, may_be_reversed
 from gpufeed.swap.recording.lowering import lowered, same_each_epoch, shared_steps
 from gpufeed.swap.recording.records import Record
 from gpufeed.swap.recording.sending import dumps, new_block
-from gpufeed.swap.recording.steps import Pixels, Source
+from gpufeed.swap.recording.steps import Pixels, PixelSource
 
 #: Each group of images that run together costs as much as a few images do, so a batch may have only so many.
 _FEW_GROUPS, _LEAST_IMAGES_A_GROUP = 6, 4
@@ -58,7 +58,7 @@ class View(NamedTuple):
     patches: tuple[np.ndarray, np.ndarray] | None
 
 
-class Group(NamedTuple):
+class SourceGroup(NamedTuple):
     """Sources that lie together in the block, and of which the same fields are made alike."""
 
     layout: str
@@ -73,24 +73,24 @@ class Group(NamedTuple):
 
 
 class RecordedBatch(NamedTuple):
-    """All that is left to do for a batch."""
+    """All that is left to do for a batch, in a form that can leave a worker."""
 
     count: int  # type: ignore[assignment]
     #: The collated batch or, for a `collate_fn`, the samples, which are pickled to leave a worker. Either has Slots.
     outline: Any
-    groups: list[Group]
+    groups: list[SourceGroup]
     block: Any
     #: By field, the places and the stacked values of the samples that the dataset's own code has finished.
     finished: dict[int, tuple[np.ndarray, torch.Tensor]]
 
 
-def made(value: Any) -> Any:
-    """With each record in it made by its own library."""
+def with_images_made(value: Any) -> Any:
+    """A copy of `value` in which each record has been made by its own library."""
     return replaced(value, lambda part: part.value() if type(part) is Record else part)
 
 
 def packed(samples: list[Any], collates: bool, leaves_process: bool, caches: bool) -> RecordedBatch:
-    """With `collates`, all but the records are collated as torch does."""
+    """Pack samples that hold records into a RecordedBatch. With `collates`, the rest is collated as torch does."""
     fields: Fields = []
     finished: dict[int, tuple[np.ndarray, torch.Tensor]] = {}
     outline: Any = _collated(samples, fields, finished) if collates else _with_slots(samples, fields)
@@ -113,11 +113,11 @@ def packed(samples: list[Any], collates: bool, leaves_process: bool, caches: boo
         sizes, end = np.array([(source.height, source.width) for source in sources]), int(bounds[-1])
         start, names = Geometry(sizes, channels, True), "\0".join(source.name for source in sources)
         views = [_view(field, [fields[field][place] for place in places], start, caches) for field, *_ in views]
-        groups.append(Group(layout, channels, np.array(places), sizes, bounds, names, views))
+        groups.append(SourceGroup(layout, channels, np.array(places), sizes, bounds, names, views))
     return RecordedBatch(len(samples), outline, groups, block, finished)
 
 
-def _write(sources: Sequence[Source], block: np.ndarray, bounds: list[int]) -> None:
+def _write(sources: Sequence[PixelSource], block: np.ndarray, bounds: list[int]) -> None:
     for source, start, end in zip(sources, bounds, bounds[1:], strict=False):
         block[start:end].reshape(source.data.shape)[...] = source.data
 
@@ -129,8 +129,8 @@ def _collated(samples: list[Any], fields: Fields, finished: dict[int, Any]) -> A
     def collate_images(values: Sequence[Any], **_: Any) -> Any:
         records = {place: value for place, value in enumerate(values) if type(value) is Record}
         # Unless they are alike, torch promotes them or raises its error, as it does for a negative stride.
-        if not records or len(set(map(_look, values))) > 1 or any(map(may_be_reversed, records.values())):
-            return default_collate(made(values) if records else values)  # type: ignore[arg-type]
+        if not records or len(set(map(_stacking_key, values))) > 1 or any(map(may_be_reversed, records.values())):
+            return default_collate(with_images_made(values) if records else values)  # type: ignore[arg-type]
         if others := [place for place in range(len(values)) if place not in records]:
             finished[len(fields)] = np.array(others), default_collate([values[place] for place in others])
         fields.append(records)
@@ -139,8 +139,8 @@ def _collated(samples: list[Any], fields: Fields, finished: dict[int, Any]) -> A
     return private.collated(samples, {**theirs, **dict.fromkeys((Record, torch.Tensor, np.ndarray), collate_images)})
 
 
-def _look(value: Any) -> Any:
-    """Equal for values that stack into one tensor of their own dtype."""
+def _stacking_key(value: Any) -> Any:
+    """A key that is equal for values that stack into one tensor of their own dtype."""
     if type(value) is Record:
         return value.form is np.ndarray, value.pixels.shape, value.pixels.dtype  # type: ignore[union-attr]
     if type(value) is np.ndarray:
@@ -150,7 +150,7 @@ def _look(value: Any) -> Any:
 
 
 def _with_slots(samples: list[Any], fields: Fields) -> list[Any]:
-    """A sample's first record goes to the first field, and so on."""
+    """The samples with a Slot for each record. A sample's first record is added to the first field, and so on."""
 
     def with_slots(place: int, sample: Any) -> Any:
         numbers = iter(range(2**31))
@@ -168,8 +168,8 @@ def _with_slots(samples: list[Any], fields: Fields) -> list[Any]:
     return [with_slots(place, sample) for place, sample in enumerate(samples)]
 
 
-def _alike(fields: Fields) -> dict[tuple[Any, ...], list[tuple[int, Source]]]:
-    """The sources, each with its sample's place, by what has to be equal for them to run together."""
+def _alike(fields: Fields) -> dict[tuple[Any, ...], list[tuple[int, PixelSource]]]:
+    """Group the sources, each with its sample's place, by what has to be equal for them to run together."""
     views = collections.defaultdict(list)
     for field, records in enumerate(fields):
         has_patches = any(record.pixels.patch for record in records.values())  # type: ignore[union-attr]
@@ -184,6 +184,7 @@ def _alike(fields: Fields) -> dict[tuple[Any, ...], list[tuple[int, Source]]]:
 
 
 def _view(field: int, records: list[Record], start: Geometry, caches: bool) -> View:
+    """Lower one field's records to primitives. With `caches`, the leading steps that can be kept come separately."""
     images: list[Any] = [record.pixels for record in records]
     counts, keys = [0] * len(images), None
     if caches and all(one.source.key for one in images):
@@ -196,10 +197,12 @@ def _view(field: int, records: list[Record], start: Geometry, caches: bool) -> V
 
 
 def _key(pixels: Pixels, count: int) -> int:
+    """An image's key in the cache, from its file and its first `count` steps."""
     return xxhash.xxh3_64_intdigest(repr((pixels.source.key, pixels.first_channels, pixels.steps[:count])).encode())
 
 
 def _patches(images: Sequence[Pixels]) -> tuple[np.ndarray, np.ndarray] | None:
+    """The places and the values of all that is pasted on the finished images, or None if there is nothing."""
     places, values = [], []
     for row, one in enumerate(images):
         if one.patch is not None:

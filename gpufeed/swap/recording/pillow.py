@@ -51,6 +51,7 @@ def _crop(pixels: Pixels, box: Any = None) -> Pixels:
 
 
 def _resize(pixels: Pixels, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None) -> Pixels:
+    """Record `Image.resize`, with the order in which Pillow rounds its two passes."""
     need(type(size) in (tuple, list) and (box is None or box == (0, 0, pixels.width, pixels.height)))
     (width, height), name = size, _FILTERS[3 if resample is None else resample]
     if reducing_gap is not None:  # from twice the gap on, Pillow first averages blocks of pixels
@@ -66,7 +67,10 @@ def _resize(pixels: Pixels, size: Any, resample: Any = None, box: Any = None, re
 
 @functools.cache
 def _takes_columns_first() -> bool:
-    """Whether this Pillow does so where the height shrinks by over twice as much as the width. We take the rows."""
+    """Whether this Pillow resizes the height first, where that shrinks by over twice as much as the width.
+
+    Our kernels always resize the width first.
+    """
     with recording_in(None):
         noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 9), np.uint8))
         return noise.resize((8, 8)) == noise.resize((9, 8)).resize((8, 8))
@@ -78,7 +82,10 @@ def _transpose(pixels: Pixels, method: Any) -> Pixels:
 
 
 def _colour(pixels: Pixels, colour: Any) -> Any:
-    """For a colour image, Pillow takes one number to hold the bytes of all channels."""
+    """A fill as a tuple with a value for each channel.
+
+    One number other than 0 is not recorded for a colour image, as Pillow takes it to hold the bytes of all channels.
+    """
     parts = colour if type(colour) is tuple else (colour or 0,)
     need(all(type(part) is int for part in parts) and (len(parts) == pixels.channels or colour in (0, None)))
     return parts
@@ -87,6 +94,7 @@ def _colour(pixels: Pixels, colour: Any) -> Any:
 def _transform(
     pixels: Pixels, size: Any, method: Any, data: Any = None, resample: Any = 0, fill: Any = 1, fillcolor: Any = None
 ) -> Pixels:
+    """Record an affine or a perspective `Image.transform`."""
     count = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}[method]
     need(type(size) in (tuple, list) and type(data) in (tuple, list) and len(data) >= count)
     need(resample in (0, 2, 3) and isinstance(resample, int))
@@ -98,6 +106,7 @@ def _transform(
 
 
 def _point(pixels: Pixels, lut: Any, mode: Any = None) -> Pixels:
+    """Record `Image.point` with a table that is the same for all channels."""
     need(mode is None and type(lut) in (list, tuple))
     try:
         table = bytes(lut)
@@ -130,7 +139,7 @@ _record_point = recorder(_point, PILLOW)
 
 
 def _point_with(recording: Recording, original: Any, image: Any, *given: Any, **named: Any) -> Any:
-    """A function that gives the table may draw or count, so it runs now, and only once."""
+    """The intercept for `Image.point`. A function that gives the table may draw or count, so it runs now, once."""
     is_function = given and type(given[0]) is types.FunctionType and images.is_pillows(image)
     if is_function and image.mode in images.CHANNELS and (record_of(image) or images.take_file(recording, image)):
         given = (list(map(given[0], range(256))) * images.CHANNELS[image.mode], *given[1:])
@@ -138,7 +147,10 @@ def _point_with(recording: Recording, original: Any, image: Any, *given: Any, **
 
 
 def _thumbnail(recording: Recording, original: Any, image: Any, *given: Any, **named: Any) -> None:
-    """Pillow works out the size on a likeness of the image, which then takes the place of its resized copy."""
+    """The intercept for `Image.thumbnail`, which resizes an image in place.
+
+    Pillow works out the size on a dummy object, whose `resize` records that step for the real image.
+    """
     if not images.is_pillows(image) or image.mode not in images.CHANNELS:
         return original(image, *given, **named)
 
@@ -167,7 +179,10 @@ def _thumbnail(recording: Recording, original: Any, image: Any, *given: Any, **n
 
 
 def _load(recording: Recording, original: Any, image: Any, takes_file: bool = False) -> Any:
-    """As a statement of its own, `image.load()` only asks that the file be read, and its damage found."""
+    """The intercept for `image.load()`.
+
+    As a statement of its own, that call only asks that the file be read and its damage found, so no pixels are made.
+    """
     caller = sys._getframe(2)
     if images.is_pillows(image):
         taken = record_of(image) or (takes_file and images.take_file(recording, image))
@@ -180,12 +195,16 @@ def _load(recording: Recording, original: Any, image: Any, takes_file: bool = Fa
 
 @functools.lru_cache(maxsize=256)
 def _drops_result(code: types.CodeType, call: int) -> bool:
+    """Whether the code throws away the result of the call at this offset."""
     following = (step.opname for step in dis.get_instructions(code) if step.offset > call)
     return next(following, "") == "POP_TOP"
 
 
 def _enhancer(kind: type, recording: Recording, original: Any, enhancer: Any, *given: Any, **named: Any) -> None:
-    """An enhancer holds the image, and a dull one to blend it with. `_blend` knows that one by its record."""
+    """The intercept for making an enhancer of `ImageEnhance`.
+
+    An enhancer holds the image, and a dull one to blend it with. That one gets a record by which `_blend` knows it.
+    """
     found = described(recording, given[0], PILLOW, methods.same) if len(given) == 1 and not named else None
     if found is None or (kind is ImageEnhance.Color and found[1].channels == 1):
         return original(enhancer, *given, **named)
@@ -198,6 +217,7 @@ def _enhancer(kind: type, recording: Recording, original: Any, enhancer: Any, *g
 
 
 def _blend(recording: Recording, original: Any, *given: Any, **named: Any) -> Any:
+    """The intercept for `Image.blend`. It records only the blends that an enhancer makes."""
     if (
         len(given) == 3
         and (dull := record_of(given[0]))
@@ -233,6 +253,7 @@ BYPASSED = (
 
 
 def hooks() -> Iterator[Hook]:
+    """The hooks for Pillow."""
     for name, describe in _METHODS.items():
         yield Hook(Image.Image, name, recorder(describe, PILLOW))
     yield Hook(Image.Image, "point", _point_with)

@@ -14,7 +14,7 @@ from gpufeed.swap.recording.steps import Pixels
 
 if TYPE_CHECKING:
     from gpufeed.swap.recording.findings import Notes
-    from gpufeed.swap.recording.kept import KeptFiles
+    from gpufeed.swap.recording.kept import OpenerCache
 
 #: Making a value recurses once for each call that led to it.
 _MOST_CALLS = 100
@@ -25,7 +25,7 @@ NOTHING = 2**62
 class Recording:
     """The records of one batch, and what decides whether an image gets one."""
 
-    def __init__(self, least_pixels: int, kept: KeptFiles | None, notes: Notes | None = None) -> None:
+    def __init__(self, least_pixels: int, kept: OpenerCache | None, notes: Notes | None = None) -> None:
         """Images with fewer than `least_pixels` are left to their libraries."""
         self.least_pixels, self.kept, self.notes = least_pixels, kept, notes
         #: Whether the code has opened a file of a kind that a cache keeps, and whether the cache has it now.
@@ -49,7 +49,9 @@ class Recording:
 
 
 class Record:
-    """The result of one call. `replay` makes that call on the value of the `parent`, or on None if there is none.
+    """The recorded result of one call on an image.
+
+    `replay` makes that call on the value of the `parent`, or on None if there is none.
 
     Attributes:
         pixels: What our backends would do. None where they cannot.
@@ -105,7 +107,10 @@ class Record:
         return child
 
     def value(self) -> Any:
-        """Make it, with the libraries' own code. A Pillow image stays ours, so give the user's code a copy of it."""
+        """The real value, which the libraries' own code makes when it is first asked for.
+
+        A Pillow image stays ours, so give the user's code a copy of it.
+        """
         if self._value is None:
             with self.recording.lock, recording_in(None):
                 if self.recording.notes is not None and self.pixels is not None:
@@ -114,7 +119,11 @@ class Record:
         return self._value
 
     def _make(self) -> None:
-        """The user's code may write to an array or a tensor from now on. So what comes from one is made with it."""
+        """Replay the calls that lead to this record.
+
+        The user's code may write to an array or a tensor from now on, so the records that come from one are made with
+        it.
+        """
         if self._value is None and self.parent is not None:
             self.parent._make()
         if self._value is None:

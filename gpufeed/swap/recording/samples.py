@@ -18,7 +18,10 @@ from gpufeed.swap.recording.records import Record, Recording
 
 
 def record(recording: Recording, read: Callable[[], Any]) -> Any:
-    """What `read` gives. All else that its code still holds by then has become the real thing."""
+    """Call `read` under a recording, and return its samples.
+
+    Any other recorded image that its code still holds by then is made into a real one.
+    """
     libraries = intercepts()
     if libraries.patched:
         recording.note(f"{libraries.patched} has been replaced, so nothing is recorded.")
@@ -35,6 +38,7 @@ def record(recording: Recording, read: Callable[[], Any]) -> Any:
 
 
 def _detached(part: Any) -> Any:
+    """The record in place of a recorded tensor or array of a sample. Anything else stays as it is."""
     if images.is_pillows(part):
         images.leave_encoded(part)  # as Hugging Face's samples hold the opened file beside its tensor
         return part
@@ -45,6 +49,7 @@ def _detached(part: Any) -> Any:
 
 
 def _make_all_held(recording: Recording) -> None:
+    """Make each recorded image that the user's code still holds into a real one."""
     for record, holder in recording.held():
         if record.form is Image.Image:
             images.make_image(holder)

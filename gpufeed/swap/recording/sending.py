@@ -36,9 +36,13 @@ def free_pages(block: torch.Tensor, owner: ProcessBound) -> None:
 
 
 class _Pickler(pickle.Pickler):
-    """torch would give each tensor a file descriptor of its own, or write out all the storage behind a view."""
+    """Pickles a tensor as its values.
+
+    torch would give each tensor a file descriptor of its own, or write out all the storage behind a view.
+    """
 
     def reducer_override(self, thing: Any) -> Any:
+        """Reduce plain tensors, and arrays with gaps, to contiguous arrays."""
         if type(thing) is np.ndarray and not thing.flags.forc:
             return np.ascontiguousarray(thing).__reduce_ex__(5)
         plain = type(thing) is torch.Tensor and thing.is_cpu and thing.layout == torch.strided and not vars(thing)

@@ -30,12 +30,13 @@ class Unrecordable(Exception):
 
 
 def need(condition: Any) -> None:
+    """Give up recording the call unless the condition holds."""
     if not condition:
         raise Unrecordable
 
 
 @dataclass(eq=False, slots=True)
-class Source:
+class PixelSource:
     """What an image starts from: a whole JPEG file, or 8-bit pixels that nobody else can reach."""
 
     layout: Literal["jpeg", "HWC", "CHW"]
@@ -50,7 +51,10 @@ class Source:
 
 
 class Step(NamedTuple):
-    """Steps of one `kind`, which is a name and some settings, differ only in their `numbers`, and so run together."""
+    """One recorded step of one image.
+
+    Steps of one `kind`, which is a name and some settings, differ only in their `numbers`, and so can run together.
+    """
 
     kind: tuple[Any, ...]
     numbers: Any = ()
@@ -67,9 +71,9 @@ class Patch(NamedTuple):
 
 
 class Pixels(NamedTuple):
-    """`source`, decoded to `first_channels`, after the `steps`, and as the user's code would hold it."""
+    """Describes a recorded image: its `source` decoded to `first_channels`, its `steps`, and its axes and dtype."""
 
-    source: Source
+    source: PixelSource
     first_channels: int
     height: int
     width: int
@@ -86,7 +90,7 @@ class Pixels(NamedTuple):
     error: float = 0
 
     @classmethod
-    def of(cls, source: Source, axes: str = "HWC") -> Pixels:
+    def of(cls, source: PixelSource, axes: str = "HWC") -> Pixels:
         return cls(source, source.channels, source.height, source.width, source.channels, axes)
 
     @property
@@ -102,7 +106,7 @@ class Pixels(NamedTuple):
         return self.steps[-1].kind if self.steps else ("",)
 
     def then(self, kind: tuple[Any, ...], numbers: Any = (), **changes: Any) -> Pixels:
-        """With one more step, and with the fields that it changes."""
+        """These pixels after one more step, which `changes` some of their fields."""
         need(self.dtype in _WORKING_DTYPES and self.patch is None and len(self.steps) < _MOST_STEPS)
         steps = (*self.steps, Step(kind, numbers))
         if kind[0] in ("crop", "resize", "flip") and self.last_kind[0] == "reorder":
@@ -115,6 +119,7 @@ class Pixels(NamedTuple):
 
 
 def shape_of(axes: str, channels: int, height: int, width: int) -> tuple[int, ...]:
+    """The shape of an array that has these `axes`."""
     sides, shape = {"C": channels, "H": height, "W": width, "1": 1}, list[int]()
     for axis in axes:
         shape.append(sides[axis] if axis in sides else shape.pop() * sides[axis.upper()])
@@ -134,8 +139,8 @@ def number(value: Any) -> float:
     return float(value)
 
 
-def paint(pixels: Pixels, fill: Any) -> tuple[float, ...]:
-    """A number, or one for each channel, that the pixels can hold exactly."""
+def fill_values(pixels: Pixels, fill: Any) -> tuple[float, ...]:
+    """A fill as one value for each channel. The pixels have to be able to hold it exactly."""
     values = tuple(map(number, fill if isinstance(fill, tuple | list) else [fill]))
     need(len(values) in (1, pixels.channels))
     need(pixels.floats or all(value == int(value) and 0 <= value <= 255 for value in values))
@@ -143,7 +148,7 @@ def paint(pixels: Pixels, fill: Any) -> tuple[float, ...]:
 
 
 def crop(pixels: Pixels, top: int, left: int, height: int, width: int) -> Pixels:
-    """What lies outside the image is black."""
+    """Add a crop. What lies outside the image is black."""
     if (top, left, height, width) == (0, 0, pixels.height, pixels.width):
         return pixels
     before = max(-left, 0), max(-top, 0)
@@ -154,7 +159,7 @@ def crop(pixels: Pixels, top: int, left: int, height: int, width: int) -> Pixels
 
 
 def resize(pixels: Pixels, height: int, width: int, interpolation: str, antialias: bool, error: float = 0) -> Pixels:
-    """`interpolation` is as a Window's. `error` is what we add where it interpolates, by rounding in another way."""
+    """Add a resize. `interpolation` is as a Window's. `error` is the levels by which our rounding may differ."""
     size = _size(height, width)
     if (height, width) == (pixels.height, pixels.width):
         return pixels
@@ -163,17 +168,17 @@ def resize(pixels: Pixels, height: int, width: int, interpolation: str, antialia
 
 
 def flip(pixels: Pixels, horizontal: bool = False, vertical: bool = False, transpose: bool = False) -> Pixels:
-    """Swap the axes, and then mirror."""
+    """Add a flip, which first swaps the axes and then mirrors."""
     size = _size(pixels.width, pixels.height) if transpose else {}
     return pixels.then(("flip",), (horizontal, vertical, transpose), **size)
 
 
 def pad(pixels: Pixels, margins: Sequence[int], fill: Any = 0, mode: str = "constant") -> Pixels:
-    """`margins` are left, top, right and bottom, and `mode` is one of NumPy's."""
+    """Add padding. `margins` are left, top, right and bottom, and `mode` is one of NumPy's."""
     left, top, right, bottom = margins = tuple(map(operator.index, margins))
     need(min(margins) >= 0 and mode in ("constant", "edge", "reflect", "symmetric"))
     need(mode == "constant" or (max(left, right) < pixels.width and max(top, bottom) < pixels.height))
-    kind = "pad", paint(pixels, fill if mode == "constant" else 0), mode
+    kind = "pad", fill_values(pixels, fill if mode == "constant" else 0), mode
     size = _size(top + pixels.height + bottom, left + pixels.width + right)
     return pixels.then(kind, margins, **size) if any(margins) else pixels
 
@@ -181,21 +186,22 @@ def pad(pixels: Pixels, margins: Sequence[int], fill: Any = 0, mode: str = "cons
 def warp(
     pixels: Pixels, backwards: Sequence[float], height: int, width: int, interpolation: str, fill: Any, **style: Any
 ) -> Pixels:
-    """`backwards` has the 6 or 8 numbers that lead from a point of the result to its place in the image.
+    """Add an affine or a perspective warp.
 
-    `style` holds a Warp's `as_pillow` or `border`.
+    `backwards` has the 6 or 8 numbers that lead from a point of the result to its place in the image. `style` holds a
+    Warp's `as_pillow` or `border`.
     """
     a, b, c, d, e, f, g, h = (*map(number, backwards), 0.0, 0.0)[:8]
     determinant = a * (e - f * h) - b * (d - f * g) + c * (d * h - e * g)
     need(1e-3 < abs(determinant) < 1e3 and max(abs(c), abs(f)) < 1e5)
     need(min(g * width, 0) + min(h * height, 0) > -0.9)  # the horizon stays off the canvas
     need(pixels.channels > 1 or interpolation != "nearest")  # it may be a mask, of which no pixel may differ
-    kind = "warp", bool(g or h), interpolation, None if fill is None else paint(pixels, fill), *style.items()
+    kind = "warp", bool(g or h), interpolation, None if fill is None else fill_values(pixels, fill), *style.items()
     return pixels.then(kind, (a, b, c, d, e, f, g, h, 1, height, width), **_size(height, width))
 
 
 def grey(pixels: Pixels, channels: int, as_pillow: bool) -> Pixels:
-    """The luma, repeated for each of the `channels`."""
+    """Add a conversion to grey, whose luma is repeated for each of the `channels`."""
     need(channels in (1, 3))
     as_pillow = as_pillow and not pixels.floats
     if pixels.channels == channels:
@@ -220,7 +226,7 @@ def reorder(pixels: Pixels, order: Sequence[int]) -> Pixels:
 
 
 def blend(pixels: Pixels, towards: str, factor: Any, as_pillow: bool) -> Pixels:
-    """`towards` is as a Blend's."""
+    """Add a change of brightness, contrast, saturation or sharpness. `towards` is as a Blend's."""
     _need_plain_range(pixels)
     pixels = _amplified(pixels, max(abs(number(factor)), towards != "black"))
     if towards == "smooth":
@@ -236,24 +242,27 @@ def hue(pixels: Pixels, turns: float, as_pillow: bool) -> Pixels:
 
 
 def tone(pixels: Pixels, curve: str) -> Pixels:
-    """`curve` is "autocontrast" or "equalize"."""
+    """Add a tone curve that depends on the image. `curve` is "autocontrast" or "equalize"."""
     need(not pixels.floats)
     return _amplified(pixels, _STEEP).then(("tone", curve))
 
 
 def lookup(pixels: Pixels, table: bytes) -> Pixels:
-    """`table` has the 256 values for all channels."""
+    """Add a look-up in a `table`, which has the 256 values for all channels."""
     need(not pixels.floats and len(table) == 256)
     steepest = int(np.abs(np.diff(np.frombuffer(table, np.uint8).astype(np.int16))).max())
     return _amplified(pixels, min(steepest, _STEEP)).then(("lookup",), table)
 
 
 def erase(pixels: Pixels, area: Sequence[int], fill: Any) -> Pixels:
-    return pixels.then(("erase",), (*area, *paint(pixels, fill)))
+    return pixels.then(("erase",), (*area, *fill_values(pixels, fill)))
 
 
 def _amplified(pixels: Pixels, gain: float, error: float = 0) -> Pixels:
-    """Before a step that multiplies differences by `gain` and adds an `error`. Past one level, the library takes it."""
+    """Update the pixels' error for a step that multiplies differences by `gain`, and adds an `error`.
+
+    If that would pass one level, the step is not recorded.
+    """
     need((error := pixels.error * gain + error) <= 1)
     if gain <= 2 and error == pixels.error:
         return pixels
@@ -264,7 +273,7 @@ def _amplified(pixels: Pixels, gain: float, error: float = 0) -> Pixels:
 
 
 def _need_plain_range(pixels: Pixels) -> None:
-    """Colour steps on floats agree with the libraries' only from 0 to 1."""
+    """Give up unless floats are sure to lie from 0 to 1, as only there do colour steps agree with the libraries'."""
     on_floats = itertools.dropwhile(lambda step: step.kind[0] != "convert", pixels.steps)
     for kind, numbers, _ in on_floats if pixels.floats else ():
         need(kind[0] != "convert" or (kind[1] != "none" and kind[2] is None))
@@ -273,7 +282,7 @@ def _need_plain_range(pixels: Pixels) -> None:
 
 
 def cast(pixels: Pixels, dtype: torch.dtype) -> Pixels:
-    """Floats may differ from the library's in their last bits, so they never become whole numbers here."""
+    """Add a cast. Floats may differ from the library's in their last bits, so none to whole numbers is recorded."""
     if dtype == pixels.dtype:
         return pixels
     if pixels.floats:

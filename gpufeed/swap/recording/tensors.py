@@ -14,7 +14,7 @@ from gpufeed.base import private
 from gpufeed.base.nested import replaced
 from gpufeed.swap.recording import methods, steps
 from gpufeed.swap.recording.hooks import this_thread
-from gpufeed.swap.recording.methods import MISFITS, frozen
+from gpufeed.swap.recording.methods import NOT_RECORDABLE, frozen
 from gpufeed.swap.recording.records import Record
 from gpufeed.swap.recording.steps import Pixels, need
 
@@ -22,8 +22,8 @@ _RECORD, _MEMORY = "_gpufeed_record", "_gpufeed_memory"
 _CPU = torch.device("cpu")
 
 
-class _PassesFor(type(torch.Tensor)):  # type: ignore[misc]
-    """Makes `type(tensor) == torch.Tensor` hold, and with it the look-ups by type in torch and torchvision."""
+class _ComparesAsReal(type(torch.Tensor)):  # type: ignore[misc]
+    """A metaclass that makes `type(tensor) == torch.Tensor` hold, for the look-ups in torch and torchvision."""
 
     real: type
 
@@ -41,6 +41,8 @@ class _PassesFor(type(torch.Tensor)):  # type: ignore[misc]
 
 
 def _known(name: str, answer: Callable[[Pixels], Any]) -> property:
+    """A property that is answered from the record, without making the tensor."""
+
     def get(tensor: Any) -> Any:
         record = record_of_tensor(tensor)
         return getattr(real_tensor(tensor), name) if record is None else answer(record.pixels)  # type: ignore[arg-type]
@@ -48,8 +50,8 @@ def _known(name: str, answer: Callable[[Pixels], Any]) -> property:
     return property(get)
 
 
-class RecordedTensor(torch.Tensor, metaclass=_PassesFor):
-    """Once its values are made, it passes each operation on to the real tensor."""
+class RecordedTensor(torch.Tensor, metaclass=_ComparesAsReal):
+    """Behaves as a tensor, and records what it can. Once its values are made, it forwards to the real one."""
 
     real = torch.Tensor  # type: ignore[assignment]
     shape = _known("shape", lambda pixels: torch.Size(pixels.shape))
@@ -63,9 +65,10 @@ class RecordedTensor(torch.Tensor, metaclass=_PassesFor):
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Answer or record an operation, or else run it on the real tensors."""
         first, kwargs, name = args[0] if args else None, kwargs or {}, _name(function)
         if (record := record_of_tensor(first)) is not None:
-            with contextlib.suppress(*MISFITS):
+            with contextlib.suppress(*NOT_RECORDABLE):
                 if name in _QUESTIONS:
                     return _QUESTIONS[name](record.pixels, *args[1:], **kwargs)
                 need(this_thread.recording is record.recording and record.may_go_on)
@@ -80,7 +83,7 @@ class RecordedTensor(torch.Tensor, metaclass=_PassesFor):
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        """Only compiled code gets here, as it goes past `__torch_function__`."""
+        """Run an operation of compiled code, which goes past `__torch_function__`, on the real tensors."""
         given = replaced(args, _for_compiled_code)
         result = function(*given, **replaced(kwargs or {}, _for_compiled_code))
         if args and is_recorded_tensor(args[0]) and result is given[0] is not real_tensor(args[0]):
@@ -88,7 +91,7 @@ class RecordedTensor(torch.Tensor, metaclass=_PassesFor):
         return result
 
     def as_subclass(self, cls: Any) -> Any:
-        cls, record = cls.real if isinstance(cls, _PassesFor) else cls, record_of_tensor(self)
+        cls, record = cls.real if isinstance(cls, _ComparesAsReal) else cls, record_of_tensor(self)
         ours = cls is torch.Tensor or (cls.__name__, cls.__module__.partition(".")[0]) == ("Image", "torchvision")
         if record is None or not (ours and record.may_go_on and this_thread.recording is record.recording):
             return real_tensor(self).as_subclass(cls)
@@ -97,11 +100,13 @@ class RecordedTensor(torch.Tensor, metaclass=_PassesFor):
 
 @functools.cache
 def _class_for(real: type) -> Any:
-    """torchvision tells an Image from a plain tensor by its class."""
+    """The class of recorded tensors that passes for `real`, as torchvision tells an Image from a tensor by class."""
     members: dict[str, Any] = {"real": real, "__module__": real.__module__}
     if hasattr(real, "wrap"):
         members["wrap"] = real.wrap
-    return _PassesFor(real.__name__, (RecordedTensor,) if real is torch.Tensor else (RecordedTensor, real), members)
+    return _ComparesAsReal(
+        real.__name__, (RecordedTensor,) if real is torch.Tensor else (RecordedTensor, real), members
+    )
 
 
 def tensor_for(record: Record) -> Any:
@@ -119,7 +124,7 @@ def _standing_for(record: Record, shape: Any, dtype: torch.dtype) -> Any:
 
 
 def is_recorded_tensor(thing: Any) -> bool:
-    return isinstance(type(thing), _PassesFor)
+    return isinstance(type(thing), _ComparesAsReal)
 
 
 def record_of_tensor(thing: Any) -> Record | None:
@@ -129,10 +134,12 @@ def record_of_tensor(thing: Any) -> Record | None:
 
 
 def has_own_attributes(tensor: Any) -> bool:
+    """Whether the user's code has set an attribute on a recorded tensor."""
     return len(vars(tensor)) > 2
 
 
 def real_tensor(thing: Any) -> Any:
+    """The real tensor behind a recorded one, which is made if need be. Anything else stays as it is."""
     if not is_recorded_tensor(thing):
         return thing
     if _RECORD not in vars(thing):  # somebody has given an ordinary tensor the class of a recorded one
@@ -141,7 +148,7 @@ def real_tensor(thing: Any) -> Any:
 
 
 def make_tensor(tensor: Any) -> None:
-    """Turn it into the real tensor. If somebody watches it, it goes on standing for that."""
+    """Turn a recorded tensor into the real one. If somebody watches it, it goes on forwarding to that."""
     record, real = vars(tensor)[_RECORD], real_tensor(tensor)
     record.handle = None
     vars(real).update({name: value for name, value in vars(tensor).items() if name not in (_RECORD, _MEMORY)})
@@ -152,7 +159,10 @@ def make_tensor(tensor: Any) -> None:
 
 
 def _for_compiled_code(thing: Any) -> Any:
-    """Code such as `to_dlpack` reads the stand-in's own memory, and asks for its sizes first. So fill it now."""
+    """The real tensor, after filling the recorded tensor's own memory with its values.
+
+    Code such as `to_dlpack` reads that memory directly, and asks for its sizes first.
+    """
     if not is_recorded_tensor(thing) or _RECORD not in vars(thing):
         return real_tensor(thing)
     record, memory = vars(thing)[_RECORD], vars(thing)[_MEMORY]
@@ -166,7 +176,7 @@ def _for_compiled_code(thing: Any) -> Any:
 
 
 def _name(function: Any) -> str:
-    """Of a method, a function or a property of torch's own."""
+    """The name of a method, a function or a property of torch's own, or "" for any other."""
     name = getattr(function, "__name__", "")
     if name == "__get__":
         return getattr(function.__self__, "__name__", "")
@@ -176,6 +186,7 @@ def _name(function: Any) -> str:
 
 
 def _to(pixels: Pixels, *given: Any, dtype: Any = None, device: Any = "cpu") -> Pixels:
+    """Record `Tensor.to` with a dtype, or with the CPU as its device."""
     for value in (*given, dtype, device):
         if isinstance(value, torch.dtype):
             pixels = steps.cast(pixels, value)
@@ -184,7 +195,18 @@ def _to(pixels: Pixels, *given: Any, dtype: Any = None, device: Any = "cpu") -> 
     return pixels
 
 
+def _type(pixels: Pixels, dtype: Any) -> Pixels:
+    need(isinstance(dtype, torch.dtype))
+    return steps.cast(pixels, dtype)
+
+
+def _requires_grad(pixels: Pixels, wanted: Any) -> Pixels:
+    need(wanted is False)
+    return pixels
+
+
 def _arithmetic(sign: str, pixels: Pixels, operand: Any, reflected: bool = False) -> Pixels:
+    """Record an arithmetic operation, with the dtype that torch would give its result."""
     if isinstance(operand, torch.Tensor):
         need(type(operand) is torch.Tensor and operand.is_cpu and not operand.requires_grad)
         need(operand.dtype == torch.float32 and pixels.dtype != torch.float16 and pixels.dtype != torch.bfloat16)
@@ -212,9 +234,9 @@ _CASTS |= {"long": torch.int64, "int": torch.int32, "byte": torch.uint8}
 _CONVERSIONS: dict[str, Callable[..., Pixels]] = {
     **{name: functools.partial(steps.cast, dtype=dtype) for name, dtype in _CASTS.items()},
     "to": _to,
-    "type": lambda pixels, dtype: steps.cast(pixels, dtype if isinstance(dtype, torch.dtype) else need(False)),  # type: ignore[arg-type, func-returns-value]
+    "type": _type,
     "cpu": methods.same,
-    "requires_grad_": lambda pixels, wanted: pixels if wanted is False else need(False),  # type: ignore[dict-item, func-returns-value, return-value]
+    "requires_grad_": _requires_grad,
 }
 _VIEWS: dict[str, Callable[..., Pixels]] = {
     **dict.fromkeys(("contiguous", "detach"), methods.same),
@@ -242,7 +264,7 @@ _ALIASES = {torch.Tensor.__itruediv__: "div_"}
 
 
 def _recorded(tensor: Any, record: Record, name: str, function: Any, given: Any, named: Any) -> Any:
-    """The result of a call on a tensor whose values are still to be made, or one of the MISFITS."""
+    """Record a call on a tensor whose values are still to be made, or raise one of the NOT_RECORDABLE errors."""
     describe = _CONVERSIONS.get(name) or _VIEWS.get(name) or _COPIES.get(name) or _IN_PLACE[name]
     before: Any = record.pixels
     need(name in _CONVERSIONS or not before.is_flattened)

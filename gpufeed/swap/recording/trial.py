@@ -64,7 +64,11 @@ class Trial:
 
 
 def trial(dataset: Any, loader: data.DataLoader[Any], may_start_worker: bool = False) -> Trial:
-    """A dataset that fails here may need what only a worker gives it."""
+    """Try a few samples on a copy of the dataset.
+
+    If that fails, and it `may_start_worker`, it tries again in one, as the dataset may need what only a worker gives
+    it.
+    """
     settings = least_pixels(loader), bool(getattr(loader, "cache", False))
     tried = _trial(dataset, *settings)
     if tried.failure and may_start_worker and _length(dataset):
@@ -78,7 +82,9 @@ def trial(dataset: Any, loader: data.DataLoader[Any], may_start_worker: bool = F
 
 def _name(step: Step) -> str:
     name = step.kind[0]
-    return _NAMES.get(name, name) if name != "convert" else "normalize" if step.kind[2] else "to floats"
+    if name == "convert":
+        return "normalize" if step.kind[2] else "to floats"
+    return _NAMES.get(name, name)
 
 
 def _length(dataset: Any) -> int:
@@ -88,12 +94,12 @@ def _length(dataset: Any) -> int:
 
 
 def _pickled_trial(dataset: Any, settings: tuple[int, bool]) -> bytes:
-    """If it failed to pickle in the worker's queue, nothing would ever arrive."""
+    """Run a trial in a worker. It is pickled here, as a failure in the worker's queue would make the loop hang."""
     return pickle.dumps(_trial(dataset, *settings))
 
 
 def _trial(dataset: Any, least: int, caches: bool) -> Trial:
-    """It reads a few samples from a copy of the dataset, and leaves all generators as they are."""
+    """Read and record a few samples from a copy of the dataset, and leave all generators as they are."""
     copy, failure, count = isolated_copy(dataset), "it has no samples", _length(dataset)
     samples: list[Any] = []
     fetcher = RecordingFetcher(copy, list, least)

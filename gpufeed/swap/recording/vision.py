@@ -54,7 +54,7 @@ def _to_dtype(pixels: Pixels, dtype: Any = torch.float32, scale: bool = False) -
 
 
 def _normalize(pixels: Pixels, mean: Any, std: Any, inplace: bool = False) -> Pixels:
-    """Its subtraction and its division would be recorded anyway, but this is far quicker."""
+    """Record `normalize`. Its subtraction and its division would be recorded anyway, but this is far quicker."""
     need(not inplace and pixels.dtype == torch.float32 and {type(mean), type(std)} <= {list, tuple})
     need({len(mean), len(std)} <= {1, pixels.channels})
     return steps.calculate(steps.calculate(pixels, "-", [*map(steps.number, mean)]), "/", [*map(steps.number, std)])
@@ -88,6 +88,7 @@ def _pad_pillow(pixels: Pixels, padding: Any, fill: Any = 0, padding_mode: str =
 
 
 def _gaussian_blur(pixels: Pixels, kernel_size: Any, sigma: Any = None) -> Pixels:
+    """Record `gaussian_blur`, with torchvision's default for the sigma."""
     sizes = [kernel_size] * 2 if isinstance(kernel_size, int) else kernel_size
     sigmas = [0.15 * size + 0.35 for size in sizes] if sigma is None else sigma
     sigmas = [sigmas] * 2 if isinstance(sigmas, int | float) else sigmas
@@ -105,7 +106,7 @@ def _resize(pixels: Pixels, size: Any, interpolation: str = "bilinear", antialia
 
 
 def _affine(pixels: Pixels, matrix: Any, interpolation: str = "nearest", fill: Any = None) -> Pixels:
-    """Its `matrix` counts from the centre."""
+    """Record `affine`, whose `matrix` counts from the centre."""
     (a, b, c, d, e, f), x, y = matrix, pixels.width / 2, pixels.height / 2
     return _perspective(pixels, [a, b, c + x - a * x - b * y, d, e, f + y - d * x - e * y, 0, 0], interpolation, fill)
 
@@ -126,6 +127,8 @@ def _perspective_v2(pixels: Pixels, startpoints: Any, endpoints: Any, coefficien
 
 
 def _blend(towards: str) -> Describe:
+    """Make the description of one of the `adjust_` functions that blend an image `towards` a dull one."""
+
     def describe(pixels: Pixels, *given: float, **named: float) -> Pixels:
         [factor] = *given, *named.values()
         need(factor >= 0 and (pixels.channels == 3 or towards != "gray"))
@@ -151,7 +154,10 @@ def _solarize(pixels: Pixels, threshold: float) -> Pixels:
 
 
 def _channels_first(describe: Describe) -> Callable[..., Any]:
-    """The intercept for a function on (C, H, W) tensors. Some give their input back if nothing changes."""
+    """Make the intercept for a function on (C, H, W) tensors.
+
+    A call that changes nothing is not recorded, as some functions then give their input back.
+    """
 
     def checked(pixels: Pixels, *given: Any, **named: Any) -> Pixels:
         need(pixels.axes in ("CHW", "1HW"))
@@ -163,7 +169,7 @@ def _channels_first(describe: Describe) -> Callable[..., Any]:
 
 
 def _as_in_v1(function: Callable[..., Any]) -> Describe:
-    """For a kernel of v2 that does what v1's `function` does, which works out the size or the matrix for us."""
+    """Describe a kernel of v2 by recording v1's `function`, which works out the size or the matrix for us."""
 
     def refuse(_: None) -> None:
         raise Unrecordable
@@ -171,8 +177,8 @@ def _as_in_v1(function: Callable[..., Any]) -> Describe:
     def describe(pixels: Pixels, *given: Any, **named: Any) -> Pixels:
         if isinstance(named.get("interpolation"), str):
             named["interpolation"] = sys.modules[function.__module__].InterpolationMode(named["interpolation"])
-        with recording_in(apart := Recording(0, None)):
-            result = function(tensors.tensor_for(Record(apart, pixels, torch.Tensor, refuse)), *given, **named)
+        with recording_in(scratch := Recording(0, None)):
+            result = function(tensors.tensor_for(Record(scratch, pixels, torch.Tensor, refuse)), *given, **named)
         record: Any = tensors.record_of_tensor(result)
         return record.pixels._replace(error=pixels.error)  # v2 rounds a resize as we do
 
@@ -201,7 +207,10 @@ _ON_PILLOW: dict[str, Describe] = {"adjust_hue": functools.partial(_hue, as_pill
 
 
 def _decode(recording: Recording, original: Callable[..., Any], data: Any, *given: Any) -> Any:
-    """For the operators that get a file's bytes, a mode and, unless they always do, whether to follow EXIF."""
+    """The intercept for the decoding operators, which records a plain JPEG.
+
+    They get a file's bytes, a mode and, unless they always do, whether to follow EXIF.
+    """
     recording.opens, (mode, follows_exif) = True, (*given, True, True)[:2]
     plain = type(data) is torch.Tensor and data.is_cpu and data.dtype == torch.uint8 and data.ndim == 1
     content = data.numpy().tobytes() if plain and data[:2].tolist() == [0xFF, 0xD8] else b""
@@ -224,6 +233,7 @@ def _conversions(module: Any) -> Iterator[Hook]:
 
 
 def hooks() -> Iterator[Hook]:
+    """The hooks for TorchCodec and for torchvision's v1 and v2, as far as they have been imported."""
     if (decoders := private.torchcodecs_jpeg_decoder()) is not None:
         yield Hook(*decoders, _decode)
     if (v1 := sys.modules.get("torchvision.transforms.functional")) is None:

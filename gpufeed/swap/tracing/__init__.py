@@ -1,8 +1,8 @@
-"""Find out what a user's own `__getitem__` does, by running its code among read-only stand-ins.
+"""Find out what a user's own `__getitem__` does, by running its code among read-only proxies.
 
 It first runs once, with a symbol for the index. If all that it does has a pattern in `lookups`, `arrays`, `frames` or
-`images`, it never has to run again. Otherwise it runs for each sample, with the real index, and stand-ins for the
-images. The stand-ins refuse whatever could draw or change something, and the dataset then runs as it is.
+`images`, it never has to run again. Otherwise it runs for each sample, with the real index, and proxies for the
+images. The proxies refuse whatever could draw or change something, and the dataset then runs as it is.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from gpufeed.swap.pure.stacker import Stacker
 from gpufeed.swap.tracing import arrays
 from gpufeed.swap.tracing.by_sample import NoImages, recipe_by_sample
 from gpufeed.swap.tracing.indices import Index
-from gpufeed.swap.tracing.stand_ins import each_part, handler_of
-from gpufeed.swap.tracing.stored import Stored
+from gpufeed.swap.tracing.proxies import each_part, handler_of
+from gpufeed.swap.tracing.real_objects import RealObject
 from gpufeed.swap.tracing.trace import Trace, unwrap
 from gpufeed.swap.tracing.varying import Varying
 from gpufeed.swap.values import Listed, TracedImage
@@ -56,6 +56,7 @@ def own_class(dataset: Any, length: int, stacker: Stacker, cached: bool, copies:
 
 
 def _for_all_samples(method: types.MethodType, length: int, stacker: Stacker) -> Recipe:
+    """The recipe from running `__getitem__` once, with a symbol for the index."""
     trace = Trace(length, stacker)
     sample = each_part(trace.run(method, trace.varying(Index())), _opened_up)
     if not any(isinstance(leaf, Varying) and not _is_the_index(leaf.value) for _, leaf, _ in leaves(sample)):
@@ -78,7 +79,7 @@ def _is_the_index(value: Any) -> bool:
 def _opened_up(part: Any) -> Any:
     """The handler of a varying part of the sample, and the real object for any other."""
     handler = handler_of(part)
-    if type(handler) is not Stored:
+    if type(handler) is not RealObject:
         return part if handler is None else handler
     watch_settings(handler.trace.watch, handler.value)
     return handler.read() if isinstance(handler.value, list | tuple | dict) else handler.value

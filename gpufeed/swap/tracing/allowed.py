@@ -81,7 +81,7 @@ for _name in {**arrays.PATTERNS, **images.PATTERNS, **images.OPENERS}:
 
 
 def pattern_name(function: Any) -> str | None:
-    """The pattern that a function has, by its identity and not by how it is spelt."""
+    """The name of a function's pattern, or None. A function is known by its identity, and not by its spelling."""
     if is_rgb_loader(function):
         return "rgb_loader"
     dispatcher = type(function).__module__ == "numpy"
@@ -113,6 +113,7 @@ def is_named_tuple(kind: Any) -> bool:
 
 
 def reads_files(function: Any) -> bool:
+    """Whether it is one of the functions that read or look at files."""
     named = ((module, name) for module, names in _READERS.items() for name in _words(names))
     return any(getattr(sys.modules.get(module), name, None) is function for module, name in named)
 
@@ -140,7 +141,7 @@ def may_be_an_image(value: Any) -> bool:
 
 
 def copied(value: Any, but_images: bool = False) -> Any:
-    """Stored data as it is now, so that the loop can go on to edit the original. Memory maps are shared."""
+    """A copy of stored data as it is now, so that the loop can go on to edit the original. Memory maps are shared."""
     kind = type(value)
     if kind in (np.ndarray, torch.Tensor):
         return value if but_images and value.ndim >= 2 else value.copy() if kind is np.ndarray else value.clone()
@@ -153,14 +154,17 @@ def copied(value: Any, but_images: bool = False) -> Any:
 
 
 def _copied_item(value: Any, but_images: bool) -> Any:
-    """An item of stored data may be a record, such as a dataclass."""
+    """A copy of one item of stored data, which may be a record such as a dataclass."""
     if isinstance(value, types.SimpleNamespace) or hasattr(type(value), "__dataclass_fields__"):
         return copy.copy(value)
     return copied(value, but_images)
 
 
 def _are_immutable(items: Any) -> bool:
-    """A level at a time, as a list may hold millions of pairs of a path and a label."""
+    """Whether none of the items can change.
+
+    It looks at a level at a time, as a list may hold millions of pairs of a path and a label.
+    """
     kinds = {kind for kind in set(map(type, items)) - SIMPLE if not issubclass(kind, (*IMMUTABLE, pathlib.PurePath))}
     if kinds == {tuple}:
         return _are_immutable(list(itertools.chain.from_iterable(item for item in items if type(item) is tuple)))

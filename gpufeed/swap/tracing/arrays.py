@@ -14,8 +14,8 @@ from gpufeed.columns.rows import host_view
 from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.pure.lists import part_of, stack
 from gpufeed.swap.pure.stacker import Stacker
-from gpufeed.swap.tracing.indices import Index, whole
-from gpufeed.swap.tracing.stand_ins import NoMatch
+from gpufeed.swap.tracing.indices import Index, whole_number
+from gpufeed.swap.tracing.proxies import NoMatch
 from gpufeed.swap.values import TORCH_DTYPES, Listed, Rows
 
 _EVERYTHING = slice(None)
@@ -30,11 +30,12 @@ def part(value: Rows | Listed, key: Any) -> Rows | Listed:
     keys = key if type(key) is tuple else (key,)
     if value.form == "python" and (type(key) is tuple or key is None or key is ...):
         raise NoMatch
-    basic = [one if one is None or one is ... or type(one) is slice else whole(one) for one in keys]
+    basic = [one if one is None or one is ... or type(one) is slice else whole_number(one) for one in keys]
     return replace(value, data=value.data[(_EVERYTHING, *basic)])
 
 
 def cast(rows: Rows, dtype: Any, form: str | None = None) -> Rows:
+    """The rows cast to `dtype`, if casting a whole batch gives what casting each sample would."""
     if not isinstance(dtype, torch.dtype) or rows.dtype.is_complex:
         raise NoMatch
     if dtype != rows.dtype and rows.cast and not _holds(rows.cast, rows.data.dtype):
@@ -60,6 +61,7 @@ def _casts_alike(data: torch.Tensor, dtype: torch.dtype, form: str) -> bool:
 
 
 def _holds(wide: torch.dtype, narrow: torch.dtype) -> bool:
+    """Whether `wide` can hold every value of `narrow`."""
     alike = wide.is_floating_point == narrow.is_floating_point or narrow in (torch.uint8, torch.bool)
     return alike and torch.promote_types(wide, narrow) == wide
 
@@ -71,7 +73,7 @@ def numpy_dtype(dtype: Any) -> torch.dtype:
 
 
 def torch_dtype(target: Any) -> torch.dtype:
-    """From the argument of `to` or `type`."""
+    """The dtype that an argument of `to` or `type` names. A device is refused."""
     if isinstance(target, str | torch.device | int):
         raise NotRecognised("It moves each sample to a device. Remove that, and give the loader `device`.")
     if not isinstance(target, torch.dtype) and (type(target).__name__ != "tensortype" or target.is_cuda):
@@ -122,15 +124,16 @@ def _as_pythons(rows: Rows, dtype: torch.dtype | None = None) -> Rows:
     return cast(rows, dtype or own, "python")
 
 
-def spread(numbers: tuple[Any, ...]) -> list[int]:
-    """From `f(1, 2)` or `f((1, 2))`."""
+def whole_numbers(numbers: tuple[Any, ...]) -> list[int]:
+    """The whole numbers of a call such as `f(1, 2)` or `f((1, 2))`."""
     return [
-        whole(one) for one in (numbers[0] if len(numbers) == 1 and isinstance(numbers[0], tuple | list) else numbers)
+        whole_number(one)
+        for one in (numbers[0] if len(numbers) == 1 and isinstance(numbers[0], tuple | list) else numbers)
     ]
 
 
 def _axis(axis: Any, count: int) -> int:
-    return range(count)[whole(axis)]
+    return range(count)[whole_number(axis)]
 
 
 def unsqueezed(rows: Rows, dim: Any) -> Rows:
@@ -143,13 +146,13 @@ def _squeeze(rows: Rows, dim: Any = None) -> Rows:
 
 
 def _reshape(rows: Rows, *shape: Any) -> Rows:
-    """Only where a view can do it, as a copy would store every window."""
-    return replace(_need(rows, "tensor", "array"), data=rows.data.view(len(rows.data), *spread(shape)))
+    """Reshape each row, but only where a view can do it, as a copy would store every window."""
+    return replace(_need(rows, "tensor", "array"), data=rows.data.view(len(rows.data), *whole_numbers(shape)))
 
 
 def axes_of(form: str, count: int, name: str, axes: tuple[Any, ...]) -> list[int]:
     """The order that `permute` or `transpose` gives. A tensor's `transpose` swaps two axes."""
-    order, given = list(range(count)), [_axis(axis, count) for axis in spread(axes)]
+    order, given = list(range(count)), [_axis(axis, count) for axis in whole_numbers(axes)]
     if (form, name) == ("tensor", "transpose"):
         first, second = given
         order[first], order[second] = second, first
@@ -206,7 +209,7 @@ PATTERNS: dict[str, Callable[..., Rows]] = {
 
 
 def as_rows(value: Any, stacker: Stacker, length: int) -> Rows:
-    """Also a number that follows from the index, and a value that is the same for all samples."""
+    """A traced value as Rows. It may also be a number that follows from the index, or the same for all samples."""
     if isinstance(value, Rows):
         return value
     if isinstance(value, Listed):

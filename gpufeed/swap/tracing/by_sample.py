@@ -36,17 +36,21 @@ _DIFFERS = "It does not treat the images of all samples alike."
 
 
 class NoImages(NotRecognised):
-    """The code comes to no image, so that running it among stand-ins would gain nothing."""
+    """The code comes to no image, so that running it among proxies would gain nothing."""
 
 
-class _Ledger:
-    """Which file each row has named. It owns the pixels, cached by row, so they go when a row names another."""
+class _FileOfEachRow:
+    """Remembers which file each row has named.
+
+    It owns the pixels, which are cached by row, so they go when a row names another file.
+    """
 
     def __init__(self, length: int) -> None:
         self.length, self.outdated = length, False
         self._marks: dict[str, np.ndarray] = {}
 
     def require_same(self, name: str, files: Mapping[int, str | bytearray]) -> None:
+        """Note the files of a field's rows, and decline the batch if one has named another file before."""
         known = self._marks.get(name)
         known = self._marks.setdefault(name, np.zeros(self.length, np.int64)) if known is None else known
         rows = np.fromiter(files, np.int64)
@@ -68,13 +72,14 @@ class TracedReader(ColumnReader):
     examples: Mapping[str, Any]
     #: For each stored image that is not at its sample's own row: where it is, as far as the code has shown that.
     picks: Mapping[str, np.ndarray]
-    ledger: _Ledger | None
+    ledger: _FileOfEachRow | None
     #: The dataset's memo, where a refusal is left for the next pass.
     kept: dict[Any, Any]
     #: By row, the samples that were read ahead of the loop, if they are to be checked when it asks for them.
     unchecked: dict[int, list[Sample]] | None
 
     def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
+        """Run the code for each row, and return columns with the files and the values that it gave."""
         listed = rows.tolist()
         with process.users_code:
             samples = list(map(self._sample, listed))
@@ -108,6 +113,7 @@ class TracedReader(ColumnReader):
             return all(are_equal([self.read(row)] * len(samples), samples) for row, samples in earlier)
 
     def _sample(self, row: int) -> Sample:
+        """Trace one sample. If it differs from those that were tried, the batch is left to the dataset's own code."""
         try:
             sample = self.read(row)
             if sample.shape != self.shape:
@@ -120,6 +126,7 @@ class TracedReader(ColumnReader):
 
 
 def _column(opening: OpenerCall) -> Opened:
+    """An empty column that decodes files as this call of an opener would."""
     decoding = replace(
         pillow_decoding("rgb" if opening.channels == 3 else "gray"),
         exif=opening.exif,
@@ -146,7 +153,7 @@ Tried = tuple[SampleTrace, dict[int, Sample]]
 
 
 def _first_that_fits(attempt: Callable[..., Tried]) -> Tried:
-    """The images may be colour files, grey files or stored arrays."""
+    """Trace with each guess at the images until one fits: colour files, stored arrays or grey files."""
     try:
         return attempt(lambda site: 3, in_memory=False)
     except _InArrays:
@@ -172,7 +179,7 @@ def _tried(
     channels: Callable[[int], int],
     in_memory: bool,
 ) -> Tried:
-    """A new trace, and by row some samples that it has read."""
+    """Trace a spread of samples, which all have to treat their images alike. Returns the trace, and those by row."""
     trace, samples = SampleTrace(length, stacker, channels, in_memory, copies), dict[int, Sample]()
     failure = NotRecognised("It has no samples.")
     for row in dict.fromkeys(number * (length - 1) // (_TRIED - 1) for number in range(_TRIED if length else 0)):
@@ -199,6 +206,7 @@ def _tried(
 def _recipe(
     read: Callable[[int], Sample], samples: dict[int, Sample], length: int, dataset: Any, stacker: Stacker, cached: bool
 ) -> Recipe:
+    """The recipe that calls `read` for each sample, and whose fields and steps are those of the tried `samples`."""
     shape = next(iter(samples.values())).shape
     columns, places = {id(source): _column(source) for _, source in _openings(samples)}, itertools.count()
 
@@ -214,7 +222,7 @@ def _recipe(
 
     kept = memo(dataset) if cached and columns else {}
     if "ledger" not in kept or kept["ledger"].outdated or kept["ledger"].length != length:
-        kept["ledger"] = _Ledger(length)
+        kept["ledger"] = _FileOfEachRow(length)
     ledger = kept["ledger"] if cached and columns else None
     recipe = assemble(mapped(shape, described), length, ledger or dataset)
     if len(recipe.fields) != len(next(iter(samples.values())).parts):
@@ -242,6 +250,7 @@ def _channels_by_site(samples: dict[int, Sample], seen: dict[Any, int]) -> dict[
 
 
 def _channels(opening: OpenerCall, content: str | bytearray, seen: dict[Any, int]) -> int:
+    """The number of channels of one file, as its opener would give it."""
     files, key = Named({0: content}), (opening.library, content) if isinstance(content, str) else None
     channels = seen.get(key) or _column(opening).channels_of(files.read(0), files.name(0))
     if channels is None:

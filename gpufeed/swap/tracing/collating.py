@@ -1,4 +1,4 @@
-"""Gather through a `collate_fn` that only stacks. It is traced on a batch of stand-ins, once for each batch size."""
+"""Gather through a `collate_fn` that only stacks. It is traced on a batch of proxies, once for each batch size."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from gpufeed.recipes.watch import Watch
 from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.pure.assemble import FieldPlace, Packer, axes_of_fields
 from gpufeed.swap.pure.stacker import Stacker
-from gpufeed.swap.tracing.stand_ins import NoMatch, each_part, handler_of
-from gpufeed.swap.tracing.stored import Stored
+from gpufeed.swap.tracing.proxies import NoMatch, each_part, handler_of
+from gpufeed.swap.tracing.real_objects import RealObject
 from gpufeed.swap.tracing.trace import Trace
 from gpufeed.swap.tracing.varying import Varying
 from gpufeed.swap.values import Rows
 
-#: The tag of a stand-in is its field and its place in the batch. This is the place of a whole batch.
+#: The tag of a proxy is its field and its place in the batch. This is the place of a whole batch.
 _ALL = -1
 _FIRST_SIZE = 3
 _FROM_NUMBERS = ("torch.tensor", "torch.as_tensor", "torch.Tensor", "torch.FloatTensor", "torch.LongTensor")
@@ -40,7 +40,10 @@ class _Untouched:
 
 
 class _BatchTrace(Trace):
-    """A batch is described as Rows whose samples have one more axis in front, along which nothing changes."""
+    """Traces a `collate_fn` on a batch of a given size.
+
+    A batch is described as Rows whose samples have one more axis in front, along which nothing changes.
+    """
 
     def __init__(self, size: int, watch: Watch) -> None:
         super().__init__(0, Stacker(watch=watch))
@@ -48,13 +51,14 @@ class _BatchTrace(Trace):
         self._results: dict[Any, Any] = {}
 
     def step(self, subject: Any, operation: Any, compute: Callable[[], Any]) -> Any:
-        """Each sample gets the very same description, which is how a stack is known to be of one kind."""
+        """Compute each operation once. All samples then get the very same description, by which a stack knows them."""
         key = subject, repr(operation)
         if key not in self._results:
             self._results[key] = compute()
         return self._results[key]
 
-    def call(self, callee: Stored, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    def call(self, callee: RealObject, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Follow a call that stacks samples. Any other is treated as in a `__getitem__`."""
         function = callee.value
         if function is default_collate and len(given) == 1:
             return self._collated(given[0])
@@ -91,6 +95,7 @@ class _BatchTrace(Trace):
         return first
 
     def _stack(self, parts: Any) -> Varying:
+        """Describe the stack of one field of all samples."""
         first = self.whole_field(parts)
         value = first.value
         if isinstance(value, Rows):
@@ -101,7 +106,7 @@ class _BatchTrace(Trace):
         return Varying(self.weakly, value, (first.tag[0], _ALL))
 
     def _collated(self, samples: Any) -> Any:
-        """What `default_collate` gives."""
+        """Describe what `default_collate` gives for the samples."""
         first = samples[0]
         if type(first) is dict:
             return {key: self._collated([sample[key] for sample in samples]) for key in first}
@@ -125,7 +130,7 @@ class _Output:
 
 
 def _traced(collate: Any, sample: Any, size: int, watch: Watch) -> tuple[Any, dict[_Output, Rows]]:
-    """The batch with an _Output for each of its parts, and the rows of those that are gathered."""
+    """Trace `collate` for one size. Returns the batch with an _Output for each part, and the rows of those parts."""
     trace, views = _BatchTrace(size, watch), dict[_Output, Rows]()
 
     def at(place: int) -> Any:

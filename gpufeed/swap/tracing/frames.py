@@ -11,7 +11,7 @@ import numpy as np
 from gpufeed.swap.inspecting import package_of
 from gpufeed.swap.pure.stacker import Stacker
 from gpufeed.swap.tracing import arrays, lookups
-from gpufeed.swap.tracing.stand_ins import NoMatch
+from gpufeed.swap.tracing.proxies import NoMatch
 from gpufeed.swap.values import Rows
 
 
@@ -22,7 +22,7 @@ def is_table(thing: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class ByPosition:
-    """`table.iloc`."""
+    """Stands for `table.iloc`, until it is indexed."""
 
     table: Any
 
@@ -44,23 +44,25 @@ class TableRows:
 def member(owner: Any, name: str) -> Any:
     """`owner.name`, for a stored table or for a sample's rows."""
     if isinstance(owner, TableRows):
-        return values(owner) if name == "values" else part(owner, name) if _is_label(owner.example, name) else _no()
+        if name == "values":
+            return values(owner)
+        return part(owner, name) if _is_label(owner.example, name) else _no_match()
     if name == "iloc":
         return ByPosition(owner)
-    return getattr(owner, name) if name == "values" or _is_label(owner, name) else _no()
+    return getattr(owner, name) if name == "values" or _is_label(owner, name) else _no_match()
 
 
 def _is_label(table: Any, name: str) -> bool:
     return not hasattr(type(table), name) and name in table.keys()  # noqa: SIM118
 
 
-def _no() -> Any:
+def _no_match() -> Any:
     raise NoMatch
 
 
 def columns(table: Any, key: Any) -> Any:
     """`table["a"]` and `table[["a", "b"]]`."""
-    return table[key] if table.ndim == 2 and _are_names(key) else _no()
+    return table[key] if table.ndim == 2 and _are_names(key) else _no_match()
 
 
 def _are_names(key: Any) -> bool:
@@ -80,11 +82,9 @@ def at(table: Any, key: Any, length: int) -> TableRows | Rows:
     first = slice(0, 2) if type(row) is slice else 0
     example = table.iloc[(first, *rest) if rest else first]
     rows = TableRows(table, row, example, length)
-    return (
-        rows
-        if is_table(example)
-        else _numbers(rows, lambda: table.iloc[(slice(None), *rest)] if rest else table, example)
-    )
+    if is_table(example):
+        return rows
+    return _numbers(rows, lambda: table.iloc[(slice(None), *rest)] if rest else table, example)
 
 
 def part(rows: TableRows, key: Any) -> TableRows | Rows:
@@ -104,6 +104,7 @@ def values(rows: TableRows, dtype: Any = None) -> Rows:
 
 
 def _numbers(rows: TableRows, whole: Callable[[], Any], example: Any) -> Rows:
+    """The rows of a copy of some columns, which `whole` selects. They have to be numbers of the `example`'s dtype."""
     if not isinstance(example, np.ndarray | np.generic) or example.dtype.kind not in "biuf":
         raise NoMatch(
             "Not all of these columns are numbers of one kind. Select them in `__init__`, with `.to_numpy()`."
@@ -118,5 +119,5 @@ def _numbers(rows: TableRows, whole: Callable[[], Any], example: Any) -> Rows:
 #: By the name of a method, after a dot.
 PATTERNS: dict[str, Callable[..., Rows]] = {
     ".to_numpy": values,
-    ".tolist": lambda rows: arrays.PATTERNS[".tolist"](values(rows)) if rows.example.ndim == 1 else _no(),
+    ".tolist": lambda rows: arrays.PATTERNS[".tolist"](values(rows)) if rows.example.ndim == 1 else _no_match(),
 }

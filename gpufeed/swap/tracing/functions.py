@@ -1,4 +1,4 @@
-"""Make a copy of a user's function whose names lead to stand-ins, if its bytecode cannot get around those."""
+"""Make a copy of a user's function whose names lead to proxies, if its bytecode cannot get around those."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gpufeed.swap.inspecting import NotRecognised
-from gpufeed.swap.tracing.stand_ins import SPECIAL_METHODS, WRITES
+from gpufeed.swap.tracing.proxies import SPECIAL_METHODS, WRITES
 
-#: Builtins that reach an object only through its operators, and so work on stand-ins as they are.
+#: Builtins that reach an object only through its operators, and so work on proxies as they are.
 _PLAIN_BUILTINS = frozenset(
     [
         "abs",
@@ -49,7 +49,7 @@ class Raised(NotRecognised):
 
 
 class Code(NamedTuple):
-    """What a function's bytecode shows. No stand-in can answer `is`, so the trace has to know what that may ask."""
+    """What a function's bytecode shows. No proxy can answer `is`, so the trace has to know what that may ask."""
 
     tests_for_none: bool
     tests_identity: bool
@@ -57,7 +57,10 @@ class Code(NamedTuple):
 
 @functools.lru_cache(512)
 def inspected(code: types.CodeType, file: str) -> Code:
-    """Refuse what no stand-in would notice. Code from different files can be equal, so `file` is part of the key."""
+    """Read a function's bytecode, and refuse what no proxy would notice.
+
+    Code from different files can be equal, so `file` is part of the key.
+    """
     tests_for_none = tests_identity = False
     for inner in _with_inner(code):
         steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
@@ -80,6 +83,7 @@ def _with_inner(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _objection(step: dis.Instruction, after: dis.Instruction, function: types.CodeType) -> str | None:
+    """Why an instruction cannot be traced, or None if it can."""
     name = step.opname
     if name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
         return WRITES
@@ -95,7 +99,7 @@ def _objection(step: dis.Instruction, after: dis.Instruction, function: types.Co
 
 
 class _Globals(dict[str, Any]):
-    """Python asks it for each name once, when the code first needs that."""
+    """The globals of a traced function. Each name is looked up once, when the code first needs it."""
 
     def __init__(self, look_up: Callable[[str], Any]) -> None:
         super().__init__(__builtins__={})
@@ -106,23 +110,23 @@ class _Globals(dict[str, Any]):
         return value
 
 
-def among_stand_ins(function: types.FunctionType, stand_in: Callable[..., Any]) -> types.FunctionType:
-    """The same code, which reaches all that is outside it through `stand_in(value, holder, name)`."""
+def among_proxies(function: types.FunctionType, proxy_for: Callable[..., Any]) -> types.FunctionType:
+    """A copy of the function, which reaches all that is outside it through `proxy_for(value, holder, name)`."""
 
     def look_up(name: str) -> Any:
         if name in function.__globals__:
-            return stand_in(function.__globals__[name], function.__globals__, name)
+            return proxy_for(function.__globals__[name], function.__globals__, name)
         builtins = function.__builtins__  # type: ignore[attr-defined]
         if name not in builtins:
             raise NotRecognised("The name is not defined.")
-        return builtins[name] if name in _PLAIN_BUILTINS else stand_in(builtins[name])
+        return builtins[name] if name in _PLAIN_BUILTINS else proxy_for(builtins[name])
 
     cells = tuple(
-        types.CellType(stand_in(cell.cell_contents, cell, "cell_contents")) for cell in function.__closure__ or ()
+        types.CellType(proxy_for(cell.cell_contents, cell, "cell_contents")) for cell in function.__closure__ or ()
     )
-    defaults = tuple(map(stand_in, function.__defaults__ or ()))
+    defaults = tuple(map(proxy_for, function.__defaults__ or ()))
     copy = types.FunctionType(function.__code__, _Globals(look_up), None, defaults, cells)
-    copy.__kwdefaults__ = {name: stand_in(value) for name, value in (function.__kwdefaults__ or {}).items()}
+    copy.__kwdefaults__ = {name: proxy_for(value) for name, value in (function.__kwdefaults__ or {}).items()}
     return copy
 
 
@@ -139,6 +143,7 @@ def placed(error: Exception) -> NotRecognised:
 
 
 def _at(code: types.CodeType, offset: int, reason: str, kind: type[NotRecognised] = NotRecognised) -> NotRecognised:
+    """A refusal that names and quotes the code at an offset."""
     starts = [line for start, line in dis.findlinestarts(code) if start <= offset and line]
     line = starts[-1] if starts else code.co_firstlineno
     text = linecache.getline(code.co_filename, line)

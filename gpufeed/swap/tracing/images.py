@@ -12,8 +12,8 @@ from PIL import Image
 
 from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.tracing.arrays import CASTS, axes_of, numpy_dtype, torch_dtype
-from gpufeed.swap.tracing.indices import whole
-from gpufeed.swap.tracing.stand_ins import NoMatch
+from gpufeed.swap.tracing.indices import whole_number
+from gpufeed.swap.tracing.proxies import NoMatch
 from gpufeed.swap.translate import forms
 from gpufeed.swap.translate.albumentations import opencv_resize
 from gpufeed.swap.translate.steps import Cast
@@ -38,6 +38,7 @@ class OpenerCall:
 
 
 def _opened(opening: OpenerCall, **changes: Any) -> TracedImage:
+    """The image that a call of an opener gives, in that library's form."""
     opening = replace(opening, **changes)
     pixels = TracedImage(opening, "tensor", "CHW", opening.channels)
     if opening.library == "torchvision":
@@ -77,6 +78,7 @@ OPENERS: dict[str, Callable[..., TracedImage]] = {
 
 
 def _convert(pixels: TracedImage, mode: str) -> TracedImage:
+    """`image.convert(mode)`. On a file that has just been opened, the decoder does it."""
     forms.require(pixels, "pillow")
     if mode not in ("RGB", "L"):
         raise NotRecognised(f"The mode {mode!r} is not translated. Only 'RGB' and 'L' are.")
@@ -95,10 +97,11 @@ def _exif_transpose(pixels: TracedImage) -> TracedImage:
 def _resize(pixels: TracedImage, size: Any, resample: Any = Image.Resampling.BICUBIC) -> TracedImage:
     forms.require(pixels, "pillow")
     width, height = size
-    return pixels.then(forms.resizing(Resize((whole(height), whole(width)), int(resample)), pixels))  # type: ignore[arg-type]
+    return pixels.then(forms.resizing(Resize((whole_number(height), whole_number(width)), int(resample)), pixels))  # type: ignore[arg-type]
 
 
 def _fromarray(pixels: TracedImage, mode: str | None = None) -> TracedImage:
+    """`Image.fromarray`, for 8-bit grey and RGB."""
     forms.require(pixels, "array")
     if (pixels.axes, pixels.channels, mode) not in (
         ("HW", 1, None),
@@ -111,6 +114,7 @@ def _fromarray(pixels: TracedImage, mode: str | None = None) -> TracedImage:
 
 
 def _cvt_color(pixels: TracedImage, code: int) -> TracedImage:
+    """`cv2.cvtColor`, between BGR, RGB and grey."""
     forms.require(pixels, "array")
     if (code, pixels.channels) == (4, 3):  # BGR2RGB and RGB2BGR
         return _copied(forms.reordered(pixels, _BGR))
@@ -124,7 +128,7 @@ def _cvt_color(pixels: TracedImage, code: int) -> TracedImage:
 def _cv_resize(pixels: TracedImage, dsize: Any, *, interpolation: int = 1) -> TracedImage:
     forms.require(pixels, "array")
     width, height = dsize
-    resized = pixels.then(opencv_resize(Resize, interpolation, size=(whole(height), whole(width))))
+    resized = pixels.then(opencv_resize(Resize, interpolation, size=(whole_number(height), whole_number(width))))
     return resized.as_form("array")
 
 
@@ -166,13 +170,13 @@ def _permute(name: str, pixels: TracedImage, *axes: Any) -> TracedImage:
 
 
 def _unsqueeze(pixels: TracedImage, dim: Any) -> TracedImage:
-    at = range(len(pixels.axes) + 1)[whole(dim)]
+    at = range(len(pixels.axes) + 1)[whole_number(dim)]
     return _with_axes(pixels, f"{pixels.axes[:at]}C{pixels.axes[at:]}")
 
 
 def _squeeze(pixels: TracedImage, dim: Any) -> TracedImage:
-    """Without `dim`, a side of one pixel would go too."""
-    if pixels.channels != 1 or pixels.axes[whole(dim)] != "C":
+    """`image.squeeze(dim)`, for the channel of a grey image. Without `dim`, a side of one pixel would go too."""
+    if pixels.channels != 1 or pixels.axes[whole_number(dim)] != "C":
         raise NoMatch
     return _with_axes(pixels, "HW")
 

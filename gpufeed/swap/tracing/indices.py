@@ -12,7 +12,7 @@ import torch
 
 from gpufeed.columns.rows import row_reader
 from gpufeed.swap.pure.stacker import Stacker
-from gpufeed.swap.tracing.stand_ins import NoMatch
+from gpufeed.swap.tracing.proxies import NoMatch
 from gpufeed.swap.values import Listed, Rows
 
 #: No table with a number for each sample is computed for more samples than this.
@@ -46,14 +46,15 @@ class Index:
         return lowest, highest
 
 
-def whole(value: Any) -> int:
+def whole_number(value: Any) -> int:
+    """The value as an int, if it is Python's or NumPy's integer."""
     if type(value) is not int and not isinstance(value, np.integer):
         raise NoMatch
     return operator.index(value)
 
 
 def as_index(value: Any, stacker: Stacker, length: int) -> Index:
-    """A whole number that each sample looks up. It is read anew for each pass, even if it is declared constant."""
+    """A value that each sample looks up, as an Index. It is read anew for each pass, even if declared constant."""
     if isinstance(value, Index):
         return value
     rows = stacker.forgetful.rows(value) if isinstance(value, Listed) else value
@@ -73,7 +74,7 @@ def as_index(value: Any, stacker: Stacker, length: int) -> Index:
 
 
 def operated(function: Callable[..., Any], sides: list[Any], length: int) -> Index | bool:
-    """The result of an operator. A comparison has to give one answer for all samples, as a check of bounds does."""
+    """Apply an operator to indices. A comparison has to give one answer for all samples, as a check of bounds does."""
     if function is operator.neg:
         function, sides = operator.sub, [0, *sides]
     if function in _ORDERINGS:
@@ -100,4 +101,8 @@ def operated(function: Callable[..., Any], sides: list[Any], length: int) -> Ind
 
 
 def _as_index(side: Any) -> Index:
-    return side if isinstance(side, Index) else Index(0, whole(side), form="python" if type(side) is int else "array")
+    return (
+        side
+        if isinstance(side, Index)
+        else Index(0, whole_number(side), form="python" if type(side) is int else "array")
+    )

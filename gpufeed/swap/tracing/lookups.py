@@ -14,13 +14,13 @@ from gpufeed.swap.pure import lists
 from gpufeed.swap.pure.stacker import Stacker
 from gpufeed.swap.tracing import arrays
 from gpufeed.swap.tracing.indices import Index, operated
-from gpufeed.swap.tracing.stand_ins import Handler, NoMatch
+from gpufeed.swap.tracing.proxies import Handler, NoMatch
 from gpufeed.swap.values import Listed, Rows
 
 _EVERYTHING = slice(None)
 
 
-class Window(NamedTuple):
+class RowWindow(NamedTuple):
     """Where each sample starts, and how many rows it has. With 0, it is a single row and lacks that axis."""
 
     start: Index
@@ -74,7 +74,7 @@ def within(value: Any, key: Any, stacker: Stacker, length: int) -> Rows | Listed
             raise NoMatch("Some of its windows reach beyond their data.")
     else:
         raise NoMatch
-    found = _of_array(joined, Window(Index(table=(sizes.cumsum() - sizes)[series] + starts), window.rows), length)
+    found = _of_array(joined, RowWindow(Index(table=(sizes.cumsum() - sizes)[series] + starts), window.rows), length)
     return arrays.part(found, (*[_EVERYTHING] * bool(window.rows), *rest)) if rest else found
 
 
@@ -91,7 +91,8 @@ def _keys(key: Any, length: int) -> Listed:
     return lists.listed(key.index.values(length).tolist())
 
 
-def _window(key: Any, length: int) -> Window:
+def _window(key: Any, length: int) -> RowWindow:
+    """The rows that a varying index or slice selects. All samples have to get equally many."""
     if type(key) is not slice:
         start, rows = key.index, 0
     elif _varies(key.start) and _varies(key.stop) and not _varies(key.step) and key.step in (None, 1):
@@ -104,10 +105,11 @@ def _window(key: Any, length: int) -> Window:
     if length and start.bounds(length)[0] < 0:
         raise NoMatch("The index can be negative there, which counts from the end.")
     is_plain = start.table is None and start.scale >= 1
-    return Window(start if is_plain else Index(table=start.values(length)), rows)
+    return RowWindow(start if is_plain else Index(table=start.values(length)), rows)
 
 
-def _of_array(rows: Rows, window: Window, length: int) -> Rows:
+def _of_array(rows: Rows, window: RowWindow, length: int) -> Rows:
+    """A window of an array for each sample, as a view."""
     data, start = rows.data, window.start
     if window.rows:
         data = windowed(data, window.rows, max(len(data) - window.rows + 1, 0))  # type: ignore[assignment]
@@ -118,7 +120,8 @@ def _of_array(rows: Rows, window: Window, length: int) -> Rows:
     return replace(rows, data=data, picks=start.table)
 
 
-def _of_list(stored: Any, window: Window, stacker: Stacker, length: int) -> Rows | Listed:
+def _of_list(stored: Any, window: RowWindow, stacker: Stacker, length: int) -> Rows | Listed:
+    """An item or a window of a list for each sample."""
     start = window.start
     if window.rows:
         return _of_array(stacker.sliced(stored, lambda samples: _at(start, samples), window.rows), window, length)

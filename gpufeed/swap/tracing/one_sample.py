@@ -16,7 +16,7 @@ from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.pure.lists import listed
 from gpufeed.swap.pure.stacker import Stacker
 from gpufeed.swap.tracing import allowed, images
-from gpufeed.swap.tracing.stand_ins import WRITES, Handler, NoMatch, StandIn, handler_of
+from gpufeed.swap.tracing.proxies import WRITES, Handler, NoMatch, Proxy, handler_of
 from gpufeed.swap.tracing.trace import Trace
 from gpufeed.swap.tracing.varying import Varying
 from gpufeed.swap.values import Rows, Unknown
@@ -43,7 +43,9 @@ class Sample(NamedTuple):
 
 
 class SampleTrace(Trace):
-    """The n-th operation on an image gives the same description for every sample that asks for the same there.
+    """Runs a `__getitem__` for one sample at a time, with the real index.
+
+    The n-th operation on an image gives the same description for every sample that asks for the same there.
 
     Args:
         channels: By the number of a call that opens a file without converting it, the channels to assume.
@@ -67,7 +69,10 @@ class SampleTrace(Trace):
         self.sees_images = self.sees_arrays = False
 
     def sample(self, method: Any, index: int) -> Sample:
-        """Code that asks for a file's mode runs with both answers, and has to give the same either way."""
+        """Trace the sample at `index`.
+
+        Code that asks for a file's mode runs with both answers, and has to give the same either way.
+        """
         self._index, self._asked_mode = index, None
         sample = self._sample(method, has_mode=False)
         if self._asked_mode is not None and not are_equal(sample, self._sample(method, has_mode=True)):
@@ -75,6 +80,7 @@ class SampleTrace(Trace):
         return sample
 
     def step(self, subject: Any, operation: Any, compute: Callable[[], Any]) -> Any:
+        """The description after an operation, which is computed only for the first sample that asks for it."""
         self._steps += 1
         place = self._steps, id(subject), repr(operation)
         if (known := self._results.get(place)) is None:
@@ -86,6 +92,7 @@ class SampleTrace(Trace):
         return allowed.copied(value, self._in_memory) if self._copies else value
 
     def looked_up(self, stored: Any, contents: Any, key: Any) -> Any:
+        """`stored[key]`. If the images are in memory, one of those is described in place of being read."""
         found = contents[key]
         if not allowed.may_be_an_image(found):
             return self.found(found)
@@ -109,11 +116,12 @@ class SampleTrace(Trace):
         return self.made(function(*given, **named))
 
     def note_reading(self) -> None:
-        """Allowed only beside an opener whose decoding nothing else takes over."""
+        """Refuse code that reads files itself, unless it has an opener whose decoding only tracing takes over."""
         if all(_OTHER_OPENERS.isdisjoint(function.__code__.co_names) for function in self.functions):
             raise NotRecognised("It reads files by itself, which may be slow, so that has to run in workers.")
 
-    def open(self, name: str, given: tuple[Any, ...], named: dict[str, Any]) -> StandIn:
+    def open(self, name: str, given: tuple[Any, ...], named: dict[str, Any]) -> Proxy:
+        """Describe the image that an opener would give, and note its file without reading it."""
         site, (opened, *more), named = self._files, self.real(given), self.real(named)
         self._files += 1
 
@@ -124,11 +132,11 @@ class SampleTrace(Trace):
 
     def mode_of(self, image: Varying) -> Any:
         if image.value.opened and not image.value.source.converts:
-            return StandIn(_Mode(self.weakly, image))
+            return Proxy(_Mode(self.weakly, image))
         return super().mode_of(image)
 
     def has_mode(self, image: Varying, mode: Any) -> bool:
-        """An image that has a mode is what converting it to that mode would give."""
+        """Answer `image.mode == mode`. An image that has a mode is what converting it to that mode would give."""
         if self._asked_mode not in (None, mode):
             raise NoMatch("It tells several modes apart.")
         self._asked_mode = mode
@@ -145,6 +153,7 @@ class SampleTrace(Trace):
         return Sample(shape, parts)
 
     def _shape(self, value: Any, parts: list[Any]) -> Any:
+        """The structure of what the code has returned. The file, row or value of each part is added to `parts`."""
         if type(value) not in allowed.SIMPLE:
             if type(handler := handler_of(value)) is Varying:
                 parts.append(handler.tag)
@@ -158,6 +167,7 @@ class SampleTrace(Trace):
         return COMPUTED
 
     def _file(self, given: Any) -> File:
+        """The File for an opener's argument: a path, an open file, or a tensor of bytes."""
         if isinstance(given, torch.Tensor):
             return File(bytearray(given.numpy()))
         if not isinstance(given, str | bytes | os.PathLike):
@@ -185,7 +195,7 @@ class _Mode(Handler):
 
 def _holds_images(value: Any) -> bool:
     for part in value.values() if type(value) is dict else value if isinstance(value, (tuple, list)) else ():
-        if type(handler_of(part)) is Varying if type(part) is StandIn else _holds_images(part):
+        if type(handler_of(part)) is Varying if type(part) is Proxy else _holds_images(part):
             return True
     return False
 

@@ -1,4 +1,4 @@
-"""One reading of a user's code, which runs among stand-ins. This module decides what each call does."""
+"""One reading of a user's code, which runs among proxies. This module decides what each call does."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ from gpufeed.base import syntax
 from gpufeed.swap.inspecting import NotRecognised, entry_point, is_installed
 from gpufeed.swap.pure.stacker import Stacker
 from gpufeed.swap.tracing import allowed, arrays, frames, images
-from gpufeed.swap.tracing.functions import among_stand_ins, inspected, placed
+from gpufeed.swap.tracing.functions import among_proxies, inspected, placed
 from gpufeed.swap.tracing.indices import Index
-from gpufeed.swap.tracing.stand_ins import NoMatch, StandIn, each_part, handler_of
-from gpufeed.swap.tracing.stored import Stored
+from gpufeed.swap.tracing.proxies import NoMatch, Proxy, each_part, handler_of
+from gpufeed.swap.tracing.real_objects import RealObject
 from gpufeed.swap.tracing.varying import Varying
 from gpufeed.swap.translate import (
     forms,
@@ -40,7 +40,7 @@ _SHORT_TUPLE = 8
 
 
 class Trace:
-    """It runs the code once for all samples, with a symbol for the index. Subclasses run it on other arguments."""
+    """Runs a user's code once for all samples, with a symbol for the index. Subclasses run it on other arguments."""
 
     #: Whether the code runs once, so that all that it reads has to be a setting that can be watched.
     symbolic = True
@@ -55,13 +55,13 @@ class Trace:
         self.overwritten: list[Any] = []
         self.held: list[Listed | Rows] = []
         self._tests_for_none = self._tests_identity = False
-        #: The functions that it has followed, each with its copy among stand-ins.
+        #: The functions that it has followed, each with its copy among proxies.
         self.functions: dict[types.FunctionType, types.FunctionType] = {}
-        self._lasting: dict[int, StandIn] = {}
+        self._lasting: dict[int, Proxy] = {}
         self._depth = 0
 
     def run(self, function: Any, *given: Any) -> Any:
-        """What the function returns, with its stand-ins. Any exception becomes a refusal that names the line."""
+        """What the function returns, with its proxies. Any exception becomes a refusal that names the line."""
         try:
             if not isinstance(function, types.MethodType):
                 function = self._own_code(function) or function
@@ -77,14 +77,14 @@ class Trace:
             raise placed(error) from None
         return result
 
-    def varying(self, value: Any, tag: Any = None) -> StandIn:
-        """The stand-in for a value that differs from sample to sample."""
+    def varying(self, value: Any, tag: Any = None) -> Proxy:
+        """The proxy for a value that differs from sample to sample."""
         if type(value) is Listed or (type(value) is Rows and value.form == "python"):
             self.held.append(value)
-        return StandIn(Varying(self.weakly, value, tag))
+        return Proxy(Varying(self.weakly, value, tag))
 
     def stored(self, value: Any, holder: Any = None, name: str = "") -> Any:
-        """The stand-in for what is the same for all samples. `holder` is the object or dict that has it by `name`."""
+        """The proxy for what is the same for all samples. `holder` is the object or dict that has it by `name`."""
         if type(holder) is dict and not isinstance(value, types.ModuleType):
             self.watch.entries.append((holder, name, value))
             watch_memory(self.watch, value)
@@ -92,34 +92,34 @@ class Trace:
             watch_attribute(self.watch, holder, name, value)
         if _is_immutable(value):
             return value
-        if id(value) not in self._lasting:  # one stand-in for each object, so that `is` gives the same answer
-            self._lasting[id(value)] = StandIn(Stored(self.weakly, value, self.contents_of(value), lasting=True))
+        if id(value) not in self._lasting:  # one proxy for each object, so that `is` gives the same answer
+            self._lasting[id(value)] = Proxy(RealObject(self.weakly, value, self.contents_of(value), lasting=True))
         return self._lasting[id(value)]
 
     def found(self, value: Any) -> Any:
-        """The stand-in for something that was found in stored data."""
+        """The proxy for something that was found in stored data."""
         if type(value) in allowed.SIMPLE:
             return value
         if (known := self._lasting.get(id(value))) is not None:
             return known
         if self.symbolic:
             return self.stored(value)
-        return value if _is_immutable(value) else StandIn(Stored(self.weakly, value, value))
+        return value if _is_immutable(value) else Proxy(RealObject(self.weakly, value, value))
 
     def made(self, value: Any) -> Any:
-        """The stand-in for something that the code has just made, and so may change."""
+        """The proxy for something that the code has just made, and so may change."""
         if type(value) in (list, tuple):
             return type(value)(map(self.found, value))
         if type(value) is dict:
             return {key: self.found(part) for key, part in value.items()}
-        return value if _is_immutable(value) else StandIn(Stored(self.weakly, value, value, own=True))
+        return value if _is_immutable(value) else Proxy(RealObject(self.weakly, value, value, own=True))
 
     def contents_of(self, value: Any) -> Any:
-        """Where the stand-in for `value` looks its data up."""
+        """Where the proxy for `value` looks its data up."""
         return value
 
     def real(self, value: Any) -> Any:
-        """The real objects behind the stand-ins in `value`, for a function that is known to change nothing."""
+        """The real objects behind the proxies in `value`, for a function that is known to change nothing."""
         kind = type(value)
         if kind in allowed.SIMPLE or (kind is dict and not value):
             return value
@@ -129,7 +129,8 @@ class Trace:
         """The result of an `operation` on a varying value, which `compute` gives."""
         return compute()
 
-    def call(self, callee: Stored, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    def call(self, callee: RealObject, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Handle a call in the traced code: by the function's pattern if it has one, and otherwise by `action_for`."""
         if (name := callee.pattern) is not None:
             if name in images.OPENERS:
                 return self.open(name, given, named)
@@ -168,7 +169,8 @@ class Trace:
             return result
         return self.made(result) if getattr(function, "__name__", "") in allowed.MAKERS else self.found(result)
 
-    def open(self, name: str, given: tuple[Any, ...], named: dict[str, Any]) -> StandIn:
+    def open(self, name: str, given: tuple[Any, ...], named: dict[str, Any]) -> Proxy:
+        """Called where the code opens an image. Only a trace of single samples can follow that."""
         raise NoMatch("It opens a file.")
 
     def looked_up(self, stored: Any, contents: Any, key: Any) -> Any:
@@ -186,13 +188,13 @@ class Trace:
         return "RGB" if image.value.channels == 3 else "L"
 
     def subject(self, given: tuple[Any, ...]) -> Varying | None:
-        """What a pattern applies to, if its first argument is no stand-in: one number in a list, as in `[label]`."""
+        """What a pattern applies to, if its first argument is no proxy: one number in a list, as in `[label]`."""
         one = handler_of(given[0][0]) if given and type(given[0]) is list and len(given[0]) == 1 else None
         if type(one) is not Varying or (rows := arrays.as_rows(one.value, self.stacker, self.length)).ndim:
             return None
         return Varying(self.weakly, arrays.unsqueezed(rows, 0), one.tag)
 
-    def apply(self, name: str, subject: Varying, given: tuple[Any, ...], named: dict[str, Any]) -> StandIn:
+    def apply(self, name: str, subject: Varying, given: tuple[Any, ...], named: dict[str, Any]) -> Proxy:
         """A function or a method that has a pattern."""
         given, named = self.real(given), self.real(named)
         compute = functools.partial(self._pattern, name, subject, given, named)
@@ -208,7 +210,7 @@ class Trace:
             code = inspected(function.__code__, function.__code__.co_filename)
             self._tests_for_none |= code.tests_for_none
             self._tests_identity |= code.tests_identity
-            self.functions[function] = among_stand_ins(function, functools.partial(Trace.stored, self.weakly))
+            self.functions[function] = among_proxies(function, functools.partial(Trace.stored, self.weakly))
         if self._depth >= _DEEPEST:
             raise NotRecognised("Its calls go too deep.")
         self._depth += 1
@@ -218,11 +220,13 @@ class Trace:
             self._depth -= 1
 
     def pixels(self, subject: Varying) -> TracedImage:
+        """A varying value taken as an image."""
         value = subject.current()
         value = self.stacker.rows(value) if isinstance(value, Listed) else value
         return replace(forms.as_pixels(value), picks=value.picks)
 
     def _pattern(self, name: str, subject: Varying, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Apply the pattern of this name for the subject's kind of value: a table's rows, an array or an image."""
         value, self.converts = subject.current(), True
         if name == "builtins.int" and isinstance(value, Index):
             return replace(value, form="python")
@@ -241,6 +245,7 @@ class Trace:
             raise NoMatch("Its arguments are not those that gpufeed knows for it.") from None
 
     def _transform(self, transform: Any, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Translate a call of a library's transform into our steps."""
         by_keyword = not given and list(named) == ["image"] and library_of(transform) == "albumentations"
         if not by_keyword and (len(given) != 1 or named):
             raise NotRecognised("The transform gets more than one image. Use Pipeline(dataset, transforms) for masks.")
@@ -272,25 +277,30 @@ class Trace:
         return callee if neighbour or not is_installed(function.__code__.co_filename) else None
 
     def _is_instance(self, function: Any, given: tuple[Any, ...], named: dict[str, Any]) -> bool:
+        """Answer `isinstance` and `torch.is_tensor`, where the answer is the same for all samples."""
         value, kinds = given[0], torch.Tensor if function is torch.is_tensor else self.real(given[1])
         handler = handler_of(value)
-        if handler is None or type(handler) is Stored:
+        if handler is None or type(handler) is RealObject:
             return isinstance(value if handler is None else handler.value, kinds)
         if isinstance(getattr(handler, "value", None), Index) and handler.value.form == "python":
             return isinstance(0, kinds)
         raise NoMatch("It asks for the type of a sample's value.")
 
     def _parent(self, function: Any, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Answer `super()`."""
         if not given:  # as Python does, take the class and the first argument from the caller
             frame = sys._getframe(1)
             while str(frame.f_globals.get("__name__")).startswith("gpufeed."):
                 frame = frame.f_back  # type: ignore[assignment]
             given = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
         parent = super(*(handler_of(part).value for part in given))
-        return StandIn(Stored(self.weakly, parent, parent))
+        return Proxy(RealObject(self.weakly, parent, parent))
 
     def _require_no_hidden_identity(self) -> None:
-        """A stand-in is never None, True or an Enum's member, so code that asks must not get one for such a value."""
+        """Refuse code whose `is` may have got a wrong answer.
+
+        A proxy is never None, True or an Enum's member, so code that asks must not get one for such a value.
+        """
         held, self.held = self.held, []
         for value in held if self._tests_for_none else ():
             flags = {bool} if isinstance(value, Rows) and value.dtype == torch.bool else set()
@@ -324,10 +334,11 @@ def _is_immutable(value: Any) -> bool:
 
 
 def _real(value: Any) -> Any:
-    if type(value) is not StandIn:
+    """The real object behind one proxy. A value that differs from sample to sample has none, and is refused."""
+    if type(value) is not Proxy:
         if isinstance(value, types.FunctionType | types.GeneratorType):
             raise NoMatch
         return value
-    if type(handler := handler_of(value)) is not Stored:
+    if type(handler := handler_of(value)) is not RealObject:
         raise NoMatch("One of its arguments differs from sample to sample.")
     return handler.read()

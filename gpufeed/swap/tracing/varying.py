@@ -14,7 +14,7 @@ from gpufeed.swap.inspecting import NotRecognised
 from gpufeed.swap.pure.lists import field_of, unpacked
 from gpufeed.swap.tracing import arrays, frames, images, indices, lookups
 from gpufeed.swap.tracing.indices import Index
-from gpufeed.swap.tracing.stand_ins import WRITES, Handler, NoMatch, StandIn, each_part, handler_of
+from gpufeed.swap.tracing.proxies import WRITES, Handler, NoMatch, Proxy, each_part, handler_of
 from gpufeed.swap.translate.steps import Cast
 from gpufeed.swap.values import Listed, Rows, TracedImage
 from gpufeed.swap.watching import SHORT
@@ -26,7 +26,10 @@ _PATTERN_NAMES = {*arrays.PATTERNS, *images.PATTERNS, *frames.PATTERNS}
 
 
 class Varying(Handler):
-    """An operation on it gives a new description, if a pattern covers that. The `tag` is passed on to the result."""
+    """The handler for a varying value. An operation on it gives a new description, if a pattern covers that.
+
+    The `tag` is passed on to the result.
+    """
 
     def __init__(self, trace: Trace, value: Any, tag: Any = None) -> None:
         self.trace, self.value, self.tag = trace, value, tag
@@ -44,6 +47,7 @@ class Varying(Handler):
         return indices.as_index(self.value, self.trace.stacker, self.trace.length)
 
     def attribute(self, name: str) -> Any:
+        """`value.name`: an image's mode, a column, a field of a list's items, or a method that has a pattern."""
         value = self.value
         if isinstance(value, TracedImage) and name == "mode" and value.form == "pillow":
             return self.trace.mode_of(self)
@@ -56,9 +60,10 @@ class Varying(Handler):
             return self._derived(name, lambda: value.permuted(range(value.ndim)[::-1]))
         if f".{name}" not in _PATTERN_NAMES:
             raise NoMatch
-        return StandIn(_Method(self, f".{name}"))
+        return Proxy(_Method(self, f".{name}"))
 
     def item(self, key: Any) -> Any:
+        """`value[key]`, by the pattern for its kind of value."""
         trace, value = self.trace, self.value
         if isinstance(value, frames.ByPosition):
             trace.converts = True
@@ -77,6 +82,7 @@ class Varying(Handler):
         return self._derived(("[]", key), lambda: arrays.part(value, key))
 
     def operate(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+        """Divide an image, or do arithmetic on indices."""
         trace = self.trace
         if function is operator.truediv and handler_of(operands[0]) is self and not isinstance(self.value, Index):
             divisor = trace.real(operands[1])
@@ -90,6 +96,7 @@ class Varying(Handler):
         return result if isinstance(result, bool) else trace.varying(result)
 
     def operate_in_place(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+        """An operator such as `/=`, where it cannot write to stored data."""
         value = self.value
         if isinstance(value, TracedImage) and function is operator.itruediv and value.steps[-1:] == (Cast("none"),):
             result = self.operate(operator.truediv, operands)  # the floats are the code's own, as it has just cast them
@@ -101,6 +108,7 @@ class Varying(Handler):
         return self.operate(getattr(operator, function.__name__[1:]), operands)
 
     def parts(self) -> list[Any]:
+        """The parts that unpacking it gives."""
         value = self.value
         if isinstance(value, Listed) and isinstance(first := value.items[0], tuple | list | np.ndarray | torch.Tensor):
             return [self.trace.varying(part, self.tag) for part in unpacked(value, len(first))]
@@ -112,11 +120,13 @@ class Varying(Handler):
         if not (isinstance(self.value, TracedImage) and self.value.form == "pillow"):
             raise NoMatch
 
-    def _derived(self, operation: Any, compute: Callable[[], Any]) -> StandIn:
+    def _derived(self, operation: Any, compute: Callable[[], Any]) -> Proxy:
         return self.trace.varying(self.trace.step(self.value, operation, compute), self.tag)
 
 
 class _Method(Handler):
+    """A method of a varying value. Calling it applies the method's pattern."""
+
     def __init__(self, owner: Varying, pattern: str) -> None:
         self._owner, self._pattern = owner, pattern
 

@@ -50,6 +50,7 @@ def has_row(transform: Any) -> bool:
 
 
 def require_as_shipped(transform: Any) -> None:
+    """Refuse a transform that has a hook, or one of whose methods has been replaced."""
     require_unpatched(transform)
     hooks = getattr(transform, "__dict__", {})
     if hooks.get("_forward_hooks") or hooks.get("_forward_pre_hooks"):
@@ -92,7 +93,7 @@ def translate(transform: Any, value: Any, unwrap: Unwrap | None = None) -> Trace
 
 
 def without_effect(transform: Any, value: Any, unwrap: Unwrap) -> TracedImage:
-    """As `translate`, for a caller who cannot follow a change to `value` itself."""
+    """As `translate`, but refuse a transform that would write into `value` itself."""
     pixels = forms.as_pixels(value)
     after = translate(transform, replace(pixels, borrowed=True), unwrap)
     if after.overwrites:
@@ -123,6 +124,7 @@ def steps_of(transform: Any) -> list[Any]:
 
 
 def untranslated(transform: Any) -> NotRecognised:
+    """The refusal for a transform that has no translation."""
     inner = getattr(transform, "lambd", transform)
     name = getattr(transform, "__name__", type(transform).__name__)
     place = "" if inner is transform and library_of(transform) else place_of(inner)

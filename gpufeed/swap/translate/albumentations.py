@@ -22,12 +22,14 @@ Row = Callable[[Any, TracedImage, Translate], TracedImage]
 
 
 def opencv_resize(ours: Callable[..., Transform], flag: int, **arguments: Any) -> Transform:
-    """OpenCV never antialiases."""
+    """Our resize with one of OpenCV's interpolations, which never antialias."""
     step = ours(**arguments, interpolation=filter_of(flag), antialias=False)
     return step if flag else Group([step], opencv=True)
 
 
 def _step(make: Callable[[Any], Transform], **usual: Any) -> Row:
+    """A row that adds the step which `make` gives, if the other arguments have their `usual` values."""
+
     def row(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
         only(theirs, **usual)
         return pixels.then(make(theirs))
@@ -36,6 +38,8 @@ def _step(make: Callable[[Any], Transform], **usual: Any) -> Row:
 
 
 def _resize_side(side: Any) -> Row:
+    """The row for `SmallestMaxSize` or `LongestMaxSize`."""
+
     def make(theirs: Any) -> Transform:
         lengths = np.atleast_1d(theirs.max_size).tolist()
         steps = [Group([ResizeSide(side, length, filter_of(theirs.interpolation))], opencv=True) for length in lengths]
@@ -45,6 +49,7 @@ def _resize_side(side: Any) -> Row:
 
 
 def _pad(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    """Translate `PadIfNeeded`."""
     only(theirs, position="center", pad_height_divisor=None, pad_width_divisor=None)
     if BORDERS.get(theirs.border_mode) in (None, "wrap"):
         raise NotRecognised("PadIfNeeded has a `border_mode` that is not translated.")
@@ -57,7 +62,7 @@ def _pad(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
 
 
 def _scaled(pixels: TracedImage, mean: Any, std: Any, white: float) -> TracedImage:
-    """(x - mean * white) / (std * white), where x is as stored."""
+    """Add a step for (x - mean * white) / (std * white), where x is as stored."""
     share = white / 255 if pixels.dtype == torch.uint8 else white
     step = transforms.Normalize(np.multiply(mean, share), np.multiply(std, share))
     return forms.to_dtype(pixels, torch.float32, "divide").then(step, borrowed=False, bounded=False)
@@ -90,6 +95,7 @@ def _to_tensor(theirs: Any, pixels: TracedImage, translate: Translate) -> Traced
 
 
 def _compose(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    """Translate each step of a `Compose` or a `Sequential` in turn."""
     if getattr(theirs, "processors", None):
         raise NotRecognised("The Compose has `bbox_params` or `keypoint_params`. For boxes, use a detection source.")
     only(theirs, save_applied_params=False)
@@ -99,7 +105,7 @@ def _compose(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedIm
 
 
 def _one_of(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-    """The chosen step is applied whatever its own `p`, which is only its weight."""
+    """Translate `OneOf`. The chosen step is applied whatever its own `p`, which is only its weight."""
     options = [lambda start, step=step: translate(step, start, forced=True) for step in theirs.transforms]  # type: ignore[call-arg]
     return one_of(options, theirs.transforms_ps, pixels) if options else pixels
 
@@ -161,6 +167,7 @@ _ANY_RANGE = {*_GEOMETRY, *_CONTAINERS, "Blur", "ToGray", "Normalize", "RandomBr
 
 
 def apply(theirs: Any, pixels: TracedImage, translate: Translate, forced: bool) -> TracedImage:
+    """The image after one of albumentations' transforms, which applies with its `p` unless it is `forced`."""
     forms.require(pixels, "array")
     name = type(theirs).__name__
     if name not in _ANY_RANGE:

@@ -20,6 +20,7 @@ _NOTHING = transforms.RandomHorizontalFlip(0.0)
 
 
 def sometimes(p: float, pixels: TracedImage, option: Option) -> TracedImage:
+    """The image after `option` is applied with probability `p`."""
     if p >= 1:
         return option(pixels)
     after = _tried(option, pixels)
@@ -29,6 +30,7 @@ def sometimes(p: float, pixels: TracedImage, option: Option) -> TracedImage:
 
 
 def one_of(options: Sequence[Option], weights: Sequence[float] | None, pixels: TracedImage) -> TracedImage:
+    """The image after one of the `options` is chosen by the `weights`, and applied."""
     each = [_tried(option, pixels) for option in options]
     choice = transforms.RandomChoice([_as_one(after.steps or (_NOTHING,)) for after in each], weights)
     return pixels.then(choice, bounded=_bounded(pixels, *each))
@@ -43,7 +45,7 @@ def _bounded(before: TracedImage, *after: TracedImage) -> bool | None:
 
 
 def _tried(option: Option, pixels: TracedImage) -> TracedImage:
-    """The image with the steps of `option` alone."""
+    """The image with the steps of `option` alone. They must keep its type, as only some samples will take them."""
     after = option(replace(pixels, steps=(), overwrites=False))
     retyped = any(getattr(after, name) != getattr(pixels, name) for name in ("form", "axes", "channels", "dtype"))
     if retyped:

@@ -37,7 +37,7 @@ def as_pixels(value: Any, axes: str | None = None) -> TracedImage:
 
 
 def require(pixels: TracedImage, *forms: str) -> None:
-    """`forms` may hold "pillow", "array" (HW or HWC) and "tensor" (CHW)."""
+    """Refuse an image that has none of the `forms`: "pillow", "array" (HW or HWC) or "tensor" (CHW)."""
     usual = (pixels.axes == "CHW") == (pixels.form == "tensor")
     if pixels.form not in forms or not usual:
         given = "Pillow image" if pixels.form == "pillow" else f"{pixels.axes} {pixels.form}"
@@ -45,6 +45,7 @@ def require(pixels: TracedImage, *forms: str) -> None:
 
 
 def to_dtype(pixels: TracedImage, dtype: Any, scaling: Literal["divide", "multiply", "none"]) -> TracedImage:
+    """The image cast to `dtype`. `scaling` says how 8-bit values become floats."""
     if dtype == pixels.dtype:
         return pixels
     widens = scaling == "none" and dtype in _WIDER.get(pixels.dtype, ())
@@ -61,7 +62,10 @@ def to_dtype(pixels: TracedImage, dtype: Any, scaling: Literal["divide", "multip
 
 
 def require_bounded(pixels: TracedImage, name: str) -> None:
-    """Each library has its own way with floats beyond black and white: some steps clip them, and some do not."""
+    """Refuse floats that may lie outside 0 to 1.
+
+    Each library has its own way with those: some steps clip them, and some do not.
+    """
     bounded = pixels.bounded or not pixels.dtype.is_floating_point
     if pixels.bounded is None and pixels.stored and not bounded:
         bounded = bool(pixels.source.data.amin() >= 0 and pixels.source.data.amax() <= 1)
@@ -72,13 +76,13 @@ def require_bounded(pixels: TracedImage, name: str) -> None:
 
 
 def filled(pixels: TracedImage, fill: Any) -> TracedImage:
-    """After a step that paints some pixels with `fill`."""
+    """The image after a step has painted some pixels with `fill`, which may take it outside 0 to 1."""
     inside = fill is None or (not isinstance(fill, str) and 0 <= np.min(fill) <= np.max(fill) <= 1)
     return pixels if inside else replace(pixels, bounded=False)
 
 
 def resizing(step: Any, pixels: TracedImage) -> Transform:
-    """Pillow always antialiases, and has a `nearest` of its own."""
+    """Adapt a resize to the image's form. Pillow always antialiases, and has a `nearest` of its own."""
     pillow = pixels.form == "pillow"
     if step.interpolation == "lanczos" and not (pillow or step.antialias):
         raise NotRecognised("It is lanczos without `antialias`, which it refuses for tensors. Set antialias=True.")
@@ -87,7 +91,7 @@ def resizing(step: Any, pixels: TracedImage) -> Transform:
 
 
 def channels_first(pixels: TracedImage) -> TracedImage:
-    """A tensor of the same values."""
+    """The image as a CHW tensor of the same values."""
     return replace(pixels, form="tensor", axes="CHW", borrowed=pixels.borrowed and pixels.form != "pillow")
 
 
@@ -104,7 +108,7 @@ def to_pillow(pixels: TracedImage) -> TracedImage:
 
 
 def reordered(pixels: TracedImage, order: tuple[int, ...]) -> TracedImage:
-    """With the channels that `order` picks. From BGR back to the decoder's RGB is no work at all."""
+    """The image with the channels that `order` picks. From BGR back to the decoder's RGB is no work at all."""
     if pixels.steps and isinstance(last := pixels.steps[-1], Channels) and sorted(last.order) == [0, 1, 2]:
         pixels, order = replace(pixels, steps=pixels.steps[:-1]), tuple(last.order[at] for at in order)
     if order != tuple(range(pixels.channels)):
@@ -113,7 +117,7 @@ def reordered(pixels: TracedImage, order: tuple[int, ...]) -> TracedImage:
 
 
 def grey(pixels: TracedImage, channels: int) -> TracedImage:
-    """As Pillow and OpenCV make it."""
+    """The image in grey, as Pillow and OpenCV make it."""
     if pixels.channels == 1:
         return reordered(pixels, (0,) * channels)
     return pixels.then(Luma(channels), channels=channels, axes="HW" if channels == 1 else "HWC")  # type: ignore[arg-type]

@@ -23,7 +23,7 @@ _Holes = Annotated[int, Field(ge=1, le=1000)]
 
 @dataclass(frozen=True)
 class BrightnessContrast(Transform):
-    """x * (1 + contrast) + brightness * white. A `safe` one draws nothing that would clip."""
+    """`RandomBrightnessContrast`: x * (1 + contrast) + brightness * white. A `safe` one never clips."""
 
     brightness: Bounds
     contrast: Bounds
@@ -40,7 +40,7 @@ class BrightnessContrast(Transform):
 
 @dataclass(frozen=True)
 class Gamma(Transform):
-    """On 8-bit pixels, with an exponent in `percent`."""
+    """`RandomGamma` on 8-bit pixels, with an exponent in `percent`."""
 
     percent: AreaRange
     random = True
@@ -51,6 +51,8 @@ class Gamma(Transform):
 
 @dataclass(frozen=True)
 class HueSaturationValue(Transform):
+    """Adds a random amount to each pixel's hue, saturation and value, in OpenCV's 8-bit HSV."""
+
     hue: Bounds
     saturation: Bounds
     value: Bounds
@@ -66,7 +68,7 @@ class HueSaturationValue(Transform):
 
 @dataclass(frozen=True)
 class ColorJitter(transforms.ColorJitter):
-    """On 8-bit pixels, its grey and its saturation are rounded, and its hue is OpenCV's."""
+    """albumentations' `ColorJitter`. On 8-bit pixels, it rounds grey and saturation, and has OpenCV's hue."""
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
         steps = super().lower(batch, draws)
@@ -84,6 +86,8 @@ def _on_eight_bits(step: Primitive) -> Primitive:
 
 @dataclass(frozen=True)
 class GaussNoise(Transform):
+    """Adds Gaussian noise, whose sigma and mean are drawn for each image."""
+
     sigma: AreaRange
     mean: Bounds
     per_channel: bool = True
@@ -97,7 +101,7 @@ class GaussNoise(Transform):
 
 @dataclass(frozen=True)
 class GaussianBlur(Transform):
-    """A drawn size of 0 follows from the sigma, and an even one grows by 1."""
+    """Blurs with a random sigma and size. A drawn size of 0 follows from the sigma, and an even one grows by 1."""
 
     sizes: tuple[_Taps, _Taps]
     sigma: AreaRange
@@ -114,7 +118,10 @@ class GaussianBlur(Transform):
 
 @dataclass(frozen=True)
 class CoarseDropout(Transform):
-    """The holes' sides are in pixels if the highest height is 1 or more, and else shares of the image's."""
+    """Paints a random number of rectangular holes.
+
+    Their sides are in pixels if the highest height is 1 or more, and else shares of the image's.
+    """
 
     holes: tuple[_Holes, _Holes]
     heights: AreaRange
@@ -128,6 +135,7 @@ class CoarseDropout(Transform):
         return [self._hole(count > number, batch, draws) for number in range(self.holes[1])]
 
     def _hole(self, wanted: np.ndarray, batch: Geometry, draws: Draws) -> Erase:
+        """Draw one hole for each image. It is empty where it is not `wanted`."""
         low, high = np.transpose([self.heights, self.widths])
         if self.heights[1] < 1:
             shape = (batch.sizes * draws.uniform(low, high, 2)).astype(np.int64)

@@ -22,6 +22,7 @@ BORDERS = {0: "constant", 1: "edge", 2: "symmetric", 3: "wrap", 4: "reflect"}
 
 
 def filter_of(flag: int) -> Any:
+    """Our name for one of OpenCV's interpolations."""
     if flag not in FILTERS:
         raise NotRecognised(
             "Of OpenCV's interpolations, only INTER_NEAREST, INTER_LINEAR and INTER_CUBIC are translated."
@@ -30,12 +31,14 @@ def filter_of(flag: int) -> Any:
 
 
 def only(theirs: Any, **usual: Any) -> None:
+    """Refuse a transform unless these arguments have their `usual` values."""
     for name, value in usual.items():
         if getattr(theirs, name, value) != value:
             raise NotRecognised(f"{type(theirs).__name__} is translated only with {name}={value!r}.")
 
 
 def require_release(name: str) -> None:
+    """Refuse the transform of this name under any release but the one that it was translated from."""
     if (found := sys.modules["albumentations"].__version__) != RELEASE:
         raise NotRecognised(
             f"{name} is translated as albumentations {RELEASE} has it, and this is {found}. Install that."
@@ -86,6 +89,7 @@ def _blur(theirs: Any, pixels: TracedImage) -> TracedImage:
 
 
 def _dropout(theirs: Any, pixels: TracedImage) -> TracedImage:
+    """Translate `CoarseDropout`."""
     heights, widths, fill = theirs.hole_height_range, theirs.hole_width_range, _fill(theirs, pixels)
     if heights[1] < 1 < widths[1]:
         raise NotRecognised(
@@ -96,6 +100,7 @@ def _dropout(theirs: Any, pixels: TracedImage) -> TracedImage:
 
 
 def _warped(theirs: Any, pixels: TracedImage, **arguments: Any) -> TracedImage:
+    """Add an affine step with the transform's border, fill and interpolation."""
     border, interpolation = BORDERS.get(theirs.border_mode), filter_of(theirs.interpolation)
     if interpolation == "nearest" and len(set(arguments["degrees"])) == 1 and arguments["degrees"][0] % 90 == 0:
         raise NotRecognised("At a fixed right angle, OpenCV's rounding errors decide which pixel is the nearest.")
@@ -110,6 +115,7 @@ def _warped(theirs: Any, pixels: TracedImage, **arguments: Any) -> TracedImage:
 
 
 def _affine(theirs: Any, pixels: TracedImage) -> TracedImage:
+    """Translate `Affine` and `ShiftScaleRotate`."""
     in_pixels = theirs.translate_px is not None
     shift = theirs.translate_px if in_pixels else theirs.translate_percent
     return _warped(

@@ -16,7 +16,10 @@ from gpufeed.transforms.base import Transform
 
 @dataclass(frozen=True, eq=False)
 class _OpenCvWarp(Warp):
-    """Only a field that picks the nearest pixel has ties to break, so that waits until its kind is known."""
+    """A warp that breaks ties between two nearest pixels as OpenCV does.
+
+    Only a field that picks the nearest pixel has ties, so that waits until the field's kind is known.
+    """
 
     def on(self, kind: str, fill: float) -> Warp:
         warp = Warp(**vars(super().on(kind, fill)))
@@ -64,6 +67,7 @@ class Affine(Transform):
         return [warp, Window.cropping(_inside(batch.sizes, turn))] if self.canvas == "inside" else [warp]
 
     def _scales(self, draws: Draws) -> np.ndarray:
+        """Draw each image's scale for x and for y."""
         low, high = np.transpose(self.scale)
         if self.balanced:
             shrinks = (low < 1) & ((high <= 1) | (draws.integers(2, 2) == 0))

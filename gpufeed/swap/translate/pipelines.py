@@ -79,6 +79,7 @@ def _with_those_of_views(steps: Sequence[Any]) -> list[Any]:
 
 
 def _finished(pixels: TracedImage, dtype: torch.dtype) -> tuple[Transform, ...]:
+    """The image's steps, if they end in a dtype that the Pipeline's output can give."""
     if pixels.dtype not in (torch.uint8, torch.float32, dtype):
         raise ConfigError(
             f"The transforms end in {pixels.dtype}, but `output` decides a Pipeline's dtype. Remove that conversion, "
@@ -93,7 +94,7 @@ def _without_implied(steps: Sequence[Transform]) -> tuple[Transform, ...]:
 
 
 def may_move_pixels(given: Sequence[Any]) -> bool:
-    """For a Dataset, whose images are not known yet."""
+    """Whether the steps may crop, flip or warp. This is for a Dataset, whose images are not known yet."""
     try:
         return moves_pixels(translated(given, (), torch.float32))
     except ConfigError:
@@ -101,6 +102,7 @@ def may_move_pixels(given: Sequence[Any]) -> bool:
 
 
 def _is_implied(step: Transform | None, after: Transform | None) -> bool:
+    """Whether a step only converts to floats, where a Pipeline would do so by itself."""
     scales = isinstance(step, Cast) and step.scaling != "none"
     on_images = getattr(after, "field", None) is None
     return scales and on_images and isinstance(after, transforms.Normalize | transforms.OnBatch | None)
@@ -115,12 +117,14 @@ def _as(pixels: TracedImage, form: str) -> TracedImage:
 
 @dataclass(frozen=True)
 class _Translator:
+    """Translates a Pipeline's steps, for a source that may have masks or boxes."""
+
     #: What the source pads its masks with, if it has some.
     mask_fill: float | None
     has_boxes: bool
 
     def through(self, placed: Sequence[tuple[tuple[str | int, ...], Any]], pixels: TracedImage) -> TracedImage:
-        """Each step comes after the key of its place."""
+        """The image after all the steps. Each comes with the key of its place, which an error then names."""
         for key, step in placed:
             try:
                 pixels = self.outermost(step, pixels)
@@ -130,6 +134,7 @@ class _Translator:
         return pixels
 
     def outermost(self, step: Any, pixels: TracedImage) -> TracedImage:
+        """The image after one of the Pipeline's own entries. A Compose is taken step by step."""
         if isinstance(step, Transform):
             return _after_our_own(step, pixels)
         if isinstance(step, type) and issubclass(step, Transform):
@@ -144,6 +149,7 @@ class _Translator:
         return pixels
 
     def __call__(self, theirs: Any, pixels: TracedImage, forced: bool = False) -> TracedImage:
+        """The image after one of a library's transforms, which gets the kind of image that it needs."""
         name, library = type(theirs).__name__, library_of(theirs)
         if library == "torchvision" and (name in vision.NEED_MORE or name.endswith("BoundingBoxes")):
             return _on_targets(theirs, pixels)
@@ -166,7 +172,7 @@ class _Translator:
         return _as(after, after.form if name == "ToPILImage" or hasattr(theirs, "transforms") else pixels.form)
 
     def _beside_masks(self, theirs: Any, before: TracedImage, after: TracedImage) -> TracedImage:
-        """Where a library has a way with masks, they get its fill and its nearest pixel, and not the source's."""
+        """Let the new steps treat masks with their library's fill and nearest pixel, and not the source's."""
         table = {"albumentations": albumentations, "torchvision": vision}.get(library_of(theirs) or "")
         pads_or_resizes = any(hasattr(theirs, name) for name in ("fill", "interpolation", "size"))
         rule = table.mask_rule(theirs) if table and pads_or_resizes and self.mask_fill is not None else None
@@ -186,6 +192,7 @@ def _needs_floats(theirs: Any) -> bool:
 
 
 def _after_our_own(step: Transform, pixels: TracedImage) -> TracedImage:
+    """The image after one of gpufeed's own steps, with the channels and the dtype that it leaves."""
     none = np.empty(0, np.int64)
     batch = Geometry(
         np.array([[8192, 8192]]), pixels.channels, pixels.dtype == torch.uint8, Boxes(np.empty((0, 4)), none, none), 1
@@ -199,7 +206,7 @@ def _after_our_own(step: Transform, pixels: TracedImage) -> TracedImage:
 
 
 def _on_targets(theirs: Any, pixels: TracedImage) -> TracedImage:
-    """torchvision's steps that need boxes or labels, which a Pipeline has. It clips and drops boxes by itself."""
+    """Translate one of torchvision's steps that need boxes or labels. A Pipeline clips and drops boxes by itself."""
     name = type(theirs).__name__
     if name in vision.NEED_MORE:
         ours = getattr(transforms, name)
@@ -211,6 +218,7 @@ def _on_targets(theirs: Any, pixels: TracedImage) -> TracedImage:
 
 
 def _require_plain_boxes(compose: Any) -> None:
+    """Refuse a Compose whose `bbox_params` or `keypoint_params` ask for more than a Pipeline does."""
     params = getattr(compose.processors.get("bboxes"), "params", None)
     if len(compose.processors) > 1 or params is None:
         raise NotRecognised(
@@ -224,6 +232,7 @@ def _require_plain_boxes(compose: Any) -> None:
 
 
 def _require_boxes_just_move(theirs: Any) -> None:
+    """Refuse a step of albumentations that adds or shrinks boxes."""
     only(theirs, rotate_method="largest_box")
     if BORDERS.get(getattr(theirs, "border_mode", 0)) in ("reflect", "symmetric"):
         raise NotRecognised("It adds boxes for the mirrored objects, which gpufeed does not. Use BORDER_CONSTANT.")
@@ -232,6 +241,7 @@ def _require_boxes_just_move(theirs: Any) -> None:
 
 
 def _untranslated(theirs: Any) -> NotRecognised:
+    """The refusal for a step of a Pipeline that has no translation, with a way on."""
     name = getattr(theirs, "__name__", type(theirs).__name__)
     if isinstance(theirs, type) and theirs.__module__.startswith(("torchvision.", "albumentations.", "timm.")):
         return NotRecognised(f"it is the class {name}, not a transform. Call the class: {name}().")

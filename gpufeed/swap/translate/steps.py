@@ -56,7 +56,7 @@ class Luma(Transform):
 
 
 class _Wrapper(Transform):
-    """Messages and `explain()` name only the steps inside it."""
+    """Base of the steps that hold others. Messages and `explain()` name only the steps inside."""
 
     needs = "nothing"
 
@@ -81,7 +81,10 @@ class Group(_Wrapper):
         return tuple(self.transforms)
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:
-        """Only random steps count in the numbering of streams, and the first draws as it would outside a Group."""
+        """Lower the steps in turn.
+
+        Only random steps get a number for their draws, and the first draws as it would outside a Group.
+        """
         batch, drawn = replace(batch, from_files=self.pillow), 0
         steps: list[Primitive] = []
         for transform in self.transforms:
@@ -119,7 +122,7 @@ class BesideMask(_Wrapper):
 
 @dataclass(frozen=True, eq=False)
 class _WithRule(Primitive):
-    """No backend sees it, as `on` unwraps it."""
+    """A primitive with its own fill and `nearest` for masks. No backend sees it, as `on` unwraps it."""
 
     step: Primitive
     fill: float
@@ -138,18 +141,22 @@ class _WithRule(Primitive):
 
 
 def changed(step: Primitive, change: Callable[[Primitive], Primitive]) -> Primitive:
+    """The primitive after `change`, which in a Branch applies to each primitive inside."""
     if isinstance(step, primitives.Branch):
         return replace(step, steps=tuple(changed(inner, change) for inner in step.steps))
     return change(step)
 
 
 def whole_numbers(draws: Draws, lowest: Any, highest: Any, count: int | None = None) -> np.ndarray:
-    """With both ends included."""
+    """Draw whole numbers from `lowest` to `highest`, both included."""
     return lowest + draws.integers(highest - lowest + 1, count)
 
 
 def later_on_ties(warp: primitives.Warp) -> primitives.Warp:
-    """After a quarter turn, pixels can land midway between two. Pillow and OpenCV pick the later, torch the even."""
+    """Shift a warp a little, so that it picks the later of two equally near pixels, as Pillow and OpenCV do.
+
+    Such ties happen after a quarter turn. torch would pick the even one.
+    """
     if warp.matrix.shape[1] == 3:
         return warp
     linear, matrix = warp.matrix[:, :, :2], warp.matrix.copy()
@@ -160,6 +167,7 @@ def later_on_ties(warp: primitives.Warp) -> primitives.Warp:
 
 
 def _as_pillow(step: Primitive) -> Primitive:
+    """The primitive with Pillow's rounding."""
     if isinstance(step, primitives.Hue):  # it truncates the shift and each pixel's hue to 255ths of a turn
         return primitives.Hue((np.trunc(step.shift * 255) - 0.5) / 255)
     if isinstance(step, primitives.Warp) and step.interpolation == "nearest":
@@ -174,6 +182,8 @@ def _as_opencv(step: Primitive) -> Primitive:
 
 @dataclass(frozen=True)
 class Transpose(Transform):
+    """Swap each image's rows and columns."""
+
     needs = "pixels"
 
     def lower(self, batch: Geometry, draws: Draws) -> list[Primitive]:

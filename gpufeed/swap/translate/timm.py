@@ -24,7 +24,7 @@ Row = Callable[[Any, TracedImage], TracedImage]
 
 
 def _resizing(make: Callable[[Any, Any], Transform]) -> Row:
-    """`make` gives the step for one interpolation. With "random", each sample picks among several."""
+    """The row for a resize. `make` gives the step for one interpolation, and with "random" each sample picks one."""
 
     def row(theirs: Any, pixels: TracedImage) -> TracedImage:
         forms.require(pixels, "pillow", "tensor")
@@ -53,6 +53,7 @@ def _trim(theirs: Any, pixels: TracedImage) -> TracedImage:
 
 
 def _erasing(theirs: Any, pixels: TracedImage) -> TracedImage:
+    """Translate timm's `RandomErasing`."""
     forms.require(pixels, "tensor")
     mode: Any = "pixel" if theirs.per_pixel else "rand" if theirs.rand_color else "const"
     if mode != "const" and pixels.dtype == torch.uint8:
@@ -64,7 +65,7 @@ def _erasing(theirs: Any, pixels: TracedImage) -> TracedImage:
 
 
 def _operation(theirs: Any) -> TimmOperation:
-    """An AugmentOp, if it is as its name says."""
+    """Translate an AugmentOp, if it still does what its name says."""
     module, name = sys.modules["timm.data.auto_augment"], getattr(theirs, "name", type(theirs).__name__)
     if type(theirs) is not module.AugmentOp or name not in AMOUNTS:
         raise NotRecognised(f"The policy's operation {name} has no translation. Remove it from the policy.")
@@ -80,6 +81,7 @@ def _operation(theirs: Any) -> TimmOperation:
 
 
 def _policy(ours: Callable[..., Transform], members: Sequence[Any], pixels: TracedImage, *more: Any) -> TracedImage:
+    """Add one of our policies over the `members`, which have to agree in their fill and interpolation."""
     forms.require(pixels, "pillow")
     operations = [_operation(member) for member in members]
     warps = [member.kwargs for member in members if member.name.startswith(("Rotate", "Shear", "Translate"))]
@@ -104,6 +106,7 @@ def _rand_augment(theirs: Any, pixels: TracedImage) -> TracedImage:
 
 
 def _auto_augment(theirs: Any, pixels: TracedImage) -> TracedImage:
+    """Translate timm's `AutoAugment`."""
     lengths = set(map(len, theirs.policy))
     if len(lengths) != 1 or 0 in lengths:
         raise NotRecognised(
@@ -144,6 +147,7 @@ TABLE: dict[str, Row] = {
 
 
 def apply(theirs: Any, pixels: TracedImage) -> TracedImage:
+    """The image after one of timm's transforms."""
     name = type(theirs).__name__
     after = TABLE[name](theirs, pixels)
     return after if after is pixels else replace(after, tv_type="")

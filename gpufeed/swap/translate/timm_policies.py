@@ -69,7 +69,10 @@ AMOUNTS: dict[str, tuple[str, Callable[[Level], Any]]] = {
 
 
 class TimmOperation(NamedTuple):
-    """The magnitude is drawn around `magnitude`, or with an infinite `deviation` below it, and stops at `highest`."""
+    """One operation of a policy, which applies with a `chance`.
+
+    Its magnitude is drawn around `magnitude`, or with an infinite `deviation` below it, and stops at `highest`.
+    """
 
     name: str
     chance: float
@@ -82,6 +85,8 @@ class TimmOperation(NamedTuple):
 
 @dataclass(frozen=True)
 class _Policy(Transform):
+    """Base of the policies, which apply a few of their `operations` to each sample, in turns."""
+
     operations: tuple[TimmOperation, ...]
     #: Each warp picks one.
     filters: tuple[WarpInterpolation, ...]
@@ -110,6 +115,7 @@ class _Policy(Transform):
         return np.where(draws.uniform() < chance, effect, -1), amount
 
     def _turn(self, picked: np.ndarray, batch: Geometry, draws: Draws) -> list[Primitive]:
+        """The primitives for one turn, each in a Branch for the samples that have `picked` its operation."""
         effect, amount = self._drawn(picked, batch, draws)
         has = {name: effect == number for number, name in enumerate(_EFFECTS)}
         blends, curves, warps = (np.stack([has[name] for name in kind]) for kind in (_BLENDS, _CURVES, _WARPS))
@@ -132,7 +138,10 @@ class _Policy(Transform):
 
 
 def _matrix(batch: Geometry, *amounts: np.ndarray, whole: bool) -> np.ndarray:
-    """timm tells Pillow where each pixel comes from, so every amount moves the image the other way."""
+    """The warp for each sample's shear, shift and turn.
+
+    timm tells Pillow where each pixel comes from, so every amount moves the image the other way.
+    """
     shear_x, shear_y, shift_x, shift_y, degrees = amounts
     shift = np.stack([shift_x, shift_y], axis=1)
     # Half a pixel puts a row right on the image's edge, which Pillow counts as inside only at the start.
@@ -144,7 +153,7 @@ def _matrix(batch: Geometry, *amounts: np.ndarray, whole: bool) -> np.ndarray:
 
 
 def _curves(kinds: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """(N, 256), for `kinds` that number _CURVES."""
+    """The (N, 256) look-up tables, for `kinds` that number _CURVES."""
     values, amounts = np.arange(256, dtype=np.int16), amounts.astype(np.int16)[:, None]
     lost = 8 - amounts.clip(0, 8)
     solarized = np.where(values < amounts, values, 255 - values)
@@ -155,7 +164,7 @@ def _curves(kinds: np.ndarray, amounts: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class TimmRandAugment(_Policy):
-    """With `weights`, no operation is picked twice."""
+    """Applies `turns` random operations to each sample. With `weights`, none is picked twice."""
 
     turns: Annotated[int, Field(ge=0, le=100)]
     weights: Probabilities | None = None
@@ -172,7 +181,7 @@ class TimmRandAugment(_Policy):
 
 @dataclass(frozen=True)
 class TimmAutoAugment(_Policy):
-    """The operations come in rows of `turns`, and a sample gets one row."""
+    """Applies one random sub-policy to each sample. The operations come in rows of `turns`, one for each."""
 
     turns: int
 

@@ -98,7 +98,7 @@ class TrimBorder(Transform):
 
 @dataclass(frozen=True)
 class TimmErasing(Transform):
-    """Some rectangles, which share the area. They get zeros, a normal number for each channel, or normal noise."""
+    """Erases some rectangles, which share the area, with zeros, a normal number for each channel, or normal noise."""
 
     p: Number
     scale: AreaRange
@@ -112,6 +112,7 @@ class TimmErasing(Transform):
         return [self._block(number, count, batch, draws) for number in range(self.blocks[1])]
 
     def _block(self, number: int, count: np.ndarray, batch: Geometry, draws: Draws) -> Erase:
+        """Draw one rectangle for each image. It is empty for an image whose `count` is used up."""
         tried = random_shapes(batch, draws, self.scale, self.ratio, np.maximum(count, 1))
         shape, found = first_fitting(tried, tried < batch.sizes[:, None])
         shape = shape * (found & (number < count))[:, None]

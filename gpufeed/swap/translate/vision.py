@@ -35,6 +35,7 @@ def _is_v2(theirs: Any) -> bool:
 
 
 def _add(ours: type[Transform], arguments: dict[str, Any], pixels: TracedImage) -> TracedImage:
+    """Add our transform with these arguments, rounding as torchvision does for the image's form."""
     forms.require(pixels, "pillow", "tensor")
     step = ours(**arguments)
     if isinstance(step, transforms.Resize | transforms.RandomResizedCrop | transforms.ScaleJitter):
@@ -69,7 +70,7 @@ def _for_type(table: Mapping[Any, Any], pixels: TracedImage) -> Any:
 
 
 def _same(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-    """Our transform has the name, the arguments and the result of theirs."""
+    """The row for a transform of which ours has the name, the arguments and the result."""
     # An argument that is ours alone is keyword-only.
     names = [field.name for field in dataclasses.fields(ours) if not field.kw_only]
     arguments = {name: getattr(theirs, name) for name in names}
@@ -93,6 +94,7 @@ def _same(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Tr
 
 
 def _on_tensors(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    """The row for a transform that takes only tensors."""
     forms.require(pixels, "tensor")
     if ours is not transforms.RandomErasing and pixels.dtype == torch.uint8:
         raise NotRecognised(f"{ours.__name__} gets 8-bit pixels. Put ToTensor or ToDtype before it.")
@@ -105,6 +107,7 @@ def _on_tensors(ours: type[Transform], theirs: Any, pixels: TracedImage, transla
 
 
 def _policy(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    """The row for `AutoAugment`, `RandAugment` and `TrivialAugmentWide`."""
     if pixels.dtype != torch.uint8 and not _is_v2(theirs):
         raise NotRecognised(f"{ours.__name__} gets floats, which it refuses. Put it before ToTensor.")
     if ours is transforms.AutoAugment and tuple(private.learned_pairs(theirs)) != learned_pairs(theirs.policy.value):
@@ -127,6 +130,7 @@ def _random_grayscale(theirs: Any, pixels: TracedImage, translate: Translate) ->
 
 
 def _tone(ours: type[Transform], theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    """The row for a tone step, such as `RandomSolarize`."""
     floats = pixels.dtype != torch.uint8
     if floats and ours in (transforms.RandomPosterize, transforms.RandomEqualize) and not _is_v2(theirs):
         raise NotRecognised(f"{ours.__name__} gets floats, which it refuses. Put it before ToTensor.")
@@ -183,7 +187,7 @@ def _rgb(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
 
 
 def _preset(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
-    """What a pretrained model's `weights.transforms()` gives."""
+    """The row for what a pretrained model's `weights.transforms()` gives."""
     forms.require(pixels, "pillow", "tensor")
     if getattr(theirs, "resize_size", None):
         resize = {"size": theirs.resize_size, "interpolation": theirs.interpolation, "antialias": theirs.antialias}
@@ -250,6 +254,7 @@ _BESIDE_MASKS = {*_PLAIN, *_TONES, "ColorJitter"}
 
 
 def apply(theirs: Any, pixels: TracedImage, translate: Translate) -> TracedImage:
+    """The image after one of torchvision's transforms."""
     name = type(theirs).__name__
     if name not in _ANY_RANGE and (name != "ColorJitter" or theirs.hue):  # its other parts clip as ours do
         forms.require_bounded(pixels, name)

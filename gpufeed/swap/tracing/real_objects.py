@@ -15,7 +15,7 @@ import torch
 from gpufeed.swap.inspecting import NotRecognised, attribute, on_class
 from gpufeed.swap.pure import huggingface
 from gpufeed.swap.tracing import allowed, frames, lookups
-from gpufeed.swap.tracing.stand_ins import WRITES, Handler, NoMatch, StandIn
+from gpufeed.swap.tracing.proxies import WRITES, Handler, NoMatch, Proxy
 from gpufeed.swap.tracing.varying import as_key, varies
 from gpufeed.swap.translate import library_of
 from gpufeed.swap.watching import SHORT, watch_settings, watch_table
@@ -27,8 +27,10 @@ _COMPUTES = "It computes on stored data, which is not done once for all samples.
 _SIZED = (torch.utils.data.Dataset, np.ndarray, torch.Tensor, list, tuple)
 
 
-class Stored(Handler):
-    """The code may read `value`, and call it if that changes nothing. It may change only what is its `own`.
+class RealObject(Handler):
+    """The handler for a real object.
+
+    The code may read `value`, and call it if that changes nothing. It may change only what is its `own`.
 
     Args:
         contents: Where its data is looked up: in itself, or in a copy.
@@ -64,6 +66,7 @@ class Stored(Handler):
         return contents
 
     def attribute(self, name: str) -> Any:
+        """`value.name`. For a lasting object, it is read only once."""
         if name in self._attributes:
             return self._attributes[name]
         if self._is_data:
@@ -74,6 +77,7 @@ class Stored(Handler):
         return found
 
     def item(self, key: Any) -> Any:
+        """`value[key]`: a look-up in stored data, or a call of the user's own `__getitem__`."""
         trace = self.trace
         if type(key) in allowed.SIMPLE or not varies(key):
             if self._is_data:
@@ -104,6 +108,7 @@ class Stored(Handler):
         return self.operate(function, operands)
 
     def convert(self, function: Callable[..., Any], *more: Any) -> Any:
+        """Answer `len`, `bool` and the like from the real object."""
         value = self._contents
         if function is len and (isinstance(value, _SIZED) or frames.is_table(value)):
             if self.trace.symbolic:
@@ -125,6 +130,7 @@ class Stored(Handler):
         self.value.close()
 
     def _of_object(self, name: str) -> Any:
+        """An attribute of an object that is not plain data."""
         value = self.value
         found = getattr(value, name) if isinstance(value, types.ModuleType | type | super) else attribute(value, name)
         if isinstance(value, super) and not isinstance(found, types.MethodType):
@@ -132,6 +138,7 @@ class Stored(Handler):
         return self.trace.stored(found, value, name) if self._lasting else self.trace.found(found)
 
     def _of_data(self, name: str) -> Any:
+        """An attribute of plain data. A method has to be among those that are allowed."""
         trace, contents = self.trace, self._contents
         if contents is not self.value and type(contents) is dict and name in contents and not hasattr(dict, name):
             return self._entry(name) if hasattr(self.value, name) else getattr(contents, name)  # a tokenizer's result
@@ -149,9 +156,10 @@ class Stored(Handler):
             raise NotRecognised(allowed.UNKNOWN)
         if name in allowed.READING_METHODS:
             trace.note_reading()
-        return StandIn(_Method(trace, found))
+        return Proxy(_Method(trace, found))
 
     def _entry(self, key: Any) -> Any:
+        """`value[key]`, for a key that is the same for all samples."""
         trace, contents = self.trace, self._contents
         if not trace.symbolic or self._own:
             return trace.looked_up(self.value, contents, key) if self._lasting else trace.found(contents[key])
@@ -163,6 +171,7 @@ class Stored(Handler):
         return trace.stored(contents[key])
 
     def _for_each_sample(self, key: Any) -> Any:
+        """`value[key]`, for a key that differs from sample to sample."""
         trace, contents = self.trace, self._contents
         if not huggingface.is_dataset(contents):
             return trace.varying(lookups.indexed(contents, key, trace.stacker, trace.length))

@@ -21,7 +21,7 @@ class NoMatch(NotRecognised):
 
 
 class Handler:
-    """Answers for one stand-in. By default it refuses everything."""
+    """Answers for one proxy. By default it refuses everything."""
 
     trace: Trace
 
@@ -38,14 +38,14 @@ class Handler:
         raise NoMatch
 
     def operate(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
-        """An operator, of whose `operands` its stand-in is one."""
+        """Apply an operator, of whose `operands` its proxy is one."""
         raise NoMatch
 
     def operate_in_place(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
         raise NotRecognised(WRITES)
 
     def convert(self, function: Callable[..., Any], *more: Any) -> Any:
-        """`bool`, `len`, `str` and the like, for which Python wants a real value."""
+        """Answer `bool`, `len`, `str` and the like, for which Python wants a real value."""
         raise NoMatch("It depends on the sample.")
 
     def parts(self) -> list[Any]:
@@ -53,7 +53,7 @@ class Handler:
         raise NoMatch
 
     def enter(self) -> None:
-        """Called by `with`. The stand-in itself is bound, and no exception is ever swallowed."""
+        """Called by `with`. The proxy itself is bound, and no exception is ever swallowed."""
         raise NoMatch
 
     def leave(self) -> None:
@@ -65,8 +65,11 @@ WRITES = "It changes something that outlives the sample. Do that in `__init__`."
 SPECIAL_METHODS = ("__getitem__", "__len__")
 
 
-class StandIn:
-    """Every attribute is that of the object which it stands for, so only `handler_of` gives its own."""
+class Proxy:
+    """Takes the place of an object in traced code, and passes all that is done to it on to its handler.
+
+    Every attribute is that of the object which it stands for, so only `handler_of` gives its own.
+    """
 
     __slots__ = ("handler",)
     __array_ufunc__ = None  # NumPy's numbers then leave their operators to ours
@@ -94,7 +97,7 @@ class StandIn:
     def __iter__(self) -> Any:
         return iter(_handler(self).parts())
 
-    def __enter__(self) -> StandIn:
+    def __enter__(self) -> Proxy:
         _handler(self).enter()
         return self
 
@@ -102,25 +105,26 @@ class StandIn:
         _handler(self).leave()
 
 
-_handler: Callable[[StandIn], Handler] = vars(StandIn)["handler"].__get__
-_set_handler = vars(StandIn)["handler"].__set__
+_handler: Callable[[Proxy], Handler] = vars(Proxy)["handler"].__get__
+_set_handler = vars(Proxy)["handler"].__set__
 
 
-def _operator(function: Callable[..., Any], reflected: bool, self: StandIn, *others: Any) -> Any:
+def _operator(function: Callable[..., Any], reflected: bool, self: Proxy, *others: Any) -> Any:
     return _handler(self).operate(function, (*others, self) if reflected else (self, *others))
 
 
-def _in_place(function: Callable[..., Any], self: StandIn, other: Any) -> Any:
+def _in_place(function: Callable[..., Any], self: Proxy, other: Any) -> Any:
     return _handler(self).operate_in_place(function, (self, other))
 
 
-def _conversion(function: Callable[..., Any], self: StandIn, *more: Any) -> Any:
+def _conversion(function: Callable[..., Any], self: Proxy, *more: Any) -> Any:
     return _handler(self).convert(function, *more)
 
 
 def _forward(name: str, target: Callable[..., Any], *fixed: Any) -> None:
+    """Give Proxy a special method that calls `target`."""
     bound = functools.partial(target, *fixed)
-    setattr(StandIn, f"__{name}__", lambda self, *given: bound(self, *given))
+    setattr(Proxy, f"__{name}__", lambda self, *given: bound(self, *given))
 
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
@@ -137,8 +141,8 @@ for _function in _CONVERSIONS:
 
 
 def handler_of(value: Any) -> Any:
-    """The handler of a stand-in, and None for any other value."""
-    return _handler(value) if type(value) is StandIn else None
+    """The handler of a proxy, and None for any other value."""
+    return _handler(value) if type(value) is Proxy else None
 
 
 def each_part(value: Any, change: Callable[[Any], Any]) -> Any:
