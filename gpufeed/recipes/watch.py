@@ -18,7 +18,10 @@ _PROBES = 64
 
 @dataclass(eq=False)
 class Watch:
-    """Notes the places that recognising a dataset reads. Checking them again takes under a microsecond for a table."""
+    """Notes what recognising a dataset has read, so that a change can be seen.
+
+    Checking that again takes under a microsecond for a table.
+    """
 
     #: False where nothing will be checked, or only the settings, so that no copy need be kept for comparing.
     checks_rows: bool = False
@@ -37,13 +40,15 @@ class Watch:
     was_edited: bool = False
 
     def forbid_reuse(self) -> None:
-        """Something that the recipe relies on is checked only by looking at the dataset again."""
+        """Keep the next pass from using the recipe again, as it relies on something that cannot be watched."""
         self.facts.append((lambda: False, True))
 
     def add_fact(self, function: Callable[[], Any]) -> None:
+        """Note what `function` gives now. The next pass may use the recipe only if it still gives that."""
         self.facts.append((function, function()))
 
     def add_container(self, values: Iterable[Any]) -> None:
+        """Note the objects that a list, or a view of a dict's values, holds now."""
         self.containers.append(values)
         self.contents += values
 

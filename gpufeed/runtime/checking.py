@@ -1,4 +1,4 @@
-"""Without workers, a batch shows the dataset as it is when the loop asks. So what was made ahead is checked then."""
+"""Check each batch that was made ahead, so that without workers it shows the dataset as it is when the loop asks."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from gpufeed.swap.pure.fallback import StockFallback
 
 
 def as_written(maker: BatchMaker) -> BatchMaker:
-    """The maker that leaves a swapped dataset's batches to its own code."""
+    """A maker that leaves a swapped dataset's batches to its own code."""
     fallback = cast(StockFallback, cast(Recipe, maker.fetcher).fallback)
     return replace(maker, fetcher=StockFetcher(fallback.batches))
 
@@ -57,6 +57,7 @@ class _Marker:
         self._files = list(plan.recipe.files.values()) if plan.checks.files else []
 
     def mark(self, indices: np.ndarray) -> list[Any]:
+        """A value that changes if the stored rows or the files of these samples do."""
         rows = self._recipe.samples.rows_of(indices)
         marks: list[Any] = []
         for read, picks in self._readers:
@@ -78,7 +79,10 @@ class _Marker:
 
 
 class CheckedPrefetcher(Prefetcher):
-    """It makes a batch again if its samples have been edited, and by the dataset's own code if more has changed."""
+    """A Prefetcher that checks each batch when the loop asks for it.
+
+    It makes the batch again if its samples have been edited, and by the dataset's own code if more has changed.
+    """
 
     def __init__(self, plan: Plan, stored: Stored, threads: BatchThreads, wanted: Pass) -> None:
         super().__init__(plan, stored, threads, wanted)
@@ -89,7 +93,7 @@ class CheckedPrefetcher(Prefetcher):
         self._versions = list(map(private.version_of, self._tensors))
 
     def deliver(self, waiting: _Waiting | tuple[Any]) -> Any:  # type: ignore[override]
-        """The batch that the loop asks for."""
+        """The batch that the loop asks for, which is made again if it has become stale."""
         if len(waiting) == 1:
             return waiting[0]
         batch, indices, mark, block, number = waiting
@@ -98,6 +102,7 @@ class CheckedPrefetcher(Prefetcher):
         return self._finished(maker.make(block.batches()[number]))[0]
 
     def _hand_over(self, made: Made) -> Block:
+        """Hand the batches over, each with what `deliver` needs to check it."""
         if isinstance(made, _Marked) and len(made.marks) > 1:
             batches, sizes = super()._hand_over(made)
             return list(zip(batches, made.indices, made.marks, itertools.repeat(made.asked), itertools.count())), sizes
@@ -108,6 +113,7 @@ class CheckedPrefetcher(Prefetcher):
         return list(zip(batches)), sizes
 
     def _maker_if_stale(self, indices: np.ndarray, mark: Any) -> BatchMaker | None:
+        """The maker that has to make a batch again, or None if the batch is still right."""
         if self._watch is not None and not self._watch.holds(indices):
             return as_written(self._maker)
         if self._tensors and list(map(private.version_of, self._tensors)) != self._versions:

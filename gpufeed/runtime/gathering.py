@@ -29,7 +29,9 @@ _Deliver = Callable[[Any], Any]
 
 
 def _plain_table(recipe: Recipe, stored: Stored) -> Callable[[_Deliver, Any], Any] | None:
-    """For the commonest table, one function for the whole batch, as each further call would cost it a twentieth.
+    """One function that gathers a whole batch of the commonest kind of table, or None for any other recipe.
+
+    Each further call would cost such a batch a twentieth of its time.
 
     It leaves to `carefully` a batch that is large, or whose dataset has changed.
     """
@@ -88,7 +90,7 @@ class Gathering:
 
 
 class Gatherer:
-    """It does for such a pass what a Prefetcher does for others, in a few microseconds a batch.
+    """Runs a pass that only gathers rows, in a few microseconds a batch. It has the methods of a Prefetcher.
 
     `next` gives only the indices of the coming batches, and `deliver` turns each into its batch.
     """
@@ -119,6 +121,7 @@ class Gatherer:
             return request.batches(), request.sizes
 
     def _carefully(self, indices: np.ndarray | BatchRequest) -> Any:
+        """Gather any batch, after checking that the dataset is unchanged. Otherwise its own code makes the batch."""
         if type(indices) is not np.ndarray:
             return self._for_request(indices)  # type: ignore[arg-type]
         if _in_inference_mode():  # tensors made under it could never be trained on
@@ -143,6 +146,7 @@ class Gatherer:
         return False
 
     def _finished(self, batch: Any) -> Any:
+        """The batch after the `collate_fn` and pinning, where the loader has them."""
         if (collate := self._recipe.collate_fn) is not None:
             with self._collating:  # threads may share an iterator
                 batch = collate(list(batch))
@@ -152,6 +156,7 @@ class Gatherer:
             return private.pinned(batch)
 
     def _for_request(self, request: BatchRequest) -> Any:
+        """The batch for indices that are not plain integers within the dataset."""
         try:
             indices = self._recipe.checked(request).indices
         except Declined:  # only the dataset's own code knows what such an index means
@@ -159,6 +164,7 @@ class Gatherer:
         return self._carefully(indices)
 
     def _by_own_code(self, indices: Any) -> Any:
+        """The batch that the dataset's own `__getitem__` gives, under `on_error`."""
         order, policy = self._wanted.order, self._wanted.policy
         maker = as_written(BatchMaker(self._recipe, on_error=policy.action, pin=self._wanted.pin))
         made = maker.make(BatchRequest(indices, [len(indices)], np.arange(len(indices)), order.key, order.peers))

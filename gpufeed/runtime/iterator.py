@@ -28,6 +28,8 @@ _now = time.perf_counter
 
 
 class _State(enum.Enum):
+    """Whether a pass is running, being closed, or over."""
+
     OPEN = enum.auto()
     #: It has been asked to close, and a thread that is taking a batch has yet to leave it.
     CLOSING = enum.auto()
@@ -40,7 +42,9 @@ _OPEN, _CLOSING, _CLOSED, _ENDED = _State
 
 
 class EpochIterator(ProcessBound):
-    """It owns its prefetcher, and is in no reference cycle, so abandoning it frees everything at once.
+    """What `iter(loader)` gives. It delivers one epoch's batches, and counts them for checkpoints and `stats`.
+
+    It owns its prefetcher, and is in no reference cycle, so abandoning it frees everything at once.
 
     A table's batch costs a few microseconds, so `__next__` only pops a list and gathers or checks that batch. All else
     happens once per block, under a lock. So threads that share it each get other batches.
@@ -148,6 +152,7 @@ class EpochIterator(ProcessBound):
         self._deliver = self._prefetcher.deliver
 
     def _note_epoch(self, reserves: bool) -> None:
+        """Remember the epoch's order, and which pass a checkpoint described before this one."""
         epochs, epoch = self._epochs, self._epoch
         assert epoch.order is not None
         self._described_before, self._order, self._namings = epochs.current, epoch.order, epochs.namings
@@ -156,7 +161,7 @@ class EpochIterator(ProcessBound):
             self._reserved = epoch.number
 
     def close(self) -> None:
-        """Any thread may call it. One that waits for a batch gets a GpufeedError."""
+        """End the pass. Any thread may call it, and one that waits for a batch gets a GpufeedError."""
         if self._is_over or self.inherited:
             return
         self._ask_to_close()
@@ -171,7 +176,10 @@ class EpochIterator(ProcessBound):
             self._refilling.release()
 
     def stop(self) -> None:
-        """A daemon thread that is in torch when the interpreter ends aborts the process, so see this one out."""
+        """At exit, wait for a daemon thread that is iterating to end.
+
+        One that is still in torch when the interpreter ends would abort the process.
+        """
         if (thread := self._thread) is not None and thread.daemon and not (self._is_over or self.inherited):
             self._ready = []
             process.wait_for([thread], _LEAVING_AT_EXIT_S)
@@ -191,6 +199,7 @@ class EpochIterator(ProcessBound):
         self._leave()
 
     def _leave(self) -> None:
+        """Give the prefetcher back to the loader, and take this pass off the list of running ones."""
         prefetcher, self._prefetcher, self._deliver = self._prefetcher, None, None
         if prefetcher is None:
             return
@@ -201,7 +210,7 @@ class EpochIterator(ProcessBound):
         self._resources.finish(prefetcher)
 
     def _lose_batch(self) -> None:
-        """A batch has raised as it was delivered. The next refill counts it."""
+        """Note that a batch has raised as it was delivered. The next refill counts it."""
         with self._refilling:
             self._ready, self._held, self._lost = [], self._ready[::-1] + self._held, self._lost + 1
 
@@ -229,6 +238,7 @@ class EpochIterator(ProcessBound):
             raise _cannot_go_on("its loader was closed")
 
     def _fill(self) -> None:
+        """Take the next batches, add the time to the `stats`, and end the pass if there are none."""
         asked_at, self._thread = time.perf_counter(), threading.current_thread()
         compiled, held_back = self._not_waiting()
         try:
@@ -257,6 +267,7 @@ class EpochIterator(ProcessBound):
         return compile_time.total + in_workers, prefetcher.held_back
 
     def _take_first(self, asked_at: float) -> None:
+        """Start the epoch that is due, unless `iter()` has done so, and take its first batches."""
         self.state_at_iter = None
         if self._prefetcher is not None:  # `iter()` has started it, and another epoch may have become due since
             with self._resources.starting:

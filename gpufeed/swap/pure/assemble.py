@@ -41,6 +41,7 @@ class Packer:
 
 
 def _filled(shape: Any, values: Sequence[Any]) -> Any:
+    """`shape`, with each FieldPlace replaced by that field's value."""
     kind = type(shape)
     if kind is FieldPlace:
         return values[shape.number] if shape.axes == "CHW" else in_axes(values[shape.number], shape.axes)
@@ -82,7 +83,10 @@ def field_name(way: Way) -> str:
 
 
 def assemble(sample: Any, length: int, owner: object, stacker: Stacker | None = None) -> Recipe:
-    """`sample` is a value, or tuples and dicts of them. Its Unknown parts get columns without items."""
+    """The recipe for `length` samples like `sample`, with a column for each part and a group for each image.
+
+    `sample` describes a value, or tuples and dicts of them. Its Unknown parts get columns without items.
+    """
     sample = mapped(sample, (stacker or Stacker()).spread)
     parts = {field_name(way): (leaf, container) for way, leaf, container in leaves(sample)}
     if stacker and any(isinstance(leaf, Rows) and _may_not_fit(leaf) for leaf, _ in parts.values()):
@@ -108,6 +112,7 @@ def assemble(sample: Any, length: int, owner: object, stacker: Stacker | None = 
 
 
 def _column(leaf: Any, container: type, length: int) -> Column:
+    """The column for one part of the sample."""
     if isinstance(leaf, Unknown):
         return Items((), container)
     if isinstance(leaf, Listed):
@@ -142,6 +147,7 @@ def _leading(data: Any, length: int) -> Any:
 
 
 def group_of(name: str, pixels: TracedImage, streams: Iterable[int], ragged: bool = False) -> FieldGroup:
+    """The group that runs a traced image's steps, and ends in its dtype and layout."""
     if pixels.form == "pillow":
         raise NotRecognised(
             "Its samples hold Pillow images, which cannot be collated. End its transform with ToTensor()."
@@ -157,6 +163,7 @@ def group_of(name: str, pixels: TracedImage, streams: Iterable[int], ragged: boo
 
 
 def same_groups(first: Recipe, second: Recipe) -> bool:
+    """Whether two recipes run the same steps on the same fields."""
     return list(map(_form, first.groups)) == list(map(_form, second.groups))
 
 

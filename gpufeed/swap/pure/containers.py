@@ -31,6 +31,7 @@ _MOST_COPIED_BYTES = 2**29
 
 
 def subset(dataset: Any, parent: Recipe, length: int) -> Recipe:
+    """The recipe of a Subset: its `parent`'s, with only the rows that it picks."""
     indices, kept = attribute(dataset, "indices"), memo(dataset)
     if type(indices) not in (list, tuple, range) or indices != kept.get("indices"):
         rows, kept["dtype"] = _as_rows(indices)
@@ -72,7 +73,7 @@ def watch_subset(dataset: Any, watch: Watch, parent: Watch) -> None:
 
 
 def concatenation_check(joined: Recipe, parts: list[tuple[Recipe, Watch]]) -> RowCheck:
-    """Tells whether the parts of a ConcatDataset still have the rows of `joined`, which may hold copies of them."""
+    """A check of whether the parts of a ConcatDataset still have the rows of `joined`, which may hold copies."""
     ends = np.cumsum([len(part.samples) for part, _ in parts])
     copies = {name: one for name, one in joined.arrays.items() if not one.never_changes and one.device == CPU}
     if joined.samples.reader is not None or joined.samples.columns is parts[0][0].samples.columns:
@@ -100,6 +101,7 @@ def concatenation_check(joined: Recipe, parts: list[tuple[Recipe, Watch]]) -> Ro
 
 
 def _as_rows(indices: Any) -> tuple[np.ndarray, np.dtype]:
+    """A Subset's indices as int64, and the dtype that they had."""
     try:
         if type(indices) in (list, tuple, range, np.ndarray, torch.Tensor):
             rows = np.array(indices.cpu().numpy() if isinstance(indices, torch.Tensor) else indices)
@@ -131,6 +133,10 @@ def pipelines_in(dataset: Any) -> Iterator[Any]:
 
 
 def concatenation(dataset: Any, parts: list[Recipe], length: int) -> Recipe:
+    """The recipe of a ConcatDataset, from those of its `parts`.
+
+    Small arrays are joined by a copy. Other columns are joined for each batch.
+    """
     ends = np.cumsum([len(part.samples) for part in parts]).tolist()
     if not parts or ends != attribute(dataset, "cumulative_sizes") or ends[-1] != length:
         raise NotRecognised("A part of the ConcatDataset has changed its length. Build the ConcatDataset again.")
@@ -191,7 +197,7 @@ def _owner(kept: dict[Any, Any], owners: list[object], starts: np.ndarray) -> _O
 
 
 def _form(recipe: Recipe) -> list[Any]:
-    """Equal for recipes whose columns can be joined."""
+    """What has to be equal for the columns of two recipes to be joined."""
     pack = (recipe.pack.func, recipe.pack.args) if isinstance(recipe.pack, functools.partial) else recipe.pack
     form = [recipe.fields, pack, recipe.samples.classes if any(group.mixes for group in recipe.groups) else None]
     if any(column.form is None for column in recipe.columns.values()):
@@ -212,6 +218,7 @@ class _Joining(ColumnReader):
         return any(whole.reader and whole.reader.runs_users_code for whole in self.wholes)
 
     def fetch(self, rows: np.ndarray, known: Known) -> Fetched:
+        """Fetch each row from its part, and join the results in the batch's order."""
         owners = np.searchsorted(self.starts, rows, side="right") - 1
         pieces = []
         failures: dict[int, str] = {}

@@ -18,13 +18,14 @@ _QUIET_BATCHES = 2
 
 @dataclass(eq=False)
 class StockFallback:
-    """The stock loader's batches. `recipe` is the one that it backs."""
+    """Makes batches as the stock loader would, in place of a `recipe` that cannot."""
 
     batches: StockBatches
     recipe: Recipe
     _made: int = 0
 
     def fetch(self, indices: list[Any], why: str, known: Known | None) -> Fetched:
+        """Make one batch with the dataset's own code. If that keeps happening, warn once and say `why`."""
         with process.users_code:
             fetched = self.batches.fetch(indices, known)
         self._made += not fetched.failures
@@ -38,7 +39,7 @@ class StockFallback:
 
 @dataclass(frozen=True, eq=False)
 class OwnException:
-    """For a Pipeline over a Dataset: raise that dataset's own exception, with its traceback, or else a DataError."""
+    """The fallback of a Pipeline over a Dataset. It raises that dataset's own exception, or else a DataError."""
 
     dataset: Any
     samples: Samples

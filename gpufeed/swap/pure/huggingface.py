@@ -17,6 +17,7 @@ _CHUNK_ROWS = 4096
 
 
 def is_dataset(thing: Any) -> bool:
+    """Whether it is a `datasets.Dataset` that is indexed by the library's own code."""
     own = (origin(on_class(thing, name)) for name in ("__getitem__", "__getitems__", "_getitem"))
     return all(name.startswith("datasets.arrow_dataset.Dataset.") for name in own)
 
@@ -29,7 +30,10 @@ def as_dict(thing: Any) -> Any:
 
 
 def columns_of(dataset: Any, watch: Watch) -> dict[str, Any]:
-    """Tensors and lists of texts, as the library formats them. Its tables never change, so each format is read once."""
+    """A dataset's columns, as tensors and lists of texts in the library's format.
+
+    Its tables never change, so each format is read once.
+    """
     watch.add_container(vars(dataset).values())
     form = dataset.format
     if form["type"] != "torch" or form["format_kwargs"] or form["output_all_columns"]:
@@ -48,6 +52,7 @@ def columns_of(dataset: Any, watch: Watch) -> dict[str, Any]:
 
 
 def _read(dataset: Any, names: list[str]) -> dict[str, torch.Tensor | list[str]]:
+    """Read whole columns through the library, a chunk at a time. Refuses those that do not stack, or are too large."""
     for name in names:
         if not _is_whole(dataset.data.column(name)):
             raise NotRecognised(

@@ -34,6 +34,7 @@ def _tensors(dataset: Any, length: int, stacker: Stacker) -> Recipe:
 
 
 def _transformed(dataset: Any, stacker: Stacker, image: TracedImage) -> TracedImage:
+    """The image after the dataset's `transform`. A `target_transform` is refused."""
     if (function := watched(stacker.watch, dataset, "target_transform")) is not None:
         raise NotRecognised(
             f"It has a `target_transform`{place_of(function)}. Apply that to the stored labels once instead."
@@ -44,7 +45,7 @@ def _transformed(dataset: Any, stacker: Stacker, image: TracedImage) -> TracedIm
 
 
 def _labels(stored: Any, stacker: Stacker, whole: bool) -> Rows | Listed:
-    """`whole` says that the dataset takes `int()` of each."""
+    """The description of stored labels. `whole` says that the dataset takes `int()` of each."""
     if type(stored) in (list, tuple) and not whole:
         return listed(stored)
     rows = stacker.rows(listed(stored)) if type(stored) in (list, tuple) else Rows.of(stored)
@@ -56,6 +57,8 @@ def _labels(stored: Any, stacker: Stacker, whole: bool) -> Rows | Listed:
 def _in_memory(
     axes: str, form: str, labels: Callable[[Any, Stacker], Rows | Listed]
 ) -> Callable[[Any, int, Stacker], Recipe]:
+    """Make the function that describes one of torchvision's datasets whose images lie in its `data`."""
+
     def describe(dataset: Any, length: int, stacker: Stacker) -> Recipe:
         rows = Rows.of(watched(stacker.watch, dataset, "data"))
         image = forms.to_pillow(forms.as_pixels(rows, axes))
@@ -89,7 +92,10 @@ def _stl10_labels(dataset: Any, stacker: Stacker) -> Rows | Listed:
 
 
 def _folder(dataset: Any, length: int, stacker: Stacker) -> Recipe:
-    """The same object as last time if nothing has changed, and the same files if only labels or transforms have."""
+    """The recipe of an ImageFolder.
+
+    It is the same object as last time if nothing has changed, and has the same files if only labels or transforms have.
+    """
     loader, samples, kept = (
         watched(stacker.watch, dataset, "loader"),
         watched(stacker.watch, dataset, "samples"),
@@ -127,7 +133,7 @@ def _folder(dataset: Any, length: int, stacker: Stacker) -> Recipe:
 
 
 def _same_items(items: Any, snapshot: list[Any] | None) -> bool:
-    """By identity, as a label of 1.0 equals one of 1 but gives another dtype."""
+    """Whether a list holds the very same objects as its snapshot. A label of 1.0 equals 1, but has another dtype."""
     return snapshot is not None and len(items) == len(snapshot) and all(map(operator.is_, items, snapshot))
 
 

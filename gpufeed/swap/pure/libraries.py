@@ -27,7 +27,7 @@ _DRAWING = {
     "random": ("random", "uniform", "randint", "choice", "gauss"),
     "numpy.random": ("choice",),
 }
-#: The packages from which these libraries take functions. gpufeed's own stand-ins change no result.
+#: The packages from which these libraries take functions. gpufeed's own hooks change no result.
 _TRUSTED = {
     *(*_MODULES, "torch", "numpy", "cv2", "scipy", "albucore", "pydantic", "pydantic_core", "typing_extensions"),
     *("annotated_types", "defusedxml", "huggingface_hub", "gpufeed", *(sys.stdlib_module_names - {"unittest"})),
@@ -66,12 +66,13 @@ def require_default_collate() -> None:
 
 @functools.lru_cache(len(_MODULES))
 def _loaded_modules(library: str, module_count: int) -> list[str]:
-    """They are looked for again once `module_count` shows that more have been imported."""
+    """The library's imported modules that our steps replace. A new `module_count` makes it look again."""
     prefixes = tuple(f"{name}." for name in _MODULES[library])
     return [name for name in list(sys.modules) if f"{name}.".startswith(prefixes)]
 
 
 def _require_unpatched(module: str) -> None:
+    """Refuse a module in which a function or a method comes from outside the libraries."""
     namespaces, before = _unpatched.get(module, ([], []))
     now = _values(namespaces)
     if namespaces and len(now) == len(before) and all(map(operator.is_, now, before)):

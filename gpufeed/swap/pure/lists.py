@@ -138,11 +138,13 @@ def unpacked(items: Listed, count: int) -> list[Listed]:
 
 
 def is_record(kind: Any) -> bool:
+    """Whether it is the class of tuples, of lists or of a plain named tuple."""
     named = issubclass(kind, tuple) and hasattr(kind, "_fields") and kind.__getitem__ is tuple.__getitem__
     return named or kind in (tuple, list)
 
 
 def kind_of(items: Any) -> type:
+    """The type of all the items. Items of several types are refused."""
     kinds = set(map(type, items))
     if len(kinds) != 1:
         names = " and ".join(sorted(kind.__name__ for kind in kinds)) or "nothing"

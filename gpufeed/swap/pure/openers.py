@@ -63,7 +63,10 @@ class Named(Files):
 
 @dataclass(frozen=True, eq=False)
 class Opened(ImageFiles):
-    """Plain JPEGs and PNGs decode alike everywhere. Any other file is decoded by the user's `library` itself."""
+    """A column of image files, decoded as the user's opener would decode them.
+
+    Plain JPEGs and PNGs decode alike everywhere. Any other file is decoded by the user's `library` itself.
+    """
 
     library: Literal["pillow", "opencv", "torchvision"] = "pillow"
     #: False where the file keeps its own channels, which then have to be those of `decoding`.
@@ -83,7 +86,7 @@ class Opened(ImageFiles):
         return pixels
 
     def channels_of(self, data: bytearray, name: str) -> int | None:
-        """1 or 3 for a file that is plainly grey or RGB."""
+        """The file's channels if it is plainly grey or RGB, and otherwise None."""
         try:
             with Image.open(io.BytesIO(data)) as image:
                 mode, keyed = image.mode, "transparency" in image.info

@@ -21,7 +21,7 @@ from gpufeed.swap.values import Listed, Rows
 
 
 class Stacker:
-    """Makes the copies for one look at a dataset.
+    """Copies a dataset's lists into arrays while it is recognised, each list once.
 
     Args:
         earlier: What another one has `made`, where the data was declared constant.
@@ -42,7 +42,7 @@ class Stacker:
 
     @property
     def forgetful(self) -> Stacker:
-        """One that uses no earlier copy."""
+        """A stacker like this one that uses no earlier copy."""
         return Stacker(watch=self.watch) if self._earlier else self
 
     def forget(self) -> None:
@@ -94,6 +94,7 @@ class Stacker:
         return lists.looked_up(entries, keys)
 
     def _remembered(self, what: Any, items: Listed, make: Callable[[], Any]) -> Any:
+        """The copy that `make` gives, which is made only once for these items."""
         key = (what, id(items.stored), len(items.stored), items.way)
         if key not in self.made:
             self.work += len(items.stored)
@@ -102,6 +103,7 @@ class Stacker:
         return self.made[key][1]
 
     def _rows(self, items: Listed) -> Rows:
+        """Stack the items into one array, and add a check that they are unchanged."""
         rows = stack(items.items)
         if not isinstance(items.items[0], np.ndarray | torch.Tensor):
             self.watch_objects(items, rows.ndim)
@@ -113,6 +115,7 @@ class Stacker:
         return replace(rows, picks=picks) if rows.ndim else replace(rows, data=rows.data[picks], picks=None)
 
     def _spread(self, items: Listed) -> Any:
+        """Split items that share a structure into a description for each of their parts."""
         kind, first = kind_of(items.items), items.items[0]
         if kind in (str, bytes, np.str_):
             self.watch_objects(items, 0)
@@ -130,7 +133,10 @@ class Stacker:
         return self.spread(self._rows(items))
 
     def watch_objects(self, items: Listed, depth: int) -> None:
-        """For numbers or texts in `depth` levels of lists. Python compares the very same objects at once."""
+        """Add a check that numbers or texts, in `depth` levels of lists, are unchanged.
+
+        That is quick, as Python compares the very same objects at once.
+        """
         if not self.watch.checks_rows:
             return
         # The parts of a tuple stay, so that one look at it serves for all of them.
@@ -174,6 +180,7 @@ def _copied(items: Sequence[Any], depth: int) -> list[Any]:
 
 
 def _same_arrays(items: Listed, rows: Rows) -> RowCheck:
+    """A check that a list's arrays still have the values that were copied into `rows`."""
     read = row_reader(rows.data) if rows.data.is_cpu else None
 
     def check(samples: np.ndarray) -> bool:
@@ -192,6 +199,7 @@ def _same_bytes(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _end_to_end(arrays: Sequence[Any]) -> tuple[Rows, np.ndarray]:
+    """Join arrays along their first axis. Returns the result, and the length of each."""
     parts = list(map(Rows.of, arrays))
     if len({(part.data.shape[1:], part.dtype) for part in parts}) > 1 or not all(part.data.is_cpu for part in parts):
         raise NotRecognised("The arrays in one of its lists differ in shape or dtype, or are on a GPU.")
@@ -205,6 +213,7 @@ def _end_to_end(arrays: Sequence[Any]) -> tuple[Rows, np.ndarray]:
 def _same_windows(
     items: Listed, joined: Rows, sizes: np.ndarray, series: np.ndarray, starts: np.ndarray, count: int
 ) -> RowCheck:
+    """A check that each sample's window of its series still has the values that were copied into `joined`."""
     originals, firsts = list(items.items), sizes.cumsum() - sizes
     views = [host_view(Rows.of(array).data) for array in originals]
     addresses = [view.ctypes.data for view in views] if joined.form == "tensor" else None

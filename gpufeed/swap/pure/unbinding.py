@@ -25,7 +25,7 @@ def comes_apart(recipe: Recipe) -> bool:
 
 
 def first_sample(dataset: Any) -> Any:
-    """The dataset is known to be harmless, so one real sample can show the type of each part."""
+    """The dataset's real first sample, which shows the type of each part. Its code is known to be harmless."""
     try:
         with PrivateRandomness():
             [example] = stock_samples(dataset, [0])
@@ -41,6 +41,8 @@ def for_collate(recipe: Recipe, example: Any, collate: Callable[[Any], Any]) -> 
 
 @dataclass(frozen=True, eq=False)
 class Unbinder:
+    """Packs gathered fields as a batch, and then splits that into samples like `example`."""
+
     pack: Callable[[tuple[Any, ...]], Any]
     example: Any
 
@@ -49,6 +51,7 @@ class Unbinder:
 
 
 def _apart(batch: Any, example: Any, count: int) -> Iterator[Any]:
+    """The `count` samples of a batch, each with the types of `example`."""
     kind = type(example)
     if type(batch) is list and kind is dict:  # a Pipeline's targets
         return iter(batch)
