@@ -67,13 +67,13 @@ class _Marker:
         return marks
 
     def make(self, request: BatchRequest, fetched: Fetched | None = None, on_the_loop: bool = True) -> Made:
-        """As `BatchMaker.make`. A single batch that the loop's thread makes when it asks needs no mark."""
+        """As `BatchMaker.make`. If the loop's thread makes them, it is asking for the first, which needs no mark."""
         try:
             request = self._recipe.checked(request)
         except Exception:  # the maker deals with such indices
             return self._maker.make(request, fetched, on_the_loop)
         indices = request.each_batch()
-        marks = list(map(self.mark, indices)) if len(indices) > 1 or not on_the_loop else [None]
+        marks = [None if on_the_loop else self.mark(indices[0]), *map(self.mark, indices[1:])]
         made = self._maker.make(request, fetched, on_the_loop)
         return _Marked(**vars(made), asked=request, indices=indices, marks=marks)
 
