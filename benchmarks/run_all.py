@@ -12,11 +12,9 @@ from pathlib import Path
 
 SCRIPTS = (
     *("table_speed", "small_images", "jpeg_streaming", "jpeg_cached", "large_photos", "waiting", "host_time"),
-    "first_batch",
-    *("targets", "translations", "own_classes", "todays_code", "never_slower", "workers_engine", "training_ceiling"),
-    "sound",
-    *("hub_parquet", "remote_files", "array_files", "disk_cache", "memory", "ten_times", "video"),
-    "mosaic_and_pairs",
+    *("first_batch", "targets", "mosaic_and_pairs", "translations", "sound", "video"),
+    *("own_classes", "todays_code", "never_slower", "workers_engine", "training_ceiling"),
+    *("hub_parquet", "remote_files", "array_files", "disk_cache", "memory", "ten_times"),
 )
 
 
