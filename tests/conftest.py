@@ -15,6 +15,7 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Nor may gcsfs's experimental class ask Google's own address for the kind of a bucket.
 os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
+os.environ.setdefault("PANDAS_COPY_ON_WRITE", "1")  # so that pandas 2 takes the paths of pandas 3
 if not torch.cuda.device_count():  # Triton reads this when it is imported
     os.environ.setdefault("TRITON_INTERPRET", "1")
 

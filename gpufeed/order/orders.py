@@ -24,7 +24,7 @@ _REMEMBERED = _PEERS + 2048  # batches, more than are ever read ahead
 
 
 class PeersUnknown(NeedsLoopThread):
-    """A stand-in is needed from a sampler that has to be read ahead first, which only the loop's thread may do."""
+    """A replacement is needed from a sampler that has to be read ahead first, which only the loop's thread may do."""
 
 
 class Order:
@@ -61,7 +61,7 @@ class Order:
         """Leave out the batches that were delivered before a checkpoint."""
 
     def peers(self) -> Sequence[Any] | np.ndarray:
-        """The first samples of the pass, from which stand-ins come. Any sampler can give these, even an endless one."""
+        """The first samples of the pass, from which replacements come. Even an endless sampler can give these."""
         return ()
 
     def checksum(self, delivered: int) -> int | None:

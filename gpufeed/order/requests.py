@@ -21,7 +21,7 @@ class BatchRequest:
     #: Each sample's position in the epoch's order, and the epoch's key. All draws follow from these.
     positions: np.ndarray
     key: int
-    #: Gives the samples from which a stand-in for an unreadable one may come. See `Order.peers`.
+    #: Gives the samples from which a replacement for an unreadable one may come. See `Order.peers`.
     peers: Callable[[], Sequence[Any] | np.ndarray] = tuple
 
     @classmethod

@@ -49,9 +49,9 @@ class FieldGroup:
     objects: str | None = None
     #: The field that MixUp and CutMix mix.
     labels: str | None = None
-    #: For a swapped dataset: the stream of each random transform, which groups may share. Fixed steps have none, so
-    #: adding one shifts no draw. With None, each group has streams of its own, numbered by the transforms' places.
-    streams: tuple[int, ...] | None = None
+    #: For a swapped dataset: the number that keys each random transform's draws, which groups may share. Fixed steps
+    #: have none, so adding one shifts no draw. With None, each group draws for itself, keyed by the transforms' places.
+    draw_numbers: tuple[int, ...] | None = None
     #: Whether images of different sizes give a list, and not an error.
     ragged: bool = False
     #: The steps of each view, which follow `transforms`. With any, each field is a list with a batch for each.
@@ -82,11 +82,11 @@ class FieldGroup:
 
     @functools.cached_property
     def numbers(self) -> list[int]:
-        """The number of each transform's stream."""
-        if self.streams is None:
+        """The number that keys each transform's draws."""
+        if self.draw_numbers is None:
             return list(range(len(self.transforms)))
-        streams = iter(self.streams)
-        return [next(streams) if is_random(transform) else 0 for transform in self.transforms]
+        numbers = iter(self.draw_numbers)
+        return [next(numbers) if is_random(transform) else 0 for transform in self.transforms]
 
     @functools.cached_property
     def per_sample(self) -> int:
@@ -193,7 +193,7 @@ class Recipe(Fetcher):
     @property
     def follows_torch(self) -> bool:
         """Whether its steps stand for another library's, and so draw from torch's generator unless there is a seed."""
-        return any(group.streams is not None for group in self.groups)
+        return any(group.draw_numbers is not None for group in self.groups)
 
     @property
     def in_workers(self) -> bool:  # type: ignore[override]

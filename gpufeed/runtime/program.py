@@ -209,7 +209,7 @@ class Program:
 
     def _draw(self, group: FieldGroup, start: Geometry, draws: Draws, first: int = 0) -> Drawn:
         """Draw the parameters of the group's transforms, from the one at `first`, and check the resulting sizes."""
-        draws = draws.step(self._recipe.groups.index(group) if group.streams is None else 0)
+        draws = draws.step(self._recipe.groups.index(group) if group.draw_numbers is None else 0)
         same_each_epoch: list[Primitive] = []
         rest: list[Primitive] = []
         batch = start

@@ -12,7 +12,7 @@ import torch
 
 from gpufeed.base import private
 from gpufeed.recipes.watch import Watch
-from gpufeed.swap.inspecting import attribute, is_installed, is_written_in_python
+from gpufeed.swap.inspecting import NotRecognised, attribute, is_installed, is_written_in_python
 from gpufeed.swap.translate import library_of
 
 #: A container up to this length is a setting, and is compared whole for each batch.
@@ -73,8 +73,13 @@ def watch_settings(watch: Watch, value: Any, depth: int = _DEEPEST) -> None:
 
 def watch_table(watch: Watch, table: Any) -> None:
     """Watch a DataFrame or a Series. While a shallow copy lives, pandas replaces each array that it would write to."""
+    pandas = sys.modules["pandas"]
+    writes_in_place = int(pandas.__version__.partition(".")[0]) < 3 and pandas.options.mode.copy_on_write is not True
+    if writes_in_place and watch.checks_rows:
+        raise NotRecognised(
+            "This release of pandas would hide an edit of the table. "
+            "Set `pandas.options.mode.copy_on_write = True`, or pass `cache=True` if you never edit it."
+        )
     watch.add_container([table.copy(deep=False)])
     watch.attributes.append((table, "index" if table.ndim == 1 else "columns", table.axes[-1]))
-    if int(sys.modules["pandas"].__version__.partition(".")[0]) < 3:  # it still writes in place
-        watch.forbid_reuse()
     watch.attributes += [(owner, name, getattr(owner, name)) for owner, name in private.table_parts(table)]

@@ -86,6 +86,18 @@ def assert_edits_show_as_under_torch(make, edit, tolerance=0.0, **arguments):
     assert_same(passes(gpufeed.DataLoader), passes(data.DataLoader), tolerance)
 
 
+@pytest.mark.skipif(not pd.__version__.startswith("2."), reason="only pandas 2 can write to a table in place")
+def test_a_table_that_pandas_edits_in_place_is_read_by_its_own_code():
+    with pd.option_context("mode.copy_on_write", False):
+        dataset = Mixed()
+        loader = gpufeed.DataLoader(dataset, 2)
+        assert "copy_on_write = True" in " ".join(str(loader.explain()).split())
+        next(batches := iter(loader))
+        EDITS["cell"](dataset)
+        assert_same(list(batches), list(data.DataLoader(dataset, 2))[1:])
+        assert not gpufeed.DataLoader(dataset, 2, cache=True).explain().in_workers
+
+
 def alone():
     return (one := Mixed()), one
 

@@ -24,11 +24,11 @@ def dali_problem(device: torch.device) -> str | None:
     if "dali" in process.started and process.started["dali"].inherited:
         return "DALI was started before this process was forked, and does not survive that"
     if ("dali", device) not in process.trials:
-        process.trials["dali", device] = _try_apart(device) if devices.is_cuda(device) else try_dali(device)
+        process.trials["dali", device] = _try_in_a_subprocess(device) if devices.is_cuda(device) else try_dali(device)
     return process.trials["dali", device]
 
 
-def _try_apart(device: torch.device) -> str | None:
+def _try_in_a_subprocess(device: torch.device) -> str | None:
     """Try it in another process, as DALI can crash on a card, and keep the verdict for NVIDIA's installed packages."""
     packages = sorted(
         (package.name, package.version)

@@ -146,7 +146,7 @@ def _leading(data: Any, length: int) -> Any:
     return data if count == length else data[:length]
 
 
-def group_of(name: str, pixels: TracedImage, streams: Iterable[int], ragged: bool = False) -> FieldGroup:
+def group_of(name: str, pixels: TracedImage, draw_numbers: Iterable[int], ragged: bool = False) -> FieldGroup:
     """The group that runs a traced image's steps, and ends in its dtype and layout."""
     if pixels.form == "pillow":
         raise NotRecognised(
@@ -159,7 +159,7 @@ def group_of(name: str, pixels: TracedImage, streams: Iterable[int], ragged: boo
     steps, finish = pixels.steps, Convert(pixels.dtype, scaling="none", channels_last=pixels.axes == "HWC")
     if steps and isinstance(last := steps[-1], Cast):
         steps, finish = steps[:-1], replace(finish, scaling=last.scaling)
-    return FieldGroup((name,), steps, finish, streams=tuple(streams), ragged=ragged)
+    return FieldGroup((name,), steps, finish, draw_numbers=tuple(draw_numbers), ragged=ragged)
 
 
 def same_groups(first: Recipe, second: Recipe) -> bool:
@@ -168,4 +168,4 @@ def same_groups(first: Recipe, second: Recipe) -> bool:
 
 
 def _form(group: FieldGroup) -> tuple[Any, ...]:
-    return group.fields, group.transforms, vars(group.finish), group.targets, group.labels, group.streams
+    return group.fields, group.transforms, vars(group.finish), group.targets, group.labels, group.draw_numbers

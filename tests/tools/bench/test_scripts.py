@@ -23,7 +23,9 @@ def script(monkeypatch):
 
 
 def test_run_all_lists_every_script_and_each_imports(script):
-    with_cases = {path.stem for path in FOLDER.glob("*.py") if re.search(r" main\(\s*__doc__,", path.read_text("utf-8"))}
+    with_cases = {
+        path.stem for path in FOLDER.glob("*.py") if re.search(r" main\(\s*__doc__,", path.read_text("utf-8"))
+    }
     assert set(script("run_all").SCRIPTS) == with_cases
     for name in with_cases:
         assert script(name).__doc__
