@@ -86,12 +86,13 @@ def test_a_clip_of_an_hour_takes_no_more_memory_than_one_of_a_minute(tmp_path):
     assert peaks[1] < 1.1 * peaks[0]
 
 
-@pytest.mark.parametrize("extension", ["wav", "flac", "ogg", "mp3", "aiff"])
+@pytest.mark.parametrize("extension", ["wav", "flac", "ogg", "mp3", "aiff", "rf64", "w64", "au", "nist"])
 @pytest.mark.parametrize("share", [0, 0.002, 0.6, 0.97])
 def test_a_cut_file_is_refused_even_for_a_clip_of_its_start(tmp_path, extension, share):
     path = write_sound(tmp_path / f"a.{extension}", 3)
+    assert torch.equal(stretch(path, 16000), decoded(path))
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
-    with pytest.raises(DataError, match=rf"a\.{extension}: .*(empty|cut short|no sound)"):
+    with pytest.raises(DataError, match=rf"a\.{extension}: .*(empty|cut short|no sound|no samples)"):
         stretch(path, 16000, 0, 100)
 
 
@@ -147,6 +148,55 @@ def test_an_mp3_whose_header_overstates_its_length_has_the_length_that_decodes(t
     edited(path, path.read_bytes().index(b"Xing") + 8, struct.pack(">I", 100))
     assert soundfile.info(path).frames > decoded(path).shape[1]
     assert torch.equal(stretch(path, 16000), decoded(path))
+
+
+def remuxed(source, target, **options):
+    """The MP3's frames, as FFmpeg copies them."""
+    av = pytest.importorskip("av")
+    with av.open(str(source)) as given, av.open(str(target), "w", options=options) as made:
+        stream = made.add_stream_from_template(given.streams.audio[0])
+        for packet in (one for one in given.demux(audio=0) if one.size):
+            packet.stream = stream
+            made.mux(packet)
+    return target
+
+
+@pytest.mark.parametrize("rate", [8000, 22050, 44100])
+def test_an_mp3_without_a_xing_header_is_cut_if_it_ends_inside_a_frame(tmp_path, rate):
+    constant = write_sound(tmp_path / "a.mp3", 2, rate, bitrate_mode="CONSTANT", compression_level=0.5)
+    whole = (path := remuxed(constant, tmp_path / "b.mp3", write_xing="0")).read_bytes()
+    for tag in (b"", b"TAG".ljust(128, b"\0"), b"APETAGEX".ljust(32, b"\0")):
+        path.write_bytes(whole + tag)
+        assert torch.equal(stretch(path, rate), decoded(path))
+    for size in (len(whole) - 1, len(whole) // 2 + 7):
+        path.write_bytes(whole[:size])
+        with pytest.raises(DataError, match=r"b\.mp3: .*cut short"):
+            stretch(path, rate, 0, 100)
+
+
+def test_an_mp3_of_which_soundfile_would_read_only_the_start_is_refused_until_it_is_written_again(tmp_path):
+    soundfile.write(tmp_path / "a.mp3", np.pad(np.random.default_rng(0).uniform(-0.5, 0.5, 9000), (0, 79200)), 44100)
+    variable = remuxed(tmp_path / "a.mp3", tmp_path / "variable.mp3", write_xing="0")
+    (joined := tmp_path / "joined.mp3").write_bytes(write_sound(tmp_path / "b.mp3", 1, 44100).read_bytes() * 2)
+    for path in variable, joined:
+        assert decoded(path).shape[1] <= 44100
+        with pytest.raises(DataError, match=rf"{path.name}: it holds 2\.\d s, of which soundfile reads only"):
+            stretch(path, 44100)
+        assert stretch(remuxed(path, tmp_path / "new.mp3"), 44100).shape[1] >= 2 * 44100
+
+
+def test_a_clip_of_a_long_mp3_takes_no_more_memory_than_one_of_a_short_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(sound_file, "_HELD_VALUES", 1000)
+    constant = write_sound(tmp_path / "a.mp3", 10, 8000, bitrate_mode="CONSTANT", compression_level=0.5)
+    path, peaks = remuxed(constant, tmp_path / "b.mp3", write_xing="0", id3v2_version="0"), []
+    piece = path.read_bytes()
+    for seconds in (120, 1200):
+        path.write_bytes(piece * (seconds // 10))
+        tracemalloc.start()
+        assert stretch(path, 16000, (seconds - 5) * 16000, 64000).shape == (1, 64000)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 2**21  # two of its blocks, where the file's samples take 38 MB
 
 
 def not_finite(path):

@@ -14,6 +14,8 @@ _LONGEST_PAGE, _END_OF_STREAM = 65_307, 4
 _LONGEST_PACKET = 8192
 #: Some writers count their header as samples.
 _HEADER_BYTES = 64
+#: The sizes in WAV, AIFF, AU, RF64 and W64.
+_SHORTENED = re.compile(r"^ *(?:data|SSND|Data Size|Riff size|riff) +: (\d+) \(should be (\d+)\)", re.MULTILINE)
 
 
 class _Page(NamedTuple):
@@ -23,24 +25,20 @@ class _Page(NamedTuple):
 
 
 def is_cut_wav(log: str) -> bool:
-    """From libsndfile's log of a WAV or AIFF file, which notes where it has shortened the header's claim."""
-    if not (found := re.search(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", log, re.MULTILINE)):
+    """From libsndfile's log of a WAV file or one like it, which notes where it has shortened the header's claim."""
+    if not (found := _SHORTENED.search(log)):
         return False
     claimed, present = int(found[1]), int(found[2])
     # A program that writes to a pipe cannot go back to the header, and leaves a size at the end of an integer's range.
-    unknown = 0x7FFF0000 <= claimed <= 0x80000000 or claimed >= 2**32 - _HEADER_BYTES
+    unknown = 0x7FFF0000 <= claimed <= 0x80000000 or 2**32 - _HEADER_BYTES <= claimed < 2**32 or claimed >= 2**62
     return claimed > present + _HEADER_BYTES and not unknown
 
 
-def is_cut_mp3(file: IO[bytes]) -> bool:
-    """Whether the file is smaller than its Xing header says. Without one, the length in the header is only a guess."""
+def sphere_frames(file: IO[bytes]) -> int:
+    """The length in the header of a NIST SPHERE file, which libsndfile ignores, or 0."""
     file.seek(0)
-    tag, start = file.read(10), 0
-    if tag[:3] == b"ID3":
-        start = 10 + sum(byte << shift for byte, shift in zip(tag[6:], (21, 14, 7, 0), strict=False))
-    file.seek(start)
-    found = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", file.read(64), re.DOTALL)
-    return found is not None and file.seek(0, os.SEEK_END) < int.from_bytes(found[1], "big")
+    found = re.search(rb"sample_count -i (\d+)", file.read(1024))
+    return int(found[1]) if found else 0
 
 
 def ogg_tail(file: IO[bytes]) -> int | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpufeed.errors import ConfigError, DataError
 from gpufeed.io import formats
-from gpufeed.io.sound import containers
+from gpufeed.io.sound import containers, mp3
 
 T = TypeVar("T")
 
@@ -25,6 +25,8 @@ _UNKNOWN = 2**63 - 1
 _BLOCK_VALUES, _HELD_VALUES = 2**18, 2**22
 #: The encodings in which a seek lands on the very samples of a whole decode. FLAC's count as PCM.
 _SEEKS_EXACTLY = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+#: The samples that a decoder may drop at the ends of an MP3, and how close it guesses the length at a constant bitrate.
+_MP3_MARGINS, _MP3_GUESS = 4 * 1152, 0.99
 _CUT = "the file is cut short or damaged. Restore it, or remove it."
 
 
@@ -93,16 +95,22 @@ class SoundFile:
     def measure(self) -> None:
         """Make sure of `frames`, and refuse a file that is cut short or empty."""
         decoder = self._decoder
-        if decoder.format == "MP3" or not self.has_length:
-            claimed = self.frames
+        if decoder.format == "MP3":
+            claimed, content = self.frames, self._look(mp3.content)
             self._count()
-            is_cut = decoder.format == "MP3" and self.frames < claimed and self._look(containers.is_cut_mp3)
+            is_cut = content.ends_in_frame or (content.lacks_bytes and self.frames < claimed)
+            if not is_cut:
+                self._require_all_of(content.samples)
+        elif not self.has_length:
+            self._count()
+            is_cut = False
         elif decoder.format == "OGG":
             tail = self._look(containers.ogg_tail)
             is_cut = tail is None
             self._last_seek = self.frames - tail if tail and decoder.subtype == "VORBIS" else 0
         else:
-            is_cut = containers.is_cut_wav(decoder.extra_info)
+            stated = self._look(containers.sphere_frames) if decoder.format == "NIST" else 0
+            is_cut = self.frames < stated or containers.is_cut_wav(decoder.extra_info)
             self._last_seek = self.frames if decoder.subtype.startswith(_SEEKS_EXACTLY) else 0
         if is_cut:
             raise DataError(f"{self.name}: {_CUT}")
@@ -161,6 +169,15 @@ class SoundFile:
             raise DataError(
                 f"{self.name}: it claims {self.frames / self.rate / 3600:,.1f} hours, above the limit of {MAX_HOURS}. "
                 "Split it, or restore it if its header is damaged."
+            )
+
+    def _require_all_of(self, held: int) -> None:
+        """libsndfile stops at the length that it expects of an MP3, though the frames have `held` samples."""
+        if self.frames < (held - _MP3_MARGINS) * _MP3_GUESS:
+            raise DataError(
+                f"{self.name}: it holds {held / self.rate:,.1f} s, of which soundfile reads only "
+                f"{self.frames / self.rate:,.1f}, as no header gives its true length. Write it again, as with "
+                "`ffmpeg -i old.mp3 -c copy new.mp3`."
             )
 
     def _count(self) -> None:
