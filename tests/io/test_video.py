@@ -6,6 +6,7 @@ import struct
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from gpufeed.errors import DataError
 from gpufeed.io.video import frames as frames_module
@@ -170,6 +171,35 @@ def test_a_cut_file_is_refused(name, muxing, tmp_path):
     path.write_bytes(path.read_bytes()[:end])
     with pytest.raises(DataError, match=f"{name}: the video is damaged or cut short"):
         index_of(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("a.ts", {}),
+        ("a.m2ts", {}),
+        ("a.flv", {}),
+        ("live.mkv", {"muxing": {"live": "1"}}),
+        ("a.gif", KINDS["animation.gif"]),
+        ("a.wmv", KINDS["wmv2.wmv"]),
+        ("a.ogv", {"codec": "libvpx"}),
+    ],
+)
+def test_a_file_that_ends_inside_one_of_its_parts_is_refused(name, kind, tmp_path):
+    whole = (path := write_video(tmp_path / name, **kind)).read_bytes()
+    assert len(frames_of(path)) == 24
+    for size in (len(whole) - 9, len(whole) * 4 // 5 + 1):
+        path.write_bytes(whole[:size])
+        with pytest.raises(DataError, match=f"{name}: the video is damaged or cut short"):
+            index_of(path)
+    path.write_bytes(whole + bytes(300))
+    assert len(frames_of(path)) == 24
+
+
+def test_a_gif_of_pillows_is_whole(tmp_path):
+    first, *others = (Image.fromarray(picture(number)) for number in range(5))
+    first.save(tmp_path / "a.gif", append_images=others, loop=0, duration=40, comment="a comment")
+    assert numbers_of(frames_of(tmp_path / "a.gif")).tolist() == list(range(5))
 
 
 def test_a_file_that_was_written_live_or_has_a_trailer_is_whole(tmp_path):
