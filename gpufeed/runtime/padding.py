@@ -9,6 +9,7 @@ import torch
 
 from gpufeed.backends.images import ImageBatch
 from gpufeed.base.workspace import Workspace
+from gpufeed.errors import ConfigError
 from gpufeed.primitives import Convert
 from gpufeed.primitives.spatial import whole_of
 
@@ -54,4 +55,6 @@ def stacked(parts: Sequence[torch.Tensor], padding: int = 0) -> torch.Tensor:
 
 def stacked_targets(targets: Sequence[Mapping[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
     """The targets of single samples as a padded batch has them."""
+    if odd := sorted({key for target in targets for key in target.keys() ^ targets[0].keys()}):
+        raise ConfigError(f"Only some samples of a padded batch have {odd[0]!r}. Ask all sources for it, or none.")
     return {key: stacked([target[key] for target in targets], padding_of(key)) for key in targets[0]}

@@ -1,5 +1,7 @@
 """`output.padded` gives what padding the lists by hand gives."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn import functional
@@ -72,6 +74,12 @@ def test_targets_go_to_the_device_in_one_upload(source, monkeypatch):
     assert images.is_meta and all(tensor.is_meta for tensor in target.values())
     shapes = [(3, 2) if key == "pixel_mask" else tensor.shape for key, tensor in target.items()]  # made from sizes
     assert shapes in [[array.shape for array in arrays] for arrays in sent]
+
+
+def test_joined_sources_must_have_the_same_targets(source):
+    one, other = (Pipeline(replace(source, masks=masks), output={"padded": True}) for masks in (True, False))
+    with pytest.raises(ConfigError, match="Only some samples of a padded batch have 'masks'"):
+        one.collate([one[0], other[0]])
 
 
 def test_the_settings_are_refused_where_they_mean_nothing(source):
