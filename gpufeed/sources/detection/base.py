@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,8 @@ class Annotations:
     mask: Callable[[int, int, int], np.ndarray] | None = None
     #: With a row for each box.
     keypoints: Keypoints | None = None
+    #: By box, what is wrong with its keypoints, which makes its image unreadable.
+    wrong_keypoints: Mapping[int, str] = field(default_factory=dict)
     #: What to tell somebody whose box has swapped corners, and somebody whose box has no area.
     swapped_fix: str = "Give the left and top edges first."
     empty_fix: str = "Correct the box"
@@ -94,6 +96,10 @@ def detection_samples(
     if declared is not None and not annotations.relative:
         _check_inside(annotations, boxes, sound, declared[image], lambda box: images.files.name(int(image[box])))
     classes, labels = _label(annotations, codes, fitted)
+    if unreadable := _with_wrong_keypoints(annotations):
+        first = next(iter(unreadable.values()))[0]
+        notes = [*notes, f"{len(unreadable):,} images have wrong keypoints, an error unless `on_error` is set. {first}"]
+        warn(notes[-1])
 
     order = np.argsort(image, kind="stable")
     order, keypoints = order[sound[order]], annotations.keypoints
@@ -110,6 +116,7 @@ def detection_samples(
         declared_place=annotations.declared_place,
         mask=None if annotations.mask is None else _Renumbered(annotations.mask, order),
         keypoints=None if keypoints is None else replace(keypoints, points=keypoints.points[order]),
+        faults=unreadable,
     )
     return Samples(
         {"image": images, "target": objects},
@@ -121,6 +128,16 @@ def detection_samples(
         {"classes": list(classes)},
         tuple(notes),
     )
+
+
+def _with_wrong_keypoints(annotations: Annotations) -> dict[int, list[str]]:
+    """The faults by image. If every box has one, no single sample is to blame, and the source does not open."""
+    found: dict[int, list[str]] = {}
+    for box, fault in annotations.wrong_keypoints.items():
+        found.setdefault(int(annotations.image[box]), []).append(f"{annotations.place(box)}: {fault}")
+    if found and len(annotations.wrong_keypoints) == len(annotations.image):
+        raise DataError(next(iter(found.values()))[0])
+    return found
 
 
 def note_empty(count: int) -> list[str]:

@@ -129,6 +129,7 @@ class Coco(ImageSource):
             declared_place=image_place,
             mask=boxes.masks,
             keypoints=None if points is None else points.column(self.flip_pairs),
+            wrong_keypoints={} if points is None else points.faults,
             swapped_fix="A `bbox` is x, y, width and height, and the last two cannot be negative.",
             drop_empty=self.drop_empty,
         )
@@ -210,11 +211,10 @@ class _Boxes:
         if rotation and (degrees := degrees_of(rotation)):
             box, segmentation = turned_with_outline(box, degrees, segmentation)
             self.turned += 1
-        own_points = None if self._points is None else self._points.parsed(entry)
         if self.masks is not None:
             self.masks.append(segmentation)
-        if self._points is not None and own_points is not None:
-            self._points.append(own_points)
+        if self._points is not None:
+            self._points.add(entry)
         if self.with_keypoints is None and isinstance(points := entry.get("keypoints"), Sized) and len(points):
             self.with_keypoints = position
         self.image.append(image)

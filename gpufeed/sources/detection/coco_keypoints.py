@@ -39,8 +39,18 @@ class CocoKeypoints:
                 key="keypoints",
             )
         self._values = array("f")
+        #: By an annotation's place among those that were added, what is wrong with its points.
+        self.faults: dict[int, str] = {}
 
-    def parsed(self, entry: Mapping[str, Any]) -> np.ndarray:
+    def add(self, entry: Mapping[str, Any]) -> None:
+        try:
+            values = self._parsed(entry)
+        except ValueError as error:
+            self.faults[len(self._values) // (3 * self._count)] = f"{error}."
+            values = np.zeros(3 * self._count, np.float32)
+        self._values.frombytes(values.tobytes())
+
+    def _parsed(self, entry: Mapping[str, Any]) -> np.ndarray:
         """An annotation's numbers, or a ValueError that says what is wrong with them."""
         given = entry.get("keypoints")
         try:
@@ -54,9 +64,6 @@ class CocoKeypoints:
                 f"{3 * self._count}. Give x, y and visibility for each, and 0, 0, 0 for one that is not labelled"
             )
         return values if len(values) else np.zeros(3 * self._count, np.float32)
-
-    def append(self, values: np.ndarray) -> None:
-        self._values.frombytes(values.tobytes())
 
     def column(self, pairs: FlipPairs | None) -> Keypoints:
         """Categories that name their points differently must agree on the pairs, or those are not known."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class Objects(Column):
     mask: Callable[[int, int, int], np.ndarray] | None = None
     #: With a row for each box.
     keypoints: Keypoints | None = None
+    #: By image, what is wrong with its keypoints. That is raised when its batch is made, so that `on_error` covers it.
+    faults: Mapping[int, list[str]] = field(default_factory=dict)
     kind = "objects"
 
     def __len__(self) -> int:
@@ -50,10 +52,14 @@ class Objects(Column):
         if self.declared is not None:
             wrong = self.declared[rows].all(axis=1) & (self.declared[rows] != sizes).any(axis=1)
         wrong[owner[(boxes[:, 2:] <= boxes[:, :2]).any(axis=1)]] = True
+        if self.faults:
+            wrong |= [row in self.faults for row in rows.tolist()]
         return boxes, np.flatnonzero(wrong)
 
     def boxes_on(self, row: int, height: int, width: int, image: str) -> np.ndarray:
         """The boxes of one image in pixels, clipped to its real size, or a DataError if they cannot belong to it."""
+        if row in self.faults:
+            raise DataError(self.faults[row][0])
         if self.declared is not None and self.declared[row].all() and tuple(self.declared[row]) != (height, width):
             declared_height, declared_width = self.declared[row]
             turned = (declared_width, declared_height) == (height, width)

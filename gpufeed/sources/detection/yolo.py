@@ -143,10 +143,11 @@ class Yolo(ImageSource):
         names = self._names(folder, read, notes)
         numbers, sound = lines.boxes(self._long_lines(lines, place, folder, read, notes), place)
         sound &= _check_numbers(numbers, place, names)
-        points = None
+        points, wrong_points = None, {}
         if self.keypoints:
-            points, readable = read_keypoints(lines, place, *self._pose_settings(folder, read), self.flip_pairs)
-            sound &= readable
+            points, by_line = read_keypoints(lines, place, *self._pose_settings(folder, read), self.flip_pairs)
+            kept = enumerate(np.flatnonzero(sound).tolist())
+            wrong_points = {box: by_line[line] for box, line in kept if line in by_line}
             points = replace(points, points=points.points[sound])
         numbers, place = numbers[sound], replace(place, file=place.file[sound], number=place.number[sound])
         codes, centres, sides = numbers[:, 0].astype(np.int64), numbers[:, 1:3], numbers[:, 3:]
@@ -162,6 +163,7 @@ class Yolo(ImageSource):
             drop_empty=self.drop_empty,
             relative=True,
             keypoints=points,
+            wrong_keypoints=wrong_points,
             swapped_fix="Its width and height cannot be negative.",
         )
         return detection_samples(self._column(files_at(pictures, root)), annotations, fitted, split, notes)

@@ -9,7 +9,6 @@ import numpy as np
 
 from gpufeed.columns.keypoints import Keypoints, with_visibility
 from gpufeed.errors import DataError
-from gpufeed.sources import faults
 from gpufeed.sources.detection.base import PlaceInFiles
 from gpufeed.sources.detection.yolo_lines import LARGEST_SHARE, Lines
 from gpufeed.sources.flip_pairs import FlipPairs, mirror_order
@@ -17,34 +16,32 @@ from gpufeed.sources.flip_pairs import FlipPairs, mirror_order
 
 def read_keypoints(
     lines: Lines, place: PlaceInFiles, settings: Mapping[str, Any], file: str, pairs: FlipPairs | None
-) -> tuple[Keypoints, np.ndarray]:
-    """The points of each line, and a mask of the lines that can be read. `settings` are those of the YAML `file`."""
+) -> tuple[Keypoints, dict[int, str]]:
+    """The points of each line, and by line what is wrong with them. `settings` are those of the YAML `file`."""
     values, lengths = lines.after_boxes()
     count, each = _stated_shape(settings, file) if "kpt_shape" in settings else _usual_shape(values, lengths, place)
     sound, whose = (
         lengths == count * each,
         f"`kpt_shape` in {file} says" if "kpt_shape" in settings else "other lines have",
     )
-    messages = (
-        f"{place(line)}: {lengths[line]} numbers follow the box, but {whose} {count} keypoints of {each} numbers. "
+    faults = {
+        line: f"{lengths[line]} numbers follow the box, but {whose} {count} keypoints of {each} numbers. "
         "Give all of them, with zeros for one that is not labelled."
         for line in np.flatnonzero(~sound).tolist()
-    )
-    faults.report("annotation", messages)
+    }
     points = np.zeros((len(lengths), count, 3), np.float32)
     points[sound] = with_visibility(values[np.repeat(sound, lengths)].reshape(-1, count, each))
     if each == 2:  # without flags, zeros stand for a point that is not labelled
         points[~points[..., :2].any(axis=2)] = 0
     in_pixels = ((points[..., :2] > LARGEST_SHARE).any(axis=2) & (points[..., 2] > 0)).any(axis=1)
-    messages = (
-        f"{place(line)}: its keypoints are not shares of the image's sides, from 0 to 1. If they are pixels, divide "
-        "them by the image's width and height."
-        for line in np.flatnonzero(in_pixels).tolist()
+    faults |= dict.fromkeys(
+        np.flatnonzero(in_pixels).tolist(),
+        "its keypoints are not shares of the image's sides, from 0 to 1. If they are pixels, divide them by the "
+        "image's width and height.",
     )
-    faults.report("annotation", messages)
     stated = pairs is None and "flip_idx" in settings
     mirrored = _stated_order(settings, file, count) if stated else mirror_order(pairs, count, _names(settings, count))
-    return Keypoints(points, mirrored, relative=True), sound & ~in_pixels
+    return Keypoints(points, mirrored, relative=True), faults
 
 
 def _whole_numbers(value: Any) -> list[int]:

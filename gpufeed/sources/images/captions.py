@@ -35,6 +35,11 @@ class Captions(Column):
         return [self.texts[row] for row in listed]
 
 
+def note_on(faults: Mapping[int, str]) -> str:
+    first = next(iter(faults.values()))
+    return f"{len(faults):,} captions cannot be read, which is an error unless `on_error` is set. {first}"
+
+
 def with_captions(samples: Samples, encoding: str | None) -> Samples:
     """The samples with the field `caption`. Only the files of their own rows are read."""
     rows = np.unique(samples.rows_of(np.arange(len(samples)))).tolist()
@@ -57,10 +62,9 @@ def with_captions(samples: Samples, encoding: str | None) -> Samples:
             advance(1)
     notes = samples.notes
     if faults:
-        first = next(iter(faults.values()))
         if not found:
-            raise DataError(f"No caption can be read. {first}", key="captions")
-        notes += (f"{len(faults):,} captions cannot be read, which is an error unless `on_error` is set. {first}",)
+            raise DataError(f"No caption can be read. {next(iter(faults.values()))}", key="captions")
+        notes += (note_on(faults),)
         warn(notes[-1])
     column = Captions(Strings(found.get(row, "") for row in range(len(images))), faults)
     return replace(

@@ -102,8 +102,8 @@ def _problem(line: str, complaint: str) -> str:
         is_object = isinstance(json.loads(line), dict)
     except json.JSONDecodeError as error:
         return (
-            f"{line[:60]!r} is not valid JSON ({error.msg}, at character {error.pos + 1}). Correct it or remove it. "
-            "Each line must be one whole object."
+            f"{line[:60]!r} is not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1}). "
+            "Correct it or remove it. Each line must be one whole object."
         )
     except (ValueError, RecursionError):
         is_object = True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,8 +11,10 @@ from pydantic import Field
 
 from gpufeed.columns import Array, Column, Host
 from gpufeed.io.credentials import for_names
+from gpufeed.io.files import Strings
 from gpufeed.sources.base import Split
 from gpufeed.sources.datasets.positions import named_as_positions
+from gpufeed.sources.images.captions import Captions, note_on
 from gpufeed.sources.samples import Samples
 from gpufeed.sources.tables.base import FileTableSource, FillValue, check_target
 from gpufeed.sources.tables.options import Name, Names, TargetType, name_key, several
@@ -61,9 +63,7 @@ class LabelledFileTable(FileTableSource):
         columns |= (points := self._keypoints(sheet, rows, fitted or {}))
         own = field, *["label"] * bool(target), *points
         passed = further.passed_columns(sheet, fields, [*own, "index", "path", *self._kind.derived])
-        if self.missing != "keep":
-            _require_captions(passed.values(), rows)
-        columns |= {name: further.as_field(column, rows) for name, column in passed.items()}
+        columns |= {name: _passed_on(sheet, column, rows, self.missing == "keep") for name, column in passed.items()}
         if members is not None:
             columns["index"] = Array(np.asarray(members, np.int64), never_changes=True)
         if target is None:
@@ -113,12 +113,16 @@ class LabelledFileTable(FileTableSource):
         return {kind.field: self._column(located)}
 
 
-def _require_captions(columns: Iterable[SheetColumn], rows: np.ndarray) -> None:
-    """Refuse a line of JSON that lacks its caption. Other formats cannot always tell that from an empty one."""
-    from gpufeed.sources.tables import missing
+def _passed_on(sheet: Sheet, column: SheetColumn, rows: np.ndarray, keeps_missing: bool) -> Column:
+    """A line of JSON that lacks its caption is unreadable. Other formats cannot always tell that from an empty one."""
+    from gpufeed.sources.tables import further
 
-    for column in columns:
-        if column.origin.places.unit == "line" and name_key(column.name) in USUAL_CAPTIONS:
-            lacking = np.zeros(len(column.cells), bool)
-            lacking[rows] = column.cells.is_null().to_numpy()[rows]
-            missing.refuse(missing.gaps_in([(column, lacking)]), 'Add the caption, or set `missing` to keep for "".')
+    field = further.as_field(column, rows)
+    if keeps_missing or column.origin.places.unit != "line" or name_key(column.name) not in USUAL_CAPTIONS:
+        return field
+    fix = 'Add the caption, or set `missing` to keep for "".'
+    lacking = np.flatnonzero(column.cells.is_null().to_numpy()[rows]).tolist()
+    if not (faults := {at: f"{column.place(int(rows[at]))}: the value is missing. {fix}" for at in lacking}):
+        return field
+    sheet.warn(note_on(faults))
+    return Captions(Strings(text or "" for text in column.text().take(rows).to_pylist()), faults)

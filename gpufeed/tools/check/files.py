@@ -74,6 +74,7 @@ def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | Non
     threads = remote.REQUESTS if waits else usable_cores()
     chunk = min(count // threads + 1, _CHUNK)
     decoding = threading.Semaphore(usable_cores())  # the other threads hold encoded files alone
+    captions = [column.faults for column in recipe.columns.values() if isinstance(column, Captions)]
 
     def read(start: int) -> FileScan:
         part = replace(scan, findings=[], mask_pixels=Counter(), non_finite=[])
@@ -86,6 +87,8 @@ def scan_files(recipe: Recipe, title: str, with_digests: bool) -> FileScan | Non
                 _read_video(images, recipe, part, index)
             else:
                 _read_sample(recipe, part, index, with_digests, decoding)
+            row = int(rows[index])
+            part.findings += [Finding("caption", faults[row], True, index) for faults in captions if row in faults]
         return part
 
     pool, starts = ThreadPoolExecutor(threads, "gpufeed-check"), range(0, count, chunk)
@@ -186,8 +189,6 @@ def _read_sample(recipe: Recipe, scan: FileScan, index: int, with_digest: bool, 
             found += _box_faults(cast(Objects, column), row, picture)
         elif column.role == "target":
             found += _pair_faults(column, row, picture, scan.images.scale, decoding)
-        elif isinstance(column, Captions) and row in column.faults:
-            found.append(("caption", column.faults[row]))
     scan.findings += [Finding(kind, message, True, index) for kind, message in found]
 
 
@@ -229,6 +230,8 @@ def _geometry(picture: Picture) -> Geometry:
 
 
 def _box_faults(objects: Objects, row: int, image: Picture) -> list[tuple[str, str]]:
+    if row in objects.faults:
+        return [("annotation", message) for message in objects.faults[row]]
     size, boxes = (image.height, image.width), range(objects.starts[row], objects.starts[row + 1])
     try:
         objects.boxes_on(row, *size, image.name)
@@ -249,7 +252,7 @@ def _box_faults(objects: Objects, row: int, image: Picture) -> list[tuple[str, s
 def _fault_alone(objects: Objects, box: int, image: Picture) -> str | None:
     """An image's error names only its first bad box, so each is tried as if it were the only one."""
     try:
-        replace(objects, starts=np.array([box, box + 1]), declared=None).boxes_on(
+        replace(objects, starts=np.array([box, box + 1]), declared=None, faults={}).boxes_on(
             0, image.height, image.width, image.name
         )
     except DataError as error:

@@ -5,7 +5,7 @@ import pytest
 import torch
 from pycocotools.coco import COCO
 
-from gpufeed import ConfigError, DataError, Pipeline, sources
+from gpufeed import ConfigError, DataError, DataLoader, Pipeline, sources
 from gpufeed import transforms as T
 from gpufeed.sources.flip_pairs import mirror_order
 from tests.support.poses import picture, write_poses
@@ -90,17 +90,30 @@ def test_yolo_points_without_flags(coco, tmp_path):
 
 
 @pytest.mark.parametrize("is_stated", [True, False])
-def test_a_wrong_number_of_points_names_its_place(coco, tmp_path, is_stated):
+def test_a_wrong_number_of_points_names_its_place_and_on_error_covers_it(coco, tmp_path, is_stated):
     if not is_stated:
         (tmp_path / "data.yaml").unlink()
         coco["categories"] = [{"id": one["id"], "name": one["name"]} for one in coco["categories"]]
+    points = [entry["keypoints"] for entry in coco["annotations"]]
     coco["annotations"][0]["keypoints"] = [1, 2, 2]
-    with pytest.raises(DataError, match=r"annotations\[0\] \(id 0\): its `keypoints` has 3 numbers.* 3 keypoints"):
-        from_coco(coco, tmp_path)
     with open(tmp_path / "labels" / "1.txt", "a") as file:
         file.write("0 .5 .5 .5 .5 .4 .4 2 .6 .6 2\n")
-    with pytest.raises(DataError, match=r"1\.txt, line 2: 6 numbers follow the box.* 3 keypoints of 3"):
-        from_yolo(tmp_path)
+    for read, bad, cause in (
+        (
+            lambda: from_coco(coco, tmp_path),
+            0,
+            r"annotations\[0\] \(id 0\): its `keypoints` has 3 numbers.* 3 keypoints",
+        ),
+        (lambda: from_yolo(tmp_path), 1, r"1\.txt, line 2: 6 numbers follow the box.* 3 keypoints of 3"),
+    ):
+        with pytest.warns(UserWarning, match=cause):
+            pipeline = read()
+        with pytest.raises(DataError, match=cause):
+            list(DataLoader(pipeline, 3))
+        with pytest.warns(UserWarning, match="skipped"):
+            [(_, targets)] = DataLoader(pipeline, 3, on_error="skip")
+        others = points[:bad] + points[bad + 1 :]
+        assert [target["keypoints"].flatten().round().tolist() for target in targets] == others
 
 
 @pytest.mark.parametrize(
@@ -108,13 +121,14 @@ def test_a_wrong_number_of_points_names_its_place(coco, tmp_path, is_stated):
     [
         ("data.yaml", "kpt_shape: [3, 4]", "data.yaml: `kpt_shape` must"),
         ("data.yaml", "kpt_shape: [3, 3]\nflip_idx: [1, 2, 0]", "data.yaml: `flip_idx` must"),
+        ("data.yaml", "kpt_shape: [4, 3]", r"0\.txt, line 1: 9 numbers follow the box"),
         ("labels/1.txt", "0 .5 .5 .5 .5 30 20 2 0 0 0 0 0 0", "line 1: its keypoints are not shares"),
     ],
 )
 def test_bad_pose_files(coco, tmp_path, file, text, cause):
     (tmp_path / file).write_text(text)
     with pytest.raises(DataError, match=cause):
-        from_yolo(tmp_path)
+        list(from_yolo(tmp_path))
 
 
 def test_a_file_without_points_is_refused(coco, tmp_path):

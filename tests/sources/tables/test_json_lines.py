@@ -69,6 +69,9 @@ def test_a_missing_caption_is_named_and_an_empty_one_is_empty(tmp_path):
     with pytest.raises(DataError, match=r"metadata\.jsonl, line 2, column 'text': .*Add the caption"):
         batch(ImageTable(tmp_path), "text")
     assert batch(ImageTable(tmp_path, missing="keep"), "text") == [["", ""]]
+    pipeline = Pipeline(ImageTable(tmp_path), output={"fields": ["image", "index", "text"]})
+    [(_, index, texts)] = DataLoader(pipeline, 2, on_error="skip")
+    assert (index.tolist(), texts) == ([0], [""])
 
 
 def test_lists_boxes_and_long_ids(tmp_path):
