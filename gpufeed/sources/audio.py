@@ -101,6 +101,8 @@ class AudioFolder(FolderSource, AudioSource):
     server or inside a table is fetched whole. The sample rate is part of `fitted`, so another split cannot have a
     different one. Mixed rates without a `sample_rate` are an error whatever `on_error` says.
 
+    An MP3 without a Xing header is read to its end, even where soundfile guesses that it is far shorter and stops.
+
     Args:
         root: The folder. In Python also a list of files, or of (file, label) pairs.
         labels: For a list of files, each one's name, number or row of numbers.

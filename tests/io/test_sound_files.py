@@ -174,15 +174,28 @@ def test_an_mp3_without_a_xing_header_is_cut_if_it_ends_inside_a_frame(tmp_path,
             stretch(path, rate, 0, 100)
 
 
-def test_an_mp3_of_which_soundfile_would_read_only_the_start_is_refused_until_it_is_written_again(tmp_path):
-    soundfile.write(tmp_path / "a.mp3", np.pad(np.random.default_rng(0).uniform(-0.5, 0.5, 9000), (0, 79200)), 44100)
-    variable = remuxed(tmp_path / "a.mp3", tmp_path / "variable.mp3", write_xing="0")
-    (joined := tmp_path / "joined.mp3").write_bytes(write_sound(tmp_path / "b.mp3", 1, 44100).read_bytes() * 2)
-    for path in variable, joined:
-        assert decoded(path).shape[1] <= 44100
-        with pytest.raises(DataError, match=rf"{path.name}: it holds 2\.\d s, of which soundfile reads only"):
-            stretch(path, 44100)
-        assert stretch(remuxed(path, tmp_path / "new.mp3"), 44100).shape[1] >= 2 * 44100
+@pytest.mark.parametrize(("rate", "held"), [(44100, 2**22), (16000, 1000)])
+def test_an_mp3_whose_length_soundfile_guesses_too_short_is_read_whole(tmp_path, monkeypatch, rate, held):
+    """It guesses from the first frame, which takes far more bytes than those of the quiet tone."""
+    av = pytest.importorskip("av")
+    monkeypatch.setattr(sound_file, "_HELD_VALUES", held)
+    noise, tone = np.random.default_rng(0).uniform(-0.5, 0.5, 5000), 0.1 * np.sin(np.arange(80000) * 0.05)
+    soundfile.write(tmp_path / "a.mp3", np.concatenate([noise, tone]), rate)
+    path = remuxed(tmp_path / "a.mp3", tmp_path / "b.mp3", write_xing="0")
+    with av.open(str(path)) as container:
+        whole = torch.from_numpy(np.hstack([frame.to_ndarray() for frame in container.decode(audio=0)]))
+    ours, start = stretch(path, rate), decoded(path)
+    assert start.shape[1] < 0.8 * whole.shape[1]
+    torch.testing.assert_close(ours, whole, rtol=0, atol=1e-5)
+    assert torch.equal(ours[:, : start.shape[1]], start)
+    assert torch.equal(stretch(path, rate, 80000, in_memory=True), ours[:, 80000:])
+
+
+def test_an_mp3_inside_a_wav_file(tmp_path):
+    path = remuxed(
+        write_sound(tmp_path / "a.mp3", 2, 44100, bitrate_mode="CONSTANT", compression_level=0.5), tmp_path / "a.wav"
+    )
+    assert_stretches_are_exact(path, 16000)
 
 
 def test_a_clip_of_a_long_mp3_takes_no_more_memory_than_one_of_a_short_one(tmp_path, monkeypatch):
@@ -199,6 +212,10 @@ def test_a_clip_of_a_long_mp3_takes_no_more_memory_than_one_of_a_short_one(tmp_p
     assert peaks[1] < peaks[0] + 2**21  # two of its blocks, where the file's samples take 38 MB
 
 
+def joined(path):
+    path.write_bytes(b"".join(write_sound(path, 1, seed=seed).read_bytes() for seed in (0, 1)))
+
+
 def not_finite(path):
     soundfile.write(path, np.array([0, np.nan]), 16000, "FLOAT")
 
@@ -213,6 +230,8 @@ def not_finite(path):
         ("a.flac", lambda path: flac_claiming(path, 2**36 - 1), "above the limit of 24"),
         ("a.wav", lambda path: write_sound(path, 0.001, 10**6), "above the limit of 768,000"),
         ("a.wav", lambda path: write_sound(path, 100, 1), "a factor of 256"),
+        ("a.ogg", joined, "several streams in a row"),
+        ("a.mp3", joined, "of which soundfile reads only 1.0"),
         ("a.wav", not_finite, "NaN"),
     ],
 )

@@ -41,13 +41,19 @@ def sphere_frames(file: IO[bytes]) -> int:
     return int(found[1]) if found else 0
 
 
+def is_chained_ogg(file: IO[bytes]) -> bool:
+    """Whether its last page belongs to a stream that does not begin at its start, as in files that were joined."""
+    file.seek(0)
+    begun = {_PAGE.unpack(header)[2] for header in re.findall(rb"OggS\0\x02.{21}", file.read(1024), re.DOTALL)}
+    return bool(begun) and any(page.stream not in begun for page in _last_pages(file)[:1])
+
+
 def ogg_tail(file: IO[bytes]) -> int | None:
     """How many of the last samples a seek must not land in, or None if the file lacks its last page.
 
     libsndfile gives wrong samples after a seek into the last page of a Vorbis stream.
     """
-    file.seek(max(file.seek(0, os.SEEK_END) - 3 * _LONGEST_PAGE, 0))
-    pages = _last_pages(file.read())
+    pages = _last_pages(file)
     if not pages or not pages[0].flags & _END_OF_STREAM:
         return None
     if len(pages) < 2 or pages[0].stream != pages[1].stream or pages[1].position < 0:
@@ -55,9 +61,10 @@ def ogg_tail(file: IO[bytes]) -> int | None:
     return pages[0].position - pages[1].position + _LONGEST_PACKET
 
 
-def _last_pages(data: bytes) -> list[_Page]:
+def _last_pages(file: IO[bytes]) -> list[_Page]:
     """The last whole page, and the one that ends where that starts."""
-    pages: list[_Page] = []
+    file.seek(max(file.seek(0, os.SEEK_END) - 3 * _LONGEST_PAGE, 0))
+    data, pages = file.read(), list[_Page]()
     start = next_start = len(data)
     while len(pages) < 2 and (start := data.rfind(b"OggS\0", 0, start)) >= 0:
         if (table := start + _PAGE.size) > len(data):

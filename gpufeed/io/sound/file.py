@@ -7,7 +7,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import numpy as np
 
@@ -25,8 +25,6 @@ _UNKNOWN = 2**63 - 1
 _BLOCK_VALUES, _HELD_VALUES = 2**18, 2**22
 #: The encodings in which a seek lands on the very samples of a whole decode. FLAC's count as PCM.
 _SEEKS_EXACTLY = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
-#: The samples that a decoder may drop at the ends of an MP3, and how close it guesses the length at a constant bitrate.
-_MP3_MARGINS, _MP3_GUESS = 4 * 1152, 0.99
 _CUT = "the file is cut short or damaged. Restore it, or remove it."
 
 
@@ -67,6 +65,7 @@ class SoundFile:
         self.rate: int = decoder.samplerate
         self.channels: int = decoder.channels
         self.frames: int = decoder.frames
+        self._is_mp3 = decoder.subtype.startswith("MPEG")  # it may lie inside a WAV file
         self._position = self._last_seek = 0
         self._held: np.ndarray | None = None
 
@@ -95,16 +94,17 @@ class SoundFile:
     def measure(self) -> None:
         """Make sure of `frames`, and refuse a file that is cut short or empty."""
         decoder = self._decoder
-        if decoder.format == "MP3":
-            claimed, content = self.frames, self._look(mp3.content)
-            self._count()
-            is_cut = content.ends_in_frame or (content.lacks_bytes and self.frames < claimed)
-            if not is_cut:
-                self._require_all_of(content.samples)
+        if self._is_mp3:
+            is_cut = self._measure_mp3()
         elif not self.has_length:
             self._count()
             is_cut = False
         elif decoder.format == "OGG":
+            if self._look(containers.is_chained_ogg):
+                raise DataError(
+                    f"{self.name}: it holds several streams in a row, of which soundfile reads only the first. "
+                    "Convert it to FLAC, as with `ffmpeg -i old.ogg new.flac`."
+                )
             tail = self._look(containers.ogg_tail)
             is_cut = tail is None
             self._last_seek = self.frames - tail if tail and decoder.subtype == "VORBIS" else 0
@@ -171,20 +171,29 @@ class SoundFile:
                 "Split it, or restore it if its header is damaged."
             )
 
-    def _require_all_of(self, held: int) -> None:
-        """libsndfile stops at the length that it expects of an MP3, though the frames have `held` samples."""
-        if self.frames < (held - _MP3_MARGINS) * _MP3_GUESS:
+    def _measure_mp3(self) -> bool:
+        """Find its length, and say whether it is cut short. libsndfile stops at the length that it expects."""
+        claimed, content = self.frames, self._look(mp3.content)
+        if content.ends_in_frame or containers.is_cut_wav(self._decoder.extra_info):
+            return True
+        if content.exceeds(claimed) and not content.has_xing:
+            self._decoder.close()
+            self._file = cast(IO[bytes], mp3.Lengthened(self._file))
+            self._decoder, self.frames = self._open(), content.samples
+        self._count()
+        if content.exceeds(self.frames):
             raise DataError(
-                f"{self.name}: it holds {held / self.rate:,.1f} s, of which soundfile reads only "
-                f"{self.frames / self.rate:,.1f}, as no header gives its true length. Write it again, as with "
-                "`ffmpeg -i old.mp3 -c copy new.mp3`."
+                f"{self.name}: it holds {content.samples / self.rate:,.1f} s, of which soundfile reads only "
+                f"{self.frames / self.rate:,.1f}, as happens with files that were joined. Write it again, as with "
+                "`ffmpeg -i old.mp3 new.flac`."
             )
+        return content.lacks_bytes and self.frames < claimed
 
     def _count(self) -> None:
         """Decode the whole file, as its header may overstate its length. A short one is then held."""
         blocks, most = [], _HELD_VALUES // self.channels
         holds = self.frames <= most or not self.has_length
-        for block in self._blocks(MAX_HOURS * 3600 * self.rate + 1):
+        for block in self._blocks(min(self.frames, MAX_HOURS * 3600 * self.rate + 1)):
             if holds and self._position <= most:
                 blocks.append(block)
         self.frames = self._position
@@ -206,7 +215,7 @@ class SoundFile:
     def _blocks(self, count: int) -> Iterator[np.ndarray]:
         """Up to `count` frames from where the decoder stands."""
         stop = self._position + count
-        if self._decoder.format == "MP3" and not self._position:
+        if self._is_mp3 and not self._position:
             self._decoder.seek(0)  # as `soundfile.read` does, after which some MP3s round differently
         while wanted := min(stop - self._position, _BLOCK_VALUES // self.channels):
             block = self._decoder.read(wanted, "float32", always_2d=True)
