@@ -207,6 +207,8 @@ class _Recogniser:
         except (TypeError, NotImplementedError):
             raise NotRecognised(f"{name} has no length. Give it a `__len__`.") from None
         watch.add_fact(lambda: (len(dataset), type(dataset).__getitem__, getattr(dataset, "__getitems__", None)))
+        if source:
+            watch.attributes.append((type(dataset), "__getitem__", type(dataset).__getitem__))
         if source == f"{_TORCH}Subset.__getitem__":
             watched(watch, dataset, "indices")
             parent, parents_watch = self.part(watched(watch, dataset, "dataset"), watch)

@@ -107,6 +107,13 @@ def test_without_workers_a_batch_has_the_data_as_it_is_when_the_loop_asks(edit):
     assert_edits_show_as_under_torch(alone, EDITS[edit])
 
 
+def test_a_getitem_that_is_replaced_during_a_pass():
+    def make():
+        return (kind := type("Replaced", (Mixed,), {}))(), kind
+
+    assert_edits_show_as_under_torch(make, lambda kind: setattr(kind, "__getitem__", lambda self, i: i))
+
+
 def test_without_an_edit_the_datasets_own_code_makes_no_batch(photo_folder, monkeypatch):
     monkeypatch.delattr(StockBatches, "fetch")
     square = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import torch
 import torchvision
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, JpegImagePlugin
 from torch.utils import data
 from torchvision import datasets, transforms
 from torchvision.transforms import functional
@@ -50,6 +50,10 @@ def test_the_library_draws_where_the_loader_steers_it(dataset_with, steering):
         (transforms.RandomResizedCrop, "get_params", mock.Mock(return_value=(0, 0, 20, 20))),
         (functional, "resized_crop", lambda image, *given, **named: image.resize((24, 24))),
         (functional, "to_tensor", functools.partial(functional.pil_to_tensor)),
+        (functional, "hflip", functional.vflip),
+        (transforms.RandomHorizontalFlip, "forward", transforms.RandomVerticalFlip.forward),
+        (Image.Image, "resize", functools.partialmethod(Image.Image.resize, reducing_gap=1)),
+        (JpegImagePlugin.JpegImageFile, "load_read", lambda image, count: image.fp.read(count)),
         (Image.Image, "crop", lambda image, box: ImageOps.mirror(image)),
         (torch, "randint", lambda *given, size: torch.zeros(size, dtype=torch.int64)),
         (torchvision, "__version__", "9.0.0"),

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import operator
+import re
 import sys
 import types
 from collections.abc import Iterable, Iterator
@@ -14,7 +16,10 @@ from gpufeed.swap.inspecting import NotRecognised, origin, place_of
 
 #: The modules whose code our steps replace, with their submodules.
 _MODULES = {
-    "PIL": ("PIL.Image", "PIL.ImageOps", "PIL.ImageEnhance", "PIL.ImageFilter"),
+    "PIL": (
+        *("PIL.Image", "PIL.ImageOps", "PIL.ImageEnhance", "PIL.ImageFilter"),
+        *("PIL.ImageFile", "PIL.JpegImagePlugin", "PIL.PngImagePlugin"),
+    ),
     "torchvision": ("torchvision.transforms", "torchvision.datasets.folder"),
     "albumentations": ("albumentations.augmentations", "albumentations.core", "albumentations.pytorch"),
     "timm": ("timm.data.transforms", "timm.data.auto_augment", "timm.data.random_erasing"),
@@ -81,7 +86,8 @@ def _require_unpatched(module: str) -> None:
     for owner, namespace in owners.items():
         for name, member in list(namespace.items()):
             # Several packages replace `Image.open`, which matters only where files are opened.
-            if _is_foreign(member) and (owner, name) != ("PIL.Image", "open"):
+            replaced = _is_foreign(member) or _is_another(member, module, f"{owner}.{name}"[len(module) + 1 :])
+            if replaced and (owner, name) != ("PIL.Image", "open"):
                 place = place_of(getattr(member, "__func__", member))
                 raise NotRecognised(f"`{owner}.{name}` was replaced{place}, so the library's code has to run.")
     _unpatched[module] = list(owners.values()), _values(owners.values())
@@ -103,13 +109,28 @@ def _owners(module: str) -> Iterator[tuple[str, Any]]:
             yield f"{module}.{name}", vars(member)
 
 
+def _is_another(member: Any, module: str, name: str) -> bool:
+    """Whether the module defines a function of this qualified name, in whose place stands one of another name."""
+    function = getattr(member, "__func__", member) if isinstance(member, staticmethod | classmethod) else member
+    if not isinstance(function, types.FunctionType) or function.__qualname__ == name:
+        return False
+    if "<locals>" in function.__qualname__:  # a library's wrapper round its own function
+        return False
+    text = "".join(linecache.getlines(getattr(sys.modules[module], "__file__", None) or ""))
+    owner, _, own_name = name.rpartition(".")
+    if not owner:
+        return f"\ndef {name}(" in text
+    body = re.search(rf"^class {re.escape(owner)}\b.*?(?=^[^\s)#]|\Z)", text, re.MULTILINE | re.DOTALL)
+    return body is not None and f"\n    def {own_name}(" in body[0]
+
+
 def _is_foreign(member: Any) -> bool:
     """Whether it can be called, and comes from outside the libraries: a user's function, a partial or a mock."""
     if isinstance(member, staticmethod | classmethod | types.MethodType):
         member = member.__func__
+    if isinstance(member, functools.partial | functools.partialmethod):
+        return True
     if isinstance(member, type) or not callable(member):
         return False
-    if isinstance(member, functools.partial):
-        return True
     source = origin(member) or str(type(member).__module__)
-    return source.partition(".")[0] not in _TRUSTED and not source.startswith("_cython")
+    return source.partition(".")[0] not in _TRUSTED and not source.startswith(("_cython", "namedtuple_"))
