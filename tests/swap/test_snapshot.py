@@ -1,5 +1,6 @@
 """cache=True on a dataset whose own code has to run."""
 
+import functools
 import gc
 import itertools
 import multiprocessing
@@ -106,6 +107,25 @@ def test_random_samples_are_never_frozen(draw):
     with pytest.warns(UserWarning, match="draws random numbers.*kept nothing"):
         assert not torch.equal(*loader, *loader)
     assert loader.explain().accelerated == ()
+
+
+class Patches(transforms.RandomCrop):
+    """Only its parent's name says that it draws."""
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        functools.partial(np.random.default_rng(0).integers, 9),
+        functools.partial(random.expovariate, 1),
+        functools.partial(Patches(2), torch.eye(4)),
+        torch.distributions.Beta(1.0, 1.0).rsample,
+    ],
+)
+def test_no_sample_is_read_to_find_out_that_it_draws(draw):
+    dataset = Counted(lambda index: draw())
+    list(gpufeed.DataLoader(dataset, 70, cache=True))
+    assert dataset.reads == 70
 
 
 @pytest.mark.parametrize("workers", [0, 1])

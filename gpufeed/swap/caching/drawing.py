@@ -23,15 +23,25 @@ _SEEDING = {"default_rng", "RandomState", "Random", "Generator", "manual_seed", 
 #: Names of functions and of transforms that tend to draw.
 _RANDOM = re.compile(
     "rand|rng|choice|shuffle|uniform|normal_?$|bernoulli|multinomial|poisson|permutation|seed|^sample$|secrets|uuid|"
-    "jitter|augm|noise|blur|drop|rotat|affine|elastic|flip|perspective",
+    "jitter|augm|noise|blur|drop|rotat|affine|elastic|flip|perspective|distribution|exponential_|gauss",
     re.IGNORECASE,
 )
 
 
 def may_draw(dataset: Any) -> bool:
-    """Whether the names in its code or of its transforms suggest that it draws. No sample is read to find out."""
+    """Whether its generators, or the names in its code or of its classes, suggest that it draws.
+
+    No sample is read to find out.
+    """
+    held = generators.held_by(dataset)
     for thing in generators.reachable(dataset):
-        if library_of(thing):
+        if issubclass(type(thing), generators.Generator):
+            if not held.get(thing):  # each step of albumentations has some, whether it draws or not
+                return True
+        elif issubclass(type(thing), type):
+            if any(_RANDOM.search(base.__name__) for base in thing.__mro__):
+                return True
+        elif library_of(thing):
             if _RANDOM.search(type(thing).__name__) or getattr(thing, "p", 1) not in (0, 1):
                 return True
         elif type(thing) is types.FunctionType and thing.__name__ != "__init__":
