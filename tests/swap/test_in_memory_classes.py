@@ -415,6 +415,11 @@ class ChangesItsTable(Base):
         return self.x[start]
 
 
+class SqueezesALongAxis(Base):
+    def __getitem__(self, i):
+        return self.a[i].squeeze(0)
+
+
 class MixedLabels(Base):
     def __getitem__(self, i):
         return self.x[i], self.mixed[i]
@@ -494,3 +499,8 @@ def test_a_class_from_a_notebook_cell_is_recognised(monkeypatch):
 @pytest.mark.parametrize("listed", [None, CELL.replace("x[i]", "x[i, 0]")], ids=["missing", "edited"])
 def test_the_code_that_runs_counts_and_not_its_source(monkeypatch, listed):
     assert_like_stock(from_cell(monkeypatch, listed), fast=True)
+
+
+def test_numpys_refusal_to_squeeze_reaches_the_loop():
+    with pytest.raises(ValueError, match="squeeze"):
+        list(gpufeed.DataLoader(SqueezesALongAxis(), 4))

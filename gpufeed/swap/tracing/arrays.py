@@ -142,6 +142,8 @@ def unsqueezed(rows: Rows, dim: Any) -> Rows:
 
 def _squeeze(rows: Rows, dim: Any = None) -> Rows:
     axes = range(rows.ndim) if dim is None else [_axis(dim, rows.ndim)]
+    if dim is not None and rows.form == "array" and rows.data.shape[axes[0] + 1] != 1:
+        raise NoMatch("NumPy refuses to squeeze an axis that is longer than 1.")
     return replace(_need(rows, "tensor", "array"), data=rows.data.squeeze([axis + 1 for axis in axes]))
 
 
