@@ -8,14 +8,14 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch.utils import data
 from torchvision import transforms as v1
 
 import gpufeed
 from gpufeed.decoders.host import HostDecoder
 from tests.support.recording import Calls, batches, rgb
-from tests.support.swapping import assert_same
+from tests.support.swapping import assert_same, photo
 
 cv2 = pytest.importorskip("cv2")
 pytest.importorskip("albumentations")
@@ -141,3 +141,25 @@ def test_sounds_and_arrays_are_kept_and_each_sample_gets_a_copy(library, tmp_pat
     for path in paths:
         os.remove(path)
     assert_same([batches(loader), batches(loader)], [theirs, theirs])
+
+
+def upright(image):
+    image.load()
+    return ImageOps.exif_transpose(image)
+
+
+def shrunk(image):
+    image.thumbnail((20, 20))
+    return image
+
+
+@pytest.mark.parametrize("suffix", ["tiff", "webp", "png"])
+@pytest.mark.parametrize("change", [upright, shrunk])
+def test_a_kept_file_is_left_as_its_own_loading_leaves_it(suffix, change, tmp_path):
+    paths, tags = [tmp_path / f"{turn}.{suffix}" for turn in (1, 3)], Image.Exif()
+    for tags[0x0112], path in zip((1, 3), paths, strict=True):
+        Image.fromarray(photo(40, 40, 0)).save(path, exif=tags)
+    dataset = Calls(lambda path: (np.array(change(Image.open(path))), random.random()), paths)
+    loader = gpufeed.DataLoader(dataset, 2, cache=True)
+    for _ in range(3):
+        assert_same(batches(loader), batches(data.DataLoader(dataset, 2)))

@@ -67,6 +67,7 @@ ON_PILLOW = {
     "rotate": lambda x: x.rotate(uniform(0, 360), random.choice([0, 2, 3]), random.random() < 0.5, fillcolor=(9, 8, 7)),
     "quarter turn": lambda x: x.rotate(90),
     "half a pixel": lambda x: x.transform(x.size, Image.AFFINE, (1, 0.25, 0.5, 0, 2, 0)),
+    "rows between two pixels": lambda x: x.transform(x.size, Image.AFFINE, (1, random.choice([0.2, -0.6]), 0, 0, 1, 0)),
     "grey": lambda x: x.convert("L").resize((40, 40)),
     "grey at times": lambda x: ImageOps.grayscale(x).convert("RGB") if random.random() < 0.5 else x.copy(),
     "point": lambda x: x.point(lambda value: value * uniform(1, 1.5)),

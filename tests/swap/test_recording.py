@@ -10,6 +10,7 @@ import random
 import sys
 import threading
 import traceback
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -195,9 +196,50 @@ def hides_opencvs_error(path):
         return np.zeros((20, 24, 3), np.uint8)
 
 
+def reads_an_arrays_memory(path):
+    return np.frombuffer(np.array(rgb(path).resize((9, 9))), np.uint8).copy()
+
+
+def assigns_to_data(path):
+    holder = torch.empty(0)
+    holder.data = SQUARE(rgb(path))
+    return holder, SQUARE(rgb(path)).data
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+def makes_a_subclass(path):
+    return Tagged(SQUARE(rgb(path))).as_subclass(torch.Tensor)
+
+
+def sends_it_to_a_process(path):
+    return pickle.loads(ForkingPickler.dumps(SQUARE(rgb(path))))
+
+
+def exports_it_after_growing(path):
+    return torch.from_dlpack(to_dlpack(SQUARE(rgb(path)).resize_(3, 64, 64).fill_(1)))
+
+
+def writes_to_the_array_behind_an_image(path):
+    array = np.array(rgb(path).convert("L"))
+    image = Image.fromarray(array)
+    before = image.resize((20, 20))
+    array[:30] = 0
+    return before.tobytes().hex(), SQUARE(image)
+
+
+def enlarges_by_half(path):
+    return SQUARE(v1.functional.affine(rgb(path).resize((40, 40)), 0, [0, 0], 1.5, [0, 0]))
+
+
 @pytest.mark.parametrize(
     ("make", "accelerated"),
     [
+        *((make, ()) for make in (reads_an_arrays_memory, assigns_to_data, makes_a_subclass)),
+        *((make, ()) for make in (sends_it_to_a_process, exports_it_after_growing)),
+        *((make, TRANSFORMS) for make in (enlarges_by_half, writes_to_the_array_behind_an_image)),
         *((make, BOTH) for make in (asks_without_looking, casts_and_turns, changes_the_image_after_a_view)),
         *((make, BOTH) for make in (builds_its_transform, edits_its_transform, only_sometimes, turns_an_array)),
         *((make, BOTH) for make in (restores_the_generator, forks_the_generator, notes_the_exact_type)),
@@ -211,6 +253,62 @@ def hides_opencvs_error(path):
 )
 def test_whatever_the_code_does_it_gives_the_stock_batches(make, accelerated, files):
     assert_like_stock(make, files.photos, accelerated)
+
+
+@pytest.mark.parametrize(
+    ("scaled", "accelerated"),
+    [
+        (lambda mask: v1.functional.to_tensor(mask) * 255, TRANSFORMS),
+        (lambda mask: v1.functional.to_tensor(mask).flip(2).mul_(255), ()),
+        (lambda mask: v1.functional.to_tensor(mask) * 51, ()),
+        (lambda mask: v1.functional.to_tensor(mask) * 2 - 1, TRANSFORMS),
+    ],
+)
+def test_a_mask_that_is_scaled_up_again_keeps_its_classes(scaled, accelerated):
+    mask = Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16))
+    assert_like_stock(lambda _: scaled(mask), range(4), accelerated, tolerance=0)
+
+
+class Gathered(data.Dataset):
+    rows = np.ones((8, 3, 9, 9))
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        return [torch.tensor(self.rows[index])]
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_the_samples_of_a_collate_fn_are_apart_for_autograd(recorded, files):
+    def gradient(kind):
+        dataset = Calls(lambda path: [SQUARE(rgb(path))], files.photos) if recorded else Gathered()
+        patch, loss = torch.ones(3, 4, 4, requires_grad=True), 0
+        for (image,) in next(iter(kind(dataset, 4, collate_fn=lambda samples: samples[::-1]))):
+            image[:, :4, :4] = patch
+            loss = loss + image.square().sum()
+        return torch.autograd.grad(loss, patch)
+
+    assert_same(gradient(gpufeed.DataLoader), gradient(data.DataLoader))
+
+
+def test_a_tensor_that_a_sample_holds_twice_is_one_object(files):
+    dataset = Calls(lambda path: [SQUARE(rgb(path))] * 2, files.photos)
+    assert all(first is second for first, second in next(iter(gpufeed.DataLoader(dataset, 4, collate_fn=list))))
+
+
+@pytest.mark.parametrize(
+    "cursor",
+    [
+        lambda: io.BytesIO(b"line\n" * 20),
+        pytest.param(lambda: (n for n in range(20)), marks=pytest.mark.skipif(sys.platform != "linux", reason="forks")),
+    ],
+)
+def test_explain_moves_no_cursor(cursor, files):
+    records = cursor()
+    loader = gpufeed.DataLoader(Calls(lambda path: (SQUARE(rgb(path)), next(records)), files.photos), 4)
+    assert loader.explain().accelerated == BOTH
+    assert len(list(records)) == 20
 
 
 AFTERWARDS = [

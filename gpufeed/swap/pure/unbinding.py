@@ -50,13 +50,23 @@ class Unbinder:
         return Uncollated(_apart(self.pack(values), self.example, len(values[0])))
 
 
+def rows_of(batch: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """The rows of a batch, each of which autograd takes for a tensor of its own.
+
+    Those of `unbind` share one version, so that writing to one would break the `backward()` of another.
+    """
+    if batch.ndim < 2 or not batch.numel():
+        return batch.unbind()
+    return batch.flatten(0, 1).unsafe_split(batch.shape[1])
+
+
 def _apart(batch: Any, example: Any, count: int) -> Iterator[Any]:
     """The `count` samples of a batch, each with the types of `example`."""
     kind = type(example)
     if type(batch) is list and kind is dict:  # a Pipeline's targets
         return iter(batch)
     if type(batch) is list and kind is torch.Tensor:  # its images or masks, of several sizes
-        return (part[0] if part.ndim > example.ndim else part for part in batch)
+        return (rows_of(part if part.ndim > example.ndim else part[None])[0] for part in batch)
     if isinstance(example, tuple | list | dict) and not example:
         return (kind() for _ in range(count))
     if isinstance(example, tuple | list) and isinstance(batch, torch.Tensor):  # a list of numbers
@@ -69,7 +79,7 @@ def _apart(batch: Any, example: Any, count: int) -> Iterator[Any]:
             getattr(kind, "_make", kind), zip(*map(_apart, batch, example, itertools.repeat(count)), strict=True)
         )
     if isinstance(example, torch.Tensor):
-        return iter(batch.unbind()) if kind is torch.Tensor else (part.as_subclass(kind) for part in batch)
+        return iter(rows_of(batch)) if kind is torch.Tensor else (part.as_subclass(kind) for part in rows_of(batch))
     if isinstance(example, str | bytes):
         return iter(batch)
     if isinstance(example, np.ndarray):

@@ -18,6 +18,8 @@ from gpufeed.swap.source import definition_of
 
 _UNKNOWN = object()
 _PASSING = ast.Tuple | ast.List | ast.Dict | ast.BinOp | ast.UnaryOp | ast.keyword
+#: NumPy's own callables that take a buffer, and so do not ask an array for its values.
+_READING_MEMORY = ("frombuffer", "ndarray", "recarray")
 _MOST_PLACES = 256
 #: For each call in the user's code: whether it may get one, and what the names meant on which that rests.
 _verdicts: dict[tuple[types.CodeType, str, int], tuple[bool, list[tuple[ast.AST, Any]]]] = {}
@@ -174,7 +176,7 @@ def _gives_array(callee: Any, is_first: bool) -> bool | None:
     if type(callee) is types.FunctionType and "gives_recorded_array" in vars(callee):
         return vars(callee)["gives_recorded_array"] if is_first else None
     if callee is None or (callable(callee) and getattr(callee, "__module__", "") == "numpy"):
-        return True
+        return None if getattr(callee, "__name__", "") in _READING_MEMORY else True
     return getattr(type(callee).__call__, "gives_recorded_array", None)
 
 

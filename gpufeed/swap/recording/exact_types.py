@@ -1,4 +1,4 @@
-"""Find code that tests `type(x) is torch.Tensor`, the one question that a recorded tensor answers wrongly."""
+"""Find code for which a recorded tensor cannot pass: a test `type(x) is torch.Tensor`, and a subclass made from one."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from gpufeed.base import generators
 from gpufeed.swap.inspecting import is_installed
 
@@ -19,12 +21,23 @@ _BLOCKER = "It asks for an exact type, so nothing is recorded. Use `isinstance`.
 
 
 def exact_type_test(dataset: Any) -> str | None:
-    """A note that names the first such test in the user's code that the dataset reaches, or None."""
+    """A note that names the first such test or subclass in the user's code that the dataset reaches, or None."""
+    for thing in generators.reachable(dataset):
+        if issubclass(type(thing), type) and _is_users_tensor(thing):
+            return f"It uses {thing.__name__}, a subclass of torch's Tensor, so nothing is recorded."
     for code in _users_code(dataset):
         if code.co_name != "__init__" and (line := _line_of_test(code)):
             text = linecache.getline(code.co_filename, line).strip()
             return f"{code.co_filename}:{line}: `{text}`. {_BLOCKER}"
     return None
+
+
+def _is_users_tensor(kind: type) -> bool:
+    """Whether it is the user's subclass of Tensor. One of torchvision's TVTensor has a constructor that we follow."""
+    if not issubclass(kind, torch.Tensor) or any(base.__name__ == "TVTensor" for base in kind.__mro__):
+        return False
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    return not is_installed(file) and not kind.__module__.startswith("gpufeed.")
 
 
 def _users_code(dataset: Any) -> Iterator[types.CodeType]:

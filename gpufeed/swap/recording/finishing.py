@@ -18,6 +18,7 @@ from gpufeed.primitives import Convert, Geometry, Primitive
 from gpufeed.recipes.fetcher import Part, Uncollated, Values
 from gpufeed.recipes.recipe import FieldGroup, Recipe
 from gpufeed.sources.samples import Samples
+from gpufeed.swap.pure.unbinding import rows_of
 from gpufeed.swap.recording.columns import SourceColumn
 from gpufeed.swap.recording.kept import DeviceImages
 from gpufeed.swap.recording.packing import RecordedBatch, Slot, SourceGroup, View
@@ -119,9 +120,9 @@ def _samples(outline: Any, results: list[tuple[np.ndarray, View, Any]]) -> list[
     images: list[dict[int, Any]] = [{} for _ in samples]
     for places, view, made in results:
         if isinstance(made, torch.Tensor):
-            each = _as_recorded(made, view).unbind()
+            each = rows_of(_as_recorded(made, view))
         else:  # they differ in size
-            each = tuple(_as_recorded(image[None], view)[0] for image in made)
+            each = tuple(rows_of(_as_recorded(image[None], view))[0] for image in made)
         for place, image in zip(places.tolist(), each, strict=True):
             images[place][view.field] = _in_form(image, view.form)
     return list(map(_filled, samples, images))

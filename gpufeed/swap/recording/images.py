@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import xxhash
-from PIL import Image, ImageFile, JpegImagePlugin
+from PIL import Image, ImageFile, JpegImagePlugin, TiffTags
 
 from gpufeed.base import private
 from gpufeed.io.file_batch import LARGEST_BYTES
@@ -27,6 +27,7 @@ from gpufeed.swap.recording.records import Record, Recording
 from gpufeed.swap.recording.steps import Pixels, PixelSource
 
 CHANNELS = {"L": 1, "RGB": 3}
+_ORIENTATION = 0x0112
 _CORE, _RECORD, _TILE = private.pillows_core_name(), "_gpufeed_record", "_gpufeed_tile"
 
 
@@ -76,7 +77,10 @@ def make_image(image: Any) -> None:
     if (record := own.get(_RECORD)) is not None:
         with record.recording.lock:
             if _CORE not in own:
-                own[_CORE] = record.value().im.copy()
+                real = record.value()
+                if not record.stays_ours:
+                    image.readonly = real.readonly
+                own[_CORE] = real.im.copy() if record.stays_ours else real.im
                 with recording_in(None):
                     Image.Image.load(image)  # which gives the pixels their palette
             record.handle = None
@@ -107,10 +111,7 @@ def take_file(recording: Recording, image: Any) -> Record | None:
     if type(image) is Image.Image or vars(image).get(_CORE, image) is not None or image.fp is None:
         return None
     kept, is_jpeg = recording.kept, type(image) is JpegImagePlugin.JpegImageFile
-    # Other formats than PNG may find their palette only as they are decoded.
-    keeps = (
-        kept is not None and kept.wants(*bytes_of(image)) and (image.mode not in ("P", "PA") or image.format == "PNG")
-    )
+    keeps = kept is not None and kept.wants(*bytes_of(image)) and _loads_only_pixels(image)
     large = image.width * image.height >= recording.least_pixels
     # `draft` asks for another scale or mode, and `seek` for another frame.
     as_opened = image.decoderconfig in ((), (1, 0)) and (image.format == "MPO" or getattr(image, "n_frames", 1) == 1)
@@ -134,6 +135,19 @@ def take_file(recording: Recording, image: Any) -> Record | None:
     private.mark_as_loaded(image)
     stand_for(image, record)
     return record
+
+
+def _loads_only_pixels(image: Any) -> bool:
+    """Whether loading an opened file gives it nothing but the pixels and the `info` that a cache keeps."""
+    if image.mode in ("P", "PA") and image.format != "PNG":  # it may find its palette only as it is decoded
+        return False
+    if image.format != "TIFF":
+        return True
+    try:  # loading reads a TIFF's tags, turns it, and takes the turn out of them
+        tags = image.getexif()
+    except Exception:
+        return False
+    return tags.get(_ORIENTATION, 1) == 1 and not any(group in tags for group in TiffTags.TAGS_V2_GROUPS)
 
 
 def bytes_of(image: Any) -> tuple[int, int]:

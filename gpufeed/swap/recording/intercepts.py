@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpufeed.base.process import process
-from gpufeed.swap.recording import albumentations, images, opencv, openers, pillow, vision
+from gpufeed.swap.recording import albumentations, images, opencv, openers, pillow, tensors, vision
 from gpufeed.swap.recording.hooks import Hook, Hooks, recording_in
 
 _LIBRARIES = {"PIL", "numpy", "torch", "torchvision", "albumentations", "albucore", "cv2", "gpufeed", "scipy"}
@@ -34,7 +34,7 @@ class Intercepts:
         hooks = [*openers.hooks()]
         if self.patched is None:
             hooks += [*pillow.hooks(), *vision.hooks(), *opencv.hooks(), *albumentations.hooks()]
-        self.hooks = Hooks([hook for hook in hooks if _is_as_shipped(hook)], [images.MISSING_PIXELS])
+        self.hooks = Hooks([hook for hook in hooks if _is_as_shipped(hook)], [images.MISSING_PIXELS, tensors.REAL_DATA])
         self._seen = [list(space.values()) for space in self._spaces]
 
     @property

@@ -153,12 +153,12 @@ def _with_slots(samples: list[Any], fields: Fields) -> list[Any]:
     """The samples with a Slot for each record. A sample's first record is added to the first field, and so on."""
 
     def with_slots(place: int, sample: Any) -> Any:
-        numbers = iter(range(2**31))
+        numbers: dict[Record, int] = {}  # one that is there twice stays one object
 
         def slot(part: Any) -> Any:
             if type(part) is not Record:
                 return part
-            if (field := next(numbers)) == len(fields):
+            if (field := numbers.setdefault(part, len(numbers))) == len(fields):
                 fields.append({})
             fields[field][place] = part
             return Slot(field)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import math
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -98,11 +99,34 @@ def _transform(
     count = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}[method]
     need(type(size) in (tuple, list) and type(data) in (tuple, list) and len(data) >= count)
     need(resample in (0, 2, 3) and isinstance(resample, int))
-    backwards = list(data[:count])
-    if resample == 0:
+    backwards, (width, height) = list(map(steps.number, data[:count])), size
+    if resample == 0 and count == 6 and (backwards[1] or backwards[3]):
+        backwards = [*_in_fixed_point(*backwards[:3]), *_in_fixed_point(*backwards[3:])]
+    elif resample == 0:
+        if count == 6:
+            _need_few_ties(backwards[0], backwards[2], width)
+            _need_few_ties(backwards[4], backwards[5], height)
         backwards[2], backwards[5] = backwards[2] + _NUDGE, backwards[5] + _NUDGE
-    width, height = size
     return steps.warp(pixels, backwards, height, width, _FILTERS[resample], _colour(pixels, fillcolor), as_pillow=True)
+
+
+def _in_fixed_point(across: float, down: float, offset: float) -> tuple[float, float, float]:
+    """A row of a matrix that shears or turns, rounded as Pillow does to pick the nearest pixels.
+
+    With a shear such as 0.2, whole rows lie between two pixels, and that rounding decides for them.
+    """
+    first = offset + across / 2 + down / 2
+    across, down, first = (math.floor(value * 2**16 + 0.5) / 2**16 for value in (across, down, first))
+    stay_tied = all((value * 2**8).is_integer() for value in (across, down, first))
+    return across, down, first - across / 2 - down / 2 + (_NUDGE if stay_tied else 2**-17)
+
+
+def _need_few_ties(scale: float, offset: float, count: int) -> None:
+    """Give up a scaling that puts many lines between two pixels. Pillow's running sum tips those either way."""
+    if not (scale * 2**8).is_integer() or not (offset * 2**8).is_integer():
+        need(0 < count < 2**16)
+        places = np.cumsum([offset + scale / 2, *[scale] * (count - 1)])
+        need((np.floor(places) != np.floor(places + _NUDGE)).mean() < 0.01)
 
 
 def _point(pixels: Pixels, lut: Any, mode: Any = None) -> Pixels:
@@ -153,6 +177,9 @@ def _thumbnail(recording: Recording, original: Any, image: Any, *given: Any, **n
     """
     if not images.is_pillows(image) or image.mode not in images.CHANNELS:
         return original(image, *given, **named)
+    if type(image).load.__module__ not in (Image.__name__, ImageFile.__name__):
+        with recording_in(None):  # a WebP would later decode itself over the smaller pixels
+            image.load()
 
     def resize(*given: Any, **named: Any) -> Any:
         smaller = image.resize(*given, **named)

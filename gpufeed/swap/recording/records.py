@@ -89,9 +89,14 @@ class Record:
         return self._value is not None
 
     @property
+    def stays_ours(self) -> bool:
+        """Whether the user's code can never write to its value. A grey image from an array lies in that array."""
+        return self.form is Image.Image and not self.shares
+
+    @property
     def may_go_on(self) -> bool:
         """Whether a call on it can be recorded."""
-        unchanged = self._value is None or self.form is Image.Image
+        unchanged = self._value is None or self.stays_ours
         return unchanged and self.pixels is not None and self._calls < _MOST_CALLS
 
     def holder(self) -> Any:
@@ -102,14 +107,14 @@ class Record:
         with self.recording.lock:
             child = Record(self.recording, pixels, form, replay, self, shares)
             self._children.append(weakref.ref(child))
-            if self.is_made and self.form is not Image.Image:  # by another thread, just now
+            if self.is_made and not self.stays_ours:  # by another thread, just now
                 child.value()
         return child
 
     def value(self) -> Any:
         """The real value, which the libraries' own code makes when it is first asked for.
 
-        A Pillow image stays ours, so give the user's code a copy of it.
+        If it `stays_ours`, give the user's code a copy of it.
         """
         if self._value is None:
             with self.recording.lock, recording_in(None):
@@ -128,7 +133,7 @@ class Record:
             self.parent._make()
         if self._value is None:
             self._value = self.replay(None if self.parent is None else self.parent._value)
-            for child in () if self.form is Image.Image else self._living_children():
+            for child in () if self.stays_ours else self._living_children():
                 child._make()
 
     def _living_children(self) -> list[Record]:

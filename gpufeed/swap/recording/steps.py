@@ -295,8 +295,15 @@ def cast(pixels: Pixels, dtype: torch.dtype) -> Pixels:
 
 
 def calculate(pixels: Pixels, sign: str, operands: Sequence[float]) -> Pixels:
-    """Apply `+`, `-`, `*` or `/` to floats, with one number or one for each channel. They add up to one Convert."""
+    """Apply `+`, `-`, `*` or `/` to floats, with one number or one for each channel. They add up to one Convert.
+
+    A Convert only divides. So it cannot multiply a mask up to whole numbers, which a later cast would truncate.
+    """
     need(pixels.floats and all(map(math.isfinite, operands)) and (sign in "+-" or all(operands)))
+    if sign == "*" and pixels.last_kind == ("convert", "divide", None, None) and list(operands) == [255]:
+        return pixels.without_last().then(("convert", "none", None, None))  # this gives each of the 256 levels back
+    if sign == "*" and pixels.channels == 1:
+        need(all(abs(value) < 1 or abs(math.frexp(value)[0]) == 0.5 for value in operands))
     scaling, mean, std = "none", None, None
     if pixels.last_kind[0] == "convert":
         (_, scaling, mean, std), pixels = pixels.last_kind, pixels.without_last()

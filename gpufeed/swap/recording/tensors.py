@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import functools
+import operator
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +22,7 @@ from gpufeed.swap.recording.steps import Pixels, need
 
 _RECORD, _MEMORY = "_gpufeed_record", "_gpufeed_memory"
 _CPU = torch.device("cpu")
+_DATA: Any = torch.Tensor.data
 
 
 class _ComparesAsReal(type(torch.Tensor)):  # type: ignore[misc]
@@ -38,6 +41,10 @@ class _ComparesAsReal(type(torch.Tensor)):  # type: ignore[misc]
 
     def __call__(cls, *given: Any, **named: Any) -> Any:
         return cls.real(*given, **named)
+
+
+# multiprocessing pickles a tensor's class along with its storage.
+copyreg.pickle(_ComparesAsReal, lambda kind: (operator.getitem, ((kind.real,), 0)))  # type: ignore[arg-type, return-value]
 
 
 def _known(name: str, answer: Callable[[Pixels], Any]) -> property:
@@ -76,6 +83,8 @@ class RecordedTensor(torch.Tensor, metaclass=_ComparesAsReal):
         result = function(*replaced(args, real_tensor), **replaced(kwargs, real_tensor))
         if not is_recorded_tensor(first):
             return result
+        if name in ("resize_", "resize_as_", "set_"):  # compiled code takes the memory's address before its sizes
+            _for_compiled_code(first)
         if name == "detach" and _RECORD in vars(first):  # nn.Parameter insists on the same class
             made = Record(vars(first)[_RECORD].recording, None, type(result), lambda _: result)
             return _standing_for(made, made.value().shape, result.dtype)
@@ -156,6 +165,19 @@ def make_tensor(tensor: Any) -> None:
         same = real.as_subclass(type(real))
         vars(same).update(vars(real))
         private.exchange_tensors(tensor, same)
+
+
+class _AssignsRealData:
+    """Stands in for `Tensor.data`. torch's own takes over an assigned tensor's memory without asking that tensor."""
+
+    def __get__(self, tensor: Any, kind: type | None = None) -> Any:
+        return _DATA.__get__(tensor, kind)
+
+    def __set__(self, tensor: Any, value: Any) -> None:
+        _DATA.__set__(tensor, real_tensor(value))
+
+
+REAL_DATA = torch.Tensor, "data", _AssignsRealData()
 
 
 def _for_compiled_code(thing: Any) -> Any:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import pickle
 import sys
 import types
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,17 +69,43 @@ def trial(dataset: Any, loader: data.DataLoader[Any], may_start_worker: bool = F
     """Try a few samples on a copy of the dataset.
 
     If that fails, and it `may_start_worker`, it tries again in one, as the dataset may need what only a worker gives
-    it.
+    it. An iterator cannot be copied, so a dataset that holds one is tried in a fork, where that is safe.
     """
     settings = least_pixels(loader), bool(getattr(loader, "cache", False))
-    tried = _trial(dataset, *settings)
-    if tried.failure and may_start_worker and _length(dataset):
-        arguments: Any = worker_arguments(loader) | {"num_workers": 1, "generator": torch.Generator()}
-        task = WorkerTask(dataset, functools.partial(_pickled_trial, dataset))
-        with contextlib.suppress(Exception):
-            [sent] = data.DataLoader(task, None, sampler=[settings], collate_fn=unchanged, **arguments)
-            return pickle.loads(sent)
+    cursors = [thing for thing in generators.reachable(dataset) if hasattr(type(thing), "__next__")]
+    files = [thing for thing in cursors if issubclass(type(thing), io.IOBase)]
+    with _places_kept(files):
+        forks = len(files) < len(cursors) and sys.platform == "linux"
+        tried = _in_a_worker(dataset, settings, {"multiprocessing_context": "fork"}) if forks else None
+        tried = tried or _trial(dataset, *settings)
+        if tried.failure and may_start_worker and _length(dataset):
+            return _in_a_worker(dataset, settings, worker_arguments(loader)) or tried
     return tried
+
+
+@contextlib.contextmanager
+def _places_kept(files: list[Any]) -> Iterator[None]:
+    """Put each file that is open for reading back to where it was."""
+    places = []
+    for file in files:
+        with contextlib.suppress(OSError, ValueError):
+            places += [(file, file.tell())] if file.readable() and file.seekable() else []
+    try:
+        yield
+    finally:
+        for file, place in places:
+            with contextlib.suppress(OSError, ValueError):
+                file.seek(place)
+
+
+def _in_a_worker(dataset: Any, settings: tuple[int, bool], arguments: dict[str, Any]) -> Trial | None:
+    """The trial from a worker that is started with these arguments, or None if that fails."""
+    arguments = arguments | {"num_workers": 1, "generator": torch.Generator()}
+    task = WorkerTask(dataset, functools.partial(_pickled_trial, dataset))
+    with contextlib.suppress(Exception):
+        [sent] = data.DataLoader(task, None, sampler=[settings], collate_fn=unchanged, **arguments)
+        return pickle.loads(sent)
+    return None
 
 
 def _name(step: Step) -> str:
