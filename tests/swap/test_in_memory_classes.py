@@ -289,7 +289,9 @@ def test_edited_lists_and_settings_are_seen_by_the_next_pass():
 
 def test_lists_are_stacked_once_if_they_are_declared_constant():
     dataset = ListOfPairs()
-    first, second = (recognise(dataset, data.default_collate, constant=True).columns["sample[0]"] for _ in range(2))
+    first, second = (
+        recognise(dataset, data.default_collate, declared_constant=True).columns["sample[0]"] for _ in range(2)
+    )
     assert first.data.data_ptr() == second.data.data_ptr()
 
 
