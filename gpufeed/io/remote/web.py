@@ -20,6 +20,7 @@ from gpufeed.io.urls import Info
 _CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "gzip", "br": "brotli", "zstd": "zstd"}
 #: The version of bytes that may be fewer than the file has. It equals none that a server gives.
 _UNSURE = "unsure"
+_BLOCK_BYTES = 2**24
 
 
 class _Headers(NamedTuple):
@@ -51,7 +52,7 @@ def get(driver: Any, target: str, span: range | None) -> Reply:
             return Reply(trimmed(body.getvalue(), said.start or 0, span), Info(False, said.size, said.version))
         body = io.BytesIO()  # a part of a compressed file is of no use
     said = _send(driver, target, None, body)
-    info = _checked(driver, target, said, body.tell())
+    info = _checked(driver, target, said, body)
     if said.codec:
         packed, body = io.BytesIO(body.getvalue()), io.BytesIO()
         _unpack(packed, said.codec, body)
@@ -62,7 +63,7 @@ def download(driver: Any, target: str, path: Path) -> Info:
     """Write the whole file to `path`, and give the version that it is."""
     with open(path, "w+b") as file:
         said = _send(driver, target, None, file)
-        info = _checked(driver, target, said, file.tell())
+        info = _checked(driver, target, said, file)
         if said.codec:
             with tempfile.TemporaryFile(dir=os.path.dirname(path)) as packed:
                 file.seek(0)
@@ -74,14 +75,43 @@ def download(driver: Any, target: str, path: Path) -> Info:
     return info
 
 
-def _checked(driver: Any, target: str, said: _Headers, length: int) -> Info:
-    """What a whole file of `length` bytes is, or an EOFError if some are missing."""
+def _checked(driver: Any, target: str, said: _Headers, body: IO[bytes]) -> Info:
+    """What the whole file that was just written to `body` is, or an EOFError if some of it is missing."""
     if said.codec:
         return Info(False, None, said.version)
-    size = said.size if said.is_delimited or said.size is not None else driver.info(target).get("size")
+    length = body.tell()
+    size = said.size if said.is_delimited or said.size is not None else _stated_size(driver, target)
     if size is not None and length < size:
         raise EOFError(f"it gave {length:,} of {size:,} bytes")
-    return Info(False, length, said.version if said.is_delimited or size == length else _UNSURE)
+    if said.is_delimited or size == length:
+        return Info(False, length, said.version)
+    _require_same_end(driver, target, body)
+    return Info(False, length, _UNSURE)
+
+
+def _stated_size(driver: Any, target: str) -> int | None:
+    """From the reply to a HEAD, or else to a range."""
+    return driver.info(target).get("size") or probe(driver, target).size
+
+
+def _require_same_end(driver: Any, target: str, body: IO[bytes]) -> None:
+    """Where nothing states the size, fetch the file again: lost connections hardly end at the same byte twice.
+
+    A script may give other bytes each time. Then the second reply says nothing about the first.
+    """
+    length = body.tell()
+    with tempfile.SpooledTemporaryFile(_BLOCK_BYTES) as again:
+        _send(driver, target, None, again, length + 1)
+        shorter = min(length, again.tell())
+        if again.tell() != length and _start_alike(body, again, shorter):
+            raise EOFError(f"it states no length, and one of two replies ended early, after {shorter:,} bytes")
+
+
+def _start_alike(one: IO[bytes], other: IO[bytes], length: int) -> bool:
+    one.seek(0)
+    other.seek(0)
+    sizes = (min(_BLOCK_BYTES, length - start) for start in range(0, length, _BLOCK_BYTES))
+    return all(one.read(size) == other.read(size) for size in sizes)
 
 
 def _unpack(packed: IO[bytes], codec: str, out: IO[bytes]) -> None:
@@ -102,7 +132,9 @@ def _send(driver: Any, target: str, span: range | None, body: IO[bytes], most: f
     start, size = None, None if is_chunked else reply.content_length
     if reply.status == 206:
         start, size = part_of(headers.get("Content-Range")) or (span.start if span else 0, None)
-    codec = _CODECS.get(headers.get("Content-Encoding", "").strip().lower())
+    # Uploads to S3 leave `gzip,aws-chunked` there.
+    encodings = headers.get("Content-Encoding", "").lower().replace(",", " ").split()
+    codec = next((_CODECS[name] for name in encodings if name in _CODECS), None)
     return _Headers(start, size, version_in(headers), codec, is_chunked or reply.content_length is not None)
 
 

@@ -302,3 +302,36 @@ def test_an_annotation_that_is_served_as_html_is_a_file(serve):
     xml = b"<?xml version='1.0'?><annotation><object/></annotation>"
     server = serve({"/a.xml": xml}, lambda request: request.file({"Content-Type": "text/html"}))
     assert locations.is_file(location(f"{server.url}/a.xml"))
+
+
+@pytest.mark.parametrize("ranges", [False, True], ids=["no size at all", "a size only with a range"])
+@pytest.mark.parametrize("read", [read_file, whole, lambda url: locations.local_copy(url).read_bytes()])
+def test_whichever_reply_without_a_length_is_cut_the_file_is_whole(serve, read, ranges):
+    def script(request):
+        if ranges and request.headers["Range"]:
+            return request.file()
+        return 200, {"Content-Length": None}, DATA[: 50_000 if len(server.seen) == cut else None]
+
+    server = serve({"/a": DATA}, script)
+    for cut in itertools.count(1):
+        server.seen.clear()
+        assert read(location(f"{server.url}/a")) == DATA
+        if len(server.seen) < cut:
+            break
+
+
+def test_a_server_that_keeps_cutting_replies_without_a_length_is_refused(serve, monkeypatch):
+    monkeypatch.setenv("GPUFEED_RETRY_SECONDS", "0.2")
+    server = serve(script=lambda request: (200, {"Content-Length": None}, DATA[: 100 * len(server.seen)]))
+    with pytest.raises(DataError, match="states no length, and one of two replies ended early"):
+        read_file(location(f"{server.url}/a"))
+
+
+def test_a_script_without_a_length_may_give_other_bytes_each_time(serve):
+    server = serve(script=lambda request: (200, {"Content-Length": None}, b"%d\n" % 10 ** len(server.seen) + DATA))
+    assert read_file(location(f"{server.url}/a")).partition(b"\n")[2] == DATA
+
+
+def test_an_encoding_is_found_in_a_list(serve):
+    server = serve({"/a": gzip.compress(DATA)}, lambda request: request.file({"Content-Encoding": "gzip,aws-chunked"}))
+    assert every_way(location(f"{server.url}/a")) == {DATA}
