@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpufeed.io.remote import web
-from gpufeed.io.remote.failures import Changed, changed
+from gpufeed.io.remote.failures import Changed, changed, judge
 from gpufeed.io.remote.replies import Reply, described
 from gpufeed.io.remote.retries import note_readable, request
 from gpufeed.io.remote.transfers import transfer
@@ -44,9 +44,21 @@ def entry_of(url: Url) -> dict[str, Any]:
             return driver.info(target, auto_decompress=False)
         if url.service != "hf":  # it would list the whole folder again
             driver.invalidate_cache(target)
-        return driver.info(target)
+        return _entry_in_s3(url, driver, target) if url.service == "s3" else driver.info(target)
 
     return request(url, ask)
+
+
+def _entry_in_s3(url: Url, driver: Any, target: str) -> dict[str, Any]:
+    """The reply to a HEAD has no body, so a GET has to say if its 400 means a timeout or an expired token."""
+    try:
+        return driver.info(target)
+    except OSError as error:
+        if judge(url, error).status != 400:
+            raise
+    with contextlib.suppress(FileNotFoundError):  # it may be a folder
+        driver.cat_file(target, start=0, end=1)
+    return driver.info(target)
 
 
 def _on_the_web(url: Url, listed: Info | None) -> Info:

@@ -58,3 +58,10 @@ def test_googles_denial_is_no_outage(serve):
     with pytest.raises(remote.Denied, match="HTTP status 403"):
         read_file(location("gs://bucket/a", {"token": "anon", "endpoint_url": server.url}))
     assert len(server.requests) == 1
+
+
+def test_a_timeout_in_answer_to_head_is_tried_again_though_it_has_no_name(serve):
+    for count in 1, 2, 3:
+        replies = [refusal("RequestTimeout")] * count
+        server = serve({"/bucket/a": b"abc"}, lambda request, replies=replies: replies and replies.pop())
+        assert remote.info(location("s3://bucket/a", {"endpoint_url": server.url})).size == 3
