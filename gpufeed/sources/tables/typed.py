@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpufeed.base import private
-from gpufeed.errors import DataError, warn
+from gpufeed.errors import ConfigError, DataError
 from gpufeed.io import locations
 from gpufeed.io.locations import Location
 from gpufeed.sources.tables import limits
@@ -85,7 +85,12 @@ def _in_parquet(parquet: Any, field: pa.Field, place: Location) -> InParquet | N
 def from_memory(frame: Any, used: Used = None) -> list[Typed]:
     if is_dataset(frame):
         if frame.format["type"] == "custom":
-            warn("The Dataset's own transform is not applied. Give its steps to the Pipeline.")
+            raise ConfigError(
+                "The Dataset has a transform of its own, but a table is read from the stored values. Remove it with "
+                "`dataset.with_format(None)`. Then give its steps to the Pipeline, or apply it once with "
+                "`dataset.map`. To run it for each batch, give the Dataset itself to gpufeed.DataLoader.",
+                key="path",
+            )
         selected = private.selected_rows(frame)
         order = None if selected is None else selected.to_numpy()
         columns = _from_arrow(frame.data, frame.features.arrow_schema.metadata, used, order)

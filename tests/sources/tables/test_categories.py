@@ -130,6 +130,17 @@ def test_columns_that_a_dataset_hides_stay_hidden():
         opened(Table(shown, target="id"))
 
 
+def test_a_datasets_own_transform_is_refused_with_ways_on_that_work():
+    def doubled(rows):
+        return {"x": [2 * value for value in rows["x"]]}
+
+    dataset = pytest.importorskip("datasets").Dataset.from_dict({"x": [1.5, 2.5]}).with_transform(doubled)
+    with pytest.raises(ConfigError, match=r"transform of its own.*`dataset.with_format\(None\)`.*`dataset.map`"):
+        opened(Table(dataset))
+    mapped = dataset.with_format(None).map(doubled, batched=True)
+    assert opened(Table(mapped)).columns["features"].data[:, 0].tolist() == dataset[:]["x"]
+
+
 @pytest.mark.parametrize(
     ("cells", "marker"),
     [
