@@ -19,11 +19,13 @@ from gpufeed.io.locations import Location
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.remote import Unreachable
 from gpufeed.sources.listing.scan import entries
-from gpufeed.sources.tables.options import name_key
+from gpufeed.sources.tables.options import name_key, words_of
 
 #: The words by which Hugging Face's hub, and most people, name splits.
 _TRAINING = {"train", "training"}
 _HELD_OUT = {"val", "valid", "validation", "dev", "test", "testing", "eval", "evaluation", "holdout", "heldout"}
+#: A split's word with another attached, as in `trainset`, `devtest` and `testa`.
+_JOINED = re.compile(rf"^({'|'.join(sorted(_TRAINING | _HELD_OUT))})(sets?|data|dataset|split|test|[ab])$")
 _HUB_SHARD = re.compile(r"(?:^|/)([^/]+?)-[0-9]{5}-of-[0-9]{5}[^/]*$")
 #: For each format that keeps old rows: its folder of records, what that holds, and what reads the current rows.
 _VERSIONED = {
@@ -65,7 +67,7 @@ def _words(name: str, skipped_keys: Collection[str] = ()) -> Counter[str]:
     parts = (
         part for part in name.split("/") if "=" not in part or name_key(part.partition("=")[0]) not in skipped_keys
     )
-    return Counter(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", "/".join(parts)).lower()))
+    return Counter(_JOINED.sub(r"\1", word) for word in words_of("/".join(parts)))
 
 
 def refuse_versioned(files: Sequence[Location]) -> None:

@@ -16,6 +16,7 @@ from gpufeed.sources.tables.column import SheetColumn, is_text
 
 _DAYS = (
     "%Y-%m-%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%b %d, %Y", "%d %b %Y", "%d-%b-%Y",
+    "%b %d %Y", "%a, %d %b %Y", "%a %b %d %Y",
 )  # fmt: skip
 _HOURS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
 _FORMATS = (*_DAYS, *map(" ".join, itertools.product(_DAYS, _HOURS)), "%Y-%m", "%b %Y", "%b", *_HOURS)
@@ -23,7 +24,9 @@ _FORMATS = (*_DAYS, *map(" ".join, itertools.product(_DAYS, _HOURS)), "%Y-%m", "
 _DATE = re.compile(
     r"[0-9]{4}(-[0-9]{2}$|[-/.][0-9]{1,2}[-/.][0-9])"
     r"|[0-9]{1,2}([-/ ]\w{1,9}[-/ ][0-9]{2}|\.[0-9]{1,2}\.[0-9]{4})"
-    r"|[A-Za-z]{3,9} ([0-9]+, )?[0-9]{4}"
+    r"|[A-Za-z]{3,9} ([0-9]+,? )?[0-9]{4}"
+    r"|[A-Za-z]{3}, [0-9]{1,2} [A-Za-z]{3} [0-9]{4}"
+    r"|[0-9]{4}-?Q[1-4]$"
 )
 _PROBES = 16
 
@@ -66,6 +69,7 @@ def _parsed(texts: pa.Array) -> list[np.ndarray]:
     """The times by those formats that fit the most texts, if any fits half."""
     texts = pc.replace_substring_regex(texts, r"^([0-9]{4})[/.]([0-9]+)[/.]", r"\1-\2-")
     texts = pc.replace_substring_regex(texts, r" (UTC|GMT)$", "")
+    texts = pc.replace_substring_regex(texts, r"^([0-9]{4})-?Q([1-4])$", r"\1-0\2")  # quarters sort as months do
     if (times := _by_iso(texts)) is not None:
         return [times]
     fitting = [form for form in _FORMATS if pc.strptime(texts[:_PROBES], form, "s", True).drop_null()]

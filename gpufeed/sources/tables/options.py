@@ -73,6 +73,11 @@ def name_key(name: Name) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
+def words_of(name: str) -> list[str]:
+    """The words of a name such as `open_time` or `openTime2`, in lower case."""
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
 def is_dataset(thing: Any) -> bool:
     """Whether it is a Hugging Face Dataset. If that library has not been imported, nothing is."""
     return isinstance(thing, getattr(sys.modules.get("datasets"), "Dataset", ()))

@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from gpufeed.errors import DataError
 from gpufeed.sources.tables import missing
 from gpufeed.sources.tables.column import SheetColumn
 from gpufeed.sources.tables.moments import holds_dates, readings
-from gpufeed.sources.tables.options import Names, name_key, several
+from gpufeed.sources.tables.options import Names, name_key, several, words_of
 from gpufeed.sources.tables.sheet import Sheet
 
 #: A column of these names gives the rows' time, whether it holds dates or numbers.
@@ -26,6 +27,9 @@ USUAL_TIMES = ("timestamp", "datetime", "date", "unixtime")
 _CALENDAR = ("year", "quarter", "month", "week", "day", "date", "dt", "ds", "hour", "minute")
 #: Dates of these names give the rows' time. Numbers may be durations or temperatures.
 _OF_DATES = ("time", "ts", "t", "dt", "ds", "step", "timestep", "period", "year", "month", "week", "day", "hour")
+#: A column with one of these words in its name may give the rows' time, unless it counts down.
+_OF_TIME = {"time", "timestamp", "datetime", "date", "unix", "epoch", "utc", "ts", "dt", "at", "frame"}
+_OF_COUNTDOWN = {"to", "until", "till", "left", "remaining", "before", "ago", "since"}
 _OF_BIRTH = re.compile("birth|born|^dob$")
 #: The shares of a clock's steps that must go back for it to count as out of order, and as running backwards.
 _JUMBLED, _BACKWARDS = 0.25, 0.9
@@ -36,7 +40,8 @@ class _Clock(NamedTuple):
 
     columns: list[SheetColumn]
     times: np.ndarray
-    #: Each `sure` one must be in order, or else one of the `likely` ones. A `possible` one must only not run backwards.
+    #: Each `sure` one must be in order, or else one of the `likely` ones. A `possible` one must only not run backwards,
+    #: and may even do that beside another that runs forwards, as a temperature `T` may.
     role: Literal["sure", "likely", "possible"]
 
 
@@ -82,7 +87,10 @@ class Timeline:
         faults = [(clock, fault(clock)) for clock in judges]
         sound = [clock for clock, row in faults if row is None]
         faults = faults if sure or not sound else []
-        faults += [(clock, self._first_step_back(clock, breaks, _BACKWARDS)) for clock in self._clocks]
+        possible = [clock for clock in self._clocks if clock.role == "possible"]
+        runs_forward = sure or any(self._first_step_back(clock, breaks, _JUMBLED) is None for clock in possible)
+        watched = [clock for clock in self._clocks if clock.role != "possible" or not runs_forward]
+        faults += [(clock, self._first_step_back(clock, breaks, _BACKWARDS)) for clock in watched]
         for clock, row in faults:
             if row is not None:
                 names = ", ".join(column.name for column in clock.columns)
@@ -130,8 +138,16 @@ def _clocks(sheet: Sheet) -> Iterator[_Clock]:
             yield from _clock([column], "sure")
         elif holds_dates(column) and not _OF_BIRTH.search(name):
             yield from _clock([column], "likely")
-    usual = [by_name[name] for name in _OF_DATES if name in by_name]
-    yield from _clock(usual[:1], "possible")
+        elif name in _OF_DATES or _may_be_time(column):
+            yield from _clock([column], "possible")
+
+
+def _may_be_time(column: SheetColumn) -> bool:
+    """Whether it is named like `open_time` or `createdAt`, or is pandas' index of the time that has passed."""
+    words = set(words_of(column.name))
+    if column.is_index and pa.types.is_duration(column.cells.type):
+        return True
+    return bool(words & _OF_TIME) and not words & _OF_COUNTDOWN and not _OF_BIRTH.search(name_key(column.name))
 
 
 def _clock(columns: Sequence[SheetColumn], role: Literal["sure", "likely", "possible"]) -> list[_Clock]:

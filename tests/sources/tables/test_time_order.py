@@ -105,7 +105,29 @@ def test_a_time_that_descends_is_refused_and_then_followed(tmp_path, name):
     assert values(tmp_path, time=name, window=3) == runs(range(18, 22))
 
 
-@pytest.mark.parametrize("index", [DAYS, DAYS.to_period("D"), DAYS.date, DAYS.rename("when")], ids=range(4))
+@pytest.mark.parametrize(
+    ("name", "times"),
+    [
+        *((name, 1_600_000_000 + X.x) for name in ("open_time", "time_idx", "createdAt", "Time (s)", "unix", "year")),
+        *(("when", DAYS.strftime(form)) for form in ("%b %d %Y", "%a, %d %b %Y %H:%M:%S GMT")),
+        ("when", pd.period_range("2019Q3", periods=24, freq="Q").astype(str)),
+    ],
+)
+def test_so_is_a_time_of_another_name_or_spelling(name, times):
+    frame = X.assign(t=np.sin(X.x), **{name: times})
+    assert windows(frame) == windows(frame[::-1], time=name) == runs(range(22))
+    with pytest.raises(DataError, match="would not be stretches of time"):
+        windows(frame[::-1])
+
+
+@pytest.mark.parametrize("columns", [{"time_to_failure": -X.x}, {"time": X.x, "T": -X.x}, {"date": DAYS, "t": -X.x}])
+def test_what_counts_down_or_cools_is_no_time(columns):
+    assert windows(X.assign(**columns)) == runs(range(22))
+
+
+@pytest.mark.parametrize(
+    "index", [DAYS, DAYS.to_period("D"), DAYS.date, DAYS.rename("when"), DAYS - DAYS[0]], ids=range(5)
+)
 def test_so_is_the_index_of_a_frame(tmp_path, index):
     frame = X.set_axis(index)
     frame[::-1].to_parquet(tmp_path / "t")
