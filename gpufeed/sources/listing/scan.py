@@ -20,6 +20,7 @@ from gpufeed.sources.base import existing
 from gpufeed.sources.kinds import IMAGES
 
 _DEEPEST = 32
+_EXTENSION = re.compile(r"\.\w+$")
 _WILD = re.compile(r"[*?[]")
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 
@@ -95,10 +96,11 @@ def is_pattern(place: Location) -> bool:
     return bool(re.search(r"[*?[{]", str(place))) and not locations.is_file(place) and not locations.is_folder(place)
 
 
-def matching(pattern: Location, key: str, what: str) -> list[tuple[Location, Info]]:
+def matching(pattern: Location, key: str, what: str, folders_too: bool = False) -> list[tuple[Location, Info]]:
     """The files and folders that the setting `key` names, in order. It may have braces, and be a glob for files.
 
-    Each alternative of the braces must give something. `what` is the plural of what is looked for.
+    Each alternative of the braces must give something. `what` is the plural of what is looked for. With `folders_too`,
+    a glob that ends in an extension also gives the folders of such a name, as Spark writes `sales.parquet/`.
     """
     if isinstance(pattern, Url):
         places: list[Location] = [pattern.at(path) for path in expand_braces(pattern.path, key)]
@@ -107,7 +109,8 @@ def matching(pattern: Location, key: str, what: str) -> list[tuple[Location, Inf
         places = [pattern] if os.path.exists(whole) or "{" not in whole else list(map(Path, expand_braces(whole, key)))
 
     def find(place: Location) -> list[tuple[Location, Info]]:
-        found = _on_server(place) if isinstance(place, Url) else _on_disk(place, key)
+        folders = folders_too and bool(_EXTENSION.search(place.name))
+        found = _on_server(place, folders) if isinstance(place, Url) else _on_disk(place, key, folders)
         if not found:
             raise ConfigError(f"`{key}`: {place} gives no {what}. Check the folder and the pattern.", key=key)
         return found
@@ -115,23 +118,33 @@ def matching(pattern: Location, key: str, what: str) -> list[tuple[Location, Inf
     return [one for found in overlapped(find, places, pattern) for one in found]
 
 
-def _on_disk(place: Path, key: str) -> list[tuple[Location, Info]]:
+def _on_disk(place: Path, key: str, folders: bool) -> list[tuple[Location, Info]]:
     path = Path(os.path.abspath(os.path.expanduser(place)))
     # The folders that exist may have brackets in their names.
     base = next((parent for parent in path.parents if os.path.isdir(parent)), path)
     if os.path.exists(path) or not _WILD.search(os.path.relpath(path, base)):
-        found = [existing(place, key)]
-    else:
-        matches = sorted(glob.glob(os.path.relpath(path, base), root_dir=base, recursive=True))
-        found = [base / match for match in matches if os.path.isfile(base / match)]
-    return [(file, info) for file in found if (info := locations.info(file))]
+        return _described([existing(place, key)])
+    matches = [base / match for match in sorted(glob.glob(os.path.relpath(path, base), root_dir=base, recursive=True))]
+    return _chosen(_described([match for match in matches if os.path.isfile(match) or os.path.isdir(match)]), folders)
 
 
-def _on_server(url: Url) -> list[tuple[Location, Info]]:
+def _described(places: Sequence[Location]) -> list[tuple[Location, Info]]:
+    return [(place, info) for place in places if (info := locations.info(place))]
+
+
+def _on_server(url: Url, folders: bool) -> list[tuple[Location, Info]]:
     if not is_pattern(url):
         return [(url, remote.info(url))]
     base = next(parent for parent in url.parents if not _WILD.search(str(parent)) or parent.parent == parent)
-    return sorted(_glob(base, url.relative_to(base).parts), key=lambda found: str(found[0]))
+    return _chosen(sorted(_glob(base, url.relative_to(base).parts), key=lambda found: str(found[0])), folders)
+
+
+def _chosen(matches: list[tuple[Location, Info]], folders: bool) -> list[tuple[Location, Info]]:
+    """A glob's files. With `folders`, also those of its folders inside which it has matched nothing."""
+    if not folders or not any(info.is_folder for _, info in matches):
+        return [(place, info) for place, info in matches if not info.is_folder]
+    entered = {place.parts[:depth] for place, _ in matches for depth in range(len(place.parts))}
+    return [(place, info) for place, info in matches if place.parts not in entered]
 
 
 def _glob(folder: Url, parts: Sequence[str]) -> Iterator[tuple[Location, Info]]:
@@ -143,7 +156,7 @@ def _glob(folder: Url, parts: Sequence[str]) -> Iterator[tuple[Location, Info]]:
         matches = name == wanted or fnmatch.fnmatchcase(name, wanted)
         if info.is_folder:
             below += [(folder / name, parts)] * deep + [(folder / name, rest)] * (matches and bool(rest))
-        elif matches and not rest:
+        if matches and not rest:
             yield folder / name, info
     for found in overlapped(lambda pair: list(_glob(*pair)), below, folder):
         yield from found

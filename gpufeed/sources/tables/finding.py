@@ -24,7 +24,8 @@ from gpufeed.sources.listing.scan import matching, walk
 from gpufeed.sources.tables.mixtures import refuse_mixed_splits, refuse_versioned
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(snappy|gzip|gz|zstd))?$", re.I)
-_TEXT = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
+#: With the compressions that are not read, so that such a part is refused and not passed over.
+_TEXT = re.compile(r"\.[ct]sv(\.(gz|bz2|xz|zst))?$", re.I)
 JSON_LINES = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.I)
 #: Only the value of a partition has a sign or a fraction.
 _NUMBER = re.compile(r"((?<==)-?[0-9]+(?:\.[0-9]+)?$|[0-9]+)")
@@ -94,7 +95,7 @@ def find_files(
 
 def _files_of(pattern: Location, in_time: bool, notes: list[str]) -> tuple[list[TableFile], Location]:
     """The files, and the folder from which they were looked for."""
-    matches = matching(pattern, "path", "tables")
+    matches = matching(pattern, "path", "tables", folders_too=True)
     if [place for place, _ in matches] == [pattern]:
         if not matches[0][1].is_folder:
             return [TableFile(*matches[0])], pattern.parent

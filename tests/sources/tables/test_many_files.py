@@ -175,3 +175,20 @@ def test_a_missing_or_denied_table_is_named_without_the_credentials(tmp_path, fr
     with pytest.raises(DataError, match=r"t/part-1\.parquet: access is denied") as caught:
         read(f"{url}/t", storage_options=server.options)
     assert SECRET not in str(caught.value)
+
+
+@pytest.mark.parametrize("pattern", ["*.parquet", "**/*.parquet"])
+def test_a_glob_takes_the_folders_that_spark_names_like_files(tmp_path, server, pattern):
+    (tmp_path / "a.parquet").mkdir()
+    for value, name in enumerate(["a.parquet/part-0.parquet", "a.parquet/part-1.parquet", "b.parquet"]):
+        pd.DataFrame({"x": [value]}).to_parquet(tmp_path / name)
+    expected = pd.concat(pd.read_parquet(tmp_path / name) for name in ("a.parquet", "b.parquet")).values.tolist()
+    for source in Table(tmp_path / pattern), Table(f"{server.publish()}/{pattern}", storage_options=server.options):
+        assert opened(source).columns["features"].data.tolist() == expected
+
+
+def test_a_part_in_another_compression_is_not_passed_over(tmp_path):
+    for name in "0.csv", "1.csv.bz2":
+        pd.DataFrame({"x": [0.5]}).to_csv(tmp_path / name, index=False)
+    with pytest.raises(DataError, match=r"1\.csv\.bz2: this is a bzip2 archive.*Unpack it"):
+        opened(Table(tmp_path))
