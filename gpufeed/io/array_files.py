@@ -14,7 +14,7 @@ import numpy as np
 
 from gpufeed.errors import ConfigError, DataError, GpufeedError
 from gpufeed.io import formats, hdf5, netcdf, npy, tiff_arrays, variables
-from gpufeed.io.axes import order_of_sample
+from gpufeed.io.axes import Axis, order_of_sample
 from gpufeed.io.files import Files, Paths
 from gpufeed.io.packing import Packing, not_whole
 from gpufeed.io.pictures import Decoding
@@ -38,6 +38,8 @@ class StoredArray(NamedTuple):
     #: Where its channels, if any, its rows and its columns lie, if the file tells.
     order: tuple[int, ...] | None = None
     is_npy: bool = False
+    #: What an HDF5 or NetCDF file says of its axes.
+    axes: tuple[Axis, ...] = ()
 
 
 def format_of(file: IO[bytes], name: str) -> Format:
@@ -58,7 +60,7 @@ def format_of(file: IO[bytes], name: str) -> Format:
     )
 
 
-def read_array(file: IO[bytes], name: str, how: ArrayDecoding) -> StoredArray:
+def read_array(file: IO[bytes], name: str, how: ArrayDecoding, with_coordinates: bool = False) -> StoredArray:
     """The array that the settings of a field choose in the file `name`."""
     stored_as, key, field = format_of(file, name), how.key, how.field_name
     if key is not None and stored_as in ("npy", "tiff"):
@@ -70,10 +72,13 @@ def read_array(file: IO[bytes], name: str, how: ArrayDecoding) -> StoredArray:
     if stored_as == "npz":
         return StoredArray(npy.read_member(file, name, key, field))
     with variables.opened(file, stored_as == "hdf5", name, key, field) as variable:
-        values, axes = np.asarray(variable.stored[...]), () if how.kind == "value" else variable.axes()
-        if len(axes) == 4 and axes[0].role == "time" and len(values) == 1:  # one step of a series
-            values, axes = values[0], axes[1:]
-        return StoredArray(values, variable.packing(name, how.unpack), order_of_sample(axes, how.layout, name))
+        values = np.asarray(variable.stored[...])
+        axes = () if how.kind == "value" else variable.axes(with_coordinates)
+        time = next((at for at, axis in enumerate(axes) if axis.role == "time"), None)
+        if len(axes) == 4 and time is not None and values.shape[time] == 1:  # one step of a series
+            values, axes = values.squeeze(time), axes[:time] + axes[time + 1 :]
+        order = order_of_sample(axes, how.layout, name)
+        return StoredArray(values, variable.packing(name, how.unpack), order, axes=axes)
 
 
 @contextlib.contextmanager

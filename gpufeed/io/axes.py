@@ -15,14 +15,22 @@ Role = Literal["time", "channel", "y", "x", ""]
 #: A name may carry a number or say on which grid it lies, as `lat_2` and `west_east_stag` do.
 _NAMES: dict[Role, str] = {
     "time": "t|times?|(valid|init|ocean)_time|time_?(counter|stamp)|date(time)?",
-    "channel": "c|channels?|bands?|wavelength|variables?|z|p?lev(el)?|pressure_level|isobaric(inhpa)?|bottom_top",
-    "y": "y|r?lat(itude)?|south_north|northing",
-    "x": "x|r?lon(gitude)?|west_east|easting",
+    "channel": (
+        "c|channels?|bands?|wavelength|variables?|n?z|[np]?lev(els?)?|layers?|depth[tuvw]?|altitude|sigma|s_rho|s_w|"
+        "pressure(_level)?|pfull|phalf|isobaric(inhpa)?|bottom_top"
+    ),
+    "y": "n?y|grid_yt|([nr]|nav_|grid_)?lat(itude)?|south_north|northing|eta_(rho|u|v|psi)",
+    "x": "n?x|grid_xt|([nr]|nav_|grid_)?lon(gitude)?|west_east|easting|xi_(rho|u|v|psi)",
 }
 _PATTERNS = {role: re.compile(f"({names})(_?[0-9]+|_stag)?", re.I) for role, names in _NAMES.items()}
 #: How the CF conventions mark a coordinate, whatever its name.
 _CF_AXES: dict[str, Role] = {"T": "time", "Z": "channel", "Y": "y", "X": "x"}
-_CF_UNITS: dict[Role, str] = {"time": r"\w+ since .*", "y": "degrees?_?(north|N)", "x": "degrees?_?(east|E)"}
+_CF_UNITS: dict[Role, str] = {
+    "time": r"\w+ since .*",
+    "channel": "h?Pa|(milli|deci|[md])?bars?",
+    "y": "degrees?_?(north|N)",
+    "x": "degrees?_?(east|E)",
+}
 
 
 class Axis(NamedTuple):
@@ -43,6 +51,8 @@ def role_of(name: str, attributes: Mapping[str, Any] | None = None) -> Role:
         return ""
     if marked := _CF_AXES.get(text_of(attributes.get("axis", "")).upper()):
         return marked
+    if "positive" in attributes:  # up or down
+        return "channel"
     units = text_of(attributes.get("units", ""))
     return next((role for role, pattern in _CF_UNITS.items() if re.fullmatch(pattern, units)), "")
 

@@ -14,6 +14,7 @@ from gpufeed.base.progress import progress
 from gpufeed.columns import Array
 from gpufeed.errors import GpufeedError, Unreachable
 from gpufeed.io.array_files import ArrayDecoding, StoredArray, opened, read_array
+from gpufeed.io.axes import Axis
 from gpufeed.io.files import Files
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.packing import Packing
@@ -26,8 +27,13 @@ R = TypeVar("R")
 _PROBES = 7
 
 
-def in_files(files: Files, name: str, field: ArrayField, same_size: bool, notes: list[str]) -> ArrayFiles:
-    """Only a few files are read. Most of them decide the shape, so that an odd first one does not condemn the rest."""
+def in_files(
+    files: Files, name: str, field: ArrayField, same_size: bool, notes: list[str]
+) -> tuple[ArrayFiles, tuple[Axis, ...]]:
+    """The field's column, and its axes if the files name them.
+
+    Only a few files are read. Most of them decide the shape, so that an odd first one does not condemn the rest.
+    """
     kind, unpack = field.get("kind", "value"), field.get("unpack")
     how = ArrayDecoding(field_name=name, kind=kind, key=field.get("key"), unpack=unpack, layout=field.get("layout"))
     probes = _probes(files, how, field["path"])
@@ -44,7 +50,8 @@ def in_files(files: Files, name: str, field: ArrayField, same_size: bool, notes:
     outline = model._replace(values=np.broadcast_to(np.zeros((), dtype), shape))
     column = files_column(files, outline, files.name(row), name, field, notes, same_size)
     left_out = model.packing.left_out(unpack)
-    return replace(column, decoding=replace(column.decoding, unpack=unpack, packed=bool(floats), left_out=left_out))
+    decoding = replace(column.decoding, unpack=unpack, packed=bool(floats), left_out=left_out)
+    return replace(column, decoding=decoding), (Axis(), *model.axes)
 
 
 def _probes(files: Files, how: ArrayDecoding, where: object) -> dict[int, StoredArray]:
@@ -52,7 +59,7 @@ def _probes(files: Files, how: ArrayDecoding, where: object) -> dict[int, Stored
 
     def probe(row: int) -> StoredArray:
         with opened(files, row) as file:
-            return read_array(file, files.name(row), how)
+            return read_array(file, files.name(row), how, with_coordinates=True)
 
     rows = np.unique(np.linspace(0, len(files) - 1, _PROBES).astype(np.int64)).tolist()
     found = dict(zip(rows, attempts(probe, rows, where), strict=True))

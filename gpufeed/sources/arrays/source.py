@@ -171,10 +171,12 @@ class Arrays(Source):
                 elif path not in listings:
                     listings[path] = Listing.of(path, name)
         lists = paired(listings, bool(single), notes) if listings else {}
-        columns = {
-            name: single[name] if name in single else in_files(lists[own["path"]], name, own, self.same_size, notes)
-            for name, own in self.fields.items()
-        }
+        columns: _Columns = {}
+        for name, field in self.fields.items():
+            if name in single:
+                columns[name] = single[name]
+            else:
+                columns[name], axes[name] = in_files(lists[field["path"]], name, field, self.same_size, notes)
         return columns, {name: own for name, own in axes.items() if own}
 
     def _series(self, columns: _Columns, groups: list[str]) -> dict[str, np.ndarray]:

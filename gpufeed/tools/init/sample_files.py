@@ -126,7 +126,7 @@ def _keys(series: _Series) -> list[str | None]:
 
 def _is_no_image(series: _Series) -> bool:
     try:
-        values, _, order, _ = _probes(series)[0]
+        values, _, order, *_ = _probes(series)[0]
     except DataError:
         return False
     channels = 1 if values.ndim == 2 else min(values.shape) if order is None else values.shape[order[0]]
@@ -184,7 +184,7 @@ def _fields(partners: list[_Series], omissions: list[Omission]) -> dict[str, Fou
     for one in partners:
         path = one.folder if whole_folders else one.folder / one.pattern
         for key in (keys := _keys(one)):
-            values, packing, order, _ = _probes(one, key)[0]
+            values, packing, order, *_ = _probes(one, key)[0]
             name = key.replace("/", "_") if key and (len(keys) > 1 or len(partners) == 1) else without_split(one.name)
             name = name or "data"
             name += f"_{len(found) + 1}" if name in found else ""

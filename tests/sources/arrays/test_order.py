@@ -28,6 +28,9 @@ def load(folder, fields, splits, split=None, **settings):
         ("time level lat lon", "time level lat lon", "map"),
         ("time lon lat level", "time level lat lon", "map"),
         ("level time y x", "time level y x", "mask"),
+        ("time depth j i", "time depth j i", "map"),
+        ("time s_rho eta_rho xi_rho", "time s_rho eta_rho xi_rho", "map"),
+        ("time k nlat nlon", "time k nlat nlon", "map"),
         ("lat lon time", "time lat lon", "map"),
         ("y x band", "band y x", "map"),
         ("event time y x", "event time y x", "map"),
@@ -148,3 +151,22 @@ def test_no_window_spans_two_folders_unless_they_are_dates_or_samples(tmp_path, 
         path = tmp_path / name.format(folder=1 + row // 3, file=row % 3)
         write_samples(path.parent, [np.int64([row])], name=path.name)
     assert delivered(Arrays({"x": tmp_path}, window=2))[0][..., 0].tolist() == [[at, at + 1] for at in starts]
+
+
+@pytest.mark.parametrize("said", [{"positive": "down"}, {"units": "hPa"}])
+def test_a_vertical_coordinate_of_any_name_gives_the_channels(tmp_path, said):
+    data = xarray.DataArray(numbers((2, 9, 10, 3)), {"k": ("k", range(9), said)}, ["time", "k", "j", "i"], "v")
+    data.to_netcdf(tmp_path / "a.nc")
+    assert_fields(delivered(Arrays({"v": {"path": tmp_path / "a.nc", "kind": "map"}})), [data.values])
+
+
+def test_files_of_one_sample_have_their_axes_followed_and_their_directions_compared(tmp_path):
+    data = xarray.DataArray(numbers((2, 4, 5, 3)), {"lat": range(4)}, ["level", "lat", "lon", "time"], "v")
+    for name, own in ("north", data), ("south", data.sortby("lat", ascending=False)):
+        (tmp_path / name).mkdir()
+        for step in range(3):
+            own.isel(time=[step]).to_netcdf(tmp_path / name / f"{step}.nc")
+    fields = {name: {"path": tmp_path / name, "kind": "map"} for name in ("north", "south")}
+    assert_fields(delivered(Arrays({"north": fields["north"]})), [data.transpose("time", ...).values])
+    with pytest.raises(DataError, match="'lat' of the field 'south' runs the other way than that of 'north'"):
+        Pipeline(Arrays(fields))
