@@ -14,6 +14,7 @@ _TORCHVISION = {
     "train_32x32.mat": "SVHN",
     **{f"{name}/raw": name for name in ("MNIST", "FashionMNIST", "KMNIST", "QMNIST", "EMNIST")},
 }
+_IF_PAIRS = ". If their files of equal names are pairs, use `type: image_pairs` with `root` and `targets`"
 _NO_CLASSES = ("images", "imgs", "img", "photos", "data", "audio", "wav", "wavs", "clips", "recordings", "videos")
 
 
@@ -54,7 +55,7 @@ def class_folders(survey: Survey) -> Iterator[Candidate]:
     splits = {child: split for child in children if (split := split_named(child))}
     inside = {child: [path for path in holders if is_inside(path, root / child)] for child in splits}
     train = next((inside[child] for child in splits if splits[child] == "train"), [])
-    reasons = {"root": "each folder in it is a class"}
+    reasons = {"root": "each folder in it is a class" + _IF_PAIRS * _are_two_with_equal_names(survey)}
     # `train` may as well be a class, beside `car` and `ship`.
     if len(train) < 2 and not (train and len(splits) == len(children)):
         yield Candidate({"type": f"{kind}_folder", "root": root}, None, reasons if children else {})
@@ -64,6 +65,12 @@ def class_folders(survey: Survey) -> Iterator[Candidate]:
         # Unlabelled images often lie in one folder, such as test/unknown, to please torchvision's ImageFolder.
         labelled = len(inside[child]) > 1 or len(train) == 1 or inside[child][0].name in {path.name for path in train}
         yield Candidate(source, split, reasons if len(train) > 1 else {}, labelled=labelled)
+
+
+def _are_two_with_equal_names(survey: Survey) -> bool:
+    """Whether two folders of pictures could be pairs, though nothing but the files' names says so."""
+    folders = [folder for folder in survey.holding("image") if survey.split_of(folder.path) in (None, "train")]
+    return len(folders) == 2 and folders[0].image_stems == folders[1].image_stems
 
 
 def _above_classes(folder: Location, holders: list[Location]) -> Location:

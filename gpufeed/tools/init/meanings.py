@@ -20,7 +20,7 @@ _MOST_CATEGORIES = 50
 _NUMBER_SHARE = 0.9
 _THINGS = (
     "user|reviewer|customer|member|visitor|item|product|movie|film|book|song|track|artist|anime|game|joke|video|"
-    "article|recipe|business|store|shop|ad"
+    "article|recipe|business|store|shop|ad|listener|reader|viewer|rater|critic|album|restaurant|hotel"
 )
 _IDENTIFIER = re.compile(rf"({_THINGS})id|[ui]id|[ug]uid|isbn\d*|(parent)?asin|sku")
 _THING = re.compile(rf"({_THINGS})(name|title|no|idx|index|code)?")
@@ -32,7 +32,7 @@ _UNIX_TIMES = 3.2e8, 2.2e9
 
 
 def is_identifier(column: SheetColumn) -> bool:
-    by_ending = re.search(r"(^|[ _.-])id$", column.name, re.I) or column.name.endswith(("Id", "ID"))
+    by_ending = re.search(r"(^|[ _.-])id(:token)?$", column.name, re.I) or column.name.endswith(("Id", "ID"))
     return bool(by_ending or _IDENTIFIER.fullmatch(name_key(column.name)))
 
 
@@ -59,7 +59,7 @@ def is_time(column: SheetColumn) -> bool:
         return True
     if column.kind in ("text", "mixed"):
         return all(re.match(r"\d{4}-\d\d-\d\d", cell) for cell in column.distinct()[0][:100])
-    if column.kind not in ("whole", "fraction") or not (_TIME.search(name) or name.isdigit()):
+    if column.kind not in ("whole", "fraction") or not (_TIME.search(name) or name.isdigit() or name == "when"):
         return False
     low, high = np.nanmin(numbers := column.numbers()), np.nanmax(numbers)
     as_digits = "date" in name and low >= 19000101 and high <= 21001231

@@ -22,11 +22,11 @@ from gpufeed.tools.init.survey import PROBES, Candidate, Folder, Survey, split_n
 
 _INPUTS = (
     "inputs?|in|source|src|lr|lq|low|lowres|lowlight|blur|blurry|blurred|noisy|noise|hazy|haze|rainy?|degraded|"
-    "corrupted|compressed|masked|before|raw|sketch(es)?|edges?|gr[ae]y|rgb|left"
+    "corrupted|compressed|masked|before|raw|sketch(es)?|edges?|gr[ae]y|rgb|left|images?|imgs?|x|original|dark"
 )
 _TARGETS = (
     "targets?|outputs?|out|gt|groundtruth|truth|reference|ref|hr|hq|high|highres|sharp|clean|clear|norain|restored|"
-    "enhanced|denoised|after|colou?r|depth|right"
+    "enhanced|denoised|after|colou?r|depth|right|labels?|y|edited|bright|thermal|photos?"
 )
 #: More folders than this with the same names are classes, even if each name stands for the same pose.
 _MOST_PARTNERS = 4

@@ -54,6 +54,8 @@ def test_a_model_learns_ratings_from_the_pipeline(data):
         ("reviewerID", "asin", "overall", "unixReviewTime"),
         ("userid", "movieid", "score", "created_at"),
         ("store", "item", "sales", "date"),
+        ("user_id:token", "item_id:token", "rating:float", "timestamp:float"),
+        ("listener", "album", "rating", "when"),
     ],
 )
 @pytest.mark.parametrize("as_text", [False, True])
@@ -154,6 +156,8 @@ PAIRS = {
     "darker and grey": derived(lambda image: image.convert("L").point(lambda level: level // 3)),
     "inverted": derived(lambda image: image.point(lambda level: 255 - level)),
     "by their folders": unrelated("input", "target"),
+    "as x and y": unrelated("x", "y"),
+    "as images and labels": unrelated("images", "labels"),
     "in splits": unrelated("train/LR", "train/HR", "val/LR", "val/HR"),
     "pix2pix": unrelated("trainA", "trainB"),
     "in scenes": unrelated(*(f"scene{at}/{side}" for at in range(5) for side in ("blur", "sharp"))),
@@ -196,6 +200,7 @@ def test_classes_may_name_their_files_alike(data, layout):
     CLASSES[layout](data)
     result = run("init", "data", "--json")
     assert (result.status, result.json.get("type")) == (0, "image_folder"), result.err
+    assert ("image_pairs" in str(result.json["guessed"])) == (layout == "numbered alike")
 
 
 def test_pairs_of_tiffs_become_two_fields(data):
