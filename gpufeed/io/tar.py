@@ -139,6 +139,14 @@ class TarShard(NamedTuple):
     identity: bytes | None
 
 
+def _status(shard: str | Url) -> list[int]:
+    """A local file's size, and the second and nanosecond of its last change. A pinned URL is checked as it is read."""
+    if isinstance(shard, Url) or not os.path.isfile(shard):
+        return [0, 0, 0]
+    status = os.stat(shard)
+    return [status.st_size, *divmod(status.st_mtime_ns, 10**9)]
+
+
 class TarFiles(Files):
     """Members of tar files, with no Python object for any."""
 
@@ -146,6 +154,8 @@ class TarFiles(Files):
         self._shards = shards
         self._names, self._paths = Strings(), Strings(str(shard.place) for shard in shards)
         self._shard, self._offset, self._size, self._signature = array("I"), array("q"), array("q"), array("I")
+        #: A shard that is built again may keep all its headers, so the file itself is compared too.
+        self._statuses = np.array([_status(shard.place) for shard in shards], np.int64)
         self.remote = any(isinstance(shard.place, Url) for shard in shards)
 
     def append(self, shard: int, member: Member) -> None:
@@ -184,6 +194,7 @@ class TarFiles(Files):
                     file.seek(offset)
                 data = bytearray(size if unchanged else 0)
                 complete = file.readinto(data) == size
+            unchanged = unchanged and _status(place) == self._statuses[self._shard[row]].tolist()
         except remote.Changed:
             unchanged = complete = False
         except OSError as error:
@@ -203,7 +214,15 @@ class TarFiles(Files):
         ranges = self._paths.as_ranges(shards, "")._replace(offsets=offsets - _BLOCK, lengths=sizes + _BLOCK)
         batch.read_ranges(places, ranges, workspace)
         found = list(map(zlib.crc32, batch.heads(places, _BLOCK)))  # type: ignore[arg-type]
-        batch.skip(places, _BLOCK, signatures == found)
+        batch.skip(places, _BLOCK, (signatures == found) & self._are_unchanged(shards, workspace))
+
+    def _are_unchanged(self, shards: np.ndarray, workspace: Workspace) -> np.ndarray:
+        distinct, numbers = np.unique(shards, return_inverse=True)
+        if stamps := stamps_of(self._paths.as_ranges(distinct, ""), workspace):
+            now = np.frombuffer(stamps, np.int64).reshape(len(distinct), -1)[:, 1:4]
+        else:
+            now = np.array([_status(self._shards[shard].place) for shard in distinct], np.int64).reshape(-1, 3)
+        return (now == self._statuses[distinct]).all(axis=1)[numbers]
 
     def stamps(self, rows: np.ndarray, workspace: Workspace) -> object:
         shards = np.asarray(self._shard)[rows].astype(np.int64)
