@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dis
 import functools
+import glob
 import os
 import site
+import sys
 import sysconfig
 from types import CodeType, FrameType
 
@@ -20,6 +22,7 @@ class Places:
 
     def __init__(self, script: str) -> None:
         folders = [PACKAGE, sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+        folders += _other_installations(script)
         self._libraries = tuple(os.path.normcase(os.path.join(folder, "")) for folder in folders)
         self._known = {script: True}
         self._top = Place(script, 1)
@@ -38,6 +41,12 @@ class Places:
                 found.append(Place(file, frame.f_lineno))
             frame = frame.f_back
         return tuple(found) or (self._top,)
+
+
+def _other_installations(script: str) -> list[str]:
+    """The folders on the path that hold installed packages, as after `pip install --target`, and not the script."""
+    folders = (os.path.join(os.path.abspath(entry), "") for entry in sys.path)
+    return [folder for folder in folders if not script.startswith(folder) and glob.glob("*.dist-info", root_dir=folder)]
 
 
 def drops_result(frame: FrameType) -> bool:
