@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _COMPILING_WORTH_TELLING_S = 1.0
 
-Seconds = Annotated[float, typer.Option("--seconds", metavar="N", help="The measuring time for each contender.")]
+Seconds = Annotated[float, typer.Option("--seconds", metavar="N", help="The measuring time for each loader.")]
 Device = Annotated[
     str | None,
     typer.Option("--device", metavar="NAME", help="cpu, cuda or cuda:1. By default the pipeline's, or a GPU if any."),
