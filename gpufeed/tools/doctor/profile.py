@@ -40,6 +40,12 @@ class Profile:
         """The time of which each cost is a share."""
         return sum(self.seconds_of(loop) for loop in self.judged if self.outer(loop) is None)
 
+    @cached_property
+    def other_seconds(self) -> float:
+        """What the script does between its loops, such as saving a checkpoint. Building loaders is their own cost."""
+        building = sum(source.build_seconds for source in {loop.source for loop in self.loops})
+        return max(self.run.recording.between_seconds - building, 0.0)
+
     @property
     def on_gpu(self) -> bool:
         if self.main and self.main.training:

@@ -157,6 +157,8 @@ class Recording:
     ranks: int = 1
     cores: int = 1
     compile_seconds: float = 0.0
+    #: From the end of one pass to the start of the next, once training has begun.
+    between_seconds: float = 0.0
     #: Loaders were iterated in threads other than the main one, which are not watched.
     other_threads: bool = False
 

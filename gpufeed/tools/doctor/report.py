@@ -115,16 +115,23 @@ class Report:
         return f"Nothing is wrong that the doctor can see. {verdict} {TASK_MANAGER}"
 
     def _about_the_loader(self, cost: float, main: Loop) -> str:
-        """What follows where loaders take the share `cost` of the time."""
+        """What follows where loaders take the share `cost` of the loops' time."""
         load = self._profile.utilisation(main)
         if (first := self.findings[0].kind) not in _OF_THE_LOADER:
             return f"The loader costs time, but mend {first} first."
         # A GPU works off its queue while the host waits, and only the time in which it idles can be won.
         if load is not None and 1 - load < min(cost, _MAIN_LIMIT):
             return f"The GPU is busy {load:.0%} of the time, so a faster loader can save at most {1 - load:.0%}."
-        if cost >= _MAIN_LIMIT:
-            return f"The loader is the main limit. It takes {cost:.0%} of the time."
-        return f"The steps themselves take most of the time. A faster loader can save at most {cost:.0%}."
+        looping, other = self._profile.seconds, self._profile.other_seconds
+        overall = cost * looping / (looping + other)
+        if overall >= _MAIN_LIMIT:
+            return f"The loader is the main limit. It takes {overall:.0%} of the time."
+        if other > (1 - cost) * looping:
+            return (
+                f"The script spends {duration(other)} between its loops, and {duration(looping)} in them. "
+                f"A faster loader can save at most {overall:.0%}."
+            )
+        return f"The steps themselves take most of the time. A faster loader can save at most {overall:.0%}."
 
     def _notes(self) -> list[str]:
         profile, recording, how = self._profile, self._run.recording, self._run.ending.how

@@ -27,6 +27,7 @@ def play(
             now += work
         timeline.ask(visit, (LOOP,), now)
         timeline.exhaust(visit, now)
+        now += more.get("between", 0.0)
     recording = timeline.recording
     recording.gpus, recording.gpus_used, recording.ranks = gpus, tuple("abcd"[:used]), more.get("ranks", 1)
     recording.cores = 8
@@ -87,6 +88,8 @@ def test_what_is_found_and_in_which_order(scene, expected):
     ("scene", "summary"),
     [
         ({"wait": 0.2}, "The loader is the main limit. It takes 80%"),
+        ({"wait": 0.2, "between": 1.0}, "The loader is the main limit. It takes 70%"),
+        ({"wait": 0.2, "between": 10.0}, "The script spends 20.0 s between its loops, and 14.8 s in them. A faster"),
         ({"wait": 0.004}, "The steps themselves take most of the time. A faster loader can save at most 7%."),
         ({**GPU, "wait": 0.03}, "The steps themselves take most of the time"),
         ({**GPU, "wait": 0.2, "load": 0.2}, "The loader is the main limit"),

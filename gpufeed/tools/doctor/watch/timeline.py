@@ -60,6 +60,8 @@ class Timeline:
         self._stack: list[Visit] = []
         #: When a loader last answered.
         self.latest = -math.inf
+        #: When the script last left its outermost loop.
+        self._left = math.inf
         self._to_shared_clock = time.time() - time.perf_counter()
 
     def ask(self, visit: Visit, stack: tuple[Place, ...], now: float) -> None:
@@ -76,6 +78,8 @@ class Timeline:
             self._unwind(self._stack.index(visit) + 1, now)
             self._commit(visit, now)
         else:
+            if self.training_steps and not self._stack:
+                self.recording.between_seconds += max(now - self._left, 0.0)
             self._retire_earlier_pass(visit, now)
             visit.run, visit.entered = 0, now
             self._stack.append(visit)
@@ -144,6 +148,7 @@ class Timeline:
         while len(self._stack) > depth:
             visit = self._stack.pop()
             if not self._stack:
+                self._left = now
                 return
             outer = self._stack[-1]
             if visit.step.training and not visit.loop.training:
