@@ -266,3 +266,12 @@ def test_a_playlist_does_not_lead_to_the_server_that_it_names(web, tmp_path):
     with pytest.raises(DataError, match="this is a playlist"):
         index_of(path)
     assert not web.requests
+
+
+@pytest.mark.parametrize("name", ["tagged.avi", "tagged.mkv", "tagged.mp4"])
+def test_tags_that_are_not_utf_8_do_no_harm(tmp_path, name):
+    expected = plain_decode(path := write_video(tmp_path / name, 4))
+    file = io.BytesIO(path.read_bytes().replace(b"Lavf", "Café".encode("latin-1")))
+    assert file.getvalue() != path.read_bytes()
+    frames = read_frames(file, name, read_index(file, name, MAX_PIXELS), np.arange(4), MAX_PIXELS)
+    assert np.array_equal(list(frames), expected)

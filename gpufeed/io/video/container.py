@@ -36,6 +36,8 @@ def video_stream(file: IO[bytes], name: str, max_pixels: int, probes: bool = Fal
     FFmpeg learns some things about a stream by decoding its first frames, which it only does if it `probes`.
     """
     av, limit = import_av(), {"max_pixels": str(min(max_pixels, 2**31 - 1))}
+    # Before version 19, PyAV refuses a file whose tags are not UTF-8, unless it gets this argument, which 19 dropped.
+    any_tags = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     file.seek(0)
     try:
         container = av.open(
@@ -43,8 +45,8 @@ def video_stream(file: IO[bytes], name: str, max_pixels: int, probes: bool = Fal
             "r",
             options=limit if probes else {"codec_whitelist": "none"},
             container_options=_CONFINED,
-            metadata_errors="ignore",
             buffer_size=_BUFFER_BYTES,
+            **any_tags,
         )
     except (av.FFmpegError, OSError, ValueError):
         raise _not_a_video(file, name) from None
