@@ -11,6 +11,7 @@ from gpufeed.base.rng import Draws
 from gpufeed.primitives import Convert, Geometry, Primitive
 from gpufeed.primitives.base import OnField
 from gpufeed.transforms.base import Transform
+from gpufeed.transforms.standardize import one_if_constant
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ class Moments:
         values -= self.mean[:, None]
         if gaps is not None:
             values[gaps] = 0
-        self.squares = np.einsum("ij,ij->i", values, values)
+        rest = values.sum(axis=1) / np.maximum(self.count, 1)  # what the long sum has rounded away
+        self.mean += rest
+        self.squares = np.maximum(np.einsum("ij,ij->i", values, values) - self.count * rest**2, 0)
 
     @staticmethod
     def statistics(parts: Iterable[Moments]) -> dict[str, list[float]]:
@@ -52,5 +55,6 @@ class Moments:
         counts, means, squares = map(np.array, zip(*((one.count, one.mean, one.squares) for one in parts), strict=True))
         total = np.maximum(counts.sum(axis=0), 1)
         mean = (counts * means).sum(axis=0) / total
+        mean += (counts * (means - mean)).sum(axis=0) / total
         std = np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0) / total)
-        return {"mean": mean.tolist(), "std": np.where(std > 1e-12 * np.abs(mean), std, 1.0).tolist()}
+        return {"mean": mean.tolist(), "std": one_if_constant(std, mean).tolist()}

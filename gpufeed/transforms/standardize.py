@@ -150,5 +150,11 @@ def _moments(blocks: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and population deviation, without its NaNs. A constant column gets deviation 1."""
     count = np.maximum(sum((~np.isnan(block)).sum(axis=0) for block in blocks), 1)
     mean = sum(np.nansum(block, axis=0, dtype=np.float64) for block in blocks) / count
+    mean += sum(np.nansum(block - mean, axis=0) for block in blocks) / count  # what the long sum has rounded away
     std = np.sqrt(sum(np.nansum((block - mean) ** 2, axis=0) for block in blocks) / count)
-    return mean, np.where(std > 1e-12 * np.abs(mean), std, 1.0)
+    return mean, one_if_constant(std, mean)
+
+
+def one_if_constant(std: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """The deviations, with 1 for those that are no more than float64's rounding of the mean."""
+    return np.where(std > 2 * np.spacing(np.abs(mean)), std, 1.0)

@@ -142,6 +142,14 @@ def test_a_map_far_from_zero_is_normalized_before_it_is_rounded(tmp_path, dtype,
     assert plain.state_dict()["loader"] == normal.state_dict()["loader"]
 
 
+def test_a_map_of_microseconds_is_no_constant_and_a_large_constant_is_one():
+    ticks = np.arange(200 * 30 * 30).reshape(200, 30, 30) % 60
+    x = np.stack([1.7e15 + ticks, np.full(ticks.shape, 1e9 + 0.1)], axis=1)
+    found = delivered(maps(x=x), [T.Normalize(field="x")])[0]
+    np.testing.assert_allclose(found[:, 0], (ticks - ticks.mean()) / ticks.std(), atol=1e-3)
+    assert not found[:, 1].any()
+
+
 def test_a_map_far_from_zero_is_padded_with_its_fill_or_refused():
     x, steps = far_from_zero("float64", 1), [T.Pad(1), T.Normalize(field="x")]
     source = Arrays({"x": {"path": x[:, 0], "kind": "map", "fill": 1.7e9}})

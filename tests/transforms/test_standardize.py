@@ -58,6 +58,14 @@ def test_so_are_targets_vectors_and_windows(steps):
     np.testing.assert_allclose(target.reshape(count, -1)[:, :1], standardized(frame[["y"]][3:])[:count], atol=1e-6)
 
 
+def test_microseconds_are_no_constant_and_a_long_constant_is_one():
+    frame = pd.DataFrame({"t": 1_700_000_000 * 10**6 + np.arange(300_000) % 60, "c": 1e9 + 0.1})
+    (features,) = one_batch(Pipeline(sources.Table(frame), [T.Standardize()]))
+    ticks = np.arange(300_000) % 60
+    np.testing.assert_allclose(features[:, 0], (ticks - ticks.mean()) / ticks.std(), atol=1e-4)
+    assert not features[:, 1].any()
+
+
 def test_a_large_constant_becomes_zero_and_other_columns_are_only_rounded():
     frame = TIMES.assign(c=1_700_000_001)
     train = Pipeline(sources.Table(frame), [T.Standardize(["c"])])
