@@ -10,7 +10,7 @@ source:
   path: data/labels.csv
   root: data/images
 
-transforms:  # one draw moves an image and its boxes together
+transforms:  # an image and its boxes move together
   - random_horizontal_flip
   - random_vertical_flip
   - random_rotate90: {p: 0.5}

@@ -10,7 +10,7 @@ source:
   root: data/photos
 
 transforms:
-  - resize: {size: 256}  # the leading steps that draw nothing are kept, so this one decides the cache's size
+  - resize: {size: 256}  # the leading steps that are not random are kept, so this one decides the cache's size
   - random_resized_crop: {size: 224}
   - random_horizontal_flip
   - normalize: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}

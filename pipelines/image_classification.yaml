@@ -17,7 +17,7 @@ transforms:
 loader:
   batch_size: 64
   shuffle: true
-  # sampler: balanced  # draws every class equally often
+  # sampler: balanced  # samples every class equally often
 
 splits:
   train: {}

@@ -11,7 +11,7 @@ source:
     input: {path: data/input.npy, kind: map, layout: NCHW}
     target: {path: data/target.npy, kind: map, layout: NCHW}
 
-transforms:  # one draw moves both fields
+transforms:  # both fields get the same crop and flip
   - random_crop: {size: 64}
   - random_horizontal_flip  # a channel that holds a direction, such as wind, keeps its sign
 

@@ -10,7 +10,7 @@ source:
   targets: data/DIV2K_train_HR
   image_suffix: x4
 
-transforms:  # one draw moves both, and colour steps would change only the image
+transforms:  # both get the same crop and flip, and colour steps would change only the image
   - random_crop: {size: 48}  # in the smaller picture's pixels, so the target has 192
   - random_horizontal_flip
   - random_rotate90

@@ -13,7 +13,7 @@ source:
 transforms:
   - resize: {size: 256}  # it comes before the random steps, so a cache holds the smaller frames
   - random_clip: {frames: 16, stride: 2}
-  - random_resized_crop: {size: 224, scale: [0.5, 1.0]}  # one draw for all the frames of a clip
+  - random_resized_crop: {size: 224, scale: [0.5, 1.0]}  # the same crop for all the frames of a clip
   - random_horizontal_flip
   - normalize: {mean: [0.45, 0.45, 0.45], std: [0.225, 0.225, 0.225]}
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.util
+import os
 import sysconfig
 import types
 from typing import Any
@@ -11,7 +13,16 @@ from gpufeed.swap.recording.hooks import Hook
 
 _MISSING = object()
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")} | {"<frozen"})
+#: The packages that every dataset leads into count wherever they lie, as after `pip install --target` or a build.
+_INSTALLED = (
+    "<frozen",
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    *(
+        os.path.join(folder, "")
+        for spec in map(importlib.util.find_spec, ("torch", "torchvision", "numpy", "PIL"))
+        for folder in getattr(spec, "submodule_search_locations", ())
+    ),
+)
 
 
 class NotRecognised(Exception):

@@ -129,7 +129,7 @@ def test_the_cache_rounds_nothing(tmp_path, subtype):
 
 def test_a_missing_library_is_named(root, monkeypatch):
     monkeypatch.setitem(sys.modules, "soxr", None)
-    with pytest.raises(ConfigError, match=r"soxr.*gpufeed\[audio\]"):
+    with pytest.raises(ConfigError, match=r"soxr.*\.\[audio\]"):
         sound_pipeline(root)
 
 

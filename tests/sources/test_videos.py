@@ -150,5 +150,5 @@ def test_a_clip_that_would_take_too_much_memory_is_refused(tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(ConfigError, match=r"pip install 'gpufeed\[video\]'"):
+    with pytest.raises(ConfigError, match=r"pip install av.*\.\[video\]"):
         Pipeline(sources.VideoFolder([tmp_path / "a.mp4"]))

@@ -35,7 +35,8 @@ def libraries() -> tuple[ModuleType, ModuleType]:
         import soxr
     except (ImportError, OSError) as error:
         raise ConfigError(
-            f"Reading sound needs soundfile and soxr ({error}). Run `pip install 'gpufeed[audio]'`."
+            f"Reading sound needs soundfile and soxr ({error}). "
+            'Run `pip install soundfile soxr`, or in gpufeed\'s folder `pip install ".[audio]"`.'
         ) from None
     return soundfile, soxr
 

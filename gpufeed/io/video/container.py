@@ -25,7 +25,8 @@ def import_av() -> Any:
     try:
         import av
     except ImportError as error:
-        raise ConfigError(f"Reading video needs PyAV ({error}). Run `pip install 'gpufeed[video]'`.") from None
+        fix = 'Run `pip install av`, or in gpufeed\'s folder `pip install ".[video]"`.'
+        raise ConfigError(f"Reading video needs PyAV ({error}). {fix}") from None
     return av
 
 

@@ -6,8 +6,10 @@ import colorsys
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -107,7 +109,8 @@ def grid(headings: Sequence[str], rows: Sequence[Sequence[Cell]], legend: Sequen
 
 @functools.cache
 def _font() -> Any:
-    return ImageFont.load_default(12)
+    """matplotlib's font, as Pillow's own has no letters with accents."""
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 11)
 
 
 def _fitting(text: str, width: int) -> str:
