@@ -16,7 +16,8 @@ Key = tuple[str | int, ...]
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 #: A URL's login, and its query up to the punctuation that follows it. A URL that was taken for a path has one slash.
 _LOGIN = re.compile(r"(?<=:/)(/?)[^/\s:]*:[^/\s]*@")
-_QUERY = re.compile(r"""(:/[^\s'"?]*)\?[\w%.-]+=[^\s'"]*?(?=[:,.;)]*(?:[\s'"]|$))""")
+#: Off the web, a `?` without a key after it is a glob's.
+_QUERY = re.compile(r"""((?i:https?):/[^\s'"?]*|:/[^\s'"?]*(?=\?[\w%.-]+=))\?[^\s'"]+?(?=[:,.;)]*(?:[\s'"]|$))""")
 
 
 class GpufeedError(Exception):

@@ -163,7 +163,9 @@ def embedded(folder, url):
         lambda folder, url: sources.ImageFolder([url], mode=url),
     ],
 )
-@pytest.mark.parametrize("address", ["{start}/a.png?sig={secret}&x=a/b", "http://me:{secret}@{host}/a.png"])
+@pytest.mark.parametrize(
+    "address", ["{start}/a.png?sig={secret}&x=a/b", "{start}/a.png?{secret}", "http://me:{secret}@{host}/a.png"]
+)
 def test_no_message_shows_a_signature(serve, tmp_path, source, address):
     start = serve().url
     url = address.format(start=start, host=start.removeprefix("http://"), secret=SECRET)
@@ -183,7 +185,15 @@ def test_no_command_shows_a_signature(serve, tmp_path, monkeypatch, command):
 
 
 @pytest.mark.parametrize(
-    "text", ["s3://b/year=?/month=1", "a.jpg?w=100: gone", "hf://datasets/me/set@main/a", "http://host:80/a@2x.png"]
+    "text",
+    [
+        "s3://b/year=?/month=1",
+        "s3://b/part-?.csv",
+        "Is it http://host/a? No.",
+        "a.jpg?w=100: gone",
+        "hf://datasets/me/set@main/a",
+        "http://host:80/a@2x.png",
+    ],
 )
 def test_other_text_stays_as_it_is(text):
     assert without_secrets(text) == text
