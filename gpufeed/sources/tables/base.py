@@ -75,7 +75,8 @@ class TableSource(Source, Reading):
 
         source = self.path
         if isinstance(source, Location | tuple):
-            source = find_files(source, in_time=self._is_in_time(split), split_columns=columns_of(split))
+            in_time, has_time = self._is_in_time(split), bool(self._time_names)
+            source = find_files(source, in_time=in_time, has_time=has_time, split_columns=columns_of(split))
         try:
             return self._read(source, fitted, split, fields)
         finally:

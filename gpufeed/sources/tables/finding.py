@@ -6,29 +6,30 @@ first wildcard on, count as partitions. Digits in their names are read as in a C
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from gpufeed.errors import ConfigError, DataError
-from gpufeed.io.locations import Location
+from gpufeed.io.locations import Location, read_start
 from gpufeed.io.overlap import overlapped
 from gpufeed.io.remote import Info
 from gpufeed.io.urls import Url
 from gpufeed.sources.listing.scan import matching, walk
+from gpufeed.sources.tables.file_order import time_order
 from gpufeed.sources.tables.mixtures import refuse_mixed_splits, refuse_versioned
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(snappy|gzip|gz|zstd))?$", re.I)
 #: With the compressions that are not read, so that such a part is refused and not passed over.
 _TEXT = re.compile(r"\.[ct]sv(\.(gz|bz2|xz|zst))?$", re.I)
 JSON_LINES = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.I)
-#: Only the value of a partition has a sign or a fraction.
-_NUMBER = re.compile(r"((?<==)-?[0-9]+(?:\.[0-9]+)?$|[0-9]+)")
+#: The files of Hive, Athena and Trino have no extension.
+_OF_HIVE = re.compile(r"(^|/)\d+_\d+(_[\w-]+)?$")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -61,25 +62,31 @@ class TableFiles:
 
 
 def find_files(
-    path: Location | Sequence[Location], *, in_time: bool = False, split_columns: Collection[str] = ()
+    path: Location | Sequence[Location],
+    *,
+    in_time: bool = False,
+    has_time: bool = False,
+    split_columns: Collection[str] = (),
 ) -> TableFiles:
     """The table's files. Lists and braces keep their order.
 
     Those of a folder or a glob are sorted as pandas sorts them, on which the members of stored splits depend. Where
-    their order stands for time (`in_time`), the numbers in their names sort as numbers. `split_columns` are those by
-    which the caller holds rows out.
+    their order stands for time (`in_time`), they sort by the numbers and dates in their names, which must leave no
+    doubt unless a column `has_time`. `split_columns` are those by which the caller holds rows out.
     """
     given = [path] if isinstance(path, Location) else path
     patterns = [one if isinstance(one, Url) else Path(os.path.abspath(os.path.expanduser(one))) for one in given]
     notes: list[str] = []
     try:
-        found = list(overlapped(lambda pattern: _files_of(pattern, in_time, notes), patterns, patterns[0]))
+        found = list(overlapped(lambda pattern: _files_of(pattern, notes), patterns, patterns[0]))
         in_folders = (own for pattern, (own, _) in zip(patterns, found, strict=True) if _has_folders(pattern, own))
         refuse_versioned([file.place for own in in_folders for file in own if not _TEXT.search(file.place.name)])
     except DataError as error:
         error.key = ("path",)
         raise
     for pattern, (own, base) in zip(patterns, found, strict=True):
+        if in_time:
+            own[:] = [own[at] for at in time_order([file.place for file in own], pattern, base, has_time)]
         names = ["/".join(file.place.parts[len(base.parts) :]) for file in own]
         refuse_mixed_splits(pattern, "/".join(pattern.parts[len(base.parts) :]), names, split_columns)
     files, seen = [file for own, _ in found for file in own], set[Location]()
@@ -93,7 +100,7 @@ def find_files(
     return TableFiles(name, files, next(shared, None), notes)
 
 
-def _files_of(pattern: Location, in_time: bool, notes: list[str]) -> tuple[list[TableFile], Location]:
+def _files_of(pattern: Location, notes: list[str]) -> tuple[list[TableFile], Location]:
     """The files, and the folder from which they were looked for."""
     matches = matching(pattern, "path", "tables", folders_too=True)
     if [place for place, _ in matches] == [pattern]:
@@ -110,7 +117,7 @@ def _files_of(pattern: Location, in_time: bool, notes: list[str]) -> tuple[list[
             files.append(TableFile(place, info))
     if not files:
         raise ConfigError(f"`path`: {pattern} gives no tables. Check the folder and the pattern.", key="path")
-    return (_in_time_order(files, pattern) if in_time else files), base
+    return files, base
 
 
 def _in_folder(folder: Location, notes: list[str]) -> list[TableFile]:
@@ -123,8 +130,11 @@ def _in_folder(folder: Location, notes: list[str]) -> list[TableFile]:
             f"{folder / '**' / ('*' + Path(parquet[0]).suffix)}.",
             key="path",
         )
-    # Hive's own files have no extension.
-    tables = parquet or text or [name for name in names if re.search(r"(^|/)\d+_\d+$", name)]
+    if parquet:
+        bare = [name for name in names if not Path(name).suffix]
+        are_parts = overlapped(lambda name: _starts_as_parquet(folder / name), bare, folder)
+        parquet = sorted([*parquet, *itertools.compress(bare, are_parts)])
+    tables = parquet or text or [name for name in names if _OF_HIVE.search(name)]
     tables = tables or [name for name in names if JSON_LINES.search(name)]
     if not tables:
         saved = any(name.endswith(".arrow") for name in names)
@@ -133,6 +143,13 @@ def _in_folder(folder: Location, notes: list[str]) -> list[TableFile]:
     if others := sorted(set(names).difference(tables)):
         notes.append(f"{len(others):,} other files, such as {others[0]}, are not read as tables.")
     return [TableFile(folder / name) for name in tables]
+
+
+def _starts_as_parquet(place: Location) -> bool:
+    try:
+        return (isinstance(place, Url) or place.is_file()) and read_start(place, 4) == b"PAR1"  # a pipe would never end
+    except OSError:
+        return True  # it may be a part, and reading it says what is wrong
 
 
 def _has_folders(pattern: Location, files: list[TableFile]) -> bool:
@@ -148,23 +165,3 @@ def _is_bookkeeping(parts: Sequence[str]) -> bool:
 
 def _is_in(place: Location, folder: Location) -> bool:
     return place.parts[: len(folder.parts)] == folder.parts
-
-
-def _in_time_order(files: list[TableFile], pattern: Location) -> list[TableFile]:
-    """The files with `month=2` before `month=10`. The alternatives of braces keep the order in which they came."""
-    listed = {depth for depth, part in enumerate(pattern.parts) if "{" in part}
-    turns: dict[tuple[str, ...], int] = {}
-
-    def key(file: TableFile) -> list[list[object]]:
-        parts = file.place.parts
-        return [
-            [turns.setdefault(parts[: depth + 1], len(turns))] if depth in listed else _with_numbers(part)
-            for depth, part in enumerate(parts)
-        ]
-
-    return sorted(files, key=key)
-
-
-def _with_numbers(name: str) -> list[object]:
-    """The name as text and numbers in turn."""
-    return [Decimal(piece) if at % 2 else piece for at, piece in enumerate(_NUMBER.split(name))]

@@ -192,3 +192,14 @@ def test_a_part_in_another_compression_is_not_passed_over(tmp_path):
         pd.DataFrame({"x": [0.5]}).to_csv(tmp_path / name, index=False)
     with pytest.raises(DataError, match=r"1\.csv\.bz2: this is a bzip2 archive.*Unpack it"):
         opened(Table(tmp_path))
+
+
+def test_parquet_parts_without_an_extension_are_read(tmp_path, frame):
+    folder = write_parts(tmp_path / "t", frame)
+    whole = read(folder)
+    write(folder / "LICENSE", "All may use it.")
+    (folder / "part-1.parquet").rename(folder / "part-1")
+    assert read(folder) == whole
+    for number, part in enumerate(sorted(folder.glob("part-*"))):  # as Athena names them
+        part.rename(folder / f"20240131_101500_00007_ab3de_{number}f2c-41d0")
+    assert read(folder) == whole

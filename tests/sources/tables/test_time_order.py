@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gpufeed
-from gpufeed import DataError
+from gpufeed import ConfigError, DataError
 from gpufeed.sources import Table
 from tests.support import datasets
 from tests.support.commands import write_pipeline
@@ -38,6 +38,7 @@ def runs(*starts):
     [
         {"month": X.x + 1},
         {"year": 2023 + X.x // 12, "month": X.x % 12 + 1},
+        {"month": pd.date_range("2024-01-01", periods=12, freq="MS").strftime("%b").repeat(2)},
         {"lag": X.x - 12},
         {"at": X.x / 4},
         {"date": [f"{day.year}-{day.month}-{day.day}" for day in DAYS]},
@@ -61,20 +62,47 @@ def test_numbered_files_do_too_but_braces_keep_their_order_and_other_splits_thei
     assert values(tmp_path, splits=random, path="old") == values(tmp_path, splits=random)
 
 
+def test_folders_that_are_not_in_time_order_are_refused_with_the_way_on(tmp_path):
+    X.assign(store=X.x % 2, month=X.x // 2 + 1).to_parquet(tmp_path / "t", partition_cols=["store", "month"])
+    with pytest.raises(DataError, match=r"would not hold out the latest rows.*`time: month`"):
+        values(tmp_path)
+    assert sorted(values(tmp_path, time="month")) == LATEST
+
+
+def write_dated(folder, days, form):
+    for row, day in enumerate(days):
+        path = folder / f"{day.strftime(form).format(q=day.quarter, m=day.month)}.csv"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        X[row:][:1].to_csv(path, index=False)
+
+
 @pytest.mark.parametrize(
-    ("keys", "time"),
+    ("step", "form"),
     [
-        ({"store": X.x % 2, "month": X.x // 2 + 1}, "month"),
-        ({"month": X.x % 12 + 1, "year": 2023 + X.x // 12}, "[year, month]"),
-        ({"month": pd.date_range("2024-01-01", periods=12, freq="MS").strftime("%b").repeat(2)}, "month"),
+        *(("MS", form) for form in ("%Y-%b", "sales_%B_%Y", "%b%Y", "%Y/%b", "%b/%Y/a", "%m-%Y", "01-%m-%Y", "%Y%m")),
+        *(("MS", form) for form in ("m={m}/y=%Y/a", "month=%m/year=%Y/a", "year=%Y/month=%b/a", "%Y-%m-01_%Y-%m-28")),
+        *(("QS", form) for form in ("quarter=Q{q}-%Y/a", "q{q}_%Y", "%YQ{q}", "Q{q}/%Y")),
+        *(("9D", form) for form in ("%d-%m-%Y", "%m_%d_%Y", "%d%b%Y", "%b-%d-%Y", "%Y-%b-%d", "d=%d/m=%m/y=%Y/a")),
     ],
 )
-def test_folders_that_are_not_in_time_order_are_refused_with_the_way_on(tmp_path, keys, time):
-    X.assign(**keys).to_parquet(tmp_path / "t", partition_cols=list(keys))
-    with pytest.raises(DataError, match="would not hold out the latest rows") as caught:
-        values(tmp_path)
-    assert f"`time: {time}`" in str(caught.value)
-    assert sorted(values(tmp_path, time=time.strip("[]").split(", "))) == LATEST
+def test_dates_in_names_sort_by_time_however_they_are_written(tmp_path, step, form):
+    write_dated(tmp_path / "t", pd.date_range("2019-10-01", periods=24, freq=step), form)
+    assert values(tmp_path) == values(tmp_path, path="t/**/*.csv") == LATEST
+    assert windows(tmp_path / "t") == runs(range(22))
+
+
+@pytest.mark.parametrize(
+    ("days", "form", "listed"),
+    [
+        (["2020-01-01", "2020-01-02", "2020-02-01"], "%d-%m-%Y", "{01-01,02-01,01-02}-2020"),
+        (["2019-11-01", "2019-12-01", "2020-01-01"], "%b", "{Nov,Dec,Jan}"),
+    ],
+)
+def test_names_that_leave_their_order_in_doubt_are_refused(tmp_path, days, form, listed):
+    write_dated(tmp_path / "t", pd.to_datetime(days), form)
+    with pytest.raises(ConfigError, match=r"their order in time is not known\. List the files"):
+        windows(tmp_path / "t")
+    assert windows(tmp_path / f"t/{listed}.csv") == windows(tmp_path / "t", time="x") == runs([0])
 
 
 TIMES = {
