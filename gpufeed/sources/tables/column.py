@@ -142,6 +142,8 @@ class SheetColumn:
         except numerals.NotANumber as bad:
             wordy = if_text and self.kind == "text"
             raise self.error(bad.position, f"is text, not a number. {if_text}" if wordy else bad.problem) from None
+        if self.classes:
+            values = np.where(values == -1, np.nan, values)  # there, it is no class
         if np.fmax.reduce(values) > _LARGEST or np.fmin.reduce(values) < -_LARGEST:
             raise self.error(
                 int((np.abs(values) > _LARGEST).argmax()),

@@ -115,18 +115,16 @@ def distinct_lists(column: SheetColumn) -> tuple[list[list[str] | str], np.ndarr
             )
         if isinstance(cell, list) and "..." in cell and not re.search(r"['\"]\.\.\.['\"]", texts[number]):
             raise column.error(int((codes == number).argmax()), _SHORTENED)
-    if cells and not column.origin.untyped and all(isinstance(cell, list) for cell in cells):
-        return cells, codes  # no labels would be written as []
     return [*cells, []], np.where(_are_empty(column), len(cells), codes)
 
 
 def _are_empty(column: SheetColumn) -> np.ndarray:
-    """Which cells list no labels: empty text, and nulls unless the table tells the two apart. `NA` is neither."""
-    nulls = column.cells.is_null().to_numpy()
-    if not is_text(column.cells.type):
-        return nulls
-    blank = pc.fill_null(pc.equal(pc.utf8_trim_whitespace(column.cells), ""), False).to_numpy()
-    return blank if blank.any() and not column.origin.untyped else blank | nulls
+    """Which cells list no labels: empty text, which a CSV file gives as null. `NA` and other nulls are missing."""
+    cells = column.cells
+    empty = cells.is_null().to_numpy() & column.origin.untyped
+    if is_text(cells.type):
+        return empty | pc.fill_null(pc.equal(pc.utf8_trim_whitespace(cells), ""), False).to_numpy()
+    return empty
 
 
 def parse(text: str) -> list[str] | str:

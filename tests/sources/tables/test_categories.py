@@ -113,6 +113,13 @@ def class_labels(names, numbers):
     return datasets.Dataset.from_dict({"c": numbers}, datasets.Features(c=datasets.ClassLabel(names=names)))
 
 
+def test_a_class_label_that_is_read_as_a_number_is_missing_at_minus_one():
+    table = class_labels(SIZES, [0, -1, 2])
+    assert opened(Table(table, missing="mean")).columns["features"].data.tolist() == [[0], [1], [2]]
+    with pytest.raises(DataError, match=r"row 1 .*'c': the value is missing"):
+        opened(Table(table))
+
+
 def test_a_class_label_among_the_features_matches_by_name(stored):
     indices, fitted = embedded(class_labels(SIZES, [0, 1, 2]))
     assert (indices, embedded(class_labels(SIZES[::-1], [0, 1, 2, -1]), fitted)[0]) == ([1, 2, 3], [3, 2, 1, 0])

@@ -173,3 +173,13 @@ def test_a_list_with_something_round_it_or_cut_short_is_refused(tmp_path, cell):
 def test_a_masked_number_in_a_vector_is_missing():
     frame = pd.DataFrame({"v": [np.ma.array([1.0, 99], mask=[0, 1]), np.ma.array([3.0, 4])]})
     assert opened(Table(frame, missing="mean")).columns["features"].data.tolist() == [[1, 4], [3, 4]]
+
+
+def test_a_null_among_labels_as_text_is_missing_though_no_cell_is_empty(tmp_path):
+    frame = pd.DataFrame({"x": [1.5, 2.5, 3.5], "y": ["a b", None, "b"]})
+    options = {"target": "y", "target_type": "multi_label"}
+    for source in frame, saved(tmp_path, frame, "parquet"):
+        with pytest.raises(DataError, match=r"row 1 .*'y': the value is missing"):
+            opened(Table(source, **options))
+        assert opened(Table(source, **options, missing="drop")).columns["target"].data.tolist() == [[1, 1], [0, 1]]
+    assert opened(Table(frame.fillna(""), **options)).columns["target"].data.tolist() == [[1, 1], [0, 0], [0, 1]]
