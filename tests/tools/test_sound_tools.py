@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -55,6 +56,29 @@ def test_init_finds_the_sounds_inside_parquet(tmp_path):
     cell = {"bytes": write_sound(tmp_path / "a.flac", 0.1).read_bytes(), "path": "a.flac"}
     pyarrow.parquet.write_table(pa.table({"recording": [cell] * 20, "label": ["x", "y"] * 10}), "train.parquet")
     assert initialised("audio_table", "train.parquet")[1][0].shape == (2, 1, 64, 11)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_init_gives_speech_whole_with_its_transcription(tmp_path, inside):
+    files = [write_sound(tmp_path / f"data/{number}.flac", 0.1 + number / 50) for number in range(20)]
+    said = [f"call number {number}" for number in range(20)]
+    cells = [{"bytes": file.read_bytes(), "path": file.name} if inside else file.name for file in files]
+    frame = pd.DataFrame({"audio": cells, "transcription": said, "speaker_id": [1, 2] * 10})
+    frame.to_parquet(tmp_path / "data/train.parquet")
+    _, (audio, length, texts) = initialised("audio_table", "data/train.parquet")
+    assert length.tolist() == [11 + 2 * said.index(text) for text in texts] and audio.shape[-1] == length.max()
+
+
+@pytest.mark.parametrize("column", ["file", "take"])
+def test_init_does_not_take_labels_for_the_names_of_other_files(tmp_path, column):
+    pytest.importorskip("av")
+    (tmp_path / "data/videos").mkdir(parents=True)
+    write_video(tmp_path / "one.mp4")
+    write_sound(tmp_path / "data/sounds/x.wav", 0.1)
+    for number in range(6):
+        shutil.copy(tmp_path / "one.mp4", tmp_path / f"data/videos/{number}v.mp4")
+    write(tmp_path / "data/a.csv", f"label,{column}\n" + "".join(f"{'xy'[n % 2]},{n}v.mp4\n" for n in range(6)))
+    assert run("init", "data/a.csv", "--json").json["type"] == "video_table"
 
 
 def test_init_finds_videos_in_the_same_ways(tmp_path):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpufeed.errors import ConfigError, DataError
+from gpufeed.sources.audio import SOUNDS
 from gpufeed.sources.images.landmarks import landmark_columns
 from gpufeed.sources.kinds import IMAGES, FileKind
 from gpufeed.sources.tables.boxes import box_columns
@@ -37,6 +38,7 @@ from gpufeed.tools.init.survey import Omission, split_named
 
 _USUAL_TARGETS = ("target", "label", "labels", "class", "y", "outcome", "category", "species", "survived", "tags")
 _USUAL_CLASSES = ("class", "class_name", "label", "label_name", "category", "category_name", "class_id", "category_id")
+_USUAL_TRANSCRIPTS = ("transcription", "transcript", "sentence", "text", "normalized_text", "caption")
 _REASONS = {
     "target": "a guess: name the column to predict, here or with --target",
     "target_type": "class, float or multi_label",
@@ -125,12 +127,11 @@ class Roles:
             self.settings |= {"categorical": [column.name for column in categories], "unseen": "ignore"}
 
     def for_images(self, files: SheetColumn, kind: FileKind) -> None:
-        """Beside pictures, landmarks or captions may stand in for a target. A video's row may have times."""
+        """Landmarks, captions or transcripts may stand in for a target. A video's row may have times."""
         are_pictures, times = kind is IMAGES, usual_seconds(self.sheet) if kind is VIDEOS else {}
         self.settings |= {key: column.name for key, column in times.items()}
         points = _landmarks(self.sheet, 2) if are_pictures and not self.wanted else []
-        texts = [one for one in self.sheet.columns if name_key(one.name) in USUAL_CAPTIONS and one.kind == "text"]
-        captions = [one for one in texts if are_pictures and not points and one not in self._named()][:1]
+        captions = [] if points else self._captions(kind)
         columns = self._usable([files, *points, *captions, *times.values()])
         self.settings |= {"keypoints": [column.name for column in points]} if points else {}
         if points and max(np.nanmax(column.numbers(), initial=0) for column in points) < 2:
@@ -151,7 +152,8 @@ class Roles:
             else []
         )
         targets = self._target(guess if named or not (points or captions) else [])
-        self.fields = ("image", *["label"] * bool(targets), captions[0].name) if captions else ()
+        if captions:
+            self.fields = kind.field, *["length"] * (kind is SOUNDS), *["label"] * bool(targets), captions[0].name
         rest = [column for column in columns if column not in targets]
         names = [column.name for column in rest]
         if sum(column.kind in NUMERIC for column in columns) >= 4 and repeats(files) and not self.wanted:
@@ -161,6 +163,14 @@ class Roles:
             self._leave_out(names, "a table of files gives only its target (--target).")
         else:
             self._leave_out(names, "no column looks like a class or a number. If one is, name it with --target.", True)
+
+    def _captions(self, kind: FileKind) -> list[SheetColumn]:
+        """The column of each file's text, if there is one. A sound's is of no use where a class is asked for."""
+        names: Sequence[str] = USUAL_CAPTIONS if kind is IMAGES else ()
+        if kind is SOUNDS and not self.wanted and not any(map(self.sheet.find, _USUAL_TARGETS)):
+            names = _USUAL_TRANSCRIPTS
+        texts = [one for one in self.sheet.columns if name_key(one.name) in map(name_key, names) and one.kind == "text"]
+        return [one for one in texts if one not in self._named()][:1]
 
     def for_boxes(self, files: SheetColumn) -> bool:
         """False if the table has none."""
@@ -206,7 +216,7 @@ class Roles:
         if targets:
             names = [column.name for column in targets]
             self.settings |= {"target": names if names[1:] else names[0], "target_type": _target_type(targets)}
-            self.settings |= {"missing": "drop"} if any(map(gaps, targets)) and not _lists_labels(targets[0]) else {}
+            self.settings |= {"missing": "drop"} if any(map(_lacks_targets, targets)) else {}
         return targets
 
     def _leave_out(self, names: list[str], why: str, serious: bool = False) -> None:
@@ -227,7 +237,7 @@ def _split_of(cell: str) -> str | None:
 def is_empty(column: SheetColumn | None) -> bool:
     """The hub withholds a class as -1."""
     if column is not None and column.classes and column.kind == "whole":
-        return bool(np.nanmax(column.numbers()) < 0)
+        return bool(np.isnan(column.numbers()).all())
     return column is None or column.kind == "empty"
 
 
@@ -296,6 +306,11 @@ def _target_type(targets: list[SheetColumn]) -> str:
         classes = is_categorical(first) or (repeats(first) and re.search("label|class|category|id$", first.name, re.I))
         return "class" if classes else "float"
     return "float" if holds_numbers(first) and first.kind != "boolean" and not first.classes else "class"
+
+
+def _lacks_targets(column: SheetColumn) -> bool:
+    """An empty list of labels is a target, and a CSV file gives it as null."""
+    return bool(column.cells.null_count and not column.origin.untyped if _lists_labels(column) else gaps(column))
 
 
 def _lists_labels(column: SheetColumn) -> bool:

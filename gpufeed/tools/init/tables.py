@@ -24,6 +24,7 @@ from gpufeed.sources.tables.read import read_table
 from gpufeed.sources.tables.sheet import Sheet, name_key
 from gpufeed.sources.videos import VIDEOS, usual_seconds
 from gpufeed.tools.init.columns import Roles, is_empty, names_splits
+from gpufeed.tools.init.meanings import repeats
 from gpufeed.tools.init.parts import grouped
 from gpufeed.tools.init.survey import MEDIA, PROBES, Candidate, Omission, Survey, kind_of, spread
 
@@ -241,19 +242,24 @@ def _starts_with_data(sheet: Sheet) -> bool:
 
 def _find_files(sheet: Sheet, path: Location, survey: Survey) -> tuple[SheetColumn, Location, FileKind] | None:
     """The column that names files, the folder that the names start from, and what the files are."""
+    doubtful = None
     for kind in sorted(MEDIA, key=lambda kind: kind is not survey.media):
-        if found := _find_of_kind(sheet, path, survey, kind):
-            return *found, kind
-    return None
+        for column, folder in _of_kind(sheet, path, survey, kind):
+            # Labels repeat, and some file may happen to be named like one.
+            is_usual = column in map(sheet.find, kind.name_columns)
+            if is_usual or not repeats(column) or any(map(kind.has, column.distinct()[0][:PROBES])):
+                return column, folder, kind
+            doubtful = doubtful or (column, folder, kind)
+    return doubtful
 
 
-def _find_of_kind(sheet: Sheet, path: Location, survey: Survey, kind: FileKind) -> tuple[SheetColumn, Location] | None:
+def _of_kind(sheet: Sheet, path: Location, survey: Survey, kind: FileKind) -> Iterator[tuple[SheetColumn, Location]]:
     columns = [column for column in sheet.columns if column.kind == "text"]
     with contextlib.suppress(ConfigError):
         columns.insert(0, file_column(sheet, None, kind))
     around = [] if not columns else survey.folders if survey.holding(kind.field) else survey.around
     if not any(folder.counts[kind.field] for folder in around):
-        return None
+        return
     folders = survey.nearest(path, around)[:_NEAREST]
     cells = [spread(column.text().drop_null().slice(0, 1000).to_pylist(), PROBES) for column in columns]
     written = [[cell.replace("\\", "/") for cell in own] for own in cells]
@@ -264,5 +270,5 @@ def _find_of_kind(sheet: Sheet, path: Location, survey: Survey, kind: FileKind) 
             found = sum(kind.has(name) and survey.tree.is_file(folder.path / name) for name in names)
             found += sum(name in folder.stems(kind.field) for name in names) if folder.counts[kind.field] else 0
             if names and 2 * found >= len(names):
-                return column, folder.path
-    return None
+                yield column, folder.path
+                break

@@ -55,6 +55,8 @@ _SOUND = _Steps(
     ),
     ("center_clip: {seconds: $seconds}", *_LOG_MEL),
 )
+#: A clip would no longer match its text.
+_TRANSCRIBED = _Steps(16, _SOUND.training[1:], _LOG_MEL)
 _VIDEO = _Steps(
     8,
     ("random_clip: {frames: 16, stride: 2}  # its frames get the same crop and flip", *_CLASSIFICATION.training),
@@ -128,7 +130,7 @@ def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[s
         yield from (f"  - {_filled(step, draft)}" for step in steps.training)
     yield f"\nloader:  # any argument of gpufeed.DataLoader\n  batch_size: {steps.batch_size}\n  shuffle: true"
     if draft.train.fields:
-        yield f"\noutput:\n  fields: {_value(list(draft.train.fields), folder)}  # captions arrive as a list of strings"
+        yield f"\noutput:\n  fields: {_value(list(draft.train.fields), folder)}  # text arrives as a list of strings"
     if draft.others or draft.train.where:
         yield "\nsplits:  # each overrides the above, and takes its classes and statistics from train"
         yield f"  train: {_value({'where': draft.train.where[TRAIN]} if draft.train.where else {}, folder)}"
@@ -150,7 +152,9 @@ def _lines(draft: Draft, file: Path, left_out: Iterable[Omission]) -> Iterator[s
 def _steps_for(train: Candidate) -> _Steps:
     if train.source["type"] == "image_table" and "keypoints" in train.source:
         return _LANDMARKS
-    return _CAPTIONED if train.fields else _STEPS[train.source["type"]]
+    if train.fields:
+        return _TRANSCRIBED if train.source["type"] == "audio_table" else _CAPTIONED
+    return _STEPS[train.source["type"]]
 
 
 def _filled(step: str, draft: Draft) -> str:

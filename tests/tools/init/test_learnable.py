@@ -273,3 +273,9 @@ def test_a_folder_that_cannot_be_listed_is_named(web, data):
     web.fault = lambda method, path: 403 if "/val" in path else None
     result = run("init", f"{web.url}/data")
     assert result.status == 1 and "data/val" in result.err and "denied" in result.err
+
+
+def test_rows_whose_list_of_labels_is_null_are_dropped(data):
+    pd.DataFrame({"x": np.arange(40) / 7, "tags": ["a b", "b", "", None] * 10}).to_parquet(data / "t.parquet")
+    result = run("init", data, "--json")
+    assert (result.status, sum(result.json["samples"].values())) == (0, 30)
