@@ -175,6 +175,7 @@ for _ in range(4):
 """
 
 
+@pytest.mark.skipif((3, 12) <= sys.version_info < (3, 12, 3), reason="these start no thread in an exit handler")
 def test_a_script_that_ends_with_passes_under_way_prints_nothing_of_ours(tmp_path):
     write_folder(tmp_path)
     done = subprocess.run([sys.executable, "-c", ENDS, tmp_path], capture_output=True, text=True, env=ENVIRONMENT)

@@ -227,6 +227,7 @@ def test_what_torch_warns_about_is_warned_about(dataset, arguments, count):
         with warnings.catch_warnings(record=True) as seen:
             warnings.simplefilter("always")
             warnings.filterwarnings("ignore", "This DataLoader will create")
+            warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # Python's own, at a fork
             loader = kind(dataset, **arguments)
             len(loader), list(loader)
         return [(one.category, str(one.message)[:45]) for one in seen]

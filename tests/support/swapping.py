@@ -1,8 +1,10 @@
 """Compare a swapped loader with the stock one."""
 
 import random
+import sys
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from torch.utils import data
@@ -141,3 +143,9 @@ def made(images, count, backend="torch"):
         BatchRequest(np.arange(count), [count], np.arange(count), 5),
     )
     return maker.make(request).batches[0]
+
+
+def skip_before_python_3_11(needs_it=True):
+    """Python 3.10 cannot tell where in a line a call stands, so there no NumPy array is recorded."""
+    if needs_it and sys.version_info < (3, 11):
+        pytest.skip("it needs Python 3.11")

@@ -15,7 +15,7 @@ from torchvision import transforms
 
 import gpufeed
 from gpufeed.swap import NotRecognised, recognise
-from tests.support.swapping import assert_like_stock
+from tests.support.swapping import assert_like_stock, skip_before_python_3_11
 
 COUNT = 13
 
@@ -468,6 +468,7 @@ def test_tracing_reads_nothing_from_an_open_file():
 
 
 def test_explain_names_the_line():
+    skip_before_python_3_11()
     line = AddsNoise.__getitem__.__code__.co_firstlineno + 1
     assert f"{__file__}:{line}: `torch.randn(6)`" in str(gpufeed.DataLoader(AddsNoise()).explain())
 

@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 
 import gpufeed
 from tests.support.recording import Calls, batches, next_draws, rgb
-from tests.support.swapping import photo
+from tests.support.swapping import photo, skip_before_python_3_11
 
 A = pytest.importorskip("albumentations")
 cv2 = pytest.importorskip("cv2")
@@ -187,6 +187,7 @@ OPENERS = {
 def test_openers_and_arrays(name, paths):
     if name == "torchcodec":
         with_torchcodec(paths[0])
+    skip_before_python_3_11(name in ("a final asarray", "numpy", "opencv", "bgr"))
     assert_recorded(OPENERS[name], paths)
 
 
@@ -210,4 +211,5 @@ ALBUMENTATIONS = {
 
 @pytest.mark.parametrize("name", ALBUMENTATIONS)
 def test_albumentations(name, paths):
+    skip_before_python_3_11()
     assert_recorded(WithAlbumentations(*ALBUMENTATIONS[name]), paths)

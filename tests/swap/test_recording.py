@@ -27,7 +27,7 @@ from gpufeed.swap.recording import fetcher
 from gpufeed.swap.recording.calls import record_of
 from tests.support.recording import Calls, batches, next_draws, rgb
 from tests.support.scripts import run_python
-from tests.support.swapping import assert_same, photo
+from tests.support.swapping import assert_same, photo, skip_before_python_3_11
 
 A = pytest.importorskip("albumentations")
 cv2 = pytest.importorskip("cv2")
@@ -252,6 +252,7 @@ def enlarges_by_half(path):
     ],
 )
 def test_whatever_the_code_does_it_gives_the_stock_batches(make, accelerated, files):
+    skip_before_python_3_11(make is turns_an_array)
     assert_like_stock(make, files.photos, accelerated)
 
 
@@ -307,7 +308,8 @@ def test_a_tensor_that_a_sample_holds_twice_is_one_object(files):
 def test_explain_moves_no_cursor(cursor, files):
     records = cursor()
     loader = gpufeed.DataLoader(Calls(lambda path: (SQUARE(rgb(path)), next(records)), files.photos), 4)
-    assert loader.explain().accelerated == BOTH
+    # Python 3.10's generators refer to all of this module, in which some code forbids recording.
+    assert loader.explain().accelerated == BOTH or sys.version_info < (3, 11)
     assert len(list(records)) == 20
 
 

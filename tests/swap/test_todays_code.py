@@ -10,7 +10,7 @@ from torch.utils import data
 
 import gpufeed
 from gpufeed.planning.datasets import DatasetPlanner
-from tests.support.swapping import assert_same
+from tests.support.swapping import assert_same, skip_before_python_3_11
 
 for name in ("albumentations", "datasets", "pandas", "timm", "transformers"):
     pytest.importorskip(name)
@@ -30,11 +30,15 @@ def batches(loader):
     return list(loader)
 
 
+WITH_ARRAYS = "opencv crops", "albumentations masks", "arrays after albumentations"
+
+
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("name", STYLES)
 def test_each_style_under_fork(name, workers, files):
     if workers and "fork" not in multiprocessing.get_all_start_methods():
         pytest.skip("there is no fork")
+    skip_before_python_3_11(name in WITH_ARRAYS)
     make, accelerated, collate = STYLES[name]
     arguments = {"batch_size": 4, "shuffle": True, "collate_fn": collate, "num_workers": workers}
     arguments["multiprocessing_context"] = "fork" if workers else None
@@ -84,6 +88,7 @@ def test_the_styles_with_images_under_spawn(collates, files, monkeypatch):
 
 @pytest.mark.parametrize("name", STYLES)
 def test_each_style_is_planned_alike_under_spawn(name, files):
+    skip_before_python_3_11(name in WITH_ARRAYS)
     make, accelerated, collate = STYLES[name]
     loader = gpufeed.DataLoader(make(files), 4, collate_fn=collate, num_workers=2, multiprocessing_context="spawn")
     plan = loader.explain()

@@ -132,5 +132,6 @@ def _is_foreign(member: Any) -> bool:
         return True
     if isinstance(member, type) or not callable(member):
         return False
-    source = origin(member) or str(type(member).__module__)
-    return source.partition(".")[0] not in _TRUSTED and not source.startswith(("_cython", "namedtuple_"))
+    is_cython = type(member).__name__ == "cython_function_or_method"  # whose class has no module of its own
+    source = origin(member) or str((member if is_cython else type(member)).__module__)
+    return source.partition(".")[0] not in _TRUSTED and not source.startswith("namedtuple_")

@@ -64,7 +64,7 @@ def inspected(code: types.CodeType, file: str) -> Code:
     tests_for_none = tests_identity = False
     for inner in _with_inner(code):
         steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
-        for before, step, after in zip(steps, steps[1:], [*steps[2:], steps[-1]], strict=False):
+        for before, step, after in zip([steps[0], *steps], steps, [*steps[1:], steps[-1]], strict=False):
             if reason := _objection(step, after, code):
                 raise _at(inner, step.offset, reason)
             constant = before.argval if before.opname in ("LOAD_CONST", "LOAD_SMALL_INT") else ...
