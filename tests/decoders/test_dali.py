@@ -27,7 +27,7 @@ dali = pytest.importorskip("nvidia.dali")
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(process, "trials", {})
-    monkeypatch.setattr(planner, "_preference", lambda recipe, device: ["dali", "torch"])  # as on a GPU
+    monkeypatch.setattr(planner, "_engines_to_try", lambda fetcher, device: ["dali", "torch"])  # as on a GPU
     write_folder(tmp_path)
     return tmp_path
 

@@ -126,7 +126,7 @@ def _bench(
     dataset: Any = loader.dataset
     shuffled = not isinstance(loader.sampler, torch_data.SequentialSampler)
     arguments = own | {"batch_size": size, "shuffle": shuffled, "num_workers": loader.num_workers}
-    workload = Workload("Pipeline", f"{len(dataset):,} samples", dataset, arguments)
+    workload = Workload("Pipeline", f"{len(dataset):,} samples", dataset, arguments, keeps_batch_size=True)
     (comparison,) = run.comparisons(workload, None, plan.device or CPU, seconds)
     cached = "from disk" if own["cache"] == "disk" else "cached"
     return comparison, f"gpufeed {cached if own['cache'] and dataset._recipe.files else plan.engine}"

@@ -93,7 +93,8 @@ def _first_suited(
 
 def _prepare(workload: Workload, training: Training | None, device: torch.device, seconds: float) -> _Prepared:
     # A step's speed depends on the batch size, and the built-in workloads are sized to be quick.
-    longest_batch_s = math.inf if training or workload.generated else seconds / _BATCHES_TIMED
+    keeps_batch_size = training or workload.generated or workload.keeps_batch_size
+    longest_batch_s = math.inf if keeps_batch_size else seconds / _BATCHES_TIMED
     lineup = workloads.lineup(workload, device, longest_batch_s, math.inf if workload.generated else max(seconds, 1))
     if training:
         lineup.contenders.append(training.ceiling)

@@ -39,6 +39,8 @@ class Workload:
     pipeline: Pipeline
     arguments: Mapping[str, Any]
     generated: bool = False
+    #: Whether the batch size stays as it is, even where that makes the timing slow.
+    keeps_batch_size: bool = False
 
     @property
     def batch_size(self) -> int:
