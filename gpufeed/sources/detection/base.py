@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpufeed.base.units import counted
 from gpufeed.columns import ImageFiles
 from gpufeed.columns.keypoints import Keypoints
 from gpufeed.errors import ConfigError, DataError, warn
@@ -98,7 +99,8 @@ def detection_samples(
     classes, labels = _label(annotations, codes, fitted)
     if unreadable := _with_wrong_keypoints(annotations):
         first = next(iter(unreadable.values()))[0]
-        notes = [*notes, f"{len(unreadable):,} images have wrong keypoints, an error unless `on_error` is set. {first}"]
+        extent = counted(len(unreadable), "image")
+        notes = [*notes, f"Wrong keypoints in {extent} are an error unless `on_error` is set. {first}"]
         warn(notes[-1])
 
     order = np.argsort(image, kind="stable")

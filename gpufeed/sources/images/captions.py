@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 
 from gpufeed.base.progress import progress
+from gpufeed.base.units import counted
 from gpufeed.columns import Column, FileColumn
 from gpufeed.errors import DataError, Unreachable, UnreadableSamples, warn
 from gpufeed.io import locations
@@ -37,7 +38,7 @@ class Captions(Column):
 
 def note_on(faults: Mapping[int, str]) -> str:
     first = next(iter(faults.values()))
-    return f"{len(faults):,} captions cannot be read, which is an error unless `on_error` is set. {first}"
+    return f"{counted(len(faults), 'caption')} cannot be read, which is an error unless `on_error` is set. {first}"
 
 
 def with_captions(samples: Samples, encoding: str | None) -> Samples:
