@@ -199,9 +199,9 @@ class DataLoader(data.DataLoader[T_co]):
         Iterators on separate threads are independent, and each is an epoch of its own. Threads that share one iterator
         each get different batches. If a sampler raises, the batches before the error arrive first.
 
-        If there is a `seed`, or nothing is random, a Pipeline makes the next epoch's first three batches ahead of time.
-        They are made again if one of their files has changed since. Any other dataset does that only with `cache`, and
-        arrays that stream from a memory-mapped file never do.
+        If there is a `seed`, or nothing is random or replaced, a Pipeline makes the next epoch's first three batches
+        ahead of time. They are made again if one of their files has changed since. Any other dataset does that only
+        with `cache`, and arrays that stream from a memory-mapped file never do.
 
         Without workers, a batch shows the dataset as it is when the loop asks. Once an attribute, a transform or a list
         has changed, the dataset's own code makes the batches that this touches, until the next pass. With workers,

@@ -112,7 +112,8 @@ def block_for(fetcher: Fetcher, store: Store, device: torch.device, loader: data
 
 def _block_of_pictures(recipe: Recipe, store: Store, device: torch.device, size: int) -> int:
     """How many batches of `size` pictures are made at once."""
-    wanted = (_CACHED_SAMPLES if store.caches else _STREAMED_SAMPLES) // size
+    pictures = _CACHED_SAMPLES if store.caches else _STREAMED_SAMPLES
+    wanted = pictures // size
     if wanted < 2 or recipe.samples.reader is not None or any(files.remote for files in recipe.files.values()):
         return 1
     row = sum(column.row_bytes for column in recipe.columns.values() if column.kind not in PIXEL_KINDS)
@@ -124,6 +125,7 @@ def _block_of_pictures(recipe: Recipe, store: Store, device: torch.device, size:
         frames = view.frames if isinstance(view, ClipGroup) else 1
         if view.objects or not frames or (end.sizes != end.sizes[0]).any():  # nobody knows how large its results are
             return 1
+        wanted = min(wanted, pictures // (size * frames))  # each frame of a clip counts as a picture
         for name in view.pixels:
             channels = max(end.channels, recipe.columns[name].decoding.channels) * frames
             pixels = int(end.sizes[0].prod()) * recipe.columns[name].scale ** 2

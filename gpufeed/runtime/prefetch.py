@@ -48,6 +48,8 @@ class Pass(NamedTuple):
     order: Order
     #: Gives the next epoch's order, if that is known.
     upcoming: Iterator[Order | None]
+    #: Whether the loader has a `seed`. Only then is that order's key known too.
+    seeded: bool
     #: The workers, if the fetcher runs in them. They then take the requests from `order` themselves.
     workers: WorkerPool | None
     policy: ErrorPolicy
@@ -99,7 +101,10 @@ class Prefetcher:
         self._make: Callable[..., Made] = self._maker.make
         self._device = device = threads.loading.workspace.device
         self._collator = fetcher.collate_fn and Collator(fetcher.collate_fn, wanted.has_processes)
-        self._upcoming = wanted.upcoming if plan.runs_into_next_epoch else iter(())
+        #: The key decides the draws, and the replacements for bad samples.
+        self._key_matters = bool(plan.recipe and plan.recipe.random) or wanted.policy.action != "raise"
+        can_foresee = plan.runs_into_next_epoch and (wanted.seeded or not self._key_matters)
+        self._upcoming = wanted.upcoming if can_foresee else iter(())
         self._next_order: Order | None = None
         self._depth = DEPTH if plan.reads_ahead else 1
         #: Blocks of pictures start small, so that the first batch comes soon and a peek wastes little.
@@ -281,12 +286,10 @@ class Prefetcher:
         """The job that the last pass began for this request, if nothing has changed since."""
         if not self._early:
             return None
-        job, recipe = self._early.popleft(), self._plan.recipe
-        assert recipe is not None
+        job = self._early.popleft()
         same = np.array_equal(job.request.indices, request.indices) and job.request.sizes == request.sizes
         same = same and job.request.positions[0] == request.positions[0]
-        # The key decides the draws, and the replacements for bad samples.
-        same = same and (job.request.key == request.key or not (recipe.random or self._policy.action != "raise"))
+        same = same and (job.request.key == request.key or not self._key_matters)
         if same and (not job.stamps or job.stamps[0] == _stamps(self._maker, request)):
             return job
         job.cancel()

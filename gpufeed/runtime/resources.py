@@ -100,7 +100,8 @@ class LoaderResources(ProcessBound):
         if workers is not None and plan.whole:
             return Uploader(workers, plan.device, policy)
         pin = devices.pinning_device() if loader.pin_memory and plan.device in (None, devices.CPU) else None
-        wanted = Pass(epoch.order, upcoming, workers, policy, loader.timeout, pin, bool(loader.num_workers))
+        seeded = options.seed is not None
+        wanted = Pass(epoch.order, upcoming, seeded, workers, policy, loader.timeout, pin, bool(loader.num_workers))
         if plan.gathers:
             gathering = self._gathering if self._gathering and self._gathering.plan is plan else Gathering(plan, stored)
             self._gathering = None if plan.store.uploads else gathering

@@ -255,3 +255,8 @@ def test_explain_gives_the_caches_size_beforehand(root):
         in text
     )
     assert "video  float32 [2, 3, 3, 24, 24]" in text and "random_clip(frames=3, stride=2)" in text
+
+
+@pytest.mark.parametrize(("frames", "block"), [(2, 16), (16, 2), (32, 1)])
+def test_each_frame_counts_when_small_batches_are_made_together(root, frames, block):
+    assert loader_of(root, [T.RandomClip(frames=frames), T.CenterCrop(24)]).explain().block == block

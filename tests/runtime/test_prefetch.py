@@ -1,0 +1,34 @@
+"""What is begun for the next epoch before its pass is not thrown away."""
+
+import pytest
+
+import gpufeed
+from gpufeed import Pipeline, sources
+from gpufeed import transforms as T
+from gpufeed.runtime.prefetch import Prefetcher
+from tests.support.pipelines import write_folder
+
+
+@pytest.mark.parametrize(
+    ("crop", "arguments", "runs_ahead"),
+    [
+        (T.CenterCrop, {}, True),
+        (T.CenterCrop, {"on_error": "skip"}, False),
+        (T.RandomCrop, {}, False),
+        (T.RandomCrop, {"sampler": [3, 1, 2] * 4}, False),
+        (T.RandomCrop, {"shuffle": True}, False),
+        (T.RandomCrop, {"shuffle": True, "seed": 0, "on_error": "skip"}, True),
+    ],
+)
+def test_each_batch_is_begun_once(tmp_path, monkeypatch, crop, arguments, runs_ahead):
+    write_folder(tmp_path)
+    begun, submit = [], Prefetcher._submit
+    monkeypatch.setattr(Prefetcher, "_submit", lambda self, job: begun.append(job) or submit(self, job))
+    pipeline = Pipeline(sources.ImageFolder(tmp_path), [crop(8)])
+    with gpufeed.DataLoader(pipeline, 2, device="cpu", **arguments) as loader:
+        for _ in range(3):
+            before_the_last = len(begun)
+            list(loader)
+    for_a_fourth = [job for job in begun[before_the_last:] if job.early]
+    assert bool(for_a_fourth) == runs_ahead
+    assert sum(len(job.request.sizes) for job in begun if job not in for_a_fourth) == 3 * len(loader)
