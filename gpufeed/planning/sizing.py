@@ -33,6 +33,8 @@ _BLOCK_OBJECTS = 600
 #: The Python of one request costs as much as decoding two files, or transforming twenty cached images. So small batches
 #: of pictures are made this many samples at a time, within these bytes and this share of a GPU's memory.
 _STREAMED_SAMPLES, _CACHED_SAMPLES, _PICTURE_BLOCK_BYTES, _BLOCK_SHARE = 64, 256, 160_000_000, 1 / 256
+#: Several blocks are in memory at once, so one is enlarged for a cache to no more than this many batches.
+_CACHED_BATCHES = 4
 #: A piece may take this much for each core, within this share of a GPU's memory.
 _PIECE_BYTES_A_CORE, _PIECE_SHARE = 2**25, 1 / 32
 # Images of this many values are worth threads. Smaller ones are made faster than a thread could hand them over.
@@ -112,7 +114,9 @@ def block_for(fetcher: Fetcher, store: Store, device: torch.device, loader: data
 
 def _block_of_pictures(recipe: Recipe, store: Store, device: torch.device, size: int) -> int:
     """How many batches of `size` pictures are made at once."""
-    pictures = _CACHED_SAMPLES if store.caches else _STREAMED_SAMPLES
+    pictures = _STREAMED_SAMPLES
+    if store.caches:
+        pictures = max(pictures, min(_CACHED_SAMPLES, _CACHED_BATCHES * size))
     wanted = pictures // size
     if wanted < 2 or recipe.samples.reader is not None or any(files.remote for files in recipe.files.values()):
         return 1

@@ -1,4 +1,4 @@
-"""What is begun for the next epoch before its pass is not thrown away."""
+"""What is made ahead of the loop: none of it is thrown away, and it grows with the batch."""
 
 import pytest
 
@@ -32,3 +32,11 @@ def test_each_batch_is_begun_once(tmp_path, monkeypatch, crop, arguments, runs_a
     for_a_fourth = [job for job in begun[before_the_last:] if job.early]
     assert bool(for_a_fourth) == runs_ahead
     assert sum(len(job.request.sizes) for job in begun if job not in for_a_fourth) == 3 * len(loader)
+
+
+@pytest.mark.parametrize(("batch_size", "block"), [(1, 64), (8, 8), (32, 4), (64, 4), (128, 2), (256, 1)])
+def test_a_small_batch_from_a_cache_does_not_take_the_memory_of_a_large_one(tmp_path, batch_size, block):
+    write_folder(tmp_path)
+    pipeline = Pipeline(sources.ImageFolder(tmp_path), [T.RandomResizedCrop(8)])
+    with gpufeed.DataLoader(pipeline, batch_size, device="cpu", cache=True) as loader:
+        assert loader.explain().block == block
