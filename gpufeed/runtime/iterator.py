@@ -242,16 +242,13 @@ class EpochIterator(ProcessBound):
         asked_at, self._thread = time.perf_counter(), threading.current_thread()
         compiled, held_back = self._not_waiting()
         try:
-            if not self._began:
-                self._take_first(asked_at)
-            else:
-                self._take()
+            found = self._take() if self._began else self._take_first(asked_at)
         finally:
             compiled_now, held_back_now = self._not_waiting()
             spent = max(time.perf_counter() - asked_at - (held_back_now - held_back), 0)
             compiling = min(max(compiled_now - compiled, 0), spent)
             self._compiled, self._waited = self._compiled + compiling, self._waited + spent - compiling
-        if not self._ready and self._state is _OPEN:
+        if not found and self._state is _OPEN:
             self._epoch.ended = True
             if self._options.sampling is None and not self._loader.num_workers:
                 self._epoch.state_at_end = saved_state(self._loader.dataset)
@@ -266,8 +263,8 @@ class EpochIterator(ProcessBound):
         in_workers = prefetcher.workers.compile_seconds if prefetcher.workers else 0.0
         return compile_time.total + in_workers, prefetcher.held_back
 
-    def _take_first(self, asked_at: float) -> None:
-        """Start the epoch that is due, unless `iter()` has done so, and take its first batches."""
+    def _take_first(self, asked_at: float) -> bool:
+        """Start the epoch that is due, unless `iter()` has done so, and `_take` its first batches."""
         self.state_at_iter = None
         if self._prefetcher is not None:  # `iter()` has started it, and another epoch may have become due since
             with self._resources.starting:
@@ -282,20 +279,24 @@ class EpochIterator(ProcessBound):
                 self._start(reserves=True)
             self._draws = self._prepared = None
             self._began = asked_at
-            self._take()
-            if not self._ready and self._epoch.gives_way and self._state is _OPEN:
+            found = self._take()
+            if not found and self._epoch.gives_way and self._state is _OPEN:
                 self._epochs.count(self._epoch, self._namings)
                 self._leave()
                 self._start()
-                self._take()
+                found = self._take()
+            return found
         finally:
             self._epochs.starting.discard(self._reserved)
 
-    def _take(self) -> None:
-        """Make ready as many batches as can be delivered without another look at the order or the epoch."""
+    def _take(self) -> bool:
+        """Make ready as many batches as can be delivered without another look at the order or the epoch.
+
+        Returns whether there were any. `_ready` cannot tell, as other threads may empty it at once.
+        """
         assert self._prefetcher is not None
         if self._state is not _OPEN:
-            return
+            return False
         # As with the stock loader, a pass that goes on after an error leaves that batch out. A checkpoint that is
         # taken in between must not.
         self._epoch.delivered += self._lost
@@ -311,7 +312,7 @@ class EpochIterator(ProcessBound):
                 raise
             self._epoch.bookmarks, self._epoch.unread = self._prefetcher.bookmarks, 0
             if block is None:
-                return
+                return False
             self._held, self._sizes = block
             self._batches, self._samples = self._batches + len(self._held), self._samples + sum(self._sizes)
         count = self._order.due - asked
@@ -324,7 +325,9 @@ class EpochIterator(ProcessBound):
                 count = 1
             else:
                 self._epochs.count(self._epoch, self._namings)
-        self._ready, self._held = self._held[:count][::-1], self._held[count:]
+        taken, self._held = self._held[:count], self._held[count:]
+        self._ready = taken[::-1]
+        return bool(taken)
 
 
 def _cannot_go_on(cause: str) -> GpufeedError:

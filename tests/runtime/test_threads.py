@@ -15,6 +15,7 @@ from torch.utils import data
 
 from gpufeed import DataLoader, GpufeedError, Pipeline, sources
 from gpufeed import transforms as T
+from gpufeed.runtime.iterator import EpochIterator
 from tests.support.pipelines import loader_for, write_folder
 from tests.support.scripts import ENVIRONMENT
 
@@ -195,3 +196,19 @@ def test_threads_share_small_images_as_torchs_own_would(cores, monkeypatch):
         assert (loader.explain().backend, len(started)) == ("native", cores - 1)
     torch.testing.assert_close(found, (images / 255 - 0.5) / 0.25)
     assert not any(thread.is_alive() for thread in started)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"engine": "torch"}, {"engine": "workers"}])
+def test_a_pass_goes_on_when_another_thread_takes_all_that_was_just_made_ready(monkeypatch, arguments):
+    take, by_the_other = EpochIterator._take, []
+
+    def take_and_be_overtaken(batches):
+        took = take(batches)
+        if not by_the_other:
+            by_the_other.extend(next(batches) for _ in list(batches._ready))
+        return took
+
+    monkeypatch.setattr(EpochIterator, "_take", take_and_be_overtaken)
+    own = flat(DataLoader(numbers(4000), 4, **arguments))
+    assert by_the_other and own
+    assert flat(by_the_other) + own == list(range(4000))
