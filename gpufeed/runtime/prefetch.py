@@ -16,6 +16,7 @@ import torch
 
 from gpufeed.base import devices, private, streams
 from gpufeed.base.nested import send_objects, send_tensors, tensors_in
+from gpufeed.base.process import process
 from gpufeed.base.rng import derive
 from gpufeed.base.threads import Stopped
 from gpufeed.errors import NeedsLoopThread
@@ -104,7 +105,8 @@ class Prefetcher:
         #: The key decides the draws, and the replacements for bad samples.
         self._key_matters = bool(plan.recipe and plan.recipe.random) or wanted.policy.action != "raise"
         can_foresee = plan.runs_into_next_epoch and (wanted.seeded or not self._key_matters)
-        self._upcoming = wanted.upcoming if can_foresee else iter(())
+        # Nobody would wait for work that an exit handler leaves behind, and a thread that is in torch then aborts.
+        self._upcoming = wanted.upcoming if can_foresee and not process.exiting else iter(())
         self._next_order: Order | None = None
         self._depth = DEPTH if plan.reads_ahead else 1
         #: Blocks of pictures start small, so that the first batch comes soon and a peek wastes little.

@@ -5,6 +5,7 @@ import pytest
 import gpufeed
 from gpufeed import Pipeline, sources
 from gpufeed import transforms as T
+from gpufeed.base.process import process
 from gpufeed.runtime.prefetch import Prefetcher
 from tests.support.pipelines import write_folder
 
@@ -40,3 +41,13 @@ def test_a_small_batch_from_a_cache_does_not_take_the_memory_of_a_large_one(tmp_
     pipeline = Pipeline(sources.ImageFolder(tmp_path), [T.RandomResizedCrop(8)])
     with gpufeed.DataLoader(pipeline, batch_size, device="cpu", cache=True) as loader:
         assert loader.explain().block == block
+
+
+def test_a_pass_in_an_exit_handler_leaves_no_work_behind(tmp_path, monkeypatch):
+    write_folder(tmp_path)
+    begun, submit = [], Prefetcher._submit
+    monkeypatch.setattr(Prefetcher, "_submit", lambda self, job: begun.append(job) or submit(self, job))
+    monkeypatch.setattr(process, "exiting", True)
+    pipeline = Pipeline(sources.ImageFolder(tmp_path), [T.CenterCrop(8)])
+    with gpufeed.DataLoader(pipeline, 2, device="cpu", seed=0) as loader:
+        assert len(list(loader)) == sum(len(job.request.sizes) for job in begun)
