@@ -10,6 +10,14 @@ from gpufeed.runtime.prefetch import Prefetcher
 from tests.support.pipelines import write_folder
 
 
+@pytest.fixture
+def begun(monkeypatch):
+    """The jobs that have been submitted so far."""
+    jobs, submit = [], Prefetcher._submit
+    monkeypatch.setattr(Prefetcher, "_submit", lambda self, job: jobs.append(job) or submit(self, job))
+    return jobs
+
+
 @pytest.mark.parametrize(
     ("crop", "arguments", "runs_ahead"),
     [
@@ -21,10 +29,8 @@ from tests.support.pipelines import write_folder
         (T.RandomCrop, {"shuffle": True, "seed": 0, "on_error": "skip"}, True),
     ],
 )
-def test_each_batch_is_begun_once(tmp_path, monkeypatch, crop, arguments, runs_ahead):
+def test_each_batch_is_begun_once(tmp_path, begun, crop, arguments, runs_ahead):
     write_folder(tmp_path)
-    begun, submit = [], Prefetcher._submit
-    monkeypatch.setattr(Prefetcher, "_submit", lambda self, job: begun.append(job) or submit(self, job))
     pipeline = Pipeline(sources.ImageFolder(tmp_path), [crop(8)])
     with gpufeed.DataLoader(pipeline, 2, device="cpu", **arguments) as loader:
         for _ in range(3):
@@ -43,10 +49,8 @@ def test_a_small_batch_from_a_cache_does_not_take_the_memory_of_a_large_one(tmp_
         assert loader.explain().block == block
 
 
-def test_a_pass_in_an_exit_handler_leaves_no_work_behind(tmp_path, monkeypatch):
+def test_a_pass_in_an_exit_handler_leaves_no_work_behind(tmp_path, monkeypatch, begun):
     write_folder(tmp_path)
-    begun, submit = [], Prefetcher._submit
-    monkeypatch.setattr(Prefetcher, "_submit", lambda self, job: begun.append(job) or submit(self, job))
     monkeypatch.setattr(process, "exiting", True)
     pipeline = Pipeline(sources.ImageFolder(tmp_path), [T.CenterCrop(8)])
     with gpufeed.DataLoader(pipeline, 2, device="cpu", seed=0) as loader:
